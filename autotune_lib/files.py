@@ -1,0 +1,37 @@
+"""Writing files so that a crash leaves either the old contents or the new."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        scratch.unlink(missing_ok=True)
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def append_line(path: Path, item: dict[str, Any]) -> None:
+    with path.open("a") as file:
+        file.write(json.dumps(item) + "\n")
+
+
+def resume_lines(path: Path) -> list[dict[str, Any]]:
+    """Reads a JSON Lines file that will be appended to, and cuts off a half-written last line."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(0)
+        text = file.read()
+        whole = text[: text.rfind(b"\n") + 1]
+        file.truncate(len(whole))
+    return [json.loads(line) for line in whole.splitlines()]

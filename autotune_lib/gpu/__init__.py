@@ -1,0 +1,1 @@
+"""Devices, foreign arrays, launches, timing, energy and the vendor's library."""

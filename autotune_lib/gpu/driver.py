@@ -1,0 +1,72 @@
+"""CUDA driver calls that raise, and the list of visible GPUs. Nothing here creates a context."""
+
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver
+
+
+class GpuError(RuntimeError):
+    """The GPU, its driver or a library that it needs is missing or has failed."""
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value of a `cuda.bindings` call, which returns a status and then its outputs."""
+    if result[0]:
+        raise GpuError(f"CUDA call failed with {result[0].name}")
+    return result[1] if len(result) > 1 else None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    model: str
+    uuid: str
+    multiprocessors: int
+    max_shared_bytes: int
+
+
+def start_driver() -> None:
+    try:
+        checked(driver.cuInit(0))
+    except GpuError:
+        raise
+    except Exception as error:  # the type depends on the version of cuda.bindings
+        raise GpuError("the NVIDIA driver's library, libcuda, cannot be loaded") from error
+
+
+def driver_version() -> str:
+    number = checked(driver.cuDriverGetVersion())
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def visible_gpus() -> list[Gpu]:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves, or none if there is no working driver."""
+    try:
+        start_driver()
+    except GpuError:
+        return []
+    return [_describe(index) for index in range(checked(driver.cuDeviceGetCount()))]
+
+
+def _describe(index: int) -> Gpu:
+    handle = checked(driver.cuDeviceGet(index))
+    attribute = driver.CUdevice_attribute
+    return Gpu(
+        index=index,
+        model=checked(driver.cuDeviceGetName(256, handle)).split(b"\0")[0].decode(),
+        uuid=f"GPU-{uuid.UUID(bytes=bytes(checked(driver.cuDeviceGetUuid(handle)).bytes))}",
+        multiprocessors=checked(
+            driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle)
+        ),
+        max_shared_bytes=checked(
+            driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, handle)
+        ),
+    )
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether `stream` records into a CUDA graph, or would disturb a stream that does."""
+    status, capture = driver.cuStreamIsCapturing(stream)
+    return status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or bool(checked((status, capture)))

@@ -1,0 +1,20 @@
+"""Where the kernels, specs, workflow and results are, in a checkout and in a wheel."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+
+KERNELS = ROOT / "cuda"
+SPECS = ROOT / "tuning_specs"
+SNAKEFILE = ROOT / "Snakefile"
+DEFAULT_CAMPAIGN = ROOT / "config" / "campaign.yaml"
+PUBLISHED = ROOT / "results" / "published"
+
+DEFAULT_RESULTS = Path("results") / "local"
+DATABASE_NAME = "tuned.sqlite"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autotune_lib"

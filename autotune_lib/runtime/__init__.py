@@ -1,0 +1,1 @@
+"""Choosing a kernel for a matrix, and launching it."""

@@ -1,0 +1,1 @@
+"""A YAML spec as a validated search space."""

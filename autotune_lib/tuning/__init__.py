@@ -1,0 +1,1 @@
+"""The Kernel Tuner driver and its observers."""
