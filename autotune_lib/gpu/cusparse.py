@@ -71,7 +71,7 @@ class Spmv:
         )
         with _HANDLE_LOCK:
             cusparse.set_stream(self._handle, device.stream)
-            self.buffer = device.keep(device.xp.zeros(max(1, cusparse.sp_mv_buffer_size(*self._arguments)), "uint8"))
+            self.buffer = device.zeros(cusparse.sp_mv_buffer_size(*self._arguments))
             self._arguments += (device.address(self.buffer),)
             cusparse.sp_mv_preprocess(*self._arguments)
 

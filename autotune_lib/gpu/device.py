@@ -13,8 +13,6 @@ from autotune_lib.gpu.driver import Gpu, GpuError, checked, is_capturing, visibl
 from autotune_lib.gpu.graph import Graph
 
 COMPILER_OPTIONS = ("--std=c++17",)
-# Kernel Tuner puts this before every source. With the same text, tuner and runtime share CuPy's binary cache.
-SOURCE_PREFIX = "#line 1\n"
 
 
 class CompileError(GpuError):
@@ -94,28 +92,34 @@ class Device:
                 self._scratch.free_all_blocks()
                 self._kept.free_all_blocks()
 
+    @contextmanager
+    def setup_beside(self, stream: int) -> Iterator[None]:
+        """Like `setup`, for a little memory that launches on `stream` need, even while that records a graph."""
+        if not self.is_capturing(stream):
+            with self.setup():
+                yield
+            return
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with self._setup_lock, self.current(), self._stream:
+            previous_mode, usual_pool = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed)), self._kept
+            self._kept = self.xp.cuda.MemoryPool()  # a new pool holds no freed memory, so there is nothing to wait for
+            try:
+                with self.xp.cuda.using_allocator(self._kept.malloc):
+                    yield
+                self._stream.synchronize()
+            finally:
+                self._kept = usual_pool
+                driver.cuThreadExchangeStreamCaptureMode(previous_mode)
+
     def keep(self, array: Any) -> Any:
         """A copy of `array` in long-lived memory. Call it inside `setup`."""
         with self.xp.cuda.using_allocator(self._kept.malloc):
             return self.xp.array(array, order="C")
 
-    def workspace(self, size_bytes: int, stream: int) -> Any:
-        """Zeroed memory for launches on `stream`, even while that stream records a graph."""
-        if not self.is_capturing(stream):
-            with self.setup():
-                return self.keep(self.xp.zeros(size_bytes, "uint8"))
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        previous = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed))
-        try:
-            # A pool of its own holds no freed memory, so there is nothing to wait for.
-            with self.current(), self._stream:
-                pool = self.xp.cuda.MemoryPool()
-                memory = pool.malloc(size_bytes)
-                memory.memset_async(0, size_bytes, self._stream)
-                self._stream.synchronize()
-                return self.xp.ndarray(size_bytes, "uint8", memory)
-        finally:
-            driver.cuThreadExchangeStreamCaptureMode(previous)
+    def zeros(self, size_bytes: int) -> Any:
+        """Zeroed long-lived memory. Call it inside `setup`."""
+        with self.xp.cuda.using_allocator(self._kept.malloc):
+            return self.xp.zeros(max(1, size_bytes), "uint8")
 
     def address(self, array: Any) -> int:
         return array.data.ptr
@@ -125,9 +129,8 @@ class Device:
         if source not in self._functions:
             with self.current():
                 try:
-                    module = self.xp.RawModule(
-                        code=SOURCE_PREFIX + source, options=COMPILER_OPTIONS, name_expressions=[name]
-                    )
+                    # The very call of Kernel Tuner's CuPy back end, so the binary that was timed is the one that runs.
+                    module = self.xp.RawModule(code=source, options=COMPILER_OPTIONS, name_expressions=[name])
                     kernel = module.get_function(name)
                 except self.xp.cuda.compiler.CompileException as error:
                     raise CompileError(f"{name} does not compile: {error}") from None

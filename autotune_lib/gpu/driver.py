@@ -32,7 +32,7 @@ def start_driver() -> None:
         checked(driver.cuInit(0))
     except GpuError:
         raise
-    except Exception as error:  # the type depends on the version of cuda.bindings
+    except RuntimeError as error:
         raise GpuError("the NVIDIA driver's library, libcuda, cannot be loaded") from error
 
 

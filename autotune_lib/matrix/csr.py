@@ -1,0 +1,76 @@
+"""A validated CSR matrix. Its arrays are all NumPy or all CuPy, and the code is the same for both."""
+
+import sys
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+
+# Kernels index with 32 bits and step a little past the end before they compare.
+MAX_SIZE = 2**31 - 2**20
+
+
+def array_module(array: Array) -> ModuleType:
+    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def starts_of(lengths: Array) -> Array:
+    """The exclusive prefix sum, with the total as its last element."""
+    xp = array_module(lengths)
+    starts = xp.zeros(len(lengths) + 1, "int64")
+    starts[1:] = xp.cumsum(lengths, dtype="int64")
+    return starts
+
+
+def owners(starts: Array) -> Array:
+    """For each position before starts[-1], the index of the range that holds it."""
+    xp = array_module(starts)
+    return xp.searchsorted(starts, xp.arange(int(starts[-1]), dtype=starts.dtype), side="right") - 1
+
+
+def count_each(indices: Array, length: int, weights: Array | None = None) -> Array:
+    """`bincount`, which CuPy's does not do for an empty array."""
+    xp = array_module(indices)
+    if not len(indices):
+        return xp.zeros(length, "int64" if weights is None else "float64")
+    return xp.bincount(indices, weights, minlength=length)
+
+
+@dataclass(frozen=True, eq=False)
+class Csr:
+    """Columns within a row may be unsorted and may repeat."""
+
+    indptr: Array
+    indices: Array
+    values: Array | None  # None when every value is 1
+    shape: tuple[int, int]
+
+    @property
+    def xp(self) -> ModuleType:
+        return array_module(self.indptr)
+
+    @property
+    def nnz(self) -> int:
+        return len(self.indices)
+
+    def row_lengths(self) -> Array:
+        return (self.indptr[1:] - self.indptr[:-1]).astype("int64")
+
+    def entry_rows(self) -> Array:
+        return owners(self.indptr)
+
+    def values_as(self, dtype: str) -> Array:
+        return self.xp.ones(self.nnz, dtype) if self.values is None else self.values.astype(dtype)
+
+    def moved(self, xp: ModuleType) -> "Csr":
+        """The same matrix in NumPy arrays, or in CuPy arrays on the current GPU."""
+        move = to_host if xp is np else xp.asarray
+        values = None if self.values is None else move(self.values)
+        return Csr(move(self.indptr), move(self.indices), values, self.shape)

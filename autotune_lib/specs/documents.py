@@ -1,0 +1,58 @@
+"""Reading a YAML file into a model, with errors that name the file and the field."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+MAX_FILE_BYTES = 1_000_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    """A model in which a mistyped field is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would let the last of two equal keys win in silence."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_fields(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    try:
+        fields = yaml.load(path.read_bytes(), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise ValueError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from None
+    if not isinstance(fields, dict):
+        raise ValueError(f"{path} must hold fields in the form `name: value`")
+    return fields
+
+
+def validated(model: type[Model], fields: Mapping[str, Any], origin: Path) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise ValueError(f"{origin}: " + "; ".join(map(_describe, error.errors()))) from None
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    message = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, ")
+    where = ".".join(map(str, problem["loc"]))
+    return f"{where}: {message}" if where else message

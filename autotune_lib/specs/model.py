@@ -1,0 +1,121 @@
+"""The fields of a spec file. docs/specs.md explains them."""
+
+import math
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
+
+from autotune_lib.matrix.features import FEATURE_NAMES
+from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.specs.documents import Strict
+from autotune_lib.specs.expressions import names_in
+
+MAX_CONFIGURATIONS = 100_000
+FACT_NAMES = (*FEATURE_NAMES, "weighted", "value_bytes", "multiprocessors", "max_shared_bytes")
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+Expression = Annotated[str, BeforeValidator(_as_text), Field(max_length=500)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
+Dtype = Literal["float32", "float64"]
+
+
+class Parameter(Strict):
+    values: Annotated[list[StrictInt], Field(min_length=1)]
+    default: Expression
+    when: Expression | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(set(self.values)) < len(self.values):
+            raise ValueError("a value is listed twice")
+        if self.default.lstrip("-").isdigit() and int(self.default) not in self.values:
+            raise ValueError(f"the default, {self.default}, is not among the values")
+        return self
+
+
+class FormatUse(Strict):
+    name: str
+    settings: dict[Name, Expression] = {}
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        if self.name not in FORMATS:
+            raise ValueError(f"`{self.name}` is not a format: choose from {', '.join(FORMATS)}")
+        if set(self.settings) != set(FORMATS[self.name].settings):
+            raise ValueError(f"the settings of {self.name} are: {', '.join(FORMATS[self.name].settings) or 'none'}")
+        return self
+
+
+class LaunchGeometry(Strict):
+    threads: Expression
+    blocks: Expression
+    shared_bytes: Expression = "0"
+
+
+class Untuned(Strict):
+    rank: int
+    when: Expression = "1"
+
+
+class SpecFile(Strict):
+    version: Literal[1]
+    name: Name
+    operation: Name
+    source: str
+    dtypes: Annotated[list[Dtype], Field(min_length=1)]
+    parameters: Annotated[dict[Name, Parameter], Field(min_length=1)]
+    restrictions: list[Expression] = []
+    worth_trying: list[Expression] = []
+    fixed: dict[Name, int] | None = None
+    format: FormatUse
+    arguments: list[Name]
+    launch: LaunchGeometry
+    untuned: Untuned | None = None
+
+    @model_validator(mode="after")
+    def _parameters_are_sound(self) -> Self:
+        known = set(FACT_NAMES)
+        for name, parameter in self.parameters.items():
+            if name.startswith(("nvml_", "tegra_")):
+                raise ValueError(f"parameters.{name}: clocks and power limits are observed, never set")
+            if name in known:
+                raise ValueError(f"parameters.{name}: that name already means a fact about the input")
+            _check_names(f"parameters.{name}", [parameter.default, parameter.when or "1"], known)
+            known.add(name)
+        if math.prod(len(parameter.values) for parameter in self.parameters.values()) > MAX_CONFIGURATIONS:
+            raise ValueError(f"parameters: more than the limit of {MAX_CONFIGURATIONS:,} combinations")
+        if self.fixed is not None and not self.lists(self.fixed):
+            raise ValueError("fixed: it must give one of the listed values for every parameter")
+        return self
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        known, stored = {*FACT_NAMES, *self.parameters}, FORMATS[self.format.name]
+        _check_names("restrictions", self.restrictions, known)
+        _check_names("worth_trying", self.worth_trying, known)
+        _check_names("format.settings", self.format.settings.values(), known)
+        _check_names("launch", self.launch.model_dump().values(), {*known, *stored.sizes})
+        _check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers})
+        _check_names("untuned.when", [self.untuned.when] if self.untuned else [], FACT_NAMES)
+        return self
+
+    def lists(self, configuration: dict[str, Any]) -> bool:
+        """Whether the values are the spec's own. They become source code, so nothing else is accepted."""
+        return configuration.keys() == self.parameters.keys() and all(
+            type(value) is int and value in self.parameters[name].values for name, value in configuration.items()
+        )
+
+
+def _check_names(field: str, expressions: Collection[str], known: Collection[str]) -> None:
+    for expression in expressions:
+        try:
+            unknown = names_in(expression).difference(known)
+        except ValueError as error:
+            raise ValueError(f"{field}: {error}") from None
+        if unknown:
+            raise ValueError(f"{field}: `{min(unknown)}` is unknown here: choose from {', '.join(sorted(known))}")

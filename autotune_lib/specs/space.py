@@ -1,0 +1,69 @@
+"""A spec's search space for one input."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from autotune_lib.gpu.device import Geometry
+from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.spec import Spec
+
+Configuration = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Space:
+    spec: Spec
+    dtype: str
+    facts: Mapping[str, float]
+
+    def holds(self, expressions: Iterable[str], configuration: Configuration) -> bool:
+        values = {**self.facts, **configuration}
+        return all(evaluate(expression, values) for expression in expressions)
+
+    def is_legal(self, configuration: Configuration) -> bool:
+        """A parameter whose condition fails has no effect, and only its first value counts."""
+        file = self.spec.file
+        return (
+            file.lists(configuration)
+            and self.holds(file.restrictions, configuration)
+            and all(
+                configuration[name] == parameter.values[0] or self.holds([parameter.when], configuration)
+                for name, parameter in file.parameters.items()
+                if parameter.when
+            )
+        )
+
+    def legal(self) -> list[Configuration]:
+        return list(filter(self.is_legal, self._all()))
+
+    def worth_trying(self) -> list[Configuration]:
+        return [c for c in self._all() if self.holds(self.spec.file.worth_trying, c) and self.is_legal(c)]
+
+    def _all(self) -> Iterable[Configuration]:
+        parameters = self.spec.file.parameters
+        for values in itertools.product(*(parameter.values for parameter in parameters.values())):
+            yield dict(zip(parameters, values, strict=True))
+
+    def default(self) -> Configuration:
+        """For each parameter, the listed value nearest to its default expression."""
+        chosen: Configuration = {}
+        for name, parameter in self.spec.file.parameters.items():
+            active = parameter.when is None or self.holds([parameter.when], chosen)
+            target = evaluate(parameter.default, {**self.facts, **chosen}) if active else parameter.values[0]
+            chosen[name] = min((abs(value - target), value) for value in parameter.values)[1]
+        return chosen
+
+    def settings(self, configuration: Configuration) -> dict[str, int]:
+        values = {**self.facts, **configuration}
+        return {name: int(evaluate(text, values)) for name, text in self.spec.file.format.settings.items()}
+
+    def source(self, configuration: Configuration) -> str:
+        """What a kernel gets as an argument is not compiled in, so one binary serves many matrices."""
+        constants = {"weighted": int(self.facts["weighted"]), **configuration, **self.settings(configuration)}
+        arguments = self.spec.file.arguments
+        return self.spec.render(self.dtype, {name: constants[name] for name in constants if name not in arguments})
+
+    def geometry(self, configuration: Configuration, sizes: Mapping[str, int]) -> Geometry:
+        values, launch = {**self.facts, **configuration, **sizes}, self.spec.file.launch
+        return Geometry(*(int(evaluate(text, values)) for text in (launch.blocks, launch.threads, launch.shared_bytes)))
