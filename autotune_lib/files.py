@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,11 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_lines(path: Path, items: Iterable[dict[str, Any]]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text("".join(json.dumps(item) + "\n" for item in items))
 
 
 def append_line(path: Path, item: dict[str, Any]) -> None:

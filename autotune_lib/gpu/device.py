@@ -9,7 +9,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from autotune_lib.gpu.driver import Gpu, GpuError, checked, is_capturing, visible_gpus
+from autotune_lib.gpu.driver import Gpu, GpuError, checked, driver_version, is_capturing, visible_gpus
 from autotune_lib.gpu.graph import Graph
 
 COMPILER_OPTIONS = ("--std=c++17",)
@@ -50,6 +50,13 @@ class Device:
         with self.current():
             self._stream = cupy.cuda.Stream(non_blocking=True)
         self.stream: int = self._stream.ptr
+
+    def versions(self) -> dict[str, str]:
+        return {
+            "driver": driver_version(),
+            "nvrtc": ".".join(map(str, self.xp.cuda.nvrtc.getVersion())),
+            "cupy": self.xp.__version__,
+        }
 
     def is_current(self) -> bool:
         return int(driver.cuCtxGetCurrent()[1]) == self._context_address

@@ -52,7 +52,7 @@ class FormatUse(Strict):
 
 
 class LaunchGeometry(Strict):
-    threads: Expression
+    threads: Name  # a parameter: Kernel Tuner takes the block size from one
     blocks: Expression
     shared_bytes: Expression = "0"
 
@@ -99,6 +99,7 @@ class SpecFile(Strict):
         _check_names("restrictions", self.restrictions, known)
         _check_names("worth_trying", self.worth_trying, known)
         _check_names("format.settings", self.format.settings.values(), known)
+        _check_names("launch.threads", [self.launch.threads], self.parameters)
         _check_names("launch", self.launch.model_dump().values(), {*known, *stored.sizes})
         _check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers})
         _check_names("untuned.when", [self.untuned.when] if self.untuned else [], FACT_NAMES)

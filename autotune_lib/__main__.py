@@ -1,0 +1,3 @@
+from autotune_lib.cli.main import main
+
+main()

@@ -1,0 +1,95 @@
+"""The matrix that the public calls take."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from autotune_lib.api.conversion import beside, convert, convert_entries, kept, transposed
+from autotune_lib.gpu.arrays import as_array, library_of
+from autotune_lib.matrix.construct import stored_values
+from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.matrix.readers import read_matrix
+from autotune_lib.runtime.planner import Planner, Structure
+
+
+class SparseMatrix:
+    """An immutable, validated copy of a SciPy, CuPy or torch sparse matrix.
+
+    Make it once and reuse it: it remembers its kernels and their storage formats.
+    """
+
+    _planner: Planner
+    _order: Array | None  # the caller's position of each stored entry
+    _transpose: "SparseMatrix | None"
+
+    def __init__(self, matrix: Any) -> None:
+        if isinstance(matrix, SparseMatrix):
+            vars(self).update(vars(matrix))
+        else:
+            vars(self).update(vars(wrap(*convert(matrix))))
+
+    @staticmethod
+    def from_edges(rows: Any, cols: Any, values: Any = None, shape: tuple[int, int] | None = None) -> "SparseMatrix":
+        """Entry e is values[e], or 1, at (rows[e], cols[e]). Any order will do, and repeats stay separate.
+
+        Without `shape`, each side is one more than its largest index.
+        """
+        return wrap(*convert_entries(rows, cols, values, shape))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._planner.matrix.shape
+
+    @property
+    def nnz(self) -> int:
+        return self._planner.matrix.nnz
+
+    @property
+    def T(self) -> "SparseMatrix":
+        """The transpose, built once. Its entries are in the same order as this matrix's."""
+        if self._transpose is None:
+            self._transpose = wrap(*transposed(self._planner.matrix, self._order))
+        return self._transpose
+
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        """A copy on the host, in float64."""
+        host = self._planner.matrix.moved(np)
+        return scipy.sparse.csr_array((host.values_as("float64"), host.indices, host.indptr), host.shape, copy=True)
+
+    def with_values(self, new: Any) -> "SparseMatrix":
+        """The same structure with other values, given in the order in which the entries were."""
+        matrix, new = self._planner.matrix, as_array(new)
+        with beside(matrix.indptr) as move:
+            values = stored_values(move(new), self.nnz)
+            if values is not None and self._order is not None:
+                values = values[self._order]
+            changed, _ = kept(dataclasses.replace(matrix, values=values), None)
+        return wrap(changed, self._order, self._planner.structure)
+
+    def __matmul__(self, x: Any) -> Any:
+        library = library_of(x, "x")
+        view = library.view(x)
+        return self._planner.plan("spmv", library, view, x)._multiply(library, view, x, 1.0, 0.0, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Plans belong to one process, so a pickle or copy leaves them behind."""
+        return wrap, (self._planner.matrix, self._order)
+
+    def __repr__(self) -> str:
+        return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries>"
+
+
+def wrap(matrix: Csr, order: Array | None = None, structure: Structure | None = None) -> SparseMatrix:
+    """Takes over a Csr that is known to be valid."""
+    wrapped = object.__new__(SparseMatrix)
+    wrapped._planner, wrapped._order, wrapped._transpose = Planner(matrix, structure), order, None
+    return wrapped
+
+
+def load(path: str | os.PathLike[str]) -> SparseMatrix:
+    """Reads a Matrix Market file: .mtx, .mtx.gz or .mtx.bz2. Repeated entries are summed."""
+    return wrap(read_matrix(Path(path).expanduser()))

@@ -1,0 +1,82 @@
+"""A campaign as a list of jobs, each one matrix on one GPU model, and the file that a job writes."""
+
+import gzip
+import hashlib
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from autotune_lib import paths
+from autotune_lib.campaign.config import Campaign, Work
+from autotune_lib.campaign.inputs import Input, inputs_of
+from autotune_lib.files import replacing
+from autotune_lib.gpu import driver
+from autotune_lib.specs.spec import catalogue
+from autotune_lib.tuning.results import CaseResult
+
+RECORDINGS = paths.PUBLISHED / "recordings"
+
+
+class Job(BaseModel):
+    gpu: str | None  # None replays a recording
+    matrix: Input
+    work: Work
+    recording: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        return Path("jobs") / slug(self.gpu or "replayed") / slug(self.matrix.name)
+
+    def output(self) -> Path:
+        """Named after all that the result depends on, so that the workflow needs no memory of earlier runs."""
+        specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in self.work.operations]
+        file = self.matrix.file or self.recording
+        parts = [
+            self.work.model_dump_json(),
+            str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",
+            *(spec.source_hash + spec.file.model_dump_json() for spec in specs),
+        ]
+        return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
+
+
+class JobResult(BaseModel):
+    version: Literal[1] = 1
+    matrix: str
+    cases: list[CaseResult] = []
+    error: str | None = None
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as scratch:
+            scratch.write_bytes(gzip.compress(self.model_dump_json().encode(), mtime=0))
+
+    @staticmethod
+    def read(path: Path) -> "JobResult":
+        return JobResult.model_validate_json(gzip.decompress(path.read_bytes()))
+
+
+def slug(name: str) -> str:
+    """A folder name that is safe in a shell and a Snakemake pattern, and differs for different names."""
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[-80:]
+    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def gpus_of(campaign: Campaign) -> list[driver.Gpu]:
+    gpus = driver.visible_gpus()
+    models = [gpu.model for gpu in gpus]
+    for wanted in campaign.gpus:
+        if not any(wanted.lower() in model.lower() for model in models):
+            raise ValueError(f"gpus: no visible GPU has `{wanted}` in its name; found: {', '.join(models) or 'none'}")
+    return [gpu for gpu in gpus if any(wanted.lower() in gpu.model.lower() for wanted in campaign.gpus or [""])]
+
+
+def jobs_of(campaign: Campaign) -> list[Job]:
+    models: list[str | None] = list(dict.fromkeys(gpu.model for gpu in gpus_of(campaign)))
+    inputs = inputs_of(campaign)
+    if not models and campaign.without_gpu == "replay_published":
+        return [
+            Job(gpu=None, matrix=Input(name=path.name.removesuffix(".json.gz")), work=campaign.work, recording=path)
+            for path in sorted(RECORDINGS.glob("*.json.gz"))
+        ]
+    return [Job(gpu=model, matrix=matrix, work=campaign.work) for matrix in inputs for model in models or [None]]

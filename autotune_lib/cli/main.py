@@ -1,0 +1,124 @@
+"""The commands. Each imports what it needs, so that `--help` and mistakes answer at once."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autotune_lib.gpu.driver import GpuError
+
+app = typer.Typer(
+    help="Tune sparse GPU kernels for your own matrices.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+CampaignFile = Annotated[Path | None, typer.Argument(help="A campaign file. Without one, a few generated matrices.")]
+Matrices = Annotated[list[Path] | None, typer.Option(help="A matrix file or a folder of them, in place of the file's.")]
+Results = Annotated[Path | None, typer.Option(help="The results folder. Without it, the file's or results/local.")]
+
+
+def _config(file: Path | None, matrices: list[Path] | None, results: Path | None) -> dict[str, Any]:
+    given = {
+        "campaign": file and str(file),
+        "matrices": list(map(str, matrices or [])),
+        "results": results and str(results),
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+@app.command()
+def campaign(file: CampaignFile = None, matrices: Matrices = None, results: Results = None) -> None:
+    """Tune every matrix on every GPU model and write the database. Without a GPU, replay published measurements."""
+    from autotune_lib import paths
+    from autotune_lib.campaign.summary import failures, summarise
+    from autotune_lib.campaign.workflow import Workflow, run_snakemake
+
+    config = _config(file, matrices, results)
+    workflow = Workflow(config)
+    workflow.claim_results().close()
+    folder, database = workflow.campaign.results, workflow.campaign.database
+    action = "Tuning" if workflow.cards else "No GPU is visible: nothing is measured. Replaying published measurements"
+    print(f"{action}: {len(workflow.jobs)} jobs in {folder}", flush=True)
+    succeeded = run_snakemake(config, folder / "snakemake.log")
+
+    finished = workflow.finished()
+    print(summarise(finished))
+    problems = failures(finished) + [f"{_last_line(log)} (see {log})" for log in workflow.unfinished_logs()]
+    if problems or not succeeded:
+        raise ValueError("\n".join(problems) or f"the workflow failed: see {folder / 'snakemake.log'}")
+    usual = folder == paths.DEFAULT_RESULTS.resolve()
+    print(f"Database: {database}")
+    print("Programs started in this folder use it." if usual else "Point AUTOTUNE_DATABASE at it to use it.")
+
+
+def _last_line(log: Path) -> str:
+    return (log.read_text(errors="replace").strip().splitlines() or ["a job was stopped"])[-1].removeprefix("error: ")
+
+
+@app.command()
+def bench(
+    file: CampaignFile = None,
+    matrices: Matrices = None,
+    results: Results = None,
+    output: Annotated[Path | None, typer.Option(help="Where to write. Without it, in the results folder.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Keep the cases that the output already has.")] = False,
+    host_cost: Annotated[bool, typer.Option("--host-cost", help="Time a call's host work, not kernels.")] = False,
+) -> None:
+    """Time what the public call picks against cuSPARSE's best algorithm, with the results folder's database."""
+    import autotune_lib as at
+    from autotune_lib.campaign.bench import run_bench
+    from autotune_lib.campaign.host_cost import host_costs
+    from autotune_lib.campaign.inputs import inputs_of
+    from autotune_lib.campaign.jobs import gpus_of
+    from autotune_lib.campaign.locks import free_gpu
+    from autotune_lib.campaign.summary import speed_ups
+    from autotune_lib.campaign.workflow import campaign_from
+    from autotune_lib.files import write_lines
+    from autotune_lib.gpu.device import open_device
+
+    settings = campaign_from(_config(file, matrices, results))
+    inputs, gpus = inputs_of(settings), gpus_of(settings)
+    if not gpus:
+        raise GpuError("a benchmark needs a GPU and none is visible: `autotune doctor` says why")
+    output = output or settings.results / ("host_cost.jsonl" if host_cost else "bench.jsonl")
+    database = at.options(database=settings.database) if settings.database.exists() else nullcontext()
+    with free_gpu([gpu for gpu in gpus if gpu.model == gpus[0].model]) as gpu, database:
+        device = open_device(gpu.index)
+        if host_cost:
+            lines = list(host_costs(device))
+            write_lines(output, lines)
+            print("\n".join("{arrays}: {call}: {host_us} us".format(**line) for line in lines))
+        else:
+            gains = []
+            for line in run_bench(device, inputs, settings.work, output, resume):
+                print(
+                    "{matrix} {op} {dtype}: {kernel} {time_us} us, {vendor} {vendor_us} us".format(**line), flush=True
+                )
+                group = "{op} {dtype}, measured, {gpu}".format(**line)
+                gains.append((group, line["matrix"], line["vendor_us"] / line["time_us"]))
+            print("\n".join(speed_ups(gains)))
+    print(f"Written to {output}")
+
+
+@app.command()
+def doctor() -> None:
+    """Check the GPU, driver, compiler, energy sensor and database, and say how to mend what fails."""
+    from autotune_lib.cli.doctor import report
+
+    raise typer.Exit(0 if report() else 1)
+
+
+def run(commands: typer.Typer) -> None:
+    """A user's mistake ends in its message and status 1, with no traceback."""
+    try:
+        commands()
+    except (ValueError, OSError, GpuError) as error:
+        sys.exit(f"error: {error}")
+
+
+def main() -> None:
+    run(app)

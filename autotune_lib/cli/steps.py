@@ -1,0 +1,46 @@
+"""The commands that the Snakefile's rules run. They are not public."""
+
+import os
+import sys
+from pathlib import Path
+
+import typer
+
+from autotune_lib.campaign.jobs import Job, JobResult
+from autotune_lib.campaign.summary import failures, summarise
+from autotune_lib.cli.main import run
+from autotune_lib.database import store
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def tune(job: str, output: Path) -> None:
+    from autotune_lib.campaign.run_job import run_job
+    from autotune_lib.tuning.search import ContextLost
+
+    try:
+        run_job(Job.model_validate_json(job), output.resolve())
+    except ContextLost as error:
+        print(f"{error}; going on in a new process", flush=True)
+        os.execv(sys.executable, sys.orig_argv)
+
+
+@app.command()
+def merge(database: Path, jobs: list[Path]) -> None:
+    results = map(JobResult.read, jobs)
+    store.merge_into(database, (record for job in results for result in job.cases for record in result.records))
+
+
+@app.command()
+def summary(output: Path, jobs: list[Path]) -> None:
+    results = list(map(JobResult.read, jobs))
+    text = summarise(results)
+    print(text)
+    if problems := failures(results):
+        raise ValueError("\n".join(problems))
+    output.write_text(text + "\n")
+
+
+if __name__ == "__main__":
+    run(app)

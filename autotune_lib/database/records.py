@@ -1,0 +1,46 @@
+"""What tuning leaves behind for the runtime."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from autotune_lib.ops.operation import Candidate, Case
+
+
+class Record(BaseModel):
+    """One finalist on one matrix and GPU model. docs/database.md explains the fields."""
+
+    model_config = ConfigDict(frozen=True)
+
+    gpu: str
+    op: str
+    dtype: str
+    variant: str
+    width: int
+    layout: str
+    fingerprint: str
+    kernel: str
+    source_hash: str  # empty for the vendor's kernels
+    parameters: dict[str, Any]
+    time_us: float
+    energy_uj: float | None
+    vendor: str | None
+    vendor_us: float | None
+    matrix: str
+    features: dict[str, float]
+    versions: dict[str, str]
+    date: str
+    origin: Literal["measured", "replayed"]
+
+    @property
+    def case(self) -> Case:
+        return Case(self.op, self.dtype, self.variant, self.width, self.layout)
+
+    @property
+    def subject(self) -> tuple[str, Case, str]:
+        """Records with the same subject were timed side by side, and replace an older set together."""
+        return self.gpu, self.case, self.fingerprint
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.kernel, self.parameters)

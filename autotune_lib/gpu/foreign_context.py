@@ -1,0 +1,25 @@
+"""Operands from a CUDA context other than the primary one, such as `pycuda.autoinit` makes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cuda.bindings import driver
+
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.driver import checked
+
+
+@contextmanager
+def borrowed(device: Device, *buffers: tuple[int, int]) -> Iterator[list[int]]:
+    """Copies (address, bytes) buffers into our context, yields the copies' addresses, and copies the last one back.
+
+    Kernels may not touch another context's memory, and the two contexts share no stream, so this blocks.
+    """
+    checked(driver.cuCtxSynchronize())
+    with device.setup():
+        copies = [device.xp.empty(size, "uint8") for _, size in buffers]
+        addresses = [device.address(copy) for copy in copies]
+        for copy, (original, size) in zip(addresses, buffers, strict=True):
+            checked(driver.cuMemcpyAsync(copy, original, size, device.stream))
+        yield addresses
+        checked(driver.cuMemcpyAsync(buffers[-1][0], addresses[-1], buffers[-1][1], device.stream))

@@ -1,0 +1,42 @@
+"""Every trial, on disk as soon as it is measured, so that no run repeats one."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from autotune_lib.files import append_line, resume_lines
+from autotune_lib.ops.operation import Case
+from autotune_lib.specs.space import Configuration
+from autotune_lib.specs.spec import Spec
+from autotune_lib.tuning.results import Trial
+from autotune_lib.tuning.settings import Settings
+
+
+class Journal:
+    """The trials of one case. Those of another structure, source or back end stay in the file and are ignored."""
+
+    def __init__(self, path: Path, fingerprint: str, case: Case, settings: Settings) -> None:
+        self._path = path
+        self._subject = [fingerprint, *dataclasses.astuple(case), settings.backend, settings.energy == "all"]
+        self._trials = {
+            _key(line["source_hash"], line["trial"]["parameters"]): Trial.model_validate(line["trial"])
+            for line in resume_lines(path)
+            if line["subject"] == self._subject
+        }
+        self.added = 0
+
+    def get(self, spec: Spec, configuration: Configuration) -> Trial | None:
+        return self._trials.get(_key(spec.source_hash, configuration))
+
+    def add(self, spec: Spec, trial: Trial) -> None:
+        line = {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
+        append_line(self._path, line)
+        self._trials[_key(spec.source_hash, trial.parameters)] = trial
+        self.added += 1
+
+    def add_failure(self, spec: Spec, configuration: Configuration, failure: str) -> None:
+        self.add(spec, Trial(kernel=spec.name, parameters=configuration, failure=failure))
+
+
+def _key(source_hash: str, configuration: Configuration) -> tuple[str, str]:
+    return source_hash, json.dumps(configuration, sort_keys=True)

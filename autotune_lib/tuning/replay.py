@@ -1,0 +1,73 @@
+"""Runs a strategy on recorded trials, through Kernel Tuner's simulation mode. No GPU is needed."""
+
+import json
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from autotune_lib.database.records import Record
+from autotune_lib.tuning.kernel_tuner_call import tune_among, values_of
+from autotune_lib.tuning.results import CaseResult, Trial
+from autotune_lib.tuning.settings import Settings
+
+
+def replay(recorded: CaseResult, settings: Settings) -> CaseResult:
+    """The recording is the whole search space, so today's specs and sources play no part."""
+    started = time.perf_counter()
+    by_kernel = defaultdict(list)
+    for trial in recorded.trials:
+        by_kernel[trial.kernel].append(trial)
+    visited = [trial for trials in by_kernel.values() for trial in _simulate(trials, settings)]
+
+    records = [record for record in recorded.records if record.kernel not in by_kernel]  # the vendor's
+    for kernel in by_kernel:
+        found = [trial for trial in visited if trial.kernel == kernel and trial.time_us is not None]
+        records += _records([record for record in recorded.records if record.kernel == kernel], found)
+    records = [record.model_copy(update={"origin": "replayed"}) for record in records]
+    changes = {"trials": visited, "records": sorted(records, key=lambda record: record.time_us), "new_trials": 0}
+    return recorded.model_copy(update=changes | {"compile_s": 0.0, "tuning_s": time.perf_counter() - started})
+
+
+def _records(finalists: list[Record], found: list[Trial]) -> list[Record]:
+    """The recorded finalists that the strategy reached, or else its best trial, which has only a quick time."""
+    reached = [record for record in finalists if any(trial.parameters == record.parameters for trial in found)]
+    if reached or not (found and finalists):
+        return reached
+    best = min(found, key=lambda trial: trial.time_us or 0)
+    return [finalists[0].model_copy(update=best.model_dump(include={"parameters", "time_us", "energy_uj"}))]
+
+
+def _simulate(trials: list[Trial], settings: Settings) -> list[Trial]:
+    configurations = [trial.parameters for trial in trials]
+    values = values_of(configurations)
+    entries = {
+        ",".join(str(trial.parameters[name]) for name in values): trial.parameters
+        | ({"__error__": "RuntimeFailedConfig"} if trial.failure else {"time_us": trial.time_us})
+        for trial in trials
+    }
+    cache = {
+        "device_name": "recorded",
+        "kernel_name": trials[0].kernel,
+        "problem_size": 1,
+        "tune_params_keys": list(values),
+        "tune_params": values,
+        "objective": "time_us",
+        "cache": entries,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "cache.json"
+        path.write_text(json.dumps(cache, indent=0))
+        visited = tune_among(
+            configurations,
+            settings.strategy,
+            settings.max_evaluations,
+            kernel_name=trials[0].kernel,
+            kernel_source=lambda _: "",
+            problem_size=1,
+            arguments=[],
+            lang="CUDA",
+            cache=str(path),
+            simulation_mode=True,
+        )
+    return [trial for trial in trials if trial.parameters in visited]

@@ -1,0 +1,9 @@
+# The campaign of `make campaign` and of `autotune campaign` with no file. docs/campaigns.md lists every field.
+version: 1
+matrices:
+  - {generate: stencil, points: 7, side: 64}
+  - {generate: rmat, scale: 16, edges_per_node: 16}
+  - {generate: blocks, block_rows: 2000, block_size: 6, blocks_per_row: 10}
+operations: [spmv]
+dtypes: [float32, float64]
+without_gpu: replay_published

@@ -1,0 +1,9 @@
+# Snakemake reads this file by itself, so plain `snakemake` and `autotune campaign` behave alike.
+cores: all
+keep-going: true
+rerun-incomplete: true
+# A job's output is named after its settings, so only the merge needs to notice a change of inputs.
+rerun-triggers: [mtime, input]
+# Snakemake's lock outlives a killed run. The Snakefile takes one that does not.
+nolock: true
+scheduler: greedy
