@@ -54,7 +54,7 @@ def _measure(device: Device, matrix: Csr, case: Case) -> Line:
     sample.spoil()
     device.synchronize()
     started = time.perf_counter()
-    plan = at.plan(case.op, wrap(matrix), *dense)
+    plan: Any = at.plan(case.op, wrap(matrix), *dense)
     plan(*dense, out=sample.output)
     device.synchronize()
     setup_ms = (time.perf_counter() - started) * 1e3
@@ -69,7 +69,7 @@ def _measure(device: Device, matrix: Csr, case: Case) -> Line:
     finals.race(problem, [picked, untuned, *vendors, *(finalist for pair in pairs for finalist in pair)])
 
     vendor = min(vendors, key=lambda finalist: finalist.time_us)
-    format_bytes = plan._run.size_bytes  # type: ignore[attr-defined]
+    format_bytes = plan._run.size_bytes
     moved_bytes = format_bytes + problem.operation.operand_bytes(matrix, case)
     return {
         "op": case.op,

@@ -102,8 +102,7 @@ def report() -> bool:
         try:
             print(f"ok       {name}: {check()}")
         except Exception as error:  # whatever a broken installation raises is the diagnosis
-            print(
-                f"{'FAILED ' if needed else 'missing'}  {name}: {' '.join(str(error).split())}\n         remedy: {remedy}"
-            )
+            print(f"{'FAILED ' if needed else 'missing'}  {name}: {' '.join(str(error).split())}")
+            print(f"         remedy: {remedy}")
             healthy &= not needed
     return healthy

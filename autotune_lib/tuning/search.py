@@ -74,10 +74,11 @@ class Search:
             except Unsuitable as reason:
                 self.skipped.append(f"{spec.name}: {reason}")
                 continue
-            self._compile(space, self._untried(spec, group))
             budget = len(group)
             if self._settings.strategy != "brute_force":
                 budget = math.ceil(self._settings.max_evaluations * len(group) / len(configurations))
+            self._compile(space, self._untried(spec, group), budget)
+            if budget < len(group):
                 self._measure(space, stored, [c for c in required if c in group], len(required))
             self._measure(space, stored, group, budget)
         return [trial for c in configurations if (trial := self._journal.get(spec, c))]
@@ -85,9 +86,10 @@ class Search:
     def _untried(self, spec: Spec, configurations: list[Configuration]) -> list[Configuration]:
         return [c for c in configurations if self._journal.get(spec, c) is None]
 
-    def _compile(self, space: Space, configurations: list[Configuration]) -> None:
-        """Fills CuPy's cache on all cores, where Kernel Tuner would use one."""
-        if self._settings.backend != "cupy":
+    def _compile(self, space: Space, configurations: list[Configuration], budget: int) -> None:
+        """Fills CuPy's cache on all cores, unless Kernel Tuner on one core would be done with `budget` sooner."""
+        cores = len(os.sched_getaffinity(0))
+        if self._settings.backend != "cupy" or len(configurations) > budget * cores:
             return
 
         def failure(configuration: Configuration) -> str | None:
@@ -98,7 +100,7 @@ class Search:
             return None
 
         started = time.perf_counter()
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(cores) as pool:
             for configuration, reason in zip(configurations, pool.map(failure, configurations), strict=True):
                 if reason:
                     self._journal.add_failure(space.spec, configuration, reason)

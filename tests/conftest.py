@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.driver import visible_gpus
+from tests.emulation.device import DeviceArray
+from tests.emulation.install import install
+
+HAS_GPU = bool(visible_gpus())
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    """No test sees the developer's results or locks."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    return install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def device(request):
+    """The GPU if there is one, and else the emulation."""
+    return devices.open_device(0) if HAS_GPU else request.getfixturevalue("emulated")
+
+
+@pytest.fixture
+def put(device):
+    """Copies values to `device`, as an array that the public calls take."""
+    wrap = DeviceArray if device.xp is np else device.xp.asarray
+    return lambda values, dtype="float64": wrap(np.array(values, dtype))
+
+
+@pytest.fixture
+def public_files():
+    """The Matrix Market format's public test files, with SciPy's results in SOURCES.tsv."""
+    folder = os.environ.get("MATRIX_MARKET_TEST_FILES")
+    if not folder:
+        pytest.skip("MATRIX_MARKET_TEST_FILES is not set")
+    return Path(folder)

@@ -1,0 +1,1 @@
+"""A GPU made of g++ and fibres, on which the real kernels, tuner and runtime run."""

@@ -1,0 +1,51 @@
+"""Builds a kernel's real source with g++."""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+
+from autotune_lib.gpu.device import CompileError
+
+HERE = Path(__file__).parent
+CACHE = Path(tempfile.gettempdir()) / f"autotune-emulation-{os.getuid()}"
+FLAGS = ["-std=c++17", "-O1", "-fPIC", "-shared", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fcf-protection=none"]
+ENTRY = """
+extern "C" const char* launch(void** arguments, unsigned blocks, unsigned threads, unsigned shared_bytes) {
+    return emulation::run([](void** a) { emulation::call(%s, a); }, arguments, blocks, threads, shared_bytes);
+}"""
+
+
+def _build(text, *flags):
+    path = CACHE / (hashlib.sha256((text + (HERE / "cuda.h").read_text()).encode()).hexdigest()[:24] + ".so")
+    if not path.exists():
+        CACHE.mkdir(exist_ok=True)
+        scratch = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+        command = ["g++", *FLAGS, *flags, f"-I{HERE}", "-x", "c++", "-", "-o", scratch]
+        result = subprocess.run(command, input=text, capture_output=True, text=True)
+        if result.returncode:
+            raise CompileError(result.stderr)
+        scratch.replace(path)
+    return str(path)
+
+
+@cache
+def _scheduler():
+    return ctypes.CDLL(_build((HERE / "fibres.cpp").read_text()), ctypes.RTLD_GLOBAL)
+
+
+@cache
+def compile_kernel(source, name):
+    """A function of (argument pointers, blocks, threads, shared bytes) that returns why it failed, or None."""
+    _scheduler()
+    source = re.sub(r"extern __shared__ (\w+) (\w+)\[\];", r"\1* const \2 = (\1*)emulation::dynamic_shared;", source)
+    # Without the flag, shared arrays of equal name in different kernels would become one.
+    launch = ctypes.PyDLL(_build(f'#include "cuda.h"\n{source}{ENTRY % name}', "-fno-gnu-unique")).launch
+    launch.argtypes = [ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint]
+    launch.restype = ctypes.c_char_p
+    return launch

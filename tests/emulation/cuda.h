@@ -1,0 +1,84 @@
+// The part of CUDA C++ that the kernels use, for g++. fibres.cpp runs the threads.
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__ static  // blocks run one after another
+
+struct dim3 { unsigned x, y, z; };
+struct alignas(16) int4 { int x, y, z, w; };
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulation {
+using Word = unsigned long long;
+extern unsigned char dynamic_shared[];
+
+// Waits for the whole warp, and returns the word that each lane brought.
+const Word* meet_warp(Word mine);
+void meet_block();
+void fault(const char* reason);
+const char* run(void (*kernel)(void**), void** arguments, unsigned blocks, unsigned threads, unsigned shared_bytes);
+
+template <typename To, typename From> To bits(From value) {
+    To result{};
+    __builtin_memcpy(&result, &value, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+    return result;
+}
+
+template <typename T> T from_lane(unsigned mask, T value, int lane) {
+    if (mask != 0xffffffffu) fault("only whole-warp masks are emulated");
+    return bits<T>(meet_warp(bits<Word>(value))[lane % 32]);
+}
+
+template <typename T> T load(const T* address) {
+    if (Word(address) % alignof(T)) fault("misaligned load");
+    return *address;
+}
+
+template <Word... index> struct Indices {};
+template <typename... Arguments, Word... index>
+void call(void (*kernel)(Arguments...), void** arguments, Indices<index...>) {
+    kernel(*static_cast<Arguments*>(arguments[index])...);
+}
+template <typename... Arguments> void call(void (*kernel)(Arguments...), void** arguments) {
+    call(kernel, arguments, Indices<__integer_pack(sizeof...(Arguments))...>{});
+}
+}  // namespace emulation
+
+inline void __syncthreads() { emulation::meet_block(); }
+inline void __syncwarp() { emulation::meet_warp(0); }
+inline void __trap() { emulation::fault("trap"); }
+
+template <typename T> T __shfl_sync(unsigned mask, T value, int lane) { return emulation::from_lane(mask, value, lane); }
+template <typename T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
+    return emulation::from_lane(mask, value, threadIdx.x ^ distance);
+}
+template <typename T> T __shfl_up_sync(unsigned mask, T value, int distance) {
+    const int lane = threadIdx.x % 32;
+    return emulation::from_lane(mask, value, lane >= distance ? lane - distance : lane);
+}
+inline unsigned __ballot_sync(unsigned, int vote) {
+    const emulation::Word* votes = emulation::meet_warp(vote != 0);
+    unsigned result = 0;
+    for (int lane = 0; lane < 32; lane++) result |= votes[lane] << lane;
+    return result;
+}
+
+inline unsigned atomicInc(unsigned* address, unsigned limit) {
+    const unsigned old = *address;
+    *address = old >= limit ? 0 : old + 1;
+    return old;
+}
+
+template <typename T> T __ldg(const T* address) { return emulation::load(address); }
+template <typename T> T __ldcs(const T* address) { return emulation::load(address); }
+template <typename T> T __ldcv(const T* address) { return emulation::load(address); }
+
+inline int min(int a, int b) { return a < b ? a : b; }
+inline int max(int a, int b) { return a > b ? a : b; }
+inline int __clz(unsigned value) { return value ? __builtin_clz(value) : 32; }
+inline int __popc(unsigned value) { return __builtin_popcount(value); }
+inline long long __double_as_longlong(double value) { return emulation::bits<long long>(value); }
+inline double __longlong_as_double(long long value) { return emulation::bits<double>(value); }
+inline unsigned __float_as_uint(float value) { return emulation::bits<unsigned>(value); }

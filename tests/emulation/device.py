@@ -1,0 +1,108 @@
+"""The emulated device, and an array type that lives on it."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune_lib.gpu.arrays import Library, View
+from autotune_lib.gpu.device import Function
+from autotune_lib.gpu.driver import Gpu, GpuError
+from tests.emulation.compiler import compile_kernel
+
+GPU = Gpu(index=0, model="Emulated GPU", uuid="GPU-emulated", multiprocessors=2, max_shared_bytes=232448)
+
+
+class EmulatedDevice:
+    """Its clock counts threads, so the same search always has the same winner."""
+
+    gpu, xp, stream = GPU, np, 7
+
+    def __init__(self):
+        self.clock_us = 0.0
+        self.vendor_us = 1000.0
+        self.launches = 0
+        self.capturing = self.faulted = False
+
+    def versions(self):
+        return {"driver": "emulated"}
+
+    def is_current(self):
+        return True
+
+    def is_capturing(self, stream):
+        return self.capturing
+
+    def synchronize(self):
+        if self.faulted:
+            raise GpuError("the context is lost")
+
+    def setup(self, stream=None):
+        return nullcontext()
+
+    current = setup_beside = setup
+
+    def keep(self, array):
+        return np.array(array, order="C")
+
+    def zeros(self, size_bytes):
+        return np.zeros(max(1, size_bytes), "uint8")
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def compile(self, source, name):
+        return Function(compile_kernel(source, name), None)
+
+    def allow_shared(self, function, size_bytes):
+        assert size_bytes <= GPU.max_shared_bytes
+
+    def enqueue(self, function, geometry, stream, arguments):
+        self.launches += 1
+        self.clock_us += 1 + geometry.blocks * geometry.threads / 1000
+        if failure := function.handle(arguments, geometry.blocks, geometry.threads, geometry.shared_bytes):
+            self.faulted = failure == b"trap"
+            raise GpuError(failure.decode())
+
+    def record(self, launch, count, stream):
+        return EmulatedGraph(self, lambda: launch(stream))
+
+
+class EmulatedGraph:
+    def __init__(self, device, launch):
+        before = device.clock_us
+        launch()
+        self._time_us = round(device.clock_us - before, 6)
+
+    def time_us(self):
+        return self._time_us
+
+    def keep_busy(self):
+        pass
+
+    drain = keep_busy
+
+
+@dataclass
+class DeviceArray:
+    memory: np.ndarray
+
+    def __getitem__(self, index):
+        return DeviceArray(self.memory[index])
+
+    def get(self):
+        return self.memory.copy()
+
+
+class DeviceArrays(Library):
+    name = "emulated"
+
+    def view(self, array):
+        memory = array.memory
+        return View(memory.ctypes.data, memory.shape, memory.dtype, GPU.index, memory.flags.c_contiguous)
+
+    def empty(self, like, shape):
+        return DeviceArray(np.full(shape, np.nan, like.memory.dtype))
+
+    def contiguous(self, array):
+        return DeviceArray(array.memory.copy())

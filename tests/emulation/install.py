@@ -1,0 +1,23 @@
+"""Puts the emulated GPU in the place of the real ones."""
+
+from autotune_lib.gpu import arrays, cusparse, device, driver
+from tests.emulation import libraries
+from tests.emulation.device import DeviceArrays, EmulatedDevice
+
+arrays._LIBRARIES["tests.emulation.device", "DeviceArray"] = DeviceArrays
+
+
+def install(patch=setattr):
+    emulated = EmulatedDevice()
+    patch(driver, "visible_gpus", lambda: [emulated.gpu])
+    patch(device, "open_device", lambda index: emulated)
+    patch(cusparse, "describe_matrix", libraries.describe_matrix)
+    patch(cusparse, "Spmv", libraries.VendorSpmv)
+    patch(cusparse, "version", lambda _: "emulated")
+    return emulated
+
+
+def install_tuner(emulated, patch=setattr):
+    from kernel_tuner.backends import cupy
+
+    patch(cupy, "CupyFunctions", libraries.tuner_backend(emulated))

@@ -1,0 +1,22 @@
+"""Every kernel compiles for Ampere and Hopper. NVRTC needs no driver."""
+
+import pytest
+from cuda.bindings import nvrtc
+
+from autotune_lib.gpu.device import COMPILER_OPTIONS
+from autotune_lib.specs.spec import catalogue
+from tests.kernels.configurations import covering, space_of
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", catalogue())
+def test_compiles(name, architecture):
+    options = [option.encode() for option in (*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")]
+    for dtype, weighted, configuration in covering(name):
+        source = space_of(catalogue()[name], dtype, weighted).source(configuration)
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), 0, [], [])
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert not status, log.decode()
+        nvrtc.nvrtcDestroyProgram(program)

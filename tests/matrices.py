@@ -1,0 +1,36 @@
+"""Small matrices whose shape is chosen to meet a kernel's edges."""
+
+import numpy as np
+import scipy.sparse
+
+from autotune_lib.matrix.construct import from_csr_arrays
+
+SMALL = scipy.sparse.csr_array(np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]]))
+
+
+def csr(indptr, indices, values, shape):
+    values = None if values is None else np.array(values, "float64")
+    return from_csr_arrays(np.array(indptr), np.array(indices, "int64"), values, shape)
+
+
+def signed(count, seed=0):
+    """Magnitudes near 1, so that no lost term hides in the tolerance."""
+    random = np.random.default_rng(seed)
+    return random.uniform(0.5, 1.5, count) * random.choice([-1, 1], count)
+
+
+def with_row_lengths(lengths, cols, weighted=True):
+    """Unsorted columns that may repeat. The first and the last column are both used."""
+    indptr = np.concatenate([[0], np.cumsum(lengths)])
+    indices = np.random.default_rng(1).integers(cols, size=indptr[-1])
+    indices[0], indices[-1] = cols - 1, 0
+    return csr(indptr, indices, signed(len(indices)) if weighted else None, (len(lengths), cols))
+
+
+def with_diagonals(rows, cols, offsets, weighted=True):
+    """A tenth of the entries are missing."""
+    columns = np.arange(rows)[:, None] + np.array(offsets)
+    present = (columns >= 0) & (columns < cols) & (np.random.default_rng(2).random(columns.shape) > 0.1)
+    present[0], present[-1] = ((columns[row] >= 0) & (columns[row] < cols) for row in (0, -1))
+    indptr = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+    return csr(indptr, columns[present], signed(indptr[-1]) if weighted else None, (rows, cols))
