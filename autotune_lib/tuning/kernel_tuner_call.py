@@ -4,7 +4,7 @@ import contextlib
 import random
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import kernel_tuner
@@ -13,15 +13,15 @@ import numpy as np
 from autotune_lib.specs.space import Configuration
 
 
-class _OneOf:
-    """A restriction. Kernel Tuner would run a restriction string as Python, and rewrites lambdas."""
+def _one_of(configurations: Sequence[Configuration]) -> Callable[..., bool]:
+    """A restriction. Kernel Tuner would run a string as Python, and rewrites anonymous functions into strings."""
+    names = list(configurations[0])
+    allowed = {tuple(configuration[name] for name in names) for configuration in configurations}
 
-    def __init__(self, configurations: Sequence[Configuration]) -> None:
-        self._names = list(configurations[0])
-        self._allowed = {tuple(configuration[name] for name in self._names) for configuration in configurations}
+    def is_allowed(*in_order: int, **by_name: int) -> bool:
+        return (in_order or tuple(by_name[name] for name in names)) in allowed
 
-    def __call__(self, configuration: Configuration) -> bool:
-        return tuple(configuration[name] for name in self._names) in self._allowed
+    return is_allowed
 
 
 def values_of(configurations: Sequence[Configuration]) -> dict[str, list[int]]:
@@ -40,7 +40,7 @@ def tune_among(
         warnings.simplefilter("ignore")
         results, _ = kernel_tuner.tune_kernel(
             tune_params=values_of(configurations),
-            restrictions=_OneOf(configurations),
+            restrictions=[_one_of(configurations)],
             strategy="brute_force" if exhaustive else strategy,
             strategy_options=None if exhaustive else {"max_fevals": budget},
             objective="time_us",

@@ -1,0 +1,138 @@
+"""The store, and what dispatch makes of its records."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import autotune_lib as at
+from autotune_lib import paths
+from autotune_lib.database import store
+from autotune_lib.database.records import Record
+from autotune_lib.matrix.hashing import fingerprint
+from autotune_lib.specs.spec import catalogue
+from tests.matrices import SMALL
+
+ELL = catalogue()["spmv_ell"]
+
+
+@pytest.fixture
+def record(device):
+    return Record(
+        **dict(gpu=device.gpu.model, op="spmv", dtype="float64", variant="weighted", width=1, layout="contiguous"),
+        **dict(kernel=ELL.name, source_hash=ELL.source_hash, parameters=ELL.file.fixed, time_us=2.0, energy_uj=None),
+        **dict(vendor="cusparse_csr_alg1", vendor_us=3.0, features={}, versions={}, date="2026-01-01"),
+        fingerprint=fingerprint(at.SparseMatrix(SMALL)._planner.matrix),
+        matrix="it's'); DROP TABLE records; --",
+        origin="measured",
+    )
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a b?#%.sqlite"
+
+
+@pytest.fixture
+def choice(put, path):
+    """What a new matrix object picks, once its result has been checked."""
+
+    def choose(**options):
+        A, x = at.SparseMatrix(SMALL), put([9, 1, 2, 3])[1:]
+        with at.options(**{"database": path} | options):
+            assert (A @ x).get().tolist() == [7, 0, 18]
+            return at.explain("spmv", A, x)
+
+    return choose
+
+
+def test_a_merge_replaces_its_own_subjects_only(path, record):
+    other = record.model_copy(update={"gpu": "another"})
+    store.merge_into(path, [record, record.model_copy(update={"kernel": "spmv_dia"}), other])
+    newer = record.model_copy(update={"time_us": 5.0})
+    store.merge_into(path, [newer])
+    assert store.read_all(path) == [other, newer]
+
+
+def test_a_failed_merge_leaves_the_old_file(path, record):
+    store.merge_into(path, [record])
+    with pytest.raises(sqlite3.Error):
+        store.merge_into(path, [record.model_copy(update={"kernel": None})])
+    assert store.read_all(path) == [record]
+    assert list(path.parent.glob(".*.tmp")) == []
+
+
+def test_an_exact_record_is_used_from_a_read_only_file(path, record, choice):
+    store.merge_into(path, [record])
+    path.chmod(0o444)
+    found = choice()
+    assert (found.kernel, found.parameters, found.basis) == (ELL.name, ELL.file.fixed, "record")
+    assert "1.50x" in str(found)
+    assert choice(deterministic=True).basis == "default"
+
+
+def test_the_default_results_folder_is_read(record, choice):
+    store.merge_into(paths.DEFAULT_RESULTS / paths.DATABASE_NAME, [record])
+    assert choice(database=None).basis == "record"
+
+
+@pytest.mark.parametrize("vendor", ["cusparse_csr_alg2", "cusparse_coo_alg1", "cusparse_sell8_alg1"])
+def test_cusparse_is_used_where_it_was_faster(path, record, choice, vendor):
+    faster = record.model_copy(update={"kernel": vendor, "source_hash": "", "parameters": {}, "time_us": 1.0})
+    store.merge_into(path, [record, faster])
+    assert choice().kernel == vendor
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"gpu": "another"},
+        {"dtype": "float32"},
+        {"variant": "unweighted"},
+        {"fingerprint": "0"},
+        {"kernel": "spmv_unknown"},
+        {"parameters": ELL.file.fixed | {"block_size": 96}},
+        {"parameters": ELL.file.fixed | {"block_size": "256; #error"}},
+        {"parameters": ELL.file.fixed | {"extra": 1}},
+        {"parameters": ELL.file.fixed | {"threads_per_row": 32}},
+    ],
+)
+def test_an_unfit_record_is_not_used(path, record, choice, change):
+    store.merge_into(path, [record.model_copy(update=change)])
+    assert choice().basis == "default"
+
+
+def test_a_record_for_edited_source_is_only_a_hint(path, record, choice):
+    store.merge_into(path, [record.model_copy(update={"source_hash": "older"})])
+    assert (choice().basis, choice().expected_gain) == ("hint", None)
+
+
+def _newer(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA user_version = 999")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_text("junk" * 100), "not a database"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "malformed"),
+        (_newer, "newer release"),
+    ],
+)
+def test_an_unreadable_database_warns_once_and_is_left_alone(path, record, choice, damage, cause):
+    store.merge_into(path, [record])
+    damage(path)
+    before = path.read_bytes()
+    with pytest.warns(UserWarning, match=cause) as caught:
+        assert choice().basis == choice().basis == "default"
+    assert len(caught) == 1
+    with pytest.raises(store.DatabaseError, match=cause):
+        store.merge_into(path, [record])
+    assert path.read_bytes() == before
+
+
+def test_a_missing_database_warns_and_is_not_created(path, choice):
+    with pytest.warns(UserWarning, match="no such file"):
+        assert choice().basis == "default"
+    assert not path.exists()

@@ -1,0 +1,75 @@
+"""Generators, features, fingerprints and the limit on padding."""
+
+import numpy as np
+import pytest
+from pydantic import TypeAdapter
+
+from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.matrix.features import features_of
+from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.matrix.generators import Recipe
+from autotune_lib.matrix.hashing import fingerprint
+from tests.matrices import csr, with_row_lengths
+
+
+def generate(kind, xp=np, **fields):
+    return TypeAdapter(Recipe).validate_python({"generate": kind, **fields}).build(xp)
+
+
+@pytest.mark.parametrize(("points", "nnz"), [(5, 5 * 16 - 4 * 4), (9, 10**2), (7, 7 * 64 - 6 * 16), (27, 10**3)])
+def test_stencils(points, nnz):
+    matrix = generate("stencil", points=points, side=4)
+    pattern = wrap(matrix).to_scipy().toarray() != 0
+    assert (matrix.nnz, matrix.row_lengths().max()) == (nnz, points)
+    assert (pattern == pattern.T).all()
+
+
+def test_the_other_generators_have_their_structure():
+    assert generate("banded", rows=4, diagonals=3).indices.tolist() == [0, 1, 0, 1, 2, 1, 2, 3, 2, 3]
+    assert generate("banded", rows=4, cols=100, diagonals=50).row_lengths().tolist() == [50] * 4
+    skewed, even = generate("rmat", scale=10, edges_per_node=8), generate("uniform", nodes=1024, edges=8192)
+    assert skewed.row_lengths().max() > 10 * even.row_lengths().max()
+    hubs = generate("hubs", nodes=1000, degree=2, hubs=2, hub_degree=400)
+    assert np.flatnonzero(hubs.row_lengths() > 2).tolist() == [0, 500]
+    blocks = wrap(generate("blocks", block_rows=20, block_size=3, blocks_per_row=4)).to_scipy()
+    assert blocks.tobsr((3, 3)).data.all()
+
+
+def test_the_seed_decides():
+    prints = [fingerprint(generate("uniform", nodes=50, edges=200, seed=seed)) for seed in (0, 0, 1)]
+    assert prints[0] == prints[1] != prints[2]
+
+
+@pytest.mark.gpu
+def test_the_gpu_generates_the_same_matrix(device):
+    with device.setup():
+        on_gpu = fingerprint(generate("rmat", device.xp, scale=10, edges_per_node=8))
+    assert on_gpu == fingerprint(generate("rmat", scale=10, edges_per_node=8))
+
+
+def test_the_fingerprint_is_of_the_whole_structure_and_never_changes():
+    stored = "596bcf855f16f68e85aa2bbb"
+    assert fingerprint(csr([0, 2, 2, 4], [0, 2, 1, 2], [1, 2, 3, 4], (3, 3))) == stored
+    assert fingerprint(csr([0, 2, 2, 4], [0, 2, 1, 2], None, (3, 3))) == stored
+    assert fingerprint(csr([0, 2, 2, 4], [1, 2, 0, 2], None, (3, 3))) != stored
+    assert fingerprint(csr([0, 2, 4, 4], [0, 2, 1, 2], None, (3, 3))) != stored
+    assert fingerprint(csr([0, 2, 2, 4], [0, 2, 1, 2], None, (3, 4))) != stored
+
+
+def test_features():
+    features = features_of(csr([0, 2, 2, 4], [0, 2, 1, 2], None, (3, 3)))
+    assert (features["row_max"], features["ell_padding"], features["dia_padding"]) == (2, 1.5, 2.25)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("ell", {}), ("sell", {"lanes_per_row": 1})])
+def test_rows_are_padded_up_to_three_times(name, settings):
+    FORMATS[name].build(with_row_lengths([4, 0, 0], 9), "float32", **settings)
+    with pytest.raises(Unsuitable, match="more than 3x"):
+        FORMATS[name].build(with_row_lengths([4, 0, 0, 1], 9), "float32", **settings)
+
+
+def test_diagonals_are_padded_up_to_three_times():
+    FORMATS["dia"].build(csr([0, 1, 1, 1], [0], None, (3, 3)), "float32")
+    with pytest.raises(Unsuitable, match="more than 3x"):
+        FORMATS["dia"].build(csr([0, 1, 1, 1, 1], [0], None, (4, 4)), "float32")

@@ -1,0 +1,79 @@
+import pytest
+
+from autotune_lib import paths
+from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.spec import catalogue, load_spec
+from tests.kernels.configurations import space_of
+
+DIA = (paths.SPECS / "spmv_dia.yaml").read_text()
+
+
+def written(tmp_path, text):
+    (tmp_path / "spec.yaml").write_text(text)
+    return load_spec(tmp_path / "spec.yaml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("worth_trying:", "worth_tryng:", "worth_tryng: unknown field"),
+        ("version: 1", "version: 2", "version"),
+        ("version: 1", "version: 1\nversion: 1", "line 2.*`version` is given twice"),
+        ("source: spmv_dia.cu", "source: absent.cu", r"absent\.cu is neither"),
+        ("name: spmv_dia", "name: other", "has no kernel called other"),
+        ("special_loads: {", "nvml_pwr_limit: {", "observed, never set"),
+        ("block_size: {values: [", "block_size: {values: [big, ", r"parameters\.block_size\.values\.0"),
+        ("block_size: {values: [", f"block_size: {{values: [{str(list(range(2000, 9000)))[1:-1]}, ", "the limit of"),
+        ("ceil(rows /", "ceil(rowz /", "launch: `rowz` is unknown"),
+        ("ceil(rows /", "open(rows /", "launch: .* may use only"),
+        ("arguments: [rows", "arguments: [rws", "arguments: `rws` is unknown"),
+        ("  name: dia", "  name: diag", "`diag` is not a format"),
+        ("fixed: {block_size: 256", "fixed: {block_size: 257", "fixed: it must give"),
+        ("  name: dia", "\tname: dia", "line .*not valid YAML"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_mistake_names_the_file_and_the_field(tmp_path, old, new, message):
+    assert old in DIA
+    with pytest.raises(ValueError, match=rf"spec\.yaml.*{message}"):
+        written(tmp_path, DIA.replace(old, new))
+
+
+def test_windows_line_ends_and_a_byte_order_mark_change_nothing(tmp_path):
+    source = (paths.KERNELS / "spmv_dia.cu").read_text()
+    (tmp_path / "spmv_dia.cu").write_text("\ufeff" + source.replace("\n", "\r\n"))
+    spec, clean = written(tmp_path, "\ufeff" + DIA.replace("\n", "\r\n")), catalogue()["spmv_dia"]
+    assert (spec.file, spec.source_hash) == (clean.file, clean.source_hash)
+
+
+def test_the_hash_follows_headers_and_geometry_but_not_the_values(tmp_path):
+    original = catalogue()["spmv_dia"].source_hash
+    assert (
+        written(tmp_path, DIA.replace("block_size: {values: [", "block_size: {values: [96, ")).source_hash == original
+    )
+    assert written(tmp_path, DIA.replace("blocks: ", "blocks: 1 + ")).source_hash != original
+    (tmp_path / "spmv_dia.cu").write_text((paths.KERNELS / "spmv_dia.cu").read_text())
+    (tmp_path / "warp.cuh").write_text((paths.KERNELS / "warp.cuh").read_text() + "// edited\n")
+    assert written(tmp_path, DIA).source_hash != original
+
+
+@pytest.mark.parametrize("text", ["().__class__", "__import__('os')", "9 ** 9 ** 9", "[1] * 5", "lambda: 1", "'a'"])
+def test_an_expression_is_only_arithmetic(text):
+    with pytest.raises(ValueError, match="may use only"):
+        evaluate(text, {})
+
+
+def test_an_inactive_parameter_has_one_value():
+    legal = space_of(catalogue()["spmv_dia"], "float32", True).legal()
+    assert {c["prefetch_type"] for c in legal if c["prefetch_factor"] == 0} == {0}
+    assert {c["prefetch_type"] for c in legal if c["prefetch_factor"] > 0} == {0, 1}
+
+
+@pytest.mark.parametrize("name", catalogue())
+@pytest.mark.parametrize("row_mean", [0, 0.5, 3, 40, 700, 10**6])
+def test_the_default_is_always_legal(name, row_mean):
+    for rows in (1, 1000, 10**7):
+        facts = {"rows": rows, "cols": rows, "nnz": rows * row_mean, "row_mean": row_mean, "row_max": 3 * row_mean}
+        for dtype in catalogue()[name].file.dtypes:
+            space = space_of(catalogue()[name], dtype, True, **facts)
+            assert space.is_legal(space.default())

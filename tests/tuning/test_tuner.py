@@ -1,0 +1,101 @@
+"""Live searches through Kernel Tuner, and their replay."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+
+import autotune_lib as at
+from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.database import store
+from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.specs.spec import specs_for
+from autotune_lib.tuning.replay import replay
+from autotune_lib.tuning.settings import Settings, Strategy
+from tests.matrices import signed, with_diagonals
+from tests.tuning.conftest import MATRIX
+from tests.tuning.toy import DOES_NOT_COMPILE, SKIPS_LAST_ROW
+
+
+def test_every_real_kernel_is_tuned_and_the_winner_is_dispatched(tune, put, tmp_path):
+    matrix = with_diagonals(200, 200, [-3, 0, 1, 2, 9])
+    result = tune(matrix, strategy="random_sample", max_evaluations=2)
+    assert [trial for trial in result.trials if trial.failure] == []
+    assert {record.kernel for record in result.records} > {spec.name for spec in specs_for("spmv", "float64")}
+
+    store.merge_into(tmp_path / "tuned.sqlite", result.records)
+    A, x = wrap(matrix), signed(200)
+    with at.options(database="tuned.sqlite"):
+        found = at.explain("spmv", A, put(x))
+        np.testing.assert_allclose((A @ put(x)).get(), A.to_scipy() @ x, atol=1e-13)
+    best = min(result.records, key=lambda record: record.time_us)
+    assert (found.kernel, found.parameters, found.basis) == (best.kernel, best.parameters, "record")
+
+
+@pytest.mark.parametrize("backend", ["cupy", pytest.param("pycuda", marks=pytest.mark.gpu)])
+def test_wrong_and_broken_configurations_are_recorded_and_the_run_goes_on(toy, tune, backend):
+    if backend == "pycuda":
+        pytest.importorskip("pycuda")
+    toy(block_sizes=[32, 64, 2048], flaws=[0, SKIPS_LAST_ROW, DOES_NOT_COMPILE])
+    result = tune(backend=backend)
+    failures = {(trial.parameters["block_size"], trial.parameters["flaw"]): trial.failure for trial in result.trials}
+    assert len(failures) == 9
+    for block_size in (32, 64):
+        assert failures[block_size, 0] is None
+        assert failures[block_size, SKIPS_LAST_ROW] == "wrong result"
+        assert "compil" in failures[block_size, DOES_NOT_COMPILE]
+    assert failures[2048, 0]
+    assert [record.parameters["flaw"] for record in result.records if record.kernel == "toy"] == [0]
+
+
+def test_the_faster_of_ours_and_the_vendors_wins(emulated, toy, tune):
+    toy(spare_blocks=[5, 0])
+    ours, vendor = tune().records
+    assert (ours.parameters, ours.vendor_us) == ({"block_size": 32, "flaw": 0, "spare_blocks": 0}, vendor.time_us)
+    emulated.vendor_us = 0.5
+    assert tune().records[0].kernel.startswith("cusparse")
+
+
+def test_a_half_written_journal_loses_one_trial(toy, tune, tmp_path):
+    toy(spare_blocks=[0, 1])
+    assert (tune().new_trials, tune().new_trials) == (4, 0)
+    journal = tmp_path / "trials.jsonl"
+    journal.write_bytes(journal.read_bytes()[:-30])
+    assert (tune().new_trials, tune().new_trials, tune(dtype="float32").new_trials) == (1, 0, 4)
+
+
+@pytest.mark.parametrize("strategy", sorted(set(get_args(Strategy)) - {"brute_force"}))
+def test_every_strategy_keeps_to_its_budget_live_and_replayed(toy, tune, strategy):
+    toy(flaws=[0, SKIPS_LAST_ROW], spare_blocks=range(12))
+    live = tune(strategy=strategy, max_evaluations=20)
+    assert 1 < len(live.trials) <= 20
+    assert tune(strategy=strategy, max_evaluations=20).new_trials <= 20 - len(live.trials)
+
+    recorded = tune(journal="all.jsonl")
+    replayed = replay(recorded, Settings(strategy=strategy, max_evaluations=20))
+    assert 1 < len(replayed.trials) <= 20 < len(recorded.trials)
+    assert all(trial in recorded.trials for trial in replayed.trials)
+
+
+def test_an_exhaustive_replay_finds_the_recorded_winners(toy, tune):
+    toy(flaws=[0, SKIPS_LAST_ROW])
+    recorded = tune()
+    toy(block_sizes=[128])  # today's spec plays no part
+    replayed = replay(recorded, Settings())
+    assert replayed.records == [record.model_copy(update={"origin": "replayed"}) for record in recorded.records]
+
+
+def test_a_format_with_too_much_padding_is_skipped(toy, tune):
+    toy()
+    result = tune(with_diagonals(90, 90, range(70, 89)))
+    assert result.trials == [] and "toy: ELL would store" in result.skipped[0]
+
+
+@pytest.mark.parametrize(("energy", "trials", "records"), [("none", 0, 0), ("winner", 0, 2), ("all", 2, 2)])
+def test_energy_is_measured_where_asked(emulated, toy, tune, monkeypatch, energy, trials, records):
+    monkeypatch.setattr(EnergySensor, "__init__", lambda *_: None)
+    monkeypatch.setattr(EnergySensor, "mean_watts", lambda *_: 300.0)
+    toy()
+    result = tune(MATRIX, energy=energy)
+    assert sum(trial.energy_uj is not None for trial in result.trials) == trials
+    assert sum(record.energy_uj == 300 * record.time_us for record in result.records) == records
