@@ -1,0 +1,128 @@
+"""Whole campaigns through Snakemake and Kernel Tuner."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from autotune_lib import paths
+from autotune_lib.campaign.jobs import JobResult
+from autotune_lib.campaign.locks import try_lock
+from autotune_lib.database import store
+from tests.campaign.project import Project
+from tests.tuning.toy import TRAPS, write_toy
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project.create(tmp_path)
+    write_toy(project.root / "tuning_specs")
+    project.add_matrix("first.mtx", 40)
+    return project
+
+
+def trials(project):
+    journals = sorted(project.work.rglob("trials.jsonl"))
+    return [json.loads(line)["trial"] for journal in journals for line in journal.read_text().splitlines()]
+
+
+def records(project, folder="results/local"):
+    return store.read_all(project.work / folder / "tuned.sqlite")
+
+
+def test_a_campaign_serves_a_fresh_process_and_repeats_no_work(project):
+    write_toy(project.root / "tuning_specs", name="other", spare_blocks=[3])
+    assert "measured, Emulated GPU" in project.autotune("campaign", "campaign.yaml")
+    program = """
+import numpy, autotune_lib as at
+from tests.emulation.device import DeviceArray
+print(at.explain("spmv", at.load("matrices/first.mtx"), DeviceArray(numpy.ones(50))))
+"""
+    explained = project.python("-c", program).stdout
+    assert "kernel: toy\nparameters: block_size=32" in explained and "fastest on this matrix" in explained
+
+    first = trials(project)
+    assert "Nothing to be done" in project.autotune("campaign", "campaign.yaml")
+    plain = project.python("-m", "snakemake", "-s", project.root / "Snakefile", "--config", "campaign=campaign.yaml")
+    assert "Nothing to be done" in plain.stdout and trials(project) == first
+
+    with (project.root / "tuning_specs" / "other.cu").open("a") as source:
+        source.write("// edited\n")
+    hashes = {record.kernel: record.source_hash for record in records(project)}
+    project.autotune("campaign", "campaign.yaml")
+    assert [trial["kernel"] for trial in trials(project)[len(first) :]] == ["other", "other"]
+    assert [record.kernel for record in records(project) if record.source_hash != hashes[record.kernel]] == ["other"]
+
+
+def test_a_killed_campaign_resumes(project):
+    write_toy(project.root / "tuning_specs", spare_blocks=[0, 1, 2])
+    project.autotune("campaign", "campaign.yaml", status=-signal.SIGKILL, KILL_AFTER_TRIALS="4")
+    before = trials(project)
+    project.autotune("campaign", "campaign.yaml")
+    assert (len(before), trials(project)[:4], len(trials(project))) == (4, before, 6)
+    assert records(project)
+
+
+def test_a_fault_costs_one_configuration(project):
+    write_toy(project.root / "tuning_specs", block_sizes=[32], flaws=[TRAPS, 0])
+    assert "2 (1 failed)" in project.autotune("campaign", "campaign.yaml")
+    assert {trial["parameters"]["flaw"]: trial.get("failure") for trial in trials(project)} == {TRAPS: "trap", 0: None}
+
+
+def test_a_bad_file_fails_alone_and_odd_names_stay_text(project):
+    odd = "it's $(touch here) {x} *"
+    (project.work / "matrices" / "first.mtx").rename(project.work / "matrices" / f"{odd}.mtx")
+    broken = project.add_matrix("broken.mtx", 30)
+    whole = broken.read_bytes()
+    broken.write_bytes(whole[: whole.index(b"\n", 300)])
+    arguments = ("campaign", "--matrices", "matrices", "--results", "010")
+    for _ in range(2):
+        assert "broken.mtx cannot be read as a Matrix Market file: Truncated" in project.autotune(*arguments, status=1)
+    assert {record.matrix for record in records(project, "010")} == {odd}
+    assert not list(project.work.rglob("here"))
+
+    broken.write_bytes(whole)
+    project.autotune(*arguments)
+    assert {record.matrix for record in records(project, "010")} == {odd, "broken"}
+
+
+def test_without_a_gpu_recordings_are_replayed(project):
+    project.autotune("campaign", "campaign.yaml", "--results", "measured")
+    (job,) = project.work.glob("measured/jobs/*/first/*.json.gz")
+    (project.root / "results" / "published" / "recordings").mkdir(parents=True)
+    shutil.copy(job, project.root / "results" / "published" / "recordings" / "first.json.gz")
+
+    output = project.autotune("campaign", gpu=False)
+    assert "nothing is measured" in output and "replayed, Emulated GPU" in output
+    assert records(project) == [
+        r.model_copy(update={"origin": "replayed"}) for r in JobResult.read(job).cases[0].records
+    ]
+
+    project.add_matrix("unrecorded.mtx", 7)
+    output = project.autotune("campaign", "--matrices", "matrices", "--results", "own", gpu=False, status=1)
+    assert "unrecorded: no GPU is visible" in output
+    assert {record.matrix for record in records(project, "own")} == {"first"}
+
+
+def test_mistakes_end_in_one_line(project):
+    (project.work / "typo.yaml").write_text("matrices: matrices\nbackedn: cupy\n")
+    (project.work / "junk").mkdir()
+    (project.work / "junk" / paths.DATABASE_NAME).write_text("mine" * 100)
+    with try_lock(project.work / "busy" / ".lock"):
+        for arguments, cause in [
+            (["campaign", "typo.yaml"], "backedn: unknown field"),
+            (["campaign", "absent.yaml"], "absent.yaml"),
+            (["campaign", "--matrices", "absent"], "there is no file or folder"),
+            (["campaign", "--results", "junk"], "is not a database"),
+            (["campaign", "campaign.yaml", "--results", "busy"], "another campaign is running"),
+            (["bench"], "needs a GPU"),
+        ]:
+            (line,) = project.autotune(*arguments, gpu=False, status=1).splitlines()
+            assert line.startswith("error: ") and cause in line
+    assert (project.work / "junk" / paths.DATABASE_NAME).read_text() == "mine" * 100
+
+
+def test_the_doctor_names_a_remedy_for_a_missing_gpu(project):
+    output = project.autotune("doctor", gpu=False, status=1)
+    assert "FAILED   GPU: none is visible\n         remedy: check nvidia-smi" in output and "ok       tuner" in output

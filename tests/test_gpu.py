@@ -1,0 +1,165 @@
+"""What only a real GPU shows: streams, graph capture, other libraries' arrays, memory and the benchmark."""
+
+import gc
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import autotune_lib as at
+from autotune_lib import paths
+from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.matrix.generators import Hubs, Stencil
+from autotune_lib.ops.operation import Candidate
+from autotune_lib.runtime import dispatch
+from autotune_lib.runtime.explanation import Explanation
+from tests.kernels.spmv_runner import Runner
+from tests.matrices import SMALL, signed
+
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:Sparse")]
+
+HUBS = Hubs(generate="hubs", nodes=50_000, degree=3, hubs=4, hub_degree=30_000)
+SLOW_FILL = """extern "C" __global__ void fill(double* x) {
+    for (long long start = clock64(); clock64() - start < 200000000;);
+    x[threadIdx.x] = threadIdx.x + 1;
+}"""
+
+
+@pytest.fixture
+def cupy(device):
+    return device.xp
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["ours", "cusparse_csr_alg1", "cusparse_coo_alg2"])
+def _either_kernel(request, monkeypatch):
+    if request.param != "ours":
+        monkeypatch.setattr(dispatch, "_choices", lambda *_: [Explanation(request.param, {}, "record", "")])
+
+
+def run(*arguments):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(paths.ROOT), *sys.path])}
+    return subprocess.check_output([sys.executable, *arguments], env=environment, text=True)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+def test_cupy_matrices(cupy, layout):
+    import cupyx.scipy.sparse
+
+    A, x = at.SparseMatrix(cupyx.scipy.sparse.csr_matrix(SMALL).asformat(layout)), cupy.asarray([1.0, 2, 3])
+    assert ((A @ x).tolist(), (A.T @ x).tolist(), (A @ x.get()).tolist()) == ([7, 0, 18], [1, 9, 14], [7, 0, 18])
+    assert (A.with_values(cupy.ones(4)) @ x).tolist() == [4, 0, 5]
+
+
+@pytest.mark.parametrize("layout", ["to_sparse_csr", "to_sparse_csc", "to_sparse_coo"])
+def test_torch_matrices(torch, layout):
+    A = at.SparseMatrix(getattr(torch.tensor(SMALL.toarray(), device="cuda"), layout)())
+    y = A @ torch.tensor([1.0, 9, 2, 9, 3], device="cuda")[::2]
+    assert (y.is_cuda, y.dtype, y.tolist()) == (True, torch.float32, [7, 0, 18])
+
+
+@pytest.mark.parametrize("context", ["autoinit", "autoprimaryctx"])
+def test_pycuda_arrays(context):
+    pytest.importorskip("pycuda")
+    program = f"""
+import numpy, pycuda.{context}, pycuda.gpuarray, autotune_lib as at
+A = at.SparseMatrix.from_edges([0, 0, 2, 2], [0, 2, 1, 2], [1, 2, 3, 4])
+x = pycuda.gpuarray.to_gpu(numpy.array([1.0, 2, 3]))
+y = at.spmv(A, x, beta=1, out=A @ x)
+strided = A @ pycuda.gpuarray.to_gpu(numpy.array([1.0, 9, 2, 9, 3, 9]))[::2]
+print(type(y).__name__, y.get().tolist(), strided.get().tolist())
+"""
+    assert run("-c", program).strip() == "GPUArray [14.0, 0.0, 36.0] [7.0, 0.0, 18.0]"
+
+
+@pytest.mark.usefixtures("_either_kernel")
+def test_cupys_current_stream_is_followed(cupy):
+    A = at.SparseMatrix(SMALL)
+    with cupy.cuda.Stream(non_blocking=True):
+        for _ in ("the call that sets up", "a later one"):
+            x = cupy.zeros(3)
+            cupy.RawKernel(SLOW_FILL, "fill")((1,), (3,), (x,))
+            assert (A @ x).tolist() == [7, 0, 18]
+
+
+@pytest.mark.usefixtures("_either_kernel")
+def test_torchs_current_stream_is_followed(torch):
+    A, values = at.SparseMatrix(SMALL), torch.tensor([1.0, 2, 3], device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for factor in (1, 2):
+            x = torch.zeros(3, device="cuda")
+            torch.cuda._sleep(200_000_000)
+            x += factor * values
+            assert (A @ x).tolist() == [7 * factor, 0, 18 * factor]
+
+
+def test_streams_do_not_share_a_workspace(cupy):
+    A = wrap(HUBS.build(np))
+    xs = [cupy.full(A.shape[1], k + 1.0) for k in range(4)]
+    streams, results = [cupy.cuda.Stream(non_blocking=True) for _ in xs], []
+    for _ in range(50):
+        for k, (stream, x) in enumerate(zip(streams, xs, strict=True)):
+            with stream:
+                results.append((k + 1, A @ x))
+    cupy.cuda.Device().synchronize()
+    lengths = A.to_scipy().sum(axis=1)
+    assert all(np.array_equal(y.get(), factor * lengths) for factor, y in results)
+
+
+@pytest.mark.usefixtures("_either_kernel")
+def test_graph_capture(torch):
+    A, x = wrap(HUBS.build(np)), torch.ones(HUBS.nodes, device="cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match="once before the capture"):
+        A @ (x + 0)
+    at.plan("spmv", A, x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = A @ x
+    for factor in (2, 4):
+        x *= 2
+        graph.replay()
+        assert np.array_equal(y.cpu(), factor * A.to_scipy().sum(axis=1))
+
+
+def test_deterministic_mode_gives_the_same_bits_in_two_processes():
+    program = """
+import cupy, numpy, autotune_lib as at
+values, x = numpy.random.default_rng(0).normal(size=(2, 100_000)).astype("float32")
+A = at.SparseMatrix.from_edges([0] * len(x), range(len(x)), values)
+with at.options(deterministic=True):
+    print(*{(A @ cupy.asarray(x)).get().tobytes().hex() for _ in range(50)})
+"""
+    first = run("-c", program)
+    assert len(first.split()) == 1 and run("-c", program) == first
+
+
+def test_a_plan_keeps_only_its_format(device, cupy):
+    matrix, x = Stencil(generate="stencil", points=7, side=64).build(np), cupy.asarray(signed(64**3))
+    gc.collect()
+    before = device._kept.used_bytes()
+    plan = at.plan("spmv", wrap(matrix), x)
+    assert plan.explanation.kernel == "spmv_dia"
+    assert device._kept.used_bytes() - before == pytest.approx(7 * 64**3 * 8, rel=0.01)
+    assert device._scratch.total_bytes() == 0
+    del plan
+    assert device._kept.used_bytes() == before
+
+
+@pytest.mark.parametrize("algorithm", ["cusparse_csr_alg1", "cusparse_csr_alg2", "cusparse_coo_alg1"])
+def test_cusparse_on_split_rows(device, algorithm):
+    Runner(device, Candidate(algorithm), HUBS.build(np), "float64").check()
+
+
+def test_bench_and_doctor(tmp_path):
+    (tmp_path / "c.yaml").write_text("matrices: [{generate: stencil, points: 5, side: 40}]\ndtypes: float32")
+    assert "cuSPARSE's best" in run("-m", "autotune_lib", "bench", "c.yaml", "--output", "b.jsonl")
+    line = json.loads((tmp_path / "b.jsonl").read_text())
+    assert line["vendor_us"] == min(line["all_vendor_us"].values()) and len(line["all_vendor_us"]) == 7
+    assert "ok       compiler" in run("-m", "autotune_lib", "doctor")
