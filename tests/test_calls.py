@@ -90,7 +90,7 @@ def test_a_plan_refuses_operands_from_elsewhere(A, put):
     ("recipe", "kernel"),
     [
         (generators.Stencil(generate="stencil", points=5, side=300), "spmv_dia"),
-        (generators.Hubs(generate="hubs", nodes=3000, degree=3, hubs=2, hub_degree=2500), "spmv_csr_balanced"),
+        (generators.Hubs(generate="hubs", nodes=3000, degree=3, hubs=2, hub_degree=2500), "spmv_csr_rows"),
     ],
 )
 def test_an_untuned_matrix_gets_a_kernel_that_suits_it(put, recipe, kernel):

@@ -5,10 +5,12 @@ source: spmv_csr_balanced.cu
 dtypes: [float32, float64]
 
 parameters:
-  block_size: {values: [64, 128, 256, 512, 1024], default: 128}
-  items_per_lane: {values: [4, 8, 16], default: 4 if nnz < 1000000 else 8}
-  staged_output: {values: [0, 1], default: row_mean < 6}
-  cached_columns: {values: [0, 4096, 12288, 24576, 49152], default: 0}
+  block_size: {values: [64, 128, 256, 512, 1024], default: 1024 if nnz >= 8000000 else 128}
+  items_per_lane: {values: [4, 8, 16], default: 16 if nnz >= 8000000 else 8}
+  staged_output: {values: [0, 1], default: block_size == 128 and row_mean < 6}
+  cached_columns:
+    values: [0, 4096, 12288, 24576, 49152]
+    default: 0 if block_size < 1024 else 196608 / value_bytes if max_shared_bytes > 200000 else 49152 / value_bytes
 
 restrictions:
   - staged_output * block_size * items_per_lane * value_bytes <= 32768
@@ -36,4 +38,5 @@ launch:
   shared_bytes: (cached_columns + 1) * value_bytes if cached_columns else 0
 
 untuned:
-  rank: 4
+  rank: 3
+  when: nnz >= 8000000 and slice_padding >= 6

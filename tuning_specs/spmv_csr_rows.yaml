@@ -6,9 +6,9 @@ dtypes: [float32, float64]
 
 parameters:
   block_size: {values: [128, 256, 512], default: 256}
-  lanes_per_row: {values: [1, 2, 4, 8, 16, 32, 64, 128, 256], default: row_mean / 4}
-  unroll: {values: [2, 4, 8], default: 4}
-  long_row: {values: [16, 64, 256, 2048], default: 16 * lanes_per_row if row_max > 32 * lanes_per_row else 2048}
+  lanes_per_row: {values: [1, 2, 4, 8, 16, 32, 64, 128, 256], default: row_mean / (3 if nnz < 2000000 else 5)}
+  unroll: {values: [2, 4, 8, 16], default: 4 if row_max <= 8 else 8}
+  long_row: {values: [16, 64, 256, 2048], default: 16 * lanes_per_row if row_max > 24 * lanes_per_row else 2048}
 
 restrictions:
   - lanes_per_row <= block_size
@@ -33,5 +33,4 @@ launch:
   blocks: ceil(segment_count * 32 / block_size) + ceil(rows * lanes_per_row / block_size)
 
 untuned:
-  rank: 3
-  when: row_max <= 8 * row_mean and row_mean >= 8
+  rank: 4

@@ -7,7 +7,7 @@ dtypes: [float32, float64]
 parameters:
   block_size: {values: [128, 256, 512], default: 256}
   lanes_per_row: {values: [1, 2, 4, 8, 16, 32], default: "min(row_mean / 4, 1024 * multiprocessors / max(rows, 1))"}
-  slices_per_warp: {values: [1, 2, 4], default: 1}
+  slices_per_warp: {values: [1, 2, 4], default: 2}
   unroll: {values: [2, 4, 8], default: 4}
 
 restrictions:
@@ -33,4 +33,4 @@ launch:
 
 untuned:
   rank: 2
-  when: slice_padding <= 2.5 and row_max <= 160
+  when: nnz >= 4000000 and slice_padding <= 1.3 and row_max <= 256

@@ -3,7 +3,6 @@
 from typing import Any
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.gpu.arrays import library_of
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.planner import Planner
 from autotune_lib.runtime.spmv_plan import SpmvPlan
@@ -21,18 +20,12 @@ def spmv(A: SparseMatrix, x: Any, alpha: float = 1.0, beta: float = 0.0, out: An
     x is a float32 or float64 vector from CuPy, torch, PyCUDA or NumPy. The result has its type, dtype and device,
     and is computed on the current stream. With beta = 0, what `out` held is never read.
     """
-    library = library_of(x, "x")
-    view = library.view(x)
-    return _planner(A).plan("spmv", library, view, x)._multiply(library, view, x, alpha, beta, out)
+    return _planner(A).plan("spmv", x)(x, alpha, beta, out)
 
 
 def plan(op: str, A: SparseMatrix, x: Any) -> SpmvPlan:
     """Chooses and prepares the kernel for operands like `x`. The result is called as `op` is, without A."""
-    library = library_of(x, "x")
-    view = library.view(x)
-    made = _planner(A).plan(op, library, view, x)
-    made._check("x", library, view, A.shape[1:])
-    return made
+    return _planner(A).plan(op, x)
 
 
 def explain(op: str, A: SparseMatrix, x: Any) -> Explanation:

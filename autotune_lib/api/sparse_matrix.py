@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from autotune_lib.api.conversion import beside, convert, convert_entries, kept, transposed
-from autotune_lib.gpu.arrays import as_array, library_of
+from autotune_lib.gpu.arrays import as_array
 from autotune_lib.matrix.construct import stored_values
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.readers import read_matrix
@@ -71,9 +71,7 @@ class SparseMatrix:
         return wrap(changed, self._order, self._planner.structure)
 
     def __matmul__(self, x: Any) -> Any:
-        library = library_of(x, "x")
-        view = library.view(x)
-        return self._planner.plan("spmv", library, view, x)._multiply(library, view, x, 1.0, 0.0, None)
+        return self._planner.plan("spmv", x)(x)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Plans belong to one process, so a pickle or copy leaves them behind."""

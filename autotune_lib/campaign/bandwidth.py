@@ -1,11 +1,10 @@
 """The memory bandwidth that a plain copy reaches: the ceiling for a kernel that streams its matrix."""
 
-import numpy as np
 from cuda.bindings import driver
 
 from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.driver import checked
-from autotune_lib.gpu.launcher import Launcher
+from autotune_lib.gpu.launcher import launcher
 from autotune_lib.gpu.timing import CAREFUL, time_us
 from autotune_lib.matrix.hashing import random_words
 
@@ -24,9 +23,12 @@ def copy_bandwidth_gb_s(device: Device) -> float:
         arrays = device.xp.empty(_BYTES, "uint8"), random_words(device.xp, _BYTES // 8, "copy")
         to, source = map(device.address, arrays)
         geometry = Geometry(_BYTES // 16 // _THREADS, _THREADS)
-        kernel = Launcher(device, device.compile(_COPY, "copy_words"), geometry, [np.uint64(to), np.uint64(source)], "")
+        copy = launcher(device, device.compile(_COPY, "copy_words"), geometry, device.stream, [], "QQ")
+
+        def by_kernel(stream: int) -> None:
+            copy(to, source)
 
         def by_driver(stream: int) -> None:
             checked(driver.cuMemcpyDtoDAsync(to, source, _BYTES, stream))
 
-        return 2 * _BYTES / min(time_us(device, [kernel, by_driver], device.stream, CAREFUL)) / 1e3
+        return 2 * _BYTES / min(time_us(device, [by_kernel, by_driver], device.stream, CAREFUL)) / 1e3

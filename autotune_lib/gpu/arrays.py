@@ -1,7 +1,7 @@
 """The array types that callers bring. No library is imported here: a caller who has its arrays has loaded it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -26,6 +26,11 @@ class Library:
 
     def view(self, array: Any) -> View:
         raise NotImplementedError
+
+    def probe(self, array: Any) -> tuple[int, Hashable]:
+        """The address, and a cheap token that is equal for arrays whose views differ only in their address."""
+        view = self.view(array)
+        return view.address, view[1:]
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         raise NotImplementedError
@@ -67,6 +72,10 @@ class _CuPy(Library):
         data = array.data
         return View(data.ptr, array.shape, array.dtype, data.device_id, array._c_contiguous)
 
+    def probe(self, array: Any) -> tuple[int, Hashable]:
+        data = array.data
+        return data.ptr, (array.shape, array.dtype, data.device_id, array._c_contiguous)
+
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         if like.data.device_id == self._cupy.cuda.runtime.getDevice():
             return self._cupy.ndarray(shape, like.dtype)
@@ -82,6 +91,7 @@ class _Torch(Library):
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
+        self._increment_version = self._torch.autograd.graph.increment_version
 
     def view(self, array: Any) -> View:
         if array.requires_grad and self._torch.is_grad_enabled():
@@ -89,6 +99,11 @@ class _Torch(Library):
         if not (array.is_cuda or array.is_cpu) or array.layout is not self._torch.strided:
             raise TypeError(f"a {array.layout} tensor on {array.device} is not a dense CUDA or CPU tensor")
         return View(array.data_ptr(), array.shape, array.dtype, array.get_device(), array.is_contiguous())
+
+    def probe(self, array: Any) -> tuple[int, Hashable]:
+        if array.requires_grad or not array.is_cuda or array.layout is not self._torch.strided:
+            return super().probe(array)
+        return array.data_ptr(), (array.shape, array.dtype, array.get_device(), array.is_contiguous())
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         return like.new_empty(shape)
@@ -107,7 +122,7 @@ class _Torch(Library):
         return array.detach().numpy()
 
     def written(self, array: Any) -> None:
-        self._torch.autograd.graph.increment_version(array)
+        self._increment_version(array)
 
 
 class _PyCuda(Library):

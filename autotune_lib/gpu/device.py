@@ -1,10 +1,11 @@
 """One GPU: its context, the memory of matrices and formats, compilation and launches."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -32,6 +33,19 @@ class Function:
     owner: object  # keeps the module loaded
 
 
+class _LaunchConfig(ctypes.Structure):
+    """The driver's CUlaunchConfig."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
 class Device:
     def __init__(self, gpu: Gpu) -> None:
         try:
@@ -42,6 +56,8 @@ class Device:
         self.xp = cupy
         self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(gpu.index))))
         self._context_address = int(self._context)
+        # For the two driver calls of every launch: cuda.bindings builds objects that cost as much as the calls.
+        self._libcuda = ctypes.CDLL("libcuda.so.1")
         # Two pools, so that a small array that stays never pins a large temporary block.
         self._scratch, self._kept = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
         self._functions: dict[str, Function] = {}
@@ -59,7 +75,9 @@ class Device:
         }
 
     def is_current(self) -> bool:
-        return int(driver.cuCtxGetCurrent()[1]) == self._context_address
+        context = ctypes.c_void_p()
+        self._libcuda.cuCtxGetCurrent(ctypes.byref(context))
+        return context.value == self._context_address
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -149,13 +167,14 @@ class Device:
         attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         checked(driver.cuFuncSetAttribute(function.handle, attribute, size_bytes))
 
-    def enqueue(self, function: Function, geometry: Geometry, stream: int, arguments: int) -> None:
-        """Launches in the current context. `arguments` is the address of an array of pointers to the arguments."""
-        result = driver.cuLaunchKernel(
-            function.handle, geometry.blocks, 1, 1, geometry.threads, 1, 1, geometry.shared_bytes, stream, arguments, 0
-        )
-        if result[0]:
-            checked(result)
+    def prepare_launch(self, function: Function, geometry: Geometry, stream: int, arguments: Any) -> Callable[[], int]:
+        """A call that launches in the current context and returns the driver's status.
+
+        `arguments` is a ctypes array of pointers to the arguments, which are read at each launch.
+        """
+        config = _LaunchConfig((geometry.blocks, 1, 1), (geometry.threads, 1, 1), geometry.shared_bytes, stream)
+        handle = ctypes.c_void_p(int(function.handle))
+        return partial(self._libcuda.cuLaunchKernelEx, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
     def record(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
         return Graph(launch, count, stream)

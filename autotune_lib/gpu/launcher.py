@@ -3,34 +3,36 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
+from cuda.bindings import driver
 
 from autotune_lib.gpu.device import Device, Function, Geometry
+from autotune_lib.gpu.driver import checked
 
 _SLOT_BYTES = 8
 
 
-class Launcher:
-    def __init__(
-        self, device: Device, function: Function, geometry: Geometry, leading: Sequence[np.generic], operands: str
-    ) -> None:
-        """`operands` has one `struct` code for each remaining argument: Q for a pointer, f or d for a number."""
-        self._enqueue, self._function, self._geometry = device.enqueue, function, geometry
-        count = len(leading) + len(operands)
-        self._slots = ctypes.create_string_buffer(
-            b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in leading), count * _SLOT_BYTES
-        )
-        first = ctypes.addressof(self._slots)
-        self._pointers = (ctypes.c_void_p * count)(*range(first, first + count * _SLOT_BYTES, _SLOT_BYTES))
-        self._pointers_address = ctypes.addressof(self._pointers)
-        layout = "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in operands)
-        self._pack = struct.Struct("=" + layout).pack_into
-        self._offset = len(leading) * _SLOT_BYTES
-        self._lock = threading.Lock()
+def launcher(
+    device: Device, function: Function, geometry: Geometry, stream: int, leading: Sequence[np.generic], operands: str
+) -> Callable[..., None]:
+    """A function of the remaining arguments. `operands` has their `struct` codes: Q for a pointer, i, q, f or d."""
+    count = len(leading) + len(operands)
+    slots = ctypes.create_string_buffer(
+        b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in leading), count * _SLOT_BYTES
+    )
+    first = ctypes.addressof(slots)
+    pointers = (ctypes.c_void_p * count)(*range(first, first + count * _SLOT_BYTES, _SLOT_BYTES))
+    enqueue = device.prepare_launch(function, geometry, stream, pointers)
+    layout = struct.Struct("=" + "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in operands))
+    pack, lock = partial(layout.pack_into, slots, len(leading) * _SLOT_BYTES), threading.Lock()
 
-    def __call__(self, stream: int, *operands: float) -> None:
-        with self._lock:
-            self._pack(self._slots, self._offset, *operands)
-            self._enqueue(self._function, self._geometry, stream, self._pointers_address)
+    def launch(*values: float) -> None:
+        with lock:
+            pack(*values)
+            if status := enqueue():
+                checked((driver.CUresult(status),))
+
+    return launch

@@ -42,7 +42,8 @@ def read_matrix(path: Path) -> Csr:
                 raise ValueError(f"its header claims {entries:,} entries, and the limit is {MAX_SIZE:,}")
             if field == "complex":
                 raise ValueError("it holds complex numbers, and only real ones are supported")
-            matrix = scipy.sparse.csr_array(scipy.io.mmread(io.BufferedReader(_Entries(header, file), 2**20)))
+            stream = io.BufferedReader(_Entries(header, file), 2**20)
+            matrix = scipy.sparse.csr_array(scipy.io.mmread(stream, spmatrix=False))
         except (ValueError, OverflowError, EOFError, OSError, MemoryError, zlib.error) as error:
             raise ValueError(f"{path} cannot be read as a Matrix Market file: {error}") from None
     return from_csr_arrays(matrix.indptr, matrix.indices, matrix.data, matrix.shape)

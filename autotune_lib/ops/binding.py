@@ -1,6 +1,6 @@
 """Joins a candidate to a matrix: builds the format, compiles the kernel and packs the arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.gpu.device import Device
-from autotune_lib.gpu.launcher import Launcher
+from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored
@@ -67,14 +67,14 @@ class BoundKernel:
         if self._geometry.shared_bytes:
             self._device.allow_shared(self._function, self._geometry.shared_bytes)
         self._codes = problem.operation.operand_codes(problem.case)
-        self._launchers: dict[int, Launcher] = {}
+        self._launchers: dict[int, Callable[..., None]] = {}
         self._workspaces: list[Array] = []
         self.size_bytes = sum(array.nbytes for array in used.values()) + sum(built.workspace_bytes.values())
 
     def __call__(self, stream: int, *operands: Any) -> None:
-        (self._launchers.get(stream) or self._launcher_for(stream))(stream, *operands)
+        (self._launchers.get(stream) or self._launcher_for(stream))(*operands)
 
-    def _launcher_for(self, stream: int) -> Launcher:
+    def _launcher_for(self, stream: int) -> Callable[..., None]:
         """Launches on different streams may overlap, so each stream has its own workspace."""
         device = self._device
         workspaces: dict[str, Array] = dict.fromkeys(self._stored.workspace_bytes, np.uint64(0))
@@ -86,5 +86,5 @@ class BoundKernel:
             item if isinstance(item, np.generic) else np.uint64(device.address(item))
             for item in matrix_arguments(self._spec, self._stored, workspaces)
         ]
-        launcher = Launcher(device, self._function, self._geometry, leading, self._codes)
-        return self._launchers.setdefault(stream, launcher)
+        launch = launcher(device, self._function, self._geometry, stream, leading, self._codes)
+        return self._launchers.setdefault(stream, launch)

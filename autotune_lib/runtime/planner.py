@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, Library, View
+from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
@@ -34,11 +34,12 @@ class Planner:
         self._by_operand: dict[tuple[Any, ...], SpmvPlan] = {}
         self._by_case: dict[tuple[Case, int, Options], SpmvPlan] = {}
 
-    def plan(self, op: str, library: Library, view: View, operand: Any) -> SpmvPlan:
-        options = current_options()
-        key = (op, view.dtype, view.device, options)
+    def plan(self, op: str, operand: Any) -> SpmvPlan:
+        library, options = library_of(operand, "x"), current_options()
+        key = (op, library.probe(operand)[1], options)
         plan = self._by_operand.get(key)
         if plan is None:
+            view = library.view(operand)
             operation, dtype = operation_named(op), library.dtype_name(view.dtype)
             if dtype not in operation.dtypes:
                 raise TypeError(f"x has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}")
@@ -46,7 +47,9 @@ class Planner:
             if (case, view.device, options) not in self._by_case:
                 stream = library.stream(operand, view.device) if view.device != HOST else 0
                 self._by_case[case, view.device, options] = self._make(case, view.device, stream, options)
-            plan = self._by_operand[key] = self._by_case[case, view.device, options]
+            plan = self._by_case[case, view.device, options]
+            plan._check("x", library, view, self.matrix.shape[1:])
+            self._by_operand[key] = plan
         return plan
 
     def _make(self, case: Case, index: int, stream: int, options: Options) -> SpmvPlan:

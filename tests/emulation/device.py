@@ -21,7 +21,6 @@ class EmulatedDevice:
     def __init__(self):
         self.clock_us = 0.0
         self.vendor_us = 1000.0
-        self.launches = 0
         self.capturing = self.faulted = False
 
     def versions(self):
@@ -57,8 +56,10 @@ class EmulatedDevice:
     def allow_shared(self, function, size_bytes):
         assert size_bytes <= GPU.max_shared_bytes
 
-    def enqueue(self, function, geometry, stream, arguments):
-        self.launches += 1
+    def prepare_launch(self, function, geometry, stream, arguments):
+        return lambda: self._enqueue(function, geometry, arguments)
+
+    def _enqueue(self, function, geometry, arguments):
         self.clock_us += 1 + geometry.blocks * geometry.threads / 1000
         if failure := function.handle(arguments, geometry.blocks, geometry.threads, geometry.shared_bytes):
             self.faulted = failure == b"trap"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from autotune_lib.gpu.device import Geometry
-from autotune_lib.gpu.launcher import Launcher
+from autotune_lib.gpu.launcher import launcher
 
 
 def tuner_backend(emulated):
@@ -32,7 +32,7 @@ def tuner_backend(emulated):
             self.smem_size = smem_args["size"]
 
         def run_kernel(self, func, gpu_args, threads, grid, stream=None):
-            Launcher(emulated, func.function, Geometry(grid[0], threads[0], self.smem_size), gpu_args, "")(0)
+            launcher(emulated, func.function, Geometry(grid[0], threads[0], self.smem_size), 0, gpu_args, "")()
 
         def kernel_finished(self, *_):
             return True
