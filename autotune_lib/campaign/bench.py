@@ -28,10 +28,14 @@ from autotune_lib.tuning import finals
 Line = dict[str, Any]
 
 
+def case_key(line: Line) -> tuple[Any, ...]:
+    return line["gpu"], line["matrix"], line["op"], line["dtype"]
+
+
 def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path, resume: bool) -> Iterator[Line]:
     """Yields each case's line. `output` is untouched until there is a first new line, and whole after each."""
     earlier = resume_lines(output) if resume else []
-    done = {(line["gpu"], line["matrix"], line["op"], line["dtype"]): line for line in earlier}
+    done = {case_key(line): line for line in earlier}
     copy_gb_s = copy_bandwidth_gb_s(device)
     for source in inputs:
         keys = [(device.gpu.model, source.name, op, dtype) for op in work.operations for dtype in work.dtypes]

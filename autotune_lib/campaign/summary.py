@@ -30,11 +30,11 @@ def summarise(results: Sequence[JobResult]) -> str:
         gain = best.vendor_us / best.time_us if best.vendor_us else None
         failed = sum(trial.failure is not None for trial in result.trials)
         tried = f"{len(result.trials)}" + (f" ({failed} failed)" if failed else "")
-        figures = (f"{best.time_us:.1f}", f"{gain:.2f}x" if gain else "-", tried, f"{best.origin}, {best.gpu}")
-        rows.append((matrix, best.op, best.dtype, best.kernel, *figures))
+        figures = (f"{best.time_us:.1f}", f"{gain:.2f}x" if gain else "-", tried, f"{result.tuning_s:.1f}")
+        rows.append((matrix, best.op, best.dtype, best.kernel, *figures, f"{best.origin}, {best.gpu}"))
         if gain:
             gains.append((f"{best.op} {best.dtype}, {best.origin}, {best.gpu}", matrix, gain))
-    header = ("matrix", "op", "dtype", "kernel", "time_us", "speed-up", "trials", "source")
+    header = ("matrix", "op", "dtype", "kernel", "time_us", "speed-up", "trials", "tuning_s", "source")
     return "\n".join([*table(header, rows), "", *speed_ups(gains)]) if rows else "No matrix has a result."
 
 

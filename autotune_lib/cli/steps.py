@@ -1,4 +1,4 @@
-"""The commands that the Snakefile's rules run. They are not public."""
+"""The commands that the Snakefile and the Makefile run. They are not public."""
 
 import os
 import sys
@@ -40,6 +40,15 @@ def summary(output: Path, jobs: list[Path]) -> None:
     if problems := failures(results):
         raise ValueError("\n".join(problems))
     output.write_text(text + "\n")
+
+
+@app.command()
+def publish(file: Path) -> None:
+    from autotune_lib.campaign import publish
+    from autotune_lib.campaign.workflow import Workflow
+
+    workflow = Workflow({"campaign": file})
+    publish.publish(workflow.campaign, workflow.finished())
 
 
 if __name__ == "__main__":

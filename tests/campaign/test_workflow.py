@@ -1,13 +1,11 @@
 """Whole campaigns through Snakemake and Kernel Tuner."""
 
 import json
-import shutil
 import signal
 
 import pytest
 
 from autotune_lib import paths
-from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.campaign.locks import try_lock
 from autotune_lib.database import store
 from tests.campaign.project import Project
@@ -88,16 +86,14 @@ def test_a_bad_file_fails_alone_and_odd_names_stay_text(project):
 
 
 def test_without_a_gpu_recordings_are_replayed(project):
-    project.autotune("campaign", "campaign.yaml", "--results", "measured")
-    (job,) = project.work.glob("measured/jobs/*/first/*.json.gz")
-    (project.root / "results" / "published" / "recordings").mkdir(parents=True)
-    shutil.copy(job, project.root / "results" / "published" / "recordings" / "first.json.gz")
+    project.autotune("campaign", "campaign.yaml")
+    assert project.python("-m", "autotune_lib.cli.steps", "publish", "campaign.yaml").returncode == 0
+    published = records(project, project.root / "results" / "published")
+    assert published == records(project)
 
     output = project.autotune("campaign", gpu=False)
     assert "nothing is measured" in output and "replayed, Emulated GPU" in output
-    assert records(project) == [
-        r.model_copy(update={"origin": "replayed"}) for r in JobResult.read(job).cases[0].records
-    ]
+    assert records(project) == [record.model_copy(update={"origin": "replayed"}) for record in published]
 
     project.add_matrix("unrecorded.mtx", 7)
     output = project.autotune("campaign", "--matrices", "matrices", "--results", "own", gpu=False, status=1)

@@ -1,0 +1,44 @@
+# Each target first sets up .venv. `make VENV= TARGET` uses the Python environment that is already active.
+PYTHON ?= python3
+VENV ?= .venv
+KERNELS ?= spmv
+
+# The CUDA libraries are 1.1 GB, so they are installed only where a driver answers.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p' | head -n 1)
+GPU_EXTRA := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
+INSTALLED := $(if $(VENV),$(VENV)/.installed-$(or $(GPU_EXTRA),cpu))
+RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON)) -m
+comma := ,
+
+.PHONY: campaign test lint sanitize memcheck racecheck install publish
+
+campaign: $(INSTALLED)
+	@$(RUN) autotune_lib campaign $(if $(MATRICES),--matrices "$$MATRICES")
+
+test: $(INSTALLED)
+	$(RUN) pytest -q -n auto --maxprocesses 8
+
+lint: $(INSTALLED)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+# Needs a GPU and the CUDA toolkit.
+sanitize: memcheck racecheck
+memcheck racecheck: $(INSTALLED)
+	EXACT_ALLOCATIONS=1 compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
+		--kernel-name regex=^$(KERNELS) $(RUN) pytest -q -n 3 tests/kernels -k "edges and $(KERNELS)"
+
+install: $(INSTALLED)
+
+# Measures a campaign and makes it part of results/published. docs/benchmarks.md has the details.
+publish: SUITE ?= config/suite.yaml
+publish: $(INSTALLED)
+	$(RUN) autotune_lib campaign $(SUITE)
+	$(RUN) autotune_lib bench $(SUITE)
+	$(RUN) autotune_lib.cli.steps publish $(SUITE)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) pip install --quiet --editable ".[tune,dev$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]"
+	@touch $@
