@@ -27,7 +27,7 @@ lint: $(INSTALLED)
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	EXACT_ALLOCATIONS=1 compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
-		--kernel-name regex=^$(KERNELS) $(RUN) pytest -q -n 3 tests/kernels -k "edges and $(KERNELS)"
+		--kernel-name kns=$(KERNELS) $(RUN) pytest -q -n 3 tests/kernels -k "edges and $(KERNELS)"
 
 install: $(INSTALLED)
 
