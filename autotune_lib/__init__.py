@@ -1,8 +1,8 @@
 """Tuned sparse GPU kernels, picked for your own matrix. The names here are the whole public interface."""
 
-from autotune_lib.api.calls import explain, plan, spmv
+from autotune_lib.api.calls import attention, explain, plan, sddmm, softmax, spmm, spmv
 from autotune_lib.api.sparse_matrix import SparseMatrix, load
 from autotune_lib.runtime.options import options
 
 __version__ = "0.1.0"
-__all__ = ["SparseMatrix", "explain", "load", "options", "plan", "spmv"]
+__all__ = ["SparseMatrix", "attention", "explain", "load", "options", "plan", "sddmm", "softmax", "spmm", "spmv"]

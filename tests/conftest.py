@@ -46,6 +46,11 @@ def put(device):
     return lambda values, dtype="float64": wrap(np.array(values, dtype))
 
 
+@pytest.fixture(params=["host", "device"])
+def array(request):
+    return request.getfixturevalue("put") if request.param == "device" else lambda v, dtype="f8": np.array(v, dtype)
+
+
 @pytest.fixture
 def public_files():
     """The Matrix Market format's public test files, with SciPy's results in SOURCES.tsv."""

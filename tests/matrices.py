@@ -8,6 +8,10 @@ from autotune_lib.matrix.construct import from_csr_arrays
 SMALL = scipy.sparse.csr_array(np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]]))
 
 
+def around(*sizes):
+    return sorted({size + step for size in sizes for step in (-1, 0, 1) if size + step > 0})
+
+
 def csr(indptr, indices, values, shape):
     values = None if values is None else np.array(values, "float64")
     return from_csr_arrays(np.array(indptr), np.array(indices, "int64"), values, shape)

@@ -15,11 +15,6 @@ from autotune_lib.matrix import generators
 from tests.matrices import SMALL, signed
 
 
-@pytest.fixture(params=["host", "device"])
-def array(request):
-    return request.getfixturevalue("put") if request.param == "device" else lambda v, dtype="f8": np.array(v, dtype)
-
-
 def values(array):
     return array if isinstance(array, np.ndarray) else array.get()
 

@@ -5,17 +5,21 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.gpu.driver import checked
 from autotune_lib.matrix.generators import Hubs, Stencil
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import dispatch
 from autotune_lib.runtime.explanation import Explanation
+from tests.kernels.dense_runner import default_of
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import SMALL, signed
 
@@ -74,6 +78,8 @@ A = at.SparseMatrix.from_edges([0, 0, 2, 2], [0, 2, 1, 2], [1, 2, 3, 4])
 x = pycuda.gpuarray.to_gpu(numpy.array([1.0, 2, 3]))
 y = at.spmv(A, x, beta=1, out=A @ x)
 strided = A @ pycuda.gpuarray.to_gpu(numpy.array([1.0, 9, 2, 9, 3, 9]))[::2]
+X = pycuda.gpuarray.to_gpu(numpy.ones((3, 2)))
+assert (A @ X).get().tolist() == [[3, 3], [0, 0], [7, 7]]
 print(type(y).__name__, y.get().tolist(), strided.get().tolist())
 """
     assert run("-c", program).strip() == "GPUArray [14.0, 0.0, 36.0] [7.0, 0.0, 18.0]"
@@ -163,3 +169,54 @@ def test_bench_and_doctor(tmp_path):
     line = json.loads((tmp_path / "b.jsonl").read_text())
     assert line["vendor_us"] == min(line["all_vendor_us"].values()) and len(line["all_vendor_us"]) == 7
     assert "ok       compiler" in run("-m", "autotune_lib", "doctor")
+
+
+def test_another_context_or_none_may_be_current(device, cupy):
+    A, x, y = at.SparseMatrix(SMALL), cupy.asarray([1.0, 2, 3]), cupy.zeros(3)
+    plan = at.plan("spmv", A, x)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(plan, x, out=y).result()
+    assert y.tolist() == [7, 0, 18]
+    other = checked(driver.cuCtxCreate(*[None] * (driver.CUDA_VERSION >= 13000), 0, 0))
+    try:
+        plan(x, 2.0, out=y)
+    finally:
+        driver.cuCtxDestroy(other)
+    assert y.tolist() == [14, 0, 36]
+
+
+@pytest.mark.parametrize("kernel", ["spmm_rows", "spmm_short", "sddmm_rows", "sddmm_balanced", "attention_fused"])
+def test_offsets_past_four_gigabytes(device, cupy, monkeypatch, kernel):
+    monkeypatch.setattr(
+        dispatch, "_choices", lambda problem, *_: [Explanation(kernel, default_of(problem, kernel).parameters, "", "")]
+    )
+    last, op = 2**23, kernel.split("_")[0]
+    A, x = at.SparseMatrix.from_edges([last], [last]), cupy.zeros((last + 1, 256), "float16")
+    x[last] = 7
+    result = getattr(at, op)(A, *[x] * {"spmm": 1, "sddmm": 2, "attention": 3}[op])
+    assert result[-1].tolist() == (49 * 256 if op == "sddmm" else [7] * 256)
+    assert op == "sddmm" or not result[:-1].any()
+
+
+def test_plans_share_the_matrix_and_hold_nothing_of_size_nnz_times_width(device, cupy):
+    nodes = 200_000
+    A, x = at.SparseMatrix.from_edges(cupy.arange(nodes), cupy.arange(nodes)), cupy.ones((nodes, 64))
+    gc.collect()
+    before = device._kept.used_bytes()
+    assert (at.sddmm(A, x, x) == 64).all() and (at.attention(A, x, x, A @ x) == 1).all()
+    assert device._kept.used_bytes() - before < 3 * 16 * nodes
+
+
+def test_attention_on_a_side_stream_and_in_a_graph(torch):
+    A, q = wrap(HUBS.build(np)), torch.randn(HUBS.nodes, 2, 8, device="cuda")
+    v, graph = torch.ones_like(q), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for factor in (2, 4):
+            torch.cuda._sleep(100_000_000)
+            v *= 2
+            assert torch.allclose(at.attention(A, q, q, v), torch.tensor(float(factor)))
+    with torch.cuda.graph(graph):
+        out = at.attention(A, q, q, v)
+    v *= 2
+    graph.replay()
+    assert torch.allclose(out, torch.tensor(8.0))

@@ -75,5 +75,6 @@ def test_the_default_is_always_legal(name, row_mean):
     for rows in (1, 1000, 10**7):
         facts = {"rows": rows, "cols": rows, "nnz": rows * row_mean, "row_mean": row_mean, "row_max": 3 * row_mean}
         for dtype in catalogue()[name].file.dtypes:
-            space = space_of(catalogue()[name], dtype, True, **facts)
-            assert space.is_legal(space.default())
+            for width in (1, 2, 7, 16, 100, 602, 4096) if catalogue()[name].file.untuned else (1,):
+                space = space_of(catalogue()[name], dtype, True, width, **facts)
+                assert space.is_legal(space.default())

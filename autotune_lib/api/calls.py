@@ -1,11 +1,17 @@
-"""The operations, and the calls that plan and explain them."""
+"""The operations, and the calls that plan and explain them.
 
+Operands come from CuPy, torch, PyCUDA or NumPy, and all have one type, dtype and device. So has the result, which is
+computed on the current stream. Per-entry arrays are in the order in which the matrix's entries were given. With dense
+operands of shape [n, heads, width] they are [nnz, heads].
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.ops import operation_named
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.planner import Planner
-from autotune_lib.runtime.spmv_plan import SpmvPlan
 
 
 def _planner(A: SparseMatrix) -> Planner:
@@ -15,19 +21,51 @@ def _planner(A: SparseMatrix) -> Planner:
 
 
 def spmv(A: SparseMatrix, x: Any, alpha: float = 1.0, beta: float = 0.0, out: Any = None) -> Any:
-    """Returns alpha * (A @ x) + beta * out, written into `out` if that is given.
-
-    x is a float32 or float64 vector from CuPy, torch, PyCUDA or NumPy. The result has its type, dtype and device,
-    and is computed on the current stream. With beta = 0, what `out` held is never read.
-    """
+    """Returns alpha * (A @ x) + beta * out, in float32 or float64. With beta = 0, what `out` held is never read."""
     return _planner(A).plan("spmv", x)(x, alpha, beta, out)
 
 
-def plan(op: str, A: SparseMatrix, x: Any) -> SpmvPlan:
-    """Chooses and prepares the kernel for operands like `x`. The result is called as `op` is, without A."""
-    return _planner(A).plan(op, x)
+def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: Any = None) -> Any:
+    """Row i is the "sum", "mean" or "max" of A[i, j] * X[j] over row i's entries, or zeros if it has none.
+
+    `values` takes the place of the matrix's values.
+    """
+    return _planner(A).plan("spmm", X, values, reduce=reduce)(X, values, out=out)
 
 
-def explain(op: str, A: SparseMatrix, x: Any) -> Explanation:
+def sddmm(A: SparseMatrix, Q: Any, K: Any, out: Any = None) -> Any:
+    """The dot product of Q[i] and K[j] for each entry (i, j). The matrix's values play no part."""
+    return _planner(A).plan("sddmm", Q, K)(Q, K, out)
+
+
+def softmax(A: SparseMatrix, s: Any, out: Any = None) -> Any:
+    """The softmax of the per-entry scores `s` over each row. A row of only -inf gives zeros."""
+    return _planner(A).plan("softmax", s, None)(s, out)
+
+
+def attention(
+    A: SparseMatrix, Q: Any, K: Any, V: Any, scale: float | None = None, bias: Any = None, out: Any = None
+) -> Any:
+    """spmm(A, V, values=softmax(A, scale * sddmm(A, Q, K) + bias)). `scale` defaults to 1 / sqrt(Q's width)."""
+    return _planner(A).plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
+
+
+_PLANS: dict[str, Callable[..., Any]] = {
+    "spmv": lambda planner, x: planner.plan("spmv", x),
+    "spmm": lambda planner, X, values=None, reduce="sum": planner.plan("spmm", X, values, reduce=reduce),
+    "sddmm": lambda planner, Q, K: planner.plan("sddmm", Q, K),
+    "softmax": lambda planner, s: planner.plan("softmax", s, None),
+    "attention": lambda planner, Q, K, V, scale=None, bias=None: planner.plan("attention", Q, K, V, bias)._with_scale(
+        scale
+    ),
+}
+
+
+def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
+    """Prepares the kernel for operands like these. The result is called as `op` is, without A or `reduce`."""
+    return _PLANS[operation_named(op).name](_planner(A), *operands, **settings)
+
+
+def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
     """The kernel that `op` uses for these operands, its parameters, the reason, and the expected gain."""
-    return plan(op, A, x).explanation
+    return plan(op, A, *operands, **settings).explanation

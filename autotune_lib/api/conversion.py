@@ -8,10 +8,9 @@ import numpy as np
 
 from autotune_lib.gpu.arrays import HOST, as_array, device_of
 from autotune_lib.gpu.device import open_device
+from autotune_lib.matrix import construct
 from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries
 from autotune_lib.matrix.csr import Array, Csr, to_host
-
-Converted = tuple[Csr, Array | None]  # the matrix, and the caller's position of each entry if the order changed
 
 
 @contextmanager
@@ -25,34 +24,29 @@ def beside(anchor: Array) -> Iterator[Callable[[Array], Array]]:
         yield device.xp.asarray
 
 
-def kept(matrix: Csr, order: Array | None) -> Converted:
+def kept(matrix: Csr) -> Csr:
     """Moves a GPU result out of scratch memory. Call it inside `beside`."""
-    if matrix.xp is np:
-        return matrix, order
-    keep = open_device(device_of(matrix.indptr)).keep
-    values, order = (None if array is None else keep(array) for array in (matrix.values, order))
-    return Csr(keep(matrix.indptr), keep(matrix.indices), values, matrix.shape), order
+    return matrix if matrix.xp is np else matrix.mapped(open_device(device_of(matrix.indptr)).keep)
 
 
-def convert_entries(rows: Any, cols: Any, values: Any, shape: Any) -> Converted:
+def convert_entries(rows: Any, cols: Any, values: Any, shape: Any) -> Csr:
     rows, cols, values = as_array(rows), as_array(cols), None if values is None else as_array(values)
     with beside(rows) as move:
-        return kept(*from_entries(rows, move(cols), None if values is None else move(values), shape))
+        return kept(from_entries(rows, move(cols), None if values is None else move(values), shape))
 
 
-def transposed(matrix: Csr, order: Array | None) -> Converted:
+def transposed(matrix: Csr) -> Csr:
     with beside(matrix.indptr):
-        result, moved = from_entries(matrix.indices, matrix.entry_rows(), matrix.values, matrix.shape[::-1])
-        return kept(result, moved if order is None else order[moved])
+        return kept(construct.transposed(matrix))
 
 
-def _convert_compressed(indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Converted:
+def _convert_compressed(indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Csr:
     indptr, indices, values = map(as_array, (indptr, indices, values))
     with beside(indptr):
-        return kept(from_csr_arrays(indptr, indices, values, shape), None)
+        return kept(from_csr_arrays(indptr, indices, values, shape))
 
 
-def convert(matrix: Any) -> Converted:
+def convert(matrix: Any) -> Csr:
     layout = str(getattr(matrix, "layout", "")) if hasattr(matrix, "is_sparse") else getattr(matrix, "format", None)
     if not isinstance(layout, str) or layout == "torch.strided":
         raise TypeError(
@@ -64,11 +58,11 @@ def convert(matrix: Any) -> Converted:
         case "csr":
             return _convert_compressed(matrix.indptr, matrix.indices, matrix.data, shape)
         case "csc":
-            return transposed(*_convert_compressed(matrix.indptr, matrix.indices, matrix.data, shape[::-1]))
+            return transposed(_convert_compressed(matrix.indptr, matrix.indices, matrix.data, shape[::-1]))
         case "torch.sparse_csr":
             return _convert_compressed(matrix.crow_indices(), matrix.col_indices(), matrix.values(), shape)
         case "torch.sparse_csc":
-            return transposed(*convert(matrix.t()))
+            return transposed(convert(matrix.t()))
         case "torch.sparse_coo" if matrix.sparse_dim() == 2:
             return convert_entries(matrix._indices()[0], matrix._indices()[1], matrix._values(), shape)
     if layout.startswith("torch"):

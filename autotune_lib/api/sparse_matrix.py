@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.api.conversion import beside, convert, convert_entries, kept, transposed
-from autotune_lib.gpu.arrays import as_array
+from autotune_lib.api.conversion import beside, convert, convert_entries, transposed
+from autotune_lib.gpu.arrays import as_array, device_of
+from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix.construct import stored_values
-from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
 from autotune_lib.runtime.planner import Planner, Structure
 
@@ -23,14 +24,13 @@ class SparseMatrix:
     """
 
     _planner: Planner
-    _order: Array | None  # the caller's position of each stored entry
     _transpose: "SparseMatrix | None"
 
     def __init__(self, matrix: Any) -> None:
         if isinstance(matrix, SparseMatrix):
             vars(self).update(vars(matrix))
         else:
-            vars(self).update(vars(wrap(*convert(matrix))))
+            vars(self).update(vars(wrap(convert(matrix))))
 
     @staticmethod
     def from_edges(rows: Any, cols: Any, values: Any = None, shape: tuple[int, int] | None = None) -> "SparseMatrix":
@@ -38,7 +38,7 @@ class SparseMatrix:
 
         Without `shape`, each side is one more than its largest index.
         """
-        return wrap(*convert_entries(rows, cols, values, shape))
+        return wrap(convert_entries(rows, cols, values, shape))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -52,7 +52,7 @@ class SparseMatrix:
     def T(self) -> "SparseMatrix":
         """The transpose, built once. Its entries are in the same order as this matrix's."""
         if self._transpose is None:
-            self._transpose = wrap(*transposed(self._planner.matrix, self._order))
+            self._transpose = wrap(transposed(self._planner.matrix))
         return self._transpose
 
     def to_scipy(self) -> scipy.sparse.csr_array:
@@ -65,26 +65,30 @@ class SparseMatrix:
         matrix, new = self._planner.matrix, as_array(new)
         with beside(matrix.indptr) as move:
             values = stored_values(move(new), self.nnz)
-            if values is not None and self._order is not None:
-                values = values[self._order]
-            changed, _ = kept(dataclasses.replace(matrix, values=values), None)
-        return wrap(changed, self._order, self._planner.structure)
+            if values is not None and matrix.order is not None:
+                values = values[matrix.order]
+            if values is not None and matrix.xp is not np:
+                values = open_device(device_of(values)).keep(values)
+        return wrap(dataclasses.replace(matrix, values=values), self._planner.structure)
 
     def __matmul__(self, x: Any) -> Any:
+        """SpMV for a vector, and SpMM for a matrix."""
+        if getattr(x, "ndim", 1) > 1:
+            return self._planner.plan("spmm", x, None)(x)
         return self._planner.plan("spmv", x)(x)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Plans belong to one process, so a pickle or copy leaves them behind."""
-        return wrap, (self._planner.matrix, self._order)
+        return wrap, (self._planner.matrix,)
 
     def __repr__(self) -> str:
         return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries>"
 
 
-def wrap(matrix: Csr, order: Array | None = None, structure: Structure | None = None) -> SparseMatrix:
+def wrap(matrix: Csr, structure: Structure | None = None) -> SparseMatrix:
     """Takes over a Csr that is known to be valid."""
     wrapped = object.__new__(SparseMatrix)
-    wrapped._planner, wrapped._order, wrapped._transpose = Planner(matrix, structure), order, None
+    wrapped._planner, wrapped._transpose = Planner(matrix, structure), None
     return wrapped
 
 

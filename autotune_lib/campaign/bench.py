@@ -5,104 +5,127 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import autotune_lib as at
-from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
-from autotune_lib.campaign.config import Work
 from autotune_lib.campaign.inputs import Input, with_random_values
+from autotune_lib.campaign.work import Work
 from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
-from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Candidate, Case
+from autotune_lib.ops.binding import Problem, source_hash
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Candidate
+from autotune_lib.ops.resident import Resident, own_arrays
 from autotune_lib.runtime.dispatch import choose, databases
 from autotune_lib.runtime.options import Options, current_options
 from autotune_lib.specs.spec import specs_for
 from autotune_lib.tuning import finals
+from autotune_lib.tuning.finals import Finalist
 
 Line = dict[str, Any]
 
 
 def case_key(line: Line) -> tuple[Any, ...]:
-    return line["gpu"], line["matrix"], line["op"], line["dtype"]
+    return line["gpu"], line["matrix"], Case(line["op"], line["dtype"], line["variant"], line["width"])
 
 
 def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path, resume: bool) -> Iterator[Line]:
     """Yields each case's line. `output` is untouched until there is a first new line, and whole after each."""
-    earlier = resume_lines(output) if resume else []
-    done = {case_key(line): line for line in earlier}
+    done = {case_key(line): line for line in (resume_lines(output) if resume else [])}
     copy_gb_s = copy_bandwidth_gb_s(device)
     for source in inputs:
-        keys = [(device.gpu.model, source.name, op, dtype) for op in work.operations for dtype in work.dtypes]
-        if missing := [key for key in keys if key not in done]:
-            with device.setup():
-                matrix = source.load(device.xp)
-                matrix = with_random_values(matrix) if work.random_values else matrix
-                for key in missing:
+        with device.setup():
+            matrix = source.load(device.xp)
+            matrix = with_random_values(matrix) if work.random_values else matrix
+            resident, features = Resident(device, matrix, own_arrays(matrix)), features_of(matrix)
+            keys = {case: (device.gpu.model, source.name, case) for case in work.cases(matrix)}
+            for case, key in keys.items():
+                if key not in done:
                     line = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
-                    line |= _measure(device, matrix, OPERATIONS[key[2]].case(matrix, key[3]))
-                    done[key] = line | {"copy_gb_s": round(copy_gb_s), "origin": "measured"}
+                    stages = {each: done[other] for each, other in keys.items() if other in done}
+                    done[key] = line | _measure(Problem(resident, features, case), stages, copy_gb_s)
                     write_lines(output, done.values())
-        yield from (done[key] for key in keys)
+            del matrix, resident
+        yield from (done[key] for key in keys.values())
 
 
-def _measure(device: Device, matrix: Csr, case: Case) -> Line:
-    problem = Problem(device, matrix, features_of(matrix), case)
+def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> Line:
+    device, matrix, case = problem.device, problem.matrix, problem.case
     sample = problem.operation.sample(matrix, case)
-    dense = [operand for operand in sample.operands if operand.ndim and operand is not sample.output]
-    sample.spoil()
     device.synchronize()
     started = time.perf_counter()
-    plan: Any = at.plan(case.op, wrap(matrix), *dense)
-    plan(*dense, out=sample.output)
-    device.synchronize()
+    explanation, bound = choose(
+        Problem(problem.resident, features_of(matrix), case), fingerprint(matrix), current_options()
+    )
+    picked = finals.entrant(problem, sample, explanation._candidate, bound)
     setup_ms = (time.perf_counter() - started) * 1e3
-    if not sample.is_right():
-        raise GpuError(f"{plan.explanation.kernel} gave a wrong result with {plan.explanation.parameters}")
+    if not picked.is_right:
+        raise GpuError(f"{explanation.kernel} gave a wrong result with {explanation.parameters}")
 
-    picked = finals.Finalist(Candidate("picked"), lambda _: plan(*dense, out=sample.output))
-    default, _ = choose(problem, "", Options(database=None, deterministic=True))
-    (untuned,) = finals.enter(problem, sample, [Candidate(default.kernel, default.parameters)], [])
-    vendors = finals.enter(problem, sample, list(map(Candidate, problem.operation.vendor_kernels)), [])
+    default, bound_default = choose(problem, "", Options(database=None, deterministic=True))
+    untuned = (
+        picked
+        if default._candidate == picked.candidate
+        else finals.entrant(problem, sample, default._candidate, bound_default)
+    )
+    # An algorithm that is less exact than ours is never dispatched, but it still counts as the baseline.
+    vendors = finals.enter(problem, sample, _vendor_candidates(problem, earlier), [])
     pairs = [finals.enter(problem, sample, pair, []) for pair in _fixed_and_tuned(problem)]
-    finals.race(problem, [picked, untuned, *vendors, *(finalist for pair in pairs for finalist in pair)])
+    finals.race(problem, list(dict.fromkeys([picked, untuned, *vendors, *(each for pair in pairs for each in pair)])))
 
-    vendor = min(vendors, key=lambda finalist: finalist.time_us)
-    format_bytes = plan._run.size_bytes
-    moved_bytes = format_bytes + problem.operation.operand_bytes(matrix, case)
-    return {
-        "op": case.op,
-        "dtype": case.dtype,
-        "width": case.width,
-        "variant": case.variant,
-        "nnz": matrix.nnz,
-        "kernel": plan.explanation.kernel,
-        "parameters": plan.explanation.parameters,
-        "basis": plan.explanation.basis,
+    vendor = min(vendors, key=lambda finalist: finalist.time_us, default=untuned)
+    operand_bytes = problem.operation.operand_bytes(matrix, case)
+    csr_bytes = matrix.indptr.nbytes + matrix.indices.nbytes + matrix.nnz * BYTES[case.dtype] * case.has("weighted")
+    line = {
+        **{"op": case.op, "dtype": case.dtype, "width": case.width, "variant": case.variant, "nnz": matrix.nnz},
+        **{"kernel": explanation.kernel, "parameters": explanation.parameters, "basis": explanation.basis},
         "time_us": round(picked.time_us, 3),
-        "vendor": vendor.candidate.kernel,
+        "vendor": vendor.candidate.kernel if vendors else "default",
         "vendor_us": round(vendor.time_us, 3),
         "setup_ms": round(setup_ms, 2),
-        "format_bytes": format_bytes,
-        "gb_s": round(moved_bytes / picked.time_us / 1e3),
+        "format_bytes": bound.size_bytes,
+        "csr_bytes": csr_bytes,
         "untuned": default.kernel,
         "untuned_us": round(untuned.time_us, 3),
-        "all_vendor_us": {finalist.candidate.kernel: round(finalist.time_us, 3) for finalist in vendors},
-        "fixed_us": {fixed.candidate.kernel: round(fixed.time_us, 3) for fixed, _ in pairs},
-        "tuned_us": {tuned.candidate.kernel: round(tuned.time_us, 3) for _, tuned in pairs},
+        "all_vendor_us": _times(vendors),
+        "inexact_vendors": [finalist.candidate.kernel for finalist in vendors if not finalist.is_right],
+        "copy_gb_s": round(copy_gb_s),
+        "origin": "measured",
     }
+    if case.op != "spmv":
+        return line | {"floor_us": round((csr_bytes + operand_bytes) / copy_gb_s / 1e3, 3)}
+    fixed, tuned = ([pair[side] for pair in pairs] for side in (0, 1))
+    gb_s = round((bound.size_bytes + operand_bytes) / picked.time_us / 1e3)
+    return line | {"gb_s": gb_s, "fixed_us": _times(fixed), "tuned_us": _times(tuned)}
+
+
+def _times(finalists: Sequence[Finalist]) -> dict[str, float]:
+    return {finalist.candidate.kernel: round(finalist.time_us, 3) for finalist in finalists}
+
+
+def _vendor_candidates(problem: Problem, earlier: dict[Case, Line]) -> list[Candidate]:
+    def best(stage: Problem, from_vendor: bool) -> Candidate | None:
+        line = earlier[stage.case]
+        if from_vendor:
+            return Candidate(line["vendor"]) if line["all_vendor_us"] else None
+        return Candidate(line["kernel"], line["parameters"])
+
+    pipelines = [candidate for candidate in problem.pipelines(best) if candidate.is_vendors]
+    return [*map(Candidate, problem.operation.vendor_kernels), *pipelines]
 
 
 def _fixed_and_tuned(problem: Problem) -> Iterator[list[Candidate]]:
     """For each kernel that has a fixed configuration and a record, those two."""
-    subject = (problem.device.gpu.model, problem.case, fingerprint(problem.matrix))
-    records = [record for path in databases(current_options()) for record in store.find(path, *subject)]
     for spec in specs_for(problem.case.op, problem.case.dtype):
-        tuned = next((r for r in records if r.source_hash == spec.source_hash and spec.file.lists(r.parameters)), None)
-        if spec.file.fixed and tuned:
-            yield [Candidate(spec.name, spec.file.fixed), tuned.candidate]
+        if spec.file.fixed:
+            subject = (problem.device.gpu.model, problem.case, fingerprint(problem.matrix))
+            records = [record for path in databases(current_options()) for record in store.find(path, *subject)]
+            fixed = Candidate(spec.name, spec.file.fixed)
+            tuned = [
+                r.candidate for r in records if r.source_hash == source_hash(fixed) and problem.accepts(r.candidate)
+            ]
+            if tuned:
+                yield [fixed, tuned[0]]

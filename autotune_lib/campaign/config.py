@@ -2,40 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator
 
 from autotune_lib import paths
+from autotune_lib.campaign.work import Work, one_or_many
 from autotune_lib.matrix.generators import Recipe
-from autotune_lib.ops import operation_named
 from autotune_lib.specs.documents import read_fields, validated
-from autotune_lib.specs.model import Dtype
-from autotune_lib.tuning.settings import Settings
 
 Entry = Annotated[
     Annotated[Path, Tag("path")] | Annotated[Recipe, Tag("recipe")],
     Discriminator(lambda entry: "path" if isinstance(entry, str | Path) else "recipe"),
 ]
-
-
-class Work(Settings):
-    """What to do with each matrix."""
-
-    operations: Annotated[list[str], Field(min_length=1)] = ["spmv"]
-    dtypes: Annotated[list[Dtype], Field(min_length=1)] = ["float32", "float64"]
-    random_values: bool = False
-
-    @field_validator("operations", "dtypes", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _operations_exist(self) -> Self:
-        for name in self.operations:
-            operation_named(name)
-        return self
 
 
 class Campaign(Work):
@@ -48,7 +27,7 @@ class Campaign(Work):
     @field_validator("matrices", "gpus", mode="before")
     @classmethod
     def _as_list(cls, value: Any) -> Any:
-        return [] if value == "all" else [value] if isinstance(value, str | dict) else value
+        return [] if value == "all" else one_or_many(value)
 
     @property
     def work(self) -> Work:

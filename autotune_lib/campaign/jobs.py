@@ -9,10 +9,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from autotune_lib import paths
-from autotune_lib.campaign.config import Campaign, Work
+from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import Input, inputs_of
+from autotune_lib.campaign.work import Work
 from autotune_lib.files import replacing
 from autotune_lib.gpu import driver
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.specs.spec import catalogue
 from autotune_lib.tuning.results import CaseResult
 
@@ -31,7 +33,8 @@ class Job(BaseModel):
 
     def output(self) -> Path:
         """Named after all that the result depends on, so that the workflow needs no memory of earlier runs."""
-        specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in self.work.operations]
+        operations = {name for use in self.work.operations for name in (use.op, *OPERATIONS[use.op].stage_names)}
+        specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in operations]
         file = self.matrix.file or self.recording
         parts = [
             self.work.model_dump_json(),

@@ -11,7 +11,6 @@ from autotune_lib.gpu import device as devices
 from autotune_lib.gpu import driver
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.ops import OPERATIONS
 from autotune_lib.tuning.driver import tune
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import CaseResult
@@ -27,7 +26,7 @@ def run_job(job: Job, output: Path) -> None:
         JobResult(matrix=job.matrix.name, error=str(error)).write(output)
         return
     if recording:
-        wanted = [r for r in recording.cases if r.case.op in job.work.operations and r.case.dtype in job.work.dtypes]
+        wanted = [r for r in recording.cases if job.work.includes(r.case.op, r.case.dtype)]
         cases = [replay(recorded, job.work) for recorded in wanted]
     else:
         cases = _tune_cases(job, matrix, output.with_name("trials.jsonl"))
@@ -55,5 +54,4 @@ def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]
             matrix = matrix.moved(device.xp) if matrix else job.matrix.load(device.xp)
             if job.work.random_values:
                 matrix = with_random_values(matrix)
-            cases = [OPERATIONS[op].case(matrix, dtype) for op in job.work.operations for dtype in job.work.dtypes]
-            return [tune(device, job.matrix.name, matrix, case, job.work, journal) for case in dict.fromkeys(cases)]
+            return list(tune(device, job.matrix.name, matrix, job.work.cases(matrix), job.work, journal))

@@ -4,11 +4,18 @@ import statistics
 from collections.abc import Sequence
 
 from autotune_lib.campaign.jobs import JobResult
+from autotune_lib.ops.case import Case
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows)]
+
+
+def label(case: Case) -> str:
+    """Says what was asked for, and so leaves out whether the matrix has values."""
+    words = [word for word in case.variant.split(",") if word not in ("weighted", "unweighted", "plain")]
+    return " ".join([case.op, case.dtype, *[f"width {case.width}"] * (case.width > 1), *words])
 
 
 def speed_ups(cases: Sequence[tuple[str, str, float]]) -> list[str]:
@@ -31,10 +38,10 @@ def summarise(results: Sequence[JobResult]) -> str:
         failed = sum(trial.failure is not None for trial in result.trials)
         tried = f"{len(result.trials)}" + (f" ({failed} failed)" if failed else "")
         figures = (f"{best.time_us:.1f}", f"{gain:.2f}x" if gain else "-", tried, f"{result.tuning_s:.1f}")
-        rows.append((matrix, best.op, best.dtype, best.kernel, *figures, f"{best.origin}, {best.gpu}"))
+        rows.append((matrix, label(best.case), best.kernel, *figures, f"{best.origin}, {best.gpu}"))
         if gain:
-            gains.append((f"{best.op} {best.dtype}, {best.origin}, {best.gpu}", matrix, gain))
-    header = ("matrix", "op", "dtype", "kernel", "time_us", "speed-up", "trials", "tuning_s", "source")
+            gains.append((f"{label(best.case)}, {best.origin}, {best.gpu}", matrix, gain))
+    header = ("matrix", "case", "kernel", "time_us", "speed-up", "trials", "tuning_s", "source")
     return "\n".join([*table(header, rows), "", *speed_ups(gains)]) if rows else "No matrix has a result."
 
 

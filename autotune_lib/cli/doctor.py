@@ -65,7 +65,7 @@ def _databases() -> str:
     lines = []
     for path in databases(current_options()):
         records = store.read_all(path)
-        stale = sum(record.source_hash not in current for record in records)
+        stale = sum(not set(record.source_hash.split("+")) <= current for record in records)
         models = ", ".join(sorted({record.gpu for record in records})) or "no GPU"
         lines.append(f"{path} has {len(records)} records for {models}, {stale} of them for kernels edited since")
     if not lines:

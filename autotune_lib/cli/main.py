@@ -70,12 +70,12 @@ def bench(
 ) -> None:
     """Time what the public call picks against cuSPARSE's best algorithm, with the results folder's database."""
     import autotune_lib as at
-    from autotune_lib.campaign.bench import run_bench
+    from autotune_lib.campaign.bench import case_key, run_bench
     from autotune_lib.campaign.host_cost import host_costs
     from autotune_lib.campaign.inputs import inputs_of
     from autotune_lib.campaign.jobs import gpus_of
     from autotune_lib.campaign.locks import free_gpu
-    from autotune_lib.campaign.summary import speed_ups
+    from autotune_lib.campaign.summary import label, speed_ups
     from autotune_lib.campaign.workflow import campaign_from
     from autotune_lib.files import write_lines
     from autotune_lib.gpu.device import open_device
@@ -95,11 +95,11 @@ def bench(
         else:
             gains = []
             for line in run_bench(device, inputs, settings.work, output, resume):
-                print(
-                    "{matrix} {op} {dtype}: {kernel} {time_us} us, {vendor} {vendor_us} us".format(**line), flush=True
-                )
-                group = "{op} {dtype}, measured, {gpu}".format(**line)
-                gains.append((group, line["matrix"], line["vendor_us"] / line["time_us"]))
+                case = label(case_key(line)[2])
+                print("{matrix}, {0}: {kernel} {time_us} us, {vendor} {vendor_us} us".format(case, **line), flush=True)
+                if line["all_vendor_us"]:
+                    gain = line["vendor_us"] / line["time_us"]
+                    gains.append((f"{case}, measured, {line['gpu']}", line["matrix"], gain))
             print("\n".join(speed_ups(gains)))
     print(f"Written to {output}")
 

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from autotune_lib.ops.operation import Candidate, Case
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Candidate
 
 
 class Record(BaseModel):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
-from autotune_lib.ops.operation import Case
+from autotune_lib.ops.case import Case
 
 SCHEMA_VERSION = 1
 

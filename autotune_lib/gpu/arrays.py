@@ -15,7 +15,7 @@ class View(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any  # the library's own object; see Library.dtype_name
     device: int
-    contiguous: bool
+    strides: tuple[int, ...]  # in bytes
 
 
 class Library:
@@ -36,6 +36,7 @@ class Library:
         raise NotImplementedError
 
     def contiguous(self, array: Any) -> Any:
+        """A packed and aligned copy."""
         return array.copy(order="C")
 
     def stream(self, array: Any, device: int) -> int:
@@ -45,8 +46,8 @@ class Library:
         return dtype.name
 
     def on_host(self, array: Any) -> np.ndarray:
-        """A NumPy view of an array whose device is HOST."""
-        return array
+        """A NumPy view of an array whose device is HOST, with bfloat16 as its bits."""
+        return array.view("uint16") if array.dtype.name == "bfloat16" else array
 
     def written(self, array: Any) -> None:
         """Tells the library that a call has overwritten `array`."""
@@ -56,7 +57,7 @@ class _NumPy(Library):
     name = "NumPy"
 
     def view(self, array: Any) -> View:
-        return View(array.ctypes.data, array.shape, array.dtype, HOST, array.flags.c_contiguous)
+        return View(array.ctypes.data, array.shape, array.dtype, HOST, array.strides)
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         return np.empty(shape, like.dtype)
@@ -70,11 +71,11 @@ class _CuPy(Library):
 
     def view(self, array: Any) -> View:
         data = array.data
-        return View(data.ptr, array.shape, array.dtype, data.device_id, array._c_contiguous)
+        return View(data.ptr, array.shape, array.dtype, data.device_id, array.strides)
 
     def probe(self, array: Any) -> tuple[int, Hashable]:
         data = array.data
-        return data.ptr, (array.shape, array.dtype, data.device_id, array._c_contiguous)
+        return data.ptr, (array.shape, array.dtype, data.device_id, array.strides)
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         if like.data.device_id == self._cupy.cuda.runtime.getDevice():
@@ -91,25 +92,29 @@ class _Torch(Library):
 
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
+        self._wants_grad = self._torch.is_grad_enabled
         self._increment_version = self._torch.autograd.graph.increment_version
 
     def view(self, array: Any) -> View:
-        if array.requires_grad and self._torch.is_grad_enabled():
+        if array.requires_grad and self._wants_grad():
             raise ValueError("the tensor requires a gradient, which this call does not compute: pass tensor.detach()")
         if not (array.is_cuda or array.is_cpu) or array.layout is not self._torch.strided:
             raise TypeError(f"a {array.layout} tensor on {array.device} is not a dense CUDA or CPU tensor")
-        return View(array.data_ptr(), array.shape, array.dtype, array.get_device(), array.is_contiguous())
+        strides = tuple(stride * array.element_size() for stride in array.stride())
+        return View(array.data_ptr(), array.shape, array.dtype, array.get_device(), strides)
 
     def probe(self, array: Any) -> tuple[int, Hashable]:
-        if array.requires_grad or not array.is_cuda or array.layout is not self._torch.strided:
+        try:
+            form = (array.shape, array.dtype, array.device, array.stride(), array.requires_grad and self._wants_grad())
+            return array.data_ptr(), form
+        except RuntimeError:  # it has no dense storage, which `view` explains
             return super().probe(array)
-        return array.data_ptr(), (array.shape, array.dtype, array.get_device(), array.is_contiguous())
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         return like.new_empty(shape)
 
     def contiguous(self, array: Any) -> Any:
-        return array.contiguous()
+        return array.detach().clone(memory_format=self._torch.contiguous_format)
 
     def stream(self, array: Any, device: int) -> int:
         # torch.cuda.current_stream() builds an object and would double the cost of a call.
@@ -119,7 +124,9 @@ class _Torch(Library):
         return str(dtype).removeprefix("torch.")
 
     def on_host(self, array: Any) -> np.ndarray:
-        return array.detach().numpy()
+        return (
+            array.detach().view(self._torch.uint16) if array.dtype is self._torch.bfloat16 else array.detach()
+        ).numpy()
 
     def written(self, array: Any) -> None:
         self._increment_version(array)
@@ -135,7 +142,7 @@ class _PyCuda(Library):
         status, device = driver.cuCtxGetDevice()
         if status:
             raise ValueError("a PyCUDA array needs its context to be current in the calling thread")
-        return View(int(array.gpudata or 0), array.shape, array.dtype, int(device), array.flags.c_contiguous)
+        return View(int(array.gpudata or 0), array.shape, array.dtype, int(device), array.strides)
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         return type(like)(shape, like.dtype, allocator=like.allocator)
@@ -176,6 +183,7 @@ def as_array(array: Any) -> Any:
         return array
     if hasattr(array, "detach"):
         array = array.detach()
+        array = array.float() if str(array.dtype) == "torch.bfloat16" else array
     if hasattr(array, "__cuda_array_interface__"):
         import cupy
 

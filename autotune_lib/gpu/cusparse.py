@@ -1,19 +1,24 @@
-"""cuSPARSE's SpMV algorithms, with descriptors, buffer and preprocessing made once."""
+"""cuSPARSE's algorithms, with descriptors, buffer and preprocessing made once."""
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 
-_DATA_TYPES = {"float32": 0, "float64": 1}  # cudaDataType
+_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
 _HANDLE_LOCK = threading.Lock()  # a handle remembers its stream
+
+
+class Unsupported(GpuError):
+    """cuSPARSE refuses this combination of algorithm, types and sizes."""
 
 
 @cache
@@ -51,38 +56,109 @@ def describe_matrix(layout: str, sizes: tuple[int, ...], addresses: list[int], d
     return create(*sizes, *addresses, *index_types, cusparse.IndexBase.ZERO, _DATA_TYPES[dtype])
 
 
-class Spmv:
+class Dense(NamedTuple):
+    """A row-major operand."""
+
+    rows: int
+    width: int
+    stride: int  # in values
+
+
+class Routine:
     """One algorithm on one matrix, for one stream at a time. Make it inside `device.setup`."""
 
-    def __init__(self, device: Device, matrix: int, shape: tuple[int, int], dtype: str, algorithm: str) -> None:
-        cusparse = self._cusparse = library()
-        self._handle = _handle(device)
-        # Descriptors and preprocessing want real vectors, although every call brings its own.
-        y, x = (device.xp.zeros(length, dtype) for length in shape)
-        self._x, self._y = (cusparse.create_dn_vec(len(v), device.address(v), _DATA_TYPES[dtype]) for v in (x, y))
-        destructors = [(cusparse.destroy_sp_mat, matrix), *((cusparse.destroy_dn_vec, v) for v in (self._x, self._y))]
-        weakref.finalize(self, _destroy, destructors)
-        self._scalars = np.array([1, 0], dtype)
-        alpha = self._scalars.ctypes.data
-        beta = alpha + self._scalars.itemsize
-        self._arguments: tuple[Any, ...] = (
-            *(self._handle, cusparse.Operation.NON_TRANSPOSE, alpha, matrix, self._x, beta, self._y),
-            *(_DATA_TYPES[dtype], cusparse.SpMVAlg[algorithm]),
-        )
-        with _HANDLE_LOCK:
-            cusparse.set_stream(self._handle, device.stream)
-            self.buffer = device.zeros(cusparse.sp_mv_buffer_size(*self._arguments))
-            self._arguments += (device.address(self.buffer),)
-            cusparse.sp_mv_preprocess(*self._arguments)
+    def __init__(self, device: Device, matrix: int, dtype: str) -> None:
+        self._device, self._matrix, self._cusparse, self._handle = device, matrix, library(), _handle(device)
+        self._dtype, self._sum_dtype = dtype, "float64" if dtype == "float64" else "float32"
+        self._scalars = np.array([1, 0], self._sum_dtype)
+        self._alpha, self._beta = (self._scalars[i:].ctypes.data for i in (0, 1))
+        self._destructors = [(self._cusparse.destroy_sp_mat, matrix)]
+        weakref.finalize(self, _destroy, self._destructors)
+        self._stand_ins: list[Any] = []  # preprocessing wants real operands, although every call brings its own
 
-    def __call__(self, stream: int, x: int, y: int, alpha: float, beta: float) -> None:
+    def _stand_in(self, count: int) -> int:
+        self._stand_ins.append(self._device.xp.empty(count, "uint16" if self._dtype == "bfloat16" else self._dtype))
+        return self._device.address(self._stand_ins[-1])
+
+    def _vector(self, length: int) -> int:
+        descriptor = self._cusparse.create_dn_vec(length, self._stand_in(length), _DATA_TYPES[self._dtype])
+        self._destructors.append((self._cusparse.destroy_dn_vec, descriptor))
+        return descriptor
+
+    def _dense(self, dense: Dense) -> int:
+        address = self._stand_in(dense.rows * dense.stride)
+        descriptor = self._cusparse.create_dn_mat(*dense, address, _DATA_TYPES[self._dtype], self._cusparse.Order.ROW)
+        self._destructors.append((self._cusparse.destroy_dn_mat, descriptor))
+        return descriptor
+
+    def _preprocess(self, name: str, operands: Sequence[Any], algorithm: Any) -> None:
         cusparse = self._cusparse
-        with _HANDLE_LOCK:
-            self._scalars[0], self._scalars[1] = alpha, beta
-            cusparse.set_stream(self._handle, stream)
-            cusparse.dn_vec_set_values(self._x, x)
-            cusparse.dn_vec_set_values(self._y, y)
-            cusparse.sp_mv(*self._arguments)
+        self._function = getattr(cusparse, name)
+        self._arguments = (self._handle, *operands, _DATA_TYPES[self._sum_dtype], algorithm)
+        try:
+            with _HANDLE_LOCK:
+                cusparse.set_stream(self._handle, self._device.stream)
+                self.buffer = self._device.zeros(getattr(cusparse, f"{name}_buffer_size")(*self._arguments))
+                self._arguments += (self._device.address(self.buffer),)
+                getattr(cusparse, f"{name}_preprocess")(*self._arguments)
+        except cusparse.cuSPARSEError as error:
+            raise Unsupported(str(error)) from None
+        finally:
+            self._stand_ins.clear()
+
+    def _point_at(self, *operands: Any) -> None:
+        raise NotImplementedError
+
+    def __call__(self, stream: int, *operands: Any) -> None:
+        with _HANDLE_LOCK, nullcontext() if self._device.is_current() else self._device.current():
+            self._cusparse.set_stream(self._handle, stream)
+            self._point_at(*operands)
+            try:
+                self._function(*self._arguments)
+            except self._cusparse.cuSPARSEError as error:
+                raise Unsupported(str(error)) from None
+
+
+class Spmv(Routine):
+    def __init__(self, device: Device, matrix: int, shape: tuple[int, int], dtype: str, algorithm: str) -> None:
+        super().__init__(device, matrix, dtype)
+        self._y, self._x = map(self._vector, shape)
+        operands = (self._cusparse.Operation.NON_TRANSPOSE, self._alpha, matrix, self._x, self._beta, self._y)
+        self._preprocess("sp_mv", operands, self._cusparse.SpMVAlg[algorithm])
+
+    def _point_at(self, *operands: Any) -> None:
+        x, y, self._scalars[0], self._scalars[1] = operands
+        self._cusparse.dn_vec_set_values(self._x, x)
+        self._cusparse.dn_vec_set_values(self._y, y)
+
+
+class Spmm(Routine):
+    def __init__(self, device: Device, matrix: int, x: Dense, y: Dense, dtype: str, algorithm: str) -> None:
+        super().__init__(device, matrix, dtype)
+        self._x, self._y, plain = self._dense(x), self._dense(y), self._cusparse.Operation.NON_TRANSPOSE
+        operands = (plain, plain, self._alpha, matrix, self._x, self._beta, self._y)
+        self._preprocess("sp_mm", operands, self._cusparse.SpMMAlg[algorithm])
+
+    def _point_at(self, *operands: Any) -> None:
+        x, y, values = operands
+        self._cusparse.dn_mat_set_values(self._x, x)
+        self._cusparse.dn_mat_set_values(self._y, y)
+        if values:
+            self._cusparse.sp_mat_set_values(self._matrix, values)
+
+
+class Sddmm(Routine):
+    def __init__(self, device: Device, matrix: int, q: Dense, k: Dense, dtype: str) -> None:
+        super().__init__(device, matrix, dtype)
+        self._q, self._k, operation = self._dense(q), self._dense(k), self._cusparse.Operation
+        operands = (operation.NON_TRANSPOSE, operation.TRANSPOSE, self._alpha, self._q, self._k, self._beta, matrix)
+        self._preprocess("sddmm", operands, self._cusparse.SDDMMAlg.DEFAULT)
+
+    def _point_at(self, *operands: Any) -> None:
+        q, k, scores = operands
+        self._cusparse.dn_mat_set_values(self._q, q)
+        self._cusparse.dn_mat_set_values(self._k, k)
+        self._cusparse.sp_mat_set_values(self._matrix, scores)
 
 
 def _destroy(destructors: list[tuple[Callable[[int], None], int]]) -> None:

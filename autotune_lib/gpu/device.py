@@ -56,8 +56,10 @@ class Device:
         self.xp = cupy
         self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(gpu.index))))
         self._context_address = int(self._context)
-        # For the two driver calls of every launch: cuda.bindings builds objects that cost as much as the calls.
-        self._libcuda = ctypes.CDLL("libcuda.so.1")
+        # cuda.bindings builds objects that cost as much as the launch itself.
+        self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+        # Held over launches that pass data through a workspace, so that two threads cannot mix theirs in one stream.
+        self.sequence_lock = threading.Lock()
         # Two pools, so that a small array that stays never pins a large temporary block.
         self._scratch, self._kept = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
         self._functions: dict[str, Function] = {}
@@ -75,9 +77,7 @@ class Device:
         }
 
     def is_current(self) -> bool:
-        context = ctypes.c_void_p()
-        self._libcuda.cuCtxGetCurrent(ctypes.byref(context))
-        return context.value == self._context_address
+        return int(driver.cuCtxGetCurrent()[1]) == self._context_address
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -163,9 +163,13 @@ class Device:
         return self._functions[source]
 
     def allow_shared(self, function: Function, size_bytes: int) -> None:
-        """Opts in to dynamic shared memory, which above 48 KiB a kernel does not get otherwise."""
+        """Opts in to dynamic shared memory, which above 48 KiB a kernel does not get otherwise.
+
+        The limit is only ever raised, because other plans use the same function.
+        """
         attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        checked(driver.cuFuncSetAttribute(function.handle, attribute, size_bytes))
+        if size_bytes > checked(driver.cuFuncGetAttribute(attribute, function.handle)):
+            checked(driver.cuFuncSetAttribute(function.handle, attribute, size_bytes))
 
     def prepare_launch(self, function: Function, geometry: Geometry, stream: int, arguments: Any) -> Callable[[], int]:
         """A call that launches in the current context and returns the driver's status.
@@ -174,7 +178,7 @@ class Device:
         """
         config = _LaunchConfig((geometry.blocks, 1, 1), (geometry.threads, 1, 1), geometry.shared_bytes, stream)
         handle = ctypes.c_void_p(int(function.handle))
-        return partial(self._libcuda.cuLaunchKernelEx, ctypes.byref(config), handle, ctypes.byref(arguments), None)
+        return partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
     def record(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
         return Graph(launch, count, stream)

@@ -18,7 +18,7 @@ _SLOT_BYTES = 8
 def launcher(
     device: Device, function: Function, geometry: Geometry, stream: int, leading: Sequence[np.generic], operands: str
 ) -> Callable[..., None]:
-    """A function of the remaining arguments. `operands` has their `struct` codes: Q for a pointer, i, q, f or d."""
+    """A function of the remaining arguments. `operands` has their `struct` codes: Q for a pointer, I, f or d."""
     count = len(leading) + len(operands)
     slots = ctypes.create_string_buffer(
         b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in leading), count * _SLOT_BYTES
@@ -32,7 +32,9 @@ def launcher(
     def launch(*values: float) -> None:
         with lock:
             pack(*values)
-            if status := enqueue():
-                checked((driver.CUresult(status),))
+            if enqueue():
+                # The driver refuses while another context is current. That is rare, and asking first costs more.
+                with device.current():
+                    checked((driver.CUresult(enqueue()),))
 
     return launch

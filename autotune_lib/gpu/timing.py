@@ -15,22 +15,32 @@ class Effort:
     graph_us: float  # how long one replay should last
     max_launches: int
     rounds: int
+    budget_us: float  # a launch gets no further round once its timed replays have taken this long
 
 
-QUICK = Effort(graph_us=200, max_launches=32, rounds=2)
-CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5)
-SUSTAINED = Effort(graph_us=5000, max_launches=2000, rounds=1)
+QUICK = Effort(graph_us=200, max_launches=32, rounds=2, budget_us=300)
+CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000)
+SUSTAINED = Effort(graph_us=5000, max_launches=2000, rounds=1, budget_us=0)
+
+
+def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[Graph, int, float]:
+    """A graph with as many launches as fit the effort's time, their number, and the time of one on its own."""
+    once = device.record(launch, 1, stream)
+    alone_us = once.time_us()
+    count = max(1, min(effort.max_launches, int(effort.graph_us / alone_us)))
+    return device.record(launch, count, stream) if count > 1 else once, count, alone_us
 
 
 def fill_graph(device: Device, launch: Launch, stream: int, effort: Effort) -> Graph:
-    """A graph with as many launches as fit the effort's time."""
-    once = device.record(launch, 1, stream)
-    count = min(effort.max_launches, int(effort.graph_us / once.time_us()))
-    return device.record(launch, count, stream) if count > 1 else once
+    return _sized(device, launch, stream, effort)[0]
 
 
 def time_us(device: Device, launches: Sequence[Launch], stream: int, effort: Effort) -> list[float]:
     """The median time of each launch. They take turns, so drift in clocks falls on all alike."""
-    graphs = [fill_graph(device, launch, stream, effort) for launch in launches]
-    rounds = [[graph.time_us() for graph in graphs] for _ in range(effort.rounds)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    graphs = [_sized(device, launch, stream, effort) for launch in launches]
+    samples = [[alone_us] if count == 1 else [] for _, count, alone_us in graphs]
+    for _ in range(effort.rounds):
+        for (graph, count, _), times in zip(graphs, samples, strict=True):
+            if len(times) < effort.rounds and count * sum(times) < effort.budget_us:
+                times.append(graph.time_us())
+    return [statistics.median(times) for times in samples]

@@ -1,5 +1,6 @@
 """Checks users' arrays and copies them into a Csr."""
 
+import dataclasses
 import operator
 from collections.abc import Sequence
 
@@ -35,13 +36,13 @@ def stored_values(values: Array | None, nnz: int) -> Array | None:
     """A float copy of `values`, or None if they are all 1."""
     if values is None:
         return None
-    if values.dtype.kind not in "biuf":
+    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
         raise TypeError(f"values has dtype {values.dtype}: only real numbers are supported")
     if values.shape != (nnz,):
         raise ValueError(f"values has shape {values.shape}: the matrix has {nnz} entries, so it must be ({nnz},)")
     if bool((values == 1).all()):
         return None
-    return values.astype("float32" if values.dtype.name in ("float16", "float32") else "float64")
+    return values.astype("float32" if values.dtype.name in ("bfloat16", "float16", "float32") else "float64")
 
 
 def from_csr_arrays(indptr: Array, indices: Array, values: Array | None, shape: Sequence[int]) -> Csr:
@@ -61,8 +62,7 @@ def from_csr_arrays(indptr: Array, indices: Array, values: Array | None, shape: 
     return Csr(indptr.astype("int32"), indices.astype("int32"), stored_values(values, len(indices)), (rows, cols))
 
 
-def from_entries(rows: Array, cols: Array, values: Array | None, shape: Sequence[int] | None) -> tuple[Csr, Array]:
-    """The matrix, and for each of its entries that entry's position in the arguments."""
+def from_entries(rows: Array, cols: Array, values: Array | None, shape: Sequence[int] | None) -> Csr:
     xp = array_module(rows)
     check_index_array("rows", rows)
     check_index_array("cols", cols)
@@ -77,5 +77,15 @@ def from_entries(rows: Array, cols: Array, values: Array | None, shape: Sequence
     rows, cols = rows.astype("int64"), cols.astype("int64")
     order = xp.argsort(rows * shape[1] + cols, kind="stable")
     indptr = starts_of(count_each(rows, shape[0])).astype("int32")
-    matrix = Csr(indptr, cols[order].astype("int32"), None if values is None else values[order], shape)
-    return matrix, order.astype("int32")
+    moved = order.astype("int32") if bool((order[1:] < order[:-1]).any()) else None
+    return Csr(indptr, cols[order].astype("int32"), None if values is None else values[order], shape, moved)
+
+
+def transposed(matrix: Csr) -> Csr:
+    """Per-entry arrays of the result are in the same order as those of `matrix`."""
+    result = from_entries(matrix.indices, matrix.entry_rows(), matrix.values, matrix.shape[::-1])
+    if matrix.order is None:
+        return result
+    return dataclasses.replace(
+        result, order=matrix.order.copy() if result.order is None else matrix.order[result.order]
+    )

@@ -1,11 +1,14 @@
 """A validated CSR matrix. Its arrays are all NumPy or all CuPy, and the code is the same for both."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from autotune_lib.matrix.dtypes import narrowed
 
 Array: TypeAlias = Any
 
@@ -51,6 +54,7 @@ class Csr:
     indices: Array
     values: Array | None  # None when every value is 1
     shape: tuple[int, int]
+    order: Array | None = None  # each entry's position as the caller gave them; None when that is unchanged
 
     @property
     def xp(self) -> ModuleType:
@@ -67,10 +71,12 @@ class Csr:
         return owners(self.indptr)
 
     def values_as(self, dtype: str) -> Array:
-        return self.xp.ones(self.nnz, dtype) if self.values is None else self.values.astype(dtype)
+        return narrowed(self.xp.ones(self.nnz, "float32") if self.values is None else self.values, dtype)
 
     def moved(self, xp: ModuleType) -> "Csr":
         """The same matrix in NumPy arrays, or in CuPy arrays on the current GPU."""
-        move = to_host if xp is np else xp.asarray
-        values = None if self.values is None else move(self.values)
-        return Csr(move(self.indptr), move(self.indices), values, self.shape)
+        return self.mapped(to_host if xp is np else xp.asarray)
+
+    def mapped(self, function: Callable[[Array], Array]) -> "Csr":
+        values, order = (None if array is None else function(array) for array in (self.values, self.order))
+        return Csr(function(self.indptr), function(self.indices), values, self.shape, order)

@@ -137,6 +137,18 @@ class Uniform(_Recipe):
         return rows, cols
 
 
+class Skewed(Uniform):
+    """A graph of any size whose degrees fall off as the cube root of their rank, as in Reddit or OGBN-Products."""
+
+    generate: Literal["skewed"]  # type: ignore[assignment]
+
+    def entries(self, xp: ModuleType) -> tuple[Array, Array]:
+        shuffle = xp.argsort(random_words(xp, self.nodes, self.seed, "shuffle"))
+        draws = (random_integers(xp, self.edges, 2**40, self.seed, end) * 2.0**-40 for end in ("rows", "cols"))
+        rows, cols = (shuffle[(draw * xp.sqrt(draw) * self.nodes).astype("int64")] for draw in draws)
+        return rows, cols
+
+
 class Hubs(_Recipe):
     """A graph of short rows, with a few evenly spaced hub rows that are far longer."""
 
@@ -181,4 +193,4 @@ class Blocks(_Recipe):
         return rows, chosen.ravel()[block] * self.block_size + within % self.block_size
 
 
-Recipe = Annotated[Stencil | Banded | Rmat | Uniform | Hubs | Blocks, Field(discriminator="generate")]
+Recipe = Annotated[Stencil | Banded | Rmat | Uniform | Skewed | Hubs | Blocks, Field(discriminator="generate")]

@@ -1,9 +1,13 @@
 """The operations. The tuner, the database and the workflow know them only through `Operation`."""
 
+from autotune_lib.ops.attention import Attention
 from autotune_lib.ops.operation import Operation
+from autotune_lib.ops.sddmm import Sddmm
+from autotune_lib.ops.softmax import Softmax
+from autotune_lib.ops.spmm import Spmm
 from autotune_lib.ops.spmv import Spmv
 
-OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in (Spmv(),)}
+OPERATIONS: dict[str, Operation] = {each.name: each for each in (Spmv(), Spmm(), Sddmm(), Softmax(), Attention())}
 
 
 def operation_named(name: str) -> Operation:

@@ -1,5 +1,6 @@
 """Joins a candidate to a matrix: builds the format, compiles the kernel and packs the arguments."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,25 +8,37 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.matrix.formats.stored import Stored
+from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.operation import Bound, Candidate, Case, Operation
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Bound, Candidate, Operation
+from autotune_lib.ops.resident import Resident
+from autotune_lib.specs.facts import ARGUMENT_FACTS
 from autotune_lib.specs.space import Configuration, Space
-from autotune_lib.specs.spec import Spec, catalogue
+from autotune_lib.specs.spec import Spec, catalogue, specs_for
+
+_MAX_BLOCKS = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class Problem:
     """One case of one matrix on one device. Use it inside `device.setup`."""
 
-    device: Device
-    matrix: Csr
+    resident: Resident
     features: Mapping[str, float]
     case: Case
+
+    @property
+    def device(self) -> Device:
+        return self.resident.device
+
+    @property
+    def matrix(self) -> Csr:
+        return self.resident.matrix
 
     @property
     def operation(self) -> Operation:
@@ -33,25 +46,79 @@ class Problem:
 
     @cached_property
     def facts(self) -> dict[str, float]:
-        return self.case.facts(self.features, self.device.gpu)
+        return self.case.facts(self.features, self.device.gpu, self.matrix.order is not None)
+
+    def with_case(self, case: Case) -> "Problem":
+        return dataclasses.replace(self, case=case)
+
+    def stages(self) -> dict[str, "Problem"]:
+        return {name: self.with_case(case) for name, case in self.operation.stages(self.matrix, self.case).items()}
 
     def space(self, spec: Spec) -> Space:
         return Space(spec, self.case.dtype, self.facts)
 
     def store(self, spec: Spec, settings: Mapping[str, int]) -> Stored:
-        """Raises Unsuitable if the format would need too much padding."""
+        """Raises Unsuitable if the matrix does not suit the format."""
         return FORMATS[spec.file.format.name].build(self.matrix, self.case.dtype, **settings)
 
+    def arguments(self, spec: Spec, stored: Stored) -> dict[str, Any]:
+        """The kernel's leading arguments by name, without its workspace: arrays and NumPy scalars."""
+        numbers = {name: int(self.facts[name]) for name in ARGUMENT_FACTS} | stored.sizes
+        known = {name: np.int32(number) for name, number in numbers.items()} | stored.arrays
+        absent = {"values": not self.facts["weighted"], "order": not self.facts["permuted"]}
+        for name in spec.file.arguments:
+            if name not in (*known, *stored.workspace_bytes, *spec.file.workspace):
+                known[name] = np.uint64(0) if absent.get(name) else self.resident.array(name, self.case.dtype)
+        return {name: known[name] for name in spec.file.arguments if name in known}
+
+    def fits(self, geometry: Geometry) -> bool:
+        return 0 < geometry.blocks <= _MAX_BLOCKS and geometry.shared_bytes <= self.device.gpu.max_shared_bytes
+
+    def pipelines(self, best: Callable[["Problem", bool], Candidate | None]) -> list[Candidate]:
+        """Ours and the vendor's, made of best(stage, from the vendor). Ours fills in where the vendor has no kernel."""
+        stages, found = self.stages(), []
+        for name, vendors in ((f"{self.case.op}_pipeline", False), ("cusparse_pipeline", True)):
+            picks = {
+                key: best(stage, vendors and bool(stage.operation.vendor_kernels)) for key, stage in stages.items()
+            }
+            chosen = {key: pick for key, pick in picks.items() if pick}
+            if stages and len(chosen) == len(stages):
+                found.append(Candidate.pipeline(name, chosen))
+        return found
+
+    def accepts(self, candidate: Candidate) -> bool:
+        """Whether a candidate from a file is one that we could have made. Its parameters become source code."""
+        if candidate.is_pipeline:
+            stages = self.stages()
+            try:
+                parts = candidate.stages()
+                return bool(parts) and parts.keys() == stages.keys() and all(stages[n].accepts(parts[n]) for n in parts)
+            except (TypeError, AttributeError):
+                return False
+        specs = {spec.name: spec for spec in specs_for(self.case.op, self.case.dtype)}
+        if candidate.kernel in specs:
+            return self.space(specs[candidate.kernel]).is_legal(candidate.parameters)
+        return candidate.kernel in self.operation.vendor_kernels
+
     def bind(self, candidate: Candidate) -> Bound:
-        if candidate.kernel in self.operation.vendor_kernels:
-            return self.operation.bind_vendor(self.device, self.matrix, self.case, candidate.kernel)
+        if candidate.is_pipeline:
+            return self.operation.bind_pipeline(
+                self.resident, self.case, candidate, lambda case, stage: self.with_case(case).bind(stage)
+            )
+        if candidate.is_vendors:
+            return self.operation.bind_vendor(self.resident, self.case, candidate.kernel)
         return BoundKernel(self, self.space(catalogue()[candidate.kernel]), candidate.parameters)
 
 
-def matrix_arguments(spec: Spec, stored: Stored, workspaces: Mapping[str, Array]) -> list[Any]:
-    """The arrays and NumPy scalars that come first in the kernel's arguments."""
-    named = {**stored.arrays, **workspaces, **{name: np.int32(size) for name, size in stored.sizes.items()}}
-    return [named[name] for name in spec.file.arguments]
+def source_hash(candidate: Candidate) -> str:
+    """Of all our source that the candidate runs, so empty for one of the vendor's algorithms."""
+    if candidate.is_pipeline:
+        return "+".join(filter(None, map(source_hash, candidate.stages().values())))
+    return "" if candidate.is_vendors else catalogue()[candidate.kernel].source_hash
+
+
+def addresses(device: Device, items: list[Any]) -> list[np.generic]:
+    return [item if isinstance(item, np.generic) else np.uint64(device.address(item)) for item in items]
 
 
 class BoundKernel:
@@ -59,17 +126,22 @@ class BoundKernel:
 
     def __init__(self, problem: Problem, space: Space, configuration: Configuration) -> None:
         self._device, self._spec = problem.device, space.spec
+        if not space.holds(space.spec.file.restrictions, configuration):
+            raise Unsuitable(f"{configuration} does not meet the restrictions of {space.spec.name} here")
         built = problem.store(space.spec, space.settings(configuration))
-        used = {name: self._device.keep(a) for name, a in built.arrays.items() if name in space.spec.file.arguments}
-        self._stored = Stored(used, built.sizes, built.workspace_bytes)
-        self._function = self._device.compile(space.source(configuration), space.spec.name)
         self._geometry = space.geometry(configuration, built.sizes)
+        if not problem.fits(self._geometry):
+            raise Unsuitable(f"the GPU cannot launch {self._geometry}")
+        own = {name: self._device.keep(a) for name, a in built.arrays.items() if name in space.spec.file.arguments}
+        self._arguments = problem.arguments(space.spec, built) | own
+        self._workspace_bytes = built.workspace_bytes | space.workspace_bytes(configuration, built.sizes)
+        self._function = self._device.compile(space.source(configuration), space.spec.name)
         if self._geometry.shared_bytes:
             self._device.allow_shared(self._function, self._geometry.shared_bytes)
         self._codes = problem.operation.operand_codes(problem.case)
         self._launchers: dict[int, Callable[..., None]] = {}
         self._workspaces: list[Array] = []
-        self.size_bytes = sum(array.nbytes for array in used.values()) + sum(built.workspace_bytes.values())
+        self.size_bytes = sum(array.nbytes for array in own.values()) + sum(self._workspace_bytes.values())
 
     def __call__(self, stream: int, *operands: Any) -> None:
         (self._launchers.get(stream) or self._launcher_for(stream))(*operands)
@@ -77,14 +149,11 @@ class BoundKernel:
     def _launcher_for(self, stream: int) -> Callable[..., None]:
         """Launches on different streams may overlap, so each stream has its own workspace."""
         device = self._device
-        workspaces: dict[str, Array] = dict.fromkeys(self._stored.workspace_bytes, np.uint64(0))
-        if any(self._stored.workspace_bytes.values()):
+        workspaces: dict[str, Array] = dict.fromkeys(self._workspace_bytes, np.uint64(0))
+        if any(self._workspace_bytes.values()):
             with device.setup_beside(stream):
-                workspaces = {name: device.zeros(size) for name, size in self._stored.workspace_bytes.items()}
+                workspaces = {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
             self._workspaces.extend(workspaces.values())
-        leading = [
-            item if isinstance(item, np.generic) else np.uint64(device.address(item))
-            for item in matrix_arguments(self._spec, self._stored, workspaces)
-        ]
+        leading = addresses(device, [(self._arguments | workspaces)[name] for name in self._spec.file.arguments])
         launch = launcher(device, self._function, self._geometry, stream, leading, self._codes)
         return self._launchers.setdefault(stream, launch)

@@ -1,90 +1,96 @@
-"""What an operation provides, and the values that describe one use of it."""
+"""What an operation provides."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.sample import Sample
 
-from autotune_lib.gpu.device import Device
-from autotune_lib.gpu.driver import Gpu
-from autotune_lib.matrix.csr import Array, Csr, array_module
-
-
-@dataclass(frozen=True)
-class Case:
-    """Everything besides the GPU and the matrix's structure that decides which kernel is best."""
-
-    op: str
-    dtype: str
-    variant: str
-    width: int = 1
-    layout: str = "contiguous"
-
-    def facts(self, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
-        """The names that a spec's expressions can use."""
-        return {
-            **features,
-            "weighted": self.variant == "weighted",
-            "value_bytes": np.dtype(self.dtype).itemsize,
-            "multiprocessors": gpu.multiprocessors,
-            "max_shared_bytes": gpu.max_shared_bytes,
-        }
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One of our kernels with its parameters, or one of the vendor's algorithms."""
+    """One of our kernels with its parameters, one of the vendor's algorithms, or a pipeline of candidates."""
 
     kernel: str
-    parameters: dict[str, int] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def pipeline(kernel: str, stages: Mapping[str, "Candidate"]) -> "Candidate":
+        return Candidate(kernel, {name: {"kernel": c.kernel, "parameters": c.parameters} for name, c in stages.items()})
+
+    @property
+    def is_vendors(self) -> bool:
+        return self.kernel.startswith("cusparse_")
+
+    @property
+    def is_pipeline(self) -> bool:
+        return self.kernel.endswith("_pipeline")
+
+    def stages(self) -> dict[str, "Candidate"]:
+        return {name: Candidate(**fields) for name, fields in self.parameters.items()}
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Operands to measure with, and the answer that they must give."""
+class Request:
+    """What a call or a campaign asks for. Each operation takes the parts that concern it."""
 
-    operands: tuple[Any, ...]  # arrays and NumPy scalars, in the kernel's order
-    output: Array
-    expected: Array
-    tolerance: Array
-
-    def launch_values(self, device: Device) -> tuple[float, ...]:
-        return tuple(item.item() if isinstance(item, np.generic) else device.address(item) for item in self.operands)
-
-    def spoil(self) -> None:
-        """Fills the output with NaN, so that nothing a kernel leaves unwritten can pass."""
-        self.output.fill(np.nan)
-
-    def is_right(self) -> bool:
-        return bool((array_module(self.output).abs(self.output - self.expected) <= self.tolerance).all())
+    dtype: str
+    width: int = 1
+    value_width: int | None = None
+    heads: int = 1
+    reduce: str = "sum"
+    values: bool = False
+    bias: bool = False
 
 
 class Bound(Protocol):
     """A candidate with its matrix on the GPU, ready to launch."""
 
-    size_bytes: int
+    @property
+    def size_bytes(self) -> int:
+        """Its format and one stream's workspace, without the CSR arrays that it shares with the matrix."""
 
     def __call__(self, stream: int, *operands: Any) -> None: ...
 
 
-class Operation(Protocol):
+class Operation:
     name: str
     dtypes: tuple[str, ...]
-    vendor_kernels: tuple[str, ...]
+    vendor_kernels: tuple[str, ...] = ()
+    stage_names: tuple[str, ...] = ()  # the operations that it is also a pipeline of
 
-    def case(self, matrix: Csr, dtype: str) -> Case: ...
+    def case(self, matrix: Csr, request: Request) -> Case:
+        raise NotImplementedError
 
     def operand_codes(self, case: Case) -> str:
         """The `struct` codes of the arguments that follow the matrix's in every kernel of this operation."""
+        raise NotImplementedError
 
-    def sample(self, matrix: Csr, case: Case) -> Sample: ...
+    def sample(self, matrix: Csr, case: Case) -> Sample:
+        raise NotImplementedError
 
-    def bind_vendor(self, device: Device, matrix: Csr, case: Case, kernel: str) -> Bound:
+    def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
         """Raises Unsuitable where the algorithm does not apply. Call it inside `device.setup`."""
+        raise NotImplementedError
+
+    def stages(self, matrix: Csr, case: Case) -> dict[str, Case]:
+        """If the operation is also a pipeline: for each stage, the ordinary case whose best candidates it uses."""
+        return {}
+
+    def bind_pipeline(
+        self, resident: Resident, case: Case, candidate: Candidate, bind: Callable[[Case, Candidate], Bound]
+    ) -> Bound:
+        raise NotImplementedError
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
-        """The bytes of dense operands that a call must read or write at least once."""
+        """The bytes of operands that a call must read or write at least once."""
+        raise NotImplementedError
 
     def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:
-        """A function of NumPy operands, in the kernel's order, that does the work through SciPy."""
+        """A function of NumPy arrays and scalars, in the kernel's order, that does the work on the host."""
+        raise NotImplementedError

@@ -5,20 +5,22 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr, count_each
 from autotune_lib.matrix.hashing import random_values
-from autotune_lib.ops.operation import Bound, Case, Sample
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Bound, Operation, Request
+from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.sample import Sample
 from autotune_lib.ops.vendor_spmv import ALGORITHMS, VendorSpmv
 
 
-class Spmv:
+class Spmv(Operation):
     name = "spmv"
-    dtypes: tuple[str, ...] = ("float32", "float64")
+    dtypes = ("float32", "float64")
     vendor_kernels = tuple(ALGORITHMS)
 
-    def case(self, matrix: Csr, dtype: str) -> Case:
-        return Case(self.name, dtype, "unweighted" if matrix.values is None else "weighted")
+    def case(self, matrix: Csr, request: Request) -> Case:
+        return Case(self.name, request.dtype, "unweighted" if matrix.values is None else "weighted")
 
     def operand_codes(self, case: Case) -> str:
         return "QQ" + 2 * np.dtype(case.dtype).char
@@ -33,8 +35,8 @@ class Spmv:
         tolerance = slack * count_each(entry_rows, rows, xp.abs(products))
         return Sample((x, y, number(1), number(0)), y, count_each(entry_rows, rows, products), tolerance)
 
-    def bind_vendor(self, device: Device, matrix: Csr, case: Case, kernel: str) -> Bound:
-        return VendorSpmv(device, matrix, case.dtype, kernel)
+    def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
+        return VendorSpmv(resident, case.dtype, kernel)
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         return sum(matrix.shape) * np.dtype(case.dtype).itemsize

@@ -3,9 +3,10 @@
 from typing import Any
 
 from autotune_lib.gpu import cusparse
-from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, starts_of
 from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.vendor import Vendor
 
 # kernel name -> (layout, cuSPARSE's algorithm, rows in a slice)
 ALGORITHMS = {
@@ -19,35 +20,27 @@ ALGORITHMS = {
 _MAX_SELL_PADDING = 12
 
 
-class VendorSpmv:
-    def __init__(self, device: Device, matrix: Csr, dtype: str, kernel: str) -> None:
-        layout, self._algorithm, slice_rows = ALGORITHMS[kernel]
-        if not 0 < matrix.nnz <= matrix.shape[0] * matrix.shape[1]:
-            raise Unsuitable("cuSPARSE needs at least one entry, and no more than the matrix has positions")
-        sizes: tuple[int, ...] = (*matrix.shape, matrix.nnz)
-        if layout == "sell":
-            arrays = _sliced_ell(matrix, dtype, slice_rows)
-            sizes += (len(arrays[1]), slice_rows)
+class VendorSpmv(Vendor):
+    def __init__(self, resident: Resident, dtype: str, kernel: str) -> None:
+        matrix, self._dtype = resident.matrix, dtype
+        self._layout, self._algorithm, slice_rows = ALGORITHMS[kernel]
+        self._sizes: tuple[int, ...] = (*matrix.shape, matrix.nnz)
+        if self._layout == "sell":
+            self._arrays = [resident.device.keep(array) for array in _sliced_ell(matrix, dtype, slice_rows)]
+            self._sizes += (len(self._arrays[1]), slice_rows)
         else:
-            rows = matrix.indptr if layout == "csr" else matrix.entry_rows().astype("int32")
-            arrays = [rows, matrix.indices, matrix.values_as(dtype)]
-        self._device, self._shape, self._dtype, self._layout, self._sizes = device, matrix.shape, dtype, layout, sizes
-        self._arrays = [device.keep(array) for array in arrays]
-        self._spare: cusparse.Spmv | None = self._prepare()
-        self._by_stream: dict[int, cusparse.Spmv] = {}
-        self.size_bytes = sum(array.nbytes for array in self._arrays) + self._spare.buffer.nbytes
+            names = ("row_starts" if self._layout == "csr" else "entry_rows", "columns", "values")
+            self._arrays = [resident.array(name, dtype) for name in names]
+        super().__init__(resident)
+        self.size_bytes += sum(array.nbytes for array in self._arrays)
 
-    def _prepare(self) -> cusparse.Spmv:
+    def _prepare(self, *strides: int) -> cusparse.Routine:
         addresses = [self._device.address(array) for array in self._arrays]
         descriptor = cusparse.describe_matrix(self._layout, self._sizes, addresses, self._dtype)
         return cusparse.Spmv(self._device, descriptor, self._shape, self._dtype, self._algorithm)
 
     def __call__(self, stream: int, *operands: Any) -> None:
-        if stream not in self._by_stream:
-            spare, self._spare = self._spare, None
-            with self._device.setup_beside(stream):
-                self._by_stream[stream] = spare or self._prepare()
-        self._by_stream[stream](stream, *operands)
+        self._routine(stream)(stream, *operands)
 
 
 def _sliced_ell(matrix: Csr, dtype: str, slice_rows: int) -> list[Array]:

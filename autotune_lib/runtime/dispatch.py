@@ -9,8 +9,8 @@ from autotune_lib import paths
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.binding import Problem, source_hash
+from autotune_lib.ops.operation import Bound
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.options import Options
 from autotune_lib.specs.spec import specs_for
@@ -27,7 +27,7 @@ def databases(options: Options) -> list[Path]:
 def choose(problem: Problem, fingerprint: str, options: Options) -> tuple[Explanation, Bound]:
     for choice in _choices(problem, fingerprint, options):
         try:
-            return choice, problem.bind(Candidate(choice.kernel, choice.parameters))
+            return choice, problem.bind(choice._candidate)
         except Unsuitable:
             continue
     raise ValueError(f"no {problem.case.op} kernel can take this matrix in {problem.case.dtype}")
@@ -61,13 +61,11 @@ def _warn_once(message: str) -> None:
 
 
 def _from_record(problem: Problem, record: Record, path: Path) -> Explanation | None:
-    if record.kernel not in problem.operation.vendor_kernels:
-        spec = {spec.name: spec for spec in specs_for(record.op, record.dtype)}.get(record.kernel)
-        if spec is None or not problem.space(spec).is_legal(record.parameters):
-            return None
-        if spec.source_hash != record.source_hash:
-            why = f"fastest on this matrix before the kernel was edited, in {path}; tune again to confirm it"
-            return Explanation(record.kernel, record.parameters, "hint", why)
+    if not problem.accepts(record.candidate):
+        return None
+    if source_hash(record.candidate) != record.source_hash:
+        why = f"fastest on this matrix before the kernel was edited, in {path}; tune again to confirm it"
+        return Explanation(record.kernel, record.parameters, "hint", why)
     why = f"fastest on this matrix, {record.origin} on the {record.gpu}, in {path}"
     return Explanation(record.kernel, record.parameters, "record", why, record.time_us, record.vendor, record.vendor_us)
 

@@ -1,17 +1,24 @@
 """Which kernel a call uses, and why."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from autotune_lib.ops.operation import Candidate
 
 
 @dataclass(frozen=True)
 class Explanation:
     kernel: str
-    parameters: dict[str, int]
+    parameters: dict[str, Any]
     basis: str  # "record", "hint", "default" or "host"
     why: str
     time_us: float | None = None
     vendor: str | None = None
     vendor_us: float | None = None
+
+    @property
+    def _candidate(self) -> Candidate:
+        return Candidate(self.kernel, self.parameters)
 
     @property
     def expected_gain(self) -> float | None:
@@ -22,5 +29,10 @@ class Explanation:
         gain = "not measured"
         if self.expected_gain:
             gain = f"{self.expected_gain:.2f}x ({self.time_us:.1f} us against {self.vendor_us:.1f} us, {self.vendor})"
-        parameters = ", ".join(f"{name}={value}" for name, value in self.parameters.items()) or "none"
-        return f"kernel: {self.kernel}\nparameters: {parameters}\nwhy: {self.why}\nexpected gain: {gain}"
+        return f"kernel: {self.kernel}\nparameters: {_listed(self._candidate)}\nwhy: {self.why}\nexpected gain: {gain}"
+
+
+def _listed(candidate: Candidate) -> str:
+    if candidate.is_pipeline:
+        return "; ".join(f"{stage.kernel} ({_listed(stage)})" for stage in candidate.stages().values())
+    return ", ".join(f"{name}={value}" for name, value in candidate.parameters.items()) or "none"

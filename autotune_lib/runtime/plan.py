@@ -1,11 +1,16 @@
 """A chosen kernel with its matrix, and what every operation's call has in common."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from autotune_lib.gpu.arrays import HOST, Library, View
+import numpy as np
+
+from autotune_lib.gpu.arrays import HOST, Library, View, library_of
 from autotune_lib.gpu.device import Device
-from autotune_lib.ops.operation import Case
+from autotune_lib.matrix.dtypes import sum_dtype
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Shape
 from autotune_lib.runtime.explanation import Explanation
 
 
@@ -13,37 +18,46 @@ def place(device: int) -> str:
     return "the host" if device == HOST else f"GPU {device}"
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """`run` takes a stream and addresses if there is a device, and NumPy arrays if not."""
+
+    explanation: Explanation
+    case: Case
+    device: Device | None
+    run: Callable[..., None]
+
+
 class Plan:
     """Made by `at.plan`. Calling it checks the operands and launches, and does nothing else."""
 
-    def __init__(
-        self,
-        explanation: Explanation,
-        case: Case,
-        shape: tuple[int, int],
-        device: Device | None,
-        run: Callable[..., None],
-    ) -> None:
-        """`run` takes a stream and addresses if there is a device, and NumPy arrays if not."""
-        self.explanation = explanation
-        self._case, self._shape, self._device, self._run = case, shape, device, run
-        self._device_index = device.gpu.index if device else HOST
-        self._dtypes: set[Any] = set()  # each library's own name for the plan's dtype
+    def __init__(self, prepared: Prepared) -> None:
+        self.explanation = prepared.explanation
+        self._case, self._device, self._run = prepared.case, prepared.device, prepared.run
+        self._device_index = self._device.gpu.index if self._device else HOST
+        self._largest = float(np.finfo(sum_dtype(self._case.dtype)).max)
 
     def __repr__(self) -> str:
         return f"<{self._case.op} plan, {self._case.dtype} on {place(self._device_index)}: {self.explanation.kernel}>"
 
-    def _check(self, operand: str, library: Library, view: View, shape: tuple[int, ...]) -> None:
+    def _check(self, operand: str, library: Library, view: View, shape: Shape) -> None:
         if view.shape != shape:
-            raise ValueError(
-                f"{operand} has shape {tuple(view.shape)}: with a {self._shape[0]} x {self._shape[1]} matrix "
-                f"it must be {shape}"
-            )
-        if view.dtype not in self._dtypes:
-            if (name := library.dtype_name(view.dtype)) != self._case.dtype:
-                raise TypeError(f"{operand} has dtype {name}, but the call is in {self._case.dtype}: convert it")
-            self._dtypes.add(view.dtype)
+            raise ValueError(f"{operand} has shape {tuple(view.shape)}: for this call it must be {shape}")
+        if (name := library.dtype_name(view.dtype)) != self._case.dtype:
+            raise TypeError(f"{operand} has dtype {name}, but the call is in {self._case.dtype}: convert it")
         if view.device != self._device_index:
             raise ValueError(
                 f"{operand} is on {place(view.device)}, but the call runs on {place(self._device_index)}: move it"
             )
+
+    def _number(self, name: str, value: Any) -> float:
+        if isinstance(value, str | complex | np.complexfloating) or not hasattr(value, "__float__"):
+            raise TypeError(f"{name} is a {type(value).__name__}: pass a real number")
+        if self._largest < abs(float(value)) < float("inf"):
+            raise ValueError(f"{name} is {value}, which {sum_dtype(self._case.dtype)} cannot hold")
+        return float(value)
+
+
+def check_library(library: Library, array: Any, operand: str) -> None:
+    if library_of(array, operand) is not library:
+        raise TypeError(f"{operand} must be a {library.name} array, as the first operand is")

@@ -1,23 +1,34 @@
 """Makes the plans of one matrix, and remembers them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, library_of
+from autotune_lib.gpu.arrays import HOST, Library, View, device_of, library_of
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.ops import operation_named
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Case
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.dense import DenseOperation
+from autotune_lib.ops.operation import Request, Shape
+from autotune_lib.ops.resident import Resident, Shared, own_arrays
+from autotune_lib.runtime.dense_plans import DENSE_PLANS
 from autotune_lib.runtime.dispatch import choose
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.options import Options, current_options
+from autotune_lib.runtime.plan import Plan, Prepared, check_library
 from autotune_lib.runtime.spmv_plan import SpmvPlan
 
 _ON_HOST = Explanation("scipy", {}, "host", "the operand is on the host; pass a GPU array to use a GPU kernel")
-_NO_ROWS = Explanation("none", {}, "default", "the matrix has no rows")
+_NOTHING_TO_DO = Explanation("none", {}, "default", "the result is empty")
+_NAMES = {
+    name: [operand.name for operand in operation.operands] if isinstance(operation, DenseOperation) else ["x"]
+    for name, operation in OPERATIONS.items()
+}
 
 
 @dataclass
@@ -31,44 +42,74 @@ class Structure:
 class Planner:
     def __init__(self, matrix: Csr, structure: Structure | None = None) -> None:
         self.matrix, self.structure = matrix, structure or Structure()
-        self._by_operand: dict[tuple[Any, ...], SpmvPlan] = {}
-        self._by_case: dict[tuple[Case, int, Options], SpmvPlan] = {}
+        self._by_operands: dict[tuple[Any, ...], Plan] = {}
+        self._by_case: dict[tuple[Case, int, Options], Prepared] = {}
+        self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
 
-    def plan(self, op: str, operand: Any) -> SpmvPlan:
-        library, options = library_of(operand, "x"), current_options()
-        key = (op, library.probe(operand)[1], options)
-        plan = self._by_operand.get(key)
+    def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
+        """The plan for these inputs, of which an absent one is None."""
+        library, options = library_of(first, _NAMES[op][0]), current_options()
+        key: tuple[Any, ...] = (op, reduce, options, library.probe(first)[1])
+        if others:
+            for name, other in zip(_NAMES[op][1:], others, strict=False):
+                if other is not None and type(other) is not type(first):
+                    check_library(library, other, name)
+                key += (None if other is None else library.probe(other)[1],)
+        plan = self._by_operands.get(key)
         if plan is None:
-            view = library.view(operand)
-            operation, dtype = operation_named(op), library.dtype_name(view.dtype)
-            if dtype not in operation.dtypes:
-                raise TypeError(f"x has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}")
-            case = operation.case(self.matrix, dtype)
-            if (case, view.device, options) not in self._by_case:
-                stream = library.stream(operand, view.device) if view.device != HOST else 0
-                self._by_case[case, view.device, options] = self._make(case, view.device, stream, options)
-            plan = self._by_case[case, view.device, options]
-            plan._check("x", library, view, self.matrix.shape[1:])
-            self._by_operand[key] = plan
+            plan = self._by_operands[key] = self._new_plan(op, library, (first, *others), reduce, options)
         return plan
 
-    def _make(self, case: Case, index: int, stream: int, options: Options) -> SpmvPlan:
-        shape = self.matrix.shape
-        if index == HOST:
-            return SpmvPlan(_ON_HOST, case, shape, None, operation_named(case.op).on_host(self.matrix, case))
+    def _new_plan(self, op: str, library: Library, inputs: Sequence[Any], reduce: str, options: Options) -> Plan:
+        operation, matrix, names = OPERATIONS[op], self.matrix, _NAMES[op]
+        views: list[Any] = [None if array is None else library.view(array) for array in inputs]
+        shapes: list[Shape | None] = [view and tuple(view.shape) for view in views]
+        dtype = library.dtype_name(views[0].dtype)
+        if dtype not in operation.dtypes:
+            raise TypeError(f"{names[0]} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}")
+
+        def prepare(request: Request, result: Shape) -> Prepared:
+            return self._prepare(operation.case(matrix, request), library, inputs[0], views[0], 0 in result, options)
+
+        plan: Plan
+        if isinstance(operation, DenseOperation):
+            request, result = operation.request(matrix, dtype, shapes, reduce), operation.result_shape(matrix, shapes)
+            plan = DENSE_PLANS[op](prepare(request, result), operation, [*shapes, result])
+        else:
+            shapes = [matrix.shape[1:]]
+            plan = SpmvPlan(prepare(Request(dtype), matrix.shape[:1]), matrix.shape)
+        for name, view, shape in zip(names, views, shapes, strict=False):
+            if view and shape:
+                plan._check(name, library, view, shape)
+        return plan
+
+    def _prepare(self, case: Case, library: Library, array: Any, view: View, empty: bool, options: Options) -> Prepared:
+        key = (case, view.device, options)
+        if key in self._by_case:
+            return self._by_case[key]
+        if view.device == HOST:
+            prepared = Prepared(_ON_HOST, case, None, OPERATIONS[case.op].on_host(self.matrix, case))
+        elif empty:
+            prepared = Prepared(_NOTHING_TO_DO, case, devices.open_device(view.device), lambda *_: None)
+        else:
+            prepared = self._on_device(case, view.device, library.stream(array, view.device), options)
+        return self._by_case.setdefault(key, prepared)
+
+    def _on_device(self, case: Case, index: int, stream: int, options: Options) -> Prepared:
         device = devices.open_device(index)
-        if not shape[0]:
-            return SpmvPlan(_NO_ROWS, case, shape, device, lambda *_: None)
         if device.is_capturing(stream):
             raise RuntimeError(
                 f"the first {case.dtype} {case.op} on a matrix builds its format, which cannot happen while a CUDA "
                 "graph is being captured: call it, or at.plan, once before the capture"
             )
         with device.setup():
-            matrix = self.matrix.moved(device.xp)
+            resident = Resident(
+                device, self.matrix.moved(device.xp), self._shared.setdefault(index, WeakValueDictionary())
+            )
             if self.structure.features is None:
-                self.structure.fingerprint, self.structure.features = fingerprint(matrix), features_of(matrix)
-            problem = Problem(device, matrix, self.structure.features, case)
+                self.structure.fingerprint = fingerprint(resident.matrix)
+                self.structure.features = features_of(resident.matrix)
+            problem = Problem(resident, self.structure.features, case)
             explanation, bound = choose(problem, self.structure.fingerprint, options)
-            del matrix, problem  # an upload is given back when the block ends
-        return SpmvPlan(explanation, case, shape, device, bound)
+            del resident, problem  # an upload is given back when the block ends
+        return Prepared(explanation, case, device, bound.__call__)  # a method is quicker to call than an object

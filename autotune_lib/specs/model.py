@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
-from autotune_lib.matrix.features import FEATURE_NAMES
+from autotune_lib.matrix.dtypes import Dtype
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.expressions import names_in
+from autotune_lib.specs.facts import ARGUMENT_FACTS, FACT_NAMES
 
 MAX_CONFIGURATIONS = 100_000
-FACT_NAMES = (*FEATURE_NAMES, "weighted", "value_bytes", "multiprocessors", "max_shared_bytes")
 
 
 def _as_text(value: Any) -> Any:
@@ -21,7 +21,6 @@ def _as_text(value: Any) -> Any:
 
 Expression = Annotated[str, BeforeValidator(_as_text), Field(max_length=500)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
-Dtype = Literal["float32", "float64"]
 
 
 class Parameter(Strict):
@@ -68,11 +67,14 @@ class SpecFile(Strict):
     operation: Name
     source: str
     dtypes: Annotated[list[Dtype], Field(min_length=1)]
+    terms: dict[Name, Expression] = {}
+    constants: list[Name] = []
     parameters: Annotated[dict[Name, Parameter], Field(min_length=1)]
     restrictions: list[Expression] = []
     worth_trying: list[Expression] = []
     fixed: dict[Name, int] | None = None
     format: FormatUse
+    workspace: dict[Name, Expression] = {}
     arguments: list[Name]
     launch: LaunchGeometry
     untuned: Untuned | None = None
@@ -83,9 +85,9 @@ class SpecFile(Strict):
         for name, parameter in self.parameters.items():
             if name.startswith(("nvml_", "tegra_")):
                 raise ValueError(f"parameters.{name}: clocks and power limits are observed, never set")
-            if name in known:
-                raise ValueError(f"parameters.{name}: that name already means a fact about the input")
-            _check_names(f"parameters.{name}", [parameter.default, parameter.when or "1"], known)
+            if name in known or name in self.terms:
+                raise ValueError(f"parameters.{name}: that name already means a fact about the input or a term")
+            _check_names(f"parameters.{name}", [parameter.default, parameter.when or "1"], self._with_terms(known))
             known.add(name)
         if math.prod(len(parameter.values) for parameter in self.parameters.values()) > MAX_CONFIGURATIONS:
             raise ValueError(f"parameters: more than the limit of {MAX_CONFIGURATIONS:,} combinations")
@@ -96,14 +98,27 @@ class SpecFile(Strict):
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
         known, stored = {*FACT_NAMES, *self.parameters}, FORMATS[self.format.name]
+        for name, text in self.terms.items():
+            _check_names(f"terms.{name}", [text], known)
+            known.add(name)
+        _check_names("constants", self.constants, self.terms)
         _check_names("restrictions", self.restrictions, known)
         _check_names("worth_trying", self.worth_trying, known)
         _check_names("format.settings", self.format.settings.values(), known)
         _check_names("launch.threads", [self.launch.threads], self.parameters)
         _check_names("launch", self.launch.model_dump().values(), {*known, *stored.sizes})
-        _check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers})
-        _check_names("untuned.when", [self.untuned.when] if self.untuned else [], FACT_NAMES)
+        _check_names("workspace", self.workspace.values(), {*known, *stored.sizes})
+        _check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers, *self.workspace, *ARGUMENT_FACTS})
+        _check_names("untuned.when", [self.untuned.when] if self.untuned else [], self._with_terms(FACT_NAMES))
         return self
+
+    def _with_terms(self, names: Collection[str]) -> set[str]:
+        """`names`, and the terms that follow from them."""
+        known = set(names)
+        for name, text in self.terms.items():
+            if names_in(text) <= known:
+                known.add(name)
+        return known
 
     def lists(self, configuration: dict[str, Any]) -> bool:
         """Whether the values are the spec's own. They become source code, so nothing else is accepted."""

@@ -6,9 +6,22 @@ from dataclasses import dataclass
 
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.facts import CONSTANT_FACTS
 from autotune_lib.specs.spec import Spec
 
 Configuration = dict[str, int]
+
+
+class _Values(dict[str, float]):
+    """Works out a spec's term when an expression first asks for it."""
+
+    def __init__(self, terms: Mapping[str, str], known: Mapping[str, float]) -> None:
+        super().__init__(known)
+        self._terms = terms
+
+    def __missing__(self, name: str) -> float:
+        value = self[name] = evaluate(self._terms[name], self)
+        return value
 
 
 @dataclass(frozen=True)
@@ -17,8 +30,11 @@ class Space:
     dtype: str
     facts: Mapping[str, float]
 
+    def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> _Values:
+        return _Values(self.spec.file.terms, {**self.facts, **configuration, **(sizes or {})})
+
     def holds(self, expressions: Iterable[str], configuration: Configuration) -> bool:
-        values = {**self.facts, **configuration}
+        values = self._values(configuration)
         return all(evaluate(expression, values) for expression in expressions)
 
     def is_legal(self, configuration: Configuration) -> bool:
@@ -50,20 +66,26 @@ class Space:
         chosen: Configuration = {}
         for name, parameter in self.spec.file.parameters.items():
             active = parameter.when is None or self.holds([parameter.when], chosen)
-            target = evaluate(parameter.default, {**self.facts, **chosen}) if active else parameter.values[0]
+            target = evaluate(parameter.default, self._values(chosen)) if active else parameter.values[0]
             chosen[name] = min((abs(value - target), value) for value in parameter.values)[1]
         return chosen
 
     def settings(self, configuration: Configuration) -> dict[str, int]:
-        values = {**self.facts, **configuration}
+        values = self._values(configuration)
         return {name: int(evaluate(text, values)) for name, text in self.spec.file.format.settings.items()}
 
     def source(self, configuration: Configuration) -> str:
         """What a kernel gets as an argument is not compiled in, so one binary serves many matrices."""
-        constants = {"weighted": int(self.facts["weighted"]), **configuration, **self.settings(configuration)}
+        values = self._values(configuration)
+        constants = {name: int(values[name]) for name in (*CONSTANT_FACTS, *self.spec.file.constants, *configuration)}
+        constants |= self.settings(configuration)
         arguments = self.spec.file.arguments
         return self.spec.render(self.dtype, {name: constants[name] for name in constants if name not in arguments})
 
     def geometry(self, configuration: Configuration, sizes: Mapping[str, int]) -> Geometry:
-        values, launch = {**self.facts, **configuration, **sizes}, self.spec.file.launch
+        values, launch = self._values(configuration, sizes), self.spec.file.launch
         return Geometry(*(int(evaluate(text, values)) for text in (launch.blocks, launch.threads, launch.shared_bytes)))
+
+    def workspace_bytes(self, configuration: Configuration, sizes: Mapping[str, int]) -> dict[str, int]:
+        values = self._values(configuration, sizes)
+        return {name: int(evaluate(text, values)) for name, text in self.spec.file.workspace.items()}

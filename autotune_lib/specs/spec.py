@@ -11,7 +11,7 @@ from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.model import SpecFile
 
 _INCLUDE = re.compile(r'^[ \t]*#include "([^"]+)".*$', re.MULTILINE)
-_C_TYPES = {"float32": "float", "float64": "double"}
+_C_TYPES = {"float32": "float", "float64": "double", "float16": "struct Half", "bfloat16": "struct Bfloat"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +26,13 @@ class Spec:
     @cached_property
     def source_hash(self) -> str:
         """Changes with whatever changes the time of a configuration, but not with the list of configurations."""
-        binding = self.file.model_dump_json(include={"format", "arguments", "launch"})
+        optional = [name for name in ("terms", "constants", "workspace") if getattr(self.file, name)]
+        binding = self.file.model_dump_json(include={"format", "arguments", "launch", *optional})
         return hashlib.sha256((self.source + binding).encode()).hexdigest()[:16]
 
     @cached_property
     def _words(self) -> frozenset[str]:
-        return frozenset(re.findall(r"\w+", self.source))
+        return frozenset(re.findall(r"\w+", re.sub("//.*", "", self.source)))
 
     def render(self, dtype: str, constants: dict[str, int]) -> str:
         """The one text that is tuned, tested and run. Constants that it never names are left out."""

@@ -1,8 +1,9 @@
-"""Tunes one case of one matrix: every kernel's search, then the finals, then the records."""
+"""Tunes the cases of one matrix. For each: every kernel's search, then the finals, then the records."""
 
 import dataclasses
 import datetime
 import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import kernel_tuner
@@ -16,37 +17,66 @@ from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint, random_values
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Candidate, Case
+from autotune_lib.ops.binding import Problem, source_hash
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Candidate
+from autotune_lib.ops.resident import Resident, own_arrays
 from autotune_lib.specs.spec import specs_for
 from autotune_lib.tuning import finals
-from autotune_lib.tuning.journal import Journal
+from autotune_lib.tuning.journal import Journal, Journals
 from autotune_lib.tuning.results import CaseResult
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings
 
 
-def tune(device: Device, name: str, matrix: Csr, case: Case, settings: Settings, journal_path: Path) -> CaseResult:
-    started = time.perf_counter()
-    sensor = None if settings.energy == "none" else _sensor(device)
-    with device.setup():
-        matrix = matrix.moved(device.xp)
-        if matrix.values is not None:
-            # Records serve any values on this structure, and with these every lost or misplaced term shows.
-            matrix = dataclasses.replace(matrix, values=random_values(device.xp, matrix.nnz, "tuning"))
-        problem, identity = Problem(device, matrix, features_of(matrix), case), fingerprint(matrix)
-        sample, journal = problem.operation.sample(matrix, case), Journal(journal_path, identity, case, settings)
-        specs = {spec.name: spec for spec in specs_for(case.op, case.dtype)}
+def tune(
+    device: Device, name: str, matrix: Csr, cases: Sequence[Case], settings: Settings, journal_path: Path
+) -> Iterator[CaseResult]:
+    """A case with a pipeline must come after its stages. Run this inside `device.setup`."""
+    matrix = matrix.moved(device.xp)
+    if matrix.values is not None:
+        # Records serve any values on this structure, and with these every lost or misplaced term shows.
+        matrix = dataclasses.replace(matrix, values=random_values(device.xp, matrix.nnz, "tuning"))
+    resident, features, identity = (
+        Resident(device, matrix, own_arrays(matrix)),
+        features_of(matrix),
+        fingerprint(matrix),
+    )
+    journals, results = Journals(journal_path, identity, settings), dict[Case, CaseResult]()
+    for case in cases:
+        results[case] = _tune_case(
+            Problem(resident, features, case), name, identity, settings, journals.of(case), results
+        )
+        yield results[case]
 
-        search = Search(problem, sample, settings, journal, sensor)
-        trials = [trial for spec in specs.values() for trial in search.run(spec)]
-        candidates = [*finals.shortlist(trials), *map(Candidate, problem.operation.vendor_kernels)]
-        ranked = finals.race(problem, finals.enter(problem, sample, candidates, search.skipped))
-        vendor = next((finalist for finalist in ranked if finalist.candidate.kernel not in specs), None)
-        ranked = [finalist for finalist in ranked if finalist is vendor or finalist.candidate.kernel in specs]
-        if sensor:
-            few = [finalist for finalist in ranked if finalist is ranked[0] or finalist is vendor]
-            finals.add_energy(problem, few if settings.energy == "winner" else ranked, sensor)
+
+def _tune_case(
+    problem: Problem, name: str, identity: str, settings: Settings, journal: Journal, earlier: Mapping[Case, CaseResult]
+) -> CaseResult:
+    started, device, case = time.perf_counter(), problem.device, problem.case
+    sensor = None if settings.energy == "none" else _sensor(device)
+    sample = problem.operation.sample(problem.matrix, case)
+    search = Search(problem, sample, settings, journal, sensor)
+    trials = [trial for spec in specs_for(case.op, case.dtype) for trial in search.run(spec)]
+
+    def best(stage: Problem, from_vendor: bool) -> Candidate | None:
+        return next((r.candidate for r in earlier[stage.case].records if r.candidate.is_vendors == from_vendor), None)
+
+    candidates = [
+        *finals.shortlist(trials),
+        *map(Candidate, problem.operation.vendor_kernels),
+        *problem.pipelines(best),
+    ]
+    entered = finals.enter(problem, sample, candidates, search.skipped)
+    search.skipped += [
+        f"{f.candidate.kernel}: wrong result with {f.candidate.parameters}" for f in entered if not f.is_right
+    ]
+    ranked = finals.race(problem, [finalist for finalist in entered if finalist.is_right])
+    vendor = next((finalist for finalist in ranked if finalist.candidate.is_vendors), None)
+    ranked = [finalist for finalist in ranked if finalist is vendor or not finalist.candidate.is_vendors]
+    if sensor:
+        few = [finalist for finalist in ranked if finalist is ranked[0] or finalist is vendor]
+        finals.add_energy(problem, few if settings.energy == "winner" else ranked, sensor)
 
     versions = {
         "autotune_lib": autotune_lib.__version__,
@@ -61,7 +91,7 @@ def tune(device: Device, name: str, matrix: Csr, case: Case, settings: Settings,
             **dataclasses.asdict(case),
             fingerprint=identity,
             kernel=finalist.candidate.kernel,
-            source_hash="" if finalist is vendor else specs[finalist.candidate.kernel].source_hash,
+            source_hash=source_hash(finalist.candidate),
             parameters=finalist.candidate.parameters,
             time_us=finalist.time_us,
             energy_uj=finalist.energy_uj,

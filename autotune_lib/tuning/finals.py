@@ -6,20 +6,23 @@ The fastest of many quick trials is biased low, so only these fresh times are st
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Bound, Candidate, Sample
+from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.sample import Sample
 from autotune_lib.tuning.results import Trial
 
 _OVERALL_FINALISTS = 5
 
 
-@dataclass
+@dataclass(eq=False)
 class Finalist:
     candidate: Candidate
     launch: Launch
+    is_right: bool
     time_us: float = 0.0
     energy_uj: float | None = None
 
@@ -37,25 +40,21 @@ def shortlist(trials: Sequence[Trial]) -> list[Candidate]:
 
 
 def enter(problem: Problem, sample: Sample, candidates: Sequence[Candidate], skipped: list[str]) -> list[Finalist]:
-    """Binds and checks each candidate. Those that drop out are named in `skipped`."""
+    """Binds and checks each candidate. Those that cannot run are named in `skipped`."""
     finalists = []
     for candidate in candidates:
         try:
-            launch = _with_operands(problem.bind(candidate), sample.launch_values(problem.device))
-        except Unsuitable as reason:
+            finalists.append(entrant(problem, sample, candidate, problem.bind(candidate)))
+        except (Unsuitable, Unsupported) as reason:
             skipped.append(f"{candidate.kernel}: {reason}")
-            continue
-        sample.spoil()
-        launch(problem.device.stream)
-        if sample.is_right():
-            finalists.append(Finalist(candidate, launch))
-        else:
-            skipped.append(f"{candidate.kernel}: wrong result with {candidate.parameters}")
     return finalists
 
 
-def _with_operands(bound: Bound, operands: tuple[float, ...]) -> Launch:
-    return lambda stream: bound(stream, *operands)
+def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound) -> Finalist:
+    operands = sample.launch_values(problem.device)
+    sample.spoil()
+    bound(problem.device.stream, *operands)
+    return Finalist(candidate, lambda stream: bound(stream, *operands), sample.is_right())
 
 
 def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:

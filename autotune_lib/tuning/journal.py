@@ -3,25 +3,40 @@
 import dataclasses
 import json
 from pathlib import Path
+from typing import Any
 
 from autotune_lib.files import append_line, resume_lines
-from autotune_lib.ops.operation import Case
+from autotune_lib.ops.case import Case
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings
 
 
-class Journal:
-    """The trials of one case. Those of another structure, source or back end stay in the file and are ignored."""
+class Journals:
+    """A job's file. Trials of another structure, source or back end stay in it and are ignored."""
 
-    def __init__(self, path: Path, fingerprint: str, case: Case, settings: Settings) -> None:
-        self._path = path
-        self._subject = [fingerprint, *dataclasses.astuple(case), settings.backend, settings.energy == "all"]
+    def __init__(self, path: Path, fingerprint: str, settings: Settings) -> None:
+        self._path, self._fingerprint, self._settings, self._lines = path, fingerprint, settings, resume_lines(path)
+
+    def of(self, case: Case) -> "Journal":
+        subject = [
+            self._fingerprint,
+            *dataclasses.astuple(case),
+            self._settings.backend,
+            self._settings.energy == "all",
+        ]
+        return Journal(self._path, subject, [line for line in self._lines if line["subject"] == subject])
+
+
+class Journal:
+    """The trials of one case."""
+
+    def __init__(self, path: Path, subject: list[Any], lines: list[dict[str, Any]]) -> None:
+        self._path, self._subject = path, subject
         self._trials = {
             _key(line["source_hash"], line["trial"]["parameters"]): Trial.model_validate(line["trial"])
-            for line in resume_lines(path)
-            if line["subject"] == self._subject
+            for line in lines
         }
         self.added = 0
 

@@ -15,7 +15,7 @@ from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.timing import QUICK, time_us
 from autotune_lib.matrix.csr import Array
-from autotune_lib.ops.operation import Sample
+from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.journal import Journal
@@ -87,7 +87,7 @@ def _allow_shared(function: Any, size_bytes: int) -> None:
         from pycuda.driver import function_attribute
 
         function.set_attribute(function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, size_bytes)
-    else:
+    elif size_bytes > function.max_dynamic_shared_size_bytes:  # CuPy gives plans the same function
         function.max_dynamic_shared_size_bytes = size_bytes
 
 

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from autotune_lib.database.records import Record
-from autotune_lib.ops.operation import Case
+from autotune_lib.ops.case import Case
 
 
 class Trial(BaseModel):

@@ -11,14 +11,12 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
 from autotune_lib.gpu.device import COMPILER_OPTIONS, CompileError
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
-from autotune_lib.ops.binding import Problem, matrix_arguments
-from autotune_lib.ops.operation import Sample
+from autotune_lib.ops.binding import Problem, addresses
+from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.journal import Journal
@@ -55,6 +53,7 @@ class Search:
         self._journal, self._sensor = journal, sensor
         self.skipped: list[str] = []
         self.compile_s = 0.0
+        self._held: list[Any] = []
         prepare_backend(settings.backend)
 
     def run(self, spec: Spec) -> list[Trial]:
@@ -74,6 +73,7 @@ class Search:
             except Unsuitable as reason:
                 self.skipped.append(f"{spec.name}: {reason}")
                 continue
+            group = [c for c in group if self._problem.fits(space.geometry(c, stored.sizes))]
             budget = len(group)
             if self._settings.strategy != "brute_force":
                 budget = math.ceil(self._settings.max_evaluations * len(group) / len(configurations))
@@ -110,7 +110,7 @@ class Search:
         """Runs the strategy until `budget` of the group are in the journal, going on after each failure."""
         spec, journal = space.spec, self._journal
         while (untried := self._untried(spec, group)) and (left := budget - len(group) + len(untried)) > 0:
-            rig = self._rig(space, stored)
+            rig = self._rig(space, stored, untried)
             try:
                 visited = tune_among(untried, self._settings.strategy, left, **self._arguments(space, rig))
             except Exception as error:
@@ -126,21 +126,20 @@ class Search:
                 journal.add_failure(spec, configuration, "needs more resources than the GPU has")
             return
 
-    def _rig(self, space: Space, stored: Stored) -> Rig:
-        device = self._problem.device
-        workspaces = {name: device.xp.zeros(max(1, size), "uint8") for name, size in stored.workspace_bytes.items()}
-        # Addresses, as integers, suit both back ends and make Kernel Tuner copy nothing.
-        arguments = [
-            item if isinstance(item, np.generic) else np.uint64(device.address(item))
-            for item in (*matrix_arguments(space.spec, stored, workspaces), *self._sample.operands)
-        ]
+    def _rig(self, space: Space, stored: Stored, group: list[Configuration]) -> Rig:
+        device, spec = self._problem.device, space.spec
+        needs = [stored.workspace_bytes | space.workspace_bytes(c, stored.sizes) for c in group]
+        workspaces = {name: device.xp.zeros(max(1, *(need[name] for need in needs)), "uint8") for name in needs[0]}
+        named = self._problem.arguments(spec, stored) | workspaces
+        self._held = [named[name] for name in spec.file.arguments]  # also keeps shared arrays for the next setting
         return Rig(
             device,
-            space.spec,
+            spec,
             self._journal,
             self._sample,
             list(workspaces.values()),
-            arguments,
+            # Addresses, as integers, suit both back ends and make Kernel Tuner copy nothing.
+            addresses(device, [*self._held, *self._sample.operands]),
             geometry=lambda configuration: space.geometry(configuration, stored.sizes),
         )
 

@@ -24,7 +24,9 @@ def campaign(text, name="campaign.yaml", **overrides):
     ("text", "message"),
     [
         (STENCIL + "dtype: float32", "dtype: unknown field"),
-        (STENCIL + "dtypes: [float16]", r"dtypes\.0: Input should be 'float32' or 'float64'"),
+        (STENCIL + "dtypes: [float16]", "spmv runs only in float32 and float64"),
+        (STENCIL + "dtypes: [half]", r"dtypes\.0: Input should be 'float32'"),
+        (STENCIL + "operations: {op: spmm, width: 3}", r"operations\.0\.width: unknown field"),
         (STENCIL + "strategy: diff_evo", "strategy: Input should be 'brute_force'"),
         (STENCIL + "operations: spvm", "'spvm' is not an operation"),
         (STENCIL + "max_evaluations: 0", "max_evaluations"),

@@ -7,6 +7,9 @@
 #define __shared__ static  // blocks run one after another
 
 struct dim3 { unsigned x, y, z; };
+struct alignas(8) int2 { int x, y; };
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) int4 { int x, y, z, w; };
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -50,7 +53,9 @@ inline void __syncthreads() { emulation::meet_block(); }
 inline void __syncwarp() { emulation::meet_warp(0); }
 inline void __trap() { emulation::fault("trap"); }
 
-template <typename T> T __shfl_sync(unsigned mask, T value, int lane) { return emulation::from_lane(mask, value, lane); }
+template <typename T> T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+    return emulation::from_lane(mask, value, threadIdx.x / width * width + lane % width);
+}
 template <typename T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return emulation::from_lane(mask, value, threadIdx.x ^ distance);
 }
@@ -71,6 +76,14 @@ inline unsigned atomicInc(unsigned* address, unsigned limit) {
     return old;
 }
 
+inline unsigned release_increment(unsigned* address, unsigned limit) { return atomicInc(address, limit); }
+inline void __threadfence() {}
+
+template <typename T> void __stcs(T* address, T value) {
+    if (emulation::Word(address) % alignof(T)) emulation::fault("misaligned store");
+    *address = value;
+}
+template <typename T> T __ldcg(const T* address) { return emulation::load(address); }
 template <typename T> T __ldg(const T* address) { return emulation::load(address); }
 template <typename T> T __ldcs(const T* address) { return emulation::load(address); }
 template <typename T> T __ldcv(const T* address) { return emulation::load(address); }
@@ -78,7 +91,18 @@ template <typename T> T __ldcv(const T* address) { return emulation::load(addres
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int __clz(unsigned value) { return value ? __builtin_clz(value) : 32; }
-inline int __popc(unsigned value) { return __builtin_popcount(value); }
 inline long long __double_as_longlong(double value) { return emulation::bits<long long>(value); }
 inline double __longlong_as_double(long long value) { return emulation::bits<double>(value); }
 inline unsigned __float_as_uint(float value) { return emulation::bits<unsigned>(value); }
+inline float __uint_as_float(unsigned value) { return emulation::bits<float>(value); }
+
+template <typename T> T fmax(T a, T b) { return __builtin_fmax(a, b); }
+#define __expf __builtin_expf
+#define exp __builtin_exp
+
+inline float half_to_float(unsigned short bits) { return emulation::bits<_Float16>(bits); }
+inline unsigned short float_to_half(float value) { return emulation::bits<unsigned short>(_Float16(value)); }
+inline unsigned short float_to_bfloat(float value) {
+    const unsigned bits = __float_as_uint(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}

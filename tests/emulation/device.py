@@ -1,5 +1,6 @@
 """The emulated device, and an array type that lives on it."""
 
+import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ class EmulatedDevice:
     def __init__(self):
         self.clock_us = 0.0
         self.vendor_us = 1000.0
+        self.sequence_lock = threading.Lock()
         self.capturing = self.faulted = False
 
     def versions(self):
@@ -91,6 +93,13 @@ class DeviceArray:
     def __getitem__(self, index):
         return DeviceArray(self.memory[index])
 
+    def __setitem__(self, index, other):
+        self.memory[index] = other.memory
+
+    @property
+    def ndim(self):
+        return self.memory.ndim
+
     def get(self):
         return self.memory.copy()
 
@@ -100,10 +109,10 @@ class DeviceArrays(Library):
 
     def view(self, array):
         memory = array.memory
-        return View(memory.ctypes.data, memory.shape, memory.dtype, GPU.index, memory.flags.c_contiguous)
+        return View(memory.ctypes.data, memory.shape, memory.dtype, GPU.index, memory.strides)
 
     def empty(self, like, shape):
         return DeviceArray(np.full(shape, np.nan, like.memory.dtype))
 
     def contiguous(self, array):
-        return DeviceArray(array.memory.copy())
+        return DeviceArray(array.memory.copy(order="C"))

@@ -11,8 +11,8 @@ def install(patch=setattr):
     emulated = EmulatedDevice()
     patch(driver, "visible_gpus", lambda: [emulated.gpu])
     patch(device, "open_device", lambda index: emulated)
-    patch(cusparse, "describe_matrix", libraries.describe_matrix)
-    patch(cusparse, "Spmv", libraries.VendorSpmv)
+    for name in ("describe_matrix", "Spmv", "Spmm", "Sddmm"):
+        patch(cusparse, name, getattr(libraries, name))
     patch(cusparse, "version", lambda _: "emulated")
     return emulated
 

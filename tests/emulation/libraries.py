@@ -7,6 +7,7 @@ import numpy as np
 
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.gpu.launcher import launcher
+from autotune_lib.matrix.dtypes import narrowed, storage_dtype, widened
 
 
 def tuner_backend(emulated):
@@ -25,7 +26,8 @@ def tuner_backend(emulated):
             return arguments
 
         def compile(self, instance):
-            self.func = SimpleNamespace(function=emulated.compile(instance.kernel_string, instance.name))
+            self.func = SimpleNamespace(max_dynamic_shared_size_bytes=0)
+            self.func.function = emulated.compile(instance.kernel_string, instance.name)
             return self.func
 
         def copy_shared_memory_args(self, smem_args):
@@ -50,7 +52,7 @@ def _at(address, count, dtype):
 def describe_matrix(layout, sizes, addresses, dtype):
     """Decodes the layouts as cuSPARSE documents them, into rows, columns and values."""
     rows, slots = sizes[0], sizes[3 if layout == "sell" else 2]
-    columns, values = _at(addresses[1], slots, "int32"), _at(addresses[2], slots, dtype)
+    columns, values = _at(addresses[1], slots, "int32"), _at(addresses[2], slots, storage_dtype(dtype))
     if layout == "coo":
         return _at(addresses[0], slots, "int32"), columns, values
     if layout == "csr":
@@ -61,14 +63,36 @@ def describe_matrix(layout, sizes, addresses, dtype):
     return entry_rows[columns >= 0], columns[columns >= 0], values[columns >= 0]
 
 
-class VendorSpmv:
+class _Routine:
     buffer = np.zeros(0)
 
-    def __init__(self, device, matrix, shape, dtype, algorithm):
-        self._device, self._entries, self._shape, self._dtype = device, matrix, shape, dtype
+    def __init__(self, device, matrix, *description):
+        self._device, self._entries, self._description = device, matrix, description
 
-    def __call__(self, stream, x, y, alpha, beta):
-        rows, columns, values = self._entries
-        x, y = _at(x, self._shape[1], self._dtype), _at(y, self._shape[0], self._dtype)
-        y[:] = alpha * np.bincount(rows, values * x[columns], len(y)) + (beta * y if beta else 0)
+    def __call__(self, stream, *operands):
+        self._run(*self._entries, *self._description, *operands)
         self._device.clock_us += self._device.vendor_us
+
+
+def _dense(address, dense, dtype):
+    flat = _at(address, (dense.rows - 1) * dense.stride + dense.width, storage_dtype(dtype))
+    return np.lib.stride_tricks.as_strided(flat, dense[:2], (dense.stride * flat.itemsize, flat.itemsize))
+
+
+class Spmv(_Routine):
+    def _run(self, rows, columns, values, shape, dtype, algorithm, x, y, alpha, beta):
+        x, y = _at(x, shape[1], dtype), _at(y, shape[0], dtype)
+        y[:] = alpha * np.bincount(rows, values * x[columns], len(y)) + (beta * y if beta else 0)
+
+
+class Spmm(_Routine):
+    def _run(self, rows, columns, values, x_form, y_form, dtype, algorithm, x, y, passed):
+        values, sums = _at(passed, len(rows), values.dtype) if passed else values, np.zeros(y_form[:2])
+        np.add.at(sums, rows, widened(values)[:, None] * widened(_dense(x, x_form, dtype))[columns])
+        _dense(y, y_form, dtype)[:] = narrowed(sums, dtype)
+
+
+class Sddmm(_Routine):
+    def _run(self, rows, columns, _, q_form, k_form, dtype, q, k, scores):
+        products = widened(_dense(q, q_form, dtype))[rows] * widened(_dense(k, k_form, dtype))[columns]
+        _at(scores, len(rows), storage_dtype(dtype))[:] = narrowed(products.sum(axis=1), dtype)

@@ -2,17 +2,26 @@
 
 from functools import cache
 
-from autotune_lib.matrix.features import FEATURE_NAMES
-from autotune_lib.ops.operation import Case
+from autotune_lib.matrix.features import FEATURE_NAMES, features_of
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.resident import Resident
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import catalogue
 from tests.emulation.device import GPU
 
 _PRECISIONS = [("float64", True), ("float32", True), ("float32", False), ("float64", False)]
+_HALVES = [("float16", True), ("bfloat16", False)]
 
 
-def space_of(spec, dtype, weighted, **features):
-    case = Case(spec.file.operation, dtype, "weighted" if weighted else "unweighted")
+def problem_of(device, matrix, op, request):
+    moved = matrix.moved(device.xp)
+    return Problem(Resident(device, moved), features_of(moved), OPERATIONS[op].case(moved, request))
+
+
+def space_of(spec, dtype, weighted, width=1, **features):
+    case = Case(spec.file.operation, dtype, "weighted" if weighted else "unweighted", width)
     return Space(spec, dtype, case.facts(dict.fromkeys(FEATURE_NAMES, 100) | features, GPU))
 
 
@@ -20,10 +29,11 @@ def space_of(spec, dtype, weighted, **features):
 def covering(name):
     """(dtype, weighted, configuration) triples, picked greedily."""
     spec, chosen = catalogue()[name], []
-    legal = {dtype: space_of(spec, dtype, True).legal() for dtype in spec.file.dtypes}
+    precisions = [pair for pair in _PRECISIONS + _HALVES if pair[0] in spec.file.dtypes]
+    legal = {dtype: space_of(spec, dtype, True, width=1).legal() for dtype in spec.file.dtypes}
     unused = {pair for configurations in legal.values() for c in configurations for pair in c.items()}
     while unused or len(chosen) < 6:
-        dtype, weighted = _PRECISIONS[len(chosen) % len(_PRECISIONS)]
+        dtype, weighted = precisions[len(chosen) % len(precisions)]
         start = len(chosen) * 7919 % len(legal[dtype])
         configuration = max(legal[dtype][start:] + legal[dtype][:start], key=lambda c: len(unused & c.items()))
         unused -= configuration.items()

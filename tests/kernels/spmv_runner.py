@@ -3,9 +3,8 @@
 import numpy as np
 
 from autotune_lib.matrix.csr import to_host
-from autotune_lib.matrix.features import features_of
-from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.operation import Request
+from tests.kernels.configurations import problem_of
 from tests.matrices import signed
 
 GUARD = 33  # odd, so that neither vector is aligned beyond its element
@@ -15,10 +14,7 @@ class Runner:
     def __init__(self, device, candidate, matrix, dtype):
         self.device, self.matrix, self.dtype = device, matrix, dtype
         with device.setup():
-            moved = matrix.moved(device.xp)
-            self.bound = Problem(device, moved, features_of(moved), OPERATIONS["spmv"].case(moved, dtype)).bind(
-                candidate
-            )
+            self.bound = problem_of(device, matrix, "spmv", Request(dtype)).bind(candidate)
 
     def __call__(self, x, alpha=1.0, beta=0.0, y=np.nan):
         rows, cols = self.matrix.shape

@@ -13,7 +13,9 @@ from tests.kernels.configurations import covering, space_of
 def test_compiles(name, architecture):
     options = [option.encode() for option in (*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")]
     for dtype, weighted, configuration in covering(name):
-        source = space_of(catalogue()[name], dtype, weighted).source(configuration)
+        source = space_of(catalogue()[name], dtype, weighted, width=8 * configuration.get("lanes", 1)).source(
+            configuration
+        )
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), 0, [], [])
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]

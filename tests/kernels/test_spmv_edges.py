@@ -7,11 +7,7 @@ from autotune_lib.ops.operation import Candidate
 from autotune_lib.specs.spec import specs_for
 from tests.kernels.configurations import covering
 from tests.kernels.spmv_runner import Runner
-from tests.matrices import with_diagonals, with_row_lengths
-
-
-def around(*sizes):
-    return sorted({size + step for size in sizes for step in (-1, 0, 1) if size + step > 0})
+from tests.matrices import around, with_diagonals, with_row_lengths
 
 
 def cycle(lengths, rows):

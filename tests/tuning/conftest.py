@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from autotune_lib import paths
-from autotune_lib.ops import OPERATIONS
+from autotune_lib.campaign.work import Work
 from autotune_lib.specs.spec import catalogue
 from autotune_lib.tuning import driver
-from autotune_lib.tuning.settings import Settings
 from tests.emulation.install import install_tuner
 from tests.matrices import with_row_lengths
 from tests.tuning.toy import write_toy
@@ -31,8 +30,10 @@ def tune(device, tmp_path, monkeypatch):
     if device.xp is np:
         install_tuner(device, monkeypatch.setattr)
 
-    def run(matrix=MATRIX, dtype="float64", journal="trials.jsonl", **settings):
-        case, settings = OPERATIONS["spmv"].case(matrix, dtype), Settings(**{"energy": "none"} | settings)
-        return driver.tune(device, "example", matrix, case, settings, tmp_path / journal)
+    def run(matrix=MATRIX, journal="trials.jsonl", **fields):
+        """The result of the last case."""
+        work = Work(**{"energy": "none", "dtypes": "float64"} | fields)
+        with device.setup():
+            return list(driver.tune(device, "example", matrix, work.cases(matrix), work, tmp_path / journal))[-1]
 
     return run

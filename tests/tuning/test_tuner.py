@@ -61,7 +61,7 @@ def test_a_half_written_journal_loses_one_trial(toy, tune, tmp_path):
     assert (tune().new_trials, tune().new_trials) == (4, 0)
     journal = tmp_path / "trials.jsonl"
     journal.write_bytes(journal.read_bytes()[:-30])
-    assert (tune().new_trials, tune().new_trials, tune(dtype="float32").new_trials) == (1, 0, 4)
+    assert (tune().new_trials, tune().new_trials, tune(dtypes="float32").new_trials) == (1, 0, 4)
 
 
 @pytest.mark.parametrize("strategy", sorted(set(get_args(Strategy)) - {"brute_force"}))
@@ -99,3 +99,26 @@ def test_energy_is_measured_where_asked(emulated, toy, tune, monkeypatch, energy
     result = tune(MATRIX, energy=energy)
     assert sum(trial.energy_uj is not None for trial in result.trials) == trials
     assert sum(record.energy_uj == 300 * record.time_us for record in result.records) == records
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_attention_is_tuned_against_both_pipelines(tune, dtype):
+    matrix = with_diagonals(70, 90, range(-20, 30))
+    use = {"op": "attention", "widths": 16, "bias": True}
+    result = tune(matrix, operations=use, dtypes=dtype, strategy="random_sample", max_evaluations=1)
+    assert [trial for trial in result.trials if trial.failure] == []
+    vendors = {"cusparse_pipeline"} if dtype == "float32" else set()
+    assert {record.kernel for record in result.records} >= {"attention_fused", "attention_pipeline", *vendors}
+
+
+def test_a_pipelines_record_is_dispatched_and_checked(tune, put, tmp_path):
+    matrix, q = with_diagonals(70, 70, range(-2, 3)), put(signed(280).reshape(70, 4))
+    result = tune(matrix, operations="attention", widths=4, strategy="random_sample", max_evaluations=1)
+    (record,) = (record for record in result.records if record.kernel == "attention_pipeline")
+    tampered = record.parameters | {"spmm": {"kernel": "spmm_rows", "parameters": {"lanes": "1; #error"}}}
+    for change, kernel in [({}, "attention_pipeline"), ({"parameters": tampered}, "attention_fused")]:
+        store.merge_into(tmp_path / "tuned.sqlite", [record.model_copy(update=change)])
+        with at.options(database="tuned.sqlite"):
+            plan = at.plan("attention", wrap(matrix), q, q, q)
+        assert f"kernel: {kernel}" in str(plan.explanation)
+        np.testing.assert_allclose(plan(q, q, q).get(), at.attention(wrap(matrix), *[q.get()] * 3), atol=1e-13)

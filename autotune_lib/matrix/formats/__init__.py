@@ -1,11 +1,17 @@
 """Storage formats, by the names that specs use. The layout of each is described in its kernel."""
 
-from autotune_lib.matrix.formats import csr_segments, csr_tiles, dia, ell, sell
+from autotune_lib.matrix.formats import column_panels, csr_segments, csr_tiles, dia, ell, plain, row_tasks, sell
 
 FORMATS = {
+    "column_panels": column_panels.PANELS,
+    "column_tiles": column_panels.TILES,
+    "coo": plain.COO,
+    "csr": plain.CSR,
     "csr_segments": csr_segments.FORMAT,
     "csr_tiles": csr_tiles.FORMAT,
     "dia": dia.FORMAT,
     "ell": ell.FORMAT,
+    "row_pieces": row_tasks.PIECES,
+    "row_teams": row_tasks.TEAMS,
     "sell": sell.FORMAT,
 }

@@ -27,7 +27,7 @@ class Format:
     build: Callable[..., Stored]  # (matrix, dtype, **settings)
     settings: tuple[str, ...]
     sizes: tuple[str, ...]
-    buffers: tuple[str, ...]
+    buffers: tuple[str, ...]  # those that `build` does not return are the matrix's own
 
 
 def check_padding(name: str, slots: int, matrix: Csr) -> None:

@@ -1,0 +1,77 @@
+"""The part of a campaign file that says what to do with each matrix."""
+
+import itertools
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
+
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import Dtype
+from autotune_lib.ops import OPERATIONS, operation_named
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.dense import MAX_FEATURES
+from autotune_lib.ops.operation import Request
+from autotune_lib.specs.documents import Strict
+from autotune_lib.tuning.settings import Settings
+
+
+def one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | dict) else value
+
+
+Dtypes = Annotated[list[Dtype], BeforeValidator(one_or_many), Field(min_length=1)]
+Width = Annotated[int, Field(ge=1, le=MAX_FEATURES)]
+Widths = Annotated[list[Width], BeforeValidator(one_or_many), Field(min_length=1)]
+
+
+class Use(Strict):
+    """An operation, with the arguments that matter to tuning."""
+
+    op: str
+    dtypes: Dtypes | None = None
+    widths: Widths | None = None
+    value_width: Width | None = None
+    heads: PositiveInt = 1
+    reduce: Literal["sum", "mean", "max"] = "sum"
+    values: bool = False
+    bias: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _just_a_name(cls, value: Any) -> Any:
+        return {"op": value} if isinstance(value, str) else value
+
+    @field_validator("op")
+    @classmethod
+    def _exists(cls, name: str) -> str:
+        return operation_named(name).name
+
+
+class Work(Settings):
+    operations: Annotated[list[Use], BeforeValidator(one_or_many), Field(min_length=1)] = [Use(op="spmv")]
+    dtypes: Dtypes = ["float32", "float64"]
+    widths: Widths = [32, 128]
+    random_values: bool = False
+
+    @model_validator(mode="after")
+    def _each_has_a_dtype(self) -> Self:
+        for use in self.operations:
+            if not self._dtypes(use):
+                raise ValueError(f"dtypes: {use.op} runs only in {' and '.join(OPERATIONS[use.op].dtypes)}")
+        return self
+
+    def _dtypes(self, use: Use) -> list[Dtype]:
+        return [dtype for dtype in use.dtypes or self.dtypes if dtype in OPERATIONS[use.op].dtypes]
+
+    def includes(self, op: str, dtype: str) -> bool:
+        return any(use.op == op and dtype in self._dtypes(use) for use in self.operations)
+
+    def cases(self, matrix: Csr) -> list[Case]:
+        """What is asked for, each after the stages of its pipeline."""
+        found: list[Case] = []
+        for use in self.operations:
+            operation, settings = OPERATIONS[use.op], use.model_dump(exclude={"op", "dtypes", "widths"})
+            for dtype, width in itertools.product(self._dtypes(use), use.widths or self.widths):
+                case = operation.case(matrix, Request(dtype, width, **settings))
+                found += [*operation.stages(matrix, case).values(), case]
+        return list(dict.fromkeys(found))

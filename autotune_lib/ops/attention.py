@@ -1,0 +1,91 @@
+"""O[i] = the sum of softmax(scale * Q[i] . K[j] + bias) * V[j] over row i's entries."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.matrix.dtypes import BYTES, sum_dtype
+from autotune_lib.ops import reference
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense
+from autotune_lib.ops.operation import Bound, Candidate, Request, Shape
+from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.sddmm import KEYS, QUERIES, Sddmm, checked_pair
+from autotune_lib.ops.softmax import BIAS, Softmax, weight_rounding
+from autotune_lib.ops.spmm import Spmm
+
+_VALUES = Operand("V", "columns", "value_width")
+
+
+class Attention(DenseOperation):
+    name = "attention"
+    operands = (QUERIES, KEYS, _VALUES, BIAS, Operand("out", "rows", "value_width"))
+    takes_scale = True
+    stage_names = ("sddmm", "softmax", "spmm")
+
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+        q, k, v, bias = shapes
+        features, value_features = checked_pair(matrix, q, k), checked_dense(_VALUES, matrix, v)
+        if value_features[:-1] != features[:-1]:
+            raise ValueError(f"Q has shape {q} and V has {v}: they must have the same heads")
+        check_entries("bias", matrix, bias, features[:-1])
+        return Request(dtype, features[-1], value_features[-1], math.prod(features[:-1]), bias=bias is not None)
+
+    def result_shape(self, matrix: Csr, shapes: Sequence[Any]) -> Shape:
+        return (matrix.shape[0], *shapes[2][1:])
+
+    def case(self, matrix: Csr, request: Request) -> Case:
+        sizes: dict[str, Any] = {"heads": request.heads, "value_width": request.value_width}
+        return Case.of(self.name, request.dtype, request.width, "biased" * request.bias, **sizes)
+
+    def default_scalars(self, case: Case) -> tuple[float, ...]:
+        return (case.width**-0.5,)
+
+    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
+        q, k, v, bias, scale = inputs
+        return reference.spmm(matrix, v, Softmax().compute(matrix, case, reference.sddmm(matrix, q, k), bias, scale))
+
+    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+        return 2 * weight_rounding(matrix, case)
+
+    def stages(self, matrix: Csr, case: Case) -> dict[str, Case]:
+        scores, values = (Request(case.dtype, width, heads=case.heads) for width in (case.width, case.value_width))
+        if case.heads > 1:  # each head has its own weights, which changes the tiles
+            values = Request(case.dtype, case.value_width, heads=case.heads, values=True)
+        operations = ((Sddmm(), scores), (Softmax(), scores), (Spmm(), values))
+        return {operation.name: operation.case(matrix, request) for operation, request in operations}
+
+    def bind_pipeline(
+        self, resident: Resident, case: Case, candidate: Candidate, bind: Callable[[Case, Candidate], Bound]
+    ) -> Bound:
+        # cuSPARSE wants the weights in the type of the dense operand.
+        inner = "inner" * (case.dtype != sum_dtype(case.dtype) and not candidate.is_vendors)
+        cases = {
+            "sddmm": Case.of("sddmm", case.dtype, case.width, inner, heads=case.heads),
+            "softmax": Case.of("softmax", case.dtype, 1, inner, "biased" * case.has("biased"), heads=case.heads),
+            "spmm": Case.of("spmm", case.dtype, case.value_width, inner, "given", heads=case.heads),
+        }
+        score_bytes = resident.matrix.nnz * case.heads * BYTES[cases["sddmm"].entry_dtype]
+        return _Pipeline(resident.device, [bind(cases[name], candidate.stages()[name]) for name in cases], score_bytes)
+
+
+class _Pipeline:
+    """SDDMM, softmax in place, and SpMM, with one array of scores for each stream."""
+
+    def __init__(self, device: Device, stages: Sequence[Bound], score_bytes: int) -> None:
+        self._device, self._stages, self._score_bytes = device, stages, score_bytes
+        self._scores: dict[int, Array] = {}
+        self.size_bytes = score_bytes + sum(stage.size_bytes for stage in stages)
+
+    def __call__(self, stream: int, *operands: Any) -> None:
+        q, k, v, bias, out, q_stride, k_stride, v_stride, out_stride, scale = operands
+        if stream not in self._scores:
+            with self._device.setup_beside(stream):
+                self._scores.setdefault(stream, self._device.zeros(self._score_bytes))
+        scores, (sddmm, softmax, spmm) = self._device.address(self._scores[stream]), self._stages
+        with self._device.sequence_lock:
+            sddmm(stream, q, k, scores, q_stride, k_stride)
+            softmax(stream, scores, bias, scores, scale)
+            spmm(stream, v, scores, out, v_stride, out_stride)

@@ -1,0 +1,77 @@
+"""One use of an operation, and what a spec can know about it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from autotune_lib.gpu.driver import Gpu
+from autotune_lib.matrix.dtypes import BYTES, sum_dtype
+
+_WIDEST_LOAD_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Case:
+    """Everything besides the GPU and the matrix's structure that decides which kernel is best."""
+
+    op: str
+    dtype: str
+    variant: str  # words and name=number pairs, joined by commas
+    width: int = 1
+    layout: str = "contiguous"
+
+    @staticmethod
+    def of(op: str, dtype: str, width: int, *words: str, heads: int = 1, value_width: int | None = None) -> "Case":
+        """Empty words and usual numbers are left out, so that equal cases have equal names."""
+        parts = [
+            *words,
+            f"heads={heads}" * (heads != 1),
+            f"value_width={value_width}" * (value_width not in (None, width)),
+        ]
+        return Case(op, dtype, ",".join(filter(None, parts)) or "plain", width)
+
+    @cached_property
+    def _traits(self) -> dict[str, int]:
+        pairs = (part.partition("=") for part in self.variant.split(","))
+        return {name: int(number or 1) for name, _, number in pairs}
+
+    def has(self, word: str) -> bool:
+        return word in self._traits
+
+    @property
+    def heads(self) -> int:
+        return self._traits.get("heads", 1)
+
+    @property
+    def value_width(self) -> int:
+        return self._traits.get("value_width", self.width)
+
+    @property
+    def entry_dtype(self) -> str:
+        """The type of per-entry operands, which inside a pipeline keep the precision of a sum."""
+        return sum_dtype(self.dtype) if self.has("inner") else self.dtype
+
+    @property
+    def load_bytes(self) -> int:
+        """The widest load that divides every row. Dense operands must be aligned to it."""
+        return math.gcd(_WIDEST_LOAD_BYTES, *(width * BYTES[self.dtype] for width in (self.width, self.value_width)))
+
+    def facts(self, features: Mapping[str, float], gpu: Gpu, permuted: bool = False) -> dict[str, float]:
+        """The values of `specs.facts.FACT_NAMES`."""
+        vector = self.load_bytes // BYTES[self.dtype]
+        return {
+            **features,
+            **{word: self.has(word) for word in ("weighted", "given", "mean", "maximum", "biased", "inner")},
+            "many_heads": self.heads > 1,
+            "permuted": permuted,
+            "vector": vector,
+            "width": self.width,
+            "value_width": self.value_width,
+            "heads": self.heads,
+            "packs": max(self.width, self.value_width) // vector,
+            "value_bytes": BYTES[self.dtype],
+            "sum_bytes": BYTES[sum_dtype(self.dtype)],
+            "multiprocessors": gpu.multiprocessors,
+            "max_shared_bytes": gpu.max_shared_bytes,
+        }

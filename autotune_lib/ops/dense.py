@@ -1,0 +1,144 @@
+"""What the operations on dense rows and per-entry arrays have in common.
+
+Their kernels take every operand's address, then each dense operand's row stride in bytes, then the scalars.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from autotune_lib.matrix.csr import Array, Csr, count_each
+from autotune_lib.matrix.dtypes import BYTES, DTYPES, EPSILON, SMALLEST, narrowed, storage_dtype, sum_dtype, widened
+from autotune_lib.matrix.hashing import random_values
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Operation, Request, Shape
+from autotune_lib.ops.sample import Sample
+
+MAX_FEATURES = 2**24  # heads x width
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    along: Literal["rows", "columns", "entries"]
+    width: Literal["width", "value_width"] = "width"
+    only_if: str = ""  # the word in a case's variant without which it is absent
+
+    @property
+    def is_dense(self) -> bool:
+        return self.along != "entries"
+
+    def length(self, matrix: Csr) -> int:
+        return {"rows": matrix.shape[0], "columns": matrix.shape[1], "entries": matrix.nnz}[self.along]
+
+    def shape(self, matrix: Csr, case: Case) -> Shape | None:
+        """[length, heads, width] or [entries, heads]."""
+        if self.only_if and not case.has(self.only_if):
+            return None
+        return (self.length(matrix), case.heads, *[getattr(case, self.width)] * self.is_dense)
+
+
+class DenseOperation(Operation):
+    dtypes = DTYPES
+    operands: tuple[Operand, ...]  # the last is the result
+    takes_scale = False
+
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+        """Checks the shapes of the caller's inputs, and says what they ask for."""
+        raise NotImplementedError
+
+    def result_shape(self, matrix: Csr, shapes: Sequence[Any]) -> Shape:
+        raise NotImplementedError
+
+    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
+        """The result, from arrays as `reference` takes them and then the scalars."""
+        raise NotImplementedError
+
+    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+        """How far a right sum may be from `expected` on a sample, whose numbers have magnitudes up to 1.5."""
+        raise NotImplementedError
+
+    def default_scalars(self, case: Case) -> tuple[float, ...]:
+        return ()
+
+    def operand_codes(self, case: Case) -> str:
+        strides = sum(operand.is_dense for operand in self.operands)
+        return "Q" * len(self.operands) + "I" * strides + np.dtype(sum_dtype(case.dtype)).char * self.takes_scale
+
+    def _result(self, matrix: Csr, case: Case, inputs: Sequence[Any], scalars: Sequence[float], dtype: str) -> Array:
+        """`compute` in `dtype`, for operands in their storage type and the caller's order of entries."""
+        arrays = []
+        for operand, array in zip(self.operands, inputs, strict=False):
+            if array is not None:
+                array = widened(array).astype(dtype, copy=False).reshape(operand.shape(matrix, case))
+                array = array if operand.is_dense or matrix.order is None else array[matrix.order]
+            arrays.append(array)
+        result = self.compute(matrix, case, *arrays, *scalars)
+        if not self.operands[-1].is_dense and matrix.order is not None:
+            result[matrix.order] = result.copy()
+        return result
+
+    def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:
+        host, count = matrix.moved(np), len(self.operands)
+
+        def run(*values: Any) -> None:
+            with np.errstate(all="ignore"):
+                result = self._result(host, case, values[: count - 1], values[count:], sum_dtype(case.dtype))
+                values[count - 1][...] = narrowed(result, case.dtype).reshape(values[count - 1].shape)
+
+        return run
+
+    def sample(self, matrix: Csr, case: Case) -> Sample:
+        xp, dtype, sums = matrix.xp, case.dtype, sum_dtype(case.dtype)
+        shapes = [operand.shape(matrix, case) for operand in self.operands]
+        inputs = [
+            None if shape is None else narrowed(random_values(xp, math.prod(shape), operand.name), dtype).reshape(shape)
+            for operand, shape in zip(self.operands[:-1], shapes, strict=False)
+        ]
+        scalars = [np.dtype(sums).type(value) for value in self.default_scalars(case)]
+        expected = self._result(matrix, case, inputs, list(map(float, scalars)), "float64")
+        tolerance = self.rounding(matrix, case, expected) + EPSILON[dtype] * xp.abs(expected) + SMALLEST[dtype]
+        output = xp.empty(expected.shape, storage_dtype(dtype))
+        dense = [shape for operand, shape in zip(self.operands, shapes, strict=True) if shape and operand.is_dense]
+        strides = [np.uint32(math.prod(shape[1:]) * BYTES[dtype]) for shape in dense]
+        arrays = [np.uint64(0) if array is None else array for array in inputs]
+        return Sample((*arrays, output, *strides, *scalars), output, expected.astype(sums), tolerance.astype(sums))
+
+    def operand_bytes(self, matrix: Csr, case: Case) -> int:
+        """Of an input, only the rows that an entry refers to count."""
+        needed = {
+            "rows": int((matrix.row_lengths() > 0).sum()),
+            "columns": int((count_each(matrix.indices, matrix.shape[1]) > 0).sum()),
+            "entries": matrix.nnz,
+        }
+        total = 0
+        for operand in self.operands:
+            if shape := operand.shape(matrix, case):
+                total += (shape[0] if operand is self.operands[-1] else needed[operand.along]) * math.prod(shape[1:])
+        return total * BYTES[case.dtype]
+
+
+def checked_dense(operand: Operand, matrix: Csr, shape: Shape | None) -> Shape:
+    """Returns (width,) or (heads, width)."""
+    length = operand.length(matrix)
+    if shape is None or len(shape) not in (2, 3) or shape[0] != length:
+        raise ValueError(
+            f"{operand.name} has shape {shape}: the matrix has {length} {operand.along}, "
+            f"so it must be ({length}, width) or ({length}, heads, width)"
+        )
+    if not 1 <= math.prod(shape[1:]) <= MAX_FEATURES:
+        raise ValueError(f"{operand.name} has shape {shape}: a row must have from 1 to {MAX_FEATURES:,} features")
+    return shape[1:]
+
+
+def check_entries(name: str, matrix: Csr, shape: Shape | None, *allowed: Shape) -> None:
+    """Each of `allowed` is () or (heads,)."""
+    shapes = list(dict.fromkeys((matrix.nnz, *heads) for heads in allowed))
+    if shape is not None and shape not in shapes:
+        raise ValueError(
+            f"{name} has shape {shape}: with {matrix.nnz} entries and these heads "
+            f"it must be {' or '.join(map(str, shapes))}"
+        )

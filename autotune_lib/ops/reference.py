@@ -1,0 +1,53 @@
+"""The GNN operations in plain array code: the host path, and in float64 the tuner's reference.
+
+Dense operands are [rows, heads, width]. Per-entry ones are [entries, heads], in the matrix's stored order.
+"""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+import numpy as np
+
+from autotune_lib.matrix.csr import Array, Csr
+
+
+def _chunks(matrix: Csr, numbers_per_entry: int) -> Iterator[slice]:
+    """Ranges of entries, so that no temporary has the size nnz x width."""
+    step = max(1, (2**21 if matrix.xp is np else 2**27) // numbers_per_entry)
+    return (slice(first, first + step) for first in range(0, matrix.nnz, step))
+
+
+def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
+    xp, (_, heads, width) = matrix.xp, x.shape
+    y, lengths = xp.zeros((matrix.shape[0], heads, width), x.dtype), matrix.row_lengths()
+    if reduce == "max":
+        y[lengths > 0] = -np.inf
+        rows = matrix.entry_rows()
+        for chunk in _chunks(matrix, heads * width):
+            xp.maximum.at(y, rows[chunk], weights[chunk, :, None] * x[matrix.indices[chunk]])
+        return y
+    sparse = import_module("scipy.sparse" if xp is np else "cupyx.scipy.sparse")
+    for head in range(heads if matrix.nnz else 0):
+        # CuPy sorts the arrays of a matrix in place.
+        arrays = (xp.ascontiguousarray(weights[:, head]), matrix.indices, matrix.indptr)
+        y[:, head] = sparse.csr_matrix(arrays, shape=matrix.shape, copy=xp is not np) @ x[:, head]
+    if reduce == "mean":
+        y /= xp.maximum(lengths, 1).astype(y.dtype)[:, None, None]
+    return y
+
+
+def sddmm(matrix: Csr, q: Array, k: Array) -> Array:
+    xp, (_, heads, width), rows = matrix.xp, q.shape, matrix.entry_rows()
+    scores = xp.empty((matrix.nnz, heads), q.dtype)
+    for chunk in _chunks(matrix, heads * width):
+        scores[chunk] = (q[rows[chunk]] * k[matrix.indices[chunk]]).sum(axis=2)
+    return scores
+
+
+def softmax(matrix: Csr, scores: Array) -> Array:
+    xp, rows = matrix.xp, matrix.entry_rows()
+    largest = xp.full((matrix.shape[0], scores.shape[1]), np.finfo(scores.dtype).min, scores.dtype)
+    xp.maximum.at(largest, rows, scores)
+    weights, totals = xp.exp(scores - largest[rows]), xp.zeros_like(largest)
+    xp.add.at(totals, rows, weights)
+    return weights / xp.where(totals == 0, 1, totals)[rows]

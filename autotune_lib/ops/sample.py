@@ -1,0 +1,38 @@
+"""Operands to measure with, and the check of their result."""
+
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Array, array_module
+from autotune_lib.matrix.dtypes import widened
+
+
+@dataclass(frozen=True)
+class Sample:
+    operands: tuple[Any, ...]  # arrays and NumPy scalars, in the kernel's order
+    output: Array
+    expected: Array
+    tolerance: Array
+
+    def launch_values(self, device: Device) -> tuple[float, ...]:
+        return tuple(item.item() if isinstance(item, np.generic) else device.address(item) for item in self.operands)
+
+    def spoil(self) -> None:
+        """Fills the output with NaN, so that nothing a kernel leaves unwritten can pass."""
+        self.output.view("uint8").fill(255)
+
+    def is_right(self) -> bool:
+        return bool(_is_close(array_module(self.output))(widened(self.output), self.expected, self.tolerance).all())
+
+
+@cache
+def _is_close(xp: ModuleType) -> Any:
+    if xp is np:
+        return lambda actual, expected, tolerance: abs(actual - expected) <= tolerance
+    # One pass and no temporaries: on a large output those would take longer than the trial.
+    return xp.ElementwiseKernel("A a, E e, T t", "bool close", "close = fabs(double(a) - double(e)) <= t", "is_close")

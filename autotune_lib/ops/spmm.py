@@ -1,0 +1,55 @@
+"""Y[i] = the sum, mean or maximum of A[i, j] * X[j] over row i's entries."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.matrix.dtypes import EPSILON, sum_dtype, widened
+from autotune_lib.ops import reference
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense
+from autotune_lib.ops.operation import Bound, Request, Shape
+from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.vendor_dense import SPMM_ALGORITHMS, VendorSpmm
+
+_WORDS = {"sum": "", "mean": "mean", "max": "maximum"}
+
+
+class Spmm(DenseOperation):
+    name = "spmm"
+    operands = (Operand("X", "columns"), Operand("values", "entries", only_if="given"), Operand("out", "rows"))
+    vendor_kernels = tuple(SPMM_ALGORITHMS)
+
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+        if reduce not in _WORDS:
+            raise ValueError(f"reduce is {reduce!r}: choose from {', '.join(_WORDS)}")
+        features, values = checked_dense(self.operands[0], matrix, shapes[0]), shapes[1]
+        check_entries("values", matrix, values, (), features[:-1])
+        heads = math.prod(values[1:]) if values else 1
+        return Request(dtype, math.prod(features) // heads, heads=heads, reduce=reduce, values=values is not None)
+
+    def result_shape(self, matrix: Csr, shapes: Sequence[Any]) -> Shape:
+        return (matrix.shape[0], *shapes[0][1:])
+
+    def case(self, matrix: Csr, request: Request) -> Case:
+        """Heads that share their weights are one wide row."""
+        weights = "given" if request.values else "unweighted" if matrix.values is None else "weighted"
+        heads = request.heads if request.values else 1
+        width = request.width * request.heads // heads
+        return Case.of(self.name, request.dtype, width, weights, _WORDS[request.reduce], heads=heads)
+
+    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
+        x, values = inputs
+        if values is None:
+            values = widened(matrix.values_as(case.dtype)).astype(x.dtype)[:, None]
+        return reference.spmm(
+            matrix, x, values, "mean" if case.has("mean") else "max" if case.has("maximum") else "sum"
+        )
+
+    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+        terms = 1 if case.has("mean") or case.has("maximum") else matrix.row_lengths()[:, None, None]
+        return 32 * EPSILON[sum_dtype(case.dtype)] * terms
+
+    def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
+        return VendorSpmm(resident, case, kernel)

@@ -1,0 +1,12 @@
+"""What a spec knows about its input. docs/specs.md explains each name."""
+
+from autotune_lib.matrix.features import FEATURE_NAMES
+
+# Compiled into a kernel that names them.
+CONSTANT_FACTS = ("weighted", "given", "mean", "maximum", "biased", "inner", "many_heads", "permuted", "vector")
+# Passed to a kernel that lists them among its arguments.
+ARGUMENT_FACTS = ("width", "value_width", "heads")
+FACT_NAMES = (
+    *(*FEATURE_NAMES, *CONSTANT_FACTS, *ARGUMENT_FACTS),
+    *("packs", "value_bytes", "sum_bytes", "multiprocessors", "max_shared_bytes"),
+)

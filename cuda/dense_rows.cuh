@@ -1,0 +1,76 @@
+// How a group of `lanes` lanes holds one row of a dense operand: each lane has `vectors` packs,
+// `lanes` packs apart. That covers `tile` features. Wider rows are cut into slabs of one tile each,
+// and the grid finishes a slab before it starts the next, which keeps the slab in L2.
+//
+// `ragged` says that the last slab is not full.
+#include "numbers.cuh"
+
+constexpr int groups_per_block = block_size / lanes;
+constexpr int items = vectors * vector;
+static_assert(tile == lanes * items, "the spec's tile must be what a group holds");
+
+__device__ __forceinline__ int lane_in_group() { return threadIdx.x % lanes; }
+__device__ __forceinline__ int group_in_block() { return threadIdx.x / lanes; }
+
+struct RowPart {
+    Pack pack[vectors];
+
+    __device__ __forceinline__ sum_t operator[](int i) const { return widen(pack[i / vector].item[i % vector]); }
+};
+
+// A block's place in a grid of heads x slabs x `blocks` blocks.
+struct Place {
+    unsigned block, slab, head;  // `slab` counts through all heads
+    int first_feature;
+
+    __device__ __forceinline__ Place(unsigned blocks, int width) {
+        const unsigned slabs = (width + tile - 1) / tile;
+        slab = blockIdx.x < blocks ? 0 : blockIdx.x / blocks;
+        block = blockIdx.x - slab * blocks;
+        head = many_heads ? slab / slabs : 0;
+        first_feature = (slab - head * slabs) * tile;
+    }
+};
+
+// This lane's share of one slab of a dense operand.
+struct DenseRows {
+    char* base;
+    unsigned stride;  // bytes from row to row
+    int features_left;
+
+    __device__ __forceinline__ static DenseRows of(const value_t* data, unsigned stride, int width, unsigned head,
+                                                   int first_feature) {
+        const int feature = first_feature + lane_in_group() * vector;
+        return {(char*)(data + (head * width + feature)), stride, width - feature};
+    }
+
+    __device__ __forceinline__ DenseRows shifted(int features) const {
+        return {base + features * sizeof(value_t), stride, features_left - features};
+    }
+
+    __device__ __forceinline__ bool has(int v) const { return !ragged || v * lanes * vector < features_left; }
+
+    __device__ __forceinline__ Pack::bits_t* start_of(int row) const {
+        return (Pack::bits_t*)(base + (unsigned long long)unsigned(row) * stride);
+    }
+
+    // A negative row, and features past the end, read as zero.
+    __device__ __forceinline__ RowPart load(int row) const {
+        RowPart part;
+#pragma unroll
+        for (int v = 0; v < vectors; v++)
+            part.pack[v].bits = row >= 0 && has(v) ? __ldg(start_of(row) + v * lanes) : Pack::bits_t{};
+        return part;
+    }
+
+    // Streams the result out, so that it does not push the gathered operand from L2.
+    __device__ __forceinline__ void store(int row, const sum_t* sums, sum_t factor) const {
+#pragma unroll
+        for (int v = 0; v < vectors; v++) {
+            Pack pack;
+#pragma unroll
+            for (int i = 0; i < vector; i++) assign(pack.item[i], sums[v * vector + i] * factor);
+            if (has(v)) __stcs(start_of(row) + v * lanes, pack.bits);
+        }
+    }
+};

@@ -1,0 +1,49 @@
+// A running softmax: word 0 is the largest score so far, and every other word is a sum weighted by
+// exp(score - largest), of which word 1 is that of the weights alone.
+//
+// The largest starts at the lowest finite number, so scores of -inf weigh 0 and never make inf - inf.
+#include "numbers.cuh"
+
+__device__ __forceinline__ float exponential(float value) { return __expf(value); }
+__device__ __forceinline__ double exponential(double value) { return exp(value); }
+
+// A NaN score is passed over here, and shows in the sums.
+__device__ __forceinline__ sum_t larger(sum_t largest, sum_t score) { return fmax(largest, score); }
+
+template <int count>
+__device__ __forceinline__ Sums<count> no_scores() {
+    Sums<count> state = Sums<count>::filled(0);
+    state.word[0] = sizeof(sum_t) == 8 ? -1.7976931348623157e308 : -3.4028234663852886e38;
+    return state;
+}
+
+// Takes in a batch of scores and replaces each by its weight. The caller adds to words 2 and up.
+template <int count, int batch>
+__device__ __forceinline__ void weigh(Sums<count>& state, Sums<batch>& scores) {
+    sum_t largest = state.word[0];
+#pragma unroll
+    for (int k = 0; k < batch; k++) largest = larger(largest, scores.word[k]);
+    const sum_t factor = exponential(state.word[0] - largest);
+    state.word[0] = largest;
+#pragma unroll
+    for (int i = 1; i < count; i++) state.word[i] *= factor;
+#pragma unroll
+    for (int k = 0; k < batch; k++) state.word[1] += scores.word[k] = exponential(scores.word[k] - largest);
+}
+
+struct MergeScores {
+    template <int count>
+    __device__ __forceinline__ void operator()(Sums<count>& state, const Sums<count>& other) const {
+        const sum_t largest = larger(state.word[0], other.word[0]);
+        const sum_t mine = exponential(state.word[0] - largest), theirs = exponential(other.word[0] - largest);
+        state.word[0] = largest;
+#pragma unroll
+        for (int i = 1; i < count; i++) state.word[i] = state.word[i] * mine + other.word[i] * theirs;
+    }
+};
+
+// A row with no weight gives zeros.
+template <int count>
+__device__ __forceinline__ sum_t normaliser(const Sums<count>& state) {
+    return state.word[1] == 0 ? sum_t(0) : 1 / state.word[1];
+}

@@ -1,0 +1,89 @@
+"""Each GNN kernel at the edges of its own tiles. The configurations take turns with the variants."""
+
+import numpy as np
+import pytest
+
+from autotune_lib.matrix.dtypes import BYTES
+from autotune_lib.matrix.formats import column_panels
+from autotune_lib.ops.operation import Request
+from autotune_lib.specs.spec import catalogue
+from tests.kernels.configurations import covering
+from tests.kernels.dense_runner import Runner, shuffled
+from tests.matrices import around, with_row_lengths
+
+VARIANTS = [
+    {},
+    {"reduce": "max", "bias": True},
+    {"values": True, "heads": 3, "bias": True},
+    {"reduce": "mean", "heads": 2},
+    {"values": True, "reduce": "max"},
+]
+
+
+def teams(block_size, lanes, piece_length, hub_pieces=1, unroll=1, **_):
+    groups = block_size // lanes
+    hub = groups * piece_length * hub_pieces
+    for rows in around(groups):
+        yield np.resize([3, 0, *around(unroll, min(lanes, piece_length - 1))], rows)
+    cuts = around(piece_length, 2 * piece_length, 32 // lanes * piece_length, hub)
+    yield [0, *cuts, 1, 2 * hub + 1, 0]
+    if hub * groups < 20_000:
+        yield [hub * (groups + 1) + 1]  # more blocks than the last one has groups
+
+
+def softmax_rows(block_size, lanes, unroll, lane_entries):
+    yield from teams(block_size, lanes, lanes * lane_entries, unroll=lanes * unroll)
+    yield [*around(32 * block_size), 0, 64 * block_size + 1]
+
+
+def spmm_short(block_size, lanes, rows_per_group, unroll, **_):
+    for rows in around(block_size // lanes * rows_per_group):
+        yield np.resize([1, 0, *around(unroll), 0, 0, 3 * unroll], rows)
+
+
+def sddmm_balanced(block_size, lanes, unroll, **_):
+    for entries in around(unroll, block_size // lanes * unroll):
+        yield [0, entries // 2, 0, entries - entries // 2]
+
+
+def staged(lanes, unroll, panel_rows, tile_columns=64, **_):
+    for rows in around(panel_rows):
+        yield np.resize([tile_columns + 1, 0, *around(lanes, unroll)], rows)
+    yield [3 * tile_columns, *[0] * (2 * panel_rows), 5]
+
+
+EDGES = {
+    "attention_fused": teams,
+    "sddmm_balanced": sddmm_balanced,
+    "sddmm_rows": teams,
+    "sddmm_staged": staged,
+    "softmax_rows": softmax_rows,
+    "spmm_rows": teams,
+    "spmm_short": spmm_short,
+    "spmm_staged": staged,
+}
+
+
+def widths(name, turn, dtype, lanes, vectors=1, **_):
+    """Whole tiles, a vector more or less, and an odd number, which takes scalar loads."""
+    vector = 16 // BYTES[dtype]
+    tile = lanes * vectors * vector
+    if name == "sddmm_staged":  # a row must fit in one tile
+        return [tile if turn % 2 else max(vector, tile - vector), lanes * vectors - 1 | 1]
+    return [[tile, tile + vector, 2 * tile, max(vector, tile - vector)][turn % 4], lanes * vectors + 1 | 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "turn"),
+    [(name, turn) for name, spec in catalogue().items() if "spmv" not in name for turn in range(len(covering(name)))],
+)
+def test_tile_edges(device, name, turn, monkeypatch):
+    monkeypatch.setattr(column_panels, "MIN_REUSE", 0)
+    monkeypatch.setattr(column_panels, "MIN_RUN_LENGTH", 0)
+    (dtype, weighted, configuration), op = covering(name)[turn], catalogue()[name].file.operation
+    for width in widths(name, turn, dtype, **configuration)[: 1 if op == "softmax" else 2]:
+        request = Request(dtype, width, value_width=3 * width if turn == 3 else None, **VARIANTS[turn % len(VARIANTS)])
+        for lengths in EDGES[name](**configuration):
+            if sum(lengths) * width * request.heads < 6_000_000:
+                matrix = with_row_lengths(lengths, 150, weighted)
+                Runner(device, op, name, shuffled(matrix) if turn % 3 == 2 else matrix, request, configuration).check()

@@ -1,0 +1,47 @@
+version: 1
+name: sddmm_rows
+operation: sddmm
+source: sddmm_rows.cu
+dtypes: [float32, float64, float16, bfloat16]
+
+terms:
+  tile: lanes * vectors * vector
+  ragged: width % tile != 0
+  wide: width > tile
+  # A group's entries if all the work were spread over one wave of blocks.
+  share: nnz * heads * lanes / (2048 * multiprocessors)
+  uneven: row_max > 3 * row_mean and row_max > 12
+constants: [tile, ragged, wide]
+
+parameters:
+  block_size: {values: [128, 256], default: 128}
+  vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 16 else 4}
+  lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
+  unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / vectors, 4 if row_mean < 6 else 8)"}
+  piece_length: {values: [8, 16, 32, 64, 128, 256], default: "max(16, min(share, 128))"}
+  sort_window: {values: [1, 1024], default: 1024 if uneven else 1}
+
+restrictions:
+  - unroll <= lanes and unroll * vectors <= 16
+
+worth_trying:
+  - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes * vectors >= min(128, packs)
+  - unroll * vectors >= min(4, lanes)
+  - piece_length >= min(share / 3, 64, row_max) and piece_length <= max(3 * share, 32)
+  - piece_length < 2 * row_max or piece_length == 8
+  - sort_window == 1 or uneven
+
+format:
+  name: row_pieces
+  settings:
+    piece_length: piece_length
+    sort_window: sort_window
+
+arguments: [width, heads, task_count, tasks, columns, order]
+
+launch:
+  threads: block_size
+  blocks: heads * ceil(task_count * lanes / block_size)
+
+untuned:
+  rank: 2

@@ -1,0 +1,37 @@
+version: 1
+name: softmax_rows
+operation: softmax
+source: softmax_rows.cu
+dtypes: [float32, float64, float16, bfloat16]
+
+parameters:
+  block_size: {values: [128, 256, 512, 1024], default: 256 if row_max < 2048 else 512}
+  lanes: {values: [1, 2, 4, 8, 16, 32], default: row_mean / 4}
+  unroll: {values: [4, 8], default: 4 if row_max <= 4 * lanes else 8}
+  lane_entries: {values: [8, 16, 32], default: 8 if nnz < 4000000 else 16}
+
+worth_trying:
+  - lanes <= max(1, row_mean / 2.5) and lanes >= min(32, row_mean / 12)
+  - block_size <= 256 or row_max > 1024
+  - lane_entries == 8 or lanes * lane_entries < 2 * row_max
+
+format:
+  name: row_teams
+  settings:
+    groups: block_size // lanes
+    piece_length: lanes * lane_entries
+    hub_length: 32 * block_size
+    sort_window: 1
+
+workspace:
+  tickets: 4 * heads * hub_blocks
+  partials: sum_bytes * heads * hub_blocks * lanes * 2
+
+arguments: [heads, task_blocks, hub_blocks, tasks, hubs, row_starts, order, tickets, partials]
+
+launch:
+  threads: block_size
+  blocks: heads * task_blocks
+
+untuned:
+  rank: 1
