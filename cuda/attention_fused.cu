@@ -14,15 +14,15 @@ attention_fused(int width, int value_width, int heads, int task_blocks, int hub_
     const DenseRows queries = DenseRows::of(q, q_stride, width, place.head, 0);
     const DenseRows keys = DenseRows::of(k, k_stride, width, place.head, 0);
     const DenseRows values = DenseRows::of(v, v_stride, value_width, place.head, place.first_feature);
-    const Query query(queries, team.begin < team.end ? team.row : -1);
+    Query query(queries, team.begin < team.end ? team.row : -1);
     const EntryIndex index{order, heads, place.head};
 
     Sums<items + 2> state = no_scores<items + 2>();
+    RowPart parts[unroll] = {};
     const auto bias_of = [&](int entry) { return widen(bias[index(entry)]); };
     walk_entries<unroll, biased != 0>(columns, team.begin, team.end, bias_of, [&](const Batch<unroll>& batch) {
-        RowPart parts[unroll];
 #pragma unroll
-        for (int j = 0; j < unroll; j++) parts[j] = values.load(batch.column[j]);
+        for (int j = 0; j < unroll; j++) values.refill(parts[j], batch.column[j]);
         Dots scores = query.times(keys, batch);
 #pragma unroll
         for (int j = 0; j < unroll; j++) {
@@ -33,6 +33,7 @@ attention_fused(int width, int value_width, int heads, int task_blocks, int hub_
         weigh(state, scores);
 #pragma unroll
         for (int j = 0; j < unroll; j++) {
+            if (batch.column[j] < 0) continue;
 #pragma unroll
             for (int i = 0; i < items; i++) state.word[i + 2] += scores.word[j] * parts[j][i];
         }

@@ -12,10 +12,20 @@ static_assert(tile == lanes * items, "the spec's tile must be what a group holds
 __device__ __forceinline__ int lane_in_group() { return threadIdx.x % lanes; }
 __device__ __forceinline__ int group_in_block() { return threadIdx.x / lanes; }
 
+// Keeps the compiler from working an address out again at every use.
+__device__ __forceinline__ char* opaque(char* address) {
+#ifdef __CUDA_ARCH__
+    asm("" : "+l"(address));
+#endif
+    return address;
+}
+
 struct RowPart {
     Pack pack[vectors];
 
-    __device__ __forceinline__ sum_t operator[](int i) const { return widen(pack[i / vector].item[i % vector]); }
+    __device__ __forceinline__ sum_t operator[](int i) const {
+        return item_of(pack[i / vector], i % vector, pack[0].item);
+    }
 };
 
 // A block's place in a grid of heads x slabs x `blocks` blocks.
@@ -41,7 +51,7 @@ struct DenseRows {
     __device__ __forceinline__ static DenseRows of(const value_t* data, unsigned stride, int width, unsigned head,
                                                    int first_feature) {
         const int feature = first_feature + lane_in_group() * vector;
-        return {(char*)(data + (head * width + feature)), stride, width - feature};
+        return {opaque((char*)(data + (head * width + feature))), stride, width - feature};
     }
 
     __device__ __forceinline__ DenseRows shifted(int features) const {
@@ -54,12 +64,18 @@ struct DenseRows {
         return (Pack::bits_t*)(base + (unsigned long long)unsigned(row) * stride);
     }
 
-    // A negative row, and features past the end, read as zero.
-    __device__ __forceinline__ RowPart load(int row) const {
-        RowPart part;
+    // Leaves `part` as it is for a negative row, and for features past the end. A loop that keeps its
+    // parts, zeroed once, thus spends nothing on those cases.
+    __device__ __forceinline__ void refill(RowPart& part, int row) const {
+        const Pack::bits_t* start = start_of(row);
 #pragma unroll
         for (int v = 0; v < vectors; v++)
-            part.pack[v].bits = row >= 0 && has(v) ? __ldg(start_of(row) + v * lanes) : Pack::bits_t{};
+            if (row >= 0 && has(v)) part.pack[v].bits = __ldg(start + v * lanes);
+    }
+
+    __device__ __forceinline__ RowPart load(int row) const {
+        RowPart part{};
+        refill(part, row);
         return part;
     }
 

@@ -23,6 +23,7 @@ __device__ __forceinline__ void add_wide_dot(sum_t& dot, const DenseRows& q, int
 // The first tile of one row of q, which stays in registers for all of that row's entries.
 struct Query {
     sum_t item[items];
+    RowPart parts[unroll] = {};
 
     __device__ __forceinline__ Query(const DenseRows& q, int row) {
         const RowPart part = q.load(row);
@@ -30,13 +31,12 @@ struct Query {
         for (int i = 0; i < items; i++) item[i] = part[i];
     }
 
-    // This lane's share of each product.
+    // This lane's share of each product. Past the last entry it means nothing.
     template <typename Rows>
-    __device__ __forceinline__ Dots times(const Rows& keys, const Batch<unroll>& batch) const {
-        RowPart parts[unroll];
+    __device__ __forceinline__ Dots times(const Rows& keys, const Batch<unroll>& batch) {
         Dots dots = Dots::filled(0);
 #pragma unroll
-        for (int k = 0; k < unroll; k++) parts[k] = keys.load(batch.column[k]);
+        for (int k = 0; k < unroll; k++) keys.refill(parts[k], batch.column[k]);
 #pragma unroll
         for (int k = 0; k < unroll; k++) add_dot(dots.word[k], item, parts[k]);
         return dots;

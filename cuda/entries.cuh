@@ -25,10 +25,7 @@ struct Batch {
 template <int unroll, bool with_numbers, typename Column, typename NumberOf, typename Step>
 __device__ __forceinline__ void walk_entries(const Column* columns, int begin, int end, NumberOf number_of, Step step) {
     static_assert(unroll <= lanes, "a batch comes from one round of fetches");
-    int longest = end - begin;
-#pragma unroll
-    for (int distance = lanes; distance < warp_size; distance *= 2)
-        longest = max(longest, __shfl_xor_sync(whole_warp, longest, distance));
+    const int longest = __reduce_max_sync(whole_warp, end - begin);
 
     int next_column;
     sum_t next_number = 0;

@@ -17,7 +17,7 @@ sddmm_rows(int width, int heads, int task_count, const int4* tasks, const int* c
     const int4 task = mine < task_count ? __ldg(tasks + mine) : int4{0, 0, -1, 0};
     const DenseRows queries = DenseRows::of(q, q_stride, width, place.head, 0);
     const DenseRows keys = DenseRows::of(k, k_stride, width, place.head, 0);
-    const Query query(queries, task.x < task.y ? task.z : -1);
+    Query query(queries, task.x < task.y ? task.z : -1);
 
     walk_entries<unroll, false>(columns, task.x, task.y, NoNumber{}, [&](const Batch<unroll>& batch) {
         Dots dots = query.times(keys, batch);

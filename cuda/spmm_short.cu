@@ -24,12 +24,12 @@ spmm_short(int width, int heads, int rows, const int* __restrict__ row_starts, c
 #pragma unroll
     for (int r = 0; r < rows_per_group; r++) longest = max(longest, start[r + 1] - start[r]), sums[r] = no_rows();
 
+    constexpr int in_flight = rows_per_group * unroll;
+    RowPart parts[in_flight] = {};
 #pragma unroll 1
     for (int done = 0; done < longest; done += unroll) {
-        constexpr int in_flight = rows_per_group * unroll;
         int column[in_flight];
         sum_t weight[in_flight];
-        RowPart parts[in_flight];
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
             const int r = k / unroll, offset = done + k % unroll;
@@ -38,7 +38,7 @@ spmm_short(int width, int heads, int rows, const int* __restrict__ row_starts, c
             weight[k] = has_weights && inside ? weights(start[r] + offset) : sum_t(0);
         }
 #pragma unroll
-        for (int k = 0; k < in_flight; k++) parts[k] = source.load(column[k]);
+        for (int k = 0; k < in_flight; k++) source.refill(parts[k], column[k]);
 #pragma unroll
         for (int k = 0; k < in_flight; k++) add_row(sums[k / unroll], column[k], weight[k], parts[k]);
     }

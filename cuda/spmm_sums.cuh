@@ -28,7 +28,7 @@ struct MergeRows {
 };
 
 __device__ __forceinline__ void add_row(RowSums& sums, int column, sum_t weight, const RowPart& part) {
-    if (maximum && column < 0) return;
+    if (column < 0) return;
 #pragma unroll
     for (int i = 0; i < items; i++) sums.word[i] = combined(sums.word[i], has_weights ? weight * part[i] : part[i]);
 }
@@ -38,10 +38,10 @@ template <typename Column, typename Rows>
 __device__ __forceinline__ RowSums gather_rows(const Column* columns, int begin, int end, const Weights& weights,
                                                const Rows& x) {
     RowSums sums = no_rows();
+    RowPart parts[unroll] = {};
     walk_entries<unroll, has_weights>(columns, begin, end, weights, [&](const Batch<unroll>& batch) {
-        RowPart parts[unroll];
 #pragma unroll
-        for (int k = 0; k < unroll; k++) parts[k] = x.load(batch.column[k]);
+        for (int k = 0; k < unroll; k++) x.refill(parts[k], batch.column[k]);
 #pragma unroll
         for (int k = 0; k < unroll; k++) add_row(sums, batch.column[k], batch.number[k], parts[k]);
     });

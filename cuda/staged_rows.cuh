@@ -27,12 +27,9 @@ struct StagedRows {
         __syncthreads();
     }
 
-    // A negative slot reads as zero.
-    __device__ __forceinline__ RowPart load(int slot) const {
-        RowPart part;
+    __device__ __forceinline__ void refill(RowPart& part, int slot) const {
 #pragma unroll
         for (int v = 0; v < vectors; v++)
-            part.pack[v].bits = slot >= 0 ? base[(slot * vectors + v) * lanes] : Pack::bits_t{};
-        return part;
+            if (slot >= 0) part.pack[v].bits = base[(slot * vectors + v) * lanes];
     }
 };

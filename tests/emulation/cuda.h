@@ -63,6 +63,11 @@ template <typename T> T __shfl_up_sync(unsigned mask, T value, int distance) {
     const int lane = threadIdx.x % 32;
     return emulation::from_lane(mask, value, lane >= distance ? lane - distance : lane);
 }
+inline int __reduce_max_sync(unsigned, int value) {
+    const emulation::Word* values = emulation::meet_warp(value);
+    for (int lane = 0; lane < 32; lane++) value = int(values[lane]) > value ? values[lane] : value;
+    return value;
+}
 inline unsigned __ballot_sync(unsigned, int vote) {
     const emulation::Word* votes = emulation::meet_warp(vote != 0);
     unsigned result = 0;
@@ -100,7 +105,7 @@ template <typename T> T fmax(T a, T b) { return __builtin_fmax(a, b); }
 #define __expf __builtin_expf
 #define exp __builtin_exp
 
-inline float half_to_float(unsigned short bits) { return emulation::bits<_Float16>(bits); }
+inline float half_to_float(unsigned pair, bool upper) { return emulation::bits<_Float16>(pair >> 16 * upper); }
 inline unsigned short float_to_half(float value) { return emulation::bits<unsigned short>(_Float16(value)); }
 inline unsigned short float_to_bfloat(float value) {
     const unsigned bits = __float_as_uint(value);
