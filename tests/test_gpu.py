@@ -16,6 +16,7 @@ from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.gpu.driver import checked
 from autotune_lib.matrix.generators import Hubs, Stencil
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import dispatch
 from autotune_lib.runtime.explanation import Explanation
@@ -220,3 +221,14 @@ def test_attention_on_a_side_stream_and_in_a_graph(torch):
     v *= 2
     graph.replay()
     assert torch.allclose(out, torch.tensor(8.0))
+
+
+@pytest.mark.parametrize("kernel", [*OPERATIONS["spmm"].vendor_kernels, "cusparse_sddmm"])
+def test_cusparse_gets_aligned_copies_of_views(cupy, monkeypatch, kernel):
+    monkeypatch.setattr(dispatch, "_choices", lambda *_: [Explanation(kernel, {}, "record", "")])
+    A, numbers = at.SparseMatrix(SMALL), cupy.arange(13, dtype="float32")
+    x, entries = numbers[1:10].reshape(3, 3), numbers[1:5]
+    if kernel == "cusparse_sddmm":
+        assert at.sddmm(A, x, x, out=cupy.zeros(5, "float32")[1:]).tolist() == [14, 50, 122, 194]
+    else:
+        assert at.spmm(A, x, entries).tolist() == [[15, 18, 21], [0, 0, 0], [40, 47, 54]]

@@ -14,6 +14,7 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
+ALIGNMENT = 16  # SpMM can fault on values that are aligned to less
 _HANDLE_LOCK = threading.Lock()  # a handle remembers its stream
 
 
@@ -98,13 +99,16 @@ class Routine:
         try:
             with _HANDLE_LOCK:
                 cusparse.set_stream(self._handle, self._device.stream)
-                self.buffer = self._device.zeros(getattr(cusparse, f"{name}_buffer_size")(*self._arguments))
+                self.buffer = self._device.zeros(self._buffer_bytes(name))
                 self._arguments += (self._device.address(self.buffer),)
                 getattr(cusparse, f"{name}_preprocess")(*self._arguments)
         except cusparse.cuSPARSEError as error:
             raise Unsupported(str(error)) from None
         finally:
             self._stand_ins.clear()
+
+    def _buffer_bytes(self, name: str) -> int:
+        return getattr(self._cusparse, f"{name}_buffer_size")(*self._arguments)
 
     def _point_at(self, *operands: Any) -> None:
         raise NotImplementedError
@@ -153,6 +157,12 @@ class Sddmm(Routine):
         self._q, self._k, operation = self._dense(q), self._dense(k), self._cusparse.Operation
         operands = (operation.NON_TRANSPOSE, operation.TRANSPOSE, self._alpha, self._q, self._k, self._beta, matrix)
         self._preprocess("sddmm", operands, self._cusparse.SDDMMAlg.DEFAULT)
+
+    def _buffer_bytes(self, name: str) -> int:
+        """This binding alone wants the address to write the size to."""
+        size = np.zeros(1, "uintp")
+        self._cusparse.sddmm_buffer_size(*self._arguments, size.ctypes.data)
+        return int(size[0])
 
     def _point_at(self, *operands: Any) -> None:
         q, k, scores = operands

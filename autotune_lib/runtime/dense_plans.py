@@ -8,10 +8,11 @@ import copy
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
+from autotune_lib.gpu import cusparse
 from autotune_lib.gpu.arrays import Library, library_of
 from autotune_lib.gpu.foreign_context import borrowed
 from autotune_lib.matrix.dtypes import BYTES
-from autotune_lib.ops.dense import DenseOperation, Operand
+from autotune_lib.ops.dense import DenseOperation
 from autotune_lib.ops.operation import Shape
 from autotune_lib.runtime.layout import Layout, layout_of, overlap
 from autotune_lib.runtime.plan import Plan, Prepared, check_library
@@ -25,6 +26,8 @@ class DensePlan(Plan):
         self._scalars = operation.default_scalars(self._case)
         self._item_bytes = BYTES[self._case.dtype]
         self._load_bytes = self._case.load_bytes
+        least = cusparse.ALIGNMENT if self.explanation._candidate.is_vendors else self._item_bytes
+        self._alignments = [max(least, self._load_bytes * operand.is_dense) for operand in self._operands]
         self._layouts: dict[tuple[int, Hashable], Layout] = {}  # of the forms that have passed the checks
 
     def _locate(self, index: int, library: Library, array: Any) -> tuple[int, Layout]:
@@ -36,9 +39,6 @@ class DensePlan(Plan):
             layout = layout_of(view, self._item_bytes, self._load_bytes, operand.is_dense)
             self._layouts[index, form] = layout
         return address, layout
-
-    def _needs_copy(self, operand: Operand, address: int, layout: Layout) -> bool:
-        return not layout.usable or bool(address % (self._load_bytes if operand.is_dense else self._item_bytes))
 
     def _call(self, inputs: tuple[Any, ...], out: Any, scalars: Sequence[float] = ()) -> Any:
         first, last = inputs[0], len(inputs)
@@ -63,7 +63,7 @@ class DensePlan(Plan):
             self._run(*(None if array is None else library.on_host(array) for array in arrays), *scalars)
             return out
         for index, (address, layout) in places.items():
-            if self._needs_copy(self._operands[index], address, layout):
+            if not layout.usable or address % self._alignments[index]:
                 arrays[index] = library.contiguous(arrays[index])
                 places[index] = self._locate(index, library, arrays[index])
         addresses = [places[index][0] if index in places else 0 for index in range(last + 1)]

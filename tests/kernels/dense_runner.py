@@ -62,7 +62,7 @@ def default_of(problem, kernel):
 
 class Runner:
     def __init__(self, device, op, kernel, matrix, request, configuration=None):
-        self.device, self.matrix, self.request = device, matrix, request
+        self.device, self.kernel, self.matrix, self.request = device, kernel, matrix, request
         with device.setup():
             problem = problem_of(device, matrix, op, request)
             self.bound = problem.bind(
@@ -74,7 +74,8 @@ class Runner:
     def _guarded(self, operand, shape, values):
         """Rows with NaN around them, and the index of the values."""
         rows, length = (shape[0], math.prod(shape[1:])) if operand.is_dense else (1, math.prod(shape))
-        guard = GUARD if operand.is_dense else 1  # per-entry arrays need no alignment
+        # Our kernels need no alignment of per-entry arrays. The vendor's do.
+        guard = GUARD if operand.is_dense else GUARD - length % GUARD if "cusparse" in self.kernel else 1
         memory = np.full((rows + 2, length + guard), np.nan)
         inside = (slice(1, -1), slice(0, length))
         memory[inside] = np.broadcast_to(values, math.prod(shape)).reshape(rows, length)
