@@ -1,7 +1,7 @@
 # Each target first sets up .venv. `make VENV= TARGET` uses the Python environment that is already active.
 PYTHON ?= python3
 VENV ?= .venv
-KERNELS ?= spmv
+OPERATIONS ?= spmv spmm sddmm softmax attention
 
 # The CUDA libraries are 1.1 GB, so they are installed only where a driver answers.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -27,7 +27,8 @@ lint: $(INSTALLED)
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	EXACT_ALLOCATIONS=1 compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
-		--kernel-name kns=$(KERNELS) $(RUN) pytest -q -n 3 tests/kernels -k "edges and $(KERNELS)"
+		$(foreach op,$(OPERATIONS),--kernel-name kns=$(op)_) \
+		$(RUN) pytest -q -n 5 tests/kernels -k "edges and ($(subst $() , or ,$(OPERATIONS)))"
 
 install: $(INSTALLED)
 

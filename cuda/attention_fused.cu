@@ -1,5 +1,7 @@
 // Attention in one pass with a running softmax, so the scores are never stored. Rows are shared as in
 // spmm_rows.cu, which has the same parameters. Each slab of v works out the scores for itself.
+//
+// stream_queries  q is read with a hint to evict it first, which leaves the caches to the gathered rows
 #include "dots.cuh"
 #include "online_softmax.cuh"
 #include "teams.cuh"
@@ -14,7 +16,7 @@ attention_fused(int width, int value_width, int heads, int task_blocks, int hub_
     const DenseRows queries = DenseRows::of(q, q_stride, width, place.head, 0);
     const DenseRows keys = DenseRows::of(k, k_stride, width, place.head, 0);
     const DenseRows values = DenseRows::of(v, v_stride, value_width, place.head, place.first_feature);
-    Query query(queries, team.begin < team.end ? team.row : -1);
+    Query query(queries.load<stream_queries != 0>(team.begin < team.end ? team.row : -1));
     const EntryIndex index{order, heads, place.head};
 
     Sums<items + 2> state = no_scores<items + 2>();

@@ -66,16 +66,18 @@ struct DenseRows {
 
     // Leaves `part` as it is for a negative row, and for features past the end. A loop that keeps its
     // parts, zeroed once, thus spends nothing on those cases.
+    template <bool streaming = false>
     __device__ __forceinline__ void refill(RowPart& part, int row) const {
         const Pack::bits_t* start = start_of(row);
 #pragma unroll
         for (int v = 0; v < vectors; v++)
-            if (row >= 0 && has(v)) part.pack[v].bits = __ldg(start + v * lanes);
+            if (row >= 0 && has(v)) part.pack[v].bits = streaming ? __ldcs(start + v * lanes) : __ldg(start + v * lanes);
     }
 
+    template <bool streaming = false>
     __device__ __forceinline__ RowPart load(int row) const {
         RowPart part{};
-        refill(part, row);
+        refill<streaming>(part, row);
         return part;
     }
 

@@ -25,8 +25,7 @@ struct Query {
     sum_t item[items];
     RowPart parts[unroll] = {};
 
-    __device__ __forceinline__ Query(const DenseRows& q, int row) {
-        const RowPart part = q.load(row);
+    __device__ __forceinline__ explicit Query(const RowPart& part) {
 #pragma unroll
         for (int i = 0; i < items; i++) item[i] = part[i];
     }

@@ -4,6 +4,7 @@
 // block_size      threads in a block
 // lanes, vectors  the feature tile; see dense_rows.cuh
 // unroll          entries of a group
+// stream_queries  q is read with a hint to evict it first, which leaves the caches to the gathered rows
 #include "dots.cuh"
 
 extern "C" __global__ void __launch_bounds__(block_size)
@@ -25,7 +26,7 @@ sddmm_balanced(int width, int heads, int entries, const int* __restrict__ entry_
         column[j] = first + j < entries ? __ldg(columns + first + j) : -1;
     }
 #pragma unroll
-    for (int j = 0; j < unroll; j++) left[j] = queries.load(row[j]), right[j] = keys.load(column[j]);
+    for (int j = 0; j < unroll; j++) left[j] = queries.load<stream_queries != 0>(row[j]), right[j] = keys.load(column[j]);
 #pragma unroll
     for (int j = 0; j < unroll; j++) {
         add_dot(dots.word[j], left[j], right[j]);

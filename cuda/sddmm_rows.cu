@@ -6,6 +6,7 @@
 // unroll          rows of k that a group has in flight
 // piece_length    the most entries in a piece
 // sort_window     rows are sorted by length within windows of this many
+// stream_queries  q is read with a hint to evict it first, which leaves the caches to the gathered rows
 #include "dots.cuh"
 
 // A task is (first entry, end entry, row, unused).
@@ -17,7 +18,7 @@ sddmm_rows(int width, int heads, int task_count, const int4* tasks, const int* c
     const int4 task = mine < task_count ? __ldg(tasks + mine) : int4{0, 0, -1, 0};
     const DenseRows queries = DenseRows::of(q, q_stride, width, place.head, 0);
     const DenseRows keys = DenseRows::of(k, k_stride, width, place.head, 0);
-    Query query(queries, task.x < task.y ? task.z : -1);
+    Query query(queries.load<stream_queries != 0>(task.z));
 
     walk_entries<unroll, false>(columns, task.x, task.y, NoNumber{}, [&](const Batch<unroll>& batch) {
         Dots dots = query.times(keys, batch);

@@ -23,7 +23,7 @@ sddmm_staged(int width, int heads, int tile_count, const int4* tiles, const int4
 #pragma unroll 1
     for (int first = mine.x; first < mine.y; first += groups_per_block) {
         const int4 next = run_at(first + groups_per_block + group_in_block());
-        Query query(DenseRows::of(q, q_stride, width, place.head, 0), run.z);
+        Query query(DenseRows::of(q, q_stride, width, place.head, 0).load(run.z));
         walk_entries<unroll, false>(slots, run.x, run.y, NoNumber{}, [&](const Batch<unroll>& batch) {
             store_dots(query.times(keys, batch), batch.first, run.y, scores, {order, heads, place.head});
         });

@@ -30,6 +30,7 @@ def test_the_other_generators_have_their_structure():
     assert generate("banded", rows=4, cols=100, diagonals=50).row_lengths().tolist() == [50] * 4
     skewed, even = generate("rmat", scale=10, edges_per_node=8), generate("uniform", nodes=1024, edges=8192)
     assert skewed.row_lengths().max() > 10 * even.row_lengths().max()
+    assert generate("skewed", nodes=1024, edges=8192).row_lengths().max() > 3 * even.row_lengths().max()
     hubs = generate("hubs", nodes=1000, degree=2, hubs=2, hub_degree=400)
     assert np.flatnonzero(hubs.row_lengths() > 2).tolist() == [0, 500]
     blocks = wrap(generate("blocks", block_rows=20, block_size=3, blocks_per_row=4)).to_scipy()

@@ -12,27 +12,32 @@ terms:
   # A group's entries if all the work were spread over one wave of blocks.
   share: nnz * slabs * lanes / (1024 * multiprocessors)
   uneven: row_max > 3 * row_mean and row_max > 12
+  skewed: row_max > 20 * row_mean
 constants: [tile, ragged, wide]
 
 parameters:
-  block_size: {values: [128, 256], default: 128}
-  vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 64 else 4}
+  block_size: {values: [64, 128, 256], default: 128}
+  vectors: {values: [1, 2, 4], default: 1 if packs < 8 or packs == 8 and row_mean > 12 else 2 if packs <= 64 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
-  unroll: {values: [1, 2, 4], default: "min(lanes, 4 / vectors)"}
-  piece_length: {values: [8, 16, 32, 64, 128, 256], default: "max(16, share)"}
-  hub_pieces: {values: [1, 4], default: 4}
-  sort_window: {values: [1, 1024], default: 1024 if uneven else 1}
+  unroll: {values: [1, 2, 4], default: "min(lanes, (8 if vector == 1 else 4) / vectors)"}
+  piece_length: {values: [8, 16, 32, 64, 128, 256], default: "max(16, share / 2 if skewed else share)"}
+  hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
+  sort_window: {values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  stream_queries: {values: [0, 1], default: 0}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 8
 
 worth_trying:
   - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes * vectors >= min(128, packs)
-  - unroll * vectors >= min(2, lanes) and unroll * vectors <= 4
-  - piece_length >= min(share / 3, 128, row_max) and piece_length <= max(2 * share, 32)
+  - vectors > 1 or packs <= 16 or row_mean > 400
+  - unroll * vectors >= min(2, lanes) and unroll * vectors <= 4 and (vectors < 4 or row_mean < 12 or packs > 64)
+  - piece_length >= min(share / 4, 128, row_max) and piece_length <= max(1.5 * share, 32)
+  - block_size == 128 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
   - piece_length < 2 * row_max or piece_length == 8
-  - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length
-  - sort_window == 1 or uneven
+  - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length and share < 256
+  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
+  - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
 
 format:
   name: row_teams

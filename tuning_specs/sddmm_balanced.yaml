@@ -15,14 +15,16 @@ parameters:
   vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 64 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, 4 / vectors)"}
+  stream_queries: {values: [0, 1], default: 0}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 8
 
 worth_trying:
-  - row_mean <= 20
+  - row_mean <= 8
   - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes * vectors >= min(128, packs)
   - unroll * vectors >= min(2, lanes)
+  - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
 
 format:
   name: coo
@@ -35,4 +37,4 @@ launch:
 
 untuned:
   rank: 1
-  when: row_mean <= 3
+  when: row_mean <= 4.5 and packs <= 8

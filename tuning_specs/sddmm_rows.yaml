@@ -11,25 +11,30 @@ terms:
   # A group's entries if all the work were spread over one wave of blocks.
   share: nnz * heads * lanes / (2048 * multiprocessors)
   uneven: row_max > 3 * row_mean and row_max > 12
+  skewed: row_max > 20 * row_mean
 constants: [tile, ragged, wide]
 
 parameters:
-  block_size: {values: [128, 256], default: 128}
-  vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 16 else 4}
+  block_size: {values: [64, 128, 256], default: 128}
+  vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 16 or packs <= 64 and row_mean > 40 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
-  unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / vectors, 4 if row_mean < 6 else 8)"}
-  piece_length: {values: [8, 16, 32, 64, 128, 256], default: "max(16, min(share, 128))"}
-  sort_window: {values: [1, 1024], default: 1024 if uneven else 1}
+  unroll: {values: [1, 2, 4, 8], default: "min(lanes, (16 if vector == 1 else 8) / vectors, 4 if row_mean < 6 else 8)"}
+  piece_length: {values: [8, 16, 32, 64, 128, 256], default: share if packs <= 8 or skewed else 1.5 * share}
+  sort_window: {values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  stream_queries: {values: [0, 1], default: 0}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 16
 
 worth_trying:
   - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes * vectors >= min(128, packs)
-  - unroll * vectors >= min(4, lanes)
+  - vectors > 1 or packs <= 16 or row_mean > 200 or skewed and row_mean > 12
+  - unroll * vectors >= min(8 if vectors == 4 else 4, lanes) and (unroll * vectors <= 8 or vectors == 2)
   - piece_length >= min(share / 3, 64, row_max) and piece_length <= max(3 * share, 32)
   - piece_length < 2 * row_max or piece_length == 8
+  - block_size < 256 or vectors == 4
   - sort_window == 1 or uneven
+  - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
 
 format:
   name: row_pieces

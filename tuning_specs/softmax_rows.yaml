@@ -5,10 +5,10 @@ source: softmax_rows.cu
 dtypes: [float32, float64, float16, bfloat16]
 
 parameters:
-  block_size: {values: [128, 256, 512, 1024], default: 256 if row_max < 2048 else 512}
-  lanes: {values: [1, 2, 4, 8, 16, 32], default: row_mean / 4}
-  unroll: {values: [4, 8], default: 4 if row_max <= 4 * lanes else 8}
-  lane_entries: {values: [8, 16, 32], default: 8 if nnz < 4000000 else 16}
+  block_size: {values: [128, 256, 512], default: 128 if row_max < 2048 or nnz > 2000000 else 256}
+  lanes: {values: [1, 2, 4, 8, 16, 32], default: row_mean / (4 if row_mean < 32 else 7)}
+  unroll: {values: [4, 8], default: 4 if row_mean < 20 or row_max > 2048 else 8}
+  lane_entries: {values: [8, 16, 32], default: 8 if row_max < 1024 else 16}
 
 worth_trying:
   - lanes <= max(1, row_mean / 2.5) and lanes >= min(32, row_mean / 12)

@@ -11,27 +11,34 @@ terms:
   # A group's entries if all the work were spread over one wave of blocks.
   share: nnz * slabs * lanes / (2048 * multiprocessors)
   uneven: row_max > 3 * row_mean and row_max > 12
+  skewed: row_max > 20 * row_mean
 constants: [tile, ragged]
 
 parameters:
-  block_size: {values: [128, 256], default: 128}
-  vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 64 else 4}
-  lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.4 * packs / vectors}
-  unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / vectors, 4 if row_mean < 6 else 8)"}
-  piece_length: {values: [8, 16, 32, 64, 128, 256], default: "max(16, 1.5 * share)"}
-  hub_pieces: {values: [1, 4], default: 4}
-  sort_window: {values: [1, 1024], default: 1024 if uneven else 1}
+  block_size: {values: [64, 128, 256], default: 256 if row_mean > 400 and packs <= 8 else 128}
+  vectors:
+    values: [1, 2, 4]
+    default: packs / 22 if vector == 1 else 1 if packs <= 8 or row_mean > 200 and not skewed else 4 if packs >= 32 and row_mean < 8 else 2
+  lanes:
+    values: [1, 2, 4, 8, 16, 32]
+    default: min(1.5 * packs / vectors, (128 if skewed or row_mean < 24 else 512 / vectors) / (vector * value_bytes))
+  unroll: {values: [1, 2, 4, 8], default: "min(lanes, (16 if vector == 1 else 8) / vectors, 4 if row_mean < 6 else 8)"}
+  piece_length: {values: [8, 16, 32, 64, 128, 256, 512], default: "min(256, max(16 if skewed else 32, 1.5 * share))"}
+  hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
+  sort_window: {values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 16
 
 worth_trying:
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
-  - unroll * vectors >= min(4, lanes) and unroll * vectors <= 8
+  - vector == 1 or (vectors < 4 or row_mean < 16) and (vectors > 1 or packs <= 8 or row_mean > 12)
+  - unroll * vectors >= min(4, lanes) and unroll * vectors <= (16 if vector == 1 else 8)
   - piece_length >= min(share / 2, 128, row_max) and piece_length <= max(3 * share, 32)
+  - block_size == 128 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
   - piece_length < 2 * row_max or piece_length == 8
-  - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length
-  - sort_window == 1 or uneven
+  - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length and share < 256
+  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
 
 format:
   name: row_teams

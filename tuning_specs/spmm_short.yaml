@@ -12,9 +12,9 @@ constants: [tile, ragged]
 parameters:
   block_size: {values: [128, 256], default: 256}
   vectors: {values: [1, 2, 4], default: 1 if packs <= 32 else 2}
-  lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.4 * packs / vectors}
-  rows_per_group: {values: [1, 2, 4], default: 1}
-  unroll: {values: [1, 2, 4, 8], default: 4 / vectors}
+  lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
+  rows_per_group: {values: [1, 2, 4], default: 2}
+  unroll: {values: [1, 2, 4, 8], default: 2}
 
 restrictions:
   - vectors * rows_per_group * unroll <= 16
@@ -23,7 +23,7 @@ worth_trying:
   - row_mean <= 16 and row_max <= 64
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
   - vectors * rows_per_group * unroll >= 4 and vectors * rows_per_group * unroll <= 8
-  - unroll <= 2 * row_mean and (vectors <= 2 or vector == 1) and block_size == 256
+  - unroll <= 2 * row_mean and (vectors <= 2 or vector == 1)
 
 format:
   name: csr
@@ -36,4 +36,4 @@ launch:
 
 untuned:
   rank: 1
-  when: row_mean <= 8 and row_max <= 40
+  when: row_mean <= 5 and row_max <= 40 and packs <= 8

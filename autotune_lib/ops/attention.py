@@ -43,9 +43,10 @@ class Attention(DenseOperation):
     def default_scalars(self, case: Case) -> tuple[float, ...]:
         return (case.width**-0.5,)
 
-    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
         q, k, v, bias, scale = inputs
-        return reference.spmm(matrix, v, Softmax().compute(matrix, case, reference.sddmm(matrix, q, k), bias, scale))
+        scores = reference.sddmm(matrix, q, k, dtype)
+        return reference.spmm(matrix, v, Softmax().compute(matrix, case, dtype, scores, bias, scale))
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         return 2 * weight_rounding(matrix, case)

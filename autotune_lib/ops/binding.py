@@ -141,7 +141,8 @@ class BoundKernel:
         self._codes = problem.operation.operand_codes(problem.case)
         self._launchers: dict[int, Callable[..., None]] = {}
         self._workspaces: list[Array] = []
-        self.size_bytes = sum(array.nbytes for array in own.values()) + sum(self._workspace_bytes.values())
+        beyond_csr = [array for name, array in self._arguments.items() if name in (*own, "entry_rows")]
+        self.size_bytes = sum(array.nbytes for array in beyond_csr) + sum(self._workspace_bytes.values())
 
     def __call__(self, stream: int, *operands: Any) -> None:
         (self._launchers.get(stream) or self._launcher_for(stream))(*operands)

@@ -53,8 +53,8 @@ class DenseOperation(Operation):
     def result_shape(self, matrix: Csr, shapes: Sequence[Any]) -> Shape:
         raise NotImplementedError
 
-    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
-        """The result, from arrays as `reference` takes them and then the scalars."""
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
+        """The result in `dtype`, from arrays as `reference` takes them and then the scalars."""
         raise NotImplementedError
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
@@ -73,10 +73,11 @@ class DenseOperation(Operation):
         arrays = []
         for operand, array in zip(self.operands, inputs, strict=False):
             if array is not None:
-                array = widened(array).astype(dtype, copy=False).reshape(operand.shape(matrix, case))
-                array = array if operand.is_dense or matrix.order is None else array[matrix.order]
+                array = widened(array).reshape(operand.shape(matrix, case))
+                if not operand.is_dense:
+                    array = (array if matrix.order is None else array[matrix.order]).astype(dtype, copy=False)
             arrays.append(array)
-        result = self.compute(matrix, case, *arrays, *scalars)
+        result = self.compute(matrix, case, dtype, *arrays, *scalars)
         if not self.operands[-1].is_dense and matrix.order is not None:
             result[matrix.order] = result.copy()
         return result
@@ -99,13 +100,13 @@ class DenseOperation(Operation):
             for operand, shape in zip(self.operands[:-1], shapes, strict=False)
         ]
         scalars = [np.dtype(sums).type(value) for value in self.default_scalars(case)]
-        expected = self._result(matrix, case, inputs, list(map(float, scalars)), "float64")
+        expected = self._result(matrix, case, inputs, list(map(float, scalars)), "float64").astype(sums, copy=False)
         tolerance = self.rounding(matrix, case, expected) + EPSILON[dtype] * xp.abs(expected) + SMALLEST[dtype]
         output = xp.empty(expected.shape, storage_dtype(dtype))
         dense = [shape for operand, shape in zip(self.operands, shapes, strict=True) if shape and operand.is_dense]
         strides = [np.uint32(math.prod(shape[1:]) * BYTES[dtype]) for shape in dense]
         arrays = [np.uint64(0) if array is None else array for array in inputs]
-        return Sample((*arrays, output, *strides, *scalars), output, expected.astype(sums), tolerance.astype(sums))
+        return Sample((*arrays, output, *strides, *scalars), output, expected, tolerance.astype(sums, copy=False))
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         """Of an input, only the rows that an entry refers to count."""

@@ -1,6 +1,7 @@
 """The GNN operations in plain array code: the host path, and in float64 the tuner's reference.
 
 Dense operands are [rows, heads, width]. Per-entry ones are [entries, heads], in the matrix's stored order.
+Dense operands are cast piece by piece, so that no float64 copy of a whole one is made.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ import numpy as np
 
 from autotune_lib.matrix.csr import Array, Csr
 
+_SLAB = 64
+
 
 def _chunks(matrix: Csr, numbers_per_entry: int) -> Iterator[slice]:
     """Ranges of entries, so that no temporary has the size nnz x width."""
@@ -18,8 +21,9 @@ def _chunks(matrix: Csr, numbers_per_entry: int) -> Iterator[slice]:
 
 
 def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
+    """In the dtype of `weights`."""
     xp, (_, heads, width) = matrix.xp, x.shape
-    y, lengths = xp.zeros((matrix.shape[0], heads, width), x.dtype), matrix.row_lengths()
+    y, lengths = xp.zeros((matrix.shape[0], heads, width), weights.dtype), matrix.row_lengths()
     if reduce == "max":
         y[lengths > 0] = -np.inf
         rows = matrix.entry_rows()
@@ -30,17 +34,19 @@ def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
     for head in range(heads if matrix.nnz else 0):
         # CuPy sorts the arrays of a matrix in place.
         arrays = (xp.ascontiguousarray(weights[:, head]), matrix.indices, matrix.indptr)
-        y[:, head] = sparse.csr_matrix(arrays, shape=matrix.shape, copy=xp is not np) @ x[:, head]
+        weighted = sparse.csr_matrix(arrays, shape=matrix.shape, copy=xp is not np)
+        for first in range(0, width, _SLAB):
+            y[:, head, first : first + _SLAB] = weighted @ x[:, head, first : first + _SLAB].astype(y.dtype)
     if reduce == "mean":
         y /= xp.maximum(lengths, 1).astype(y.dtype)[:, None, None]
     return y
 
 
-def sddmm(matrix: Csr, q: Array, k: Array) -> Array:
+def sddmm(matrix: Csr, q: Array, k: Array, dtype: str) -> Array:
     xp, (_, heads, width), rows = matrix.xp, q.shape, matrix.entry_rows()
-    scores = xp.empty((matrix.nnz, heads), q.dtype)
+    scores = xp.empty((matrix.nnz, heads), dtype)
     for chunk in _chunks(matrix, heads * width):
-        scores[chunk] = (q[rows[chunk]] * k[matrix.indices[chunk]]).sum(axis=2)
+        scores[chunk] = (q[rows[chunk]].astype(dtype, copy=False) * k[matrix.indices[chunk]]).sum(axis=2)
     return scores
 
 

@@ -39,8 +39,9 @@ class Sddmm(DenseOperation):
     def case(self, matrix: Csr, request: Request) -> Case:
         return Case.of(self.name, request.dtype, request.width, heads=request.heads)
 
-    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
-        return reference.sddmm(matrix, *inputs)
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
+        q, k = inputs
+        return reference.sddmm(matrix, q, k, dtype)
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         return 8 * EPSILON[sum_dtype(case.dtype)] * case.width

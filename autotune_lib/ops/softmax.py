@@ -39,7 +39,7 @@ class Softmax(DenseOperation):
     def default_scalars(self, case: Case) -> tuple[float, ...]:
         return (1.0,)
 
-    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
         scores, bias, scale = inputs
         return reference.softmax(matrix, scores * scale + (0 if bias is None else bias))
 

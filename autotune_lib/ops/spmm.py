@@ -39,10 +39,10 @@ class Spmm(DenseOperation):
         width = request.width * request.heads // heads
         return Case.of(self.name, request.dtype, width, weights, _WORDS[request.reduce], heads=heads)
 
-    def compute(self, matrix: Csr, case: Case, *inputs: Any) -> Array:
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
         x, values = inputs
         if values is None:
-            values = widened(matrix.values_as(case.dtype)).astype(x.dtype)[:, None]
+            values = widened(matrix.values_as(case.dtype)).astype(dtype)[:, None]
         return reference.spmm(
             matrix, x, values, "mean" if case.has("mean") else "max" if case.has("maximum") else "sum"
         )

@@ -75,6 +75,6 @@ def _defaults(problem: Problem, cause: str) -> Iterator[Explanation]:
     rules = [(spec.file.untuned, spec) for spec in specs if spec.file.untuned]
     for rule, spec in sorted(rules, key=lambda pair: pair[0].rank):
         space = problem.space(spec)
-        if space.holds([rule.when], {}) and space.is_legal(configuration := space.default()):
+        if space.serves_untuned() and space.is_legal(configuration := space.default()):
             scope = "any matrix" if rule.when == "1" else f"matrices with {rule.when}"
             yield Explanation(spec.name, configuration, "default", f"{cause}; this is the default for {scope}")

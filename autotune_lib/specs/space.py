@@ -61,6 +61,10 @@ class Space:
         for values in itertools.product(*(parameter.values for parameter in parameters.values())):
             yield dict(zip(parameters, values, strict=True))
 
+    def serves_untuned(self) -> bool:
+        rule = self.spec.file.untuned
+        return rule is not None and self.holds([rule.when], {})
+
     def default(self) -> Configuration:
         """For each parameter, the listed value nearest to its default expression."""
         chosen: Configuration = {}

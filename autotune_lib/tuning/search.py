@@ -58,8 +58,10 @@ class Search:
 
     def run(self, spec: Spec) -> list[Trial]:
         space = self._problem.space(spec)
-        required = [c for c in (space.default(), spec.file.fixed) if c and space.is_legal(c)]
         configurations = space.worth_trying()
+        if not configurations and not space.serves_untuned():
+            return []
+        required = [c for c in (space.default(), spec.file.fixed) if c and space.is_legal(c)]
         configurations += [c for i, c in enumerate(required) if c not in configurations + required[:i]]
         by_setting = defaultdict(list)
         for configuration in configurations:
