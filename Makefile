@@ -23,12 +23,12 @@ lint: $(INSTALLED)
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 
-# Needs a GPU and the CUDA toolkit.
+# Needs a GPU and the CUDA toolkit. The sanitizer has ten ports, hence the few workers.
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	EXACT_ALLOCATIONS=1 compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
 		$(foreach op,$(OPERATIONS),--kernel-name kns=$(op)_) \
-		$(RUN) pytest -q -n 5 tests/kernels -k "edges and ($(subst $() , or ,$(OPERATIONS)))"
+		$(RUN) pytest -q -n 3 tests/kernels -k "edges and ($(subst $() , or ,$(OPERATIONS)))"
 
 install: $(INSTALLED)
 

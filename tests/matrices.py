@@ -23,11 +23,15 @@ def signed(count, seed=0):
     return random.uniform(0.5, 1.5, count) * random.choice([-1, 1], count)
 
 
-def with_row_lengths(lengths, cols, weighted=True):
-    """Unsorted columns that may repeat. The first and the last column are both used."""
-    indptr = np.concatenate([[0], np.cumsum(lengths)])
-    indices = np.random.default_rng(1).integers(cols, size=indptr[-1])
-    indices[0], indices[-1] = cols - 1, 0
+def with_row_lengths(lengths, cols, weighted=True, distinct=False):
+    """Unsorted columns that may repeat and include the first and the last, or else sorted and distinct ones."""
+    indptr, random = np.concatenate([[0], np.cumsum(lengths)]), np.random.default_rng(1)
+    if distinct:
+        cols = max(cols, *lengths)
+        indices = np.concatenate([np.sort(random.choice(cols, length, replace=False)) for length in lengths])
+    else:
+        indices = random.integers(cols, size=indptr[-1])
+        indices[0], indices[-1] = cols - 1, 0
     return csr(indptr, indices, signed(len(indices)) if weighted else None, (len(lengths), cols))
 
 

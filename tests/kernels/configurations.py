@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.features import FEATURE_NAMES, features_of
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.binding import Problem
@@ -30,7 +31,7 @@ def covering(name):
     """(dtype, weighted, configuration) triples, picked greedily."""
     spec, chosen = catalogue()[name], []
     precisions = [pair for pair in _PRECISIONS + _HALVES if pair[0] in spec.file.dtypes]
-    legal = {dtype: space_of(spec, dtype, True, width=1).legal() for dtype in spec.file.dtypes}
+    legal = {dtype: space_of(spec, dtype, True, width=16 // BYTES[dtype]).legal() for dtype in spec.file.dtypes}
     unused = {pair for configurations in legal.values() for c in configurations for pair in c.items()}
     while unused or len(chosen) < 6:
         dtype, weighted = precisions[len(chosen) % len(precisions)]

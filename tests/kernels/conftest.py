@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from autotune_lib.matrix.formats import bundles, column_panels
+
 
 class _Unpooled:
     """A pool hands out parts of larger blocks, in which compute-sanitizer sees no overrun."""
@@ -21,3 +23,11 @@ def device(device, monkeypatch):
     if os.environ.get("EXACT_ALLOCATIONS"):
         monkeypatch.setattr(device, "_kept", _Unpooled(device.xp.cuda))
     return device
+
+
+@pytest.fixture
+def no_reuse_needed(monkeypatch):
+    """Makes the formats that rely on reuse take any small matrix."""
+    monkeypatch.setattr(bundles, "MIN_REUSE", 0)
+    monkeypatch.setattr(column_panels, "MIN_REUSE", 0)
+    monkeypatch.setattr(column_panels, "MIN_RUN_LENGTH", 0)

@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 
 from autotune_lib.matrix.construct import from_entries
 from autotune_lib.matrix.dtypes import DTYPES
-from autotune_lib.matrix.formats import column_panels
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Request
 from autotune_lib.specs.spec import specs_for
-from tests.kernels.dense_runner import Runner, shuffled
+from tests.kernels.dense_runner import ONE_TILE, Runner, shuffled
 from tests.matrices import csr, signed, with_diagonals, with_row_lengths
 
 A = csr([0, 2, 2, 4], [0, 2, 1, 2], [1, 2, 3, 4], (3, 3))
@@ -28,18 +27,15 @@ def kernels(*ops):
 
 
 @pytest.fixture
-def run(device, kernel, monkeypatch):
-    monkeypatch.setattr(column_panels, "MIN_REUSE", 0)  # so that the staged kernels take these tiny matrices
-    monkeypatch.setattr(column_panels, "MIN_RUN_LENGTH", 0)
-
+def run(device, kernel, no_reuse_needed):
     def runner(matrix, width=1, dtype="float32", **request):
         return Runner(device, kernel.split("_")[0], kernel, matrix, Request(dtype, width, **request))
 
     return runner
 
 
-def one_row(length, cols=50, values=None):
-    return csr([0, length], np.sort(np.arange(length) % cols), values, (1, cols))
+def one_row(length, values=None):
+    return csr([0, length], range(length), values, (1, length))
 
 
 def listed(result):
@@ -50,7 +46,7 @@ def listed(result):
 @pytest.mark.parametrize("cols", [3, 0])
 def test_no_entries_give_zeros(run, kernel, cols):
     empty = csr([0, 0, 0, 0], [], None, (3, cols))
-    if kernel in ("spmm_staged", "attention_pipeline"):
+    if kernel in ("spmm_bundles", "spmm_staged", "attention_pipeline"):
         with pytest.raises(Unsuitable):
             run(empty, 2)
     else:
@@ -64,8 +60,19 @@ def test_spmm_of_small_matrices(run):
     assert listed(run(EDGE_LIST, 2, values=True)(X, [4, 1, 3, 2])) == [[11, 14], [0, 0], [29, 36]]
     assert listed(run(PATTERN, reduce="max")([-1, -2, -3])) == [[-1], [0], [-2]]
     assert listed(run(PATTERN, reduce="mean")([-1, -2, -3])) == [[-2], [0], [-2.5]]
-    assert listed(run(csr([0, 3], [2, 0, 2], [1, 2, 3], (1, 3)))([1, 10, 100])) == [[402]]
-    assert listed(run(csr([0, 3], [0, 0, 0], None, (1, 1)))([2])) == [[6]]
+
+
+@kernels("spmm", "sddmm")
+def test_repeated_and_unsorted_columns(run, kernel):
+    unsorted, crowded = csr([0, 3], [2, 0, 2], [1, 2, 3], (1, 3)), csr([0, 3], [0, 0, 0], None, (1, 1))
+    run(csr([0, 3, 5], [2, 0, 1, 1, 0], None, (2, 3))).check()
+    if kernel.endswith("bundles"):
+        with pytest.raises(Unsuitable, match="repeated"):
+            run(unsorted)
+    elif kernel.startswith("spmm"):
+        assert (listed(run(unsorted)([1, 10, 100])), listed(run(crowded)([2]))) == ([[402]], [[6]])
+    else:
+        assert listed(run(unsorted, 2)([1, 1], X)) == [11, 3, 11]
 
 
 @kernels("spmm")
@@ -80,13 +87,12 @@ def test_poison_in_x_reaches_only_the_rows_that_use_it(run, reduce):
 def test_sddmm_of_small_matrices(run):
     assert listed(run(A, 2)(X, X)) == [5, 17, 39, 61]
     assert listed(run(EDGE_LIST, 2)(X, X)) == [61, 5, 39, 17]
-    assert listed(run(csr([0, 3], [2, 0, 2], None, (1, 3)), 2)([1, 1], X)) == [11, 3, 11]
 
 
 @kernels("spmm", "sddmm", "attention")
 @pytest.mark.parametrize("width", [1, 3, 7, 33, 143, 602])
 def test_odd_widths(run, kernel, width):
-    if kernel == "sddmm_staged" and width > 128:
+    if kernel in ONE_TILE and width > 128:
         with pytest.raises(Unsuitable, match="restrictions"):
             run(A, width)
     else:
@@ -95,9 +101,9 @@ def test_odd_widths(run, kernel, width):
 
 @kernels("spmm")
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_halves_are_summed_in_float32(run, dtype):
+def test_halves_are_summed_in_float32(run, kernel, dtype):
     assert listed(run(one_row(5000), 1, dtype)(1)) == [[5000 if dtype == "float16" else 4992]]
-    assert listed(run(one_row(70_000), 1, dtype, reduce="mean")(1)) == [[1]]
+    assert listed(run(one_row(60_000 if kernel == "spmm_staged" else 70_000), 1, dtype, reduce="mean")(1)) == [[1]]
 
 
 @kernels("attention")
@@ -125,8 +131,8 @@ def test_attention_scale_bias_and_empty_rows(run):
 
 
 @kernels()
-def test_a_long_row_gives_the_same_bits_every_time(run):
-    runner = run(one_row(100_000, values=signed(100_000)), 4)
+def test_a_long_row_gives_the_same_bits_every_time(run, kernel):
+    runner = run(one_row(length := 10_000 if kernel == "spmm_staged" else 100_000, signed(length)), 4)
     inputs = runner.random_inputs(0)
     assert len({runner(*inputs).tobytes() for _ in range(3 if runner.device.xp is np else 50)}) == 1
 
@@ -141,9 +147,9 @@ def test_a_long_row_gives_the_same_bits_every_time(run):
     reduce=st.sampled_from(["sum", "mean", "max"]),
     flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
 )
-def test_any_input(run, lengths, dtype, width, heads, reduce, flags):
+def test_any_input(run, kernel, lengths, dtype, width, heads, reduce, flags):
     weighted, per_entry, shuffle = flags
-    matrix = with_row_lengths(lengths, 60, weighted)
+    matrix = with_row_lengths(lengths, 60, weighted, distinct=kernel.endswith("bundles"))
     request = {"heads": heads, "reduce": reduce, "values": per_entry, "bias": per_entry}
     run(shuffled(matrix) if shuffle else matrix, width, dtype, **request).check()
 

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from autotune_lib.matrix.dtypes import BYTES
-from autotune_lib.matrix.formats import column_panels
 from autotune_lib.ops.operation import Request
 from autotune_lib.specs.spec import catalogue
 from tests.kernels.configurations import covering
-from tests.kernels.dense_runner import Runner, shuffled
+from tests.kernels.dense_runner import ONE_TILE, Runner, shuffled
 from tests.matrices import around, with_row_lengths
 
 VARIANTS = [
@@ -52,7 +51,22 @@ def staged(lanes, unroll, panel_rows, tile_columns=64, **_):
     yield [3 * tile_columns, *[0] * (2 * panel_rows), 5]
 
 
+def bundles(block_size, lanes, unroll, bundle_rows, piece_length, **_):
+    for rows in around(bundle_rows, block_size // lanes * bundle_rows):
+        yield np.resize([piece_length, 0, *around(unroll, piece_length // bundle_rows), 1], rows)
+    yield [*[0] * bundle_rows, *around(piece_length, 2 * piece_length), 254 * block_size // lanes + 1, 0]
+
+
+def sddmm_columns(lanes, piece_length, **_):
+    for rows in around(lanes, piece_length):
+        yield [150] * rows  # every column has this many entries
+    yield [0, 5, 140, 0, 1]
+
+
 EDGES = {
+    "sddmm_bundles": bundles,
+    "sddmm_columns": sddmm_columns,
+    "spmm_bundles": bundles,
     "attention_fused": teams,
     "sddmm_balanced": sddmm_balanced,
     "sddmm_rows": teams,
@@ -68,7 +82,7 @@ def widths(name, turn, dtype, lanes, vectors=1, **_):
     """Whole tiles, a vector more or less, and an odd number, which takes scalar loads."""
     vector = 16 // BYTES[dtype]
     tile = lanes * vectors * vector
-    if name == "sddmm_staged":  # a row must fit in one tile
+    if name in ONE_TILE:  # a row must fit in one tile
         return [tile if turn % 2 else max(vector, tile - vector), lanes * vectors - 1 | 1]
     return [[tile, tile + vector, 2 * tile, max(vector, tile - vector)][turn % 4], lanes * vectors + 1 | 1]
 
@@ -77,13 +91,11 @@ def widths(name, turn, dtype, lanes, vectors=1, **_):
     ("name", "turn"),
     [(name, turn) for name, spec in catalogue().items() if "spmv" not in name for turn in range(len(covering(name)))],
 )
-def test_tile_edges(device, name, turn, monkeypatch):
-    monkeypatch.setattr(column_panels, "MIN_REUSE", 0)
-    monkeypatch.setattr(column_panels, "MIN_RUN_LENGTH", 0)
+def test_tile_edges(device, name, turn, no_reuse_needed):
     (dtype, weighted, configuration), op = covering(name)[turn], catalogue()[name].file.operation
     for width in widths(name, turn, dtype, **configuration)[: 1 if op == "softmax" else 2]:
         request = Request(dtype, width, value_width=3 * width if turn == 3 else None, **VARIANTS[turn % len(VARIANTS)])
         for lengths in EDGES[name](**configuration):
             if sum(lengths) * width * request.heads < 6_000_000:
-                matrix = with_row_lengths(lengths, 150, weighted)
+                matrix = with_row_lengths(lengths, 150, weighted, distinct=name.endswith(("bundles", "columns")))
                 Runner(device, op, name, shuffled(matrix) if turn % 3 == 2 else matrix, request, configuration).check()

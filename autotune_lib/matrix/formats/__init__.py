@@ -1,9 +1,23 @@
 """Storage formats, by the names that specs use. The layout of each is described in its kernel."""
 
-from autotune_lib.matrix.formats import column_panels, csr_segments, csr_tiles, dia, ell, plain, row_tasks, sell
+from autotune_lib.matrix.formats import (
+    bundles,
+    column_panels,
+    column_pieces,
+    csr_segments,
+    csr_tiles,
+    dia,
+    ell,
+    plain,
+    row_tasks,
+    sell,
+)
 
 FORMATS = {
+    "bundle_pieces": bundles.PIECES,
+    "bundle_teams": bundles.TEAMS,
     "column_panels": column_panels.PANELS,
+    "column_pieces": column_pieces.FORMAT,
     "column_tiles": column_panels.TILES,
     "coo": plain.COO,
     "csr": plain.CSR,

@@ -9,7 +9,7 @@ MIN_RUN_LENGTH = 4
 _MAX_SLOTS = 2**16
 
 
-def _panels(matrix: Csr, panel_rows: int) -> tuple[Array, Array, Array, Array]:
+def panel_columns(matrix: Csr, panel_rows: int, min_reuse: float) -> tuple[Array, Array, Array, Array]:
     """The panels' columns and where each panel's start, and each entry's row and its column's place in its panel."""
     xp, (rows, cols), entry_rows = matrix.xp, matrix.shape, matrix.entry_rows()
     if not matrix.nnz:
@@ -17,14 +17,14 @@ def _panels(matrix: Csr, panel_rows: int) -> tuple[Array, Array, Array, Array]:
     entry_panels = entry_rows // panel_rows
     keys = entry_panels * cols + matrix.indices
     used = xp.unique(keys)
-    if matrix.nnz < MIN_REUSE * len(used):
+    if matrix.nnz < min_reuse * len(used):
         raise Unsuitable(f"a panel of {panel_rows} rows uses a column only {matrix.nnz / len(used):.1f} times")
     starts = xp.searchsorted(used, xp.arange(-(-rows // panel_rows) + 1) * cols)
     return (used % cols).astype("int32"), starts, entry_rows, xp.searchsorted(used, keys) - starts[entry_panels]
 
 
 def _whole(matrix: Csr, dtype: str, panel_rows: int) -> Stored:
-    columns, starts, _, slots = _panels(matrix, panel_rows)
+    columns, starts, _, slots = panel_columns(matrix, panel_rows, MIN_REUSE)
     most = int((starts[1:] - starts[:-1]).max())
     if most > _MAX_SLOTS:
         raise Unsuitable(f"a panel uses {most:,} columns")
@@ -36,7 +36,7 @@ def _whole(matrix: Csr, dtype: str, panel_rows: int) -> Stored:
 def _tiled(matrix: Csr, dtype: str, panel_rows: int, tile_columns: int) -> Stored:
     """Each panel's columns are cut evenly into tiles. A run is a row's consecutive entries in one tile."""
     xp = matrix.xp
-    columns, starts, entry_rows, places = _panels(matrix, panel_rows)
+    columns, starts, entry_rows, places = panel_columns(matrix, panel_rows, MIN_REUSE)
     counts = starts[1:] - starts[:-1]
     tiles_in_panel = (counts + tile_columns - 1) // tile_columns
     breadth = (counts + tiles_in_panel - 1) // xp.maximum(tiles_in_panel, 1)
