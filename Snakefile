@@ -30,6 +30,13 @@ onstart:
         raise WorkflowError(str(error)) from None
 
 
+# Asks for the jobs themselves: Snakemake leaves a missing input alone while the file made from it exists.
+rule all:
+    input:
+        list(CAMPAIGN.jobs),
+        "summary.txt",
+
+
 rule summary:
     input:
         database="tuned.sqlite",

@@ -1,6 +1,7 @@
 """Whole campaigns through Snakemake and Kernel Tuner."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -47,6 +48,7 @@ print(at.explain("spmv", at.load("matrices/first.mtx"), DeviceArray(numpy.ones(5
 
     with (project.root / "tuning_specs" / "other.cu").open("a") as source:
         source.write("// edited\n")
+    shutil.rmtree(project.work / "results/local/.snakemake")  # as when the results were copied from another machine
     hashes = {record.kernel: record.source_hash for record in records(project)}
     project.autotune("campaign", "campaign.yaml")
     assert [trial["kernel"] for trial in trials(project)[len(first) :]] == ["other", "other"]
