@@ -89,6 +89,7 @@ def test_cusparse_is_used_where_it_was_faster(path, record, choice, vendor):
         {"gpu": "another"},
         {"dtype": "float32"},
         {"variant": "unweighted"},
+        {"width": 63},
         {"fingerprint": "0"},
         {"kernel": "spmv_unknown"},
         {"parameters": ELL.file.fixed | {"block_size": 96}},
