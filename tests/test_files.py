@@ -41,6 +41,7 @@ def test_files_as_people_save_them(tmp_path, name, contents):
         ("cut.mtx", TEXT[:-8], "Truncated"),
         ("cut.mtx.gz", gzip.compress(TEXT, mtime=0)[:-20], "ended before"),
         ("plain.mtx.gz", TEXT, "Not a gzipped file"),
+        ("mac.mtx", TEXT.replace(b"\n", b"\r"), "carriage return"),
         ("empty.mtx", b"", "banner"),
         ("outside.mtx", TEXT.replace(b"3 2 3", b"4 2 3"), "out of bounds"),
         ("complex.mtx", TEXT.replace(b"real", b"complex"), "complex"),

@@ -7,6 +7,7 @@ import numpy as np
 from autotune_lib.campaign.inputs import with_random_values
 from autotune_lib.campaign.jobs import RECORDINGS, Job, JobResult
 from autotune_lib.campaign.locks import free_gpu
+from autotune_lib.campaign.summary import label
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu import driver
 from autotune_lib.matrix.csr import Csr
@@ -21,27 +22,30 @@ def run_job(job: Job, output: Path) -> None:
     try:
         # A file is read before the wait for a card, while another job measures.
         matrix = job.matrix.load(np) if job.matrix.file or (job.matrix.recipe and not job.gpu) else None
-        recording = None if job.gpu else _recording(job, matrix)
+        recorded = [] if job.gpu else _recorded(job, matrix)
     except (ValueError, OSError) as error:
         JobResult(matrix=job.matrix.name, error=str(error)).write(output)
         return
-    if recording:
-        wanted = [r for r in recording.cases if job.work.includes(r.case.op, r.case.dtype)]
-        cases = [replay(recorded, job.work) for recorded in wanted]
-    else:
+    if job.gpu:
         cases = _tune_cases(job, matrix, output.with_name("trials.jsonl"))
+    else:
+        cases = [replay(result, job.work) for result in recorded]
     JobResult(matrix=job.matrix.name, cases=cases).write(output)
 
 
-def _recording(job: Job, matrix: Csr | None) -> JobResult:
+def _recorded(job: Job, matrix: Csr | None) -> list[CaseResult]:
     if job.recording:
-        return JobResult.read(job.recording)
+        return [r for r in JobResult.read(job.recording).cases if job.work.includes(r.case.op, r.case.dtype)]
     assert matrix
-    identity = fingerprint(matrix)
-    for recording in map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz"))):
-        if any(result.fingerprint == identity for result in recording.cases):
-            return recording
-    raise ValueError("no GPU is visible, and this matrix has no published measurements to replay: tune it on a GPU")
+    identity, wanted = (
+        fingerprint(matrix),
+        job.work.cases(with_random_values(matrix) if job.work.random_values else matrix),
+    )
+    recordings = map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz")))
+    found = {result.case: result for each in recordings for result in each.cases if result.fingerprint == identity}
+    if missing := [label(case) for case in wanted if case not in found]:
+        raise ValueError(f"no GPU is visible, and there is no published measurement of {missing[0]} to replay")
+    return [found[case] for case in wanted]
 
 
 def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]:

@@ -52,6 +52,8 @@ def read_matrix(path: Path) -> Csr:
 def _header(file: IO[bytes]) -> bytes:
     """The lines up to the sizes. Integers are read as reals, so that a stray 1.5 keeps its half."""
     banner = file.readline(_MAX_HEADER_BYTES).removeprefix(codecs.BOM_UTF8)
+    if b"\r" in banner.rstrip():
+        raise ValueError("its lines end in a bare carriage return: save it with Unix or Windows line ends")
     header = bytearray(re.sub(rb"(?i)(?<=\s)integer\b", b"real", banner))
     while len(header) < _MAX_HEADER_BYTES and (line := file.readline(_MAX_HEADER_BYTES)):
         header += line

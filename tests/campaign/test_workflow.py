@@ -98,9 +98,11 @@ def test_without_a_gpu_recordings_are_replayed(project):
     assert records(project) == [record.model_copy(update={"origin": "replayed"}) for record in published]
 
     project.add_matrix("unrecorded.mtx", 7)
-    output = project.autotune("campaign", "--matrices", "matrices", "--results", "own", gpu=False, status=1)
+    output = project.autotune("campaign", "campaign.yaml", "--results", "own", gpu=False, status=1)
     assert "unrecorded: no GPU is visible" in output
     assert {record.matrix for record in records(project, "own")} == {"first"}
+    output = project.autotune("campaign", "--matrices", "matrices/first.mtx", gpu=False, status=1)
+    assert "no published measurement of spmv float32" in output
 
 
 def test_mistakes_end_in_one_line(project):
