@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
-from autotune_lib.campaign.inputs import Input, with_random_values
+from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.work import Work
 from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
@@ -38,9 +38,7 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
     copy_gb_s = copy_bandwidth_gb_s(device)
     for source in inputs:
         with device.setup():
-            matrix = source.load(device.xp)
-            # The check's tolerance, and float16's range, are for values near 1. Values do not change a time.
-            matrix = with_random_values(matrix) if work.random_values or matrix.values is not None else matrix
+            matrix = work.as_measured(source.load(device.xp))
             resident, features = Resident(device, matrix, own_arrays(matrix)), features_of(matrix)
             keys = {case: (device.gpu.model, source.name, case) for case in work.cases(matrix)}
             for case, key in keys.items():

@@ -1,6 +1,5 @@
 """The matrices that a campaign names, one by one."""
 
-import dataclasses
 from collections import Counter
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +9,6 @@ from pydantic import BaseModel
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.generators import Recipe
-from autotune_lib.matrix.hashing import random_values
 from autotune_lib.matrix.readers import SUFFIXES, is_matrix_file, matrix_name, read_matrix
 
 
@@ -27,10 +25,6 @@ class Input(BaseModel):
         if not matrix.nnz:
             raise ValueError(f"{self.file} has no entries, so there is nothing to measure")
         return matrix.moved(xp)
-
-
-def with_random_values(matrix: Csr) -> Csr:
-    return dataclasses.replace(matrix, values=random_values(matrix.xp, matrix.nnz, "values"))
 
 
 def inputs_of(campaign: Campaign) -> list[Input]:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune_lib.campaign.inputs import with_random_values
 from autotune_lib.campaign.jobs import RECORDINGS, Job, JobResult
 from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.campaign.summary import label
@@ -37,10 +36,7 @@ def _recorded(job: Job, matrix: Csr | None) -> list[CaseResult]:
     if job.recording:
         return [r for r in JobResult.read(job.recording).cases if job.work.includes(r.case.op, r.case.dtype)]
     assert matrix
-    identity, wanted = (
-        fingerprint(matrix),
-        job.work.cases(with_random_values(matrix) if job.work.random_values else matrix),
-    )
+    identity, wanted = fingerprint(matrix), job.work.cases(job.work.as_measured(matrix))
     recordings = map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz")))
     found = {result.case: result for each in recordings for result in each.cases if result.fingerprint == identity}
     if missing := [label(case) for case in wanted if case not in found]:
@@ -55,7 +51,5 @@ def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]
     with free_gpu(cards) as gpu:
         device = devices.open_device(gpu.index)
         with device.setup():
-            matrix = matrix.moved(device.xp) if matrix else job.matrix.load(device.xp)
-            if job.work.random_values:
-                matrix = with_random_values(matrix)
+            matrix = job.work.as_measured(matrix.moved(device.xp) if matrix else job.matrix.load(device.xp))
             return list(tune(device, job.matrix.name, matrix, job.work.cases(matrix), job.work, journal))

@@ -1,5 +1,6 @@
 """The part of a campaign file that says what to do with each matrix."""
 
+import dataclasses
 import itertools
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model
 
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import Dtype
+from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops import OPERATIONS, operation_named
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import MAX_FEATURES
@@ -65,6 +67,16 @@ class Work(Settings):
 
     def includes(self, op: str, dtype: str) -> bool:
         return any(use.op == op and dtype in self._dtypes(use) for use in self.operations)
+
+    def as_measured(self, matrix: Csr) -> Csr:
+        """With random values near 1 in place of any that it has.
+
+        Records and times hold for any values on a structure. With these every lost or misplaced term shows, and they
+        suit the check's tolerance and float16's range.
+        """
+        if matrix.values is None and not self.random_values:
+            return matrix
+        return dataclasses.replace(matrix, values=random_values(matrix.xp, matrix.nnz, "values"))
 
     def cases(self, matrix: Csr) -> list[Case]:
         """What is asked for, each after the stages of its pipeline."""

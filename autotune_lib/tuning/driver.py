@@ -16,7 +16,7 @@ from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
-from autotune_lib.matrix.hashing import fingerprint, random_values
+from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.binding import Problem, source_hash
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
@@ -32,16 +32,12 @@ from autotune_lib.tuning.settings import Settings
 def tune(
     device: Device, name: str, matrix: Csr, cases: Sequence[Case], settings: Settings, journal_path: Path
 ) -> Iterator[CaseResult]:
-    """A case with a pipeline must come after its stages. Run this inside `device.setup`."""
-    matrix = matrix.moved(device.xp)
-    if matrix.values is not None:
-        # Records serve any values on this structure, and with these every lost or misplaced term shows.
-        matrix = dataclasses.replace(matrix, values=random_values(device.xp, matrix.nnz, "tuning"))
-    resident, features, identity = (
-        Resident(device, matrix, own_arrays(matrix)),
-        features_of(matrix),
-        fingerprint(matrix),
-    )
+    """`matrix` is on the device and has values near 1, if any. A case with a pipeline must come after its stages.
+
+    Run this inside `device.setup`.
+    """
+    resident = Resident(device, matrix, own_arrays(matrix))
+    features, identity = features_of(matrix), fingerprint(matrix)
     journals, results = Journals(journal_path, identity, settings), dict[Case, CaseResult]()
     for case in cases:
         results[case] = _tune_case(

@@ -34,6 +34,7 @@ def tune(device, tmp_path, monkeypatch):
         """The result of the last case."""
         work = Work(**{"energy": "none", "dtypes": "float64"} | fields)
         with device.setup():
+            matrix = work.as_measured(matrix.moved(device.xp))
             return list(driver.tune(device, "example", matrix, work.cases(matrix), work, tmp_path / journal))[-1]
 
     return run
