@@ -1,6 +1,7 @@
 import pytest
 
 from autotune_lib import paths
+from autotune_lib.specs import table
 from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.spec import catalogue, load_spec
 from tests.kernels.configurations import space_of
@@ -64,7 +65,7 @@ def test_an_expression_is_only_arithmetic(text):
 
 
 def test_an_inactive_parameter_has_one_value():
-    legal = space_of(catalogue()["spmv_dia"], "float32", True).legal()
+    legal = table.legal(space_of(catalogue()["spmv_dia"], "float32", True)).configurations()
     assert {c["prefetch_type"] for c in legal if c["prefetch_factor"] == 0} == {0}
     assert {c["prefetch_type"] for c in legal if c["prefetch_factor"] > 0} == {0, 1}
 

@@ -20,10 +20,13 @@ parameters:
   vectors: {values: [1, 2, 4], default: 1 if packs < 8 or packs == 8 and row_mean > 12 else 2 if packs <= 64 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4], default: "min(lanes, (8 if vector == 1 else 4) / vectors)"}
-  piece_length: {values: [8, 16, 32, 64, 128, 256], default: "max(16, share / 2 if skewed else share)"}
+  piece_length:
+    values: [8, 16, 32, 64, 128, 256]
+    default: max(16, share / 2 if skewed else share)
+    acts_as: min(piece_length, row_max)
   hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
-  sort_window: {values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
-  stream_queries: {values: [0, 1], default: 0}
+  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  stream_queries: {kind: nominal, values: [0, 1], default: 0}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 8
@@ -34,7 +37,6 @@ worth_trying:
   - unroll * vectors >= min(2, lanes) and unroll * vectors <= 4 and (vectors < 4 or row_mean < 12 or packs > 64)
   - piece_length >= min(share / 4, 128, row_max) and piece_length <= max(1.5 * share, 32)
   - block_size == 128 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
-  - piece_length < 2 * row_max or piece_length == 8
   - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length and share < 256
   - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
   - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
@@ -56,6 +58,9 @@ arguments: [width, value_width, heads, task_blocks, hub_blocks, tasks, hubs, col
 launch:
   threads: block_size
   blocks: slabs * task_blocks
+
+cost:
+  steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
 
 untuned:
   rank: 1

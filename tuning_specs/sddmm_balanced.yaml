@@ -15,7 +15,7 @@ parameters:
   vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 64 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, 4 / vectors)"}
-  stream_queries: {values: [0, 1], default: 0}
+  stream_queries: {kind: nominal, values: [0, 1], default: 0}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 8
@@ -34,6 +34,11 @@ arguments: [width, heads, entries, entry_rows, columns, order]
 launch:
   threads: block_size
   blocks: heads * ceil(entries * lanes / (block_size * unroll))
+
+cost:
+  matrix_bytes: 8 * nnz
+  gathers: nnz * 1.25
+  steps: 2
 
 untuned:
   rank: 1

@@ -23,6 +23,7 @@ restrictions:
   - bundle_rows * vectors * vector * sum_bytes <= 256
 
 worth_trying:
+  - bundle_reuse >= (1.6 if bundle_rows == 2 else 1.3 if bundle_rows == 4 else 1.12)
   - row_mean >= 20 and row_max <= 3 * row_mean
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes <= 16 and block_size == 64
   - unroll >= min(8, lanes) and unroll * vectors <= 8 * bundle_rows
@@ -40,3 +41,7 @@ arguments: [width, heads, rows, task_count, tasks, union_columns, offsets, bases
 launch:
   threads: block_size
   blocks: heads * ceil(task_count * lanes / block_size)
+
+cost:
+  gathers: nnz * (0.35 + 0.75 / min(bundle_rows, 1 + (bundle_reuse - 1) * (bundle_rows - 1) / 3))
+  steps: min(row_max, piece_length) * bundle_rows / unroll + 2

@@ -16,7 +16,7 @@ parameters:
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / vectors)"}
   piece_length: {values: [16, 32, 64], default: 32}
-  sort_window: {values: [1, 1024], default: 1}
+  sort_window: {kind: nominal, values: [1, 1024], default: 1}
 
 restrictions:
   - not wide and unroll <= lanes and unroll * vectors <= 16
@@ -39,3 +39,8 @@ arguments: [width, heads, task_count, tasks, entry_rows, order]
 launch:
   threads: block_size
   blocks: heads * ceil(task_count * lanes / block_size)
+
+cost:
+  matrix_bytes: 6 * nnz + 16 * cols
+  gathers: nnz * min(1, 0.4 + rows * width * value_bytes / 1000000)
+  steps: min(rows, piece_length) / unroll + 2

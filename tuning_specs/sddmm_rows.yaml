@@ -19,9 +19,12 @@ parameters:
   vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 16 or packs <= 64 and row_mean > 40 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, (16 if vector == 1 else 8) / vectors, 4 if row_mean < 6 else 8)"}
-  piece_length: {values: [8, 16, 32, 64, 128, 256], default: share if packs <= 8 or skewed else 1.5 * share}
-  sort_window: {values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
-  stream_queries: {values: [0, 1], default: 0}
+  piece_length:
+    values: [8, 16, 32, 64, 128, 256]
+    default: share if packs <= 8 or skewed else 1.5 * share
+    acts_as: min(piece_length, row_max)
+  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  stream_queries: {kind: nominal, values: [0, 1], default: 0}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 16
@@ -31,7 +34,6 @@ worth_trying:
   - vectors > 1 or packs <= 16 or row_mean > 200 or skewed and row_mean > 12
   - unroll * vectors >= min(8 if vectors == 4 else 4, lanes) and (unroll * vectors <= 8 or vectors == 2)
   - piece_length >= min(share / 3, 64, row_max) and piece_length <= max(3 * share, 32)
-  - piece_length < 2 * row_max or piece_length == 8
   - block_size < 256 or vectors == 4
   - sort_window == 1 or uneven
   - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
@@ -47,6 +49,9 @@ arguments: [width, heads, task_count, tasks, columns, order]
 launch:
   threads: block_size
   blocks: heads * ceil(task_count * lanes / block_size)
+
+cost:
+  steps: min(row_max, piece_length) / unroll + 2
 
 untuned:
   rank: 2

@@ -22,6 +22,7 @@ restrictions:
   - unroll <= lanes and not wide and tile_columns * tile * value_bytes <= max_shared_bytes
 
 worth_trying:
+  - panel_reuse >= 2
   - row_mean >= 40 and row_max <= 2 * row_mean
   - lanes >= min(8, packs) and (lanes <= 8 or vectors == 4) and lanes * vectors < 2 * packs and unroll * vectors >= min(lanes, 8)
   - block_size <= panel_rows * lanes and 4 * block_size >= panel_rows * lanes and block_size * unroll * vectors <= 8192
@@ -38,3 +39,8 @@ launch:
   threads: block_size
   blocks: heads * tile_count
   shared_bytes: most_columns * tile * value_bytes
+
+cost:
+  matrix_bytes: 2 * nnz + 4 * rows
+  gathers: nnz * (0.8 + 1 / panel_reuse)
+  steps: 4

@@ -33,5 +33,10 @@ launch:
   threads: block_size
   blocks: heads * task_blocks
 
+cost:
+  matrix_bytes: 16 * rows
+  gathers: 0
+  steps: 2 * max(min(row_max / lanes, lane_entries), min(32, row_max / block_size)) / unroll + 2
+
 untuned:
   rank: 1

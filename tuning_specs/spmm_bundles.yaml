@@ -22,6 +22,7 @@ restrictions:
   - unroll * bundle_rows <= lanes and bundle_rows * tile * sum_bytes * block_size / 32 <= 32768
 
 worth_trying:
+  - bundle_reuse >= (1.6 if bundle_rows == 2 else 1.3)
   - row_mean >= 20 and row_max <= 3 * row_mean
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= packs / 2
   - unroll == min(lanes / bundle_rows, 8 / vectors) and bundle_rows * vectors * vector <= 32
@@ -48,3 +49,7 @@ arguments:
 launch:
   threads: block_size
   blocks: slabs * task_blocks
+
+cost:
+  gathers: nnz * (0.35 + 0.75 / min(bundle_rows, 1 + (bundle_reuse - 1) * (bundle_rows - 1) / 3))
+  steps: min(row_max, piece_length) / unroll + 2

@@ -23,9 +23,12 @@ parameters:
     values: [1, 2, 4, 8, 16, 32]
     default: min(1.5 * packs / vectors, (128 if skewed or row_mean < 24 else 512 / vectors) / (vector * value_bytes))
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, (16 if vector == 1 else 8) / vectors, 4 if row_mean < 6 else 8)"}
-  piece_length: {values: [8, 16, 32, 64, 128, 256, 512], default: "min(256, max(16 if skewed else 32, 1.5 * share))"}
+  piece_length:
+    values: [8, 16, 32, 64, 128, 256, 512]
+    default: min(256, max(16 if skewed else 32, 1.5 * share))
+    acts_as: min(piece_length, row_max)
   hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
-  sort_window: {values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 16
@@ -36,7 +39,6 @@ worth_trying:
   - unroll * vectors >= min(4, lanes) and unroll * vectors <= (16 if vector == 1 else 8)
   - piece_length >= min(share / 2, 128, row_max) and piece_length <= max(3 * share, 32)
   - block_size == 128 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
-  - piece_length < 2 * row_max or piece_length == 8
   - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length and share < 256
   - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
 
@@ -57,6 +59,9 @@ arguments: [width, heads, task_blocks, hub_blocks, tasks, hubs, row_starts, colu
 launch:
   threads: block_size
   blocks: slabs * task_blocks
+
+cost:
+  steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
 
 untuned:
   rank: 2

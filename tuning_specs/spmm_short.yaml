@@ -34,6 +34,9 @@ launch:
   threads: block_size
   blocks: heads * ceil(width / tile) * ceil(rows * lanes / (block_size * rows_per_group))
 
+cost:
+  steps: ceil(row_max / unroll) + 1
+
 untuned:
   rank: 1
   when: row_mean <= 5 and row_max <= 40 and packs <= 8

@@ -22,6 +22,7 @@ restrictions:
   - unroll <= lanes and lanes <= row_lanes
 
 worth_trying:
+  - panel_reuse >= 2
   - row_mean >= 24 and row_max <= 8 * row_mean
   - lanes * vectors < 2 * packs and lanes <= 8 and (lanes == 8 or vectors == 1) and unroll == min(lanes, 4)
   - lanes >= min(packs, 8 if row_mean < 200 else 2)
@@ -39,3 +40,8 @@ launch:
   threads: block_size
   blocks: slabs * panels
   shared_bytes: most_columns * tile * value_bytes
+
+cost:
+  matrix_bytes: nnz * (2 + weighted * value_bytes) + 4 * rows
+  gathers: nnz * (0.8 + 1 / panel_reuse)
+  steps: row_max * lanes / (row_lanes * unroll) / 4 + 3

@@ -7,7 +7,7 @@ dtypes: [float32, float64]
 parameters:
   block_size: {values: [64, 128, 256, 512, 1024], default: 1024 if nnz >= 8000000 else 128}
   items_per_lane: {values: [4, 8, 16], default: 16 if nnz >= 8000000 else 8}
-  staged_output: {values: [0, 1], default: block_size == 128 and row_mean < 6}
+  staged_output: {kind: nominal, values: [0, 1], default: block_size == 128 and row_mean < 6}
   cached_columns:
     values: [0, 4096, 12288, 24576, 49152]
     default: 0 if block_size < 1024 else 196608 / value_bytes if max_shared_bytes > 200000 else 49152 / value_bytes
@@ -36,6 +36,11 @@ launch:
   threads: block_size
   blocks: min(multiprocessors, tile_count) if cached_columns else ceil(tile_count * 32 / block_size)
   shared_bytes: (cached_columns + 1) * value_bytes if cached_columns else 0
+
+cost:
+  matrix_bytes: (nnz + rows / 2) * ((2 if cols + cached_columns < 32768 else 4) + weighted * value_bytes)
+  gathers: nnz * (0.6 if cached_columns else 1)
+  steps: 4 + items_per_lane / 4
 
 untuned:
   rank: 3

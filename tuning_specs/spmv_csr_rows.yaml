@@ -8,7 +8,10 @@ parameters:
   block_size: {values: [128, 256, 512], default: 256}
   lanes_per_row: {values: [1, 2, 4, 8, 16, 32, 64, 128, 256], default: row_mean / (3 if nnz < 2000000 else 5)}
   unroll: {values: [2, 4, 8, 16], default: 4 if row_max <= 8 else 8}
-  long_row: {values: [16, 64, 256, 2048], default: 16 * lanes_per_row if row_max > 24 * lanes_per_row else 2048}
+  long_row:
+    values: [2048, 256, 64, 16]
+    default: 16 * lanes_per_row if row_max > 24 * lanes_per_row else 2048
+    acts_as: min(long_row, row_max)
 
 restrictions:
   - lanes_per_row <= block_size
@@ -16,8 +19,6 @@ restrictions:
 worth_trying:
   - lanes_per_row <= max(1, row_mean / 1.5) and lanes_per_row >= min(32, row_mean / 24)
   - long_row >= 4 * lanes_per_row and min(long_row, row_max) <= 32 * lanes_per_row
-  # Every threshold above the longest row gives the same format.
-  - long_row < row_max or long_row == 2048
 
 format:
   name: csr_segments
@@ -31,6 +32,10 @@ arguments: [rows, long_row, segment_count, row_starts, columns, values, segments
 launch:
   threads: block_size
   blocks: ceil(segment_count * 32 / block_size) + ceil(rows * lanes_per_row / block_size)
+
+cost:
+  matrix_bytes: nnz * ((2 if cols <= 65536 else 4) + weighted * value_bytes) + 4 * rows
+  steps: max(ceil(min(row_max, long_row) / (lanes_per_row * unroll)), 4 * (row_max > long_row)) + 1
 
 untuned:
   rank: 4

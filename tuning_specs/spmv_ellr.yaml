@@ -8,13 +8,14 @@ parameters:
   block_size: {values: [128, 256, 512, 1024], default: 256}
   threads_per_row: {values: [1, 2, 4, 8, 16, 32], default: "min(8, row_max / 6, 1024 * multiprocessors / max(rows, 1))"}
   prefetch_factor: {values: [0, 2, 4, 8], default: 8}
-  special_loads: {values: [0, 1], default: 0}
-  disable_unroll: {values: [0, 1], default: 1}
+  special_loads: {kind: nominal, values: [0, 1], default: 0}
+  disable_unroll: {kind: nominal, values: [0, 1], default: 1}
 
 restrictions:
   - 32 * threads_per_row <= block_size
 
 worth_trying:
+  - ell_padding <= 3
   - threads_per_row <= max(1, row_max / 2) and (threads_per_row == 1 or rows * threads_per_row <= 4096 * multiprocessors)
   - threads_per_row >= min(8, row_max / 16, 256 * multiprocessors / max(rows, 1))
   - block_size <= 512 or threads_per_row == 32
@@ -30,3 +31,6 @@ arguments: [rows, pitch, row_lengths, columns, values]
 launch:
   threads: block_size
   blocks: ceil(rows * threads_per_row / block_size)
+
+cost:
+  steps: ceil(row_max / (threads_per_row * max(2, prefetch_factor))) + 1

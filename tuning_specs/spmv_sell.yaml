@@ -31,6 +31,10 @@ launch:
   threads: block_size
   blocks: ceil(slice_count * 32 / (block_size * slices_per_warp))
 
+cost:
+  matrix_bytes: nnz * min(slice_padding, 2) * (2 + weighted * value_bytes)
+  steps: ceil(row_max / (lanes_per_row * unroll)) + 1
+
 untuned:
   rank: 2
   when: nnz >= 4000000 and slice_padding <= 1.3 and row_max <= 256

@@ -1,19 +1,25 @@
 """One GPU: its context, the memory of matrices and formats, compilation and launches."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
 from autotune_lib.gpu.driver import Gpu, GpuError, checked, driver_version, is_capturing, visible_gpus
 from autotune_lib.gpu.graph import Graph
+from autotune_lib.gpu.stopwatch import Stopwatch
 
 COMPILER_OPTIONS = ("--std=c++17",)
+_HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
+_CYCLES_EACH_US = 2000
 
 
 class CompileError(GpuError):
@@ -30,7 +36,7 @@ class Geometry:
 @dataclass(frozen=True)
 class Function:
     handle: Any
-    owner: object  # keeps the module loaded
+    owner: Any  # keeps the module loaded
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -44,6 +50,13 @@ class _LaunchConfig(ctypes.Structure):
         ("attributes", ctypes.c_void_p),
         ("attribute_count", ctypes.c_uint),
     )
+
+
+class _Workplace(threading.local):
+    """Where a thread's array work goes while it is inside `setup` or `aside`."""
+
+    stream: Any = None
+    kept: Any = None
 
 
 class Device:
@@ -62,12 +75,20 @@ class Device:
         self.sequence_lock = threading.Lock()
         # Two pools, so that a small array that stays never pins a large temporary block.
         self._scratch, self._kept = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
+        self._side_pools: set[Any] = set()
         self._functions: dict[str, Function] = {}
-        self._setup_lock = threading.RLock()
-        self._in_setup = False
+        self._setup_lock, self._workplace = threading.Lock(), _Workplace()
         with self.current():
             self._stream = cupy.cuda.Stream(non_blocking=True)
-        self.stream: int = self._stream.ptr
+
+    @property
+    def stream(self) -> int:
+        """The stream of this thread's array work."""
+        return (self._workplace.stream or self._stream).ptr
+
+    @property
+    def binary_cache(self) -> Path:
+        return Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache")
 
     def versions(self) -> dict[str, str]:
         return {
@@ -87,12 +108,26 @@ class Device:
         finally:
             driver.cuCtxPopCurrent()
 
+    @contextmanager
+    def relaxed(self) -> Iterator[None]:
+        """Like `current`. In it, allocating and reading events do not spoil a graph that any thread is capturing."""
+        with self.current():
+            mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            previous_mode = checked(driver.cuThreadExchangeStreamCaptureMode(mode))
+            try:
+                yield
+            finally:
+                driver.cuThreadExchangeStreamCaptureMode(previous_mode)
+
     def is_capturing(self, stream: int) -> bool:
         with self.current():
             return is_capturing(stream)
 
     def synchronize(self) -> None:
         checked(driver.cuCtxSynchronize())
+
+    def wait_for(self, stream: int) -> None:
+        checked(driver.cuStreamSynchronize(stream))
 
     @contextmanager
     def setup(self) -> Iterator[None]:
@@ -101,49 +136,64 @@ class Device:
         It starts by waiting for the device. That orders it after whatever wrote its inputs, and makes it safe to
         reuse the memory of a dropped plan, whose last kernel may have run on any stream.
         """
-        with self._setup_lock:
-            if self._in_setup:
+        if self._workplace.stream:
+            yield
+            self._workplace.stream.synchronize()
+            return
+        with self._setup_lock, self.current():
+            self.synchronize()
+            with self._working(self._stream, self._scratch, self._kept):
                 yield
-                self._stream.synchronize()
-                return
-            with self.current(), self._stream, self.xp.cuda.using_allocator(self._scratch.malloc):
-                self.synchronize()
-                self._in_setup = True
-                try:
-                    yield
-                    self._stream.synchronize()
-                finally:
-                    self._in_setup = False
-                self._scratch.free_all_blocks()
-                self._kept.free_all_blocks()
+            self._scratch.free_all_blocks()
+            self._kept.free_all_blocks()
+            self._trim_side_pools()
 
     @contextmanager
-    def setup_beside(self, stream: int) -> Iterator[None]:
-        """Like `setup`, for a little memory that launches on `stream` need, even while that records a graph."""
-        if not self.is_capturing(stream):
-            with self.setup():
-                yield
-            return
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        with self._setup_lock, self.current(), self._stream:
-            previous_mode, usual_pool = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed)), self._kept
-            self._kept = self.xp.cuda.MemoryPool()  # a new pool holds no freed memory, so there is nothing to wait for
+    def aside(self, trim: bool = True) -> Iterator[None]:
+        """Like `setup`, but it waits for no other stream or thread at its start. Its inputs must be finished.
+
+        New pools hold no freed memory, so there is nothing to wait for. `trim` gives unused memory back at the end.
+        """
+        pools = self.xp.cuda.MemoryPool(), self.xp.cuda.MemoryPool()
+        with self.relaxed():
             try:
-                with self.xp.cuda.using_allocator(self._kept.malloc):
+                with self._working(self.xp.cuda.Stream(non_blocking=True), *pools):
                     yield
-                self._stream.synchronize()
             finally:
-                self._kept = usual_pool
-                driver.cuThreadExchangeStreamCaptureMode(previous_mode)
+                self._side_pools.update(pools)
+            if trim:
+                self._trim_side_pools()
+
+    def setup_beside(self, stream: int) -> AbstractContextManager[None]:
+        """Like `setup`, for a little memory that launches on `stream` need, even while that records a graph."""
+        return self.setup() if self._workplace.stream or not self.is_capturing(stream) else self.aside(trim=False)
+
+    @contextmanager
+    def _working(self, stream: Any, scratch: Any, kept: Any) -> Iterator[None]:
+        place = self._workplace
+        outer, place.stream, place.kept = (place.stream, place.kept), stream, kept
+        try:
+            with stream, self.xp.cuda.using_allocator(scratch.malloc):
+                yield
+            stream.synchronize()
+        finally:
+            place.stream, place.kept = outer
+
+    def _trim_side_pools(self) -> None:
+        """A pool is held until it is empty. Without it, an array would be freed wherever it is dropped."""
+        for pool in self._side_pools.copy():
+            pool.free_all_blocks()
+            if not pool.total_bytes():
+                self._side_pools.discard(pool)
 
     def keep(self, array: Any) -> Any:
         """A copy of `array` in long-lived memory. Call it inside `setup`."""
-        with self.xp.cuda.using_allocator(self._kept.malloc):
+        with self.xp.cuda.using_allocator(self._workplace.kept.malloc):
             return self.xp.array(array, order="C")
 
     def zeros(self, size_bytes: int) -> Any:
         """Zeroed long-lived memory. Call it inside `setup`."""
-        with self.xp.cuda.using_allocator(self._kept.malloc):
+        with self.xp.cuda.using_allocator(self._workplace.kept.malloc):
             return self.xp.zeros(max(1, size_bytes), "uint8")
 
     def address(self, array: Any) -> int:
@@ -161,6 +211,9 @@ class Device:
                     raise CompileError(f"{name} does not compile: {error}") from None
                 self._functions[source] = Function(driver.CUfunction(kernel.kernel.ptr), (module, kernel))
         return self._functions[source]
+
+    def is_loaded(self, source: str) -> bool:
+        return source in self._functions
 
     def allow_shared(self, function: Function, size_bytes: int) -> None:
         """Opts in to dynamic shared memory, which above 48 KiB a kernel does not get otherwise.
@@ -182,6 +235,13 @@ class Device:
 
     def record(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
         return Graph(launch, count, stream)
+
+    def stopwatch(self) -> Stopwatch:
+        return Stopwatch()
+
+    def hold(self, time_us: float) -> None:
+        """Keeps `stream` busy for at least about this long. Call it inside `setup`."""
+        self.compile(_HOLD, "hold").owner[1]((1,), (1,), (np.int64(time_us * _CYCLES_EACH_US),))
 
 
 @cache

@@ -1,6 +1,7 @@
-"""The one timing routine of the tuner and the benchmark."""
+"""Times launches back to back, without the host's cost of making them."""
 
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ class Effort:
 QUICK = Effort(graph_us=200, max_launches=32, rounds=2, budget_us=300)
 CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000)
 SUSTAINED = Effort(graph_us=5000, max_launches=2000, rounds=1, budget_us=0)
+_QUEUED_LAUNCHES = 16
 
 
 def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[Graph, int, float]:
@@ -44,3 +46,36 @@ def time_us(device: Device, launches: Sequence[Launch], stream: int, effort: Eff
             if len(times) < effort.rounds and count * sum(times) < effort.budget_us:
                 times.append(graph.time_us())
     return [statistics.median(times) for times in samples]
+
+
+def queued_time_us(device: Device, launch: Launch) -> float:
+    """A quick time for use inside an application, on `device.stream`.
+
+    While a graph is captured, no thread may wait for the device. So these launches queue up behind a kernel that waits.
+    """
+    watch, stream = device.stopwatch(), device.stream
+
+    def run(count: int) -> float:
+        """Returns what a launch cost the host."""
+        watch.start(stream)
+        started = time.perf_counter()
+        for _ in range(count):
+            launch(stream)
+        watch.stop(stream)
+        return (time.perf_counter() - started) / count * 1e6
+
+    launch(stream)
+    host_us = run(1)
+    times = [watch.elapsed_us()]
+    count = max(1, min(_QUEUED_LAUNCHES, int(QUICK.graph_us / times[0])))
+    hold_us, rounds = (count + 3) * host_us, 0
+    while rounds < QUICK.rounds and len(times) <= 2 * QUICK.rounds:
+        device.hold(hold_us)
+        launch(stream)
+        run(count)
+        if count > 1 and watch.has_started():  # the GPU may have waited for the host
+            hold_us *= 2
+        else:
+            rounds += 1
+        times.append(watch.elapsed_us() / count)
+    return min(times)

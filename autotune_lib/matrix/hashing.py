@@ -10,7 +10,7 @@ from autotune_lib.matrix.csr import Array, Csr
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
-def _mix(words: Array) -> Array:
+def mix(words: Array) -> Array:
     """The SplitMix64 finaliser, in place."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         words ^= words >> np.uint64(shift)
@@ -21,7 +21,7 @@ def _mix(words: Array) -> Array:
 
 def random_words(xp: ModuleType, count: int, *seed: int | str) -> Array:
     start = int.from_bytes(hashlib.sha256(repr(seed).encode()).digest()[:8], "little")
-    return _mix(xp.arange(count, dtype="uint64") * np.uint64(_GOLDEN) + np.uint64(start))
+    return mix(xp.arange(count, dtype="uint64") * np.uint64(_GOLDEN) + np.uint64(start))
 
 
 def random_integers(xp: ModuleType, count: int, limit: int, *seed: int | str) -> Array:
@@ -40,5 +40,9 @@ def fingerprint(matrix: Csr) -> str:
     sums = []
     for array in (matrix.indptr, matrix.indices):
         positions = matrix.xp.arange(len(array), dtype="uint64") << np.uint64(32)
-        sums.append(int(_mix(positions | array.astype("uint64")).sum()))
+        sums.append(int(mix(positions | array.astype("uint64")).sum()))
+    return fingerprint_from(matrix, sums)
+
+
+def fingerprint_from(matrix: Csr, sums: list[int]) -> str:
     return hashlib.sha256(repr((*matrix.shape, matrix.nnz, *sums)).encode()).hexdigest()[:24]

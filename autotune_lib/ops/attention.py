@@ -15,6 +15,7 @@ from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sddmm import KEYS, QUERIES, Sddmm, checked_pair
 from autotune_lib.ops.softmax import BIAS, Softmax, weight_rounding
 from autotune_lib.ops.spmm import Spmm
+from autotune_lib.ops.vendor_dense import cusparse_offers
 
 _VALUES = Operand("V", "columns", "value_width")
 
@@ -51,6 +52,10 @@ class Attention(DenseOperation):
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         return 2 * weight_rounding(matrix, case)
 
+    def exact_vendors(self, case: Case) -> tuple[str, ...]:
+        """cuSPARSE's pipeline would round the scores to a half type."""
+        return ("cusparse_pipeline",) * (case.dtype == sum_dtype(case.dtype) and cusparse_offers(case))
+
     def stages(self, matrix: Csr, case: Case) -> dict[str, Case]:
         scores, values = (Request(case.dtype, width, heads=case.heads) for width in (case.width, case.value_width))
         if case.heads > 1:  # each head has its own weights, which changes the tiles
@@ -80,11 +85,16 @@ class _Pipeline:
         self._scores: dict[int, Array] = {}
         self.size_bytes = score_bytes + sum(stage.size_bytes for stage in stages)
 
-    def __call__(self, stream: int, *operands: Any) -> None:
-        q, k, v, bias, out, q_stride, k_stride, v_stride, out_stride, scale = operands
+    def reserve(self, stream: int) -> None:
         if stream not in self._scores:
+            for stage in self._stages:
+                stage.reserve(stream)
             with self._device.setup_beside(stream):
                 self._scores.setdefault(stream, self._device.zeros(self._score_bytes))
+
+    def __call__(self, stream: int, *operands: Any) -> None:
+        q, k, v, bias, out, q_stride, k_stride, v_stride, out_stride, scale = operands
+        self.reserve(stream)
         scores, (sddmm, softmax, spmm) = self._device.address(self._scores[stream]), self._stages
         with self._device.sequence_lock:
             sddmm(stream, q, k, scores, q_stride, k_stride)

@@ -11,7 +11,6 @@ import numpy as np
 from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array, Csr
-from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
@@ -59,7 +58,7 @@ class Problem:
 
     def store(self, spec: Spec, settings: Mapping[str, int]) -> Stored:
         """Raises Unsuitable if the matrix does not suit the format."""
-        return FORMATS[spec.file.format.name].build(self.matrix, self.case.dtype, **settings)
+        return self.resident.format(spec.file.format.name, self.case.dtype, settings)
 
     def arguments(self, spec: Spec, stored: Stored) -> dict[str, Any]:
         """The kernel's leading arguments by name, without its workspace: arrays and NumPy scalars."""
@@ -99,6 +98,10 @@ class Problem:
         if candidate.kernel in specs:
             return self.space(specs[candidate.kernel]).is_legal(candidate.parameters)
         return candidate.kernel in self.operation.vendor_kernels
+
+    def source(self, candidate: Candidate) -> str:
+        """Of one of our kernels."""
+        return self.space(catalogue()[candidate.kernel]).source(candidate.parameters)
 
     def bind(self, candidate: Candidate) -> Bound:
         if candidate.is_pipeline:
@@ -143,6 +146,10 @@ class BoundKernel:
         self._workspaces: list[Array] = []
         beyond_csr = [array for name, array in self._arguments.items() if name in (*own, "entry_rows")]
         self.size_bytes = sum(array.nbytes for array in beyond_csr) + sum(self._workspace_bytes.values())
+
+    def reserve(self, stream: int) -> None:
+        if stream not in self._launchers:
+            self._launcher_for(stream)
 
     def __call__(self, stream: int, *operands: Any) -> None:
         (self._launchers.get(stream) or self._launcher_for(stream))(*operands)

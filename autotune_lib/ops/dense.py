@@ -4,18 +4,19 @@ Their kernels take every operand's address, then each dense operand's row stride
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr, count_each
 from autotune_lib.matrix.dtypes import BYTES, DTYPES, EPSILON, SMALLEST, narrowed, storage_dtype, sum_dtype, widened
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operation, Request, Shape
-from autotune_lib.ops.sample import Sample
+from autotune_lib.ops.sample import Sample, scratch_array
 
 MAX_FEATURES = 2**24  # heads x width
 
@@ -103,10 +104,32 @@ class DenseOperation(Operation):
         expected = self._result(matrix, case, inputs, list(map(float, scalars)), "float64").astype(sums, copy=False)
         tolerance = self.rounding(matrix, case, expected) + EPSILON[dtype] * xp.abs(expected) + SMALLEST[dtype]
         output = xp.empty(expected.shape, storage_dtype(dtype))
-        dense = [shape for operand, shape in zip(self.operands, shapes, strict=True) if shape and operand.is_dense]
-        strides = [np.uint32(math.prod(shape[1:]) * BYTES[dtype]) for shape in dense]
-        arrays = [np.uint64(0) if array is None else array for array in inputs]
-        return Sample((*arrays, output, *strides, *scalars), output, expected, tolerance.astype(sums, copy=False))
+        operands = self._in_kernel_order(matrix, case, [*inputs, output])
+        return Sample(tuple(operands), output, expected, tolerance.astype(sums, copy=False))
+
+    def scratch_operands(self, device: Device, matrix: Csr, case: Case) -> list[Any]:
+        shapes = (operand.shape(matrix, case) for operand in self.operands)
+        arrays = [shape and scratch_array(device, math.prod(shape) * BYTES[case.dtype]) for shape in shapes]
+        return self._in_kernel_order(matrix, case, arrays)
+
+    def _in_kernel_order(self, matrix: Csr, case: Case, arrays: Sequence[Array | None]) -> list[Any]:
+        """For packed arrays and the default scalars."""
+        dense = [operand.shape(matrix, case) or () for operand in self.operands if operand.is_dense]
+        return [
+            *(np.uint64(0) if array is None else array for array in arrays),
+            *(np.uint32(math.prod(shape[1:]) * BYTES[case.dtype]) for shape in dense),
+            *map(np.dtype(sum_dtype(case.dtype)).type, self.default_scalars(case)),
+        ]
+
+    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
+        lengths = {"rows": facts["rows"], "columns": facts["cols"], "entries": facts["nnz"]}
+        present = [operand for operand in self.operands if not operand.only_if or facts[operand.only_if]]
+        row_bytes = [
+            (operand.along, facts["heads"] * facts["value_bytes"] * (facts[operand.width] if operand.is_dense else 1))
+            for operand in present
+        ]
+        gathered = sum(size for along, size in row_bytes if along == "columns")
+        return sum(lengths[along] * size for along, size in row_bytes), gathered
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         """Of an input, only the rows that an entry refers to count."""

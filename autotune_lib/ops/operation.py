@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.resident import Resident
@@ -55,6 +56,9 @@ class Bound(Protocol):
     def size_bytes(self) -> int:
         """Its format and one stream's workspace, without the CSR arrays that it shares with the matrix."""
 
+    def reserve(self, stream: int) -> None:
+        """Sets up now what the first launch on `stream` otherwise would."""
+
     def __call__(self, stream: int, *operands: Any) -> None: ...
 
 
@@ -74,6 +78,14 @@ class Operation:
     def sample(self, matrix: Csr, case: Case) -> Sample:
         raise NotImplementedError
 
+    def scratch_operands(self, device: Device, matrix: Csr, case: Case) -> list[Any]:
+        """Like a sample's operands, but quick to make and only good for timing. Call it inside `device.setup`."""
+        raise NotImplementedError
+
+    def exact_vendors(self, case: Case) -> tuple[str, ...]:
+        """The vendor's algorithms that sum as precisely as our kernels, the one that is most often fastest first."""
+        return self.vendor_kernels
+
     def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
         """Raises Unsuitable where the algorithm does not apply. Call it inside `device.setup`."""
         raise NotImplementedError
@@ -89,6 +101,10 @@ class Operation:
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         """The bytes of operands that a call must read or write at least once."""
+        raise NotImplementedError
+
+    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
+        """For the cost model: the bytes of all operands, and those that an entry gathers."""
         raise NotImplementedError
 
     def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:

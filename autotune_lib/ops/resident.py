@@ -1,13 +1,16 @@
 """A matrix on a device, with the long-lived arrays that all of its plans there share."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.matrix.formats.stored import Stored
 
 Shared = MutableMapping[str, Array]
+_FORMAT_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,18 @@ class Resident:
     device: Device
     matrix: Csr
     shared: Shared = field(default_factory=WeakValueDictionary)
+    formats: dict[Hashable, Stored] | None = None  # while many candidates are bound, the formats built so far
+
+    def format(self, name: str, dtype: str, settings: Mapping[str, int]) -> Stored:
+        """Raises Unsuitable if the matrix does not suit the format."""
+        if self.formats is None:
+            return FORMATS[name].build(self.matrix, dtype, **settings)
+        key = (name, dtype, *settings.items())
+        if key not in self.formats:
+            if sum(array.nbytes for each in self.formats.values() for array in each.arrays.values()) > _FORMAT_BYTES:
+                self.formats.clear()
+            self.formats[key] = FORMATS[name].build(self.matrix, dtype, **settings)
+        return self.formats[key]
 
     def array(self, name: str, dtype: str) -> Array:
         """`row_starts`, `columns`, `entry_rows`, `order`, or `values` in `dtype`."""

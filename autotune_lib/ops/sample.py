@@ -1,5 +1,6 @@
 """Operands to measure with, and the check of their result."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -19,15 +20,21 @@ class Sample:
     expected: Array
     tolerance: Array
 
-    def launch_values(self, device: Device) -> tuple[float, ...]:
-        return tuple(item.item() if isinstance(item, np.generic) else device.address(item) for item in self.operands)
-
     def spoil(self) -> None:
         """Fills the output with NaN, so that nothing a kernel leaves unwritten can pass."""
         self.output.view("uint8").fill(255)
 
     def is_right(self) -> bool:
         return bool(_is_close(array_module(self.output))(widened(self.output), self.expected, self.tolerance).all())
+
+
+def launch_values(device: Device, operands: Iterable[Any]) -> list[float]:
+    return [item.item() if isinstance(item, np.generic) else device.address(item) for item in operands]
+
+
+def scratch_array(device: Device, size_bytes: int) -> Array:
+    """This byte makes an ordinary number in every dtype."""
+    return device.xp.full(max(1, size_bytes), 0x3C, "uint8")
 
 
 @cache

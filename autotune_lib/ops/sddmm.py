@@ -11,7 +11,7 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation, Operand, checked_dense
 from autotune_lib.ops.operation import Bound, Request, Shape
 from autotune_lib.ops.resident import Resident
-from autotune_lib.ops.vendor_dense import VendorSddmm
+from autotune_lib.ops.vendor_dense import VendorSddmm, cusparse_offers
 
 QUERIES, KEYS = Operand("Q", "rows"), Operand("K", "columns")
 
@@ -45,6 +45,9 @@ class Sddmm(DenseOperation):
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         return 8 * EPSILON[sum_dtype(case.dtype)] * case.width
+
+    def exact_vendors(self, case: Case) -> tuple[str, ...]:
+        return self.vendor_kernels * cusparse_offers(case)
 
     def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
         return VendorSddmm(resident, case)

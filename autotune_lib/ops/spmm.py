@@ -11,7 +11,7 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense
 from autotune_lib.ops.operation import Bound, Request, Shape
 from autotune_lib.ops.resident import Resident
-from autotune_lib.ops.vendor_dense import SPMM_ALGORITHMS, VendorSpmm
+from autotune_lib.ops.vendor_dense import SPMM_ALGORITHMS, VendorSpmm, cusparse_offers
 
 _WORDS = {"sum": "", "mean": "mean", "max": "maximum"}
 
@@ -50,6 +50,14 @@ class Spmm(DenseOperation):
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         terms = 1 if case.has("mean") or case.has("maximum") else matrix.row_lengths()[:, None, None]
         return 32 * EPSILON[sum_dtype(case.dtype)] * terms
+
+    def exact_vendors(self, case: Case) -> tuple[str, ...]:
+        """The others round their partial sums to a half type."""
+        if not cusparse_offers(case):
+            return ()
+        if case.dtype != sum_dtype(case.dtype):
+            return ("cusparse_csr_alg3", "cusparse_coo_alg2")
+        return tuple(dict.fromkeys(("cusparse_csr_alg3", "cusparse_coo_alg4", "cusparse_csr_alg2", *SPMM_ALGORITHMS)))
 
     def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
         return VendorSpmm(resident, case, kernel)

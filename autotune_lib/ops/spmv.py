@@ -1,17 +1,22 @@
 """y = alpha * (A x) + beta * y"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr, count_each
+from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Bound, Operation, Request
 from autotune_lib.ops.resident import Resident
-from autotune_lib.ops.sample import Sample
+from autotune_lib.ops.sample import Sample, scratch_array
 from autotune_lib.ops.vendor_spmv import ALGORITHMS, VendorSpmv
+
+_GATHER_BYTES = 24  # a 32-byte sector, which neighbouring entries sometimes share
 
 
 class Spmv(Operation):
@@ -34,6 +39,13 @@ class Spmv(Operation):
         slack = float(np.finfo(case.dtype).eps) * (8 + xp.log2(matrix.row_lengths() + 1.0))
         tolerance = slack * count_each(entry_rows, rows, xp.abs(products))
         return Sample((x, y, number(1), number(0)), y, count_each(entry_rows, rows, products), tolerance)
+
+    def scratch_operands(self, device: Device, matrix: Csr, case: Case) -> list[Any]:
+        y, x = (scratch_array(device, length * BYTES[case.dtype]) for length in matrix.shape)
+        return [x, y, *map(np.dtype(case.dtype).type, (1, 0))]
+
+    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
+        return (facts["rows"] + facts["cols"]) * facts["value_bytes"], _GATHER_BYTES
 
     def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
         return VendorSpmv(resident, case.dtype, kernel)

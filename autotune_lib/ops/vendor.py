@@ -10,7 +10,7 @@ from autotune_lib.ops.resident import Resident
 class Vendor:
     def __init__(self, resident: Resident, usual_strides: tuple[int, ...] = ()) -> None:
         """Prepares the first routine now, so that an algorithm that does not apply is refused now."""
-        self._device, self._shape = resident.device, resident.matrix.shape
+        self._device, self._shape, self._usual_strides = resident.device, resident.matrix.shape, usual_strides
         if not 0 < resident.matrix.nnz <= self._shape[0] * self._shape[1]:
             raise Unsuitable("cuSPARSE needs at least one entry, and no more than the matrix has positions")
         try:
@@ -19,6 +19,9 @@ class Vendor:
             raise Unsuitable(str(reason)) from None
         self._routines: dict[tuple[int, ...], cusparse.Routine] = {}
         self.size_bytes: int = self._spare[usual_strides].buffer.nbytes
+
+    def reserve(self, stream: int) -> None:
+        self._routine(stream, *self._usual_strides)
 
     def _prepare(self, *strides: int) -> cusparse.Routine:
         raise NotImplementedError

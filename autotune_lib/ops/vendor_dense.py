@@ -17,9 +17,13 @@ SPMM_ALGORITHMS = {
 }
 
 
+def cusparse_offers(case: Case) -> bool:
+    return not (case.heads > 1 or case.has("mean") or case.has("maximum") or case.has("inner"))
+
+
 class _DenseVendor(Vendor):
     def __init__(self, resident: Resident, case: Case, layout: str, stores_values: bool) -> None:
-        if case.heads > 1 or case.has("mean") or case.has("maximum") or case.has("inner"):
+        if not cusparse_offers(case):
             raise Unsuitable("cuSPARSE has no heads, mean, maximum or mixed types")
         if resident.matrix.order is not None and not stores_values:
             raise Unsuitable("cuSPARSE needs per-entry arrays in its own order")

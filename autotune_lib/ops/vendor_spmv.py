@@ -11,10 +11,10 @@ from autotune_lib.ops.vendor import Vendor
 # kernel name -> (layout, cuSPARSE's algorithm, rows in a slice)
 ALGORITHMS = {
     "cusparse_csr_alg1": ("csr", "CSR_ALG1", 0),
-    "cusparse_csr_alg2": ("csr", "CSR_ALG2", 0),
     "cusparse_coo_alg1": ("coo", "COO_ALG1", 0),
+    **{f"cusparse_sell{rows}_alg1": ("sell", "SELL_ALG1", rows) for rows in (32, 8, 128)},
+    "cusparse_csr_alg2": ("csr", "CSR_ALG2", 0),
     "cusparse_coo_alg2": ("coo", "COO_ALG2", 0),
-    **{f"cusparse_sell{rows}_alg1": ("sell", "SELL_ALG1", rows) for rows in (8, 32, 128)},
 }
 # Far looser than the limit on our own formats, so that the baseline keeps every algorithm that could win.
 _MAX_SELL_PADDING = 12

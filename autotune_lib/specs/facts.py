@@ -6,7 +6,5 @@ from autotune_lib.matrix.features import FEATURE_NAMES
 CONSTANT_FACTS = ("weighted", "given", "mean", "maximum", "biased", "inner", "many_heads", "permuted", "vector")
 # Passed to a kernel that lists them among its arguments.
 ARGUMENT_FACTS = ("width", "value_width", "heads")
-FACT_NAMES = (
-    *(*FEATURE_NAMES, *CONSTANT_FACTS, *ARGUMENT_FACTS),
-    *("packs", "value_bytes", "sum_bytes", "multiprocessors", "max_shared_bytes"),
-)
+GPU_FACTS = ("multiprocessors", "max_shared_bytes")
+FACT_NAMES = (*FEATURE_NAMES, *CONSTANT_FACTS, *ARGUMENT_FACTS, *GPU_FACTS, "packs", "value_bytes", "sum_bytes")

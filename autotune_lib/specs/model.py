@@ -26,7 +26,9 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 class Parameter(Strict):
     values: Annotated[list[StrictInt], Field(min_length=1)]
     default: Expression
+    kind: Literal["numeric", "nominal"] = "numeric"
     when: Expression | None = None
+    acts_as: Expression | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -56,6 +58,12 @@ class LaunchGeometry(Strict):
     shared_bytes: Expression = "0"
 
 
+class Cost(Strict):
+    matrix_bytes: Expression = "nnz * (4 + weighted * value_bytes) + 4 * rows"
+    gathers: Expression = "nnz"
+    steps: Expression = "1"
+
+
 class Untuned(Strict):
     rank: int
     when: Expression = "1"
@@ -77,6 +85,7 @@ class SpecFile(Strict):
     workspace: dict[Name, Expression] = {}
     arguments: list[Name]
     launch: LaunchGeometry
+    cost: Cost = Cost()
     untuned: Untuned | None = None
 
     @model_validator(mode="after")
@@ -104,6 +113,9 @@ class SpecFile(Strict):
         _check_names("constants", self.constants, self.terms)
         _check_names("restrictions", self.restrictions, known)
         _check_names("worth_trying", self.worth_trying, known)
+        _check_names("cost", self.cost.model_dump().values(), known)
+        for name, parameter in self.parameters.items():
+            _check_names(f"parameters.{name}.acts_as", [parameter.acts_as or name], known)
         _check_names("format.settings", self.format.settings.values(), known)
         _check_names("launch.threads", [self.launch.threads], self.parameters)
         _check_names("launch", self.launch.model_dump().values(), {*known, *stored.sizes})

@@ -1,8 +1,8 @@
 """A spec's search space for one input."""
 
-import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.specs.expressions import evaluate
@@ -12,15 +12,15 @@ from autotune_lib.specs.spec import Spec
 Configuration = dict[str, int]
 
 
-class _Values(dict[str, float]):
+class Values(dict[str, Any]):
     """Works out a spec's term when an expression first asks for it."""
 
-    def __init__(self, terms: Mapping[str, str], known: Mapping[str, float]) -> None:
+    def __init__(self, terms: Mapping[str, str], known: Mapping[str, Any], evaluator: Callable[..., Any]) -> None:
         super().__init__(known)
-        self._terms = terms
+        self._terms, self._evaluator = terms, evaluator
 
-    def __missing__(self, name: str) -> float:
-        value = self[name] = evaluate(self._terms[name], self)
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = self._evaluator(self._terms[name], self)
         return value
 
 
@@ -30,8 +30,12 @@ class Space:
     dtype: str
     facts: Mapping[str, float]
 
-    def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> _Values:
-        return _Values(self.spec.file.terms, {**self.facts, **configuration, **(sizes or {})})
+    def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> Values:
+        return Values(self.spec.file.terms, {**self.facts, **configuration, **(sizes or {})}, evaluate)
+
+    def evaluate(self, expressions: Iterable[str], configuration: Configuration) -> list[float]:
+        values = self._values(configuration)
+        return [evaluate(expression, values) for expression in expressions]
 
     def holds(self, expressions: Iterable[str], configuration: Configuration) -> bool:
         values = self._values(configuration)
@@ -49,17 +53,6 @@ class Space:
                 if parameter.when
             )
         )
-
-    def legal(self) -> list[Configuration]:
-        return list(filter(self.is_legal, self._all()))
-
-    def worth_trying(self) -> list[Configuration]:
-        return [c for c in self._all() if self.holds(self.spec.file.worth_trying, c) and self.is_legal(c)]
-
-    def _all(self) -> Iterable[Configuration]:
-        parameters = self.spec.file.parameters
-        for values in itertools.product(*(parameter.values for parameter in parameters.values())):
-            yield dict(zip(parameters, values, strict=True))
 
     def serves_untuned(self) -> bool:
         rule = self.spec.file.untuned

@@ -23,6 +23,11 @@ class Spec:
     def name(self) -> str:
         return self.file.name
 
+    @property
+    def generality(self) -> int:
+        """Highest for the kernel that serves whatever the others do not."""
+        return self.file.untuned.rank if self.file.untuned else -1
+
     @cached_property
     def source_hash(self) -> str:
         """Changes with whatever changes the time of a configuration, but not with the list of configurations."""
@@ -42,14 +47,18 @@ class Spec:
 
 def load_spec(path: Path) -> Spec:
     file = validated(SpecFile, read_fields(path), path)
-    source = _inline(file.source, path, set())
+    source = read_source(file.source, path)
     if not re.search(rf"\b{file.name}\s*\(", source):
         raise ValueError(f"{path}: name: {file.source} has no kernel called {file.name}")
     return Spec(file, source)
 
 
-def _inline(name: str, wanted_by: Path, seen: set[Path]) -> str:
+def read_source(name: str, wanted_by: Path) -> str:
     """A source with its quoted includes, each once. Files are looked for beside their user, then among our kernels."""
+    return _inline(name, wanted_by, set())
+
+
+def _inline(name: str, wanted_by: Path, seen: set[Path]) -> str:
     path = next((folder / name for folder in (wanted_by.parent, paths.KERNELS) if (folder / name).is_file()), None)
     if path is None:
         raise ValueError(f"{wanted_by}: the source file {name} is neither beside it nor in {paths.KERNELS}")

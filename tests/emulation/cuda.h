@@ -81,6 +81,11 @@ inline unsigned atomicInc(unsigned* address, unsigned limit) {
     return old;
 }
 
+template <typename T> T exchange(T* address, T value) { return __atomic_exchange_n(address, value, __ATOMIC_RELAXED); }
+template <typename T> T atomicOr(T* address, T value) { return exchange(address, *address | value); }
+template <typename T> T atomicAdd(T* address, T value) { return exchange(address, *address + value); }
+template <typename T> T atomicMax(T* address, T value) { return exchange(address, *address > value ? *address : value); }
+
 inline unsigned release_increment(unsigned* address, unsigned limit) { return atomicInc(address, limit); }
 inline void __threadfence() {}
 

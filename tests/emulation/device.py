@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autotune_lib import paths
 from autotune_lib.gpu.arrays import Library, View
 from autotune_lib.gpu.device import Function
 from autotune_lib.gpu.driver import Gpu, GpuError
@@ -24,6 +25,13 @@ class EmulatedDevice:
         self.vendor_us = 1000.0
         self.sequence_lock = threading.Lock()
         self.capturing = self.faulted = False
+        self.compiled = {}  # source -> the thread that first asked for it
+        self.timed = 0
+        self.slowdown = 1
+
+    @property
+    def binary_cache(self):
+        return paths.cache_folder() / "binaries"
 
     def versions(self):
         return {"driver": "emulated"}
@@ -41,7 +49,15 @@ class EmulatedDevice:
     def setup(self, stream=None):
         return nullcontext()
 
-    current = setup_beside = setup
+    current = relaxed = aside = setup_beside = setup
+
+    def wait_for(self, stream):
+        assert not self.capturing
+
+    hold = wait_for
+
+    def stopwatch(self):
+        return EmulatedStopwatch(self)
 
     def keep(self, array):
         return np.array(array, order="C")
@@ -53,7 +69,11 @@ class EmulatedDevice:
         return array.ctypes.data
 
     def compile(self, source, name):
+        self.compiled.setdefault(source, threading.current_thread())
         return Function(compile_kernel(source, name), None)
+
+    def is_loaded(self, source):
+        return source in self.compiled
 
     def allow_shared(self, function, size_bytes):
         assert size_bytes <= GPU.max_shared_bytes
@@ -62,13 +82,35 @@ class EmulatedDevice:
         return lambda: self._enqueue(function, geometry, arguments)
 
     def _enqueue(self, function, geometry, arguments):
-        self.clock_us += 1 + geometry.blocks * geometry.threads / 1000
+        self.clock_us += self.slowdown * (1 + geometry.blocks * geometry.threads / 1000)
         if failure := function.handle(arguments, geometry.blocks, geometry.threads, geometry.shared_bytes):
             self.faulted = failure == b"trap"
             raise GpuError(failure.decode())
 
     def record(self, launch, count, stream):
         return EmulatedGraph(self, lambda: launch(stream))
+
+
+class EmulatedStopwatch:
+    def __init__(self, device):
+        self._device = device
+
+    def start(self, stream):
+        assert not self._device.capturing
+        self._device.timed += 1
+        self._start = self._device.clock_us
+
+    def stop(self, stream):
+        self._elapsed = round(self._device.clock_us - self._start, 6)
+
+    def has_started(self):
+        return False
+
+    def has_stopped(self):
+        return True
+
+    def elapsed_us(self):
+        return self._elapsed
 
 
 class EmulatedGraph:

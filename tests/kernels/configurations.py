@@ -8,6 +8,7 @@ from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.resident import Resident
+from autotune_lib.specs import table
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import catalogue
 from tests.emulation.device import GPU
@@ -31,7 +32,7 @@ def covering(name):
     """(dtype, weighted, configuration) triples, picked greedily."""
     spec, chosen = catalogue()[name], []
     precisions = [pair for pair in _PRECISIONS + _HALVES if pair[0] in spec.file.dtypes]
-    legal = {dtype: space_of(spec, dtype, True, width=16 // BYTES[dtype]).legal() for dtype in spec.file.dtypes}
+    legal = {d: table.legal(space_of(spec, d, True, width=16 // BYTES[d])).configurations() for d in spec.file.dtypes}
     unused = {pair for configurations in legal.values() for c in configurations for pair in c.items()}
     while unused or len(chosen) < 6:
         dtype, weighted = precisions[len(chosen) % len(precisions)]
