@@ -1,7 +1,7 @@
 """Writing files so that a crash leaves either the old contents or the new."""
 
 import json
-import os
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +12,8 @@ from typing import Any
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        scratch.unlink(missing_ok=True)
         yield scratch
         scratch.replace(path)
     finally:

@@ -189,7 +189,7 @@ def test_another_context_or_none_may_be_current(device, cupy):
 @pytest.mark.parametrize("kernel", ["spmm_rows", "spmm_short", "sddmm_rows", "sddmm_balanced", "attention_fused"])
 def test_offsets_past_four_gigabytes(device, cupy, monkeypatch, kernel):
     monkeypatch.setattr(
-        dispatch, "_choices", lambda problem, *_: [Explanation(kernel, default_of(problem, kernel).parameters, "", "")]
+        dispatch, "_choices", lambda _, on, __: [Explanation(kernel, default_of(on, kernel).parameters, "record", "")]
     )
     last, op = 2**23, kernel.split("_")[0]
     A, x = at.SparseMatrix.from_edges([last], [last]), cupy.zeros((last + 1, 256), "float16")

@@ -51,21 +51,19 @@ def attention(
 
 
 _PLANS: dict[str, Callable[..., Any]] = {
-    "spmv": lambda planner, x: planner.plan("spmv", x),
-    "spmm": lambda planner, X, values=None, reduce="sum": planner.plan("spmm", X, values, reduce=reduce),
-    "sddmm": lambda planner, Q, K: planner.plan("sddmm", Q, K),
-    "softmax": lambda planner, s: planner.plan("softmax", s, None),
-    "attention": lambda planner, Q, K, V, scale=None, bias=None: planner.plan("attention", Q, K, V, bias)._with_scale(
-        scale
-    ),
+    "spmv": lambda make, x: make("spmv", x),
+    "spmm": lambda make, X, values=None, reduce="sum": make("spmm", X, values, reduce=reduce),
+    "sddmm": lambda make, Q, K: make("sddmm", Q, K),
+    "softmax": lambda make, s: make("softmax", s, None),
+    "attention": lambda make, Q, K, V, scale=None, bias=None: make("attention", Q, K, V, bias)._with_scale(scale),
 }
 
 
 def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
-    """Prepares the kernel for operands like these. The result is called as `op` is, without A or `reduce`."""
-    return _PLANS[operation_named(op).name](_planner(A), *operands, **settings)
+    """Prepares the kernel for operands like these, and keeps to it. Call it as `op`, without A or `reduce`."""
+    return _PLANS[operation_named(op).name](_planner(A).fixed_plan, *operands, **settings)
 
 
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
-    """The kernel that `op` uses for these operands, its parameters, the reason, and the expected gain."""
-    return plan(op, A, *operands, **settings).explanation
+    """The kernel that `op` now uses for these operands, its parameters, the reason, and the expected gain."""
+    return _PLANS[operation_named(op).name](_planner(A).plan, *operands, **settings).explanation

@@ -19,8 +19,11 @@ from autotune_lib.ops.binding import Problem, source_hash
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.resident import Resident, own_arrays
-from autotune_lib.runtime.dispatch import choose, databases
+from autotune_lib.ops.survey import survey
+from autotune_lib.runtime.dispatch import choose
+from autotune_lib.runtime.knowledge import databases
 from autotune_lib.runtime.options import Options, current_options
+from autotune_lib.runtime.workload import Choice, Workload
 from autotune_lib.specs.spec import specs_for
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.finals import Finalist
@@ -51,27 +54,30 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
         yield from (done[key] for key in keys.values())
 
 
+def first_choice(problem: Problem, options: Options) -> Choice:
+    """All that a first call does for a matrix that is on the device."""
+    found = survey(problem.device, problem.matrix)
+    problem = Problem(problem.resident, found.features, problem.case)
+    return choose(Workload(problem, found.fingerprint, options), problem)
+
+
 def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> Line:
     device, matrix, case = problem.device, problem.matrix, problem.case
     sample = problem.operation.sample(matrix, case)
     device.synchronize()
     started = time.perf_counter()
-    explanation, bound = choose(
-        Problem(problem.resident, features_of(matrix), case), fingerprint(matrix), current_options()
-    )
+    choice = first_choice(problem, current_options())
+    explanation, bound = choice.explanation, choice.bound
     picked = finals.entrant(problem, sample, explanation._candidate, bound)
     setup_ms = (time.perf_counter() - started) * 1e3
     if not picked.is_right:
         raise GpuError(f"{explanation.kernel} gave a wrong result with {explanation.parameters}")
 
-    default, bound_default = choose(problem, "", Options(database=None, deterministic=True))
-    untuned = (
-        picked
-        if default._candidate == picked.candidate
-        else finals.entrant(problem, sample, default._candidate, bound_default)
-    )
+    default = first_choice(problem, Options(deterministic=True))
+    is_default = default.candidate == picked.candidate
+    untuned = picked if is_default else finals.entrant(problem, sample, default.candidate, default.bound)
     # An algorithm that is less exact than ours is never dispatched, but it still counts as the baseline.
-    vendors = finals.enter(problem, sample, _vendor_candidates(problem, earlier), [])
+    vendors = finals.enter(problem, sample, vendor_candidates(problem, earlier), [])
     pairs = [finals.enter(problem, sample, pair, []) for pair in _fixed_and_tuned(problem)]
     finals.race(problem, list(dict.fromkeys([picked, untuned, *vendors, *(each for pair in pairs for each in pair)])))
 
@@ -87,7 +93,7 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
         "setup_ms": round(setup_ms, 2),
         "format_bytes": bound.size_bytes,
         "csr_bytes": csr_bytes,
-        "untuned": default.kernel,
+        "untuned": default.candidate.kernel,
         "untuned_us": round(untuned.time_us, 3),
         "all_vendor_us": _times(vendors),
         "inexact_vendors": [finalist.candidate.kernel for finalist in vendors if not finalist.is_right],
@@ -105,7 +111,7 @@ def _times(finalists: Sequence[Finalist]) -> dict[str, float]:
     return {finalist.candidate.kernel: round(finalist.time_us, 3) for finalist in finalists}
 
 
-def _vendor_candidates(problem: Problem, earlier: dict[Case, Line]) -> list[Candidate]:
+def vendor_candidates(problem: Problem, earlier: dict[Case, Line]) -> list[Candidate]:
     def best(stage: Problem, from_vendor: bool) -> Candidate | None:
         line = earlier[stage.case]
         if from_vendor:
@@ -124,7 +130,9 @@ def _fixed_and_tuned(problem: Problem) -> Iterator[list[Candidate]]:
             records = [record for path in databases(current_options()) for record in store.find(path, *subject)]
             fixed = Candidate(spec.name, spec.file.fixed)
             tuned = [
-                r.candidate for r in records if r.source_hash == source_hash(fixed) and problem.accepts(r.candidate)
+                r.candidate
+                for r in records
+                if (r.gpu, r.source_hash) == (subject[0], source_hash(fixed)) and problem.accepts(r.candidate)
             ]
             if tuned:
                 yield [fixed, tuned[0]]

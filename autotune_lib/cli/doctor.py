@@ -11,7 +11,7 @@ import autotune_lib as at
 from autotune_lib.database import store
 from autotune_lib.gpu import cusparse, driver
 from autotune_lib.gpu.device import open_device
-from autotune_lib.runtime.dispatch import databases
+from autotune_lib.runtime.knowledge import databases
 from autotune_lib.runtime.options import current_options
 from autotune_lib.specs.spec import catalogue
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveFloat
 
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
@@ -32,6 +32,7 @@ class Record(BaseModel):
     versions: dict[str, str]
     date: str
     origin: Literal["measured", "replayed"]
+    slowdowns: dict[str, dict[int, PositiveFloat]] = {}
 
     @property
     def case(self) -> Case:

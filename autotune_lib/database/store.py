@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import os
 import sqlite3
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from autotune_lib.database.records import Record
@@ -19,44 +20,59 @@ CREATE TABLE records (
     gpu TEXT NOT NULL, op TEXT NOT NULL, dtype TEXT NOT NULL, variant TEXT NOT NULL, width INTEGER NOT NULL,
     layout TEXT NOT NULL, fingerprint TEXT NOT NULL, kernel TEXT NOT NULL, source_hash TEXT NOT NULL,
     parameters TEXT NOT NULL, time_us REAL NOT NULL, energy_uj REAL, vendor TEXT, vendor_us REAL,
-    matrix TEXT NOT NULL, features TEXT NOT NULL, versions TEXT NOT NULL, date TEXT NOT NULL, origin TEXT NOT NULL
+    matrix TEXT NOT NULL, features TEXT NOT NULL, versions TEXT NOT NULL, date TEXT NOT NULL, origin TEXT NOT NULL,
+    slowdowns TEXT NOT NULL
 );
 CREATE INDEX by_subject ON records (fingerprint, gpu, op, dtype);
 """
 _COLUMNS = tuple(Record.model_fields)
-_JSON_COLUMNS = ("parameters", "features", "versions")
+_JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns")
 
 
 class DatabaseError(ValueError):
-    """The file is not a database that this release can read."""
+    """A file of records or decisions cannot be used."""
 
 
 def read_all(path: Path) -> list[Record]:
-    return _select(path, "", ())
+    with reading(path) as connection:
+        return select(connection, "")
 
 
 def find(path: Path, gpu: str, case: Case, fingerprint: str) -> list[Record]:
-    """The records of one subject, fastest first."""
-    wanted = {"gpu": gpu, "fingerprint": fingerprint, **dataclasses.asdict(case)}
+    """The records of one case and structure, fastest first: those of `gpu`, and then those of other models."""
+    wanted = {"fingerprint": fingerprint, **dataclasses.asdict(case)}
     condition = " AND ".join(f"{column} = ?" for column in wanted)
-    return _select(path, f"WHERE {condition} ORDER BY time_us", list(wanted.values()))
+    with reading(path) as connection:
+        return select(connection, f"WHERE {condition} ORDER BY gpu != ?, time_us", [*wanted.values(), gpu])
 
 
-def _select(path: Path, clause: str, values: Sequence[object]) -> list[Record]:
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turns whatever a damaged file causes into a DatabaseError."""
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
-                raise ValueError(f"it has format {version}, from a newer release: upgrade autotune_lib")
-            rows = connection.execute(f"SELECT {', '.join(_COLUMNS)} FROM records {clause}", values).fetchall()
-        return [_record(dict(zip(_COLUMNS, row, strict=True))) for row in rows]
-    except (sqlite3.Error, ValueError, TypeError) as error:
-        reason = str(error).splitlines()[0] if path.exists() else "there is no such file"
+        yield
+    except (sqlite3.Error, OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+        reason = str(error).splitlines()[0] if os.path.exists(path) else "there is no such file"
         raise DatabaseError(f"the database {path} cannot be read: {reason}") from None
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    with explained(path), closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > SCHEMA_VERSION:
+            raise ValueError(f"it has format {version}, from a newer release: upgrade autotune_lib")
+        yield connection
+
+
+def select(connection: sqlite3.Connection, clause: str, values: Sequence[object] = ()) -> list[Record]:
+    cursor = connection.execute(f"SELECT * FROM records {clause}", values)
+    columns = [column[0] for column in cursor.description]
+    return [_record(dict(zip(columns, row, strict=True))) for row in cursor]
+
+
 def _record(row: dict[str, str]) -> Record:
-    return Record.model_validate(row | {column: json.loads(row[column]) for column in _JSON_COLUMNS})
+    return Record.model_validate(row | {column: json.loads(row[column]) for column in _JSON_COLUMNS if column in row})
 
 
 def merge_into(path: Path, records: Iterable[Record]) -> None:

@@ -26,7 +26,8 @@ class DensePlan(Plan):
         self._scalars = operation.default_scalars(self._case)
         self._item_bytes = BYTES[self._case.dtype]
         self._load_bytes = self._case.load_bytes
-        least = cusparse.ALIGNMENT if self.explanation._candidate.is_vendors else self._item_bytes
+        may_be_vendors = self._schedule or self.explanation._candidate.is_vendors
+        least = cusparse.ALIGNMENT if may_be_vendors else self._item_bytes
         self._alignments = [max(least, self._load_bytes * operand.is_dense) for operand in self._operands]
         self._layouts: dict[tuple[int, Hashable], Layout] = {}  # of the forms that have passed the checks
 

@@ -1,20 +1,27 @@
 """Which kernel a call uses, and why."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune_lib.ops.operation import Candidate
+
+
+class Measured(NamedTuple):
+    kernel: str
+    parameters: dict[str, Any]
+    time_us: float
 
 
 @dataclass(frozen=True)
 class Explanation:
     kernel: str
     parameters: dict[str, Any]
-    basis: str  # "record", "hint", "default" or "host"
+    basis: str  # "record", "probe", "online", "hint", "estimate", "vendor", "default" or "host"
     why: str
     time_us: float | None = None
     vendor: str | None = None
     vendor_us: float | None = None
+    timings: tuple[Measured, ...] = ()  # of a probe or an online search, fastest first
 
     @property
     def _candidate(self) -> Candidate:
@@ -22,17 +29,23 @@ class Explanation:
 
     @property
     def expected_gain(self) -> float | None:
-        """The speed-up over the vendor's best algorithm, where both were measured."""
+        """The speed-up over the vendor's best algorithm. It is measured, unless the basis is an estimate."""
         return self.vendor_us / self.time_us if self.vendor_us and self.time_us else None
 
     def __str__(self) -> str:
         gain = "not measured"
         if self.expected_gain:
-            gain = f"{self.expected_gain:.2f}x ({self.time_us:.1f} us against {self.vendor_us:.1f} us, {self.vendor})"
-        return f"kernel: {self.kernel}\nparameters: {_listed(self._candidate)}\nwhy: {self.why}\nexpected gain: {gain}"
+            source = "estimated" if self.basis == "estimate" else "measured"
+            times = f"{self.time_us:.1f} us against {self.vendor_us:.1f} us, {self.vendor}"
+            gain = f"{self.expected_gain:.2f}x, {source} ({times})"
+        lines = [f"kernel: {self.kernel}", f"parameters: {listed(self._candidate)}", f"why: {self.why}"]
+        timed = [
+            f"  {time:.1f} us: {kernel} ({listed(Candidate(kernel, each))})" for kernel, each, time in self.timings
+        ]
+        return "\n".join([*lines, f"expected gain: {gain}", *["timed:"] * bool(timed), *timed])
 
 
-def _listed(candidate: Candidate) -> str:
+def listed(candidate: Candidate) -> str:
     if candidate.is_pipeline:
-        return "; ".join(f"{stage.kernel} ({_listed(stage)})" for stage in candidate.stages().values())
+        return "; ".join(f"{stage.kernel} ({listed(stage)})" for stage in candidate.stages().values())
     return ", ".join(f"{name}={value}" for name, value in candidate.parameters.items()) or "none"

@@ -5,27 +5,50 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
+
+Mode = Literal["auto", "estimate", "probe", "online", "replay"]
 
 
 class Options(NamedTuple):
-    database: str | None
-    deterministic: bool
+    database: str | None = None
+    deterministic: bool = False
+    mode: Mode = "auto"
+    margin: float = 0.95
+    probe_ms: float = 30.0
 
 
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+# name -> its type, and what to set it to
+_RULES: dict[str, tuple[Any, str]] = {
+    "deterministic": (bool, "1 or 0"),
+    "mode": (Mode, f"one of {', '.join(get_args(Mode))}"),
+    "margin": (_Positive, "a positive number, such as 0.95"),
+    "probe_ms": (_Positive, "a positive number of milliseconds"),
+}
 _chosen: ContextVar[Options | None] = ContextVar("autotune_options", default=None)
 
 
 @cache
-def _from_environment() -> Options:
-    flag = os.environ.get("AUTOTUNE_DETERMINISTIC") or "0"
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_RULES[name][0])
+
+
+def _checked(name: str, value: Any, origin: str) -> Any:
     try:
-        deterministic = TypeAdapter(bool).validate_python(flag)
+        return _adapter(name).validate_python(value)
     except ValidationError:
-        raise ValueError(f"AUTOTUNE_DETERMINISTIC is {flag!r}: set it to 1 or 0") from None
-    return Options(os.environ.get("AUTOTUNE_DATABASE") or None, deterministic)
+        raise ValueError(f"{origin} is {value!r}: set it to {_RULES[name][1]}") from None
+
+
+@cache
+def _from_environment() -> Options:
+    variables = {name: f"AUTOTUNE_{name.upper()}" for name in _RULES}
+    texts = {name: os.environ.get(variable, "").strip().lower() for name, variable in variables.items()}
+    given = {name: _checked(name, text, variables[name]) for name, text in texts.items() if text}
+    return Options(os.environ.get("AUTOTUNE_DATABASE") or None, **given)
 
 
 def current_options() -> Options:
@@ -33,22 +56,29 @@ def current_options() -> Options:
 
 
 @contextmanager
-def options(*, database: str | os.PathLike[str] | None = None, deterministic: bool | None = None) -> Iterator[None]:
-    """Changes settings inside a `with` block, for the current thread.
+def options(
+    *,
+    database: str | os.PathLike[str] | None = None,
+    deterministic: bool | None = None,
+    mode: Mode | None = None,
+    margin: float | None = None,
+    probe_ms: float | None = None,
+) -> Iterator[None]:
+    """Changes settings inside a `with` block, for the current thread. Each has a variable, such as AUTOTUNE_MODE.
 
-    database: the only database to read. The environment variable is AUTOTUNE_DATABASE.
+    database: the only database to read.
     deterministic: choose from the matrix's structure alone, so that every process gets the same bits.
-        The environment variable is AUTOTUNE_DETERMINISTIC.
+    mode: how a case with no record gets its kernel: "auto", "estimate", "probe", "online" or "replay".
+    margin: once measured, our kernel is kept only if it takes at most this times cuSPARSE's time.
+    probe_ms: a probe's budget, for up to a million entries.
     """
     if deterministic is not None and not isinstance(deterministic, bool):
         raise TypeError(f"deterministic is {deterministic!r}: pass True or False")
-    outer = current_options()
-    token = _chosen.set(
-        Options(
-            outer.database if database is None else os.path.abspath(os.path.expanduser(database)),
-            outer.deterministic if deterministic is None else deterministic,
-        )
-    )
+    given = {"deterministic": deterministic, "mode": mode, "margin": margin, "probe_ms": probe_ms}
+    changes = {name: _checked(name, value, name) for name, value in given.items() if value is not None}
+    if database is not None:
+        changes["database"] = os.path.abspath(os.path.expanduser(database))
+    token = _chosen.set(current_options()._replace(**changes))
     try:
         yield
     finally:

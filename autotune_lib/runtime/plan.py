@@ -12,6 +12,7 @@ from autotune_lib.matrix.dtypes import sum_dtype
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Shape
 from autotune_lib.runtime.explanation import Explanation
+from autotune_lib.runtime.schedule import Schedule
 
 
 def place(device: int) -> str:
@@ -26,16 +27,21 @@ class Prepared:
     case: Case
     device: Device | None
     run: Callable[..., None]
+    schedule: Schedule | None = None  # if the kernel may change; `explanation` is then that of the first
 
 
 class Plan:
     """Made by `at.plan`. Calling it checks the operands and launches, and does nothing else."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self.explanation = prepared.explanation
-        self._case, self._device, self._run = prepared.case, prepared.device, prepared.run
+        self._case, self._device = prepared.case, prepared.device
+        self._explanation, self._run, self._schedule = prepared.explanation, prepared.run, prepared.schedule
         self._device_index = self._device.gpu.index if self._device else HOST
         self._largest = float(np.finfo(sum_dtype(self._case.dtype)).max)
+
+    @property
+    def explanation(self) -> Explanation:
+        return self._schedule.choice.explanation if self._schedule else self._explanation
 
     def __repr__(self) -> str:
         return f"<{self._case.op} plan, {self._case.dtype} on {place(self._device_index)}: {self.explanation.kernel}>"

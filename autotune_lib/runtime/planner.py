@@ -2,26 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 from weakref import WeakValueDictionary
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, View, device_of, library_of
+from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
-from autotune_lib.matrix.features import features_of
-from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation
 from autotune_lib.ops.operation import Request, Shape
 from autotune_lib.ops.resident import Resident, Shared, own_arrays
+from autotune_lib.ops.survey import Survey, survey
+from autotune_lib.runtime import one_offs
 from autotune_lib.runtime.dense_plans import DENSE_PLANS
-from autotune_lib.runtime.dispatch import choose
+from autotune_lib.runtime.dispatch import choose, schedule_for
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.options import Options, current_options
 from autotune_lib.runtime.plan import Plan, Prepared, check_library
 from autotune_lib.runtime.spmv_plan import SpmvPlan
+from autotune_lib.runtime.workload import Choice, Workload
 
 _ON_HOST = Explanation("scipy", {}, "host", "the operand is on the host; pass a GPU array to use a GPU kernel")
 _NOTHING_TO_DO = Explanation("none", {}, "default", "the result is empty")
@@ -35,8 +38,7 @@ _NAMES = {
 class Structure:
     """Worked out on first use, and shared by matrices that differ only in their values."""
 
-    features: dict[str, float] | None = None
-    fingerprint: str = ""
+    survey: Survey | None = None
 
 
 class Planner:
@@ -45,9 +47,10 @@ class Planner:
         self._by_operands: dict[tuple[Any, ...], Plan] = {}
         self._by_case: dict[tuple[Case, int, Options], Prepared] = {}
         self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
+        self._lock = Lock()
 
     def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
-        """The plan for these inputs, of which an absent one is None."""
+        """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change."""
         library, options = library_of(first, _NAMES[op][0]), current_options()
         key: tuple[Any, ...] = (op, reduce, options, library.probe(first)[1])
         if others:
@@ -60,7 +63,17 @@ class Planner:
             plan = self._by_operands[key] = self._new_plan(op, library, (first, *others), reduce, options)
         return plan
 
-    def _new_plan(self, op: str, library: Library, inputs: Sequence[Any], reduce: str, options: Options) -> Plan:
+    def fixed_plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
+        """A plan that stays with the kernel that is the choice now."""
+        library = library_of(first, _NAMES[op][0])
+        for name, other in zip(_NAMES[op][1:], others, strict=False):
+            if other is not None:
+                check_library(library, other, name)
+        return self._new_plan(op, library, (first, *others), reduce, current_options(), is_fixed=True)
+
+    def _new_plan(
+        self, op: str, library: Library, inputs: Sequence[Any], reduce: str, options: Options, is_fixed: bool = False
+    ) -> Plan:
         operation, matrix, names = OPERATIONS[op], self.matrix, _NAMES[op]
         views: list[Any] = [None if array is None else library.view(array) for array in inputs]
         shapes: list[Shape | None] = [view and tuple(view.shape) for view in views]
@@ -69,7 +82,14 @@ class Planner:
             raise TypeError(f"{names[0]} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}")
 
         def prepare(request: Request, result: Shape) -> Prepared:
-            return self._prepare(operation.case(matrix, request), library, inputs[0], views[0], 0 in result, options)
+            case = operation.case(matrix, request)
+            if is_fixed:
+                one_offs.note_reuse(case)
+            with self._lock:
+                prepared = self._prepare(case, library, inputs[0], views[0], 0 in result, options)
+            if is_fixed and prepared.schedule:
+                return _of_choice(prepared.schedule.choice, case, prepared.device)
+            return prepared
 
         plan: Plan
         if isinstance(operation, DenseOperation):
@@ -103,13 +123,22 @@ class Planner:
                 "graph is being captured: call it, or at.plan, once before the capture"
             )
         with device.setup():
-            resident = Resident(
-                device, self.matrix.moved(device.xp), self._shared.setdefault(index, WeakValueDictionary())
-            )
-            if self.structure.features is None:
-                self.structure.fingerprint = fingerprint(resident.matrix)
-                self.structure.features = features_of(resident.matrix)
-            problem = Problem(resident, self.structure.features, case)
-            explanation, bound = choose(problem, self.structure.fingerprint, options)
-            del resident, problem  # an upload is given back when the block ends
-        return Prepared(explanation, case, device, bound.__call__)  # a method is quicker to call than an object
+            workload, choice = self._first_choice(device, case, options)
+            choice.bound.reserve(stream)
+        schedule = schedule_for(workload, choice)
+        if schedule:
+            return Prepared(choice.explanation, case, device, schedule.__call__, schedule)
+        return _of_choice(choice, case, device)
+
+    def _first_choice(self, device: Device, case: Case, options: Options) -> tuple[Workload, Choice]:
+        """An upload lasts only as long as this call."""
+        shared, matrix = self._shared.setdefault(device.gpu.index, WeakValueDictionary()), self.matrix.moved(device.xp)
+        found = self.structure.survey = self.structure.survey or survey(device, matrix)
+        problem = Problem(Resident(device, self.matrix, shared), found.features, case)
+        workload = Workload(problem, found.fingerprint, options)
+        uploaded = Resident(device, matrix, shared, {} if options.mode == "probe" else None)
+        return workload, choose(workload, Problem(uploaded, found.features, case))
+
+
+def _of_choice(choice: Choice, case: Case, device: Device | None) -> Prepared:
+    return Prepared(choice.explanation, case, device, choice.bound.__call__)  # quicker to call than the object

@@ -21,10 +21,11 @@ from autotune_lib.ops.binding import Problem, source_hash
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.resident import Resident, own_arrays
+from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.specs.spec import specs_for
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.journal import Journal, Journals
-from autotune_lib.tuning.results import CaseResult
+from autotune_lib.tuning.results import CaseResult, slowdowns
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings
 
@@ -53,7 +54,7 @@ def _tune_case(
     sensor = None if settings.energy == "none" else _sensor(device)
     sample = problem.operation.sample(problem.matrix, case)
     search = Search(problem, sample, settings, journal, sensor)
-    trials = [trial for spec in specs_for(case.op, case.dtype) for trial in search.run(spec)]
+    trials = search.run(specs_for(case.op, case.dtype))
 
     def best(stage: Problem, from_vendor: bool) -> Candidate | None:
         return next((r.candidate for r in earlier[stage.case].records if r.candidate.is_vendors == from_vendor), None)
@@ -94,10 +95,11 @@ def _tune_case(
             vendor=vendor.candidate.kernel if vendor else None,
             vendor_us=vendor.time_us if vendor else None,
             matrix=name,
-            features=dict(problem.features),
+            features={**problem.features, **{name: problem.facts[name] for name in GPU_FACTS}},
             versions=versions,
             date=datetime.date.today().isoformat(),
             origin="measured",
+            slowdowns=slowdowns(trials, finalist.candidate.kernel),
         )
         for finalist in finals.worth_keeping(ranked)
     ]

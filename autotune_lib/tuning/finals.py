@@ -12,7 +12,7 @@ from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.operation import Bound, Candidate
-from autotune_lib.ops.sample import Sample
+from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.tuning.results import Trial
 
 _OVERALL_FINALISTS = 5
@@ -51,7 +51,7 @@ def enter(problem: Problem, sample: Sample, candidates: Sequence[Candidate], ski
 
 
 def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound) -> Finalist:
-    operands = sample.launch_values(problem.device)
+    operands = launch_values(problem.device, sample.operands)
     sample.spoil()
     bound(problem.device.stream, *operands)
     return Finalist(candidate, lambda stream: bound(stream, *operands), sample.is_right())

@@ -11,6 +11,7 @@ import kernel_tuner
 import numpy as np
 
 from autotune_lib.specs.space import Configuration
+from autotune_lib.tuning.strategy import NAME, Walk
 
 
 def _one_of(configurations: Sequence[Configuration]) -> Callable[..., bool]:
@@ -32,7 +33,19 @@ def tune_among(
     configurations: Sequence[Configuration], strategy: str, budget: int, **arguments: Any
 ) -> list[Configuration]:
     """Returns the configurations that the strategy visited. A budget that covers them all needs no strategy."""
-    exhaustive = strategy == "brute_force" or budget >= len(configurations)
+    if strategy == "brute_force" or budget >= len(configurations):
+        return _tune(configurations, "brute_force", None, arguments)
+    return _tune(configurations, strategy, {"max_fevals": budget}, arguments)
+
+
+def walk_among(configurations: Sequence[Configuration], walk: Walk, **arguments: Any) -> list[Configuration]:
+    """Goes on with a hierarchical search for as long as it wants one of these. Returns those that it visited."""
+    return _tune(configurations, NAME, {"walk": walk, "kernel": arguments["kernel_name"]}, arguments)
+
+
+def _tune(
+    configurations: Sequence[Configuration], strategy: str, options: dict[str, Any] | None, arguments: dict[str, Any]
+) -> list[Configuration]:
     random.seed(0)
     np.random.seed(0)
     # After an error Kernel Tuner leaves copies of the source in the working directory.
@@ -41,8 +54,8 @@ def tune_among(
         results, _ = kernel_tuner.tune_kernel(
             tune_params=values_of(configurations),
             restrictions=[_one_of(configurations)],
-            strategy="brute_force" if exhaustive else strategy,
-            strategy_options=None if exhaustive else {"max_fevals": budget},
+            strategy=strategy,
+            strategy_options=options,
             objective="time_us",
             objective_higher_is_better=False,
             iterations=1,

@@ -4,12 +4,18 @@ import json
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from autotune_lib.database.records import Record
-from autotune_lib.tuning.kernel_tuner_call import tune_among, values_of
+from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.search.tree import Tree, guess_family
+from autotune_lib.specs.space import Configuration
+from autotune_lib.tuning.kernel_tuner_call import tune_among, values_of, walk_among
 from autotune_lib.tuning.results import CaseResult, Trial
 from autotune_lib.tuning.settings import Settings
+from autotune_lib.tuning.strategy import Walk
 
 
 def replay(recorded: CaseResult, settings: Settings) -> CaseResult:
@@ -18,7 +24,11 @@ def replay(recorded: CaseResult, settings: Settings) -> CaseResult:
     by_kernel = defaultdict(list)
     for trial in recorded.trials:
         by_kernel[trial.kernel].append(trial)
-    visited = [trial for trials in by_kernel.values() for trial in _simulate(trials, settings)]
+    if settings.strategy == "hierarchical":
+        visited = _walk(by_kernel, settings.max_evaluations)
+    else:
+        tune = partial(tune_among, strategy=settings.strategy, budget=settings.max_evaluations)
+        visited = [trial for trials in by_kernel.values() for trial in _simulate(trials, tune)]
 
     records = [record for record in recorded.records if record.kernel not in by_kernel]  # the vendor's
     for kernel in by_kernel:
@@ -38,7 +48,17 @@ def _records(finalists: list[Record], found: list[Trial]) -> list[Record]:
     return [finalists[0].model_copy(update=best.model_dump(include={"parameters", "time_us", "energy_uj"}))]
 
 
-def _simulate(trials: list[Trial], settings: Settings) -> list[Trial]:
+def _walk(by_kernel: Mapping[str, list[Trial]], budget: int) -> list[Trial]:
+    families = [guess_family(kernel, [trial.parameters for trial in trials]) for kernel, trials in by_kernel.items()]
+    visited: list[Trial] = []
+    if families:
+        walk = Walk(HierarchicalSearch(Tree(families)), budget)
+        while wanted := walk.wanted:
+            visited += _simulate(by_kernel[wanted[0]], partial(walk_among, walk=walk))
+    return visited
+
+
+def _simulate(trials: list[Trial], tune: Callable[..., list[Configuration]]) -> list[Trial]:
     configurations = [trial.parameters for trial in trials]
     values = values_of(configurations)
     entries = {
@@ -58,10 +78,8 @@ def _simulate(trials: list[Trial], settings: Settings) -> list[Trial]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "cache.json"
         path.write_text(json.dumps(cache, indent=0))
-        visited = tune_among(
+        visited = tune(
             configurations,
-            settings.strategy,
-            settings.max_evaluations,
             kernel_name=trials[0].kernel,
             kernel_source=lambda _: "",
             problem_size=1,

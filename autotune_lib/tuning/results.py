@@ -1,5 +1,7 @@
 """What tuning one case produces."""
 
+from collections.abc import Sequence
+
 from pydantic import BaseModel
 
 from autotune_lib.database.records import Record
@@ -14,6 +16,17 @@ class Trial(BaseModel):
     time_us: float | None = None
     energy_uj: float | None = None
     failure: str | None = None
+
+
+def slowdowns(trials: Sequence[Trial], kernel: str) -> dict[str, dict[int, float]]:
+    """For each parameter and value that was tried: the kernel's best time with it, over its best time of all."""
+    timed = [(trial.time_us, trial.parameters) for trial in trials if trial.kernel == kernel and trial.time_us]
+    timed.sort(key=lambda pair: pair[0])
+    found: dict[str, dict[int, float]] = {}
+    for time, parameters in timed:
+        for name, value in parameters.items():
+            found.setdefault(name, {}).setdefault(value, round(time / timed[0][0], 3))
+    return found
 
 
 class CaseResult(BaseModel):

@@ -1,13 +1,13 @@
-"""Searches one kernel's space on one problem, with a `tune_kernel` call for each format setting."""
+"""Searches the kernels' spaces on one problem, with a `tune_kernel` call for each kernel and format setting."""
 
 import math
 import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -17,13 +17,22 @@ from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops.binding import Problem, addresses
 from autotune_lib.ops.sample import Sample
+from autotune_lib.runtime import knowledge
+from autotune_lib.runtime.options import current_options
+from autotune_lib.runtime.prediction import Predictor
+from autotune_lib.runtime.spaces import model_of, tree_of
+from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.table import Table, worth_trying
 from autotune_lib.tuning.journal import Journal
-from autotune_lib.tuning.kernel_tuner_call import tune_among
+from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
 from autotune_lib.tuning.observers import CheckObserver, EnergyObserver, JournalObserver, Rig, TimeObserver
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings
+from autotune_lib.tuning.strategy import Walk
+
+_TOO_LARGE = "needs more resources than the GPU has"
 
 
 class ContextLost(Exception):
@@ -56,13 +65,55 @@ class Search:
         self._held: list[Any] = []
         prepare_backend(settings.backend)
 
-    def run(self, spec: Spec) -> list[Trial]:
-        space = self._problem.space(spec)
-        configurations = space.worth_trying()
-        if not configurations and not space.serves_untuned():
-            return []
-        required = [c for c in (space.default(), spec.file.fixed) if c and space.is_legal(c)]
-        configurations += [c for i, c in enumerate(required) if c not in configurations + required[:i]]
+    def run(self, specs: Sequence[Spec]) -> list[Trial]:
+        tables = [table for spec in specs if len(table := worth_trying(self._problem.space(spec)))]
+        if self._settings.strategy == "hierarchical":
+            self._walk(tables)
+        else:
+            for table in tables:
+                self._search(table)
+        found = (self._journal.get(table.space.spec, c) for table in tables for c in _with_fixed(table))
+        return [trial for trial in found if trial]
+
+    def _walk(self, tables: Sequence[Table]) -> None:
+        """One search of all kernels, which starts from what the database's nearest records predict."""
+        if not tables:
+            return
+        problem, budget = self._problem, self._settings.max_evaluations
+        predictor = Predictor(problem.device.gpu, knowledge.neighbours(problem, current_options()))
+        walk = Walk(HierarchicalSearch(tree_of(tables), model_of(tables, predictor.times_us)), budget)
+        by_name = {table.space.spec.name: table for table in tables}
+        for table in tables:
+            share = math.ceil(budget * len(table) / sum(map(len, tables)))
+            self._compile(table.space, self._untried(table.space.spec, table.configurations()), share)
+        while wanted := walk.wanted:
+            table, configuration = by_name[wanted[0]], wanted[1]
+            space, setting = table.space, table.space.settings(configuration)
+            if trial := self._journal.get(space.spec, configuration):
+                walk.tell(trial.time_us)
+                continue
+            group = [c for c in self._untried(space.spec, table.configurations()) if space.settings(c) == setting]
+            stored, group = self._launchable(space, setting, group)
+            if not stored or configuration not in group:
+                walk.skip()
+            elif self._attempt(space, stored, group, partial(walk_among, group, walk)) and walk.wanted == wanted:
+                self._journal.add_failure(space.spec, configuration, _TOO_LARGE)
+
+    def _launchable(
+        self, space: Space, setting: dict[str, int], group: list[Configuration]
+    ) -> tuple[Stored | None, list[Configuration]]:
+        """The format that a group shares, and those of the group that the GPU can launch on it."""
+        try:
+            stored = self._problem.store(space.spec, setting)
+        except Unsuitable as reason:
+            if (note := f"{space.spec.name}: {reason}") not in self.skipped:
+                self.skipped.append(note)
+            return None, []
+        return stored, [c for c in group if self._problem.fits(space.geometry(c, stored.sizes))]
+
+    def _search(self, table: Table) -> None:
+        space, spec, configurations = table.space, table.space.spec, _with_fixed(table)
+        required = [c for c in configurations if c in (space.default(), spec.file.fixed)]
         by_setting = defaultdict(list)
         for configuration in configurations:
             by_setting[tuple(space.settings(configuration).items())].append(configuration)
@@ -70,12 +121,9 @@ class Search:
         for setting, group in by_setting.items():
             if not self._untried(spec, group):
                 continue
-            try:
-                stored = self._problem.store(spec, dict(setting))
-            except Unsuitable as reason:
-                self.skipped.append(f"{spec.name}: {reason}")
+            stored, group = self._launchable(space, dict(setting), group)
+            if not stored:
                 continue
-            group = [c for c in group if self._problem.fits(space.geometry(c, stored.sizes))]
             budget = len(group)
             if self._settings.strategy != "brute_force":
                 budget = math.ceil(self._settings.max_evaluations * len(group) / len(configurations))
@@ -83,7 +131,6 @@ class Search:
             if budget < len(group):
                 self._measure(space, stored, [c for c in required if c in group], len(required))
             self._measure(space, stored, group, budget)
-        return [trial for c in configurations if (trial := self._journal.get(spec, c))]
 
     def _untried(self, spec: Spec, configurations: list[Configuration]) -> list[Configuration]:
         return [c for c in configurations if self._journal.get(spec, c) is None]
@@ -110,23 +157,29 @@ class Search:
 
     def _measure(self, space: Space, stored: Stored, group: list[Configuration], budget: int) -> None:
         """Runs the strategy until `budget` of the group are in the journal, going on after each failure."""
-        spec, journal = space.spec, self._journal
-        while (untried := self._untried(spec, group)) and (left := budget - len(group) + len(untried)) > 0:
-            rig = self._rig(space, stored, untried)
+        while (untried := self._untried(space.spec, group)) and (left := budget - len(group) + len(untried)) > 0:
+            if self._attempt(space, stored, untried, partial(tune_among, untried, self._settings.strategy, left)):
+                return
+
+    def _attempt(
+        self, space: Space, stored: Stored, group: list[Configuration], tune: Callable[..., list[Configuration]]
+    ) -> bool:
+        """One `tune_kernel` call. False if a configuration's failure ended it early."""
+        spec, journal, rig = space.spec, self._journal, self._rig(space, stored, group)
+        try:
+            visited = tune(**self._arguments(space, rig))
+        except Exception as error:
+            if rig.trial is None or isinstance(error, MemoryError) or rig.trial.time_us is not None:
+                raise
+            journal.add_failure(spec, rig.trial.parameters, _summary(error))
             try:
-                visited = tune_among(untried, self._settings.strategy, left, **self._arguments(space, rig))
-            except Exception as error:
-                if rig.trial is None or isinstance(error, MemoryError) or rig.trial.time_us is not None:
-                    raise
-                journal.add_failure(spec, rig.trial.parameters, _summary(error))
-                try:
-                    self._problem.device.synchronize()
-                except GpuError:
-                    raise ContextLost(f"{spec.name} faulted with {rig.trial.parameters}") from error
-                continue
-            for configuration in self._untried(spec, visited):  # Kernel Tuner skipped them without asking observers
-                journal.add_failure(spec, configuration, "needs more resources than the GPU has")
-            return
+                self._problem.device.synchronize()
+            except GpuError:
+                raise ContextLost(f"{spec.name} faulted with {rig.trial.parameters}") from error
+            return False
+        for configuration in self._untried(spec, visited):  # Kernel Tuner skipped them without asking observers
+            journal.add_failure(spec, configuration, _TOO_LARGE)
+        return True
 
     def _rig(self, space: Space, stored: Stored, group: list[Configuration]) -> Rig:
         device, spec = self._problem.device, space.spec
@@ -168,6 +221,12 @@ class Search:
             "device": self._problem.device.gpu.index,
             "observers": [CheckObserver(rig), TimeObserver(rig), *energy, JournalObserver(rig)],
         }
+
+
+def _with_fixed(table: Table) -> list[Configuration]:
+    configurations, fixed = table.configurations(), table.space.spec.file.fixed
+    is_missing = fixed and fixed not in configurations and table.space.is_legal(fixed)
+    return [*configurations, fixed] if fixed and is_missing else configurations
 
 
 def _summary(error: Exception) -> str:

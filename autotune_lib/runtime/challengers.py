@@ -1,0 +1,91 @@
+"""The search behind the online mode: which candidate the application's calls try next. It runs in the background."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.runtime import knowledge
+from autotune_lib.runtime.estimate import Estimate
+from autotune_lib.runtime.probe import CANNOT_RUN
+from autotune_lib.runtime.spaces import model_of, tree_of
+from autotune_lib.runtime.workload import Workload
+from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.specs.spec import Spec
+
+_LEAST_TRIALS, _MOST_TRIALS = 8, 30  # of our kernels
+_LEAST_PROMISE = 0.003
+_LATER_VENDORS = 2
+
+
+class Challenger(NamedTuple):
+    candidate: Candidate
+    bound: Bound
+
+
+class Challengers:
+    def __init__(self, workload: Workload, timings: Sequence[Timing], specs: Sequence[Spec] = ()) -> None:
+        """`timings` are those of an earlier process. `specs` narrows the search to those kernels, with no vendor."""
+        self.timings = list(timings)
+        self._workload, self._is_narrowed = workload, bool(specs)
+        self._estimate = Estimate(workload.problem, workload.options, specs)
+        self._problem: Problem | None = None
+
+    @cached_property
+    def _search(self) -> HierarchicalSearch:
+        tables = self._estimate.tables
+        return HierarchicalSearch(tree_of(tables), model_of(tables, self._estimate.predictor.times_us))
+
+    def next(self, serving: Candidate, streams: Collection[int]) -> Challenger | Decision | None:
+        """Stores the progress. Returns one more candidate, ready to launch, or at the end the decision if any."""
+        with self._workload.device.aside():
+            challenger = self._bind_next(serving, streams)
+            if challenger is None:
+                self._problem = None  # gives the upload and the formats back
+        if not any(each.time_us for each in self.timings):
+            return challenger
+        decision = knowledge.decide(self._workload, "unfinished" if challenger else "online", self.timings)
+        knowledge.remember(self._workload, decision)
+        return challenger or decision
+
+    def _bind_next(self, serving: Candidate, streams: Collection[int]) -> Challenger | None:
+        self._problem = self._problem or self._workload.for_trials()
+        for candidate in self._candidates(serving):
+            if candidate != serving and all(candidate != each.candidate for each in self.timings):
+                try:
+                    bound = self._problem.bind(candidate)
+                    for stream in streams:
+                        bound.reserve(stream)
+                    return Challenger(candidate, bound)
+                except CANNOT_RUN:
+                    self._estimate.refuse(candidate)
+                    self.timings.append(knowledge.timing(candidate, None))
+        return None
+
+    def _candidates(self, serving: Candidate) -> Iterator[Candidate]:
+        """The vendor's likeliest comes first, so that the guardrail holds from the start."""
+        vendors = [] if self._is_narrowed else list(self._estimate.vendors())
+        yield from vendors[:1]
+        if pipeline := self._estimate.pipeline():
+            yield pipeline.candidate
+        if self._estimate.tables:
+            yield from self._asked(serving)
+        yield from vendors[1 : 1 + _LATER_VENDORS]
+
+    def _asked(self, serving: Candidate) -> Iterator[Candidate]:
+        search = self._search
+        for each in self.timings:
+            if (point := search.tree.find(each.kernel, each.parameters)) is not None and point not in search.times:
+                search.tell(point, each.time_us or math.inf)
+        trials = sum(map(math.isfinite, search.times.values()))
+        while trials < _MOST_TRIALS and (point := search.ask()) is not None:
+            if trials >= _LEAST_TRIALS and search.best_promise() < _LEAST_PROMISE:
+                return
+            name, configuration = search.tree.points[point]
+            candidate = Candidate(name, dict(configuration))
+            if not self._estimate.is_refused(candidate):
+                yield candidate
+            search.skip(point)

@@ -1,0 +1,161 @@
+"""Times a shortlist on the device, within a budget, on scratch operands."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+
+from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.gpu.cusparse import Unsupported
+from autotune_lib.gpu.device import CompileError
+from autotune_lib.gpu.timing import queued_time_us
+from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.matrix.row_sample import sample_rows
+from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.operation import Candidate
+from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.sample import launch_values
+from autotune_lib.ops.survey import survey
+from autotune_lib.runtime import knowledge
+from autotune_lib.runtime.background import later
+from autotune_lib.runtime.cold_start import is_first_use
+from autotune_lib.runtime.estimate import Estimate
+from autotune_lib.runtime.workload import Workload
+
+CANNOT_RUN = (Unsuitable, Unsupported, CompileError, MemoryError)
+_KERNELS, _FUSED_KERNELS, _STAGE_KERNELS, _EARLY_VENDORS = 10, 6, 4, 2
+_LAUNCHES = 50  # about what a shortlist takes
+_PIPELINE_IN_REACH = 1.15
+
+
+def budget_us(workload: Workload) -> float:
+    """Building formats is most of a probe, so it grows with the matrix."""
+    return workload.options.probe_ms * 1e3 * max(1, workload.problem.matrix.nnz / 1e6)
+
+
+def shortlist(estimate: Estimate) -> list[Candidate]:
+    """In the order in which they are timed."""
+    count = _FUSED_KERNELS if estimate.stages else _KERNELS
+    ours = [guess.candidate for guess in itertools.islice(estimate.kernels(), count)]
+    vendors, pipeline = list(estimate.vendors()), estimate.pipeline()
+    if pipeline:
+        return [*ours[:1], *vendors[:1], pipeline.candidate, *ours[1:], *vendors[1:_EARLY_VENDORS]]
+    return [*ours[:1], *vendors[:_EARLY_VENDORS], *ours[1:], *vendors[_EARLY_VENDORS:]]
+
+
+def compile_all(problem: Problem, candidates: Sequence[Candidate]) -> list[Future[object]]:
+    """Starts to compile those of our kernels that are not loaded."""
+    kernels = [each for each in candidates if not (each.is_vendors or each.is_pipeline)]
+    sources = {problem.source(each): each.kernel for each in kernels}
+    device = problem.device
+    return [later(device.compile, source, name) for source, name in sources.items() if not device.is_loaded(source)]
+
+
+class _Budget:
+    """Compiling and loading are not charged: they happen once, and the choice should not depend on a cache."""
+
+    def __init__(self, time_us: float) -> None:
+        self._deadline = time.perf_counter() + time_us / 1e6
+
+    def is_spent(self) -> bool:
+        return time.perf_counter() > self._deadline
+
+    def refund(self, since: float) -> None:
+        self._deadline += time.perf_counter() - since
+
+
+class _Heat:
+    """Candidates of one problem, on one set of operands."""
+
+    def __init__(self, problem: Problem, budget: _Budget) -> None:
+        self._problem, self._budget = problem, budget
+        self._scratch = problem.operation.scratch_operands(problem.device, problem.matrix, problem.case)
+        self._operands = launch_values(problem.device, self._scratch)
+        self._last: object = None  # keeps the arrays that candidates share
+        self.timings: list[Timing] = []
+
+    def run(self, candidates: Sequence[Candidate]) -> None:
+        started = time.perf_counter()
+        for future in compile_all(self._problem, candidates):
+            with suppress(CompileError, CancelledError):
+                future.result()
+        self._budget.refund(started)
+        for candidate in candidates:
+            if self._is_lacking(candidate) or not self._budget.is_spent():
+                self.add(candidate)
+
+    def add(self, candidate: Candidate) -> None:
+        self.timings.append(knowledge.timing(candidate, self._time_us(candidate)))
+
+    def _is_lacking(self, candidate: Candidate) -> bool:
+        """The guardrail needs a time from either side, whatever the budget."""
+        return not any(each.time_us and each.candidate.is_vendors == candidate.is_vendors for each in self.timings)
+
+    def _time_us(self, candidate: Candidate) -> float | None:
+        started = time.perf_counter()
+        try:
+            self._last = bound = self._problem.bind(candidate)
+            return queued_time_us(self._problem.device, lambda stream: bound(stream, *self._operands))
+        except CANNOT_RUN:
+            return None
+        finally:
+            if is_first_use(self._problem, candidate):
+                self._budget.refund(started)
+
+    def best(self) -> Timing | None:
+        return min((each for each in self.timings if each.time_us), key=lambda each: each.score(1), default=None)
+
+
+def probe(workload: Workload, uploaded: Problem, estimate: Estimate) -> Decision | None:
+    """Stores and returns the decision, or None if there was no memory for a probe. Call it inside `device.setup`."""
+    candidates = shortlist(estimate)
+    if not candidates:
+        return None
+    budget = _Budget(budget_us(workload))
+    try:
+        problem = _sampled(uploaded, budget_us(workload) / (_LAUNCHES * estimate.general_us), candidates[0])
+        heat = _Heat(problem, budget)
+        heat.run(candidates)
+        if refined := _refined_pipeline(problem, estimate, heat, budget):
+            heat.add(refined)
+    except MemoryError:
+        return None
+    if not any(each.time_us and not each.candidate.is_vendors for each in heat.timings):
+        return None
+    decision = knowledge.decide(workload, "probe", heat.timings, problem.matrix.nnz / uploaded.matrix.nnz)
+    knowledge.remember(workload, decision)
+    return decision
+
+
+def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
+    """About `share` of the rows, unless that saves little or loses the structure that the leading kernel needs."""
+    if share > 0.5:
+        return problem
+    matrix = sample_rows(problem.matrix, share)
+    sample = Problem(
+        Resident(problem.device, matrix, formats={}), survey(problem.device, matrix).features, problem.case
+    )
+    try:
+        sample.bind(leader)
+    except Unsuitable:
+        return problem
+    return sample
+
+
+def _refined_pipeline(problem: Problem, estimate: Estimate, heat: _Heat, budget: _Budget) -> Candidate | None:
+    """If the pipeline may win: the one made of each stage's fastest kernel."""
+    best = heat.best()
+    first = next((each for each in heat.timings if each.candidate.is_pipeline and not each.candidate.is_vendors), None)
+    if not (best and first) or first.score(1) > _PIPELINE_IN_REACH * best.score(1):
+        return None
+    parts = first.candidate.stages()
+    for name, stage in sorted(problem.stages().items(), key=lambda item: -estimate.stages[item[0]].general_us):
+        if not budget.is_spent():
+            stage_heat = _Heat(stage, budget)
+            guesses = itertools.islice(estimate.stages[name].kernels(), _STAGE_KERNELS)
+            stage_heat.run([guess.candidate for guess in guesses])
+            if winner := stage_heat.best():
+                parts[name] = winner.candidate
+    refined = Candidate.pipeline(first.kernel, parts)
+    return refined if refined != first.candidate else None

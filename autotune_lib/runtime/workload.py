@@ -1,0 +1,42 @@
+"""What the scheduler decides about, and what it decides."""
+
+import dataclasses
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from autotune_lib.gpu.device import Device
+from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.resident import Resident
+from autotune_lib.runtime.explanation import Explanation
+from autotune_lib.runtime.options import Options
+
+
+@dataclass(frozen=True)
+class Workload:
+    problem: Problem  # its matrix is where the user put it, which may be the host
+    fingerprint: str
+    options: Options
+
+    @property
+    def device(self) -> Device:
+        return self.problem.device
+
+    def for_trials(self) -> Problem:
+        """The problem on its device, for binding many candidates. Call it inside `device.aside`.
+
+        Other threads must not see arrays that are still being written, so what it adds is not shared.
+        """
+        resident = self.problem.resident
+        own = Resident(self.device, resident.matrix.moved(self.device.xp), WeakValueDictionary(resident.shared), {})
+        return dataclasses.replace(self.problem, resident=own)
+
+
+@dataclass(frozen=True)
+class Choice:
+    explanation: Explanation
+    bound: Bound
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.explanation._candidate

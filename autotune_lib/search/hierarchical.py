@@ -1,0 +1,86 @@
+"""The hierarchical search: a reconstruction of Pfaffe, Grosser and Tillmann's from its abstract."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import ndtr
+
+from autotune_lib.search.surrogate import Surrogate
+from autotune_lib.search.tree import Family, Tree
+
+Model = Callable[[Family], np.ndarray]  # the predicted time of each configuration, in any unit
+
+PRUNE_ABOVE = 3.0  # times the least prediction
+_EPSILON, _GREEDY_TRIALS = 0.05, 3  # the share of trials in a random leaf, after the first few
+_MEMORY = 300  # after this many trials the surrogate starts afresh, which bounds its cost
+_KNEE = 0.1  # the logarithm of the slowdown beyond which times are squashed
+_SPREAD, _PRIOR_TRIALS = 0.1, 3  # the error expected of a prediction, and that belief's weight
+
+
+class HierarchicalSearch:
+    """Walks down the tree to the configuration that promises most, and now and then into a random branch."""
+
+    def __init__(self, tree: Tree, model: Model | None = None, seed: int = 0) -> None:
+        self.tree, self._random = tree, np.random.default_rng(seed)
+        predicted = np.log(np.concatenate([model(each) for each in tree.families])) if model else np.zeros(len(tree))
+        self._predicted = predicted - predicted.min()
+        self._kept = self._predicted <= np.log(PRUNE_ABOVE)
+        self._ties = self._random.uniform(0, 1e-6, len(tree))
+        self._untried = np.ones(len(tree), bool)
+        self._surrogate = Surrogate(tree, min(_MEMORY, len(tree)))
+        self.times: dict[int, float] = {}  # infinite for a failure
+
+    def ask(self) -> int | None:
+        """The next point to try, or None if none is left. Pruned points come last."""
+        allowed = self._allowed()
+        if not allowed.any():
+            return None
+        if len(self.times) > _GREEDY_TRIALS and self._random.random() < _EPSILON:
+            allowed = self._random_leaf(allowed)
+        return int(np.argmax(np.where(allowed, self._promise() * (1 + self._ties), -1)))
+
+    def tell(self, point: int, time: float) -> None:
+        self.times[point], self._untried[point] = time, False
+        if len(self._surrogate.observed) == _MEMORY:
+            self._surrogate = Surrogate(self.tree, _MEMORY)
+        self._surrogate.observe(point)
+
+    def skip(self, point: int) -> None:
+        """Rules out a point that cannot be tried, which says nothing about the others."""
+        self._untried[point] = False
+
+    def best_promise(self) -> float:
+        """The most that one more trial is expected to gain, as a fraction of the best time."""
+        return float(self._promise()[self._allowed()].max(initial=0))
+
+    def _allowed(self) -> np.ndarray:
+        unpruned = self._untried & self._kept
+        return unpruned if unpruned.any() else self._untried
+
+    def _promise(self) -> np.ndarray:
+        """The expected improvement on the best time, as a fraction of it."""
+        observed = self._surrogate.observed
+        times = np.log([self.times[point] for point in observed])
+        prior = _squashed(self._predicted)
+        if not np.isfinite(times).any():
+            return np.exp(-prior) * self._surrogate.variance
+        times = np.minimum(times, times[np.isfinite(times)].max() + 0.1)
+        residuals = _squashed(times - times.min()) - prior[observed]
+        level = residuals.mean()
+        mean, surprise = self._surrogate.fit(residuals - level)
+        scale = (surprise + _PRIOR_TRIALS * _SPREAD**2) / (len(observed) + _PRIOR_TRIALS)
+        deviation = np.sqrt(scale * self._surrogate.variance)
+        score = -(prior + level + mean) / deviation
+        return deviation * np.maximum(score * ndtr(score) + np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi), 0)
+
+    def _random_leaf(self, allowed: np.ndarray) -> np.ndarray:
+        number = self._random.choice(np.unique(self.tree.family_of[allowed]))
+        span, leaves = self.tree.span(number), self.tree.families[number].leaves
+        inside = np.zeros_like(allowed)
+        inside[span] = allowed[span] & (leaves == self._random.choice(np.unique(leaves[allowed[span]])))
+        return inside
+
+
+def _squashed(slowdown: np.ndarray) -> np.ndarray:
+    """How slow a slow configuration is says little about the fast ones."""
+    return _KNEE * np.log1p(slowdown / _KNEE)

@@ -1,0 +1,59 @@
+"""The hierarchical search as Kernel Tuner's strategy `hierarchical`.
+
+`tune_kernel` takes one kernel and one format, while the search spans them all. So the strategy hands back control when
+the search turns to another, and the caller goes on with a new call.
+"""
+
+import math
+import sys
+from typing import Any
+
+from kernel_tuner.interface import strategy_map
+from kernel_tuner.strategies.common import CostFunc
+
+from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.specs.space import Configuration
+
+NAME = "hierarchical"
+
+
+class Walk:
+    """A search with a budget of trials, and the point that it wants next."""
+
+    def __init__(self, search: HierarchicalSearch, budget: int) -> None:
+        self._search, self._budget = search, budget
+        self._point = search.ask()
+
+    @property
+    def wanted(self) -> tuple[str, Configuration] | None:
+        if self._point is None:
+            return None
+        kernel, configuration = self._search.tree.points[self._point]
+        return kernel, dict(configuration)
+
+    def tell(self, time_us: float | None) -> None:
+        """None is a failure."""
+        assert self._point is not None
+        self._search.tell(self._point, time_us or math.inf)
+        self._point = self._search.ask() if len(self._search.times) < self._budget else None
+
+    def skip(self) -> None:
+        assert self._point is not None
+        self._search.skip(self._point)
+        self._point = self._search.ask()
+
+
+def tune(searchspace: Any, runner: Any, tuning_options: Any) -> list[dict[str, Any]]:
+    """Its options are the `walk`, and the `kernel` that this call is for."""
+    walk, kernel = (tuning_options.strategy_options[name] for name in ("walk", "kernel"))
+    cost = CostFunc(searchspace, tuning_options, runner)
+    while (wanted := walk.wanted) and wanted[0] == kernel:
+        values = tuple(wanted[1][name] for name in searchspace.tune_params)
+        if not searchspace.is_param_config_valid(values):
+            break
+        time_us = cost(values, check_restrictions=False)
+        walk.tell(time_us if time_us < sys.float_info.max else None)
+    return cost.results
+
+
+strategy_map[NAME] = sys.modules[__name__]
