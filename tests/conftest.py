@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.driver import visible_gpus
+from autotune_lib.runtime import knowledge, one_offs
 from tests.emulation.device import DeviceArray
 from tests.emulation.install import install
 
@@ -23,9 +24,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, monkeypatch):
-    """No test sees the developer's results or locks."""
+    """No test sees the developer's results or locks, or what an earlier test left in the scheduler."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    one_offs._streaks.clear()
+    knowledge.warn_once.cache_clear()
 
 
 @pytest.fixture

@@ -92,8 +92,8 @@ def test_an_untuned_matrix_gets_a_kernel_that_suits_it(put, recipe, kernel):
     A = wrap(recipe.build(np))
     x = signed(A.shape[1])
     explanation = at.explain("spmv", A, put(x))
-    assert (explanation.kernel, explanation.basis) == (kernel, "default")
-    assert f"kernel: {kernel}" in str(explanation) and "no usable record" in str(explanation)
+    assert (explanation.kernel, explanation.basis) == (kernel, "estimate")
+    assert f"kernel: {kernel}" in str(explanation) and "x, estimated" in str(explanation)
     np.testing.assert_allclose((A @ put(x)).get(), A.to_scipy() @ x, atol=1e-11)
 
 

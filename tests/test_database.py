@@ -86,7 +86,6 @@ def test_cusparse_is_used_where_it_was_faster(path, record, choice, vendor):
 @pytest.mark.parametrize(
     "change",
     [
-        {"gpu": "another"},
         {"dtype": "float32"},
         {"variant": "unweighted"},
         {"width": 63},
@@ -100,11 +99,12 @@ def test_cusparse_is_used_where_it_was_faster(path, record, choice, vendor):
 )
 def test_an_unfit_record_is_not_used(path, record, choice, change):
     store.merge_into(path, [record.model_copy(update=change)])
-    assert choice().basis == "default"
+    assert choice().basis == "estimate"
 
 
-def test_a_record_for_edited_source_is_only_a_hint(path, record, choice):
-    store.merge_into(path, [record.model_copy(update={"source_hash": "older"})])
+@pytest.mark.parametrize("change", [{"source_hash": "older"}, {"gpu": "another"}])
+def test_a_record_for_edited_source_or_another_gpu_is_only_a_hint(path, record, choice, change):
+    store.merge_into(path, [record.model_copy(update=change)])
     assert (choice().basis, choice().expected_gain) == ("hint", None)
 
 

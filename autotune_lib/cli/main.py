@@ -1,5 +1,8 @@
 """The commands. Each imports what it needs, so that `--help` and mistakes answer at once."""
 
+import json
+import math
+import statistics
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,7 +18,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+db = typer.Typer(help="Show the databases and the stored decisions.")
+app.add_typer(db, name="db")
 
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CampaignFile = Annotated[Path | None, typer.Argument(help="A campaign file. Without one, a few generated matrices.")]
 Matrices = Annotated[list[Path] | None, typer.Option(help="A matrix file or a folder of them, in place of the file's.")]
 Results = Annotated[Path | None, typer.Option(help="The results folder. Without it, the file's or results/local.")]
@@ -102,6 +108,48 @@ def bench(
                     gains.append((f"{case}, measured, {line['gpu']}", line["matrix"], gain))
             print("\n".join(speed_ups(gains)))
     print(f"Written to {output}")
+
+
+@app.command()
+def replay(
+    file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache file, plain or gzipped.")],
+    strategy: Annotated[str, typer.Option(help="hierarchical, opentuner, or one of Kernel Tuner's.")] = "hierarchical",
+    seeds: Annotated[int, typer.Option(min=1, help="How many searches to run.")] = 30,
+    objective: Annotated[str | None, typer.Option(help="The field to minimise. Without it, time.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count the trials that a search strategy needs to come within 5% of a recorded optimum. It needs no GPU."""
+    from autotune_lib.search.recorded import read_cache
+    from autotune_lib.studies.contenders import contender, evaluations
+
+    recorded = read_cache(file, objective)
+    counts = evaluations(recorded, contender(recorded, strategy), seeds)
+    median, size = statistics.median(counts), len(recorded.times)
+    if as_json:
+        figures = {"median_evaluations": _finite(median), "evaluations": list(map(_finite, counts))}
+        print(
+            json.dumps({"strategy": strategy, "seeds": seeds, "configurations": size, "origin": "replayed"} | figures)
+        )
+    else:
+        print(f"{strategy}, replayed with {seeds} seeds on {size} configurations\nmedian_evaluations: {median:g}")
+
+
+def _finite(count: float) -> float | None:
+    return count if math.isfinite(count) else None
+
+
+@db.callback(invoke_without_command=True)
+def _database(context: typer.Context, as_json: AsJson = False) -> None:
+    if not context.invoked_subcommand:
+        list_decisions(as_json)
+
+
+@db.command("list")
+def list_decisions(as_json: AsJson = False) -> None:
+    """Show the databases, and each stored decision with its times. With --json, only decisions, one to a line."""
+    from autotune_lib.cli.db import show
+
+    show(as_json)
 
 
 @app.command()

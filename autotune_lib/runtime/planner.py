@@ -112,10 +112,10 @@ class Planner:
         elif empty:
             prepared = Prepared(_NOTHING_TO_DO, case, devices.open_device(view.device), lambda *_: None)
         else:
-            prepared = self._on_device(case, view.device, library.stream(array, view.device), options)
+            prepared = self.on_device(case, view.device, library.stream(array, view.device), options)
         return self._by_case.setdefault(key, prepared)
 
-    def _on_device(self, case: Case, index: int, stream: int, options: Options) -> Prepared:
+    def on_device(self, case: Case, index: int, stream: int, options: Options) -> Prepared:
         device = devices.open_device(index)
         if device.is_capturing(stream):
             raise RuntimeError(

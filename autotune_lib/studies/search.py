@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import RECORDINGS, JobResult
@@ -24,10 +23,8 @@ from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import specs_for
 from autotune_lib.studies.contenders import Run, contender, evaluations, hierarchical
-from autotune_lib.studies.left_out import database_without
+from autotune_lib.studies.left_out import Line, database_without
 from autotune_lib.tuning.results import CaseResult
-
-Line = dict[str, Any]
 
 SEEDS = 30
 CASES = ("spmv float64", "spmm float32 width 128", "sddmm float32 width 128", "attention float32 width 128")

@@ -1,0 +1,73 @@
+"""The commands behind the figures in docs/scheduling.md. They are not public."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune_lib import paths
+from autotune_lib.campaign.config import Campaign, load_campaign
+from autotune_lib.campaign.jobs import gpus_of
+from autotune_lib.campaign.locks import free_gpu
+from autotune_lib.cli.main import run
+from autotune_lib.files import write_lines
+from autotune_lib.gpu.device import open_device
+from autotune_lib.gpu.driver import GpuError
+from autotune_lib.studies.left_out import Line, left_out
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def search(
+    caches: Annotated[list[Path] | None, typer.Argument()] = None,
+    output: Path = paths.PUBLISHED / "search.jsonl",
+    only: list[str] | None = None,
+) -> None:
+    """Replay every strategy on the published recordings and on Kernel Tuner caches. Adds what the output lacks."""
+    from autotune_lib.studies import search
+
+    print(search.summarise(search.run_study(caches or [], output, only or [])))
+
+
+@app.command()
+def regret(files: list[Path], output: Path = paths.PUBLISHED / "regret.jsonl") -> None:
+    """Time the estimate's and the probe's picks beside the published winner, for the cases of campaign files."""
+    from autotune_lib.studies import regret
+
+    lines = _on_gpu(files, output, lambda gpu, campaign: regret.measure(left_out(open_device(gpu), campaign)))
+    print(regret.summarise(lines))
+
+
+@app.command()
+def online(files: list[Path], output: Path = paths.PUBLISHED / "online.jsonl") -> None:
+    """Add up the GPU's work for 1,000 calls in online mode. It needs torch."""
+    from autotune_lib.studies import online
+
+    lines = _on_gpu(files, output, lambda gpu, campaign: online.measure(left_out(open_device(gpu), campaign)))
+    print(online.summarise(lines))
+
+
+@app.command()
+def latency(files: list[Path], output: Path = paths.PUBLISHED / "latency.jsonl") -> None:
+    """Time first calls and probes."""
+    from autotune_lib.studies import latency
+
+    print(latency.summarise(_on_gpu(files, output, latency.measure)))
+
+
+def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:
+    lines = []
+    for campaign in (load_campaign(file, {}) for file in files):
+        if not (gpus := gpus_of(campaign)):
+            raise GpuError("this study needs a GPU and none is visible: `autotune doctor` says why")
+        with free_gpu(gpus[:1]) as gpu:
+            for line in measure(gpu.index, campaign):
+                lines.append(line)
+                write_lines(output, lines)
+    return lines
+
+
+if __name__ == "__main__":
+    run(app)

@@ -1,0 +1,9 @@
+# Untuned matrices of about a million entries, for the study of first calls.
+version: 1
+matrices:
+  - {generate: stencil, points: 5, side: 448}
+  - {generate: rmat, scale: 16, edges_per_node: 17}
+  - {generate: blocks, block_rows: 1950, block_size: 8, blocks_per_row: 8}
+operations: [spmv, spmm, sddmm, attention]
+dtypes: float32
+widths: 128

@@ -1,0 +1,166 @@
+"""What each mode measures, stores and reuses."""
+
+import gc
+import json
+import tracemalloc
+
+import pytest
+from typer.testing import CliRunner
+
+import autotune_lib as at
+from autotune_lib import paths
+from autotune_lib.cli.main import app
+from autotune_lib.matrix import hashing
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.runtime import options
+from tests.matrices import with_row_lengths
+from tests.scheduling.conftest import stored
+
+pytestmark = pytest.mark.usefixtures("in_step")
+AMPLE = {"probe_ms": 60_000}
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_a_probe_is_stored_and_every_mode_reuses_it(use, op):
+    with at.options(mode="probe", **AMPLE):
+        first = use(op).call()
+    (decision,) = stored()
+    assert first.basis == "probe" and len(first.timings) > 1
+    assert [each.time_us for each in first.timings] == sorted(t.time_us for t in decision.timings if t.time_us)
+    assert f"{first.timings[-1].time_us:.1f} us: {first.timings[-1].kernel}" in str(first)
+    for mode in ("auto", "estimate", "probe", "replay"):
+        with at.options(mode=mode):
+            assert use(op).call() == first
+    assert stored() == [decision]
+
+
+def test_reuse_measures_nothing(emulated, use):
+    with at.options(mode="probe"):
+        use().call()
+        emulated.timed = 0
+        use().call(3)
+    with at.options(probe_ms=0.01):
+        use().call(200)
+    assert emulated.timed == 0
+
+
+def test_the_estimate_never_measures(emulated, use):
+    with at.options(mode="estimate", probe_ms=0.01):
+        assert use().call(200).basis == "estimate"
+    assert (emulated.timed, stored()) == (0, [])
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_a_miss_in_replay_mode_goes_to_the_vendor(use, op):
+    with at.options(mode="replay"):
+        found = use(op).call()
+    assert (found.basis, found.kernel.startswith("cusparse")) == (
+        ("default", False) if op == "softmax" else ("vendor", True)
+    )
+    assert stored() == []
+
+
+@pytest.mark.parametrize(("vendor_over_ours", "margin", "is_ours"), [(1.06, 0.95, 1), (1.04, 0.95, 0), (1.04, 1, 1)])
+def test_the_guardrail(emulated, use, monkeypatch, vendor_over_ours, margin, is_ours):
+    with at.options(mode="probe", margin=margin, **AMPLE):
+        emulated.vendor_us = vendor_over_ours * use().call().time_us
+        monkeypatch.setenv("XDG_CACHE_HOME", "another")
+        assert use().call().kernel.startswith("cusparse") != is_ours
+    with at.options(margin=0.5):
+        assert "no kernel of ours took at most 0.5 times" in use().call().why
+
+
+def test_a_spent_budget_still_times_both_sides(use):
+    with at.options(mode="probe", **AMPLE):
+        use(matrix=with_row_lengths([3, 0, 9, 6] * 20, 70, distinct=True)).call()  # loading is not charged
+    with at.options(mode="probe", probe_ms=1e-6):
+        kernels = [each.kernel for each in use().call().timings]
+    assert sorted(kernel.startswith("cusparse") for kernel in kernels) == [False, True]
+
+
+def test_a_costly_matrix_is_probed_on_a_sample(use):
+    with at.options(mode="probe", probe_ms=0.01):
+        found = use(matrix=with_row_lengths([1, 2, 7, 30] * 1500, 900, distinct=True)).call()
+    assert 0.1 < stored()[0].sampled_share < 0.3 and "% of the entries" in found.why
+
+
+def test_auto_probes_once_use_has_paid_for_it_and_a_plan_stays(emulated, use):
+    with at.options(probe_ms=0.3):
+        matrix = use()
+        plan = at.plan("spmv", matrix.A, *matrix.operands)
+        assert (matrix.call(140).basis, emulated.timed) == ("estimate", 0)
+        assert matrix.call(40).basis == "probe"
+        emulated.timed = 0
+        matrix.call(200)
+        assert (emulated.timed, len(stored()), plan.explanation.basis) == (0, 1, "estimate")
+        assert at.plan("spmv", matrix.A, *matrix.operands).explanation.basis == "probe"
+
+
+@pytest.mark.parametrize("mode", ["auto", "online"])
+def test_nothing_is_measured_or_compiled_in_a_capture(emulated, use, mode):
+    with at.options(mode=mode, probe_ms=0.01):
+        matrix = use()
+        first, emulated.capturing, compiled = matrix.call(), True, len(emulated.compiled)
+        assert (matrix.call(300), emulated.timed, len(emulated.compiled)) == (first, 0, compiled)
+        emulated.capturing = False
+        assert matrix.call(100).basis in ("probe", "online")
+
+
+@pytest.mark.parametrize("mode", ["auto", "probe", "online", "replay"])
+def test_deterministic_mode_ignores_timings_and_decisions(emulated, use, mode):
+    with at.options(deterministic=True):
+        first = use().call()
+    emulated.vendor_us = 0.1
+    with at.options(mode="probe"):
+        assert use().call().kernel.startswith("cusparse")
+    emulated.timed = 0
+    with at.options(deterministic=True, mode=mode, probe_ms=0.01):
+        assert (use().call(150), emulated.timed) == (first, 0)
+
+
+def test_one_off_graphs_leave_nothing_behind(emulated, use, monkeypatch):
+    def stream(numbers):
+        for n in numbers:
+            use("spmm", with_row_lengths([1 + n % 7, 2, 3 + n % 13] * (20 + n), 90 + n, weighted=False)).call(2)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    monkeypatch.setattr(hashing, "_hash", None)
+    tracemalloc.start()
+    try:
+        stream(range(4))
+        compiled, before = len(emulated.compiled), stream(range(4, 30))
+        assert stream(range(30, 90)) - before < 30_000
+    finally:
+        tracemalloc.stop()
+    assert (len(emulated.compiled), emulated.timed, stored()) == (compiled, 0, [])
+
+
+def test_a_decision_for_edited_or_illegal_kernels_is_not_used(use):
+    with at.options(mode="probe"):
+        use().call()
+    (path,) = paths.cache_folder().glob("decisions/*")
+    fields = json.loads(path.read_text())
+    ours = fields["timings"][0]
+    for change in ({"source_hash": "older"}, {"parameters": ours["parameters"] | {"block_size": "1; #error"}}):
+        path.write_text(json.dumps(fields | {"timings": [ours | change]}))
+        assert use().call().basis == "estimate"
+
+
+def test_db_shows_decisions_with_their_times(use):
+    with at.options(mode="probe"):
+        found = use().call()
+    for command in (["db"], ["db", "list"]):
+        text = CliRunner().invoke(app, command).stdout
+        assert f"* {found.time_us:9.1f} us  {found.kernel}" in text and "spmv float64, 80 x 70" in text
+        assert all(f"{each.time_us:.1f} us  {each.kernel}" in text for each in found.timings)
+        assert json.loads(CliRunner().invoke(app, [*command, "--json"]).stdout)["method"] == "probe"
+
+
+@pytest.mark.parametrize(("name", "value"), [("mode", "fast"), ("margin", 0), ("probe_ms", float("nan"))])
+def test_a_bad_setting_is_named(monkeypatch, name, value):
+    with pytest.raises(ValueError, match=f"{name} is"), at.options(**{name: value}):
+        pass
+    monkeypatch.setenv(f"AUTOTUNE_{name.upper()}", str(value))
+    with pytest.raises(ValueError, match=f"AUTOTUNE_{name.upper()} is"):
+        options._from_environment.__wrapped__()
