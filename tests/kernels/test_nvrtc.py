@@ -4,21 +4,31 @@ import pytest
 from cuda.bindings import nvrtc
 
 from autotune_lib.gpu.device import COMPILER_OPTIONS
+from autotune_lib.ops.survey import survey_source
 from autotune_lib.specs.spec import catalogue
 from tests.kernels.configurations import covering, space_of
 
+ARCHITECTURES = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+
+def check(source, name, architecture):
+    options = [option.encode() for option in (*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert not status, log.decode()
+    nvrtc.nvrtcDestroyProgram(program)
+
+
+@ARCHITECTURES
 @pytest.mark.parametrize("name", catalogue())
 def test_compiles(name, architecture):
-    options = [option.encode() for option in (*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")]
     for dtype, weighted, configuration in covering(name):
-        source = space_of(catalogue()[name], dtype, weighted, width=8 * configuration.get("lanes", 1)).source(
-            configuration
-        )
-        _, program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), 0, [], [])
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-        nvrtc.nvrtcGetProgramLog(program, log)
-        assert not status, log.decode()
-        nvrtc.nvrtcDestroyProgram(program)
+        space = space_of(catalogue()[name], dtype, weighted, width=8 * configuration.get("lanes", 1))
+        check(space.source(configuration), name, architecture)
+
+
+@ARCHITECTURES
+def test_the_survey_compiles(architecture):
+    check(survey_source(), "survey", architecture)

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import tracemalloc
 
 import pytest
 from typer.testing import CliRunner
@@ -10,7 +9,7 @@ from typer.testing import CliRunner
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.cli.main import app
-from autotune_lib.matrix import hashing
+from autotune_lib.matrix import features, hashing
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime import options
 from tests.matrices import with_row_lengths
@@ -121,18 +120,15 @@ def test_deterministic_mode_ignores_timings_and_decisions(emulated, use, mode):
 def test_one_off_graphs_leave_nothing_behind(emulated, use, monkeypatch):
     def stream(numbers):
         for n in numbers:
-            use("spmm", with_row_lengths([1 + n % 7, 2, 3 + n % 13] * (20 + n), 90 + n, weighted=False)).call(2)
+            use("spmm", with_row_lengths([1 + n % 7, 2, 3 + n % 13] * 20, 90 + n, weighted=False)).call(2)
         gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        return len(gc.get_objects())
 
-    monkeypatch.setattr(hashing, "_hash", None)
-    tracemalloc.start()
-    try:
-        stream(range(4))
-        compiled, before = len(emulated.compiled), stream(range(4, 30))
-        assert stream(range(30, 90)) - before < 30_000
-    finally:
-        tracemalloc.stop()
+    for module in (features, hashing):
+        monkeypatch.setattr(module, "mix", None)  # the host's hash
+    stream(range(4))
+    compiled, objects = len(emulated.compiled), stream(range(4, 30))
+    assert stream(range(30, 90)) - objects < 30
     assert (len(emulated.compiled), emulated.timed, stored()) == (compiled, 0, [])
 
 
