@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import settings
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.driver import visible_gpus
-from autotune_lib.runtime import knowledge, one_offs
+from autotune_lib.runtime import background, knowledge, one_offs
 from tests.emulation.device import DeviceArray
 from tests.emulation.install import install
 
@@ -29,6 +30,9 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     one_offs._streaks.clear()
     knowledge.warn_once.cache_clear()
+    with ThreadPoolExecutor(4) as pool:
+        monkeypatch.setattr(background, "_pool", pool)
+        yield
 
 
 @pytest.fixture

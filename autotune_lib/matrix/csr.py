@@ -70,6 +70,15 @@ class Csr:
     def entry_rows(self) -> Array:
         return owners(self.indptr)
 
+    def has_repeats(self) -> bool:
+        """Whether two entries share a position."""
+        begins_row = self.xp.zeros(self.nnz + 1, bool)
+        begins_row[self.indptr] = True
+        if ((self.indices[1:] > self.indices[:-1]) | begins_row[1:-1]).all():
+            return False
+        positions = self.xp.sort(self.entry_rows().astype("int64") * self.shape[1] + self.indices)
+        return bool((positions[1:] == positions[:-1]).any())
+
     def values_as(self, dtype: str) -> Array:
         return narrowed(self.xp.ones(self.nnz, "float32") if self.values is None else self.values, dtype)
 

@@ -45,6 +45,8 @@ class _DenseVendor(Vendor):
 class VendorSpmm(_DenseVendor):
     def __init__(self, resident: Resident, case: Case, kernel: str) -> None:
         self._algorithm = SPMM_ALGORITHMS[kernel]
+        if self._algorithm == "CSR_ALG3" and resident.matrix.has_repeats():
+            raise Unsuitable("cuSPARSE's CSR_ALG3 gives wrong results, or faults, on repeated entries")
         super().__init__(resident, case, self._algorithm[:3].lower(), stores_values=not case.has("given"))
 
     def _prepare(self, *strides: int) -> cusparse.Routine:

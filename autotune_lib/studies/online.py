@@ -17,6 +17,7 @@ from autotune_lib.gpu.driver import GpuError
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.runtime.cold_start import rehearse
 from autotune_lib.runtime.estimate import Estimate
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.online import Online
@@ -78,8 +79,10 @@ def _against_fixed(subject: LeftOut, sample: Sample, spec: Spec) -> Line:
 
 
 def _warm_up(subject: LeftOut, estimate: Estimate) -> None:
-    candidates = [Candidate(t.space.spec.name, each) for t in estimate.tables for each in t.configurations()]
-    wait(compile_all(subject.problem, candidates))
+    """Compiles every configuration, and what building each format needs."""
+    kernels = [[Candidate(t.space.spec.name, each) for each in t.configurations()] for t in estimate.tables]
+    wait(compile_all(subject.problem, [each for candidates in kernels for each in candidates]))
+    rehearse(Workload(subject.problem, subject.fingerprint, Options()), [candidates[0] for candidates in kernels])
 
 
 def _outcome(schedule: Online) -> Line:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -9,10 +10,11 @@ from typer.testing import CliRunner
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.cli.main import app
+from autotune_lib.database import store
 from autotune_lib.matrix import features, hashing
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime import options
-from tests.matrices import with_row_lengths
+from tests.matrices import csr, with_row_lengths
 from tests.scheduling.conftest import stored
 
 pytestmark = pytest.mark.usefixtures("in_step")
@@ -67,6 +69,19 @@ def test_the_guardrail(emulated, use, monkeypatch, vendor_over_ours, margin, is_
         assert use().call().kernel.startswith("cusparse") != is_ours
     with at.options(margin=0.5):
         assert "no kernel of ours took at most 0.5 times" in use().call().why
+
+
+@pytest.mark.parametrize(
+    ("columns", "kernel"), [([2, 0, 1, 1], "cusparse_csr_alg3"), ([2, 0, 2, 1], "cusparse_coo_alg4")]
+)
+def test_repeated_entries_avoid_the_algorithm_that_fails_on_them(use, columns, kernel):
+    with at.options(mode="replay", database=empty_database()):
+        assert use("spmm", csr([0, 3, 3, 4], columns, [1, 2, 3, 4], (3, 3))).call().kernel == kernel
+
+
+def empty_database():
+    store.merge_into(path := Path("empty.sqlite"), [])
+    return path
 
 
 def test_a_spent_budget_still_times_both_sides(use):
@@ -127,8 +142,8 @@ def test_one_off_graphs_leave_nothing_behind(emulated, use, monkeypatch):
     for module in (features, hashing):
         monkeypatch.setattr(module, "mix", None)  # the host's hash
     stream(range(4))
-    compiled, objects = len(emulated.compiled), stream(range(4, 30))
-    assert stream(range(30, 90)) - objects < 30
+    compiled, objects = len(emulated.compiled), stream(range(4, 40))
+    assert stream(range(40, 160)) - objects < 60
     assert (len(emulated.compiled), emulated.timed, stored()) == (compiled, 0, [])
 
 

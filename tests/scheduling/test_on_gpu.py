@@ -24,9 +24,13 @@ HUBS = Hubs(generate="hubs", nodes=20_000, degree=3, hubs=4, hub_degree=1000).bu
 @pytest.mark.parametrize(
     ("op", "dtype"), [(op, dtype) for op in ("spmv", "spmm", "sddmm") for dtype in OPERATIONS[op].dtypes]
 )
-def test_the_vendors_that_we_dispatch_take_unsorted_and_repeated_columns(device, op, dtype):
+@pytest.mark.parametrize("repeats", [False, True])
+def test_the_vendors_that_we_dispatch_take_unsorted_and_repeated_columns(device, op, dtype, repeats):
+    matrix = with_row_lengths([3, 0, 40, 7] * 500 + [30_000], 300, distinct=not repeats)
+    for row in np.split(matrix.indices, matrix.indptr[1:-1]):
+        np.random.default_rng(0).shuffle(row)
     with device.setup():
-        matrix = with_row_lengths([3, 0, 40, 7] * 500 + [30_000], 300).moved(device.xp)
+        matrix = matrix.moved(device.xp)
         problem = Problem(Resident(device, matrix), {}, OPERATIONS[op].case(matrix, Request(dtype, 32)))
         vendors = list(map(Candidate, problem.operation.exact_vendors(problem.case)))
         entered = finals.enter(problem, problem.operation.sample(matrix, problem.case), vendors, [])
@@ -47,7 +51,7 @@ def test_captures_between_calls_survive_background_work(mode):
                 y = A @ x
                 time.sleep(0.02)
             graphs.append((graph, y))
-            if len(at.explain("spmm", A, x).timings) > 5:
+            if len(at.explain("spmm", A, x).timings) > (5 if mode == "online" else 1):
                 break
         else:
             pytest.fail("nothing was measured")
