@@ -12,13 +12,14 @@ Model = Callable[[Family], np.ndarray]  # the predicted time of each configurati
 
 PRUNE_ABOVE = 3.0  # times the least prediction
 _EPSILON, _GREEDY_TRIALS = 0.05, 3  # the share of trials in a random leaf, after the first few
+_LINE_SHARE = 0.25  # and of those that change one parameter of the best, which the surrogate may misjudge
 _MEMORY = 300  # after this many trials the surrogate starts afresh, which bounds its cost
 _KNEE = 0.1  # the logarithm of the slowdown beyond which times are squashed
 _SPREAD, _PRIOR_TRIALS = 0.1, 3  # the error expected of a prediction, and that belief's weight
 
 
 class HierarchicalSearch:
-    """Walks down the tree to the configuration that promises most, and now and then into a random branch."""
+    """Walks down the tree to the configuration that promises most, and now and then into a random branch or line."""
 
     def __init__(self, tree: Tree, model: Model | None = None, seed: int = 0) -> None:
         self.tree, self._random = tree, np.random.default_rng(seed)
@@ -35,8 +36,11 @@ class HierarchicalSearch:
         allowed = self._allowed()
         if not allowed.any():
             return None
-        if len(self.times) > _GREEDY_TRIALS and self._random.random() < _EPSILON:
+        draw = self._random.random() if len(self.times) > _GREEDY_TRIALS else 1
+        if draw < _EPSILON:
             allowed = self._random_leaf(allowed)
+        elif draw < _EPSILON + _LINE_SHARE:
+            allowed = self._line_through_best(allowed)
         return int(np.argmax(np.where(allowed, self._promise() * (1 + self._ties), -1)))
 
     def tell(self, point: int, time: float) -> None:
@@ -78,6 +82,19 @@ class HierarchicalSearch:
         span, leaves = self.tree.span(number), self.tree.families[number].leaves
         inside = np.zeros_like(allowed)
         inside[span] = allowed[span] & (leaves == self._random.choice(np.unique(leaves[allowed[span]])))
+        return inside
+
+    def _line_through_best(self, allowed: np.ndarray) -> np.ndarray:
+        best = min(self.times, key=self.times.__getitem__)
+        number = self.tree.family_of[best]
+        span, axes = self.tree.span(number), self.tree.families[number].axes
+        changes = [ranks != ranks[best - span.start] for ranks in axes.values()]
+        is_next = allowed[span] & (sum(changes) == 1)
+        lines = [line for change in changes if (line := change & is_next).any()]
+        if not lines:
+            return allowed
+        inside = np.zeros_like(allowed)
+        inside[span] = lines[self._random.integers(len(lines))]
         return inside
 
 

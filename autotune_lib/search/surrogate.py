@@ -8,10 +8,10 @@ import numpy as np
 from autotune_lib.search.tree import Tree
 
 # Shares of the variance.
-_COMMON, _FAMILY, _LEAF, _SINGLE_PARAMETERS, _INTERACTIONS, _NOISE = 1.0, 0.5, 0.05, 0.5, 0.5, 0.02
+_COMMON, _FAMILY, _LEAF, _SINGLE_PARAMETERS, _INTERACTIONS, _NOISE = 1.0, 0.5, 0.05, 0.5, 0.5, 0.01
 _OTHER_SWITCH = 0.7
 _REACH = 1.5
-_ROUGH = 0.15
+_ROUGH = 0.07
 
 
 class Surrogate:

@@ -66,3 +66,12 @@ def test_a_table_holds_the_legal_configurations(name):
     parameters = space.spec.file.parameters
     every = (dict(zip(parameters, v, strict=True)) for v in itertools.product(*(p.values for p in parameters.values())))
     assert table.legal(space).configurations() == list(filter(space.is_legal, every))
+
+
+def test_values_that_act_alike_collapse():
+    def long_rows(row_max):
+        legal = table.legal(space_of(catalogue()["spmv_csr_rows"], "float32", True, row_max=row_max))
+        return [{each["long_row"] for each in found.configurations()} for found in (legal, legal.collapsed())]
+
+    (every, short), (_, long) = long_rows(3), long_rows(10**6)
+    assert len(short) == 1 < len(every) and long == every
