@@ -1,4 +1,4 @@
-"""The commands behind the figures in docs/scheduling.md. They are not public."""
+"""The commands behind the figures in docs/scheduling.md and docs/search.md. They are not public."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
