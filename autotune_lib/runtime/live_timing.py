@@ -49,8 +49,8 @@ class Monitor:
             self._window.append(self.running.elapsed_us())
             self.running = None
         if len(self._window) == _WINDOW:
-            time_us, self._window = statistics.median(self._window), []
-            self._usual_us = time_us if self._usual_us == float("inf") else self._usual_us
-            is_slow = time_us > _SLOWDOWN * self._usual_us + _JITTER_US
+            times, self._window = self._window, []
+            self._usual_us = statistics.median(times) if self._usual_us == float("inf") else self._usual_us
+            is_slow = min(times) > _SLOWDOWN * self._usual_us + _JITTER_US  # a late host only ever adds time
             self._slow_windows = self._slow_windows + 1 if is_slow else 0
         return self._slow_windows >= _SLOW_WINDOWS

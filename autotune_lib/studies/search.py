@@ -31,8 +31,7 @@ CASES = ("spmv float64", "spmm float32 width 128", "sddmm float32 width 128", "a
 PUBLIC_RIVALS = ("opentuner", "random_sample", "genetic_algorithm", "pso")
 RIVALS = (
     *PUBLIC_RIVALS,
-    *("bayes_opt", "simulated_annealing", "greedy_ils", "greedy_mls", "diff_evo", "firefly_algorithm"),
-    *("hybrid_vndx", "adaptive_tabu_greywolf"),
+    *("bayes_opt", "simulated_annealing", "greedy_ils", "greedy_mls", "hybrid_vndx", "adaptive_tabu_greywolf"),
 )
 Entry = tuple[Line, Recorded, dict[str, Callable[[], Run]]]  # a space's description and times, and our variants
 
