@@ -8,6 +8,8 @@ ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
 
 KERNELS = ROOT / "cuda"
 SPECS = ROOT / "tuning_specs"
+AFFINE_SPECS = SPECS / "affine"
+STARTER = ROOT / "examples" / "own_kernel"
 SNAKEFILE = ROOT / "Snakefile"
 DEFAULT_CAMPAIGN = ROOT / "config" / "campaign.yaml"
 PUBLISHED = ROOT / "results" / "published"

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from autotune_lib.api import kernels
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.driver import visible_gpus
 from autotune_lib.runtime import background, knowledge, one_offs
+from tests.emulation import nvml
 from tests.emulation.device import DeviceArray
 from tests.emulation.install import install
 
@@ -29,6 +31,7 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     one_offs._streaks.clear()
+    kernels._kernel.cache_clear()
     knowledge.warn_once.cache_clear()
     with ThreadPoolExecutor(4) as pool:
         monkeypatch.setattr(background, "_pool", pool)
@@ -38,6 +41,12 @@ def _own_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def emulated(monkeypatch):
     return install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def watts(monkeypatch):
+    """Puts a mock in NVML's place. Returns the power of each GPU, which a test may change."""
+    return nvml.install(monkeypatch.setattr)
 
 
 @pytest.fixture

@@ -60,6 +60,17 @@ launch:
   threads: block_size
   blocks: slabs * task_blocks
 
+# A block's rows, features and entries in flight. x stands for the gathered rows of the dense operand.
+nest:
+  loops:
+    i: {extent: rows, tile: block_size // lanes, parallel: true}
+    f: {extent: width, tile: tile, parallel: true}
+    e: {extent: row_mean, tile: unroll}
+  references:
+    - y[i][f] += values[i][e] * x[i][e][f]
+    - columns[i][e]
+  distinct: {x: 1 / bundle_reuse}
+
 cost:
   steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator
+from pydantic import Discriminator, Tag, field_validator, model_validator
 
 from autotune_lib import paths
-from autotune_lib.campaign.work import Work, one_or_many
+from autotune_lib.campaign.kernel_inputs import KernelUse
+from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.generators import Recipe
+from autotune_lib.specs.array_spec import find_spec
 from autotune_lib.specs.documents import read_fields, validated
+from autotune_lib.specs.fields import one_or_many
 
 Entry = Annotated[
     Annotated[Path, Tag("path")] | Annotated[Recipe, Tag("recipe")],
@@ -19,15 +22,22 @@ Entry = Annotated[
 
 class Campaign(Work):
     version: Literal[1] = 1
-    matrices: Annotated[list[Entry], Field(min_length=1)]
+    matrices: list[Entry] = []
+    kernels: list[KernelUse] = []
     gpus: list[str] = []  # parts of model names; empty means every visible GPU
     results: Path = paths.DEFAULT_RESULTS
     without_gpu: Literal["replay_matching", "replay_published"] = "replay_matching"
 
-    @field_validator("matrices", "gpus", mode="before")
+    @field_validator("matrices", "kernels", "gpus", mode="before")
     @classmethod
     def _as_list(cls, value: Any) -> Any:
         return [] if value == "all" else one_or_many(value)
+
+    @model_validator(mode="after")
+    def _has_inputs(self) -> Self:
+        if not (self.matrices or self.kernels):
+            raise ValueError("matrices: name at least one, or a kernel under `kernels`")
+        return self
 
     @property
     def work(self) -> Work:
@@ -40,15 +50,18 @@ class Campaign(Work):
 
 def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
     """Paths in the file are relative to the file, and those in `overrides` to the working directory."""
-    path = path or paths.DEFAULT_CAMPAIGN
-    fields = read_fields(path)
+    fields = {} if path is None and "kernels" in overrides else read_fields(path := path or paths.DEFAULT_CAMPAIGN)
     if "matrices" in overrides:
         fields.pop("without_gpu", None)  # whoever names matrices wants results for those
-    campaign = validated(Campaign, {**fields, **overrides}, path)
+    campaign = validated(Campaign, {**fields, **overrides}, path or "the options")
+
+    def base(field: str) -> Path:
+        return path.parent if path and field in fields and field not in overrides else Path()
 
     def absolute(field: str, entry: Path) -> Path:
-        base = path.parent if field in fields and field not in overrides else Path()
-        return (base / entry.expanduser()).resolve()
+        return (base(field) / entry.expanduser()).resolve()
 
     matrices = [absolute("matrices", entry) if isinstance(entry, Path) else entry for entry in campaign.matrices]
-    return campaign.model_copy(update={"matrices": matrices, "results": absolute("results", campaign.results)})
+    kernels = [use.model_copy(update={"spec": str(find_spec(use.spec, base("kernels")))}) for use in campaign.kernels]
+    resolved = {"matrices": matrices, "kernels": kernels, "results": absolute("results", campaign.results)}
+    return campaign.model_copy(update=resolved)

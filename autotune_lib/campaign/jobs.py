@@ -1,4 +1,4 @@
-"""A campaign as a list of jobs, each one matrix on one GPU model, and the file that a job writes."""
+"""A campaign as a list of jobs, each one matrix or kernel on one GPU model, and the file that a job writes."""
 
 import gzip
 import hashlib
@@ -11,9 +11,12 @@ from pydantic import BaseModel
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import Input, inputs_of
+from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
 from autotune_lib.campaign.work import Work
+from autotune_lib.database.front import Objective
 from autotune_lib.files import replacing
 from autotune_lib.gpu import driver
+from autotune_lib.gpu.host import open_host
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.specs.spec import catalogue
 from autotune_lib.tuning.results import CaseResult
@@ -23,8 +26,9 @@ RECORDINGS = paths.PUBLISHED / "recordings"
 
 class Job(BaseModel):
     gpu: str | None  # None replays a recording
-    matrix: Input
+    matrix: Input  # for a kernel, only its name
     work: Work
+    kernel: KernelInput | None = None
     recording: Path | None = None
 
     @property
@@ -39,7 +43,7 @@ class Job(BaseModel):
         parts = [
             self.work.model_dump_json(),
             str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",
-            *(spec.source_hash + spec.file.model_dump_json() for spec in specs),
+            *([self.kernel.edition()] if self.kernel else (s.source_hash + s.file.model_dump_json() for s in specs)),
         ]
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
 
@@ -49,6 +53,8 @@ class JobResult(BaseModel):
     matrix: str
     cases: list[CaseResult] = []
     error: str | None = None
+    objective: Objective = "time"
+    max_slowdown: float | None = None
 
     def write(self, path: Path) -> None:
         with replacing(path) as scratch:
@@ -76,10 +82,14 @@ def gpus_of(campaign: Campaign) -> list[driver.Gpu]:
 
 def jobs_of(campaign: Campaign) -> list[Job]:
     models: list[str | None] = list(dict.fromkeys(gpu.model for gpu in gpus_of(campaign)))
-    inputs = inputs_of(campaign)
+    inputs, work = inputs_of(campaign), campaign.work
+    jobs = [Job(gpu=model, matrix=matrix, work=work) for matrix in inputs for model in models or [None]]
     if not models and campaign.without_gpu == "replay_published":
-        return [
-            Job(gpu=None, matrix=Input(name=path.name.removesuffix(".json.gz")), work=campaign.work, recording=path)
+        jobs = [
+            Job(gpu=None, matrix=Input(name=path.name.removesuffix(".json.gz")), work=work, recording=path)
             for path in sorted(RECORDINGS.glob("*.json.gz"))
         ]
-    return [Job(gpu=model, matrix=matrix, work=campaign.work) for matrix in inputs for model in models or [None]]
+    for kernel in kernel_inputs(campaign.kernels, campaign.dtypes):
+        places = [open_host().gpu.model] if kernel.is_c else models or [None]
+        jobs += [Job(gpu=model, matrix=Input(name=kernel.name), work=work, kernel=kernel) for model in places]
+    return jobs

@@ -1,38 +1,52 @@
-"""Carries out one job: tunes its matrix on a free card, or replays its recording."""
+"""Carries out one job: tunes its matrix or kernel on a free card, or replays its recording."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from autotune_lib.campaign.jobs import RECORDINGS, Job, JobResult
+from autotune_lib.campaign.kernel_inputs import KernelInput
 from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.campaign.summary import label
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu import driver
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.tuning.driver import tune
+from autotune_lib.ops.array_problem import ArrayProblem
+from autotune_lib.specs.array_spec import load_array_spec
+from autotune_lib.tuning.driver import tune, tune_arrays
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import CaseResult
 
 
 def run_job(job: Job, output: Path) -> None:
-    """A bad matrix is this job's result, so that the other jobs still reach the database."""
+    """A bad matrix or kernel is this job's result, so that the other jobs still reach the database."""
+    journal, goal = output.with_name("trials.jsonl"), job.work.model_dump(include={"objective", "max_slowdown"})
+    result = JobResult(matrix=job.matrix.name, **goal)
     try:
         # A file is read before the wait for a card, while another job measures.
         matrix = job.matrix.load(np) if job.matrix.file or (job.matrix.recipe and not job.gpu) else None
+        if job.kernel:
+            for case in _tune_kernel(job, job.kernel, journal):
+                result.cases.append(case)
         recorded = [] if job.gpu else _recorded(job, matrix)
     except (ValueError, OSError) as error:
-        JobResult(matrix=job.matrix.name, error=str(error)).write(output)
-        return
-    if job.gpu:
-        cases = _tune_cases(job, matrix, output.with_name("trials.jsonl"))
+        result.error = str(error)
     else:
-        cases = [replay(result, job.work) for result in recorded]
-    JobResult(matrix=job.matrix.name, cases=cases).write(output)
+        if not job.gpu:
+            result.cases = [replay(case, job.work) for case in recorded]
+        elif not job.kernel:
+            result.cases = _tune_cases(job, matrix, journal)
+    result.write(output)
 
 
 def _recorded(job: Job, matrix: Csr | None) -> list[CaseResult]:
+    if job.work.strategy == "eatss":
+        raise ValueError("the strategy eatss needs a GPU's limits, so it cannot be replayed")
     if job.recording:
         return [r for r in JobResult.read(job.recording).cases if job.work.includes(r.case.op, r.case.dtype)]
     assert matrix
@@ -44,12 +58,28 @@ def _recorded(job: Job, matrix: Csr | None) -> list[CaseResult]:
     return [found[case] for case in wanted]
 
 
-def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]:
-    cards = [gpu for gpu in driver.visible_gpus() if gpu.model == job.gpu]
+@contextmanager
+def _device(job: Job) -> Iterator[Device]:
+    is_c = job.kernel and job.kernel.is_c
+    cards = [gpu for gpu in ([open_host().gpu] if is_c else driver.visible_gpus()) if gpu.model == job.gpu]
     if not cards:
         raise driver.GpuError(f"this job needs an {job.gpu}, and none is visible")
     with free_gpu(cards) as gpu:
-        device = devices.open_device(gpu.index)
+        device = open_host() if is_c else devices.open_device(gpu.index)
         with device.setup():
-            matrix = job.work.as_measured(matrix.moved(device.xp) if matrix else job.matrix.load(device.xp))
-            return list(tune(device, job.matrix.name, matrix, job.work.cases(matrix), job.work, journal))
+            yield device
+
+
+def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]:
+    with _device(job) as device:
+        matrix = job.work.as_measured(matrix.moved(device.xp) if matrix else job.matrix.load(device.xp))
+        return list(tune(device, job.matrix.name, matrix, job.work.cases(matrix), job.work, journal))
+
+
+def _tune_kernel(job: Job, kernel: KernelInput, journal: Path) -> Iterator[CaseResult]:
+    if not job.gpu:
+        raise ValueError("a CUDA kernel is tuned on a GPU, and none is visible: `autotune doctor` says why")
+    spec = load_array_spec(kernel.spec)
+    with _device(job) as device:
+        for dtype in kernel.dtypes:
+            yield tune_arrays(ArrayProblem(device, spec, dtype, kernel.sizes), job.work, journal)

@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Sequence
 
 from autotune_lib.campaign.jobs import JobResult
+from autotune_lib.database.front import ranked
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 
 
@@ -14,7 +16,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 def label(case: Case) -> str:
     """Says what was asked for, and so leaves out whether the matrix has values."""
-    words = [word for word in case.variant.split(",") if word not in ("weighted", "unweighted", "plain")]
+    words = [
+        word for word in case.variant.split(",") if word not in ("weighted", "unweighted", "plain", "shipped", "own")
+    ]
     return " ".join([case.op, case.dtype, *[f"width {case.width}"] * (case.width > 1), *words])
 
 
@@ -31,18 +35,31 @@ def speed_ups(cases: Sequence[tuple[str, str, float]]) -> list[str]:
 
 
 def summarise(results: Sequence[JobResult]) -> str:
-    rows, gains = [], []
-    cases = [(job.matrix, result, result.records[0]) for job in results for result in job.cases if result.records]
-    for matrix, result, best in sorted(cases, key=lambda case: case[2].gpu):
+    """For each case, the record that its objective picks."""
+    rows, gains, notes = [], [], []
+    cases = [(job, result) for job in results for result in job.cases if result.records]
+    for job, result in sorted(cases, key=lambda case: case[1].records[0].gpu):
+        picks = ranked(result.records, job.objective, job.max_slowdown)
+        best = picks[0] if picks else result.records[0]
+        if not picks:
+            notes.append(f"warning: {job.matrix}, {label(best.case)} has no energy record, so its fastest is shown")
         gain = best.vendor_us / best.time_us if best.vendor_us else None
         failed = sum(trial.failure is not None for trial in result.trials)
         tried = f"{len(result.trials)}" + (f" ({failed} failed)" if failed else "")
-        figures = (f"{best.time_us:.1f}", f"{gain:.2f}x" if gain else "-", tried, f"{result.tuning_s:.1f}")
-        rows.append((matrix, label(best.case), best.kernel, *figures, f"{best.origin}, {best.gpu}"))
-        if gain:
-            gains.append((f"{label(best.case)}, {best.origin}, {best.gpu}", matrix, gain))
-    header = ("matrix", "case", "kernel", "time_us", "speed-up", "trials", "tuning_s", "source")
-    return "\n".join([*table(header, rows), "", *speed_ups(gains)]) if rows else "No matrix has a result."
+        figures = (
+            f"{best.time_us:.1f}",
+            f"{best.energy_uj:.0f}" if best.energy_uj else "-",
+            f"{gain:.2f}x" if gain else "-",
+        )
+        effort = (tried, f"{result.tuning_s:.1f}", f"{best.origin}, {best.gpu}")
+        rows.append((job.matrix, label(best.case), best.kernel, *figures, *effort))
+        if gain and best.op in OPERATIONS:
+            gains.append((f"{label(best.case)}, {best.origin}, {best.gpu}", job.matrix, gain))
+        if ratios := [t.stock_energy_uj / t.energy_uj for t in result.trials if t.stock_energy_uj and t.energy_uj]:
+            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+            notes.append(f"{job.matrix}, {label(best.case)}: the stock NVMLObserver reads {spread} times our energy")
+    header = ("input", "case", "kernel", "time_us", "energy_uj", "speed-up", "trials", "tuning_s", "source")
+    return "\n".join([*table(header, rows), "", *speed_ups(gains), *notes]) if rows else "No input has a result."
 
 
 def failures(results: Sequence[JobResult]) -> list[str]:

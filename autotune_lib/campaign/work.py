@@ -14,12 +14,8 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import MAX_FEATURES
 from autotune_lib.ops.operation import Request
 from autotune_lib.specs.documents import Strict
+from autotune_lib.specs.fields import one_or_many
 from autotune_lib.tuning.settings import Settings
-
-
-def one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | dict) else value
-
 
 Dtypes = Annotated[list[Dtype], BeforeValidator(one_or_many), Field(min_length=1)]
 Width = Annotated[int, Field(ge=1, le=MAX_FEATURES)]

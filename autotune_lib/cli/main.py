@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import statistics
 import sys
 from contextlib import nullcontext
@@ -39,7 +40,6 @@ def _config(file: Path | None, matrices: list[Path] | None, results: Path | None
 @app.command()
 def campaign(file: CampaignFile = None, matrices: Matrices = None, results: Results = None) -> None:
     """Tune every matrix on every GPU model and write the database. Without a GPU, replay published measurements."""
-    from autotune_lib import paths
     from autotune_lib.campaign.summary import failures, summarise
     from autotune_lib.campaign.workflow import Workflow, run_snakemake
 
@@ -47,7 +47,8 @@ def campaign(file: CampaignFile = None, matrices: Matrices = None, results: Resu
     workflow = Workflow(config)
     workflow.claim_results().close()
     folder, database = workflow.campaign.results, workflow.campaign.database
-    action = "Tuning" if workflow.cards else "No GPU is visible: nothing is measured. Replaying published measurements"
+    is_live = workflow.cards or not workflow.campaign.matrices
+    action = "Tuning" if is_live else "No GPU is visible: nothing is measured. Replaying published measurements"
     print(f"{action}: {len(workflow.jobs)} jobs in {folder}", flush=True)
     succeeded = run_snakemake(config, folder / "snakemake.log")
 
@@ -56,9 +57,48 @@ def campaign(file: CampaignFile = None, matrices: Matrices = None, results: Resu
     problems = failures(finished) + [f"{_last_line(log)} (see {log})" for log in workflow.unfinished_logs()]
     if problems or not succeeded:
         raise ValueError("\n".join(problems) or f"the workflow failed: see {folder / 'snakemake.log'}")
-    usual = folder == paths.DEFAULT_RESULTS.resolve()
+    _announce(database)
+
+
+def _announce(database: Path) -> None:
+    from autotune_lib import paths
+
+    usual = database.parent == paths.DEFAULT_RESULTS.resolve()
     print(f"Database: {database}")
     print("Programs started in this folder use it." if usual else "Point AUTOTUNE_DATABASE at it to use it.")
+
+
+@app.command()
+def tune(
+    spec: Annotated[str, typer.Argument(help="A spec file, or the name of an affine kernel, such as gemm.")],
+    size: Annotated[list[str] | None, typer.Option(help="In place of one of the spec's sizes: rows=1024.")] = None,
+    dtype: Annotated[list[str] | None, typer.Option(help="Without it, all of the spec's.")] = None,
+    objective: Annotated[str, typer.Option(help="time, energy or edp.")] = "time",
+    max_slowdown: Annotated[float | None, typer.Option(help="1.05 allows 5% more than the best time.")] = None,
+    strategy: Annotated[str, typer.Option(help="As in a campaign file: also eatss and hierarchical.")] = "brute_force",
+    max_evaluations: Annotated[int, typer.Option(help="The trials of a strategy that takes a budget.")] = 40,
+    cross_check: Annotated[bool, typer.Option("--cross-check", help="Also run Kernel Tuner's NVMLObserver.")] = False,
+    results: Results = None,
+) -> None:
+    """Tune one kernel on plain arrays, yours or ours, and add it to the database."""
+    from autotune_lib.cli.own_kernels import parsed_sizes, tune_here
+
+    config = _config(None, None, results) | {
+        "kernels": {"spec": spec, "sizes": parsed_sizes(size or []), "dtypes": dtype or None},
+        **{"objective": objective, "max_slowdown": max_slowdown, "cross_check": cross_check},
+        **{"strategy": strategy, "max_evaluations": max_evaluations},
+    }
+    _announce(tune_here(config).campaign.database)
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="Where to write. No file in it is replaced.")]) -> None:
+    """Write a starter for your own kernel: one in CUDA and one in C, with specs, references and a program."""
+    from autotune_lib.cli.own_kernels import write_starter
+
+    print(f"Written to {folder}: {', '.join(write_starter(folder))}\nNext:")
+    cuda, c, program = (shlex.quote(str(folder / name)) for name in ("smooth.yaml", "transpose.yaml", "run.py"))
+    print(f"  autotune tune {cuda}  # with a GPU\n  autotune tune {c}  # with none\n  python {program}")
 
 
 def _last_line(log: Path) -> str:
@@ -164,7 +204,7 @@ def run(commands: typer.Typer) -> None:
     """A user's mistake ends in its message and status 1, with no traceback."""
     try:
         commands()
-    except (ValueError, OSError, GpuError) as error:
+    except (ValueError, OSError, GpuError, MemoryError) as error:
         sys.exit(f"error: {error}")
 
 

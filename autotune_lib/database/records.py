@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
+from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
 
@@ -33,6 +34,7 @@ class Record(BaseModel):
     date: str
     origin: Literal["measured", "replayed"]
     slowdowns: dict[str, dict[int, PositiveFloat]] = {}
+    reading: Reading | None = None
 
     @property
     def case(self) -> Case:

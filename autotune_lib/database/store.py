@@ -21,12 +21,12 @@ CREATE TABLE records (
     layout TEXT NOT NULL, fingerprint TEXT NOT NULL, kernel TEXT NOT NULL, source_hash TEXT NOT NULL,
     parameters TEXT NOT NULL, time_us REAL NOT NULL, energy_uj REAL, vendor TEXT, vendor_us REAL,
     matrix TEXT NOT NULL, features TEXT NOT NULL, versions TEXT NOT NULL, date TEXT NOT NULL, origin TEXT NOT NULL,
-    slowdowns TEXT NOT NULL
+    slowdowns TEXT NOT NULL, reading TEXT NOT NULL
 );
 CREATE INDEX by_subject ON records (fingerprint, gpu, op, dtype);
 """
 _COLUMNS = tuple(Record.model_fields)
-_JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns")
+_JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns", "reading")
 
 
 class DatabaseError(ValueError):
@@ -38,9 +38,9 @@ def read_all(path: Path) -> list[Record]:
         return select(connection, "")
 
 
-def find(path: Path, gpu: str, case: Case, fingerprint: str) -> list[Record]:
-    """The records of one case and structure, fastest first: those of `gpu`, and then those of other models."""
-    wanted = {"fingerprint": fingerprint, **dataclasses.asdict(case)}
+def find(path: Path, gpu: str, case: Case, fingerprint: str | None) -> list[Record]:
+    """The records of a case on one structure or all, fastest first: those of `gpu`, and then those of other models."""
+    wanted = dataclasses.asdict(case) | ({"fingerprint": fingerprint} if fingerprint else {})
     condition = " AND ".join(f"{column} = ?" for column in wanted)
     with reading(path) as connection:
         return select(connection, f"WHERE {condition} ORDER BY gpu != ?, time_us", [*wanted.values(), gpu])

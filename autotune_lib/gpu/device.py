@@ -1,6 +1,7 @@
 """One GPU: its context, the memory of matrices and formats, compilation and launches."""
 
 import ctypes
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -13,13 +14,23 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from autotune_lib.gpu.driver import Gpu, GpuError, checked, driver_version, is_capturing, visible_gpus
+from autotune_lib.gpu.driver import (
+    Gpu,
+    GpuError,
+    Limits,
+    checked,
+    driver_version,
+    is_capturing,
+    limits_of,
+    visible_gpus,
+)
 from autotune_lib.gpu.graph import Graph
 from autotune_lib.gpu.stopwatch import Stopwatch
 
 COMPILER_OPTIONS = ("--std=c++17",)
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
 _CYCLES_EACH_US = 2000
+_MAX_GRID, _MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
 
 
 class CompileError(GpuError):
@@ -28,9 +39,25 @@ class CompileError(GpuError):
 
 @dataclass(frozen=True)
 class Geometry:
-    blocks: int
-    threads: int
+    blocks: int | tuple[int, ...]
+    threads: int | tuple[int, ...]
     shared_bytes: int = 0
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return _three(self.blocks)
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        return _three(self.threads)
+
+    def fits(self, gpu: Gpu) -> bool:
+        within = all(0 < count <= most for count, most in zip(self.grid, _MAX_GRID, strict=True))
+        return within and math.prod(self.block) <= _MAX_THREADS and self.shared_bytes <= gpu.max_shared_bytes
+
+
+def _three(counts: int | tuple[int, ...]) -> tuple[int, ...]:
+    return (counts, 1, 1) if isinstance(counts, int) else (*counts, 1, 1, 1)[:3]
 
 
 @dataclass(frozen=True)
@@ -96,6 +123,9 @@ class Device:
             "nvrtc": ".".join(map(str, self.xp.cuda.nvrtc.getVersion())),
             "cupy": self.xp.__version__,
         }
+
+    def limits(self) -> Limits:
+        return limits_of(self.gpu)
 
     def is_current(self) -> bool:
         return int(driver.cuCtxGetCurrent()[1]) == self._context_address
@@ -229,7 +259,7 @@ class Device:
 
         `arguments` is a ctypes array of pointers to the arguments, which are read at each launch.
         """
-        config = _LaunchConfig((geometry.blocks, 1, 1), (geometry.threads, 1, 1), geometry.shared_bytes, stream)
+        config = _LaunchConfig(geometry.grid, geometry.block, geometry.shared_bytes, stream)
         handle = ctypes.c_void_p(int(function.handle))
         return partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from cuda.bindings import driver
 
+_LEAST_L1_BYTES = 28 * 1024  # what the largest carve-out leaves, from Ampere on. The driver does not report it
+
 
 class GpuError(RuntimeError):
     """The GPU, its driver or a library that it needs is missing or has failed."""
@@ -25,6 +27,20 @@ class Gpu:
     uuid: str
     multiprocessors: int
     max_shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the tile model knows of a GPU. Unless its name says otherwise, each is for one multiprocessor."""
+
+    warp_size: int
+    block_threads: int
+    threads: int
+    registers: int
+    l1_bytes: int  # with shared memory, which is carved out of it
+    shared_bytes: int
+    all_l2_bytes: int
+    all_multiprocessors: int
 
 
 def start_driver() -> None:
@@ -63,6 +79,24 @@ def _describe(index: int) -> Gpu:
         max_shared_bytes=checked(
             driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, handle)
         ),
+    )
+
+
+def limits_of(gpu: Gpu) -> Limits:
+    def ask(name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked(driver.cuDeviceGetAttribute(attribute, checked(driver.cuDeviceGet(gpu.index))))
+
+    shared_bytes = ask("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR")
+    return Limits(
+        warp_size=ask("WARP_SIZE"),
+        block_threads=ask("MAX_THREADS_PER_BLOCK"),
+        threads=ask("MAX_THREADS_PER_MULTIPROCESSOR"),
+        registers=ask("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        l1_bytes=shared_bytes + _LEAST_L1_BYTES,
+        shared_bytes=shared_bytes,
+        all_l2_bytes=ask("L2_CACHE_SIZE"),
+        all_multiprocessors=gpu.multiprocessors,
     )
 
 

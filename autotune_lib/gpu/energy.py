@@ -7,11 +7,13 @@ import pynvml
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
+from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import SUSTAINED, Launch, fill_graph
 
 # The counter moves every 100 ms, and its first step still holds time from before the work began.
 _SETTLING_STEPS = 1
-_MEASURED_STEPS = 3
+TRIAL_STEPS, FINAL_STEPS = 1, 4
+_SENSOR = "NVML total energy counter"
 _PATIENCE_S = 3.0
 
 
@@ -29,24 +31,38 @@ class EnergySensor:
     def _millijoules(self) -> int:
         return pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)
 
-    def mean_watts(self, keep_busy: Callable[[], None]) -> float:
-        """The mean power from one step of the counter to a later one, with the GPU kept busy throughout."""
+    @property
+    def index(self) -> int:
+        """NVML's number for this GPU."""
+        return pynvml.nvmlDeviceGetIndex(self._handle)
+
+    def _steps(self, keep_busy: Callable[[], None], count: int) -> list[tuple[float, int]]:
+        """The time and the reading each time that the counter moves, with the GPU kept busy throughout."""
         steps: list[tuple[float, int]] = []
         last, deadline = self._millijoules(), time.perf_counter() + _PATIENCE_S
-        while len(steps) <= _SETTLING_STEPS + _MEASURED_STEPS:
+        while len(steps) < count:
             keep_busy()
             reading, now = self._millijoules(), time.perf_counter()
             if reading != last:
                 steps.append((now, reading))
                 last, deadline = reading, now + _PATIENCE_S
             elif now > deadline:
-                raise GpuError(f"the energy counter of {self.uuid} does not move: set `energy: none` in the campaign")
-        (start_s, start_mj), (end_s, end_mj) = steps[_SETTLING_STEPS], steps[-1]
-        return (end_mj - start_mj) / 1e3 / (end_s - start_s)
+                raise GpuError(f"the energy counter of {self.uuid} does not move: tune for time, with `energy: none`")
+        return steps
 
-    def energy_uj(self, device: Device, launch: Launch, stream: int, time_us: float) -> float:
-        """The whole board's energy for one launch that takes `time_us`."""
+    def read(self, device: Device, launch: Launch, stream: int, steps: int = FINAL_STEPS) -> Reading:
+        """Repeats `launch` while the counter takes so many steps."""
         graph = fill_graph(device, launch, stream, SUSTAINED)
-        watts = self.mean_watts(graph.keep_busy)
-        graph.drain()
-        return watts * time_us
+        (start_s, start_mj), *_, (end_s, end_mj) = self._steps(graph.keep_busy, _SETTLING_STEPS + 1 + steps)[
+            -1 - steps :
+        ]
+        graph.keep_busy()
+        return Reading(
+            watts=(end_mj - start_mj) / 1e3 / (end_s - start_s),
+            sensor=_SENSOR,
+            window_s=round(end_s - start_s, 3),
+            core_mhz=pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM),
+            memory_mhz=pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_MEM),
+            celsius=pynvml.nvmlDeviceGetTemperature(self._handle, pynvml.NVML_TEMPERATURE_GPU),
+            sustained_us=graph.drain(),  # last, so that the others are read under load
+        )

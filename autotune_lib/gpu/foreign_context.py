@@ -1,6 +1,6 @@
 """Operands from a CUDA context other than the primary one, such as `pycuda.autoinit` makes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cuda.bindings import driver
@@ -10,8 +10,8 @@ from autotune_lib.gpu.driver import checked
 
 
 @contextmanager
-def borrowed(device: Device, *buffers: tuple[int, int]) -> Iterator[list[int]]:
-    """Copies (address, bytes) buffers into our context, yields the copies' addresses, and copies the last one back.
+def borrowed(device: Device, *buffers: tuple[int, int], written: Sequence[int] = (-1,)) -> Iterator[list[int]]:
+    """Copies (address, bytes) buffers into our context, yields the copies' addresses, and copies the `written` back.
 
     Kernels may not touch another context's memory, and the two contexts share no stream, so this blocks.
     """
@@ -22,4 +22,5 @@ def borrowed(device: Device, *buffers: tuple[int, int]) -> Iterator[list[int]]:
         for copy, (original, size) in zip(addresses, buffers, strict=True):
             checked(driver.cuMemcpyAsync(copy, original, size, device.stream))
         yield addresses
-        checked(driver.cuMemcpyAsync(buffers[-1][0], addresses[-1], buffers[-1][1], device.stream))
+        for index in written:
+            checked(driver.cuMemcpyAsync(buffers[index][0], addresses[index], buffers[index][1], device.stream))

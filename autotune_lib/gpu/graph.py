@@ -43,8 +43,11 @@ class Graph:
             self._replay_until(self._events[0])
             self._events.rotate(-1)
 
-    def drain(self) -> None:
+    def drain(self) -> float:
+        """Waits for what `keep_busy` has queued. Returns the time of a launch over the last replays."""
         checked(driver.cuStreamSynchronize(self._stream))
+        elapsed_ms = checked(driver.cuEventElapsedTime(self._events[0], self._events[-1]))
+        return elapsed_ms * 1e3 / (_QUEUE_DEPTH - 1) / self._count
 
     def _replay_until(self, event: Any) -> None:
         checked(driver.cuGraphLaunch(self._executable, self._stream))

@@ -33,4 +33,4 @@ def widened(array: Any) -> Any:
     """The numbers of an array in its storage type, in the type that they are summed in."""
     if array.dtype == "uint16":
         return (array.astype("uint32", order="C") << 16).view("float32")
-    return array.astype(sum_dtype(array.dtype.name), copy=False)
+    return array.astype(sum_dtype(array.dtype.name), copy=False) if array.dtype.kind == "f" else array

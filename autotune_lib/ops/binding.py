@@ -1,14 +1,14 @@
 """Joins a candidate to a matrix: builds the format, compiles the kernel and packs the arguments."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
@@ -16,11 +16,10 @@ from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Bound, Candidate, Operation
 from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.facts import ARGUMENT_FACTS
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec, catalogue, specs_for
-
-_MAX_BLOCKS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,14 @@ class Problem:
     def facts(self) -> dict[str, float]:
         return self.case.facts(self.features, self.device.gpu, self.matrix.order is not None)
 
+    @property
+    def specs(self) -> list[Spec]:
+        return specs_for(self.case.op, self.case.dtype)
+
+    @property
+    def vendor_kernels(self) -> Sequence[str]:
+        return self.operation.vendor_kernels
+
     def with_case(self, case: Case) -> "Problem":
         return dataclasses.replace(self, case=case)
 
@@ -70,8 +77,12 @@ class Problem:
                 known[name] = np.uint64(0) if absent.get(name) else self.resident.array(name, self.case.dtype)
         return {name: known[name] for name in spec.file.arguments if name in known}
 
-    def fits(self, geometry: Geometry) -> bool:
-        return 0 < geometry.blocks <= _MAX_BLOCKS and geometry.shared_bytes <= self.device.gpu.max_shared_bytes
+    def in_order(self, spec: Spec, named: Mapping[str, Any], operands: Sequence[Any]) -> list[Any]:
+        """All the arguments of a launch."""
+        return [*(named[name] for name in spec.file.arguments), *operands]
+
+    def sample(self) -> Sample:
+        return self.operation.sample(self.matrix, self.case)
 
     def pipelines(self, best: Callable[["Problem", bool], Candidate | None]) -> list[Candidate]:
         """Ours and the vendor's, made of best(stage, from the vendor). Ours fills in where the vendor has no kernel."""
@@ -94,7 +105,7 @@ class Problem:
                 return bool(parts) and parts.keys() == stages.keys() and all(stages[n].accepts(parts[n]) for n in parts)
             except (TypeError, AttributeError):
                 return False
-        specs = {spec.name: spec for spec in specs_for(self.case.op, self.case.dtype)}
+        specs = {spec.name: spec for spec in self.specs}
         if candidate.kernel in specs:
             return self.space(specs[candidate.kernel]).is_legal(candidate.parameters)
         return candidate.kernel in self.operation.vendor_kernels
@@ -102,6 +113,9 @@ class Problem:
     def source(self, candidate: Candidate) -> str:
         """Of one of our kernels."""
         return self.space(catalogue()[candidate.kernel]).source(candidate.parameters)
+
+    def source_hash(self, candidate: Candidate) -> str:
+        return source_hash(candidate)
 
     def bind(self, candidate: Candidate) -> Bound:
         if candidate.is_pipeline:
@@ -133,7 +147,7 @@ class BoundKernel:
             raise Unsuitable(f"{configuration} does not meet the restrictions of {space.spec.name} here")
         built = problem.store(space.spec, space.settings(configuration))
         self._geometry = space.geometry(configuration, built.sizes)
-        if not problem.fits(self._geometry):
+        if not self._geometry.fits(self._device.gpu):
             raise Unsuitable(f"the GPU cannot launch {self._geometry}")
         own = {name: self._device.keep(a) for name, a in built.arrays.items() if name in space.spec.file.arguments}
         self._arguments = problem.arguments(space.spec, built) | own

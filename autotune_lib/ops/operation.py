@@ -26,7 +26,7 @@ class Candidate:
 
     @property
     def is_vendors(self) -> bool:
-        return self.kernel.startswith("cusparse_")
+        return self.kernel.startswith(("cusparse_", "cublas_"))
 
     @property
     def is_pipeline(self) -> bool:

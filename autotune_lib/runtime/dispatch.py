@@ -1,11 +1,12 @@
 """Picks the kernel that a matrix starts with, from the best founded to the least, and says whether it may change."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from autotune_lib.database.decisions import Method
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.binding import Problem, source_hash
-from autotune_lib.runtime import cold_start, knowledge, one_offs
+from autotune_lib.runtime import cold_start, energy_choice, knowledge, one_offs
 from autotune_lib.runtime.estimate import Estimate, Guess, defaults
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.online import Online
@@ -20,7 +21,11 @@ _RECALLED: dict[str, tuple[Method, ...]] = {"probe": _FINISHED, "online": ("unfi
 def choose(workload: Workload, uploaded: Problem) -> Choice:
     """`uploaded` is the workload's problem with the matrix on the device. Call it inside `device.setup`."""
     estimate = Estimate(workload.problem, workload.options)
-    for explanation in _choices(workload, uploaded, estimate):
+    frugal = energy_choice.from_records(workload.problem, workload.fingerprint, workload.options)
+    for_time = (
+        energy_choice.admitted(each, uploaded.case, workload.options) for each in _choices(workload, uploaded, estimate)
+    )
+    for explanation in itertools.chain(frugal, for_time):
         try:
             return Choice(explanation, cold_start.bind(workload, uploaded, explanation._candidate))
         except Unsuitable:
@@ -31,7 +36,7 @@ def choose(workload: Workload, uploaded: Problem) -> Choice:
 def schedule_for(workload: Workload, choice: Choice) -> Schedule | None:
     """None if the choice is final."""
     options, basis = workload.options, choice.explanation.basis
-    if options.deterministic or not workload.problem.matrix.nnz:
+    if options.deterministic or not workload.problem.matrix.nnz or choice.explanation.energy_uj:
         return None
     if options.mode == "online":
         return Online(workload, choice)

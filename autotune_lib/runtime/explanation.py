@@ -22,6 +22,8 @@ class Explanation:
     vendor: str | None = None
     vendor_us: float | None = None
     timings: tuple[Measured, ...] = ()  # of a probe or an online search, fastest first
+    energy_uj: float | None = None
+    vendor_uj: float | None = None
 
     @property
     def _candidate(self) -> Candidate:
@@ -42,7 +44,11 @@ class Explanation:
         timed = [
             f"  {time:.1f} us: {kernel} ({listed(Candidate(kernel, each))})" for kernel, each, time in self.timings
         ]
-        return "\n".join([*lines, f"expected gain: {gain}", *["timed:"] * bool(timed), *timed])
+        lines.append(f"expected gain: {gain}")
+        if self.energy_uj:
+            against = f" against {self.vendor_uj:.1f} uJ, {self.vendor}" if self.vendor_uj else ""
+            lines.append(f"energy: {self.energy_uj:.1f} uJ a call{against}, measured")
+        return "\n".join([*lines, *["timed:"] * bool(timed), *timed])
 
 
 def listed(candidate: Candidate) -> str:

@@ -13,6 +13,7 @@ from autotune_lib.database.decisions import Decision, Method, Timing
 from autotune_lib.database.nearest import Neighbour, nearest
 from autotune_lib.database.records import Record
 from autotune_lib.ops.binding import Problem, source_hash
+from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime.explanation import Explanation, Measured
 from autotune_lib.runtime.options import Options
@@ -43,16 +44,23 @@ def databases(options: Options) -> list[Path]:
     return [path for path in usual if path.exists()]
 
 
+def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> Iterator[tuple[list[Record], Path]]:
+    """What `store.find` gives, from each database that has any."""
+    for path in databases(options):
+        found = []
+        with _tolerated():
+            found = store.find(path, gpu, case, fingerprint)
+        if found:
+            yield found, path
+
+
 def winners(workload: Workload) -> Iterator[tuple[Record, Path]]:
     """From each database, the fastest record of this very structure and case: on this GPU model, or else another."""
     problem = workload.problem
-    for path in databases(workload.options):
-        records = []
-        with _tolerated():
-            records = store.find(path, problem.device.gpu.model, problem.case, workload.fingerprint)
+    for found, path in records(workload.options, problem.device.gpu.model, problem.case, workload.fingerprint):
         # Only the winner counts. If it cannot be used, a slower record is no better founded than an estimate.
-        if records and problem.accepts(records[0].candidate):
-            yield records[0], path
+        if problem.accepts(found[0].candidate):
+            yield found[0], path
 
 
 def neighbours(problem: Problem, options: Options) -> list[Neighbour]:

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from autotune_lib.database.front import Objective, Slowdown
+
 Mode = Literal["auto", "estimate", "probe", "online", "replay"]
 
 
@@ -18,6 +20,8 @@ class Options(NamedTuple):
     mode: Mode = "auto"
     margin: float = 0.95
     probe_ms: float = 30.0
+    objective: Objective = "time"
+    max_slowdown: float | None = None
 
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -27,6 +31,8 @@ _RULES: dict[str, tuple[Any, str]] = {
     "mode": (Mode, f"one of {', '.join(get_args(Mode))}"),
     "margin": (_Positive, "a positive number, such as 0.95"),
     "probe_ms": (_Positive, "a positive number of milliseconds"),
+    "objective": (Objective, f"one of {', '.join(get_args(Objective))}"),
+    "max_slowdown": (Slowdown, "a number, such as 1.05 or 0.05 for 5% more time"),
 }
 _chosen: ContextVar[Options | None] = ContextVar("autotune_options", default=None)
 
@@ -63,18 +69,23 @@ def options(
     mode: Mode | None = None,
     margin: float | None = None,
     probe_ms: float | None = None,
+    objective: Objective | None = None,
+    max_slowdown: float | None = None,
 ) -> Iterator[None]:
     """Changes settings inside a `with` block, for the current thread. Each has a variable, such as AUTOTUNE_MODE.
 
     database: the only database to read.
     deterministic: choose from the matrix's structure alone, so that every process gets the same bits.
     mode: how a case with no record gets its kernel: "auto", "estimate", "probe", "online" or "replay".
-    margin: once measured, our kernel is kept only if it takes at most this times cuSPARSE's time.
+    margin: once measured, our kernel is kept only if it takes at most this times the vendor's time.
     probe_ms: a probe's budget, for up to a million entries.
+    objective: what to pick the least of among the records: "time", "energy", or "edp", their product.
+    max_slowdown: leaves out records that take more than this times the best time. Below 1 it is the excess: 0.05.
     """
     if deterministic is not None and not isinstance(deterministic, bool):
         raise TypeError(f"deterministic is {deterministic!r}: pass True or False")
-    given = {"deterministic": deterministic, "mode": mode, "margin": margin, "probe_ms": probe_ms}
+    given: dict[str, Any] = {"deterministic": deterministic, "mode": mode, "margin": margin, "probe_ms": probe_ms}
+    given |= {"objective": objective, "max_slowdown": max_slowdown}
     changes = {name: _checked(name, value, name) for name, value in given.items() if value is not None}
     if database is not None:
         changes["database"] = os.path.abspath(os.path.expanduser(database))

@@ -17,7 +17,7 @@ from autotune_lib.ops.dense import DenseOperation
 from autotune_lib.ops.operation import Request, Shape
 from autotune_lib.ops.resident import Resident, Shared, own_arrays
 from autotune_lib.ops.survey import Survey, survey
-from autotune_lib.runtime import one_offs
+from autotune_lib.runtime import energy_choice, one_offs
 from autotune_lib.runtime.dense_plans import DENSE_PLANS
 from autotune_lib.runtime.dispatch import choose, schedule_for
 from autotune_lib.runtime.explanation import Explanation
@@ -108,7 +108,8 @@ class Planner:
         if key in self._by_case:
             return self._by_case[key]
         if view.device == HOST:
-            prepared = Prepared(_ON_HOST, case, None, OPERATIONS[case.op].on_host(self.matrix, case))
+            explanation = energy_choice.admitted(_ON_HOST, case, options)
+            prepared = Prepared(explanation, case, None, OPERATIONS[case.op].on_host(self.matrix, case))
         elif empty:
             prepared = Prepared(_NOTHING_TO_DO, case, devices.open_device(view.device), lambda *_: None)
         else:

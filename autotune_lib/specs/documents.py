@@ -45,7 +45,7 @@ def read_fields(path: Path) -> dict[str, Any]:
     return fields
 
 
-def validated(model: type[Model], fields: Mapping[str, Any], origin: Path) -> Model:
+def validated(model: type[Model], fields: Mapping[str, Any], origin: Path | str) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.specs.expressions import evaluate
-from autotune_lib.specs.facts import CONSTANT_FACTS
-from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.spec import File, Spec
 
 Configuration = dict[str, int]
 
@@ -25,8 +24,8 @@ class Values(dict[str, Any]):
 
 
 @dataclass(frozen=True)
-class Space:
-    spec: Spec
+class Space(Generic[File]):
+    spec: Spec[File]
     dtype: str
     facts: Mapping[str, float]
 
@@ -55,13 +54,15 @@ class Space:
         )
 
     def serves_untuned(self) -> bool:
-        rule = self.spec.file.untuned
-        return rule is not None and self.holds([rule.when], {})
+        return self.holds([self.spec.file.serves_when], {})
 
-    def default(self) -> Configuration:
-        """For each parameter, the listed value nearest to its default expression."""
+    def default(self, given: Mapping[str, int] | None = None) -> Configuration:
+        """For each parameter that is not given, the listed value nearest to its default expression."""
         chosen: Configuration = {}
         for name, parameter in self.spec.file.parameters.items():
+            if given and name in given:
+                chosen[name] = given[name]
+                continue
             active = parameter.when is None or self.holds([parameter.when], chosen)
             target = evaluate(parameter.default, self._values(chosen)) if active else parameter.values[0]
             chosen[name] = min((abs(value - target), value) for value in parameter.values)[1]
@@ -69,19 +70,20 @@ class Space:
 
     def settings(self, configuration: Configuration) -> dict[str, int]:
         values = self._values(configuration)
-        return {name: int(evaluate(text, values)) for name, text in self.spec.file.format.settings.items()}
+        return {name: int(evaluate(text, values)) for name, text in self.spec.file.settings.items()}
 
     def source(self, configuration: Configuration) -> str:
         """What a kernel gets as an argument is not compiled in, so one binary serves many matrices."""
-        values = self._values(configuration)
-        constants = {name: int(values[name]) for name in (*CONSTANT_FACTS, *self.spec.file.constants, *configuration)}
+        values, file = self._values(configuration), self.spec.file
+        constants = {name: int(values[name]) for name in (*file.compiled_facts, *file.constants, *configuration)}
         constants |= self.settings(configuration)
-        arguments = self.spec.file.arguments
+        arguments = file.arguments
         return self.spec.render(self.dtype, {name: constants[name] for name in constants if name not in arguments})
 
     def geometry(self, configuration: Configuration, sizes: Mapping[str, int]) -> Geometry:
         values, launch = self._values(configuration, sizes), self.spec.file.launch
-        return Geometry(*(int(evaluate(text, values)) for text in (launch.blocks, launch.threads, launch.shared_bytes)))
+        grid, block = (tuple(int(evaluate(text, values)) for text in each) for each in (launch.grid, launch.block))
+        return Geometry(grid, block, int(evaluate(launch.shared_bytes, values)))
 
     def workspace_bytes(self, configuration: Configuration, sizes: Mapping[str, int]) -> dict[str, int]:
         values = self._values(configuration, sizes)

@@ -3,21 +3,22 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
 from autotune_lib.specs.elementwise import evaluate_each
 from autotune_lib.specs.space import Configuration, Space, Values
+from autotune_lib.specs.spec import File
 
 
 @dataclass(frozen=True)
-class Table:
-    space: Space
+class Table(Generic[File]):
+    space: Space[File]
     rows: np.ndarray  # a column for each parameter, in the spec's order
 
     @staticmethod
-    def of(space: Space, configurations: Sequence[Configuration]) -> "Table":
+    def of(space: Space[Any], configurations: Sequence[Configuration]) -> "Table[Any]":
         names = space.spec.file.parameters
         return Table(
             space, np.array([[c[name] for name in names] for c in configurations], int).reshape(-1, len(names))
@@ -44,7 +45,7 @@ class Table:
         values = _values(self.space, self.rows.T)
         return [evaluate_each(text, values) + np.zeros(len(self)) for text in expressions]
 
-    def collapsed(self) -> "Table":
+    def collapsed(self) -> "Table[File]":
         """The first of each set of configurations that act alike on this input."""
         effects = self.evaluate(*(each.acts_as or name for name, each in self.space.spec.file.parameters.items()))
         order = np.lexsort(effects)
@@ -53,13 +54,13 @@ class Table:
         return Table(self.space, self.rows[np.sort(order[is_first])])
 
 
-def _values(space: Space, columns: Iterable[np.ndarray]) -> Values:
+def _values(space: Space[Any], columns: Iterable[np.ndarray]) -> Values:
     known: dict[str, Any] = {name: np.float64(value) for name, value in space.facts.items()}
     known |= {name: column.astype(float) for name, column in zip(space.spec.file.parameters, columns, strict=True)}
     return Values(space.spec.file.terms, known, evaluate_each)
 
 
-def legal(space: Space, conditions: Sequence[str] = ()) -> Table:
+def legal(space: Space[File], conditions: Sequence[str] = ()) -> Table[File]:
     """What `space.is_legal` accepts and `conditions` hold for."""
     parameters = space.spec.file.parameters
     axes = [np.array(parameter.values) for parameter in parameters.values()]
@@ -72,7 +73,7 @@ def legal(space: Space, conditions: Sequence[str] = ()) -> Table:
     return Table(space, np.stack([axis[at] for axis, at in zip(axes, np.nonzero(allowed), strict=True)], axis=1))
 
 
-def worth_trying(space: Space) -> Table:
+def worth_trying(space: Space[File]) -> Table[File]:
     """The default, which comes first, and the others that are worth trying. None acts like another."""
     others = legal(space, space.spec.file.worth_trying)
     if not len(others) and not space.serves_untuned():

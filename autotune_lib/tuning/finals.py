@@ -8,14 +8,16 @@ from dataclasses import dataclass
 
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.array_problem import AnyProblem
+from autotune_lib.ops.array_sample import AnySample
 from autotune_lib.ops.operation import Bound, Candidate
-from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.ops.sample import launch_values
 from autotune_lib.tuning.results import Trial
 
-_OVERALL_FINALISTS = 5
+_OVERALL_FINALISTS, _ENERGY_FINALISTS = 5, 12
 
 
 @dataclass(eq=False)
@@ -24,22 +26,30 @@ class Finalist:
     launch: Launch
     is_right: bool
     time_us: float = 0.0
-    energy_uj: float | None = None
+    reading: Reading | None = None
+
+    @property
+    def energy_uj(self) -> float | None:
+        return self.reading.energy_uj if self.reading else None
 
 
-def shortlist(trials: Sequence[Trial]) -> list[Candidate]:
+def shortlist(trials: Sequence[Trial], for_energy: bool = False) -> list[Candidate]:
     """The fastest few, the fastest of each kernel, and any that no faster trial beats on energy."""
     chosen: list[Trial] = []
     least_energy = float("inf")
+    is_blind = for_energy and not any(trial.energy_uj for trial in trials)
+    fastest = _ENERGY_FINALISTS if is_blind else _OVERALL_FINALISTS
     for trial in sorted((t for t in trials if t.time_us is not None), key=lambda t: t.time_us or 0):
         frugal = trial.energy_uj is not None and trial.energy_uj < least_energy
-        if len(chosen) < _OVERALL_FINALISTS or frugal or all(other.kernel != trial.kernel for other in chosen):
+        if len(chosen) < fastest or frugal or all(other.kernel != trial.kernel for other in chosen):
             chosen.append(trial)
             least_energy = min(least_energy, trial.energy_uj or least_energy)
     return [Candidate(trial.kernel, trial.parameters) for trial in chosen]
 
 
-def enter(problem: Problem, sample: Sample, candidates: Sequence[Candidate], skipped: list[str]) -> list[Finalist]:
+def enter(
+    problem: AnyProblem, sample: AnySample, candidates: Sequence[Candidate], skipped: list[str]
+) -> list[Finalist]:
     """Binds and checks each candidate. Those that cannot run are named in `skipped`."""
     finalists = []
     for candidate in candidates:
@@ -50,14 +60,14 @@ def enter(problem: Problem, sample: Sample, candidates: Sequence[Candidate], ski
     return finalists
 
 
-def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound) -> Finalist:
+def entrant(problem: AnyProblem, sample: AnySample, candidate: Candidate, bound: Bound) -> Finalist:
     operands = launch_values(problem.device, sample.operands)
     sample.spoil()
     bound(problem.device.stream, *operands)
     return Finalist(candidate, lambda stream: bound(stream, *operands), sample.is_right())
 
 
-def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:
+def race(problem: AnyProblem, finalists: Sequence[Finalist]) -> list[Finalist]:
     """The finalists with their times, fastest first."""
     times = time_us(problem.device, [finalist.launch for finalist in finalists], problem.device.stream, CAREFUL)
     for finalist, time in zip(finalists, times, strict=True):
@@ -65,9 +75,9 @@ def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:
     return sorted(finalists, key=lambda finalist: finalist.time_us)
 
 
-def add_energy(problem: Problem, finalists: Sequence[Finalist], sensor: EnergySensor) -> None:
+def add_energy(problem: AnyProblem, finalists: Sequence[Finalist], sensor: EnergySensor) -> None:
     for finalist in finalists:
-        finalist.energy_uj = sensor.energy_uj(problem.device, finalist.launch, problem.device.stream, finalist.time_us)
+        finalist.reading = sensor.read(problem.device, finalist.launch, problem.device.stream)
 
 
 def worth_keeping(ranked: Sequence[Finalist]) -> list[Finalist]:

@@ -24,7 +24,8 @@ class Journals:
             self._fingerprint,
             *dataclasses.astuple(case),
             self._settings.backend,
-            self._settings.energy == "all",
+            self._settings.energy_scope == "all",
+            *["cross_check"] * self._settings.cross_check,
         ]
         return Journal(self._path, subject, [line for line in self._lines if line["subject"] == subject])
 
@@ -40,16 +41,16 @@ class Journal:
         }
         self.added = 0
 
-    def get(self, spec: Spec, configuration: Configuration) -> Trial | None:
+    def get(self, spec: Spec[Any], configuration: Configuration) -> Trial | None:
         return self._trials.get(_key(spec.source_hash, configuration))
 
-    def add(self, spec: Spec, trial: Trial) -> None:
+    def add(self, spec: Spec[Any], trial: Trial) -> None:
         line = {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
         append_line(self._path, line)
         self._trials[_key(spec.source_hash, trial.parameters)] = trial
         self.added += 1
 
-    def add_failure(self, spec: Spec, configuration: Configuration, failure: str) -> None:
+    def add_failure(self, spec: Spec[Any], configuration: Configuration, failure: str) -> None:
         self.add(spec, Trial(kernel=spec.name, parameters=configuration, failure=failure))
 
 

@@ -56,12 +56,11 @@ def _tune(
             restrictions=[_one_of(configurations)],
             strategy=strategy,
             strategy_options=options,
-            objective="time_us",
             objective_higher_is_better=False,
             iterations=1,
             quiet=True,
             parallel=False,
-            **arguments,
+            **{"objective": "time_us"} | arguments,
         )
     visited = [{name: int(result[name]) for name in configurations[0]} for result in results if result]
     return [configuration for configuration in configurations if configuration in visited]

@@ -11,11 +11,12 @@ from typing import Any
 from kernel_tuner.observers.observer import BenchmarkObserver, PrologueObserver
 from kernel_tuner.util import RuntimeFailedConfig
 
+from autotune_lib.database.front import cost
 from autotune_lib.gpu.device import Device, Geometry
-from autotune_lib.gpu.energy import EnergySensor
-from autotune_lib.gpu.timing import QUICK, time_us
+from autotune_lib.gpu.energy import TRIAL_STEPS, EnergySensor
+from autotune_lib.gpu.timing import QUICK, Launch, time_us
 from autotune_lib.matrix.csr import Array
-from autotune_lib.ops.sample import Sample
+from autotune_lib.ops.array_sample import AnySample
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.journal import Journal
@@ -27,9 +28,9 @@ class Rig:
     """What the observers of one `tune_kernel` call share, and the trial that they fill in turn."""
 
     device: Device
-    spec: Spec
+    spec: Spec[Any]
     journal: Journal
-    sample: Sample
+    sample: AnySample
     workspaces: Sequence[Array]
     arguments: list[Any]
     geometry: Callable[[Configuration], Geometry]
@@ -43,6 +44,8 @@ class Rig:
 
     @property
     def stream(self) -> int:
+        if self.spec.file.is_c:
+            return 0
         stream = self.backend.stream
         return stream.handle if hasattr(stream, "handle") else stream.ptr  # PyCUDA's, or CuPy's
 
@@ -51,11 +54,27 @@ class Rig:
         known = self.journal.get(self.spec, configuration)
         self.trial = known or Trial(kernel=self.spec.name, parameters=configuration)
 
-    def launcher(self) -> Callable[[int], None]:
+    def finish(self) -> None:
+        if self.journal.get(self.spec, self.current.parameters) is None:
+            self.journal.add(self.spec, self.current)
+        self.trial = None
+
+    def launcher(self) -> Launch:
         """Launches the binary that Kernel Tuner has just compiled, on its own stream."""
         backend, geometry = self.backend, self.geometry(self.current.parameters)
-        threads, blocks = (geometry.threads, 1, 1), (geometry.blocks, 1, 1)
-        return lambda _: backend.run_kernel(backend.func, self.arguments, threads, blocks)
+        if self.spec.file.is_c:
+            function = getattr(backend.lib, self.spec.name)
+            arguments = [each.ctypes for each in backend.ready_argument_list(self.arguments)]
+            return lambda _: function(*arguments)
+        return lambda _: backend.run_kernel(backend.func, self.arguments, geometry.block, geometry.grid)
+
+    def is_right_again(self) -> bool:
+        """Only a repeated launch shows a kernel that leaves its workspace dirty."""
+        self.sample.spoil()
+        self.device.synchronize()
+        self.launcher()(self.stream)
+        self.device.synchronize()
+        return self.sample.is_right()
 
 
 class CheckObserver(PrologueObserver):
@@ -99,8 +118,7 @@ class TimeObserver(BenchmarkObserver):
         rig, trial = self._rig, self._rig.current
         if not trial.failure and trial.time_us is None:
             (trial.time_us,) = time_us(rig.device, [rig.launcher()], rig.stream, QUICK)
-            # Only a repeated launch shows a kernel that leaves its workspace dirty.
-            if not rig.sample.is_right():
+            if not rig.is_right_again():
                 trial.time_us, trial.failure = None, "wrong result when launched again"
         return {"__error__": RuntimeFailedConfig()} if trial.failure else {"time_us": trial.time_us}
 
@@ -114,8 +132,9 @@ class EnergyObserver(BenchmarkObserver):
     def get_results(self) -> dict[str, Any]:
         rig, trial = self._rig, self._rig.current
         if trial.time_us is not None and trial.energy_uj is None:
-            trial.energy_uj = self._sensor.energy_uj(rig.device, rig.launcher(), rig.stream, trial.time_us)
-        return {"energy_uj": trial.energy_uj}
+            trial.reading = self._sensor.read(rig.device, rig.launcher(), rig.stream, TRIAL_STEPS)
+            trial.energy_uj = trial.reading.energy_uj
+        return {"energy": cost(trial, "energy"), "edp": cost(trial, "edp")}
 
 
 class JournalObserver(BenchmarkObserver):
@@ -125,8 +144,5 @@ class JournalObserver(BenchmarkObserver):
         self._rig = rig
 
     def get_results(self) -> dict[str, Any]:
-        rig = self._rig
-        if rig.journal.get(rig.spec, rig.current.parameters) is None:
-            rig.journal.add(rig.spec, rig.current)
-        rig.trial = None
+        self._rig.finish()
         return {}

@@ -45,7 +45,11 @@ def _records(finalists: list[Record], found: list[Trial]) -> list[Record]:
     if reached or not (found and finalists):
         return reached
     best = min(found, key=lambda trial: trial.time_us or 0)
-    return [finalists[0].model_copy(update=best.model_dump(include={"parameters", "time_us", "energy_uj"}))]
+    return [
+        finalists[0].model_copy(
+            update={name: getattr(best, name) for name in ("parameters", "time_us", "energy_uj", "reading")}
+        )
+    ]
 
 
 def _walk(by_kernel: Mapping[str, list[Trial]], budget: int) -> list[Trial]:

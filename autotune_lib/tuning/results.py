@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from autotune_lib.database.records import Record
+from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
 
 
@@ -15,6 +16,8 @@ class Trial(BaseModel):
     parameters: dict[str, int]
     time_us: float | None = None
     energy_uj: float | None = None
+    reading: Reading | None = None
+    stock_energy_uj: float | None = None  # by Kernel Tuner's own observer
     failure: str | None = None
 
 

@@ -2,32 +2,35 @@
 
 import math
 import os
-import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from importlib.util import find_spec
+from functools import partial
 from typing import Any
 
-from autotune_lib.gpu.device import COMPILER_OPTIONS, CompileError
+from autotune_lib.database.front import cost
+from autotune_lib.gpu.arrays import HOST
+from autotune_lib.gpu.device import CompileError
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
+from autotune_lib.ops.array_problem import AnyProblem
+from autotune_lib.ops.array_sample import AnySample
 from autotune_lib.ops.binding import Problem, addresses
-from autotune_lib.ops.sample import Sample
 from autotune_lib.runtime import knowledge
 from autotune_lib.runtime.options import current_options
 from autotune_lib.runtime.prediction import Predictor
 from autotune_lib.runtime.spaces import model_of, tree_of
 from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.search.tile_shortlist import shortlist
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table, worth_trying
 from autotune_lib.tuning.journal import Journal
+from autotune_lib.tuning.kernel_arguments import kernel_arguments, prepare_backend
 from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
-from autotune_lib.tuning.observers import CheckObserver, EnergyObserver, JournalObserver, Rig, TimeObserver
+from autotune_lib.tuning.observers import Rig
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings
 from autotune_lib.tuning.strategy import Walk
@@ -39,49 +42,50 @@ class ContextLost(Exception):
     """A kernel has faulted. The journal says which, and only a new process can go on."""
 
 
-@cache
-def prepare_backend(backend: str) -> None:
-    """Fails now for what would otherwise be written down as the failure of every configuration."""
-    if backend == "pycuda" and not (find_spec("pycuda") and shutil.which("nvcc")):
-        raise GpuError("`backend: pycuda` needs nvcc on the PATH and autotune_lib[pycuda]")
-    if backend == "cupy":
-        from kernel_tuner.backends import cupy
-
-        # Each tune_kernel call asks for this survey of the machine, which takes longer than most searches.
-        if hasattr(cupy, "get_runtime_info"):
-            cupy.get_runtime_info = cache(cupy.get_runtime_info)
-
-
 class Search:
     """The searches of all kernels on one problem. Use it inside `device.setup`."""
 
     def __init__(
-        self, problem: Problem, sample: Sample, settings: Settings, journal: Journal, sensor: EnergySensor | None
+        self, problem: AnyProblem, sample: AnySample, settings: Settings, journal: Journal, sensor: EnergySensor | None
     ) -> None:
         self._problem, self._sample, self._settings = problem, sample, settings
         self._journal, self._sensor = journal, sensor
         self.skipped: list[str] = []
         self.compile_s = 0.0
         self._held: list[Any] = []
-        prepare_backend(settings.backend)
+        self.backend = "c" if any(spec.file.is_c for spec in problem.specs) else settings.backend
+        prepare_backend(self.backend)
 
-    def run(self, specs: Sequence[Spec]) -> list[Trial]:
-        tables = [table for spec in specs if len(table := worth_trying(self._problem.space(spec)))]
-        if self._settings.strategy == "hierarchical":
+    def run(self, tables: Sequence[Table] | None = None) -> list[Trial]:
+        """Searches `tables`, or else all that is worth trying."""
+        problem, strategy = self._problem, self._settings.strategy
+        if tables is None:
+            tables = [table for spec in problem.specs if len(table := worth_trying(problem.space(spec)))]
+        if strategy == "hierarchical":
             self._walk(tables)
+        elif strategy == "eatss":
+            if problem.device.gpu.index == HOST:
+                raise ValueError("the strategy eatss models a GPU, so it cannot tune a kernel in C")
+            unmodelled = [table for table in tables if isinstance(problem, Problem) and not table.space.spec.file.nest]
+            for table in (table for table in tables if all(table is not other for other in unmodelled)):
+                picks = shortlist(table, problem.device.limits())
+                self._search(Table.of(table.space, [table[0], *picks]).collapsed(), "brute_force")
+            self._walk(unmodelled)
         else:
             for table in tables:
-                self._search(table)
+                self._search(table, strategy)
         found = (self._journal.get(table.space.spec, c) for table in tables for c in _with_fixed(table))
         return [trial for trial in found if trial]
 
     def _walk(self, tables: Sequence[Table]) -> None:
-        """One search of all kernels, which starts from what the database's nearest records predict."""
+        """One search of all kernels, which for a matrix starts from what the database's nearest records predict."""
         if not tables:
             return
-        problem, budget = self._problem, self._settings.max_evaluations
-        predictor = Predictor(problem.device.gpu, knowledge.neighbours(problem, current_options()))
-        walk = Walk(HierarchicalSearch(tree_of(tables), model_of(tables, predictor.times_us)), budget)
+        problem, budget, model = self._problem, self._settings.max_evaluations, None
+        if isinstance(problem, Problem):
+            predictor = Predictor(problem.device.gpu, knowledge.neighbours(problem, current_options()))
+            model = model_of(tables, predictor.times_us)
+        walk = Walk(HierarchicalSearch(tree_of(tables), model), budget)
         by_name = {table.space.spec.name: table for table in tables}
         for table in tables:
             share = math.ceil(budget * len(table) / sum(map(len, tables)))
@@ -90,7 +94,7 @@ class Search:
             table, configuration = by_name[wanted[0]], wanted[1]
             space, setting = table.space, table.space.settings(configuration)
             if trial := self._journal.get(space.spec, configuration):
-                walk.tell(trial.time_us)
+                walk.tell(cost(trial, self._settings.trial_objective))
                 continue
             group = [c for c in self._untried(space.spec, table.configurations()) if space.settings(c) == setting]
             stored, group = self._launchable(space, setting, group)
@@ -109,9 +113,15 @@ class Search:
             if (note := f"{space.spec.name}: {reason}") not in self.skipped:
                 self.skipped.append(note)
             return None, []
-        return stored, [c for c in group if self._problem.fits(space.geometry(c, stored.sizes))]
+        gpu = self._problem.device.gpu
+        fitting = [c for c in group if self.backend == "c" or space.geometry(c, stored.sizes).fits(gpu)]
+        for configuration in self._untried(space.spec, [c for c in group if c not in fitting]):
+            # A format's tiles often need too much shared memory for a matrix, which is no fault of the spec.
+            if not stored.sizes or space.geometry(configuration, stored.sizes).shared_bytes <= gpu.max_shared_bytes:
+                self._journal.add_failure(space.spec, configuration, _TOO_LARGE)
+        return stored, fitting
 
-    def _search(self, table: Table) -> None:
+    def _search(self, table: Table, strategy: str) -> None:
         space, spec, configurations = table.space, table.space.spec, _with_fixed(table)
         required = [c for c in configurations if c in (space.default(), spec.file.fixed)]
         by_setting = defaultdict(list)
@@ -125,7 +135,7 @@ class Search:
             if not stored:
                 continue
             budget = len(group)
-            if self._settings.strategy != "brute_force":
+            if strategy != "brute_force":
                 budget = math.ceil(self._settings.max_evaluations * len(group) / len(configurations))
             self._compile(space, self._untried(spec, group), budget)
             if budget < len(group):
@@ -136,9 +146,9 @@ class Search:
         return [c for c in configurations if self._journal.get(spec, c) is None]
 
     def _compile(self, space: Space, configurations: list[Configuration], budget: int) -> None:
-        """Fills CuPy's cache on all cores, unless Kernel Tuner on one core would be done with `budget` sooner."""
+        """Fills the binary cache on all cores, unless Kernel Tuner on one core would be done with `budget` sooner."""
         cores = len(os.sched_getaffinity(0))
-        if self._settings.backend != "cupy" or len(configurations) > budget * cores:
+        if self.backend == "pycuda" or len(configurations) > budget * cores:
             return
 
         def failure(configuration: Configuration) -> str | None:
@@ -167,7 +177,7 @@ class Search:
         """One `tune_kernel` call. False if a configuration's failure ended it early."""
         spec, journal, rig = space.spec, self._journal, self._rig(space, stored, group)
         try:
-            visited = tune(**self._arguments(space, rig))
+            visited = tune(**kernel_arguments(space, rig, self._settings, self._sensor))
         except Exception as error:
             if rig.trial is None or isinstance(error, MemoryError) or rig.trial.time_us is not None:
                 raise
@@ -186,7 +196,8 @@ class Search:
         needs = [stored.workspace_bytes | space.workspace_bytes(c, stored.sizes) for c in group]
         workspaces = {name: device.xp.zeros(max(1, *(need[name] for need in needs)), "uint8") for name in needs[0]}
         named = self._problem.arguments(spec, stored) | workspaces
-        self._held = [named[name] for name in spec.file.arguments]  # also keeps shared arrays for the next setting
+        # Holding them also keeps shared arrays for the next setting.
+        self._held = self._problem.in_order(spec, named, self._sample.operands)
         return Rig(
             device,
             spec,
@@ -194,33 +205,9 @@ class Search:
             self._sample,
             list(workspaces.values()),
             # Addresses, as integers, suit both back ends and make Kernel Tuner copy nothing.
-            addresses(device, [*self._held, *self._sample.operands]),
+            addresses(device, self._held),
             geometry=lambda configuration: space.geometry(configuration, stored.sizes),
         )
-
-    def _arguments(self, space: Space, rig: Rig) -> dict[str, Any]:
-        def ours(function: Callable[[Configuration], Any]) -> Callable[[dict[str, Any]], Any]:
-            return lambda params: function({name: int(params[name]) for name in space.spec.file.parameters})
-
-        def source(configuration: Configuration) -> str:
-            rig.begin(configuration)
-            return space.source(configuration)
-
-        energy = [EnergyObserver(rig, self._sensor)] if self._sensor and self._settings.energy == "all" else []
-        return {
-            "kernel_name": space.spec.name,
-            "kernel_source": ours(source),
-            "arguments": rig.arguments,
-            "problem_size": ours(lambda configuration: (rig.geometry(configuration).blocks,)),
-            "grid_div_x": [],
-            "block_size_names": [space.spec.file.launch.threads],
-            "smem_args": {"size": ours(lambda configuration: rig.geometry(configuration).shared_bytes)},
-            "defines": {},  # the default compiles the grid size in
-            "compiler_options": list(COMPILER_OPTIONS),
-            "lang": self._settings.backend.upper(),
-            "device": self._problem.device.gpu.index,
-            "observers": [CheckObserver(rig), TimeObserver(rig), *energy, JournalObserver(rig)],
-        }
 
 
 def _with_fixed(table: Table) -> list[Configuration]:
@@ -230,4 +217,8 @@ def _with_fixed(table: Table) -> list[Configuration]:
 
 
 def _summary(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
+    """A compiler's first error, or else the start of the message."""
+    text = str(getattr(error, "stderr", None) or error)
+    first = next((line for line in text.splitlines() if "error" in line), text)
+    prefix = "does not compile: " if hasattr(error, "stderr") or isinstance(error, CompileError) else ""
+    return " ".join((prefix + first.rpartition("does not compile: ")[2] if prefix else text).split())[:300]

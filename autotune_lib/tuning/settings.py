@@ -1,18 +1,52 @@
 """How to search. These are fields of the campaign file."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
+from autotune_lib.database.front import Objective, Slowdown
 from autotune_lib.specs.documents import Strict
 
 Strategy = Literal[
-    "brute_force", "hierarchical", "random_sample", "genetic_algorithm", "greedy_ils", "simulated_annealing", "pso"
+    "brute_force",
+    "hierarchical",
+    "eatss",
+    "random_sample",
+    "genetic_algorithm",
+    "greedy_ils",
+    "simulated_annealing",
+    "pso",
 ]
+Scope = Literal["none", "winner", "finalists", "all"]
 
 
 class Settings(Strict):
     backend: Literal["cupy", "pycuda"] = "cupy"
     strategy: Strategy = "brute_force"
     max_evaluations: PositiveInt = 40  # for each kernel, or with hierarchical for all; brute_force ignores it
-    energy: Literal["none", "winner", "finalists", "all"] = "winner"
+    energy: Scope = "winner"
+    objective: Objective = "time"
+    max_slowdown: Slowdown | None = None
+    cross_check: bool = False
+
+    @model_validator(mode="after")
+    def _can_measure(self) -> Self:
+        if self.energy == "none" and self.needs_sensor:
+            raise ValueError("energy: none contradicts an energy objective and cross_check")
+        return self
+
+    @property
+    def needs_sensor(self) -> bool:
+        return self.objective != "time" or self.cross_check
+
+    @property
+    def energy_scope(self) -> Scope:
+        """`energy`, widened to what the other settings need."""
+        if self.cross_check or (self.objective != "time" and self.strategy == "eatss"):
+            return "all"
+        return "finalists" if self.objective != "time" and self.energy != "all" else self.energy
+
+    @property
+    def trial_objective(self) -> Objective:
+        """What a strategy minimises, which must be known for every trial."""
+        return self.objective if self.energy_scope == "all" else "time"

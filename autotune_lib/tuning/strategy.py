@@ -6,10 +6,12 @@ the search turns to another, and the caller goes on with a new call.
 
 import math
 import sys
+from contextlib import suppress
 from typing import Any
 
 from kernel_tuner.interface import strategy_map
 from kernel_tuner.strategies.common import CostFunc
+from kernel_tuner.util import StopCriterionReached
 
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.specs.space import Configuration
@@ -31,10 +33,10 @@ class Walk:
         kernel, configuration = self._search.tree.points[self._point]
         return kernel, dict(configuration)
 
-    def tell(self, time_us: float | None) -> None:
+    def tell(self, cost: float | None) -> None:
         """None is a failure."""
         assert self._point is not None
-        self._search.tell(self._point, time_us or math.inf)
+        self._search.tell(self._point, cost or math.inf)
         self._point = self._search.ask() if len(self._search.times) < self._budget else None
 
     def skip(self) -> None:
@@ -51,8 +53,10 @@ def tune(searchspace: Any, runner: Any, tuning_options: Any) -> list[dict[str, A
         values = tuple(wanted[1][name] for name in searchspace.tune_params)
         if not searchspace.is_param_config_valid(values):
             break
-        time_us = cost(values, check_restrictions=False)
-        walk.tell(time_us if time_us < sys.float_info.max else None)
+        with suppress(StopCriterionReached):  # raised once the last of this call's configurations has been measured
+            cost(values, check_restrictions=False)
+        result = cost.results[-1]
+        walk.tell(None if "__error__" in result else result[tuning_options.objective[0]])
     return cost.results
 
 

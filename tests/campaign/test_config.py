@@ -34,7 +34,7 @@ def campaign(text, name="campaign.yaml", **overrides):
         (STENCIL.replace("stencil", "stencl"), "'stencl'"),
         (STENCIL.replace("4", "4000000"), "more than"),
         (STENCIL + "#" * 2_000_000, "larger than the limit"),
-        ("energy: none", "matrices: Field required"),
+        ("energy: none", "matrices: name at least one"),
         ("", "must hold fields"),
     ],
     ids=lambda text: text[-20:],

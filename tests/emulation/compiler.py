@@ -16,8 +16,8 @@ HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / f"autotune-emulation-{os.getuid()}"
 FLAGS = ["-std=c++17", "-O1", "-fPIC", "-shared", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-fcf-protection=none"]
 ENTRY = """
-extern "C" const char* launch(void** arguments, unsigned blocks, unsigned threads, unsigned shared_bytes) {
-    return emulation::run([](void** a) { emulation::call(%s, a); }, arguments, blocks, threads, shared_bytes);
+extern "C" const char* launch(void** arguments, const dim3* geometry, unsigned shared_bytes) {
+    return emulation::run([](void** a) { emulation::call(%s, a); }, arguments, geometry, shared_bytes);
 }"""
 
 
@@ -41,11 +41,11 @@ def _scheduler():
 
 @cache
 def compile_kernel(source, name):
-    """A function of (argument pointers, blocks, threads, shared bytes) that returns why it failed, or None."""
+    """A function of (argument pointers, grid and block, shared bytes) that returns why it failed, or None."""
     _scheduler()
     source = re.sub(r"extern __shared__ (\w+) (\w+)\[\];", r"\1* const \2 = (\1*)emulation::dynamic_shared;", source)
     # Without the flag, shared arrays of equal name in different kernels would become one.
     launch = ctypes.PyDLL(_build(f'#include "cuda.h"\n{source}{ENTRY % name}', "-fno-gnu-unique")).launch
-    launch.argtypes = [ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_uint]
+    launch.argtypes = [ctypes.c_void_p, ctypes.c_uint * 6, ctypes.c_uint]
     launch.restype = ctypes.c_char_p
     return launch

@@ -21,7 +21,7 @@ extern unsigned char dynamic_shared[];
 const Word* meet_warp(Word mine);
 void meet_block();
 void fault(const char* reason);
-const char* run(void (*kernel)(void**), void** arguments, unsigned blocks, unsigned threads, unsigned shared_bytes);
+const char* run(void (*kernel)(void**), void** arguments, const dim3* geometry, unsigned shared_bytes);
 
 template <typename To, typename From> To bits(From value) {
     To result{};

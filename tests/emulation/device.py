@@ -1,5 +1,7 @@
 """The emulated device, and an array type that lives on it."""
 
+import ctypes
+import math
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,10 +11,11 @@ import numpy as np
 from autotune_lib import paths
 from autotune_lib.gpu.arrays import Library, View
 from autotune_lib.gpu.device import Function
-from autotune_lib.gpu.driver import Gpu, GpuError
+from autotune_lib.gpu.driver import Gpu, GpuError, Limits
 from tests.emulation.compiler import compile_kernel
 
 GPU = Gpu(index=0, model="Emulated GPU", uuid="GPU-emulated", multiprocessors=2, max_shared_bytes=232448)
+LIMITS = Limits(32, 1024, 2048, 65536, 262144, 233472, 50 * 2**20, GPU.multiprocessors)
 
 
 class EmulatedDevice:
@@ -35,6 +38,9 @@ class EmulatedDevice:
 
     def versions(self):
         return {"driver": "emulated"}
+
+    def limits(self):
+        return LIMITS
 
     def is_current(self):
         return True
@@ -82,8 +88,9 @@ class EmulatedDevice:
         return lambda: self._enqueue(function, geometry, arguments)
 
     def _enqueue(self, function, geometry, arguments):
-        self.clock_us += self.slowdown * (1 + geometry.blocks * geometry.threads / 1000)
-        if failure := function.handle(arguments, geometry.blocks, geometry.threads, geometry.shared_bytes):
+        counts = (ctypes.c_uint * 6)(*geometry.grid, *geometry.block)
+        self.clock_us += self.slowdown * (1 + math.prod(counts) / 1000)
+        if failure := function.handle(arguments, counts, geometry.shared_bytes):
             self.faulted = failure == b"trap"
             raise GpuError(failure.decode())
 
@@ -125,7 +132,7 @@ class EmulatedGraph:
     def keep_busy(self):
         pass
 
-    drain = keep_busy
+    drain = time_us
 
 
 @dataclass

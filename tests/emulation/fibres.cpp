@@ -26,6 +26,7 @@ struct Fibre {
 };
 
 Fibre fibres[max_threads];
+unsigned running;
 jmp_buf scheduler;
 Word brought[32], exchanged[32];
 void (*current_kernel)(void**);
@@ -35,8 +36,8 @@ std::minstd_rand dice;
 
 // swapcontext makes a system call on every switch, so it only starts a fibre.
 void pause(State state) {
-    fibres[threadIdx.x].state = state;
-    if (!_setjmp(fibres[threadIdx.x].context)) _longjmp(scheduler, 1);
+    fibres[running].state = state;
+    if (!_setjmp(fibres[running].context)) _longjmp(scheduler, 1);
 }
 
 void live() {
@@ -46,9 +47,11 @@ void live() {
     }
 }
 
+dim3 place(unsigned number, dim3 in) { return {number % in.x, number / in.x % in.y, number / in.x / in.y}; }
+
 void resume(unsigned thread) {
     Fibre& fibre = fibres[thread];
-    threadIdx = {thread, 0, 0};
+    threadIdx = place(running = thread, blockDim);
     if (_setjmp(scheduler)) return;
     if (fibre.stack) _longjmp(fibre.context, 1);
     ucontext_t start;
@@ -81,7 +84,7 @@ bool run_warp(unsigned warp) {
 }  // namespace
 
 const Word* meet_warp(Word mine) {
-    brought[threadIdx.x % 32] = mine;
+    brought[running % 32] = mine;
     pause(at_warp);
     return exchanged;
 }
@@ -93,13 +96,14 @@ void fault(const char* reason) {
     pause(done);
 }
 
-const char* run(void (*kernel)(void**), void** arguments, unsigned blocks, unsigned threads, unsigned shared_bytes) {
+const char* run(void (*kernel)(void**), void** arguments, const dim3* geometry, unsigned shared_bytes) {
+    gridDim = geometry[0], blockDim = geometry[1];
+    const unsigned blocks = gridDim.x * gridDim.y * gridDim.z, threads = blockDim.x * blockDim.y * blockDim.z;
     if (!blocks || !threads || threads % 32 || threads > max_threads || shared_bytes > max_shared_bytes)
         return "invalid launch geometry";
     current_kernel = kernel, current_arguments = arguments, failure = nullptr;
-    gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
     for (unsigned block : shuffled(blocks)) {
-        blockIdx = {block, 0, 0};
+        blockIdx = place(block, gridDim);
         std::memset(dynamic_shared, 0xff, shared_bytes + guard_bytes);  // NaN
         for (unsigned thread = 0; thread < threads; thread++) fibres[thread].state = ready;
         for (bool waiting = true; waiting && !failure;) {

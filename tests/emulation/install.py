@@ -1,6 +1,6 @@
 """Puts the emulated GPU in the place of the real ones."""
 
-from autotune_lib.gpu import arrays, cusparse, device, driver
+from autotune_lib.gpu import arrays, cublas, cusparse, device, driver
 from tests.emulation import libraries
 from tests.emulation.device import DeviceArrays, EmulatedDevice
 
@@ -14,6 +14,8 @@ def install(patch=setattr):
     for name in ("describe_matrix", "Spmv", "Spmm", "Sddmm"):
         patch(cusparse, name, getattr(libraries, name))
     patch(cusparse, "version", lambda _: "emulated")
+    patch(cublas, "Gemm", libraries.Gemm)
+    patch(cublas, "version", lambda _: "emulated")
     return emulated
 
 

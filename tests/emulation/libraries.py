@@ -1,4 +1,4 @@
-"""Stand-ins for Kernel Tuner's CuPy back end and for cuSPARSE."""
+"""Stand-ins for Kernel Tuner's CuPy back end and for cuSPARSE and cuBLAS."""
 
 import ctypes
 from types import SimpleNamespace
@@ -12,13 +12,20 @@ from autotune_lib.matrix.dtypes import narrowed, storage_dtype, widened
 
 def tuner_backend(emulated):
     from kernel_tuner.backends.backend import GPUBackend
+    from kernel_tuner.observers.observer import BenchmarkObserver
+
+    class OneSecond(BenchmarkObserver):
+        """Kernel Tuner's own time, for which its NVML observer needs only one launch."""
+
+        def get_results(self):
+            return {"time": 1000}
 
     class Backend(GPUBackend):
         name, max_threads, smem_size = emulated.gpu.model, 1024, 0
         stream = SimpleNamespace(ptr=emulated.stream)
 
         def __init__(self, device, iterations, compiler_options, observers):
-            self.observers, self.env, self.units = observers, {}, {}
+            self.observers, self.env, self.units = [OneSecond(), *observers], {}, {}
             for observer in observers:
                 observer.register_device(self)
 
@@ -34,13 +41,18 @@ def tuner_backend(emulated):
             self.smem_size = smem_args["size"]
 
         def run_kernel(self, func, gpu_args, threads, grid, stream=None):
-            launcher(emulated, func.function, Geometry(grid[0], threads[0], self.smem_size), 0, gpu_args, "")()
+            launcher(emulated, func.function, Geometry(tuple(grid), tuple(threads), self.smem_size), 0, gpu_args, "")()
+            self.is_busy = True
 
-        def kernel_finished(self, *_):
-            return True
+        def kernel_finished(self):
+            was_busy, self.is_busy = self.is_busy, False
+            return not was_busy
 
-        start_event = stop_event = synchronize = memset = memcpy_dtoh = memcpy_htod = kernel_finished
-        copy_constant_memory_args = copy_texture_memory_args = kernel_finished
+        def nothing(self, *_):
+            pass
+
+        start_event = stop_event = synchronize = memset = memcpy_dtoh = memcpy_htod = nothing
+        copy_constant_memory_args = copy_texture_memory_args = nothing
 
     return Backend
 
@@ -96,3 +108,18 @@ class Sddmm(_Routine):
     def _run(self, rows, columns, _, q_form, k_form, dtype, q, k, scores):
         products = widened(_dense(q, q_form, dtype))[rows] * widened(_dense(k, k_form, dtype))[columns]
         _at(scores, len(rows), storage_dtype(dtype))[:] = narrowed(products.sum(axis=1), dtype)
+
+
+class Gemm:
+    def __init__(self, device, dtype, m, n, k):
+        self._device, self._dtype, self._shapes = device, dtype, [(m, k), (k, n), (m, n)]
+
+    def reserve(self, stream):
+        pass
+
+    def __call__(self, stream, *addresses):
+        a, b, c = (
+            _at(at, r * c, self._dtype).reshape(r, c) for at, (r, c) in zip(addresses, self._shapes, strict=True)
+        )
+        c[:] = a @ b
+        self._device.clock_us += self._device.vendor_us

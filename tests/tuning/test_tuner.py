@@ -8,7 +8,6 @@ import pytest
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.database import store
-from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.specs.spec import specs_for
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.settings import Settings, Strategy
@@ -64,7 +63,7 @@ def test_a_half_written_journal_loses_one_trial(toy, tune, tmp_path):
     assert (tune().new_trials, tune().new_trials, tune(dtypes="float32").new_trials) == (1, 0, 4)
 
 
-@pytest.mark.parametrize("strategy", sorted(set(get_args(Strategy)) - {"brute_force"}))
+@pytest.mark.parametrize("strategy", sorted(set(get_args(Strategy)) - {"brute_force", "eatss"}))
 def test_every_strategy_keeps_to_its_budget_live_and_replayed(toy, tune, strategy):
     toy(flaws=[0, SKIPS_LAST_ROW], spare_blocks=range(12))
     live = tune(strategy=strategy, max_evaluations=20)
@@ -75,6 +74,12 @@ def test_every_strategy_keeps_to_its_budget_live_and_replayed(toy, tune, strateg
     replayed = replay(recorded, Settings(strategy=strategy, max_evaluations=20))
     assert 1 < len(replayed.trials) <= 20 < len(recorded.trials)
     assert all(trial in recorded.trials for trial in replayed.trials)
+
+
+def test_a_hierarchical_search_may_use_up_its_space(toy, tune):
+    toy(flaws=[0, SKIPS_LAST_ROW])
+    result = tune(strategy="hierarchical")
+    assert len(result.trials) == len(replay(result, Settings(strategy="hierarchical")).trials) == 4
 
 
 def test_an_exhaustive_replay_finds_the_recorded_winners(toy, tune):
@@ -92,13 +97,11 @@ def test_a_format_with_too_much_padding_is_skipped(toy, tune):
 
 
 @pytest.mark.parametrize(("energy", "trials", "records"), [("none", 0, 0), ("winner", 0, 2), ("all", 2, 2)])
-def test_energy_is_measured_where_asked(emulated, toy, tune, monkeypatch, energy, trials, records):
-    monkeypatch.setattr(EnergySensor, "__init__", lambda *_: None)
-    monkeypatch.setattr(EnergySensor, "mean_watts", lambda *_: 300.0)
+def test_energy_is_measured_where_asked(emulated, toy, tune, watts, energy, trials, records):
     toy()
     result = tune(MATRIX, energy=energy)
     assert sum(trial.energy_uj is not None for trial in result.trials) == trials
-    assert sum(record.energy_uj == 300 * record.time_us for record in result.records) == records
+    assert sum(record.energy_uj == pytest.approx(300 * record.time_us) for record in result.records) == records
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

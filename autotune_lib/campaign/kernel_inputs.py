@@ -1,0 +1,62 @@
+"""The kernels on plain arrays that a campaign names, each with its sizes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from autotune_lib.campaign.work import Dtypes
+from autotune_lib.ops.array_problem import sizes_label
+from autotune_lib.specs.array_model import Size
+from autotune_lib.specs.array_spec import load_array_spec
+from autotune_lib.specs.documents import Strict
+from autotune_lib.specs.fields import one_or_many
+
+
+class KernelUse(Strict):
+    spec: str  # the name of one of ours, or a path
+    sizes: Annotated[list[dict[str, Size]], BeforeValidator(one_or_many), Field(min_length=1)] = [{}]
+    dtypes: Dtypes | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _just_a_spec(cls, value: Any) -> Any:
+        return {"spec": value} if isinstance(value, str) else value
+
+
+class KernelInput(BaseModel):
+    name: str
+    spec: Path
+    sizes: dict[str, int]
+    dtypes: list[str]
+    is_c: bool
+
+    def edition(self) -> str:
+        """Changes with whatever a result depends on."""
+        spec = load_array_spec(self.spec)
+        return spec.source_hash + spec.check_hash + spec.file.model_dump_json() + self.model_dump_json(exclude={"spec"})
+
+
+def kernel_inputs(uses: Sequence[KernelUse], dtypes: Sequence[str]) -> list[KernelInput]:
+    """A use that names no dtype gets those of `dtypes` that its spec has."""
+    found: dict[str, KernelInput] = {}
+    owners: dict[tuple[str, bool], Path] = {}
+    for use in uses:
+        spec = load_array_spec(Path(use.spec))
+        file = spec.file
+        if owners.setdefault((spec.name, spec.is_shipped), spec.path) != spec.path:
+            raise ValueError(f"{spec.path}: name: {owners[spec.name, spec.is_shipped]} is also called {spec.name}")
+        wanted = list(use.dtypes or [dtype for dtype in dtypes if dtype in file.dtypes])
+        if not wanted or set(wanted) - set(file.dtypes):
+            raise ValueError(f"dtypes: {spec.name} runs only in {' and '.join(file.dtypes)}")
+        for given in use.sizes:
+            if unknown := given.keys() - file.sizes.keys():
+                raise ValueError(f"sizes: {spec.name} has no size `{min(unknown)}`: it has {', '.join(file.sizes)}")
+            sizes = file.sizes | given
+            if empty := [name for name, shape in file.shapes(sizes).items() if 0 in shape]:
+                raise ValueError(f"sizes: with {sizes_label(sizes)}, {empty[0]} is empty")
+            name = f"{'' if spec.is_shipped else 'own '}{spec.name} {sizes_label(sizes)}"
+            every = dict.fromkeys([*(found[name].dtypes if name in found else []), *wanted])
+            found[name] = KernelInput(name=name, spec=spec.path, sizes=sizes, dtypes=list(every), is_c=file.is_c)
+    return list(found.values())

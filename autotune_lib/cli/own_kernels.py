@@ -1,0 +1,56 @@
+"""`autotune init` and `autotune tune`."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from autotune_lib import paths
+from autotune_lib.campaign.summary import failures, summarise
+from autotune_lib.campaign.workflow import Workflow
+from autotune_lib.database import store
+
+
+def write_starter(folder: Path) -> list[str]:
+    """Returns the names of the files. If any of them exists, none is written."""
+    files = sorted(path for path in paths.STARTER.iterdir() if path.is_file())
+    if taken := [path.name for path in files if os.path.lexists(folder / path.name)]:
+        raise ValueError(f"{folder} already has {', '.join(taken)}: nothing was written")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in files:
+        shutil.copyfile(path, folder / path.name)
+    return [path.name for path in files]
+
+
+def parsed_sizes(texts: Sequence[str]) -> dict[str, str]:
+    pairs = [part.partition("=") for text in texts for part in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError("--size takes a name and a number, such as --size rows=1024")
+    return {name.strip(): size for name, _, size in pairs}
+
+
+def tune_here(config: Mapping[str, Any]) -> Workflow:
+    """Runs a campaign's jobs in this process."""
+    workflow = Workflow(config)
+    if not (find_spec("kernel_tuner") and find_spec("z3")):
+        raise ValueError("tuning needs Kernel Tuner and Z3: install autotune_lib[tune]")
+    from autotune_lib.campaign.run_job import run_job
+    from autotune_lib.tuning.search import ContextLost
+
+    with workflow.claim_results():
+        for output, job in workflow.jobs.items():
+            try:
+                run_job(job, workflow.campaign.results / output)
+            except ContextLost as error:
+                print(f"{error}; going on in a new process", flush=True)
+                os.execv(sys.executable, sys.orig_argv)
+        results = workflow.finished()
+        if records := [record for job in results for case in job.cases for record in case.records]:
+            store.merge_into(workflow.campaign.database, records)
+            print(summarise(results))
+    if problems := failures(results):
+        raise ValueError("\n".join(problems))
+    return workflow

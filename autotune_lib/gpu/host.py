@@ -1,0 +1,88 @@
+"""The processor as a device, for kernels in C. It has the part of `Device` that tuning and binding use."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autotune_lib import paths
+from autotune_lib.files import replacing
+from autotune_lib.gpu.arrays import HOST
+from autotune_lib.gpu.device import CompileError
+from autotune_lib.gpu.driver import Gpu
+
+# Kernel Tuner's compiler back end uses g++. The last two let it take C's `restrict` and unconverted pointers.
+COMPILER_OPTIONS = ("-std=gnu++17", "-O3", "-march=native", "-fopenmp", "-Drestrict=__restrict__", "-fpermissive")
+
+
+class _Loop:
+    """Stands for a graph of launches."""
+
+    def __init__(self, launch: Callable[[int], None], count: int) -> None:
+        self._launch, self._count = launch, count
+
+    def time_us(self) -> float:
+        self._launch(0)
+        started = time.perf_counter()
+        for _ in range(self._count):
+            self._launch(0)
+        return (time.perf_counter() - started) * 1e6 / self._count
+
+
+class Host:
+    xp, stream = np, 0
+
+    def __init__(self) -> None:
+        named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        self.gpu = Gpu(HOST, f"CPU {named[1] if named else platform.machine()}", "host", os.cpu_count() or 1, 0)
+
+    def versions(self) -> dict[str, str]:
+        return {"g++": subprocess.check_output(["g++", "-dumpfullversion"], text=True).strip()}
+
+    def setup(self, stream: int = 0) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    setup_beside = setup
+
+    def synchronize(self) -> None:
+        pass
+
+    def zeros(self, size_bytes: int) -> np.ndarray:
+        return np.zeros(max(1, size_bytes), "uint8")
+
+    def address(self, array: np.ndarray) -> int:
+        return array.ctypes.data
+
+    def compile(self, source: str, name: str) -> Any:
+        """A ctypes function. The binary suits only this processor, whose name is therefore part of its own."""
+        key = hashlib.sha256(repr((source, self.gpu.model, COMPILER_OPTIONS)).encode()).hexdigest()[:24]
+        path = paths.cache_folder() / "c" / f"{key}.so"
+        if not path.exists():
+            with replacing(path) as scratch:
+                command = ["g++", *COMPILER_OPTIONS, "-fPIC", "-shared", "-x", "c++", "-", "-o", str(scratch)]
+                result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+                if result.returncode:
+                    raise CompileError(f"{name} does not compile: {result.stderr}")
+        try:
+            return ctypes.CDLL(str(path))[name]
+        except (OSError, AttributeError) as error:
+            raise CompileError(f"{name} does not link: {error}") from None
+
+    def record(self, launch: Callable[[int], None], count: int, stream: int) -> _Loop:
+        return _Loop(launch, count)
+
+
+@cache
+def open_host() -> Any:
+    """It goes wherever a `Device` does, for a spec in C."""
+    return Host()

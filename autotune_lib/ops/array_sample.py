@@ -1,0 +1,112 @@
+"""Operands to measure a kernel on plain arrays with, and its reference's result for them."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.gpu.arrays import as_array
+from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.hashing import random_values
+from autotune_lib.ops.sample import Sample
+from autotune_lib.specs.array_spec import ArraySpec
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class ArraySample:
+    operands: tuple[Any, ...]  # arrays and NumPy scalars, in the spec's order
+    results: list[tuple[Sample, Array | None]]  # each with what it held at first, if the kernel reads that
+
+    def spoil(self) -> None:
+        for result, initial in self.results:
+            if initial is None:
+                result.spoil()
+            else:
+                result.output[...] = initial
+
+    def is_right(self) -> bool:
+        return all(result.is_right() for result, _ in self.results)
+
+
+AnySample = Sample | ArraySample
+
+
+def _call(spec: ArraySpec, function: Callable[..., Any], known: Mapping[str, Any]) -> Any:
+    """Passes the values that the function's parameters name."""
+    where = f"{spec.reference_path}: {function.__name__}"
+    wanted = inspect.signature(function).parameters
+    if unknown := [name for name, each in wanted.items() if name not in known and each.default is each.empty]:
+        raise ValueError(f"{where} takes `{unknown[0]}`: name its parameters from {', '.join(known)}")
+    try:
+        return function(**{name: known[name] for name in wanted if name in known})
+    except MemoryError:
+        raise
+    except Exception as error:  # it is the user's code
+        raise ValueError(f"{where} failed: {error!r}") from error
+
+
+def run_reference(
+    spec: ArraySpec, xp: ModuleType, inputs: Mapping[str, Any], sizes: Mapping[str, int], shapes: Shapes
+) -> list[Array]:
+    """An array for each written operand. A reference gets NumPy arrays, unless it takes `xp`."""
+    written, where = spec.file.written, f"{spec.reference_path}: {spec.name}"
+    if xp is not np and "xp" not in inspect.signature(spec.reference).parameters:
+        inputs = {name: value.get() if isinstance(value, xp.ndarray) else value for name, value in inputs.items()}
+    returned = _call(spec, spec.reference, {**inputs, **sizes, "xp": xp})
+    results = [returned] if len(written) == 1 else returned
+    if returned is None or not isinstance(results, list | tuple) or len(results) != len(written):
+        raise ValueError(f"{where} must return {', '.join(written)}")
+    arrays = [xp.asarray(as_array(result)) for result in results]
+    for name, array in zip(written, arrays, strict=True):
+        if array.shape != shapes[name]:
+            raise ValueError(f"{where} returns {name} with shape {array.shape}, where the spec says {shapes[name]}")
+    return arrays
+
+
+def _inputs(
+    spec: ArraySpec, xp: ModuleType, dtypes: Mapping[str, str], sizes: Mapping[str, int], shapes: Shapes
+) -> dict[str, Any]:
+    file, inputs = spec.file, {}
+    given = _call(spec, spec.make_inputs, {**sizes, "rng": np.random.default_rng(0)}) if spec.make_inputs else {}
+    read = [name for name, operand in file.operands.items() if operand.role != "output"]
+    if not isinstance(given, dict) or given.keys() - set(read):
+        raise ValueError(f"{spec.reference_path}: {spec.name}_inputs must return a dict of some of {', '.join(read)}")
+    for name in read:
+        default, shape, kind = file.operands[name].default, shapes.get(name, ()), np.dtype(dtypes[name])
+        if name in given:
+            value = given[name]
+        elif kind.kind == "f":
+            value = random_values(xp, int(np.prod(shape)), name).reshape(shape)
+        elif default is None:
+            raise ValueError(f"{spec.path}: {name} holds integers: make it in a function called {spec.name}_inputs")
+        else:
+            value = default
+        if np.shape(value) != shape:
+            raise ValueError(f"{spec.reference_path}: {spec.name}_inputs must give {name} the shape {shape}")
+        inputs[name] = xp.array(value, kind, order="C") if shape else kind.type(float(value))
+    return inputs
+
+
+def array_sample(
+    spec: ArraySpec, xp: ModuleType, dtypes: Mapping[str, str], sizes: Mapping[str, int], shapes: Shapes, units: float
+) -> ArraySample:
+    """A result may be off by `units` of its type's precision, on the scale of itself and of its array."""
+    inputs = _inputs(spec, xp, dtypes, sizes, shapes)
+    exact = {
+        name: value.astype("float64" if value.dtype.kind == "f" else value.dtype) for name, value in inputs.items()
+    }
+    operands, results = dict(inputs), []
+    for name, expected in zip(spec.file.written, run_reference(spec, xp, exact, sizes, shapes), strict=True):
+        size = abs(expected.astype("float64"))
+        if not xp.isfinite(size).all():
+            raise ValueError(f"{spec.reference_path}: {name} is not finite: make inputs in {spec.name}_inputs")
+        precision = np.finfo(dtypes[name]).eps if np.dtype(dtypes[name]).kind == "f" else 0
+        tolerance = (size + (size * size).mean() ** 0.5) * float(units * precision)
+        operands[name] = xp.empty(shapes[name], dtypes[name])
+        results.append((Sample((), operands[name], expected, tolerance), inputs.get(name)))
+    return ArraySample(tuple(operands[name] for name in spec.file.operands), results)

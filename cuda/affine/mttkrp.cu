@@ -1,0 +1,43 @@
+// out[i][j] is the sum of tensor[i][k][l] * c[k][j] * d[l][j].
+// That is a matrix product whose right factor is made as it is staged. Blocks share the loop over k evenly.
+constexpr int tile_m = tile_i, tile_n = tile_j, tile_depth = tile_l;
+#include "last_block.cuh"
+#include "product.cuh"
+
+extern "C" __global__ void __launch_bounds__(block_size, resident)
+mttkrp(const value_t* __restrict__ tensor, const value_t* __restrict__ c, const value_t* __restrict__ d,
+       value_t* __restrict__ out, int planes, int rows, int cols, int rank, unsigned* tickets, value_t* shares) {
+    const int tiles = tiles_in(planes, tile_i) * tiles_in(rank, tile_j), tile = blockIdx.x % tiles;
+    const int parts = gridDim.x / tiles, part = blockIdx.x / tiles;
+    const int top = tile / tiles_in(rank, tile_j) * tile_i, side = tile % tiles_in(rank, tile_j) * tile_j;
+    const long long plane = (long long)rows * cols;
+
+    int k = (long long)rows * part / parts, l = 0;
+    const int steps = int((long long)rows * (part + 1) / parts - k) * tiles_in(cols, tile_l);
+    RightSlice scales;
+    Product product;
+    const auto fetch = [&](LeftSlice& left, RightSlice& right, bool stays) {
+        l += stays ? 0 : tile_l;
+        if (l >= cols) l = 0, k++;
+        left.fetch(tensor + top * plane + (long long)k * cols + l, plane, planes - top, cols - l);
+        right.fetch(d + (long long)l * rank + side, rank, cols - l, rank - side);
+        scales.fetch(c + (long long)k * rank + side, 0, cols - l, rank - side);
+    };
+    product.add(steps, fetch, [&](RightSlice& right) {
+#pragma unroll
+        for (int n = 0; n < RightSlice::count; n++)
+#pragma unroll
+            for (int v = 0; v < vector; v++) right.packs[n].item[v] *= scales.packs[n].item[v];
+    });
+
+    const auto each_sum = [&](int of_part, auto visit) {
+        value_t* const share = shares + ((long long)of_part * tiles + tile) * tile_i * tile_j + threadIdx.x;
+#pragma unroll
+        for (int n = 0; n < thread_m * thread_n; n++) visit(product.sums[n / thread_n][n % thread_n], share + n * block_size);
+    };
+    each_sum(part, [](value_t& sum, value_t* share) { *share = sum, sum = 0; });
+    if (!is_last_of(parts, tickets + tile)) return;
+#pragma unroll 1
+    for (int other = 0; other < parts; other++) each_sum(other, [](value_t& sum, value_t* share) { sum += __ldcg(share); });
+    product.write(out + (long long)top * rank + side, rank, planes - top, rank - side);
+}

@@ -1,0 +1,125 @@
+"""A user's kernel, from `autotune init` through tuning to the call."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import autotune_lib as at
+from autotune_lib import paths
+from autotune_lib.database import store
+
+DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
+VALUES = np.arange(2800, dtype="float32").reshape(40, 70)
+
+
+def test_the_starter_in_c_is_tuned_live_by_a_campaign_and_then_called(autotune, tmp_path):
+    autotune("init", "new folder")
+    assert "measured, CPU" in autotune("campaign", tmp_path / "new folder" / "campaign.yaml")
+    output = subprocess.check_output([sys.executable, "new folder/run.py"], text=True)
+    assert output.count("is right: True") == 2 and "our fastest for rows=1024 cols=1024" in output
+
+
+def test_init_replaces_nothing(autotune, tmp_path):
+    (tmp_path / "run.py").write_text("mine")
+    assert "already has run.py" in autotune("init", ".", fails=True)
+    assert [path.read_text() for path in tmp_path.glob("*.*")] == ["mine"]
+
+
+def test_a_cuda_kernel_is_tuned_and_its_record_is_used(autotune, starter, tuner, put):
+    u = put(VALUES, "float32")
+    assert at.kernel(starter.cuda).explain(u).basis == "default"
+    autotune("tune", starter.cuda, "--dtype", "float32")
+    smooth = at.kernel(str(starter.cuda))
+    assert (smooth.explain(u).basis, smooth.explain(u).parameters) == ("record", store.read_all(DATABASE)[0].parameters)
+    np.testing.assert_allclose(smooth(u, weight=0.25).get(), smooth(VALUES, weight=0.25), rtol=1e-6)
+    assert smooth.explain(put(VALUES[:30], "float32")).basis == "hint"
+    assert smooth.explain(put(VALUES[:3], "float32")).basis == "default"
+    starter.edit("smooth.cu", "/ 2", "* 0.5")
+    assert "edited" in at.kernel(starter.cuda).explain(u).why
+
+
+def test_files_saved_on_windows(autotune, starter):
+    clean = at.kernel(starter.c)._spec.source_hash
+    for path in starter.folder.iterdir():
+        path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    autotune("tune", starter.c, "--size", "rows=8, cols=9")
+    assert [(record.source_hash, record.matrix) for record in store.read_all(DATABASE)] == [(clean, "rows=8 cols=9")]
+
+
+def test_updated_and_integer_operands_and_c_headers(autotune, tmp_path):
+    (tmp_path / "add.c").write_text(
+        "#include <math.h>\nvoid add(int n, const int* restrict at, value_t* y, int step) {\n"
+        "for (int i = 0; i < n; i++) y[i] += step * sqrt(at[i]) + flaw; }"
+    )
+    (tmp_path / "add.py").write_text(
+        "def add(at, y, step): return y + step * at ** 0.5\n"
+        "def add_inputs(n, rng): return {'at': rng.integers(9, size=n)}"
+    )
+    (tmp_path / "add.yaml").write_text(
+        "{version: 1, name: add, source: add.c, reference: add.py, sizes: {n: 50}, arguments: [n, at, y, step], "
+        "operands: {at: {shape: [n], dtype: int32}, y: {shape: [n], role: updated}, step: {dtype: int32, default: 2}}, "
+        "parameters: {flaw: {values: [1, 0], default: 1}}}"
+    )
+    assert "2 (1 failed)" in autotune("tune", "add.yaml", "--size", "n=2")
+    y = np.ones(2, "float32")
+    assert at.kernel("add.yaml")(np.array([4, 9], "int32"), y) is y and y.tolist() == [5, 7]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        (
+            "transpose.c",
+            "a[i * cols + j]",
+            "b[i]",
+            r"does not compile: transpose\.c:6:\d+: error: .b. was not declared",
+        ),
+        ("transpose.c", "j < cols;", "j < cols - 1;", "4 of 4: wrong result"),
+        ("reference.py", "a.T", "a", r"returns out with shape \(40, 70\)"),
+        ("reference.py", "a.T", "a.missing", "transpose failed: AttributeError"),
+        ("reference.py", "transpose(a:", "transpose(b:", "takes `b`"),
+        ("reference.py", "def transpose", "def other", "no function called transpose"),
+        ("reference.py", "return a.T", "return (", "cannot be run: SyntaxError"),
+        ("transpose.yaml", "[cols, rows]", "[cols, depth]", "`depth` is unknown"),
+        ("transpose.yaml", ", role: output", "", "nothing to check"),
+        ("transpose.yaml", "tile_j: {", "nvml_pwr_limit: {", "never set"),
+        ("transpose.yaml", "dtypes:", "restrictions: [tile_i < 0]\ndtypes:", "none is legal"),
+    ],
+)
+def test_mistakes_name_their_cause_and_store_nothing(autotune, starter, file, old, new, message):
+    starter.edit(file, old, new)
+    assert re.search(message, autotune("tune", starter.c, fails=True))
+    assert not DATABASE.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--objective", "energy"], "there is no sensor"),
+        (["--objective", "joules"], "objective: Input should be 'time', 'energy' or 'edp'"),
+        (["--strategy", "eatss"], "cannot tune a kernel in C"),
+        (["--size", "depth=3"], "no size `depth`"),
+        (["--size", "rows=0"], "greater than or equal to 1"),
+        (["--size", "64"], "a name and a number"),
+        (["--dtype", "float64"], "runs only in float32"),
+    ],
+)
+def test_bad_options(autotune, starter, arguments, message):
+    assert message in autotune("tune", starter.c, *arguments, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("smooth.yaml", "u[i+1][j]", "u[i*j][j]", r"`u\[i \* j\]\[j\]` is not affine"),
+        ("smooth.yaml", "u[i+1][j]", "u[rows[i]][j]", r"not affine, because of `rows\[i\]`"),
+        ("smooth.yaml", "u[i+1][j]", "u[i+99999][j]", "unsatisfiable: .* the cached arrays fit"),
+        ("smooth.cu", "/ 2;", "/ two;", r"does not compile: .*smooth\.cu.7.*two"),
+    ],
+)
+def test_the_solvers_and_the_compilers_refusals(autotune, starter, tuner, file, old, new, message):
+    starter.edit(file, old, new)
+    assert re.search(message, autotune("tune", starter.cuda, "--strategy", "eatss", fails=True))
