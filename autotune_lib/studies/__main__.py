@@ -1,4 +1,4 @@
-"""The commands behind the figures in docs/scheduling.md and docs/search.md. They are not public."""
+"""The commands behind the figures in docs/scheduling.md, search.md and energy.md. They are not public."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -55,6 +55,14 @@ def latency(files: list[Path], output: Path = paths.PUBLISHED / "latency.jsonl")
     from autotune_lib.studies import latency
 
     print(latency.summarise(_on_gpu(files, output, latency.measure)))
+
+
+@app.command()
+def energy(file: Path, output: Path = paths.PUBLISHED / "energy.jsonl") -> None:
+    """Measure a campaign file's kernels and matrices for energy. Adds what the output lacks, which needs a GPU."""
+    from autotune_lib.studies import energy_run, energy_summary
+
+    print(energy_summary.summarise(energy_run.run_study(load_campaign(file, {}), output)))
 
 
 def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:
