@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune_lib.gpu.arrays import library_of
-from autotune_lib.runtime.array_plan import ArrayPlan
+from autotune_lib.runtime.array_plan import ArrayPlan, Choices
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.knowledge import databases
 from autotune_lib.runtime.options import current_options
@@ -19,7 +19,8 @@ class Kernel:
 
     def __init__(self, spec: ArraySpec) -> None:
         self._spec = spec
-        self._plans: dict[tuple[Any, ...], ArrayPlan] = {}  # never dropped, as a captured graph may use a workspace
+        self._plans: dict[tuple[Any, ...], ArrayPlan] = {}
+        self._choices: Choices = {}  # never dropped, as a captured graph may use a workspace
 
     def __repr__(self) -> str:
         return f"<kernel {self._spec.name}({', '.join(self._spec.file.operands)})>"
@@ -59,7 +60,7 @@ class Kernel:
             check_library(library, array, name)
         key = (options, library, *((name, library.probe(array)[1]) for name, array in arrays.items()))
         if key not in self._plans:
-            self._plans.setdefault(key, ArrayPlan(self._spec, library, arrays, options))
+            self._plans.setdefault(key, ArrayPlan(self._spec, library, arrays, options, self._choices))
         return self._plans[key]
 
 

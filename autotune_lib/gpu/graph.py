@@ -14,7 +14,8 @@ _QUEUE_DEPTH = 8
 
 class Graph:
     def __init__(self, launch: Callable[[int], None], count: int, stream: int) -> None:
-        self._count, self._stream = count, stream
+        self._count, self._stream, self._queued = count, stream, 0
+        self.sustained_us: list[float] = []  # a launch's time in each replay that `keep_busy` has seen end
         checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
             for _ in range(count):
@@ -35,19 +36,18 @@ class Graph:
         checked(driver.cuEventSynchronize(end))
         return checked(driver.cuEventElapsedTime(start, end)) * 1e3 / self._count
 
-    def keep_busy(self) -> None:
-        """Tops up the queue of replays without waiting for any."""
-        for _ in range(_QUEUE_DEPTH):
-            if driver.cuEventQuery(self._events[0])[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
-                return
-            self._replay_until(self._events[0])
+    def keep_busy(self) -> bool:
+        """Tops up the queue of replays without waiting for any. False if it had run dry."""
+        for _ in range(_QUEUE_DEPTH - 1):
+            oldest, next_oldest = self._events[0], self._events[1]
+            if self._queued >= _QUEUE_DEPTH:
+                if driver.cuEventQuery(next_oldest)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+                    return True
+                self.sustained_us.append(checked(driver.cuEventElapsedTime(oldest, next_oldest)) * 1e3 / self._count)
+            self._replay_until(oldest)
             self._events.rotate(-1)
-
-    def drain(self) -> float:
-        """Waits for what `keep_busy` has queued. Returns the time of a launch over the last replays."""
-        checked(driver.cuStreamSynchronize(self._stream))
-        elapsed_ms = checked(driver.cuEventElapsedTime(self._events[0], self._events[-1]))
-        return elapsed_ms * 1e3 / (_QUEUE_DEPTH - 1) / self._count
+            self._queued += 1
+        return False
 
     def _replay_until(self, event: Any) -> None:
         checked(driver.cuGraphLaunch(self._executable, self._stream))

@@ -20,7 +20,10 @@ from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.layout import layout_of, overlap
 from autotune_lib.runtime.options import Options
 from autotune_lib.runtime.plan import place
+from autotune_lib.runtime.workload import Choice
 from autotune_lib.specs.array_spec import ArraySpec
+
+Choices = dict[tuple[Any, ...], Choice]
 
 _ALIGNMENT = 16
 _ON_HOST = Explanation("reference", {}, "host", "the operands are on the host; pass GPU arrays to use the kernel")
@@ -42,10 +45,22 @@ def _sizes(spec: ArraySpec, views: Mapping[str, View]) -> dict[str, int]:
     return {name: found[name] for name in spec.file.sizes}
 
 
+def _first_choice(problem: ArrayProblem, stream: int, options: Options) -> Choice:
+    if not problem.spec.file.is_c and problem.device.is_capturing(stream):
+        raise RuntimeError(f"the first call of {problem.spec.name} compiles it: make one before capturing a CUDA graph")
+    with problem.device.setup():
+        choice = array_choice.choose(problem, options)
+        choice.bound.reserve(stream)
+    return choice
+
+
 class ArrayPlan:
     """For arrays of one type, dtype, device and set of shapes."""
 
-    def __init__(self, spec: ArraySpec, library: Library, arrays: Mapping[str, Any], options: Options) -> None:
+    def __init__(
+        self, spec: ArraySpec, library: Library, arrays: Mapping[str, Any], options: Options, choices: Choices
+    ) -> None:
+        """`choices` are shared by the kernel's plans, so that another layout needs no set-up."""
         file, views = spec.file, {name: library.view(array) for name, array in arrays.items()}
         self._spec, self._library, self._sizes = spec, library, _sizes(spec, views)
         self._shapes = file.shapes(self._sizes)
@@ -67,13 +82,11 @@ class ArrayPlan:
             self.explanation = energy_choice.admitted(_ON_HOST, case_of(spec, dtype), options)
         else:
             self._device = open_host() if file.is_c else devices.open_device(self._index)
-            stream = self._stream(arrays[first])
-            if not file.is_c and self._device.is_capturing(stream):
-                raise RuntimeError(f"{spec.name} is compiled on its first call: make one before capturing a CUDA graph")
-            with self._device.setup():
-                choice = array_choice.choose(ArrayProblem(self._device, spec, dtype, self._sizes), options)
-                choice.bound.reserve(stream)
-            self.explanation, self._bound = choice.explanation, choice.bound
+            key = (options, self._index, dtype, *self._sizes.values())
+            if key not in choices:
+                problem = ArrayProblem(self._device, spec, dtype, self._sizes)
+                choices.setdefault(key, _first_choice(problem, self._stream(arrays[first]), options))
+            self.explanation, self._bound = choices[key].explanation, choices[key].bound
 
     def _stream(self, array: Any) -> int:
         return 0 if self._index == HOST else self._library.stream(array, self._index)

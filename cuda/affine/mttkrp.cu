@@ -30,14 +30,16 @@ mttkrp(const value_t* __restrict__ tensor, const value_t* __restrict__ c, const 
             for (int v = 0; v < vector; v++) right.packs[n].item[v] *= scales.packs[n].item[v];
     });
 
-    const auto each_sum = [&](int of_part, auto visit) {
-        value_t* const share = shares + ((long long)of_part * tiles + tile) * tile_i * tile_j + threadIdx.x;
-#pragma unroll
-        for (int n = 0; n < thread_m * thread_n; n++) visit(product.sums[n / thread_n][n % thread_n], share + n * block_size);
+    const auto share = [&](int of_part, int n) {
+        return shares + ((long long)of_part * tiles + tile) * tile_i * tile_j + threadIdx.x + n * block_size;
     };
-    each_sum(part, [](value_t& sum, value_t* share) { *share = sum, sum = 0; });
+    const auto sum = [&](int n) -> value_t& { return product.sums[n / thread_n][n % thread_n]; };
+#pragma unroll
+    for (int n = 0; n < thread_m * thread_n; n++) *share(part, n) = sum(n), sum(n) = 0;
     if (!is_last_of(parts, tickets + tile)) return;
 #pragma unroll 1
-    for (int other = 0; other < parts; other++) each_sum(other, [](value_t& sum, value_t* share) { sum += __ldcg(share); });
+    for (int other = 0; other < parts; other++)
+#pragma unroll
+        for (int n = 0; n < thread_m * thread_n; n++) sum(n) += __ldcg(share(other, n));
     product.write(out + (long long)top * rank + side, rank, planes - top, rank - side);
 }

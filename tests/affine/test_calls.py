@@ -22,6 +22,15 @@ def test_views_that_are_strided_or_misaligned(array):
     assert not host(out)[:, 1::2].any()
 
 
+def test_one_call_prepares_any_layout_for_a_graph_capture(emulated, put):
+    jacobi = at.kernel("jacobi_2d")
+    out = jacobi(put(U))
+    emulated.capturing = True
+    assert jacobi(put(np.asfortranarray(U)), out) is out
+    with pytest.raises(RuntimeError, match="before capturing"):
+        jacobi(put(U.T))
+
+
 def test_an_empty_result(array):
     assert host(at.kernel("gemm")(array(np.ones((0, 3))), array(np.ones((3, 2))))).shape == (0, 2)
 

@@ -124,15 +124,14 @@ class EmulatedGraph:
     def __init__(self, device, launch):
         before = device.clock_us
         launch()
-        self._time_us = round(device.clock_us - before, 6)
+        self._time_us, self.sustained_us = round(device.clock_us - before, 6), []
 
     def time_us(self):
         return self._time_us
 
     def keep_busy(self):
-        pass
-
-    drain = time_us
+        self.sustained_us.append(self._time_us)
+        return True
 
 
 @dataclass
