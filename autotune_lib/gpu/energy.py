@@ -17,7 +17,9 @@ from autotune_lib.gpu.timing import SUSTAINED, Launch, fill_graph
 _SETTLING_STEPS = 1
 TRIAL_STEPS, FINAL_STEPS = 1, 4
 _SENSOR = "NVML total energy counter"
-_PATIENCE_S, _MAX_PAUSES = 3.0, 20
+_PATIENCE_S = 3.0
+_ATTEMPTS, _STEADY = 4, 1.02  # a window with a pause is taken again: its mean time exceeds its median
+_CLOCKS = (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
 _PERIODS: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=1000))  # seconds between moves, for each GPU
 
 
@@ -47,20 +49,15 @@ class EnergySensor:
         return pynvml.nvmlDeviceGetIndex(self._handle)
 
     def _steps(self, graph: Graph, count: int) -> list[_Step]:
-        """Consecutive moves of the counter, with the GPU kept busy since before the first."""
+        """The next moves of the counter."""
         steps: list[_Step] = []
-        graph.keep_busy()
-        last, deadline, pauses = self._millijoules(), time.perf_counter() + _PATIENCE_S, 0
+        last, deadline = self._millijoules(), time.perf_counter() + _PATIENCE_S
         while len(steps) < count:
             reading, now = self._millijoules(), time.perf_counter()
-            if not graph.keep_busy():  # NVML or the host stalled for longer than the queue lasts
-                steps, pauses, reading = [], pauses + 1, (last := self._millijoules())
             if reading != last:
                 self._periods.extend(now - step.time_s for step in steps[-1:])
                 steps.append(_Step(now, reading, len(graph.sustained_us)))
                 last, deadline = reading, now + _PATIENCE_S
-            elif pauses > _MAX_PAUSES:
-                raise GpuError(f"energy cannot be measured, because the host is too slow to keep {self.uuid} busy")
             elif now > deadline:
                 raise GpuError(f"the energy counter of {self.uuid} does not move: tune for time, with `energy: none`")
         return steps
@@ -68,20 +65,23 @@ class EnergySensor:
     def read(self, device: Device, launch: Launch, stream: int, steps: int = FINAL_STEPS) -> Reading:
         """Repeats `launch` while the counter takes so many steps."""
         graph = fill_graph(device, launch, stream, SUSTAINED)
-        start, *_, end = self._steps(graph, _SETTLING_STEPS + 1 + steps)[-1 - steps :]
+        with graph.running(device.current):
+            for _attempt in range(_ATTEMPTS):
+                start, *_, end = self._steps(graph, _SETTLING_STEPS + 1 + steps)[-1 - steps :]
+                times_us = graph.sustained_us[start.replays : end.replays]
+                if not times_us or statistics.fmean(times_us) <= _STEADY * statistics.median(times_us):
+                    break
+            clocks = [pynvml.nvmlDeviceGetClockInfo(self._handle, clock) for clock in _CLOCKS]
+            celsius = pynvml.nvmlDeviceGetTemperature(self._handle, pynvml.NVML_TEMPERATURE_GPU)
         # The counter moves on a fixed beat, while we may notice a move several milliseconds late.
         period_s = statistics.median(self._periods)
         window_s = max(steps, round((end.time_s - start.time_s) / period_s)) * period_s
-        conditions = {
-            "core_mhz": pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM),
-            "memory_mhz": pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_MEM),
-            "celsius": pynvml.nvmlDeviceGetTemperature(self._handle, pynvml.NVML_TEMPERATURE_GPU),
-        }
-        device.wait_for(stream)
         return Reading(
             watts=(end.millijoules - start.millijoules) / 1e3 / window_s,
-            sustained_us=statistics.fmean(graph.sustained_us[start.replays : end.replays] or [graph.time_us()]),
+            sustained_us=statistics.fmean(times_us or [graph.time_us()]),
             sensor=_SENSOR,
             window_s=round(window_s, 3),
-            **conditions,
+            core_mhz=clocks[0],
+            memory_mhz=clocks[1],
+            celsius=celsius,
         )

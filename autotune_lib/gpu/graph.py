@@ -1,8 +1,12 @@
 """A CUDA graph of repeated launches: the only way to time a kernel of a few microseconds."""
 
+import itertools
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from cuda.bindings import driver
@@ -14,8 +18,8 @@ _QUEUE_DEPTH = 8
 
 class Graph:
     def __init__(self, launch: Callable[[int], None], count: int, stream: int) -> None:
-        self._count, self._stream, self._queued = count, stream, 0
-        self.sustained_us: list[float] = []  # a launch's time in each replay that `keep_busy` has seen end
+        self._count, self._stream = count, stream
+        self.sustained_us: list[float] = []  # a launch's time in each replay that has ended while `running`
         checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
             for _ in range(count):
@@ -36,18 +40,31 @@ class Graph:
         checked(driver.cuEventSynchronize(end))
         return checked(driver.cuEventElapsedTime(start, end)) * 1e3 / self._count
 
-    def keep_busy(self) -> bool:
-        """Tops up the queue of replays without waiting for any. False if it had run dry."""
-        for _ in range(_QUEUE_DEPTH - 1):
-            oldest, next_oldest = self._events[0], self._events[1]
-            if self._queued >= _QUEUE_DEPTH:
-                if driver.cuEventQuery(next_oldest)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
-                    return True
-                self.sustained_us.append(checked(driver.cuEventElapsedTime(oldest, next_oldest)) * 1e3 / self._count)
-            self._replay_until(oldest)
-            self._events.rotate(-1)
-            self._queued += 1
-        return False
+    @contextmanager
+    def running(self, context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+        """Replays back to back throughout the block. That takes a thread, because launching a large graph blocks."""
+        stop = threading.Event()
+
+        def feed() -> None:
+            with context():
+                for queued in itertools.count():
+                    oldest, next_oldest = self._events[0], self._events[1]
+                    if queued >= _QUEUE_DEPTH:
+                        checked(driver.cuEventSynchronize(next_oldest))
+                        elapsed_ms = checked(driver.cuEventElapsedTime(oldest, next_oldest))
+                        self.sustained_us.append(elapsed_ms * 1e3 / self._count)
+                    if stop.is_set():
+                        return checked(driver.cuStreamSynchronize(self._stream))
+                    self._replay_until(oldest)
+                    self._events.rotate(-1)
+
+        with ThreadPoolExecutor(1) as pool:
+            feeding = pool.submit(feed)
+            try:
+                yield
+            finally:
+                stop.set()
+            feeding.result()
 
     def _replay_until(self, event: Any) -> None:
         checked(driver.cuGraphLaunch(self._executable, self._stream))

@@ -65,6 +65,14 @@ def energy(file: Path, output: Path = paths.PUBLISHED / "energy.jsonl") -> None:
     print(energy_summary.summarise(energy_run.run_study(load_campaign(file, {}), output)))
 
 
+@app.command()
+def tiles() -> None:
+    """Replay the tile model's shortlist for SpMM on the published recordings."""
+    from autotune_lib.studies import tile_pruning
+
+    print(tile_pruning.summarise())
+
+
 def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:
     lines = []
     for campaign in (load_campaign(file, {}) for file in files):

@@ -129,9 +129,8 @@ class EmulatedGraph:
     def time_us(self):
         return self._time_us
 
-    def keep_busy(self):
-        self.sustained_us.append(self._time_us)
-        return True
+    def running(self, context):
+        return nullcontext()
 
 
 @dataclass

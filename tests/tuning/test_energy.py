@@ -1,12 +1,14 @@
 """The energy sensor, on a mock NVML."""
 
 import itertools
+from contextlib import nullcontext
+from types import SimpleNamespace
 
+import pynvml
 import pytest
 
 from autotune_lib.gpu import energy
 from autotune_lib.gpu.driver import GpuError
-from tests.emulation.device import EmulatedGraph
 
 pytestmark = pytest.mark.usefixtures("watts")
 
@@ -20,19 +22,21 @@ def test_a_millisecond_at_300_watts(emulated):
     assert (reading.window_s, reading.core_mhz, reading.memory_mhz) == (0.4, 1980, 2619)
 
 
-def test_a_pause_in_the_work_is_not_measured(emulated, watts, monkeypatch):
-    polls = itertools.count()
+def test_a_window_with_a_pause_is_taken_again(emulated, watts, monkeypatch):
+    graph, polls = (
+        SimpleNamespace(sustained_us=[], running=lambda _: nullcontext(), time_us=lambda: 0),
+        itertools.count(),
+    )
 
-    def keep_busy(graph):
-        poll = next(polls)
-        watts["GPU-emulated"] = 60 if 12 <= poll < 18 else 300
-        return poll != 18
+    def millijoules(uuid, read=pynvml.nvmlDeviceGetTotalEnergyConsumption):
+        is_paused = next(polls) == 19
+        watts[uuid] = 60 if is_paused else 300
+        graph.sustained_us.append(100 if is_paused else 2)
+        return read(uuid)
 
-    def launch(stream):
-        emulated.clock_us += 1
-
-    monkeypatch.setattr(EmulatedGraph, "keep_busy", keep_busy)
-    assert energy.EnergySensor("GPU-emulated").read(emulated, launch, 0).watts == pytest.approx(300)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", millijoules)
+    monkeypatch.setattr(energy, "fill_graph", lambda *_: graph)
+    assert energy.EnergySensor("GPU-emulated").read(emulated, None, 0).energy_uj == pytest.approx(600)
 
 
 def test_a_counter_that_never_moves(emulated):
