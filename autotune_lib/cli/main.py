@@ -128,6 +128,8 @@ def bench(
 
     settings = campaign_from(_config(file, matrices, results))
     inputs, gpus = inputs_of(settings), gpus_of(settings)
+    if not inputs:
+        raise ValueError("a benchmark compares with cuSPARSE, so it needs `matrices`")
     if not gpus:
         raise GpuError("a benchmark needs a GPU and none is visible: `autotune doctor` says why")
     output = output or settings.results / ("host_cost.jsonl" if host_cost else "bench.jsonl")

@@ -3,15 +3,19 @@
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from autotune_lib import paths
-from autotune_lib.campaign.summary import failures, summarise
+from autotune_lib.campaign.jobs import JobResult
+from autotune_lib.campaign.summary import failures, label, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database import store
+from autotune_lib.database.front import ranked
+from autotune_lib.runtime.explanation import listed
 
 
 def write_starter(folder: Path) -> list[str]:
@@ -32,11 +36,22 @@ def parsed_sizes(texts: Sequence[str]) -> dict[str, str]:
     return {name.strip(): size for name, _, size in pairs}
 
 
+def _details(results: Sequence[JobResult]) -> Iterator[str]:
+    """Our best parameters for each case, and why configurations failed."""
+    for job in results:
+        for case in job.cases:
+            ours = (record for record in case.records if not record.candidate.is_vendors)
+            best = ranked(ours, job.objective, job.max_slowdown)[0]
+            yield f"{label(case.case)}: {listed(best.candidate)}, in {best.time_us:.1f} us"
+            causes = Counter(trial.failure for trial in case.trials if trial.failure)
+            yield from (f"  {count} failed: {cause}" for cause, count in causes.most_common(3))
+
+
 def tune_here(config: Mapping[str, Any]) -> Workflow:
     """Runs a campaign's jobs in this process."""
     workflow = Workflow(config)
-    if not (find_spec("kernel_tuner") and find_spec("z3")):
-        raise ValueError("tuning needs Kernel Tuner and Z3: install autotune_lib[tune]")
+    if not find_spec("kernel_tuner"):
+        raise ValueError("tuning needs Kernel Tuner: install autotune_lib[tune]")
     from autotune_lib.campaign.run_job import run_job
     from autotune_lib.tuning.search import ContextLost
 
@@ -50,7 +65,7 @@ def tune_here(config: Mapping[str, Any]) -> Workflow:
         results = workflow.finished()
         if records := [record for job in results for case in job.cases for record in case.records]:
             store.merge_into(workflow.campaign.database, records)
-            print(summarise(results))
+            print(summarise(results), *_details(results), sep="\n")
     if problems := failures(results):
         raise ValueError("\n".join(problems))
     return workflow

@@ -49,11 +49,13 @@ def _distance(problem: ArrayProblem, record: Record) -> float:
 
 def _from_records(problem: ArrayProblem, options: Options) -> Iterator[Explanation]:
     model, exact = problem.device.gpu.model, sizes_label(problem.features)
+    # Our defaults are tested and follow the sizes. A user's may be one that tuning found to be wrong.
+    reach = _NEAR if problem.spec.is_shipped else math.inf
     near = [
         (record, path)
         for found, path in knowledge.records(options, model, problem.case, None)
         for record in found
-        if _distance(problem, record) <= _NEAR and problem.accepts(record.candidate)
+        if _distance(problem, record) <= reach and problem.accepts(record.candidate)
     ]
 
     def order(pair: tuple[Record, Path]) -> tuple[Any, ...]:

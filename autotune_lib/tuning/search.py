@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from autotune_lib.database.front import cost
-from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.device import CompileError
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
@@ -23,7 +22,6 @@ from autotune_lib.runtime.options import current_options
 from autotune_lib.runtime.prediction import Predictor
 from autotune_lib.runtime.spaces import model_of, tree_of
 from autotune_lib.search.hierarchical import HierarchicalSearch
-from autotune_lib.search.tile_shortlist import shortlist
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table, worth_trying
@@ -64,18 +62,27 @@ class Search:
         if strategy == "hierarchical":
             self._walk(tables)
         elif strategy == "eatss":
-            if problem.device.gpu.index == HOST:
-                raise ValueError("the strategy eatss models a GPU, so it cannot tune a kernel in C")
-            unmodelled = [table for table in tables if isinstance(problem, Problem) and not table.space.spec.file.nest]
-            for table in (table for table in tables if all(table is not other for other in unmodelled)):
-                picks = shortlist(table, problem.device.limits())
-                self._search(Table.of(table.space, [table[0], *picks]).collapsed(), "brute_force")
-            self._walk(unmodelled)
+            self._solve(tables)
         else:
             for table in tables:
                 self._search(table, strategy)
         found = (self._journal.get(table.space.spec, c) for table in tables for c in _with_fixed(table))
         return [trial for trial in found if trial]
+
+    def _solve(self, tables: Sequence[Table]) -> None:
+        """Tries the default and the tile model's shortlist. Sparse kernels with no loop nest share a walk."""
+        from autotune_lib.search.tile_shortlist import shortlist  # loads Z3
+
+        problem, unmodelled = self._problem, []
+        if self.backend == "c":
+            raise ValueError("the strategy eatss models a GPU, so it cannot tune a kernel in C")
+        for table in tables:
+            if isinstance(problem, Problem) and not table.space.spec.file.nest:
+                unmodelled.append(table)
+            else:
+                picks = shortlist(table, problem.device.limits())
+                self._search(Table.of(table.space, [table[0], *picks]).collapsed(), "brute_force")
+        self._walk(unmodelled)
 
     def _walk(self, tables: Sequence[Table]) -> None:
         """One search of all kernels, which for a matrix starts from what the database's nearest records predict."""

@@ -35,8 +35,7 @@ def test_a_cuda_kernel_is_tuned_and_its_record_is_used(autotune, starter, tuner,
     smooth = at.kernel(str(starter.cuda))
     assert (smooth.explain(u).basis, smooth.explain(u).parameters) == ("record", store.read_all(DATABASE)[0].parameters)
     np.testing.assert_allclose(smooth(u, weight=0.25).get(), smooth(VALUES, weight=0.25), rtol=1e-6)
-    assert smooth.explain(put(VALUES[:30], "float32")).basis == "hint"
-    assert smooth.explain(put(VALUES[:3], "float32")).basis == "default"
+    assert smooth.explain(put(VALUES[:3], "float32")).basis == "hint"
     starter.edit("smooth.cu", "/ 2", "* 0.5")
     assert "edited" in at.kernel(starter.cuda).explain(u).why
 
@@ -63,7 +62,8 @@ def test_updated_and_integer_operands_and_c_headers(autotune, tmp_path):
         "operands: {at: {shape: [n], dtype: int32}, y: {shape: [n], role: updated}, step: {dtype: int32, default: 2}}, "
         "parameters: {flaw: {values: [1, 0], default: 1}}}"
     )
-    assert "2 (1 failed)" in autotune("tune", "add.yaml", "--size", "n=2")
+    output = autotune("tune", "add.yaml")
+    assert "2 (1 failed)" in output and "float32: flaw=0" in output and "1 failed: wrong result" in output
     y = np.ones(2, "float32")
     assert at.kernel("add.yaml")(np.array([4, 9], "int32"), y) is y and y.tolist() == [5, 7]
 
