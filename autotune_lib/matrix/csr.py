@@ -38,6 +38,20 @@ def owners(starts: Array) -> Array:
     return xp.searchsorted(starts, xp.arange(int(starts[-1]), dtype=starts.dtype), side="right") - 1
 
 
+def run_starts(values: Array) -> Array:
+    """Marks the first of each run of equal values."""
+    marks = array_module(values).ones(len(values), bool)
+    marks[1:] = values[1:] != values[:-1]
+    return marks
+
+
+def inverse_of(order: Array) -> Array:
+    xp = array_module(order)
+    places = xp.empty(len(order), "int64")
+    places[order] = xp.arange(len(order))
+    return places
+
+
 def count_each(indices: Array, length: int, weights: Array | None = None) -> Array:
     """`bincount`, which CuPy's does not do for an empty array."""
     xp = array_module(indices)
