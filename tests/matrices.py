@@ -42,3 +42,12 @@ def with_diagonals(rows, cols, offsets, weighted=True):
     present[0], present[-1] = ((columns[row] >= 0) & (columns[row] < cols) for row in (0, -1))
     indptr = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
     return csr(indptr, columns[present], signed(indptr[-1]) if weighted else None, (rows, cols))
+
+
+def shuffled_blocks(block_rows, side=16, each=3, weighted=False):
+    """Dense blocks, in a matrix whose rows and columns have then been shuffled."""
+    random, size = np.random.default_rng(3), block_rows * side
+    pattern = np.array([random.permutation(block_rows) < each for _ in range(block_rows)])
+    dense = np.kron(pattern, np.ones((side, side)))[random.permutation(size)][:, random.permutation(size)]
+    stored = scipy.sparse.csr_array(dense)
+    return csr(stored.indptr, stored.indices, signed(stored.nnz) if weighted else None, stored.shape)

@@ -23,7 +23,10 @@ parameters:
     values: [8, 16, 32, 64, 128, 256]
     default: share if packs <= 8 or skewed else 1.5 * share
     acts_as: min(piece_length, row_max)
-  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  sort_window:
+    kind: nominal
+    values: [1, 1024, 0]  # 0 puts similar rows together, so that they find their gathers in the caches
+    default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1
   stream_queries: {kind: nominal, values: [0, 1], default: 0}
 
 restrictions:
@@ -35,7 +38,8 @@ worth_trying:
   - unroll * vectors >= min(8 if vectors == 4 else 4, lanes) and (unroll * vectors <= 8 or vectors == 2)
   - piece_length >= min(share / 3, 64, row_max) and piece_length <= max(3 * share, 32)
   - block_size < 256 or vectors == 4
-  - sort_window == 1 or uneven
+  - sort_window <= 1 or uneven
+  - sort_window > 0 or row_mean >= 8 and bundle_reuse < 1.3 and block_size == 128
   - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
 
 format:
@@ -52,6 +56,7 @@ launch:
 
 cost:
   steps: min(row_max, piece_length) / unroll + 2
+  reorders: sort_window == 0
 
 untuned:
   rank: 2

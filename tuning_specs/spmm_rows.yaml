@@ -28,7 +28,10 @@ parameters:
     default: min(256, max(16 if skewed else 32, 1.5 * share))
     acts_as: min(piece_length, row_max)
   hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
-  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  sort_window:
+    kind: nominal
+    values: [1, 1024, 0]  # 0 puts similar rows together, so that they find their gathers in the caches
+    default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 16
@@ -40,7 +43,8 @@ worth_trying:
   - piece_length >= min(share / 2, 128, row_max) and piece_length <= max(3 * share, 32)
   - block_size == 128 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
   - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length and share < 256
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
+  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven or sort_window == 0
+  - sort_window > 0 or row_mean >= 8 and bundle_reuse < 1.3 and block_size == 128 and hub_pieces == 4
 
 format:
   name: row_teams
@@ -73,6 +77,7 @@ nest:
 
 cost:
   steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
+  reorders: sort_window == 0
 
 untuned:
   rank: 2

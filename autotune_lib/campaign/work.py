@@ -33,6 +33,7 @@ class Use(Strict):
     reduce: Literal["sum", "mean", "max"] = "sum"
     values: bool = False
     bias: bool = False
+    allow_tf32: bool = False
 
     @model_validator(mode="before")
     @classmethod

@@ -176,6 +176,26 @@ def replay(
         print(f"{strategy}, replayed with {seeds} seeds on {size} configurations\nmedian_evaluations: {median:g}")
 
 
+@app.command()
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A matrix file.")],
+    picture: Annotated[Path | None, typer.Argument(help="With --plot, a PNG, SVG or PDF file to write.")] = None,
+    plot: Annotated[bool, typer.Option("--plot", help="Draw it before and after reordering, in NAME.png.")] = False,
+    dtype: Annotated[str, typer.Option(help="Of the operands that kernels are predicted for.")] = "float32",
+    width: Annotated[int, typer.Option(min=1, max=2**24, help="Their features.")] = 128,
+) -> None:
+    """Print a matrix's structure and the predicted kernel for each operation. It needs no GPU."""
+    from autotune_lib.cli import inspection
+    from autotune_lib.matrix.dtypes import DTYPES
+    from autotune_lib.matrix.readers import matrix_name
+
+    if dtype not in DTYPES:
+        raise ValueError(f"--dtype is {dtype}: choose from {', '.join(DTYPES)}")
+    if picture and not (plot and picture.suffix.lower() in (".png", ".svg", ".pdf")):
+        raise ValueError(f"{picture}: give one matrix file, and only with --plot a .png, .svg or .pdf file to write")
+    inspection.inspect(file, dtype, width, (picture or Path(f"{matrix_name(file)}.png")) if plot else None)
+
+
 def _finite(count: float) -> float | None:
     return count if math.isfinite(count) else None
 

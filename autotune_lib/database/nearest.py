@@ -47,6 +47,7 @@ def _position(case: Case, features: Mapping[str, float]) -> list[float]:
         (1.0, BYTES[case.dtype]),
         (0.5, case.load_bytes),
         (0.4, 1 + (case.has("weighted") or case.has("given"))),
+        (1.0, 1 + case.has("tf32")),
     ]
     return [weight * math.log(max(1, size)) for weight, size in weighted_sizes]
 

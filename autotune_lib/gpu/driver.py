@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -27,6 +28,7 @@ class Gpu:
     uuid: str
     multiprocessors: int
     max_shared_bytes: int
+    architecture: int = 8  # the major compute capability
 
 
 @dataclass(frozen=True)
@@ -66,27 +68,25 @@ def visible_gpus() -> list[Gpu]:
     return [_describe(index) for index in range(checked(driver.cuDeviceGetCount()))]
 
 
+def _attribute(index: int, name: str) -> int:
+    attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return checked(driver.cuDeviceGetAttribute(attribute, checked(driver.cuDeviceGet(index))))
+
+
 def _describe(index: int) -> Gpu:
     handle = checked(driver.cuDeviceGet(index))
-    attribute = driver.CUdevice_attribute
     return Gpu(
         index=index,
         model=checked(driver.cuDeviceGetName(256, handle)).split(b"\0")[0].decode(),
         uuid=f"GPU-{uuid.UUID(bytes=bytes(checked(driver.cuDeviceGetUuid(handle)).bytes))}",
-        multiprocessors=checked(
-            driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle)
-        ),
-        max_shared_bytes=checked(
-            driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, handle)
-        ),
+        multiprocessors=_attribute(index, "MULTIPROCESSOR_COUNT"),
+        max_shared_bytes=_attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        architecture=_attribute(index, "COMPUTE_CAPABILITY_MAJOR"),
     )
 
 
 def limits_of(gpu: Gpu) -> Limits:
-    def ask(name: str) -> int:
-        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return checked(driver.cuDeviceGetAttribute(attribute, checked(driver.cuDeviceGet(gpu.index))))
-
+    ask = partial(_attribute, gpu.index)
     shared_bytes = ask("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR")
     return Limits(
         warp_size=ask("WARP_SIZE"),

@@ -1,8 +1,8 @@
 """A row order that puts similar rows together, after Zou and others' BSMR.
 
-Their rule grows one cluster at a time. Here all grow at once, in a few rounds of array operations: clusters are lined up
-by two columns that each draws, and join their neighbour if the two are alike. All sums are of whole numbers, so they do
-not depend on the order in which a GPU adds.
+Their rule grows one cluster at a time. Here all grow at once, in a few rounds of array operations: clusters are lined
+up by two columns that each draws, and join their neighbour if the two are alike. All sums are of whole numbers, so
+they do not depend on the order in which a GPU adds.
 """
 
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def _drawn_columns(clusters: _Clusters, seed: int) -> Array:
     """One of each cluster, likelier if it is fuller. The more alike two are, the likelier they draw the same."""
     xp, columns = array_module(clusters.pairs), (clusters.pairs & _LOW).astype("uint64")
     tickets = (mix(columns + np.uint64(seed + 1 << 32)) >> np.uint64(33)) // clusters.entries.astype("uint64")
-    least = xp.full(clusters.count_of, 2**64 - 1, "uint64")
+    least = xp.full(clusters.count_of, 2**63 - 1, "uint64")
     xp.minimum.at(least, clusters.pairs >> 32, tickets << np.uint64(32) | columns)
     return least & np.uint64(_LOW)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from autotune_lib.matrix.csr import Array, Csr, count_each, inverse_of, run_starts, starts_of
 
 SIDE = 16  # a tile's rows, and its columns
+USUAL_DENSITY = 0.3
 
 
 class Tiling(NamedTuple):
@@ -23,7 +24,9 @@ def tiling_of(matrix: Csr, order: Array, density: float) -> Tiling:
     xp, panels = matrix.xp, -(-matrix.shape[0] // SIDE)
     places = inverse_of(order)[matrix.entry_rows()]
     if not matrix.nnz or density > 1:
-        return Tiling(xp.zeros(panels + 1, "int64"), xp.zeros((0, SIDE), "int32"), places, xp.full(matrix.nnz, -1))
+        return Tiling(
+            xp.zeros(panels + 1, "int64"), xp.zeros((0, SIDE), "int32"), places, xp.full(matrix.nnz, -1, "int64")
+        )
 
     keys = (places // SIDE * matrix.shape[1] + matrix.indices) * SIDE + places % SIDE
     entries = xp.argsort(keys, kind="stable")
@@ -36,12 +39,14 @@ def tiling_of(matrix: Csr, order: Array, density: float) -> Tiling:
     rank = inverse_of(xp.argsort(panel * (SIDE + 1) + SIDE - counts, kind="stable"))
     tile_starts = starts_of((widths + SIDE - 1) // SIDE)
     tile = tile_starts[panel] + (rank - starts_of(widths)[panel]) // SIDE
-    is_dense = count_each(tile, int(tile_starts[-1]), counts) >= math.ceil(density * SIDE**2)
+    is_dense = count_each(tile, int(tile_starts[-1]), counts.astype("float64")) >= math.ceil(density * SIDE**2)
 
     # The chosen columns go back into rising order, so that a row's entries in a tile lie near each other.
     panel_starts, is_chosen = starts_of(is_dense)[tile_starts], is_dense[tile]
     chosen_before = starts_of(is_chosen)
-    cell = xp.where(is_chosen, SIDE * panel_starts[panel] + chosen_before[:-1] - chosen_before[starts_of(widths)[panel]], -1)
+    cell = xp.where(
+        is_chosen, SIDE * panel_starts[panel] + chosen_before[:-1] - chosen_before[starts_of(widths)[panel]], -1
+    )
     columns = xp.full((int(panel_starts[-1]), SIDE), -1, "int32")
     columns.reshape(-1)[cell[is_chosen]] = pairs[is_chosen] % matrix.shape[1]
     cells = xp.full(matrix.nnz, -1, "int64")

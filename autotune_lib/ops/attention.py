@@ -10,7 +10,7 @@ from autotune_lib.matrix.dtypes import BYTES, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense
-from autotune_lib.ops.operation import Bound, Candidate, Request, Shape
+from autotune_lib.ops.operation import Bound, Candidate, Request, Shape, reorder_us
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sddmm import KEYS, QUERIES, Sddmm, checked_pair
 from autotune_lib.ops.softmax import BIAS, Softmax, weight_rounding
@@ -84,6 +84,7 @@ class _Pipeline:
         self._device, self._stages, self._score_bytes = device, stages, score_bytes
         self._scores: dict[int, Array] = {}
         self.size_bytes = score_bytes + sum(stage.size_bytes for stage in stages)
+        self.reorder_us = max(map(reorder_us, stages))
 
     def reserve(self, stream: int) -> None:
         if stream not in self._scores:

@@ -146,7 +146,7 @@ class BoundKernel:
         if not space.holds(space.spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {space.spec.name} here")
         built = problem.store(space.spec, space.settings(configuration))
-        self._geometry = space.geometry(configuration, built.sizes)
+        self._geometry, self.reorder_us = space.geometry(configuration, built.sizes), built.reorder_us
         if not self._geometry.fits(self._device.gpu):
             raise Unsuitable(f"the GPU cannot launch {self._geometry}")
         own = {name: self._device.keep(a) for name, a in built.arrays.items() if name in space.spec.file.arguments}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autotune_lib.gpu.driver import Gpu
@@ -39,6 +39,9 @@ class Case:
     def has(self, word: str) -> bool:
         return word in self._traits
 
+    def without(self, word: str) -> "Case":
+        return replace(self, variant=",".join(part for part in self.variant.split(",") if part != word) or "plain")
+
     @property
     def heads(self) -> int:
         return self._traits.get("heads", 1)
@@ -62,7 +65,7 @@ class Case:
         vector = self.load_bytes // BYTES[self.dtype]
         return {
             **features,
-            **{word: self.has(word) for word in ("weighted", "given", "mean", "maximum", "biased", "inner")},
+            **{word: self.has(word) for word in ("weighted", "given", "mean", "maximum", "biased", "inner", "tf32")},
             "many_heads": self.heads > 1,
             "permuted": permuted,
             "vector": vector,
@@ -72,6 +75,7 @@ class Case:
             "packs": max(self.width, self.value_width) // vector,
             "value_bytes": BYTES[self.dtype],
             "sum_bytes": BYTES[sum_dtype(self.dtype)],
+            "tensor_cores": gpu.architecture >= 8,
             "multiprocessors": gpu.multiprocessors,
             "max_shared_bytes": gpu.max_shared_bytes,
         }

@@ -145,6 +145,11 @@ class DenseOperation(Operation):
         return total * BYTES[case.dtype]
 
 
+def tf32_rounding(case: Case, terms: Any) -> Any:
+    """Factors keep 10 bits, and their errors mostly cancel. The worst case would hide a lost term."""
+    return 4 * 2.0**-10 * terms**0.5 if case.has("tf32") else 0
+
+
 def checked_dense(operand: Operand, matrix: Csr, shape: Shape | None) -> Shape:
     """Returns (width,) or (heads, width)."""
     length = operand.length(matrix)

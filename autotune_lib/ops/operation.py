@@ -47,6 +47,12 @@ class Request:
     reduce: str = "sum"
     values: bool = False
     bias: bool = False
+    allow_tf32: bool = False
+
+    @property
+    def tf32(self) -> str:
+        """The word for a case's variant."""
+        return "tf32" * (self.allow_tf32 and self.dtype == "float32")
 
 
 class Bound(Protocol):
@@ -60,6 +66,11 @@ class Bound(Protocol):
         """Sets up now what the first launch on `stream` otherwise would."""
 
     def __call__(self, stream: int, *operands: Any) -> None: ...
+
+
+def reorder_us(bound: Bound) -> float:
+    """What clustering the rows took, if it needed that."""
+    return getattr(bound, "reorder_us", 0.0)
 
 
 class Operation:

@@ -8,7 +8,7 @@ from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.dense import DenseOperation, Operand, checked_dense
+from autotune_lib.ops.dense import DenseOperation, Operand, checked_dense, tf32_rounding
 from autotune_lib.ops.operation import Bound, Request, Shape
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.vendor_dense import VendorSddmm, cusparse_offers
@@ -37,14 +37,14 @@ class Sddmm(DenseOperation):
         return (matrix.nnz, *shapes[0][1:-1])
 
     def case(self, matrix: Csr, request: Request) -> Case:
-        return Case.of(self.name, request.dtype, request.width, heads=request.heads)
+        return Case.of(self.name, request.dtype, request.width, request.tf32, heads=request.heads)
 
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
         q, k = inputs
         return reference.sddmm(matrix, q, k, dtype)
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
-        return 8 * EPSILON[sum_dtype(case.dtype)] * case.width
+        return 8 * EPSILON[sum_dtype(case.dtype)] * case.width + tf32_rounding(case, case.width)
 
     def exact_vendors(self, case: Case) -> tuple[str, ...]:
         return self.vendor_kernels * cusparse_offers(case)

@@ -8,7 +8,7 @@ from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype, widened
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense
+from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense, tf32_rounding
 from autotune_lib.ops.operation import Bound, Request, Shape
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.vendor_dense import SPMM_ALGORITHMS, VendorSpmm, cusparse_offers
@@ -37,7 +37,8 @@ class Spmm(DenseOperation):
         weights = "given" if request.values else "unweighted" if matrix.values is None else "weighted"
         heads = request.heads if request.values else 1
         width = request.width * request.heads // heads
-        return Case.of(self.name, request.dtype, width, weights, _WORDS[request.reduce], heads=heads)
+        words = (weights, _WORDS[request.reduce], request.tf32 * (request.reduce != "max"))
+        return Case.of(self.name, request.dtype, width, *words, heads=heads)
 
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
         x, values = inputs
@@ -49,7 +50,7 @@ class Spmm(DenseOperation):
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         terms = 1 if case.has("mean") or case.has("maximum") else matrix.row_lengths()[:, None, None]
-        return 32 * EPSILON[sum_dtype(case.dtype)] * terms
+        return 32 * EPSILON[sum_dtype(case.dtype)] * terms + tf32_rounding(case, terms)
 
     def exact_vendors(self, case: Case) -> tuple[str, ...]:
         """The others round their partial sums to a half type."""

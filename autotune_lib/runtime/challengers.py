@@ -31,7 +31,7 @@ class Challengers:
         """`timings` are those of an earlier process. `specs` narrows the search to those kernels, with no vendor."""
         self.timings = list(timings)
         self._workload, self._is_narrowed = workload, bool(specs)
-        self._estimate = Estimate(workload.problem, workload.options, specs)
+        self._estimate = Estimate(workload.problem, workload.options, specs, may_reorder=True)
         self._problem: Problem | None = None
 
     @cached_property

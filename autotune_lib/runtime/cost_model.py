@@ -24,9 +24,9 @@ def _time_us(op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: An
 
 def modelled_us(table: Table) -> np.ndarray:
     file = table.space.spec.file
-    return _time_us(file.operation, table.space.facts, *table.evaluate(*dict(file.cost).values()))
+    return _time_us(file.operation, table.space.facts, *table.evaluate(*file.cost.terms))
 
 
 def one_modelled_us(space: Space, configuration: Configuration) -> float:
     file = space.spec.file
-    return float(_time_us(file.operation, space.facts, *space.evaluate(dict(file.cost).values(), configuration)))
+    return float(_time_us(file.operation, space.facts, *space.evaluate(file.cost.terms, configuration)))

@@ -13,6 +13,7 @@ from autotune_lib.runtime.online import Online
 from autotune_lib.runtime.probe import probe
 from autotune_lib.runtime.schedule import Earning, Schedule
 from autotune_lib.runtime.workload import Choice, Workload
+from autotune_lib.specs.spec import catalogue
 
 _FINISHED: tuple[Method, ...] = ("online", "probe")
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": _FINISHED, "online": ("unfinished", *_FINISHED)}
@@ -20,7 +21,7 @@ _RECALLED: dict[str, tuple[Method, ...]] = {"probe": _FINISHED, "online": ("unfi
 
 def choose(workload: Workload, uploaded: Problem) -> Choice:
     """`uploaded` is the workload's problem with the matrix on the device. Call it inside `device.setup`."""
-    estimate = Estimate(workload.problem, workload.options)
+    estimate = Estimate(workload.problem, workload.options, may_reorder=workload.options.mode == "probe")
     frugal = energy_choice.from_records(workload.problem, workload.fingerprint, workload.options)
     for_time = (
         energy_choice.admitted(each, uploaded.case, workload.options) for each in _choices(workload, uploaded, estimate)
@@ -31,6 +32,19 @@ def choose(workload: Workload, uploaded: Problem) -> Choice:
         except Unsuitable:
             estimate.refuse(explanation._candidate)
     raise ValueError(f"no {uploaded.case.op} kernel can take this matrix in {uploaded.case.dtype}")
+
+
+def predict(workload: Workload) -> Explanation:
+    """The first choice for time. Formats are tried where the matrix is, and nothing is compiled or launched."""
+    problem, estimate = workload.problem, Estimate(workload.problem, workload.options)
+    for explanation in _choices(workload, problem, estimate):
+        try:
+            if spec := catalogue().get(explanation.kernel):
+                problem.store(spec, problem.space(spec).settings(explanation.parameters))
+            return explanation
+        except Unsuitable:
+            estimate.refuse(explanation._candidate)
+    raise ValueError(f"no {problem.case.op} kernel can take this matrix in {problem.case.dtype}")
 
 
 def schedule_for(workload: Workload, choice: Choice) -> Schedule | None:
@@ -71,7 +85,7 @@ def _choices(workload: Workload, uploaded: Problem, estimate: Estimate) -> Itera
 
 
 def _from_records(workload: Workload) -> Iterator[Explanation]:
-    for record, path in knowledge.winners(workload):
+    for record, path, unordered_us in knowledge.winners(workload):
         kernel = (record.kernel, record.parameters)
         if record.gpu != workload.device.gpu.model:
             yield Explanation(*kernel, "hint", f"fastest on this matrix on another model, the {record.gpu}, in {path}")
@@ -80,7 +94,9 @@ def _from_records(workload: Workload) -> Iterator[Explanation]:
             yield Explanation(*kernel, "hint", why)
         else:
             why = f"fastest on this matrix, {record.origin} on the {record.gpu}, in {path}"
-            yield Explanation(*kernel, "record", why, record.time_us, record.vendor, record.vendor_us)
+            yield Explanation(
+                *kernel, "record", why, record.time_us, record.vendor, record.vendor_us, _unordered_us=unordered_us
+            )
 
 
 def _estimated(estimate: Estimate, guesses: Iterable[Guess], reason: str) -> Iterator[Explanation]:

@@ -11,6 +11,7 @@ from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import knowledge
 from autotune_lib.runtime.options import Options
 from autotune_lib.runtime.prediction import Predictor
+from autotune_lib.runtime.reordering import reorders
 from autotune_lib.specs.spec import Spec, catalogue, specs_for
 from autotune_lib.specs.table import Table, worth_trying
 
@@ -36,9 +37,11 @@ def defaults(problem: Problem) -> Iterator[tuple[Candidate, str]]:
 
 
 class Estimate:
-    def __init__(self, problem: Problem, options: Options, specs: Sequence[Spec] = ()) -> None:
-        """`specs` narrows it to those kernels."""
-        self._problem, self._options = problem, options
+    def __init__(
+        self, problem: Problem, options: Options, specs: Sequence[Spec] = (), may_reorder: bool = False
+    ) -> None:
+        """`specs` narrows it to those kernels. `may_reorder` says that clustering the rows was asked for or earned."""
+        self._problem, self._options, self._may_reorder = problem, options, may_reorder
         self._specs = specs or specs_for(problem.case.op, problem.case.dtype)
         self._refused: list[tuple[str, dict[str, int]]] = []
 
@@ -48,7 +51,14 @@ class Estimate:
 
     @cached_property
     def tables(self) -> list[Table]:
-        return [table for spec in self._specs if len(table := worth_trying(self._problem.space(spec)))]
+        known = (spec for spec in self._specs if not spec.file.cost.needs_record or self.predictor.support(spec.name))
+        return [table for spec in known if len(table := self._affordable(spec))]
+
+    def _affordable(self, spec: Spec) -> Table:
+        """Reordering is dear, so it must also have been this kernel's best on a similar matrix."""
+        table, condition = worth_trying(self._problem.space(spec)), spec.file.cost.reorders
+        has_paid = self._may_reorder and any(reorders(each.candidate) for each in self.predictor.records(spec.name))
+        return table if has_paid or condition == "0" else table.where(f"not ({condition})")
 
     @cached_property
     def _times_us(self) -> list[np.ndarray]:
@@ -62,7 +72,10 @@ class Estimate:
 
     @cached_property
     def stages(self) -> dict[str, "Estimate"]:
-        return {name: Estimate(stage, self._options) for name, stage in self._problem.stages().items()}
+        return {
+            name: Estimate(stage, self._options, (), self._may_reorder)
+            for name, stage in self._problem.stages().items()
+        }
 
     def refuse(self, candidate: Candidate) -> None:
         """Says that its format does not suit the matrix, so that the others with that format are passed over."""

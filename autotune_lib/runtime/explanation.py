@@ -1,6 +1,6 @@
 """Which kernel a call uses, and why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from autotune_lib.ops.operation import Candidate
@@ -24,6 +24,8 @@ class Explanation:
     timings: tuple[Measured, ...] = ()  # of a probe or an online search, fastest first
     energy_uj: float | None = None
     vendor_uj: float | None = None
+    break_even_calls: float | None = None  # after which reordering the rows has paid
+    _unordered_us: float | None = field(default=None, repr=False)
 
     @property
     def _candidate(self) -> Candidate:
@@ -45,6 +47,8 @@ class Explanation:
             f"  {time:.1f} us: {kernel} ({listed(Candidate(kernel, each))})" for kernel, each, time in self.timings
         ]
         lines.append(f"expected gain: {gain}")
+        if self.break_even_calls:
+            lines.append(f"break-even: {self.break_even_calls:,} calls pay for reordering the rows")
         if self.energy_uj:
             against = f" against {self.vendor_uj:.1f} uJ, {self.vendor}" if self.vendor_uj else ""
             lines.append(f"energy: {self.energy_uj:.1f} uJ a call{against}, measured")

@@ -18,6 +18,7 @@ from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime.explanation import Explanation, Measured
 from autotune_lib.runtime.options import Options
 from autotune_lib.runtime.prediction import NEIGHBOURS
+from autotune_lib.runtime.reordering import reorders, unordered_us
 from autotune_lib.runtime.workload import Workload
 
 _HOW = {"probe": "a probe", "online": "an online search", "unfinished": "an online search that has not ended"}
@@ -54,13 +55,18 @@ def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> 
             yield found, path
 
 
-def winners(workload: Workload) -> Iterator[tuple[Record, Path]]:
-    """From each database, the fastest record of this very structure and case: on this GPU model, or else another."""
+def winners(workload: Workload) -> Iterator[tuple[Record, Path, float | None]]:
+    """From each database, the fastest record of this very structure and case: on this GPU model, or else another.
+
+    Each comes with the best time beside it that needs no reordering. TF32 is only allowed, so records without it count.
+    """
     problem = workload.problem
-    for found, path in records(workload.options, problem.device.gpu.model, problem.case, workload.fingerprint):
-        # Only the winner counts. If it cannot be used, a slower record is no better founded than an estimate.
-        if problem.accepts(found[0].candidate):
-            yield found[0], path
+    for case in dict.fromkeys([problem.case, problem.case.without("tf32")]):
+        for found, path in records(workload.options, problem.device.gpu.model, case, workload.fingerprint):
+            # Only the winner counts. If it cannot be used, a slower record is no better founded than an estimate.
+            if problem.accepts(found[0].candidate):
+                rivals = (each for each in found if each.gpu == found[0].gpu and problem.accepts(each.candidate))
+                yield found[0], path, unordered_us(rivals) if reorders(found[0].candidate) else None
 
 
 def neighbours(problem: Problem, options: Options) -> list[Neighbour]:
@@ -124,9 +130,11 @@ def explanations(decision: Decision, margin: float) -> Iterator[Explanation]:
     name, vendor_us = (vendor.kernel, vendor.time_us) if vendor else (None, None)
     where = f"{decision.sampled_share:.0%} of the entries" if decision.sampled_share < 1 else "this matrix"
     origin = f"{len(timed)} timed on {where} by {_HOW[decision.method]}, on {decision.date}"
+    rival_us = unordered_us(by_time) if decision.sampled_share == 1 else None
     for each in decision.ranked(margin):
         why = f"the best of {origin}"
         if each.candidate.is_vendors and not by_time[0].candidate.is_vendors:
             why = f"no kernel of ours took at most {margin:g} times its time, among {origin}"
         basis = "probe" if decision.method == "probe" else "online"
-        yield Explanation(each.kernel, each.parameters, basis, why, each.time_us, name, vendor_us, timed)
+        times = (each.time_us, name, vendor_us, timed)
+        yield Explanation(each.kernel, each.parameters, basis, why, *times, _unordered_us=rival_us)

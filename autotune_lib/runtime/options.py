@@ -22,12 +22,14 @@ class Options(NamedTuple):
     probe_ms: float = 30.0
     objective: Objective = "time"
     max_slowdown: float | None = None
+    allow_tf32: bool = False
 
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 # name -> its type, and what to set it to
 _RULES: dict[str, tuple[Any, str]] = {
     "deterministic": (bool, "1 or 0"),
+    "allow_tf32": (bool, "1 or 0"),
     "mode": (Mode, f"one of {', '.join(get_args(Mode))}"),
     "margin": (_Positive, "a positive number, such as 0.95"),
     "probe_ms": (_Positive, "a positive number of milliseconds"),
@@ -71,6 +73,7 @@ def options(
     probe_ms: float | None = None,
     objective: Objective | None = None,
     max_slowdown: float | None = None,
+    allow_tf32: bool | None = None,
 ) -> Iterator[None]:
     """Changes settings inside a `with` block, for the current thread. Each has a variable, such as AUTOTUNE_MODE.
 
@@ -81,11 +84,13 @@ def options(
     probe_ms: a probe's budget, for up to a million entries.
     objective: what to pick the least of among the records: "time", "energy", or "edp", their product.
     max_slowdown: leaves out records that take more than this times the best time. Below 1 it is the excess: 0.05.
+    allow_tf32: float32 SpMM and SDDMM may round their factors to 10 bits, to use tensor cores.
     """
-    if deterministic is not None and not isinstance(deterministic, bool):
-        raise TypeError(f"deterministic is {deterministic!r}: pass True or False")
+    for name, switch in (("deterministic", deterministic), ("allow_tf32", allow_tf32)):
+        if switch is not None and not isinstance(switch, bool):
+            raise TypeError(f"{name} is {switch!r}: pass True or False")
     given: dict[str, Any] = {"deterministic": deterministic, "mode": mode, "margin": margin, "probe_ms": probe_ms}
-    given |= {"objective": objective, "max_slowdown": max_slowdown}
+    given |= {"objective": objective, "max_slowdown": max_slowdown, "allow_tf32": allow_tf32}
     changes = {name: _checked(name, value, name) for name, value in given.items() if value is not None}
     if database is not None:
         changes["database"] = os.path.abspath(os.path.expanduser(database))

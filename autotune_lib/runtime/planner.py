@@ -1,7 +1,7 @@
 """Makes the plans of one matrix, and remembers them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 from typing import Any
 from weakref import WeakValueDictionary
@@ -82,7 +82,7 @@ class Planner:
             raise TypeError(f"{names[0]} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}")
 
         def prepare(request: Request, result: Shape) -> Prepared:
-            case = operation.case(matrix, request)
+            case = operation.case(matrix, replace(request, allow_tf32=options.allow_tf32))
             if is_fixed:
                 one_offs.note_reuse(case)
             with self._lock:

@@ -115,6 +115,9 @@ class Predictor:
         """How many of the neighbours, by weight, have a record of this kernel."""
         return sum(weight for weight, _ in self._votes[kernel])
 
+    def records(self, kernel: str) -> list[Record]:
+        return [each.record for _, each in self._votes[kernel]]
+
     def over_general(self, kernel: str, unknown: float) -> float:
         """The time of a pipeline or a vendor's algorithm over that of the general kernel, among the neighbours."""
         votes = self._votes[kernel]

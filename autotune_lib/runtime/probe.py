@@ -17,7 +17,7 @@ from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sample import launch_values
 from autotune_lib.ops.survey import survey
-from autotune_lib.runtime import knowledge
+from autotune_lib.runtime import knowledge, reordering
 from autotune_lib.runtime.background import later
 from autotune_lib.runtime.cold_start import is_first_use
 from autotune_lib.runtime.estimate import Estimate
@@ -112,7 +112,7 @@ def probe(workload: Workload, uploaded: Problem, estimate: Estimate) -> Decision
     candidates = shortlist(estimate)
     if not candidates:
         return None
-    budget = _Budget(budget_us(workload))
+    budget = _Budget(budget_us(workload) + reordering.expected_us(candidates, uploaded.matrix.nnz))
     try:
         problem = _sampled(uploaded, budget_us(workload) / (_LAUNCHES * estimate.general_us), candidates[0])
         heat = _Heat(problem, budget)

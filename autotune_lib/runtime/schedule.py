@@ -5,7 +5,7 @@ from threading import Lock
 from typing import Any
 
 from autotune_lib.ops.operation import Bound
-from autotune_lib.runtime import cold_start, knowledge, one_offs
+from autotune_lib.runtime import cold_start, knowledge, one_offs, reordering
 from autotune_lib.runtime.background import later
 from autotune_lib.runtime.estimate import Estimate
 from autotune_lib.runtime.probe import CANNOT_RUN, budget_us, compile_all, probe, shortlist
@@ -41,6 +41,7 @@ class Earning(Schedule):
         self._next_look: float = one_offs.REUSED_CALLS
         self._preparations: list[Future[Any]] = []
         self._estimate: Estimate | None = None
+        self._reorder_us = 0.0  # puts the probe off, if its shortlist needs the rows clustered
         self._pin(choice)
         one_offs.note_new(workload.problem.case)
 
@@ -57,15 +58,16 @@ class Earning(Schedule):
     def _look(self, stream: int) -> None:
         workload, self._next_look = self._workload, self._calls + _RETRY_CALLS
         call_us = max(_LEAST_CALL_US, self.choice.explanation.time_us or 0)
-        due = max(_LEAST_CALLS, _PAYBACK * budget_us(workload) / call_us)
+        due = max(_LEAST_CALLS, _PAYBACK * (budget_us(workload) + self._reorder_us) / call_us)
         if self._calls < due:
             one_offs.note_reuse(workload.problem.case)
             self._next_look = due
         elif workload.device.is_capturing(stream):
             return
         elif self._estimate is None:
-            self._estimate = Estimate(workload.problem, workload.options)
+            self._estimate = Estimate(workload.problem, workload.options, may_reorder=True)
             candidates = shortlist(self._estimate)
+            self._reorder_us = reordering.expected_us(candidates, workload.problem.matrix.nnz)
             self._preparations = compile_all(workload.problem, candidates)
             if unloaded := [each for each in candidates if cold_start.is_first_use(workload.problem, each)]:
                 self._preparations.append(later(cold_start.rehearse, workload, unloaded))

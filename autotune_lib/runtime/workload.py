@@ -6,10 +6,11 @@ from weakref import WeakValueDictionary
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.operation import Bound, Candidate, reorder_us
 from autotune_lib.ops.resident import Resident
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.options import Options
+from autotune_lib.runtime.reordering import with_break_even
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Workload:
 class Choice:
     explanation: Explanation
     bound: Bound
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "explanation", with_break_even(self.explanation, reorder_us(self.bound)))
 
     @property
     def candidate(self) -> Candidate:

@@ -7,4 +7,14 @@ CONSTANT_FACTS = ("weighted", "given", "mean", "maximum", "biased", "inner", "ma
 # Passed to a kernel that lists them among its arguments.
 ARGUMENT_FACTS = ("width", "value_width", "heads")
 GPU_FACTS = ("multiprocessors", "max_shared_bytes")
-FACT_NAMES = (*FEATURE_NAMES, *CONSTANT_FACTS, *ARGUMENT_FACTS, *GPU_FACTS, "packs", "value_bytes", "sum_bytes")
+FACT_NAMES = (
+    *FEATURE_NAMES,
+    *CONSTANT_FACTS,
+    *ARGUMENT_FACTS,
+    *GPU_FACTS,
+    "packs",
+    "value_bytes",
+    "sum_bytes",
+    "tf32",
+    "tensor_cores",
+)

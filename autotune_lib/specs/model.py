@@ -28,6 +28,12 @@ class Cost(Strict):
     matrix_bytes: Expression = "nnz * (4 + weighted * value_bytes) + 4 * rows"
     gathers: Expression = "nnz"
     steps: Expression = "1"
+    reorders: Expression = "0"
+    needs_record: bool = False
+
+    @property
+    def terms(self) -> tuple[str, str, str]:
+        return self.matrix_bytes, self.gathers, self.steps
 
 
 class Untuned(Strict):
@@ -56,7 +62,8 @@ class SpecFile(Tunable):
     def _names_exist(self) -> Self:
         stored = FORMATS[self.format.name]
         known = self._check_space(FACT_NAMES, stored.sizes)
-        check_names("cost", self.cost.model_dump().values(), known)
+        check_names("cost", self.cost.terms, known)
+        check_names("cost.reorders", [self.cost.reorders], self.parameters)
         check_names("format.settings", self.format.settings.values(), known)
         check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers, *self.workspace, *ARGUMENT_FACTS})
         check_names("untuned.when", [self.serves_when], self._with_terms(FACT_NAMES))

@@ -45,6 +45,9 @@ class Table(Generic[File]):
         values = _values(self.space, self.rows.T)
         return [evaluate_each(text, values) + np.zeros(len(self)) for text in expressions]
 
+    def where(self, condition: str) -> "Table[File]":
+        return Table(self.space, self.rows[self.evaluate(condition)[0] != 0])
+
     def collapsed(self) -> "Table[File]":
         """The first of each set of configurations that act alike on this input."""
         effects = self.evaluate(*(each.acts_as or name for name, each in self.space.spec.file.parameters.items()))

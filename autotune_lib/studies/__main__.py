@@ -1,4 +1,4 @@
-"""The commands behind the figures in docs/scheduling.md, search.md and energy.md. They are not public."""
+"""The commands behind the figures in the docs. They are not public."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -71,6 +71,26 @@ def tiles() -> None:
     from autotune_lib.studies import tile_pruning
 
     print(tile_pruning.summarise())
+
+
+@app.command()
+def clustering(file: Path, output: Path = paths.PUBLISHED / "clustering.jsonl") -> None:
+    """Compare the fast row clustering with the greedy rule, on a campaign file's matrices."""
+    from autotune_lib.studies import clustering
+
+    write_lines(output, lines := list(clustering.measure(load_campaign(file, {}))))
+    print(clustering.summarise(lines))
+
+
+@app.command()
+def tensor_cores(file: Path, output: Path = paths.PUBLISHED / "tensor_cores.jsonl") -> None:
+    """Race the best trial of each path, after the campaign of this file has run."""
+    from autotune_lib.campaign.workflow import Workflow
+    from autotune_lib.studies import tensor_cores
+
+    results = Workflow({"campaign": file}).finished()
+    lines = _on_gpu([file], output, lambda gpu, campaign: tensor_cores.measure(open_device(gpu), campaign, results))
+    print(tensor_cores.summarise(lines))
 
 
 def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:

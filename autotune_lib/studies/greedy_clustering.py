@@ -27,7 +27,7 @@ def greedy_clusters(matrix: Csr, threshold: float) -> list[list[int]]:
         least = np.minimum(others.data, np.repeat(own, np.diff(others.indptr)))
         shared = np.bincount(others.indices, least, len(ranked))
         joining = is_free & (shared > threshold * (totals + own.sum() - shared))
-        return next(iter(np.flatnonzero(joining[after:]) + after), None)
+        return after + int(joining[after:].argmax()) if joining[after:].any() else None
 
     for first in range(len(ranked)):
         member: int | None = first if is_free[first] else None

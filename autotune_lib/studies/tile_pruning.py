@@ -21,6 +21,7 @@ def _figures(result: CaseResult, limits: Limits) -> dict[str, float]:
     record = result.records[0]
     gpu = Gpu(0, record.gpu, "", *(int(record.features[name]) for name in GPU_FACTS))
     table = worth_trying(Space(catalogue()[_KERNEL], record.dtype, result.case.facts(record.features, gpu)))
+    table = table.where(f"not ({table.space.spec.file.cost.reorders})")
     picks = [table[0], *(each for each in shortlist(table, limits) if each != table[0])]
     timed = [(each.time_us, each.parameters) for each in result.trials if each.kernel == _KERNEL and each.time_us]
     best_us = min(time for time, _ in timed)

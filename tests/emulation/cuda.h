@@ -100,6 +100,13 @@ template <typename T> T __ldcv(const T* address) { return emulation::load(addres
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
+inline int __popc(unsigned value) { return __builtin_popcount(value); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    unsigned result = 0;
+    for (int byte = 0; byte < 4; byte++)
+        result |= ((emulation::Word(high) << 32 | low) >> (selector >> 4 * byte & 7) * 8 & 0xff) << 8 * byte;
+    return result;
+}
 inline int __clz(unsigned value) { return value ? __builtin_clz(value) : 32; }
 inline long long __double_as_longlong(double value) { return emulation::bits<long long>(value); }
 inline double __longlong_as_double(long long value) { return emulation::bits<double>(value); }
@@ -115,4 +122,36 @@ inline unsigned short float_to_half(float value) { return emulation::bits<unsign
 inline unsigned short float_to_bfloat(float value) {
     const unsigned bits = __float_as_uint(value);
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+inline unsigned round_to_tf32(unsigned word) { return (word & 0x7fffffff) > 0x7f800000 ? 0x7fffe000 : word + 0x1000 & ~0x1fffu; }
+
+namespace emulation {
+// mma.sync with the fragments of PTX's m16n8k16 for halves, and of its m16n8k8 for TF32.
+template <int per_word, typename Item> void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, Item item) {
+    unsigned words[6][32];
+    const Word mine[] = {Word(a[1]) << 32 | a[0], Word(a[3]) << 32 | a[2], Word(b1) << 32 | b0};
+    for (int n = 0; n < 3; n++) {
+        const Word* all = meet_warp(mine[n]);
+        for (int lane = 0; lane < 32; lane++) words[2 * n][lane] = all[lane], words[2 * n + 1][lane] = all[lane] >> 32;
+    }
+    for (int i = 0; i < 4; i++) {
+        const int row = threadIdx.x % 32 / 4 + 8 * (i / 2), column = threadIdx.x % 4 * 2 + i % 2;
+        for (int k = 0; k < 8 * per_word; k++) {
+            const int later = k / per_word / 4, member = k / per_word % 4;
+            c[i] += item(words[2 * later + row / 8][row % 8 * 4 + member], k % per_word) *
+                    item(words[4 + later][column * 4 + member], k % per_word);
+        }
+    }
+}
+}  // namespace emulation
+
+inline void mma_half(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    emulation::mma<2>(c, a, b0, b1, half_to_float);
+}
+inline void mma_bfloat(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    emulation::mma<2>(c, a, b0, b1, [](unsigned pair, int upper) { return __uint_as_float(pair >> 16 * upper << 16); });
+}
+inline void mma_tf32(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    emulation::mma<1>(c, a, b0, b1, [](unsigned word, int) { return __uint_as_float(word & ~0x1fffu); });
 }

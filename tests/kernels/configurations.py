@@ -23,7 +23,7 @@ def problem_of(device, matrix, op, request):
 
 
 def space_of(spec, dtype, weighted, width=1, **features):
-    case = Case(spec.file.operation, dtype, "weighted" if weighted else "unweighted", width)
+    case = Case(spec.file.operation, dtype, "weighted,tf32" if weighted else "unweighted,tf32", width)
     return Space(spec, dtype, case.facts(dict.fromkeys(FEATURE_NAMES, 100) | features, GPU))
 
 

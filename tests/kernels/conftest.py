@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from autotune_lib.matrix.formats import bundles, column_panels
+from autotune_lib.matrix.formats import bitmap_tiles, bundles, column_panels
 
 
 class _Unpooled:
@@ -31,3 +31,5 @@ def no_reuse_needed(monkeypatch):
     monkeypatch.setattr(bundles, "MIN_REUSE", 0)
     monkeypatch.setattr(column_panels, "MIN_REUSE", 0)
     monkeypatch.setattr(column_panels, "MIN_RUN_LENGTH", 0)
+    monkeypatch.setattr(bitmap_tiles, "MIN_SHARE", 0)
+    monkeypatch.setattr(bitmap_tiles, "MIN_DENSITY", 0)

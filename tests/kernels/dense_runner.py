@@ -63,6 +63,7 @@ def default_of(problem, kernel):
 
 class Runner:
     def __init__(self, device, op, kernel, matrix, request, configuration=None):
+        request = dataclasses.replace(request, allow_tf32=kernel.endswith("_tiles"))
         self.device, self.kernel, self.matrix, self.request = device, kernel, matrix, request
         with device.setup():
             problem = problem_of(device, matrix, op, request)
@@ -115,6 +116,7 @@ class Runner:
                 self.case.op, self.matrix, values, self.request.reduce, inputs, self.case.width**-0.5
             )
             tolerance = 24 * EPSILON[sum_dtype(dtype)] * size + EPSILON[dtype] * abs(wanted) + SMALLEST[dtype]
+            tolerance += 2.0**-10 * size * self.case.has("tf32")
             result = self(*inputs)
             wrong = np.argwhere(~(abs(result - wanted) <= tolerance))
             assert not len(wrong), f"{self.case} at {wrong[0]}: {result[*wrong[0]]}, not {wanted[*wrong[0]]}"

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from autotune_lib.matrix.construct import from_entries
@@ -46,7 +46,7 @@ def listed(result):
 @pytest.mark.parametrize("cols", [3, 0])
 def test_no_entries_give_zeros(run, kernel, cols):
     empty = csr([0, 0, 0, 0], [], None, (3, cols))
-    if kernel in ("spmm_bundles", "spmm_staged", "attention_pipeline"):
+    if kernel in ("spmm_bundles", "spmm_staged", "spmm_tiles", "attention_pipeline"):
         with pytest.raises(Unsuitable):
             run(empty, 2)
     else:
@@ -55,10 +55,11 @@ def test_no_entries_give_zeros(run, kernel, cols):
 
 
 @kernels("spmm")
-def test_spmm_of_small_matrices(run):
+def test_spmm_of_small_matrices(run, kernel):
     assert listed(run(A, 2)(X)) == [[11, 14], [0, 0], [29, 36]]
     assert listed(run(EDGE_LIST, 2, values=True)(X, [4, 1, 3, 2])) == [[11, 14], [0, 0], [29, 36]]
-    assert listed(run(PATTERN, reduce="max")([-1, -2, -3])) == [[-1], [0], [-2]]
+    if kernel != "spmm_tiles":
+        assert listed(run(PATTERN, reduce="max")([-1, -2, -3])) == [[-1], [0], [-2]]
     assert listed(run(PATTERN, reduce="mean")([-1, -2, -3])) == [[-2], [0], [-2.5]]
 
 
@@ -75,8 +76,10 @@ def test_repeated_and_unsorted_columns(run, kernel):
         assert listed(run(unsorted, 2)([1, 1], X)) == [11, 3, 11]
 
 
-@kernels("spmm")
-@pytest.mark.parametrize("reduce", ["sum", "max"])
+@pytest.mark.parametrize(
+    ("kernel", "reduce"),
+    [(name, r) for name in KERNELS["spmm"] for r in ("sum", "max") if (name, r) != ("spmm_tiles", "max")],
+)
 def test_poison_in_x_reaches_only_the_rows_that_use_it(run, reduce):
     for poison in (np.nan, np.inf):
         result = run(A, reduce=reduce)([poison, 2, 3]).ravel()
@@ -148,6 +151,7 @@ def test_a_long_row_gives_the_same_bits_every_time(run, kernel):
     flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
 )
 def test_any_input(run, kernel, lengths, dtype, width, heads, reduce, flags):
+    assume(not kernel.endswith("tiles") or (dtype != "float64" and reduce != "max"))
     weighted, per_entry, shuffle = flags
     matrix = with_row_lengths(lengths, 60, weighted, distinct=kernel.endswith("bundles"))
     request = {"heads": heads, "reduce": reduce, "values": per_entry, "bias": per_entry}

@@ -63,7 +63,17 @@ def sddmm_columns(lanes, piece_length, **_):
     yield [0, 5, 140, 0, 1]
 
 
+def tiles(block_size, piece_tiles=0, warp_steps=0, **_):
+    piece = piece_tiles or min(20, block_size // 32 * warp_steps)
+    for rows in around(16, 32):
+        yield np.resize([140, 0, *around(16), 100, 149], rows)
+    yield [0] * 16 + [*around(16 * piece)] * 6
+    yield [1, 2 * block_size // 32 * warp_steps + 1, 0]
+
+
 EDGES = {
+    "sddmm_tiles": tiles,
+    "spmm_tiles": tiles,
     "sddmm_bundles": bundles,
     "sddmm_columns": sddmm_columns,
     "spmm_bundles": bundles,
@@ -78,9 +88,9 @@ EDGES = {
 }
 
 
-def widths(name, turn, dtype, lanes, vectors=1, **_):
+def widths(name, turn, dtype, lanes=4, vectors=1, depth=1, spans=0, **_):
     """Whole tiles, a vector more or less, and an odd number, which takes scalar loads."""
-    vector = 16 // BYTES[dtype]
+    vector, vectors = 16 // BYTES[dtype], vectors * depth * max(1, 2 * spans)
     tile = lanes * vectors * vector
     if name in ONE_TILE:  # a row must fit in one tile
         return [tile if turn % 2 else max(vector, tile - vector), lanes * vectors - 1 | 1]
@@ -93,9 +103,11 @@ def widths(name, turn, dtype, lanes, vectors=1, **_):
 )
 def test_tile_edges(device, name, turn, no_reuse_needed):
     (dtype, weighted, configuration), op = covering(name)[turn], catalogue()[name].file.operation
+    is_distinct = name.endswith(("bundles", "columns")) or (name.endswith("tiles") and turn % 4 > 0)
+    variant = {key: v for key, v in VARIANTS[turn % len(VARIANTS)].items() if (name, v) != ("spmm_tiles", "max")}
     for width in widths(name, turn, dtype, **configuration)[: 1 if op == "softmax" else 2]:
-        request = Request(dtype, width, value_width=3 * width if turn == 3 else None, **VARIANTS[turn % len(VARIANTS)])
+        request = Request(dtype, width, value_width=3 * width if turn == 3 else None, **variant)
         for lengths in EDGES[name](**configuration):
             if sum(lengths) * width * request.heads < 6_000_000:
-                matrix = with_row_lengths(lengths, 150, weighted, distinct=name.endswith(("bundles", "columns")))
+                matrix = with_row_lengths(lengths, 150, weighted, distinct=is_distinct)
                 Runner(device, op, name, shuffled(matrix) if turn % 3 == 2 else matrix, request, configuration).check()

@@ -1,6 +1,7 @@
 """Storage formats, by the names that specs use. The layout of each is described in its kernel."""
 
 from autotune_lib.matrix.formats import (
+    bitmap_tiles,
     bundles,
     column_panels,
     column_pieces,
@@ -28,4 +29,6 @@ FORMATS = {
     "row_pieces": row_tasks.PIECES,
     "row_teams": row_tasks.TEAMS,
     "sell": sell.FORMAT,
+    "tiles_for_scores": bitmap_tiles.SCORES,
+    "tiles_for_sums": bitmap_tiles.SUMS,
 }

@@ -1,16 +1,24 @@
 """CSR, plus a list of row pieces of bounded length: one task for each group of lanes."""
 
-from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, owners, starts_of
+from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, inverse_of, owners, starts_of
 from autotune_lib.matrix.formats.plain import CSR_BUFFERS
+from autotune_lib.matrix.formats.row_order import USUAL_SIMILARITY, row_order
 from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable
 
 _LENGTH_BITS = 20
 
 
 def _cut(matrix: Csr, rank: Array, pieces: Array, sort_window: int) -> tuple[Array, Array, Array, Array]:
-    """Each task's first entry, end entry, row and place in its row. Rows of higher rank come first."""
+    """Each task's first entry, end entry, row and place in its row. Rows of higher rank come first.
+
+    Within a rank, rows are sorted by length in windows of `sort_window`. With 0 they are in clustered order.
+    """
     xp, lengths = matrix.xp, matrix.row_lengths()
-    within_rank = (xp.arange(len(lengths)) // sort_window << _LENGTH_BITS) - xp.minimum(lengths, 2**_LENGTH_BITS - 1)
+    if sort_window:
+        windows = xp.arange(len(lengths)) // sort_window
+        within_rank = (windows << _LENGTH_BITS) - xp.minimum(lengths, 2**_LENGTH_BITS - 1)
+    else:
+        within_rank = inverse_of(row_order(matrix, USUAL_SIMILARITY)[0])
     ordered = xp.argsort(within_rank - (rank << 56), kind="stable")
     starts = starts_of(pieces[ordered])
     if int(starts[-1]) > MAX_SIZE:
@@ -19,6 +27,10 @@ def _cut(matrix: Csr, rank: Array, pieces: Array, sort_window: int) -> tuple[Arr
     rows, place = ordered[owner], xp.arange(len(owner)) - starts[owner]
     first, length, count = matrix.indptr[rows], lengths[rows], pieces[rows]
     return first + length * place // count, first + length * (place + 1) // count, rows, place
+
+
+def _reorder_us(matrix: Csr, sort_window: int) -> float:
+    return 0.0 if sort_window else row_order(matrix, USUAL_SIMILARITY)[1]
 
 
 def _teams(matrix: Csr, dtype: str, groups: int, piece_length: int, hub_length: int, sort_window: int) -> Stored:
@@ -36,9 +48,8 @@ def _teams(matrix: Csr, dtype: str, groups: int, piece_length: int, hub_length: 
     tasks[: len(rows)] = xp.stack([begins, ends, rows, team[rows]], axis=1)
     leaders = slice(0, hub_blocks * groups, groups)
     hubs = xp.stack([xp.arange(hub_blocks) - place[leaders] // groups, blocks[rows[leaders]]], axis=1)
-    return Stored(
-        {"tasks": tasks, "hubs": hubs.astype("int32")}, {"task_blocks": task_blocks, "hub_blocks": hub_blocks}
-    )
+    sizes = {"task_blocks": task_blocks, "hub_blocks": hub_blocks}
+    return Stored({"tasks": tasks, "hubs": hubs.astype("int32")}, sizes, reorder_us=_reorder_us(matrix, sort_window))
 
 
 def _pieces(matrix: Csr, dtype: str, piece_length: int, sort_window: int) -> Stored:
@@ -46,7 +57,7 @@ def _pieces(matrix: Csr, dtype: str, piece_length: int, sort_window: int) -> Sto
     # Sorting puts the pieces of cut rows, which are all about equally long, before the whole rows.
     rank = ((pieces > 1) & (sort_window > 1)).astype("int64")
     tasks = matrix.xp.stack(_cut(matrix, rank, pieces, sort_window), axis=1).astype("int32")
-    return Stored({"tasks": tasks}, {"task_count": len(tasks)})
+    return Stored({"tasks": tasks}, {"task_count": len(tasks)}, reorder_us=_reorder_us(matrix, sort_window))
 
 
 TEAMS = Format(

@@ -20,6 +20,7 @@ class Stored:
     arrays: dict[str, Array]
     sizes: dict[str, int]  # passed to kernels as 32-bit integers
     workspace_bytes: dict[str, int] = field(default_factory=dict)  # zeroed once for each stream
+    reorder_us: float = 0.0  # what clustering its rows took
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,24 @@
+"""The clustered row orders of a matrix, each worked out once for all the formats that use it."""
+
+import time
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from autotune_lib.matrix.clustering import cluster_order
+from autotune_lib.matrix.csr import Array, Csr, to_host
+
+USUAL_SIMILARITY = 30
+_ORDERS = WeakKeyDictionary[Csr, dict[int, tuple[np.ndarray, float]]]()  # on the host, so that they pin no GPU memory
+
+
+def row_order(matrix: Csr, similarity: int) -> tuple[Array, float]:
+    """For a threshold in percent, or with 0 the rows as they are. Also the microseconds that clustering took."""
+    if not similarity:
+        return matrix.xp.arange(matrix.shape[0]), 0.0
+    known = _ORDERS.setdefault(matrix, {})
+    if similarity not in known:
+        started = time.perf_counter()
+        order = to_host(cluster_order(matrix, similarity / 100))
+        known[similarity] = order, (time.perf_counter() - started) * 1e6
+    return matrix.xp.asarray(known[similarity][0]), known[similarity][1]
