@@ -31,7 +31,7 @@ CASES = ("spmv float64", "spmm float32 width 128", "sddmm float32 width 128", "a
 PUBLIC_RIVALS = ("opentuner", "random_sample", "genetic_algorithm", "pso")
 RIVALS = (
     *PUBLIC_RIVALS,
-    *("bayes_opt", "simulated_annealing", "greedy_ils", "greedy_mls", "hybrid_vndx", "adaptive_tabu_greywolf"),
+    *("simulated_annealing", "greedy_mls", "hybrid_vndx", "adaptive_tabu_greywolf"),
 )
 Entry = tuple[Line, Recorded, dict[str, Callable[[], Run]]]  # a space's description and times, and our variants
 
@@ -40,6 +40,7 @@ def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
     case, features, model = result.case, result.records[0].features, result.records[0].gpu
     gpu = Gpu(0, model, "", *(int(features[name]) for name in GPU_FACTS))
     spaces = [Space(spec, case.dtype, case.facts(features, gpu)) for spec in specs_for(case.op, case.dtype)]
+    spaces = [space for space in spaces if len(tables.legal(space))]
     trials = [[trial for trial in result.trials if trial.kernel == space.spec.name] for space in spaces]
     tried = [tables.Table.of(space, [t.parameters for t in own]) for space, own in zip(spaces, trials, strict=True)]
     recorded = Recorded(tree_of(tried), [trial.time_us or math.inf for own in trials for trial in own])

@@ -4,6 +4,7 @@ import contextlib
 import random
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,7 +36,17 @@ def tune_among(
     """Returns the configurations that the strategy visited. A budget that covers them all needs no strategy."""
     if strategy == "brute_force" or budget >= len(configurations):
         return _tune(configurations, "brute_force", None, arguments)
-    return _tune(configurations, strategy, {"max_fevals": budget}, arguments)
+    options = {"max_fevals": budget}
+    if strategy == "greedy_ils" and _has_a_loner(configurations):
+        options["no_improvement"] = 0  # restarts at random, as its walk would fail for want of a neighbour
+    return _tune(configurations, strategy, options, arguments)
+
+
+def _has_a_loner(configurations: Sequence[Configuration]) -> bool:
+    """Whether one differs from every other in two parameters or more."""
+    lines = [[tuple({**each, name: None}.values()) for name in each] for each in configurations]
+    counts = Counter(line for own in lines for line in own)
+    return any(all(counts[line] == 1 for line in own) for own in lines)
 
 
 def walk_among(configurations: Sequence[Configuration], walk: Walk, **arguments: Any) -> list[Configuration]:

@@ -76,6 +76,22 @@ def test_every_strategy_keeps_to_its_budget_live_and_replayed(toy, tune, strateg
     assert all(trial in recorded.trials for trial in replayed.trials)
 
 
+@pytest.mark.parametrize("strategy", sorted(set(get_args(Strategy)) - {"brute_force", "eatss"}))
+def test_every_strategy_takes_configurations_that_have_no_neighbour(toy, tune, strategy):
+    toy(block_sizes=[32, 64, 96, 128], spare_blocks=range(4))
+    recorded = tune()
+    apart = [
+        each for each in recorded.trials if each.parameters["block_size"] == 32 + 32 * each.parameters["spare_blocks"]
+    ]
+    assert (
+        0
+        < len(
+            replay(recorded.model_copy(update={"trials": apart}), Settings(strategy=strategy, max_evaluations=3)).trials
+        )
+        <= 3
+    )
+
+
 def test_a_hierarchical_search_may_use_up_its_space(toy, tune):
     toy(flaws=[0, SKIPS_LAST_ROW])
     result = tune(strategy="hierarchical")
