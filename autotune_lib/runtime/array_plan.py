@@ -17,7 +17,7 @@ from autotune_lib.ops.array_sample import run_reference
 from autotune_lib.ops.operation import Bound
 from autotune_lib.runtime import array_choice, energy_choice
 from autotune_lib.runtime.explanation import Explanation
-from autotune_lib.runtime.layout import layout_of, overlap
+from autotune_lib.runtime.layout import Layout, layout_of, overlap
 from autotune_lib.runtime.options import Options
 from autotune_lib.runtime.plan import place
 from autotune_lib.runtime.workload import Choice
@@ -63,7 +63,7 @@ class ArrayPlan:
         """`choices` are shared by the kernel's plans, so that another layout needs no set-up."""
         file, views = spec.file, {name: library.view(array) for name, array in arrays.items()}
         self._spec, self._library, self._sizes = spec, library, _sizes(spec, views)
-        self._shapes = file.shapes(self._sizes)
+        self._shapes, self._written, self._layouts = file.shapes(self._sizes), file.written, dict[str, Layout]()
         lead = next((name for name in views if not file.operands[name].dtype), None)
         dtype = library.dtype_name(views[lead].dtype) if lead else file.dtypes[0]
         if dtype not in file.dtypes:
@@ -118,42 +118,48 @@ class ArrayPlan:
                 return self._library.empty(like, self._shapes[name])
         raise TypeError(f"pass {name}, which cannot be allocated because no other operand is in {self._dtypes[name]}")
 
+    def _layouts_of(self, arrays: Mapping[str, Any]) -> dict[str, Layout]:
+        sizes = {name: np.dtype(self._dtypes[name]).itemsize for name in arrays}
+        layouts = {name: layout_of(self._library.view(array), sizes[name], 1, False) for name, array in arrays.items()}
+        for name in self._written:
+            if layouts[name].repeats:
+                raise ValueError(f"{name} is broadcast, so its elements share memory: pass an array of its own")
+        return layouts
+
     def __call__(self, given: Mapping[str, Any], numbers: Mapping[str, Any]) -> list[Any]:
         """Returns the written arrays."""
         file, library = self._spec.file, self._library
         scalars = {name: self._number(name, value) for name, value in numbers.items()}
-        arrays = {name: given[name] if name in given else self._allocate(name, given) for name in file.arrays}
-        views = {name: library.view(array) for name, array in arrays.items()}
-        layouts = {name: layout_of(v, np.dtype(self._dtypes[name]).itemsize, 1, False) for name, v in views.items()}
-        for name, other in itertools.product(file.written, arrays):
-            if layouts[name].repeats:
-                raise ValueError(f"{name} is broadcast, so its elements share memory: pass an array of its own")
-            if name != other and overlap(views[name].address, layouts[name], views[other].address, layouts[other]):
+        arrays = {name: given[name] if name in given else self._allocate(name, given) for name in self._shapes}
+        addresses = {name: library.probe(array)[0] for name, array in arrays.items()}
+        layouts = self._layouts = self._layouts or self._layouts_of(arrays)
+        for name, other in itertools.product(self._written, arrays):
+            if name != other and overlap(addresses[name], layouts[name], addresses[other], layouts[other]):
                 raise ValueError(f"{name} is written and overlaps {other}: pass a separate array")
-        for name in file.written:
+        for name in self._written:
             if self._index == HOST and not library.on_host(arrays[name]).flags.writeable:
                 raise ValueError(f"{name} is read-only, but the kernel writes it")
             library.written(arrays[name])
 
         if self._bound:
-            unusable = [name for name, view in views.items() if not layouts[name].usable or view.address % _ALIGNMENT]
+            unusable = [name for name in arrays if not layouts[name].usable or addresses[name] % _ALIGNMENT]
             copies = {name: library.contiguous(arrays[name]) for name in unusable}
-            self._launch(self._bound, arrays | copies, scalars)
-            for name in copies.keys() & set(file.written):
+            addresses |= {name: library.probe(copy)[0] for name, copy in copies.items()}
+            self._launch(self._bound, arrays | copies, addresses | scalars)
+            for name in copies.keys() & self._written:
                 arrays[name][...] = copies[name]
         elif self.explanation is not _NOTHING_TO_DO:
             on_host = {name: library.on_host(array) for name, array in arrays.items()}
             inputs = {name: array for name, array in on_host.items() if file.operands[name].role != "output"}
             results = run_reference(self._spec, np, inputs | scalars, self._sizes, self._shapes)
-            for name, result in zip(file.written, results, strict=True):
+            for name, result in zip(self._written, results, strict=True):
                 on_host[name][...] = result
-        return [arrays[name] for name in file.written]
+        return [arrays[name] for name in self._written]
 
-    def _launch(self, bound: Bound, arrays: Mapping[str, Any], scalars: Mapping[str, float]) -> None:
+    def _launch(self, bound: Bound, arrays: Mapping[str, Any], values: dict[str, Any]) -> None:
         file, library = self._spec.file, self._library
-        values = {name: library.probe(array)[0] for name, array in arrays.items()} | dict(scalars)
         if library.ambient_context and not self._device.is_current():
-            buffers = [(int(values[name]), array.nbytes) for name, array in arrays.items()]
+            buffers = [(values[name], array.nbytes) for name, array in arrays.items()]
             written = [index for index, name in enumerate(arrays) if name in file.written]
             with borrowed(self._device, *buffers, written=written) as copies:
                 values |= zip(arrays, copies, strict=True)

@@ -73,6 +73,8 @@ def find_spec(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Pa
     for name, path in shipped().items():
         if isinstance(name_or_path, str) and plain(name_or_path) == plain(name):
             return path
+    if name_or_path == "2mm":
+        raise ValueError("2mm is two calls of gemm: tune gemm at the sizes of each")
     path = (folder / Path(name_or_path).expanduser()).resolve()
     if not path.is_file():
         raise ValueError(f"{name_or_path} is neither a spec file nor one of our kernels: {', '.join(shipped())}")

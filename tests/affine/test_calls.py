@@ -31,6 +31,14 @@ def test_one_call_prepares_any_layout_for_a_graph_capture(emulated, put):
         jacobi(put(U.T))
 
 
+def test_an_output_that_cannot_be_written():
+    frozen = np.zeros_like(U)
+    frozen.flags.writeable = False
+    for out, message in [(frozen, "read-only"), (np.broadcast_to(np.zeros(24), U.shape), "broadcast")]:
+        with pytest.raises(ValueError, match=message):
+            at.kernel("jacobi_2d")(U, out)
+
+
 def test_an_empty_result(array):
     assert host(at.kernel("gemm")(array(np.ones((0, 3))), array(np.ones((3, 2))))).shape == (0, 2)
 
