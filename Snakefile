@@ -33,6 +33,7 @@ onstart:
 # Asks for the jobs themselves: Snakemake leaves a missing input alone while the file made from it exists.
 rule all:
     input:
+        list(CAMPAIGN.downloads),
         list(CAMPAIGN.jobs),
         "summary.txt",
 
@@ -56,9 +57,22 @@ rule database:
         "{STEP:q} merge {output:q} {input:q}"
 
 
+# It runs where Snakemake does, so compute nodes need no network.
+rule download:
+    output:
+        "downloads/{name}.receipt",
+    localrule: True
+    params:
+        matrix=lambda wildcards: CAMPAIGN.downloads[f"downloads/{wildcards.name}.receipt"].model_dump_json(),
+    shell:
+        "{STEP:q} download {params.matrix:q}"
+
+
 # The output's name holds a hash of the matrix, settings and kernels. Beside it, trials.jsonl keeps every finished
 # measurement; it is no output, because Snakemake deletes those when a job is stopped.
 rule tune:
+    input:
+        lambda wildcards: CAMPAIGN.receipts(f"jobs/{wildcards.job}.json.gz"),
     output:
         "jobs/{job}.json.gz",
     log:

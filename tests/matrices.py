@@ -1,5 +1,8 @@
 """Small matrices whose shape is chosen to meet a kernel's edges."""
 
+import io
+import tarfile
+
 import numpy as np
 import scipy.sparse
 
@@ -51,3 +54,14 @@ def shuffled_blocks(block_rows, side=16, each=3, weighted=False):
     dense = np.kron(pattern, np.ones((side, side)))[random.permutation(size)][:, random.permutation(size)]
     stored = scipy.sparse.csr_array(dense)
     return csr(stored.indptr, stored.indices, signed(stored.nnz) if weighted else None, stored.shape)
+
+
+def archive(files):
+    """The bytes of a .tar.gz."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as packed:
+        for name, contents in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(contents)
+            packed.addfile(member, io.BytesIO(contents))
+    return buffer.getvalue()

@@ -1,13 +1,25 @@
 import bz2
 import csv
 import gzip
+import io
+import re
 
+import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse
 
 import autotune_lib as at
-from tests.matrices import SMALL
+from tests.matrices import SMALL, archive
 
 TEXT = b"%%MatrixMarket matrix coordinate real general\n% a note\n3 3 5\n1 1 1\n1 3 2\n3 2 3\n3 3 1.5\n3 3 2.5\n"
+EDGES = b"0 0 1\n0 2 2\n2 1 3\n2 2 1.5\n2 2 2.5\n"
+
+
+def saved(save, contents):
+    file = io.BytesIO()
+    save(file, contents)
+    return file.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -25,6 +37,25 @@ TEXT = b"%%MatrixMarket matrix coordinate real general\n% a note\n3 3 5\n1 1 1\n
         ("blank.mtx", TEXT.replace(b"3 2 3\n", b"\n3 2 3\n") + b"\n\n"),
         ("no final newline.mtx", TEXT.rstrip()),
         ("space at the end.mtx", TEXT.rstrip() + b" "),
+        ("small banner.mtx", TEXT.replace(b"MatrixMarket", b"matrixmarket")),
+        ("blank start.mtx", b"\n \n" + TEXT.replace(b"note\n", b"note\n\n\t\n")),
+        ("saved as text.txt", TEXT),
+        ("no suffix", TEXT),
+        ("a.tar.gz", archive({"a/a_b.mtx": b"other", "a/._a.mtx": b"", "a/a.mtx": TEXT})),
+        ("renamed.tar.gz", archive({"notes.txt": b"", "b.mtx": TEXT})),
+        *((f"{form}.npz", saved(scipy.sparse.save_npz, SMALL.asformat(form))) for form in ("csr", "csc", "coo")),
+        ("suitesparse.mat", saved(scipy.io.savemat, {"Problem": {"name": "a", "A": SMALL, "b": SMALL[:1]}})),
+        ("own.mat", saved(scipy.io.savemat, {"n": 3, "K": SMALL})),
+        ("snap.txt.gz", gzip.compress(b"# Nodes: 3, Edges: 4\n# From\tTo\n" + EDGES.replace(b" ", b"\t"), mtime=0)),
+        ("konect.edges", b"% asym\n" + EDGES.replace(b" ", b"  ").replace(b"\n", b" \n")),
+        ("plain.csv", EDGES.replace(b" ", b",")),
+        (
+            "excel.csv",
+            b"\xef\xbb\xbfNode 1;Node 2;St\xe4rke\r\n" + EDGES.replace(b" ", b";").replace(b"\n", b"\r\n;;\r\n"),
+        ),
+        ("quoted.csv", b'"a", "b", "c"\n' + re.sub(rb"[\d.]+", rb'"\g<0>"', EDGES).replace(b" ", b", ")),
+        ("header.tsv", b"from node\tto node\tweight\n" + EDGES.replace(b" ", b"\t")),
+        ("pandas.csv", b",Target,time,Source,Weight\n0,0,9,0,1\n1,2,9,0,2\n2,1,9,2,3\n3,2.0,9,2.0,4\n"),
         ("capitals.mtx", TEXT.replace(b"matrix coordinate real general", b"MATRIX Coordinate REAL General")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -46,6 +77,32 @@ def test_files_as_people_save_them(tmp_path, name, contents):
         ("outside.mtx", TEXT.replace(b"3 2 3", b"4 2 3"), "out of bounds"),
         ("complex.mtx", TEXT.replace(b"real", b"complex"), "complex"),
         ("huge.mtx", TEXT.replace(b"3 3 5", b"3 3 99999999999"), "the limit is"),
+        ("claims.mtx", TEXT.replace(b"3 3 5", b"3 3 2000000000"), "more than a file of its size"),
+        ("claims.mtx.gz", gzip.compress(TEXT.replace(b"3 3 5", b"3 3 2000000000"), mtime=0), "more than a file"),
+        ("dense.mtx", b"%%MatrixMarket matrix array real general\n40000 40000\n1\n", "more than a file"),
+        ("tall.mtx", TEXT.replace(b"3 3 5", b"2000000000 3 5"), "a side of 2,000,000,000"),
+        ("separator.mtx", TEXT.replace(b"3 3 5", b"3,3,5"), "hold ','"),
+        ("wide.mtx", TEXT.decode().encode("utf-16"), "not UTF-8"),
+        ("two.tar.gz", archive({"a.mtx": TEXT, "b.mtx": TEXT}), "has a.mtx, b.mtx"),
+        ("cut.tar.gz", archive({"a/a.mtx": TEXT})[:90], "ended before|could not be opened"),
+        ("dense.npz", saved(np.savez, np.eye(3)), "save_npz"),
+        ("text.npz", TEXT, "save_npz"),
+        ("complex.npz", saved(scipy.sparse.save_npz, SMALL * 1j), "complex"),
+        ("outside.npz", saved(scipy.sparse.save_npz, scipy.sparse.csc_array(([1], [7], [0, 1]), (2, 1))), "indices"),
+        ("two.mat", saved(scipy.io.savemat, {"K": SMALL, "M": SMALL}), "has K, M"),
+        ("new.mat", b"MATLAB 7.3".ljust(124) + b"\0\2IM", "-v7"),
+        ("empty.mat", b"", "empty|truncated"),
+        ("short.smtx", b"2, 2, 2\n0 1 2\n0\n", "3 row starts up to 2"),
+        ("outside.smtx", b"2, 2, 2\n0 1 2\n0 2\n", "indices"),
+        ("huge.smtx", b"2, 2, 2000000000\n", "more than a file"),
+        ("names.csv", b"from,to\nann,bo\n", "'ann'.*Nodes must be numbers"),
+        ("decimal comma.csv", b"0;1;0,5\n", "'0,5'.*as in 1.5"),
+        ("ragged.txt", b"0 1\n1 2 5\n", "number of columns changed"),
+        ("four.txt", b"0 1 1 1234\n", "4 columns"),
+        ("negative.txt", b"0 -1\n", "whole numbers from 0"),
+        ("far.txt", b"0 900000000\n", "renumber"),
+        ("only a header.csv", b"source,target\n", "no edge"),
+        ("wide.csv", "0,1\n".encode("utf-16"), "not UTF-8"),
         ("comma.mtx", TEXT.replace(b"1.5", b"1,5"), "hold ','"),
         ("fortran.mtx", TEXT.replace(b"1.5", b"15D-1"), "hold 'D'"),
     ],
@@ -53,8 +110,37 @@ def test_files_as_people_save_them(tmp_path, name, contents):
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, contents, cause):
     (tmp_path / name).write_bytes(contents)
-    with pytest.raises(ValueError, match=f"{name} cannot be read.*{cause}"):
+    with pytest.raises(ValueError, match=f"(?s){name} cannot be read.*({cause})"):
         at.load(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("a.smtx", b"3, 3, 3\n0 2 2 3 \n2 0 1 \n"),
+        ("windows.smtx", b"\xef\xbb\xbf3,3,3\r\n\r\n0 2 2 3\r\n0 2 1"),
+        ("a.txt", b"0 0\n0 2\n2 1"),
+        ("times.csv", b"u,v,timestamp\n0,0,77\n0,2,78\n2,1,79\n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_patterns(tmp_path, name, contents):
+    (tmp_path / name).write_bytes(contents)
+    assert at.load(name).to_scipy().toarray().tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "entries", "total"),
+    [
+        ("p2p-Gnutella06.txt.gz", 8717, 31525, 31525),
+        ("tvshow_edges.csv", 3892, 17262, 17262),
+        ("dlmc_transformer_mag90_q.smtx", 512, 26214, 26214),
+        ("494_bus.mat", 494, 1666, 2198.655747),
+    ],
+)
+def test_public_samples_of_the_other_formats(public_files, name, side, entries, total):
+    A = at.load(public_files.parent / "other" / name)
+    assert (A.shape, A.nnz, A.to_scipy().sum()) == ((side, side), entries, pytest.approx(total))
 
 
 def test_a_missing_file():

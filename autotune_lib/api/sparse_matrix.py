@@ -71,6 +71,16 @@ class SparseMatrix:
                 values = open_device(device_of(values)).keep(values)
         return wrap(dataclasses.replace(matrix, values=values), self._planner.structure)
 
+    def aslinearoperator(self, dtype: Any = None) -> Any:
+        """For the solvers of SciPy and CuPy. `dtype` defaults to float32 if the values were that, and else float64."""
+        from autotune_lib.integrations.linear_operator import Operator
+
+        values = self._planner.matrix.values
+        dtype = np.dtype(dtype if dtype is not None else "float64" if values is None else values.dtype)
+        if dtype.name not in ("float32", "float64"):
+            raise TypeError(f"dtype is {dtype}: a linear operator is in float32 or float64")
+        return Operator(self, dtype)
+
     def __matmul__(self, x: Any) -> Any:
         """SpMV for a vector, and SpMM for a matrix."""
         if getattr(x, "ndim", 1) > 1:
@@ -93,5 +103,5 @@ def wrap(matrix: Csr, structure: Structure | None = None) -> SparseMatrix:
 
 
 def load(path: str | os.PathLike[str]) -> SparseMatrix:
-    """Reads a Matrix Market file: .mtx, .mtx.gz or .mtx.bz2. Repeated entries are summed."""
+    """Reads Matrix Market, SuiteSparse's .tar.gz and .mat, .npz, .smtx or an edge list. Repeated entries are summed."""
     return wrap(read_matrix(Path(path).expanduser()))

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from autotune_lib import paths
+from autotune_lib.campaign.downloads import is_collection_name
 from autotune_lib.campaign.kernel_inputs import KernelUse
 from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.generators import Recipe
@@ -25,6 +26,7 @@ class Campaign(Work):
     matrices: list[Entry] = []
     kernels: list[KernelUse] = []
     gpus: list[str] = []  # parts of model names; empty means every visible GPU
+    suitesparse_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://sparse.tamu.edu/MM"
     results: Path = paths.DEFAULT_RESULTS
     without_gpu: Literal["replay_matching", "replay_published"] = "replay_matching"
 
@@ -61,7 +63,12 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
     def absolute(field: str, entry: Path) -> Path:
         return (base(field) / entry.expanduser()).resolve()
 
-    matrices = [absolute("matrices", entry) if isinstance(entry, Path) else entry for entry in campaign.matrices]
+    def located(entry: Path) -> Path:
+        """A name in the SuiteSparse collection stays relative. A folder called like its group comes first."""
+        found = absolute("matrices", entry)
+        return entry if is_collection_name(entry) and not found.parent.exists() else found
+
+    matrices = [located(entry) if isinstance(entry, Path) else entry for entry in campaign.matrices]
     kernels = [use.model_copy(update={"spec": str(find_spec(use.spec, base("kernels")))}) for use in campaign.kernels]
     resolved = {"matrices": matrices, "kernels": kernels, "results": absolute("results", campaign.results)}
     return campaign.model_copy(update=resolved)

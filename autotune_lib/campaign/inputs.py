@@ -6,6 +6,7 @@ from types import ModuleType
 
 from pydantic import BaseModel
 
+from autotune_lib.campaign import downloads
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.generators import Recipe
@@ -16,11 +17,14 @@ class Input(BaseModel):
     name: str
     file: Path | None = None
     recipe: Recipe | None = None
+    url: str | None = None  # from which a campaign downloads the file
 
     def load(self, xp: ModuleType) -> Csr:
         if self.recipe:
             return self.recipe.build(xp)
         assert self.file
+        if self.url:
+            downloads.check_arrived(self.file)
         matrix = read_matrix(self.file)
         if not matrix.nnz:
             raise ValueError(f"{self.file} has no entries, so there is nothing to measure")
@@ -30,12 +34,19 @@ class Input(BaseModel):
 def inputs_of(campaign: Campaign) -> list[Input]:
     """Each matrix once. Files that share a name are told apart by their paths."""
     recipes = dict.fromkeys(entry for entry in campaign.matrices if not isinstance(entry, Path))
-    files = dict.fromkeys(file for entry in campaign.matrices if isinstance(entry, Path) for file in _files(entry))
+    entries = dict.fromkeys(entry for entry in campaign.matrices if isinstance(entry, Path))
+    files = dict.fromkeys(file for entry in entries if entry.is_absolute() for file in _files(entry))
     uses = Counter([*map(matrix_name, files), *(recipe.name for recipe in recipes)])
     return [
         *(Input(name=matrix_name(file) if uses[matrix_name(file)] == 1 else str(file), file=file) for file in files),
+        *(_from_collection(campaign, str(entry)) for entry in entries if not entry.is_absolute()),
         *(Input(name=recipe.name, recipe=recipe) for recipe in recipes),
     ]
+
+
+def _from_collection(campaign: Campaign, name: str) -> Input:
+    url = f"{campaign.suitesparse_url.rstrip('/')}/{name}.tar.gz"
+    return Input(name=name, file=campaign.results / downloads.FOLDER / f"{name}.tar.gz", url=url)
 
 
 def _files(path: Path) -> list[Path]:

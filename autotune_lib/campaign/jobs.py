@@ -39,7 +39,7 @@ class Job(BaseModel):
         """Named after all that the result depends on, so that the workflow needs no memory of earlier runs."""
         operations = {name for use in self.work.operations for name in (use.op, *OPERATIONS[use.op].stage_names)}
         specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in operations]
-        file = self.matrix.file or self.recording
+        file = None if self.matrix.url else self.matrix.file or self.recording
         parts = [
             self.work.model_dump_json(),
             str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",

@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign, load_campaign
+from autotune_lib.campaign.downloads import receipt_of
+from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.jobs import Job, JobResult, gpus_of, jobs_of
 from autotune_lib.campaign.locks import try_lock
 from autotune_lib.database import store
@@ -31,6 +34,16 @@ class Workflow:
         self._lock: IO[str] | None = None
         if self.campaign.database.exists():
             store.read_all(self.campaign.database)  # one that cannot be read stops the run now, and stays as it is
+
+    def receipts(self, output: str) -> list[str]:
+        """Of the downloads that a job needs."""
+        matrix = self.jobs[output].matrix
+        return [str(receipt_of(matrix.file).relative_to(self.campaign.results))] if matrix.url and matrix.file else []
+
+    @cached_property
+    def downloads(self) -> dict[str, Input]:
+        """By their receipts."""
+        return {receipt: job.matrix for output, job in self.jobs.items() for receipt in self.receipts(output)}
 
     def claim_results(self) -> IO[str]:
         self._lock = try_lock(self.campaign.results / ".lock")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import typer
 
+from autotune_lib.campaign import downloads
+from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.jobs import Job, JobResult
 from autotune_lib.campaign.summary import failures, summarise
 from autotune_lib.cli.main import run
@@ -27,6 +29,13 @@ def tune(job: str, output: Path) -> None:
 
 
 @app.command()
+def download(matrix: str) -> None:
+    wanted = Input.model_validate_json(matrix)
+    assert wanted.url and wanted.file
+    downloads.download(wanted.url, wanted.file)
+
+
+@app.command()
 def merge(database: Path, jobs: list[Path]) -> None:
     results = map(JobResult.read, jobs)
     store.merge_into(database, (record for job in results for result in job.cases for record in result.records))
@@ -38,6 +47,7 @@ def summary(output: Path, jobs: list[Path]) -> None:
     text = summarise(results)
     print(text)
     if problems := failures(results):
+        downloads.forget_failures()
         raise ValueError("\n".join(problems))
     output.write_text(text + "\n")
 

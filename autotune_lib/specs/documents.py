@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-MAX_FILE_BYTES = 1_000_000
+MAX_FILE_BYTES, _MAX_VALUES, _MAX_DEPTH = 1_000_000, 200_000, 50
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -19,6 +19,23 @@ class Strict(BaseModel):
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases can make a few lines stand for billions of values, or for an endless nest."""
+        level, count = [node], 0
+        for _ in range(_MAX_DEPTH):
+            collections = [each for each in level if isinstance(each, yaml.CollectionNode)]
+            if (count := count + sum(len(each.value) for each in collections)) > _MAX_VALUES:
+                break
+            level = [
+                part
+                for each in collections
+                for item in each.value
+                for part in (item if isinstance(item, tuple) else [item])
+            ]
+            if not level:
+                return super().construct_document(node)
+        raise RecursionError
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """PyYAML would let the last of two equal keys win in silence."""
         seen = set()
@@ -35,6 +52,8 @@ def read_fields(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     try:
         fields = yaml.load(path.read_bytes(), _Loader)
+    except RecursionError:
+        raise ValueError(f"{path} is past the limit of {_MAX_VALUES:,} values in {_MAX_DEPTH} levels") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise ValueError(f"{path}, line {line}: not valid YAML: {error.problem}") from None

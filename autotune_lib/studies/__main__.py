@@ -93,6 +93,14 @@ def tensor_cores(file: Path, output: Path = paths.PUBLISHED / "tensor_cores.json
     print(tensor_cores.summarise(lines))
 
 
+@app.command()
+def loading(files: list[Path]) -> None:
+    """Time `at.load` beside scipy.io.mmread, on Matrix Market files."""
+    from autotune_lib.studies import loading
+
+    print(loading.summarise(list(loading.measure(files))))
+
+
 def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:
     lines = []
     for campaign in (load_campaign(file, {}) for file in files):

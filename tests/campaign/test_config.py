@@ -34,6 +34,9 @@ def campaign(text, name="campaign.yaml", **overrides):
         (STENCIL.replace("stencil", "stencl"), "'stencl'"),
         (STENCIL.replace("4", "4000000"), "more than"),
         (STENCIL + "#" * 2_000_000, "larger than the limit"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), "past the limit"),
+        ("matrices: &loop [*loop]", "past the limit"),
+        ("matrices: " + "[" * 5000, "past the limit"),
         ("energy: none", "matrices: name at least one"),
         ("", "must hold fields"),
     ],
@@ -61,6 +64,25 @@ def test_folders_are_searched_and_equal_names_kept_apart(tmp_path):
         Path(name).touch()
     names = [each.name for each in inputs_of(campaign("matrices: [m, m/b.MTX]"))]
     assert names == [str(tmp_path / "m/a.mtx"), "b", str(tmp_path / "m/deep/a.mtx.gz")]
+
+
+def test_of_a_folders_text_files_only_edge_lists_count():
+    Path("m").mkdir()
+    for name, text in {"a.csv": "u,v\n0,1\n", "b.txt": "# c\n3\t4\n", "LIST.tsv": "name\trows\na\t2\n"}.items():
+        Path("m", name).write_text(text)
+    assert [each.name for each in inputs_of(campaign("matrices: m"))] == ["a", "b"]
+
+
+def test_only_a_name_with_no_local_folder_is_in_the_collection(tmp_path):
+    (bus,) = inputs_of(campaign("matrices: HB/494_bus\nsuitesparse_url: http://127.0.0.1:1/MM/"))
+    assert (bus.url, bus.file) == (
+        "http://127.0.0.1:1/MM/HB/494_bus.tar.gz",
+        tmp_path / "results/local/downloads/HB/494_bus.tar.gz",
+    )
+    Path("data").mkdir()
+    for mistyped in ("data/grpahs", "other/a.mtx", "../a"):
+        with pytest.raises(ValueError, match="there is no file or folder"):
+            inputs_of(campaign(f"matrices: {mistyped}"))
 
 
 def test_a_job_for_each_matrix_and_gpu_model(monkeypatch):

@@ -1,0 +1,54 @@
+"""Matrices of the SuiteSparse collection, fetched once into the results folder."""
+
+import re
+import shutil
+import tarfile
+from http.client import HTTPException
+from pathlib import Path
+from urllib.request import urlopen
+
+from autotune_lib.files import replacing
+from autotune_lib.matrix.readers import has_matrix_suffix
+
+FOLDER = Path("downloads")
+_NAME = re.compile(r"\w[\w-]*/\w[\w.+-]*", re.ASCII)
+_PATIENCE_S = 60
+
+
+def is_collection_name(entry: Path) -> bool:
+    return bool(_NAME.fullmatch(str(entry))) and not has_matrix_suffix(entry)
+
+
+def receipt_of(archive: Path) -> Path:
+    """The download rule's output. It is empty, or says why there is no archive."""
+    return archive.with_name(archive.name.removesuffix(".tar.gz") + ".receipt")
+
+
+def download(url: str, archive: Path) -> None:
+    """A failure is written down, so that it fails this matrix's jobs and no others."""
+    problem = ""
+    try:
+        if not archive.exists():
+            with replacing(archive) as scratch, urlopen(url, timeout=_PATIENCE_S) as response:
+                with scratch.open("wb") as file:
+                    shutil.copyfileobj(response, file)
+                if getattr(response, "length", 0) or not tarfile.is_tarfile(scratch):
+                    raise OSError("what arrived is not a whole archive")
+    except (OSError, EOFError, HTTPException) as error:
+        problem = f"it is no file or folder, and {url} cannot be downloaded: {error}"
+    with replacing(receipt_of(archive)) as scratch:
+        scratch.write_text(problem)
+
+
+def check_arrived(archive: Path) -> None:
+    if not archive.exists():
+        receipt = receipt_of(archive)
+        problem = receipt.read_text() if receipt.exists() else ""
+        raise ValueError(problem or f"{archive} is missing: delete any {receipt.name} beside it, and run the campaign")
+
+
+def forget_failures() -> None:
+    """So that the next run in this folder tries them again."""
+    for receipt in FOLDER.glob("*/*.receipt"):
+        if receipt.stat().st_size:
+            receipt.unlink()

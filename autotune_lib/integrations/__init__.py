@@ -1,0 +1,1 @@
+"""PyTorch, and the solvers of SciPy and CuPy. Each is loaded on first use."""

@@ -1,0 +1,52 @@
+"""`aslinearoperator` in the solvers of SciPy and CuPy."""
+
+import subprocess
+import sys
+from importlib import import_module
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import autotune_lib as at
+from autotune_lib import paths
+from tests.matrices import SMALL
+
+LAPLACIAN = scipy.sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(40, 40))
+
+
+@pytest.fixture(
+    params=[("numpy", "scipy"), pytest.param(("cupy", "cupyx.scipy"), marks=pytest.mark.gpu)], ids=["scipy", "cupy"]
+)
+def library(request):
+    return import_module(request.param[0]), import_module(f"{request.param[1]}.sparse.linalg")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("solver", ["cg", "gmres"])
+def test_linear_systems(library, solver, dtype):
+    (xp, linalg), wanted = library, np.linspace(-1, 1, 40)
+    x, status = getattr(linalg, solver)(
+        at.SparseMatrix(LAPLACIAN.astype(dtype)).aslinearoperator(), xp.asarray(LAPLACIAN @ wanted, dtype)
+    )
+    assert (status, x.dtype) == (0, dtype) and x.tolist() == pytest.approx(wanted, abs=1e-3)
+
+
+def test_the_largest_eigenvalues(library):
+    values, _ = library[1].eigsh(at.SparseMatrix(LAPLACIAN).aslinearoperator(), k=2)
+    assert sorted(values.tolist()) == pytest.approx(2.5 + 2 * np.cos(np.pi * np.array([2, 1]) / 41))
+
+
+def test_the_operators_algebra():
+    operator, dense = at.SparseMatrix(SMALL[:, 1:]).aslinearoperator(), SMALL.toarray()[:, 1:]
+    for x in ([1, 2], [[1], [2]], [[1, 2, 3], [4, 5, 6]], [1j, 2]):
+        assert np.array_equal(operator @ x, dense @ x)
+        assert np.array_equal((2 * operator.T @ operator) @ x, 2 * dense.T @ dense @ x)
+    assert np.array_equal(operator.rmatvec([1, 2, 3]), dense.T @ [1, 2, 3])
+    with pytest.raises(TypeError, match="float32 or float64"):
+        at.SparseMatrix(SMALL).aslinearoperator("int32")
+
+
+@pytest.mark.parametrize(("example", "words"), [("conjugate_gradients", "converged"), ("pagerank", "sum to 1.000")])
+def test_examples(example, words):
+    assert words in subprocess.check_output([sys.executable, paths.ROOT / "examples" / f"{example}.py"], text=True)
