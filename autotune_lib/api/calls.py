@@ -20,6 +20,24 @@ def _planner(A: SparseMatrix) -> Planner:
     return A._planner
 
 
+def _concerns_torch(first: Any, *others: Any) -> bool:
+    """Whether to go through the custom operators. Without them a call costs the host far less."""
+    if not hasattr(first, "requires_grad"):
+        return False
+    import torch
+
+    if torch.compiler.is_compiling() or torch.are_deterministic_algorithms_enabled():
+        return True
+    is_tracked = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in (first, *others))
+    return is_tracked or torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu")
+
+
+def _torch_calls() -> Any:
+    from autotune_lib.integrations import torch_calls
+
+    return torch_calls
+
+
 def spmv(A: SparseMatrix, x: Any, alpha: float = 1.0, beta: float = 0.0, out: Any = None) -> Any:
     """Returns alpha * (A @ x) + beta * out, in float32 or float64. With beta = 0, what `out` held is never read."""
     return _planner(A).plan("spmv", x)(x, alpha, beta, out)
@@ -30,24 +48,36 @@ def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: 
 
     `values` takes the place of the matrix's values.
     """
-    return _planner(A).plan("spmm", X, values, reduce=reduce)(X, values, out=out)
+    planner = _planner(A)
+    if out is None and _concerns_torch(X, values):
+        return _torch_calls().spmm(A._handle, X, values, reduce)
+    return planner.plan("spmm", X, values, reduce=reduce)(X, values, out=out)
 
 
 def sddmm(A: SparseMatrix, Q: Any, K: Any, out: Any = None) -> Any:
     """The dot product of Q[i] and K[j] for each entry (i, j). The matrix's values play no part."""
-    return _planner(A).plan("sddmm", Q, K)(Q, K, out)
+    planner = _planner(A)
+    if out is None and _concerns_torch(Q, K):
+        return _torch_calls().sddmm(A._handle, Q, K)
+    return planner.plan("sddmm", Q, K)(Q, K, out)
 
 
 def softmax(A: SparseMatrix, s: Any, out: Any = None) -> Any:
     """The softmax of the per-entry scores `s` over each row. A row of only -inf gives zeros."""
-    return _planner(A).plan("softmax", s, None)(s, out)
+    planner = _planner(A)
+    if out is None and _concerns_torch(s):
+        return _torch_calls().softmax(A._handle, s)
+    return planner.plan("softmax", s, None)(s, out)
 
 
 def attention(
     A: SparseMatrix, Q: Any, K: Any, V: Any, scale: float | None = None, bias: Any = None, out: Any = None
 ) -> Any:
     """spmm(A, V, values=softmax(A, scale * sddmm(A, Q, K) + bias)). `scale` defaults to 1 / sqrt(Q's width)."""
-    return _planner(A).plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
+    planner = _planner(A)
+    if out is None and _concerns_torch(Q, K, V, bias, scale):
+        return _torch_calls().attention(A._handle, Q, K, V, scale, bias)
+    return planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
 
 
 _PLANS: dict[str, Callable[..., Any]] = {

@@ -11,6 +11,7 @@ import scipy.sparse
 from autotune_lib.api.conversion import beside, convert, convert_entries, transposed
 from autotune_lib.gpu.arrays import as_array, device_of
 from autotune_lib.gpu.device import open_device
+from autotune_lib.integrations.handles import Handle, new_handle
 from autotune_lib.matrix.construct import stored_values
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
@@ -24,6 +25,7 @@ class SparseMatrix:
     """
 
     _planner: Planner
+    _handle: Handle
     _transpose: "SparseMatrix | None"
 
     def __init__(self, matrix: Any) -> None:
@@ -31,6 +33,7 @@ class SparseMatrix:
             vars(self).update(vars(matrix))
         else:
             vars(self).update(vars(wrap(convert(matrix))))
+        self._handle = new_handle(self)
 
     @staticmethod
     def from_edges(rows: Any, cols: Any, values: Any = None, shape: tuple[int, int] | None = None) -> "SparseMatrix":
@@ -39,6 +42,20 @@ class SparseMatrix:
         Without `shape`, each side is one more than its largest index.
         """
         return wrap(convert_entries(rows, cols, values, shape))
+
+    @staticmethod
+    def from_edge_index(edge_index: Any, num_nodes: int | tuple[int, int], values: Any = None) -> "SparseMatrix":
+        """PyG's edges, from edge_index[0] to edge_index[1]. Rows are targets: `A @ X` sums what flows into a node.
+
+        `num_nodes` may be (sources, targets). Per-entry arrays are in the order of the edges.
+        """
+        shape: Any = getattr(edge_index, "shape", ())
+        if len(shape) != 2 or shape[0] != 2:
+            raise ValueError(f"edge_index has shape {tuple(shape)}: it must be an array of shape (2, edges)")
+        if getattr(values, "requires_grad", False):
+            raise ValueError("a matrix keeps no gradient: pass learned weights as at.spmm(A, X, values=...)")
+        sources, targets = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+        return SparseMatrix.from_edges(edge_index[1], edge_index[0], values, (targets, sources))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -84,7 +101,9 @@ class SparseMatrix:
     def __matmul__(self, x: Any) -> Any:
         """SpMV for a vector, and SpMM for a matrix."""
         if getattr(x, "ndim", 1) > 1:
-            return self._planner.plan("spmm", x, None)(x)
+            from autotune_lib.api.calls import spmm
+
+            return spmm(self, x)
         return self._planner.plan("spmv", x)(x)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -99,6 +118,7 @@ def wrap(matrix: Csr, structure: Structure | None = None) -> SparseMatrix:
     """Takes over a Csr that is known to be valid."""
     wrapped = object.__new__(SparseMatrix)
     wrapped._planner, wrapped._transpose = Planner(matrix, structure), None
+    wrapped._handle = new_handle(wrapped)
     return wrapped
 
 

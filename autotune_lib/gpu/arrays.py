@@ -97,7 +97,9 @@ class _Torch(Library):
 
     def view(self, array: Any) -> View:
         if array.requires_grad and self._wants_grad():
-            raise ValueError("the tensor requires a gradient, which this call does not compute: pass tensor.detach()")
+            raise ValueError(
+                "the tensor requires a gradient, which SpMV, plans, kernels and calls with `out` do not give"
+            )
         if not (array.is_cuda or array.is_cpu) or array.layout is not self._torch.strided:
             raise TypeError(f"a {array.layout} tensor on {array.device} is not a dense CUDA or CPU tensor")
         strides = tuple(stride * array.element_size() for stride in array.stride())

@@ -64,6 +64,15 @@ def current_options() -> Options:
 
 
 @contextmanager
+def using(chosen: Options) -> Iterator[None]:
+    token = _chosen.set(chosen)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@contextmanager
 def options(
     *,
     database: str | os.PathLike[str] | None = None,
@@ -94,8 +103,5 @@ def options(
     changes = {name: _checked(name, value, name) for name, value in given.items() if value is not None}
     if database is not None:
         changes["database"] = os.path.abspath(os.path.expanduser(database))
-    token = _chosen.set(current_options()._replace(**changes))
-    try:
+    with using(current_options()._replace(**changes)):
         yield
-    finally:
-        _chosen.reset(token)
