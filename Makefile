@@ -41,5 +41,5 @@ publish: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(RUN) pip install --quiet --no-compile --editable ".[tune,dev$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]"
+	$(RUN) pip install --quiet --editable ".[tune,dev$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]"
 	@touch $@
