@@ -33,7 +33,8 @@ def tiling_of(matrix: Csr, order: Array, density: float) -> Tiling:
     entries = entries[run_starts(keys[entries])]
     is_new = run_starts(keys[entries] // SIDE)
     pair_of_entry, pairs = xp.cumsum(is_new) - 1, keys[entries[is_new]] // SIDE  # of a panel and a column
-    panel, counts = pairs // matrix.shape[1], count_each(pair_of_entry, len(pairs))
+    # CuPy's bincount needs memory for every bin in every block, which is too much for this many.
+    panel, counts = pairs // matrix.shape[1], xp.diff(xp.searchsorted(pair_of_entry, xp.arange(len(pairs) + 1)))
 
     widths = count_each(panel, panels)
     rank = inverse_of(xp.argsort(panel * (SIDE + 1) + SIDE - counts, kind="stable"))

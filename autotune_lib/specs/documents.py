@@ -19,6 +19,12 @@ class Strict(BaseModel):
 
 
 class _Loader(yaml.SafeLoader):
+    def fetch_flow_collection_start(self, kind: Any) -> None:
+        """PyYAML's scanner slows down with every open bracket."""
+        if self.flow_level > _MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(kind)
+
     def construct_document(self, node: yaml.Node) -> Any:
         """Aliases can make a few lines stand for billions of values, or for an endless nest."""
         level, count = [node], 0

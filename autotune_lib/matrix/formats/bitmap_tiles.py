@@ -49,7 +49,7 @@ def _tiled(matrix: Csr, similarity: int, density: int) -> _Tiled:
         "panel_rows": panel_rows,
         "tile_columns": tiling.columns,
         "bitmaps": count_each(bits // _LANES, tiles * _WORDS, (1 << bits % _LANES).astype("float64")).astype("uint32"),
-        "tile_starts": starts_of(count_each(bits // SIDE**2, tiles)).astype("int32"),
+        "tile_starts": xp.searchsorted(bits, xp.arange(tiles + 1) * SIDE**2).astype("int32"),
         "positions": (entries if matrix.order is None else matrix.order[entries]).astype("int32"),
     }
     stored = Stored(arrays, {"entries": matrix.nnz, "dense_entries": dense_entries}, reorder_us=reorder_us)

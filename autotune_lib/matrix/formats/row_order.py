@@ -7,6 +7,7 @@ import numpy as np
 
 from autotune_lib.matrix.clustering import cluster_order
 from autotune_lib.matrix.csr import Array, Csr, to_host
+from autotune_lib.matrix.formats.stored import Unsuitable
 
 USUAL_SIMILARITY = 30
 _ORDERS = WeakKeyDictionary[Csr, dict[int, tuple[np.ndarray, float]]]()  # on the host, so that they pin no GPU memory
@@ -19,6 +20,9 @@ def row_order(matrix: Csr, similarity: int) -> tuple[Array, float]:
     known = _ORDERS.setdefault(matrix, {})
     if similarity not in known:
         started = time.perf_counter()
-        order = to_host(cluster_order(matrix, similarity / 100))
+        try:
+            order = to_host(cluster_order(matrix, similarity / 100))
+        except MemoryError:
+            raise Unsuitable("there is no memory to cluster the rows") from None
         known[similarity] = order, (time.perf_counter() - started) * 1e6
     return matrix.xp.asarray(known[similarity][0]), known[similarity][1]
