@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves either the old contents or the new."""
+"""Writing files so that a crash leaves either the old contents or the new, and telling those apart."""
 
 import json
 import uuid
@@ -18,6 +18,12 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def edition_of(path: Path) -> tuple[int, ...]:
+    """Changes when the file is written or replaced."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def write_lines(path: Path, items: Iterable[dict[str, Any]]) -> None:

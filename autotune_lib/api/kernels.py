@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from autotune_lib.files import edition_of
 from autotune_lib.gpu.arrays import library_of
 from autotune_lib.runtime.array_plan import ArrayPlan, Choices
 from autotune_lib.runtime.explanation import Explanation
@@ -97,8 +98,7 @@ def kernel(name_or_path: str | os.PathLike[str]) -> Any:
 
 
 def _edition(path: Path) -> tuple[int, ...]:
-    status = path.stat() if path.exists() else None
-    return (status.st_ino, status.st_size, status.st_mtime_ns) if status else ()
+    return edition_of(path) if path.exists() else ()
 
 
 @cache

@@ -63,7 +63,7 @@ def first_choice(problem: Problem, options: Options) -> Choice:
 
 def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> Line:
     device, matrix, case = problem.device, problem.matrix, problem.case
-    sample = problem.operation.sample(matrix, case)
+    sample = problem.sample()
     device.synchronize()
     started = time.perf_counter()
     choice = first_choice(problem, current_options())
@@ -119,7 +119,7 @@ def vendor_candidates(problem: Problem, earlier: dict[Case, Line]) -> list[Candi
         return Candidate(line["kernel"], line["parameters"])
 
     pipelines = [candidate for candidate in problem.pipelines(best) if candidate.is_vendors]
-    return [*map(Candidate, problem.operation.vendor_kernels), *pipelines]
+    return [*map(Candidate, problem.vendor_kernels), *pipelines]
 
 
 def _fixed_and_tuned(problem: Problem) -> Iterator[list[Candidate]]:

@@ -1,5 +1,7 @@
 """Carries out one job: tunes its matrix or kernel on a free card, or replays its recording."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +23,16 @@ from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.tuning.driver import tune, tune_arrays
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import CaseResult
+from autotune_lib.tuning.search import ContextLost
+
+
+def run_or_restart(job: Job, output: Path) -> None:
+    """After a kernel has faulted, runs this process's command again, which resumes from the journal."""
+    try:
+        run_job(job, output)
+    except ContextLost as error:
+        print(f"{error}; going on in a new process", flush=True)
+        os.execv(sys.executable, sys.orig_argv)
 
 
 def run_job(job: Job, output: Path) -> None:

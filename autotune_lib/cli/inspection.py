@@ -25,7 +25,6 @@ from autotune_lib.runtime.dispatch import predict
 from autotune_lib.runtime.explanation import listed
 from autotune_lib.runtime.options import current_options
 from autotune_lib.runtime.workload import Workload
-from autotune_lib.specs.facts import GPU_FACTS
 
 
 def _gpu() -> driver.Gpu:
@@ -34,7 +33,7 @@ def _gpu() -> driver.Gpu:
         return gpu
     with store.reading(paths.PUBLISHED / paths.DATABASE_NAME) as connection:
         (record,) = store.select(connection, "LIMIT 1")
-    return driver.Gpu(0, record.gpu, "", *(int(record.features[name]) for name in GPU_FACTS))
+    return record.measured_on
 
 
 def _predictions(matrix: Csr, features: dict[str, float], dtype: str, width: int) -> list[str]:

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import sys
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,8 +41,7 @@ def _details(results: Sequence[JobResult]) -> Iterator[str]:
             ours = (record for record in case.records if not record.candidate.is_vendors)
             best = ranked(ours, job.objective, job.max_slowdown)[0]
             yield f"{label(case.case)}: {listed(best.candidate)}, in {best.time_us:.1f} us"
-            causes = Counter(trial.failure for trial in case.trials if trial.failure)
-            yield from (f"  {count} failed: {cause}" for cause, count in causes.most_common(3))
+            yield from (f"  {count} failed: {cause}" for cause, count in case.failure_counts().most_common(3))
 
 
 def tune_here(config: Mapping[str, Any]) -> Workflow:
@@ -52,16 +49,11 @@ def tune_here(config: Mapping[str, Any]) -> Workflow:
     workflow = Workflow(config)
     if not find_spec("kernel_tuner"):
         raise ValueError("tuning needs Kernel Tuner: install autotune_lib[tune]")
-    from autotune_lib.campaign.run_job import run_job
-    from autotune_lib.tuning.search import ContextLost
+    from autotune_lib.campaign.run_job import run_or_restart
 
     with workflow.claim_results():
         for output, job in workflow.jobs.items():
-            try:
-                run_job(job, workflow.campaign.results / output)
-            except ContextLost as error:
-                print(f"{error}; going on in a new process", flush=True)
-                os.execv(sys.executable, sys.orig_argv)
+            run_or_restart(job, workflow.campaign.results / output)
         results = workflow.finished()
         if records := [record for job in results for case in job.cases for record in case.records]:
             store.merge_into(workflow.campaign.database, records)

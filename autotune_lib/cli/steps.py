@@ -1,7 +1,5 @@
 """The commands that the Snakefile and the Makefile run. They are not public."""
 
-import os
-import sys
 from pathlib import Path
 
 import typer
@@ -18,14 +16,9 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 @app.command()
 def tune(job: str, output: Path) -> None:
-    from autotune_lib.campaign.run_job import run_job
-    from autotune_lib.tuning.search import ContextLost
+    from autotune_lib.campaign.run_job import run_or_restart
 
-    try:
-        run_job(Job.model_validate_json(job), output.resolve())
-    except ContextLost as error:
-        print(f"{error}; going on in a new process", flush=True)
-        os.execv(sys.executable, sys.orig_argv)
+    run_or_restart(Job.model_validate_json(job), output.resolve())
 
 
 @app.command()

@@ -12,6 +12,7 @@ import numpy as np
 
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
+from autotune_lib.files import edition_of
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.case import Case
 
@@ -87,6 +88,6 @@ def _index(path: Path, op: str, edition: tuple[int, ...]) -> _Index:
 def nearest(path: Path, gpu: str, case: Case, features: Mapping[str, float], count: int) -> list[Neighbour]:
     """Nearest first. Any dtype, width, variant and GPU model of the operation may be among them."""
     with store.explained(path):
-        status = path.stat()
-    index = _index(path, case.op, (status.st_ino, status.st_size, status.st_mtime_ns))
+        edition = edition_of(path)
+    index = _index(path, case.op, edition)
     return index.nearest(gpu, _position(case, features), count)

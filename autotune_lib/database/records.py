@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
+from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
+from autotune_lib.specs.facts import GPU_FACTS
 
 
 class Record(BaseModel):
@@ -44,6 +46,11 @@ class Record(BaseModel):
     def subject(self) -> tuple[str, Case, str]:
         """Records with the same subject were timed side by side, and replace an older set together."""
         return self.gpu, self.case, self.fingerprint
+
+    @property
+    def measured_on(self) -> Gpu:
+        """As much of its GPU as a record keeps."""
+        return Gpu(0, self.gpu, "", *(int(self.features[name]) for name in GPU_FACTS))
 
     @property
     def candidate(self) -> Candidate:

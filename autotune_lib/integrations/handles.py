@@ -11,13 +11,12 @@ _matrices = WeakValueDictionary[int, Any]()
 class Handle(NamedTuple):
     key: int
     rows: int
-    cols: int
     nnz: int
 
 
 def new_handle(matrix: Any) -> Handle:
     _matrices[key := next(_numbers)] = matrix
-    return Handle(key, matrix.shape[0], matrix.shape[1], matrix.nnz)
+    return Handle(key, matrix.shape[0], matrix.nnz)
 
 
 def find(key: int) -> Any:

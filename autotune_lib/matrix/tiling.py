@@ -37,17 +37,16 @@ def tiling_of(matrix: Csr, order: Array, density: float) -> Tiling:
     panel, counts = pairs // matrix.shape[1], xp.diff(xp.searchsorted(pair_of_entry, xp.arange(len(pairs) + 1)))
 
     widths = count_each(panel, panels)
+    first_pair = starts_of(widths)[panel]
     rank = inverse_of(xp.argsort(panel * (SIDE + 1) + SIDE - counts, kind="stable"))
     tile_starts = starts_of((widths + SIDE - 1) // SIDE)
-    tile = tile_starts[panel] + (rank - starts_of(widths)[panel]) // SIDE
+    tile = tile_starts[panel] + (rank - first_pair) // SIDE
     is_dense = count_each(tile, int(tile_starts[-1]), counts.astype("float64")) >= math.ceil(density * SIDE**2)
 
     # The chosen columns go back into rising order, so that a row's entries in a tile lie near each other.
     panel_starts, is_chosen = starts_of(is_dense)[tile_starts], is_dense[tile]
     chosen_before = starts_of(is_chosen)
-    cell = xp.where(
-        is_chosen, SIDE * panel_starts[panel] + chosen_before[:-1] - chosen_before[starts_of(widths)[panel]], -1
-    )
+    cell = xp.where(is_chosen, SIDE * panel_starts[panel] + chosen_before[:-1] - chosen_before[first_pair], -1)
     columns = xp.full((int(panel_starts[-1]), SIDE), -1, "int32")
     columns.reshape(-1)[cell[is_chosen]] = pairs[is_chosen] % matrix.shape[1]
     cells = xp.full(matrix.nnz, -1, "int64")

@@ -88,9 +88,7 @@ class Problem:
         """Ours and the vendor's, made of best(stage, from the vendor). Ours fills in where the vendor has no kernel."""
         stages, found = self.stages(), []
         for name, vendors in ((f"{self.case.op}_pipeline", False), ("cusparse_pipeline", True)):
-            picks = {
-                key: best(stage, vendors and bool(stage.operation.vendor_kernels)) for key, stage in stages.items()
-            }
+            picks = {key: best(stage, vendors and bool(stage.vendor_kernels)) for key, stage in stages.items()}
             chosen = {key: pick for key, pick in picks.items() if pick}
             if stages and len(chosen) == len(stages):
                 found.append(Candidate.pipeline(name, chosen))
@@ -108,7 +106,7 @@ class Problem:
         specs = {spec.name: spec for spec in self.specs}
         if candidate.kernel in specs:
             return self.space(specs[candidate.kernel]).is_legal(candidate.parameters)
-        return candidate.kernel in self.operation.vendor_kernels
+        return candidate.kernel in self.vendor_kernels
 
     def source(self, candidate: Candidate) -> str:
         """Of one of our kernels."""

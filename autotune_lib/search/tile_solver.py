@@ -20,8 +20,8 @@ class TileSolver:
         self._solver.add(domain(self._block))
         self._found: list[Block] = []
 
-    def _holds(self, *assumptions: Any) -> bool:
-        verdict = self._solver.check(*assumptions)
+    def _holds(self) -> bool:
+        verdict = self._solver.check()
         if verdict == z3.unknown:
             raise ValueError(f"Z3 cannot decide the tile model ({self._solver.reason_unknown()}): use another strategy")
         return verdict == z3.sat

@@ -8,12 +8,10 @@ import typer
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign, load_campaign
-from autotune_lib.campaign.jobs import gpus_of
-from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.cli.main import run
 from autotune_lib.files import write_lines
 from autotune_lib.gpu.device import open_device
-from autotune_lib.gpu.driver import GpuError
+from autotune_lib.studies.card import first_gpu
 from autotune_lib.studies.left_out import Line, left_out
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -104,9 +102,7 @@ def loading(files: list[Path]) -> None:
 def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:
     lines = []
     for campaign in (load_campaign(file, {}) for file in files):
-        if not (gpus := gpus_of(campaign)):
-            raise GpuError("this study needs a GPU and none is visible: `autotune doctor` says why")
-        with free_gpu(gpus[:1]) as gpu:
+        with first_gpu(campaign) as gpu:
             for line in measure(gpu.index, campaign):
                 lines.append(line)
                 write_lines(output, lines)

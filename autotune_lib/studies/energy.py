@@ -38,7 +38,8 @@ def default_tiled(table: Table) -> list[Configuration]:
     """Every configuration whose tiles are 32, or as near to that as any are."""
     space, configurations = table.space, table.configurations()
     gaps = [sum(abs(math.log2(tile / DEFAULT_TILE)) for tile in tiles_of(space, each)) for each in configurations]
-    return [each for each, gap in zip(configurations, gaps, strict=True) if gap == min(gaps)]
+    least = min(gaps)
+    return [each for each, gap in zip(configurations, gaps, strict=True) if gap == least]
 
 
 class KernelStudy:

@@ -7,17 +7,15 @@ from pathlib import Path
 from autotune_lib import paths
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.jobs import gpus_of
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
-from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
-from autotune_lib.gpu.driver import GpuError
 from autotune_lib.matrix.readers import matrix_name
 from autotune_lib.ops.array_problem import ArrayProblem
 from autotune_lib.specs.array_spec import find_spec, load_array_spec
 from autotune_lib.studies import sparse_energy
+from autotune_lib.studies.card import first_gpu
 from autotune_lib.studies.energy import KernelStudy
 from autotune_lib.studies.left_out import Line, left_out
 
@@ -39,7 +37,7 @@ def _short_kernel(folder: Path, device: Device) -> Iterator[Line]:
 
 def _matrix(campaign: Campaign, device: Device) -> Iterator[Line]:
     for case in left_out(device, campaign):
-        if not case.problem.case.has("inner") and campaign.includes(case.problem.case.op, case.problem.case.dtype):
+        if campaign.includes(case.problem.case.op, case.problem.case.dtype):
             yield from sparse_energy.measure(case)
 
 
@@ -59,9 +57,7 @@ def run_study(campaign: Campaign, output: Path) -> list[Line]:
     for name, measure in parts.items():
         if any(line["part"] == name for line in lines):
             continue
-        if not (gpus := gpus_of(campaign)):
-            raise GpuError("this study needs a GPU and none is visible: `autotune doctor` says why")
-        with free_gpu(gpus[:1]) as gpu:
+        with first_gpu(campaign) as gpu:
             lines += [line | {"part": name} for line in measure(devices.open_device(gpu.index))]
         write_lines(output, lines)
     return lines

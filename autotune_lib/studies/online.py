@@ -38,7 +38,7 @@ def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
     for subject in subjects:
         problem = subject.problem
         with problem.device.setup():
-            sample = problem.operation.sample(problem.matrix, problem.case)
+            sample = problem.sample()
         fixed = [spec for spec in specs_for(problem.case.op, problem.case.dtype) if spec.file.fixed]
         for spec in fixed:
             try:
@@ -53,7 +53,7 @@ def _against_vendor(subject: LeftOut, sample: Sample) -> Line:
     problem, options = subject.problem, Options(subject.database, mode="online")
     device, planner = problem.device, Planner(problem.matrix)
     with device.setup():
-        vendors = finals.enter(problem, sample, list(map(Candidate, problem.operation.vendor_kernels)), [])
+        vendors = finals.enter(problem, sample, list(map(Candidate, problem.vendor_kernels)), [])
         vendor = finals.race(problem, vendors)[0]
     _warm_up(subject, Estimate(problem, options))
     operands = launch_values(device, sample.operands)

@@ -34,7 +34,7 @@ def _race(subject: LeftOut, stages: dict[Case, Line]) -> Line:
     }
     if choices["tuned"].explanation.basis != "record":
         raise ValueError("{matrix}, {case} has no published record for the {gpu}".format(**subject.line))
-    sample = problem.operation.sample(problem.matrix, problem.case)
+    sample = problem.sample()
     ours = {name: finals.entrant(problem, sample, each.candidate, each.bound) for name, each in choices.items()}
     if wrong := [each.candidate for each in ours.values() if not each.is_right]:
         raise GpuError(f"{wrong[0]} gave a wrong result")

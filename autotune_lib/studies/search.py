@@ -13,13 +13,11 @@ from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import store
 from autotune_lib.database.nearest import nearest
 from autotune_lib.files import append_line, resume_lines
-from autotune_lib.gpu.driver import Gpu
 from autotune_lib.runtime.cost_model import modelled_us
 from autotune_lib.runtime.prediction import NEIGHBOURS, Predictor
 from autotune_lib.runtime.spaces import model_of, tree_of
 from autotune_lib.search.recorded import Recorded, read_cache
 from autotune_lib.specs import table as tables
-from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import specs_for
 from autotune_lib.studies.contenders import Run, contender, evaluations, hierarchical
@@ -37,14 +35,13 @@ Entry = tuple[Line, Recorded, dict[str, Callable[[], Run]]]  # a space's descrip
 
 
 def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
-    case, features, model = result.case, result.records[0].features, result.records[0].gpu
-    gpu = Gpu(0, model, "", *(int(features[name]) for name in GPU_FACTS))
+    case, features, gpu = result.case, result.records[0].features, result.records[0].measured_on
     spaces = [Space(spec, case.dtype, case.facts(features, gpu)) for spec in specs_for(case.op, case.dtype)]
     spaces = [space for space in spaces if len(tables.legal(space))]
     trials = [[trial for trial in result.trials if trial.kernel == space.spec.name] for space in spaces]
     tried = [tables.Table.of(space, [t.parameters for t in own]) for space, own in zip(spaces, trials, strict=True)]
     recorded = Recorded(tree_of(tried), [trial.time_us or math.inf for own in trials for trial in own])
-    warm = Predictor(gpu, nearest(database, model, case, features, NEIGHBOURS))
+    warm = Predictor(gpu, nearest(database, gpu.model, case, features, NEIGHBOURS))
     models = {"pruning": modelled_us, "cold": Predictor(gpu, []).times_us, "warm": warm.times_us}
     variants = {"flat": partial(hierarchical, recorded.flattened()), "hierarchy": partial(hierarchical, recorded)}
     variants |= {name: partial(hierarchical, recorded, model_of(tried, each)) for name, each in models.items()}

@@ -6,9 +6,8 @@ from autotune_lib import paths
 from autotune_lib.campaign.jobs import RECORDINGS, JobResult
 from autotune_lib.campaign.summary import label
 from autotune_lib.files import resume_lines
-from autotune_lib.gpu.driver import Gpu, Limits
+from autotune_lib.gpu.driver import Limits
 from autotune_lib.search.tile_shortlist import shortlist
-from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import catalogue
 from autotune_lib.specs.table import worth_trying
@@ -19,8 +18,8 @@ _CASE, _KERNEL = "spmm float32 width 128", "spmm_rows"
 
 def _figures(result: CaseResult, limits: Limits) -> dict[str, float]:
     record = result.records[0]
-    gpu = Gpu(0, record.gpu, "", *(int(record.features[name]) for name in GPU_FACTS))
-    table = worth_trying(Space(catalogue()[_KERNEL], record.dtype, result.case.facts(record.features, gpu)))
+    facts = result.case.facts(record.features, record.measured_on)
+    table = worth_trying(Space(catalogue()[_KERNEL], record.dtype, facts))
     table = table.where(f"not ({table.space.spec.file.cost.reorders})")
     picks = [table[0], *(each for each in shortlist(table, limits) if each != table[0])]
     timed = [(each.time_us, each.parameters) for each in result.trials if each.kernel == _KERNEL and each.time_us]

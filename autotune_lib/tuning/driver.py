@@ -1,7 +1,6 @@
 """Tunes the cases of a matrix, or a kernel on plain arrays: the searches, then the finals, then the records."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -53,7 +52,7 @@ def tune_arrays(problem: ArrayProblem, settings: Settings, journal_path: Path) -
     journal = Journals(journal_path, f"{sizes} {spec.check_hash}", settings).of(problem.case)
     result = _tune_case(problem, sizes, sizes, settings, journal, [])
     if all(record.candidate.is_vendors for record in result.records):
-        causes = Counter(trial.failure for trial in result.trials if trial.failure).most_common(2)
+        causes = result.failure_counts().most_common(2)
         why = "; ".join([f"{count} of {len(result.trials)}: {cause}" for cause, count in causes] or result.skipped)
         raise ValueError(f"no configuration works in {problem.dtype}: {why or 'none is legal and can be launched'}")
     return result

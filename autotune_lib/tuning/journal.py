@@ -17,12 +17,8 @@ class Journals:
     """A job's file. Trials of another structure, source or back end stay in it and are ignored."""
 
     def __init__(self, path: Path, fingerprint: str, settings: Settings) -> None:
-        self._path, self._fingerprint, self._settings, self._lines = (
-            path.resolve(),
-            fingerprint,
-            settings,
-            resume_lines(path),
-        )
+        self._path, self._fingerprint, self._settings = path.resolve(), fingerprint, settings
+        self._lines = resume_lines(path)
 
     def of(self, case: Case) -> "Journal":
         subject = [

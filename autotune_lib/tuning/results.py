@@ -1,5 +1,6 @@
 """What tuning one case produces."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import BaseModel
@@ -41,3 +42,6 @@ class CaseResult(BaseModel):
     new_trials: int  # those not taken over from an earlier run
     compile_s: float
     tuning_s: float  # everything but compile_s
+
+    def failure_counts(self) -> Counter[str]:
+        return Counter(trial.failure for trial in self.trials if trial.failure)

@@ -226,6 +226,7 @@ def _with_fixed(table: Table) -> list[Configuration]:
 def _summary(error: Exception) -> str:
     """A compiler's first error, or else the start of the message."""
     text = str(getattr(error, "stderr", None) or error)
-    first = next((line for line in text.splitlines() if "error" in line), text)
-    prefix = "does not compile: " if hasattr(error, "stderr") or isinstance(error, CompileError) else ""
-    return " ".join((prefix + first.rpartition("does not compile: ")[2] if prefix else text).split())[:300]
+    if hasattr(error, "stderr") or isinstance(error, CompileError):
+        first = next((line for line in text.splitlines() if "error" in line), text)
+        text = "does not compile: " + first.rpartition("does not compile: ")[2]
+    return " ".join(text.split())[:300]
