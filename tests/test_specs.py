@@ -28,6 +28,7 @@ def written(tmp_path, text):
         ("ceil(rows /", "ceil(rowz /", "launch: `rowz` is unknown"),
         ("ceil(rows /", "open(rows /", "launch: .* may use only"),
         ("arguments: [rows", "arguments: [rws", "arguments: `rws` is unknown"),
+        ("version: 1", "version: 1\nconstants: [nnz]", "constants: `nnz` is unknown"),
         ("  name: dia", "  name: diag", "`diag` is not a format"),
         ("fixed: {block_size: 256", "fixed: {block_size: 257", "fixed: it must give"),
         ("  name: dia", "\tname: dia", "line .*not valid YAML"),

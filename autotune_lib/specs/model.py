@@ -62,6 +62,7 @@ class SpecFile(Tunable):
     def _names_exist(self) -> Self:
         stored = FORMATS[self.format.name]
         known = self._check_space(FACT_NAMES, stored.sizes)
+        check_names("constants", self.constants, self.terms)
         check_names("cost", self.cost.terms, known)
         check_names("cost.reorders", [self.cost.reorders], self.parameters)
         check_names("format.settings", self.format.settings.values(), known)
