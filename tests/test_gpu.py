@@ -14,6 +14,7 @@ from cuda.bindings import driver
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.gpu.device import SPARE_BYTES
 from autotune_lib.gpu.driver import checked
 from autotune_lib.matrix.generators import Hubs, Stencil
 from autotune_lib.ops import OPERATIONS
@@ -154,7 +155,7 @@ def test_a_plan_keeps_only_its_format(device, cupy):
     plan = at.plan("spmv", wrap(matrix), x)
     assert plan.explanation.kernel == "spmv_dia"
     assert device._kept.used_bytes() - before == pytest.approx(7 * 64**3 * 8, rel=0.01)
-    assert device._scratch.total_bytes() == 0
+    assert device._scratch.total_bytes() <= SPARE_BYTES
     del plan
     assert device._kept.used_bytes() == before
 

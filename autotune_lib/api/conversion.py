@@ -11,6 +11,7 @@ from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix import construct
 from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries
 from autotune_lib.matrix.csr import Array, Csr, to_host
+from autotune_lib.ops import arranging
 
 
 @contextmanager
@@ -32,12 +33,17 @@ def kept(matrix: Csr) -> Csr:
 def convert_entries(rows: Any, cols: Any, values: Any, shape: Any) -> Csr:
     rows, cols, values = as_array(rows), as_array(cols), None if values is None else as_array(values)
     with beside(rows) as move:
-        return kept(from_entries(rows, move(cols), None if values is None else move(values), shape))
+        entries = rows, move(cols), None if values is None else move(values), shape
+        if device_of(rows) == HOST or not rows.size:
+            return kept(from_entries(*entries))
+        return arranging.from_entries(open_device(device_of(rows)), *entries)
 
 
 def transposed(matrix: Csr) -> Csr:
     with beside(matrix.indptr):
-        return kept(construct.transposed(matrix))
+        if matrix.xp is np or not matrix.nnz:
+            return kept(construct.transposed(matrix))
+        return arranging.transposed(open_device(device_of(matrix.indptr)), matrix)
 
 
 def _convert_compressed(indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Csr:

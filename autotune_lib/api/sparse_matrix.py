@@ -15,7 +15,8 @@ from autotune_lib.integrations.handles import Handle, new_handle
 from autotune_lib.matrix.construct import stored_values
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
-from autotune_lib.runtime.planner import Planner, Structure
+from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.starts import Structure
 
 
 class SparseMatrix:

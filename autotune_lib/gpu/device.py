@@ -30,6 +30,7 @@ from autotune_lib.gpu.stopwatch import Stopwatch
 COMPILER_OPTIONS = ("--std=c++17",)
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
 _CYCLES_EACH_US = 2000
+SPARE_BYTES = 2**25  # that a pool may hold unused: allocating anew takes longer than setting up a small matrix
 _MAX_GRID, _MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
 
 
@@ -174,8 +175,9 @@ class Device:
             self.synchronize()
             with self._working(self._stream, self._scratch, self._kept):
                 yield
-            self._scratch.free_all_blocks()
-            self._kept.free_all_blocks()
+            for pool in (self._scratch, self._kept):
+                if pool.free_bytes() > SPARE_BYTES:
+                    pool.free_all_blocks()
             self._trim_side_pools()
 
     @contextmanager
@@ -225,6 +227,9 @@ class Device:
         """Zeroed long-lived memory. Call it inside `setup`."""
         with self.xp.cuda.using_allocator(self._workplace.kept.malloc):
             return self.xp.zeros(max(1, size_bytes), "uint8")
+
+    def kept_bytes(self) -> int:
+        return sum(pool.used_bytes() for pool in (self._kept, *self._side_pools.copy()))
 
     def address(self, array: Any) -> int:
         return array.data.ptr

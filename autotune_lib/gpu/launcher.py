@@ -4,7 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from cuda.bindings import driver
@@ -13,6 +13,11 @@ from autotune_lib.gpu.device import Device, Function, Geometry
 from autotune_lib.gpu.driver import checked
 
 _SLOT_BYTES = 8
+
+
+@cache
+def _layout(codes: str) -> struct.Struct:
+    return struct.Struct("=" + "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in codes))
 
 
 def launcher(
@@ -26,8 +31,7 @@ def launcher(
     first = ctypes.addressof(slots)
     pointers = (ctypes.c_void_p * count)(*range(first, first + count * _SLOT_BYTES, _SLOT_BYTES))
     enqueue = device.prepare_launch(function, geometry, stream, pointers)
-    layout = struct.Struct("=" + "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in operands))
-    pack, lock = partial(layout.pack_into, slots, len(leading) * _SLOT_BYTES), threading.Lock()
+    pack, lock = partial(_layout(operands).pack_into, slots, len(leading) * _SLOT_BYTES), threading.Lock()
 
     def launch(*values: float) -> None:
         with lock:

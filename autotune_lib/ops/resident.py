@@ -33,6 +33,10 @@ class Resident:
             self.formats[key] = FORMATS[name].build(self.matrix, dtype, **settings)
         return self.formats[key]
 
+    def held(self, name: str, dtype: str) -> Array | None:
+        """What `array` gives, if that is on the device already. It needs no `setup`."""
+        return self.shared.get(dtype if name == "values" else name)
+
     def array(self, name: str, dtype: str) -> Array:
         """`row_starts`, `columns`, `entry_rows`, `order`, or `values` in `dtype`."""
         matrix = self.matrix
@@ -43,10 +47,9 @@ class Resident:
             "order": lambda: matrix.order,
             "values": lambda: matrix.values_as(dtype),
         }
-        key = dtype if name == "values" else name
-        array = self.shared.get(key)
+        array = self.held(name, dtype)
         if array is None:
-            array = self.shared[key] = self.device.keep(makers[name]())
+            array = self.shared[dtype if name == "values" else name] = self.device.keep(makers[name]())
         return array
 
 

@@ -12,7 +12,10 @@ from autotune_lib.matrix.dtypes import sum_dtype
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Shape
 from autotune_lib.runtime.explanation import Explanation
+from autotune_lib.runtime.quick_start import QuickStart
 from autotune_lib.runtime.schedule import Schedule
+
+_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float32", "float64")}
 
 
 def place(device: int) -> str:
@@ -27,7 +30,7 @@ class Prepared:
     case: Case
     device: Device | None
     run: Callable[..., None]
-    schedule: Schedule | None = None  # if the kernel may change; `explanation` is then that of the first
+    schedule: Schedule | QuickStart | None = None  # if the kernel may change; `explanation` is then the first's
 
 
 class Plan:
@@ -37,7 +40,7 @@ class Plan:
         self._case, self._device = prepared.case, prepared.device
         self._explanation, self._run, self._schedule = prepared.explanation, prepared.run, prepared.schedule
         self._device_index = self._device.gpu.index if self._device else HOST
-        self._largest = float(np.finfo(sum_dtype(self._case.dtype)).max)
+        self._largest = _LARGEST[sum_dtype(self._case.dtype)]
 
     @property
     def explanation(self) -> Explanation:

@@ -1,30 +1,27 @@
 """Makes the plans of one matrix, and remembers them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from threading import Lock
 from typing import Any
-from weakref import WeakValueDictionary
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, Library, View, device_of, library_of
+from autotune_lib.gpu.arrays import HOST, Library, View, library_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation
 from autotune_lib.ops.operation import Request, Shape
-from autotune_lib.ops.resident import Resident, Shared, own_arrays
-from autotune_lib.ops.survey import Survey, survey
 from autotune_lib.runtime import energy_choice, one_offs
 from autotune_lib.runtime.dense_plans import DENSE_PLANS
-from autotune_lib.runtime.dispatch import choose, schedule_for
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.options import Options, current_options
 from autotune_lib.runtime.plan import Plan, Prepared, check_library
+from autotune_lib.runtime.quick_start import QuickStart
 from autotune_lib.runtime.spmv_plan import SpmvPlan
-from autotune_lib.runtime.workload import Choice, Workload
+from autotune_lib.runtime.starts import Starter, Structure
+from autotune_lib.runtime.workload import Choice
 
 _ON_HOST = Explanation("scipy", {}, "host", "the operand is on the host; pass a GPU array to use a GPU kernel")
 _NOTHING_TO_DO = Explanation("none", {}, "default", "the result is empty")
@@ -34,20 +31,12 @@ _NAMES = {
 }
 
 
-@dataclass
-class Structure:
-    """Worked out on first use, and shared by matrices that differ only in their values."""
-
-    survey: Survey | None = None
-
-
 class Planner:
     def __init__(self, matrix: Csr, structure: Structure | None = None) -> None:
         self.matrix, self.structure = matrix, structure or Structure()
         self._by_operands: dict[tuple[Any, ...], Plan] = {}
         self._by_case: dict[tuple[Case, int, Options], Prepared] = {}
-        self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
-        self._lock = Lock()
+        self._starter, self._lock = Starter(matrix, self.structure), Lock()
 
     def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
         """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change."""
@@ -84,10 +73,12 @@ class Planner:
         def prepare(request: Request, result: Shape) -> Prepared:
             case = operation.case(matrix, replace(request, allow_tf32=options.allow_tf32))
             if is_fixed:
-                one_offs.note_reuse(case)
+                one_offs.note_reuse(case, matrix)
             with self._lock:
                 prepared = self._prepare(case, library, inputs[0], views[0], 0 in result, options)
             if is_fixed and prepared.schedule:
+                if isinstance(prepared.schedule, QuickStart):
+                    prepared.schedule.settle(library.stream(inputs[0], views[0].device))
                 return _of_choice(prepared.schedule.choice, case, prepared.device)
             return prepared
 
@@ -118,27 +109,10 @@ class Planner:
 
     def on_device(self, case: Case, index: int, stream: int, options: Options) -> Prepared:
         device = devices.open_device(index)
-        if device.is_capturing(stream):
-            raise RuntimeError(
-                f"the first {case.dtype} {case.op} on a matrix builds its format, which cannot happen while a CUDA "
-                "graph is being captured: call it, or at.plan, once before the capture"
-            )
-        with device.setup():
-            workload, choice = self._first_choice(device, case, options)
-            choice.bound.reserve(stream)
-        schedule = schedule_for(workload, choice)
-        if schedule:
-            return Prepared(choice.explanation, case, device, schedule.__call__, schedule)
-        return _of_choice(choice, case, device)
-
-    def _first_choice(self, device: Device, case: Case, options: Options) -> tuple[Workload, Choice]:
-        """An upload lasts only as long as this call."""
-        shared, matrix = self._shared.setdefault(device.gpu.index, WeakValueDictionary()), self.matrix.moved(device.xp)
-        found = self.structure.survey = self.structure.survey or survey(device, matrix)
-        problem = Problem(Resident(device, self.matrix, shared), found.features, case)
-        workload = Workload(problem, found.fingerprint, options)
-        uploaded = Resident(device, matrix, shared, {} if options.mode == "probe" else None)
-        return workload, choose(workload, Problem(uploaded, found.features, case))
+        start = self._starter.start(device, case, options, stream)
+        if isinstance(start, Choice):
+            return _of_choice(start, case, device)
+        return Prepared(start.choice.explanation, case, device, start.__call__, start)
 
 
 def _of_choice(choice: Choice, case: Case, device: Device | None) -> Prepared:

@@ -43,7 +43,7 @@ class Earning(Schedule):
         self._estimate: Estimate | None = None
         self._reorder_us = 0.0  # puts the probe off, if its shortlist needs the rows clustered
         self._pin(choice)
-        one_offs.note_new(workload.problem.case)
+        one_offs.note_new(workload.problem.case, workload.problem.matrix)
 
     def __call__(self, stream: int, *operands: Any) -> None:
         self._calls += 1
@@ -60,7 +60,7 @@ class Earning(Schedule):
         call_us = max(_LEAST_CALL_US, self.choice.explanation.time_us or 0)
         due = max(_LEAST_CALLS, _PAYBACK * (budget_us(workload) + self._reorder_us) / call_us)
         if self._calls < due:
-            one_offs.note_reuse(workload.problem.case)
+            one_offs.note_reuse(workload.problem.case, workload.problem.matrix)
             self._next_look = due
         elif workload.device.is_capturing(stream):
             return

@@ -4,7 +4,7 @@ import pytest
 from cuda.bindings import nvrtc
 
 from autotune_lib.gpu.device import COMPILER_OPTIONS
-from autotune_lib.ops.survey import survey_source
+from autotune_lib.ops.setup_kernels import FOLDER, setup_source
 from autotune_lib.specs.spec import catalogue
 from tests.kernels.configurations import covering, space_of
 
@@ -30,5 +30,6 @@ def test_compiles(name, architecture):
 
 
 @ARCHITECTURES
-def test_the_survey_compiles(architecture):
-    check(survey_source(), "survey", architecture)
+def test_the_setup_kernels_compile(architecture):
+    for path in FOLDER.glob("*.cu"):
+        check(setup_source(path.stem), path.stem, architecture)

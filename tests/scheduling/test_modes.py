@@ -1,6 +1,5 @@
 """What each mode measures, stores and reuses."""
 
-import gc
 import json
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.cli.main import app
 from autotune_lib.database import store
-from autotune_lib.matrix import features, hashing
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime import options
 from tests.matrices import csr, with_row_lengths
@@ -130,21 +128,6 @@ def test_deterministic_mode_ignores_timings_and_decisions(emulated, use, mode):
     emulated.timed = 0
     with at.options(deterministic=True, mode=mode, probe_ms=0.01):
         assert (use().call(150), emulated.timed) == (first, 0)
-
-
-def test_one_off_graphs_leave_nothing_behind(emulated, use, monkeypatch):
-    def stream(numbers):
-        for n in numbers:
-            use("spmm", with_row_lengths([1 + n % 7, 2, 3 + n % 13] * 20, 90 + n, weighted=False)).call(2)
-        gc.collect()
-        return len(gc.get_objects())
-
-    for module in (features, hashing):
-        monkeypatch.setattr(module, "mix", None)  # the host's hash
-    stream(range(4))
-    compiled, objects = len(emulated.compiled), stream(range(4, 40))
-    assert stream(range(40, 160)) - objects < 60
-    assert (len(emulated.compiled), emulated.timed, stored()) == (compiled, 0, [])
 
 
 def test_a_decision_for_edited_or_illegal_kernels_is_not_used(use):

@@ -85,5 +85,5 @@ def test_one_off_graphs_do_not_grow_device_memory(device):
         edges = Uniform(generate="uniform", nodes=5000, edges=50_000 + 99 * seed, seed=seed).build(np)
         A = at.SparseMatrix.from_edges(cupy.asarray(edges.entry_rows()), cupy.asarray(edges.indices), shape=edges.shape)
         assert (A @ cupy.ones((5000, 16), "float32")).sum() == 16 * A.nnz
-        held.append(device._kept.total_bytes() + device._scratch.total_bytes())
+        held.append(device._kept.used_bytes() + device._scratch.used_bytes())
     assert max(held[30:]) - max(held[:30]) < 1e6

@@ -1,9 +1,8 @@
 // One pass over a CSR matrix for its fingerprint and the counts behind its features.
 // matrix/hashing.py and matrix/features.py define both. All buffers start as zeros.
 
+#include "walks.cuh"
 #include "warp.cuh"
-
-using Word = unsigned long long;
 
 enum Total { row_max, squared_lengths, slice_lengths, diagonals, bundle_marks, panel_marks, start_hash, column_hash,
              total_count };
@@ -21,10 +20,11 @@ __device__ __forceinline__ bool claim(unsigned* bits, Word index) {
     return !(__ldcg(bits + index / 32) & bit) && !(atomicOr(bits + index / 32, bit) & bit);
 }
 
-extern "C" __global__ void survey(int rows, int entries, Word slots, const int* row_starts, const int* columns,
+extern "C" __global__ void survey(int rows, int entries, int slot_bits, const int* row_starts, const int* columns,
                                   Word* totals, unsigned* sketches, unsigned* used_diagonals) {
     const Word thread = Word(blockIdx.x) * blockDim.x + threadIdx.x, threads = Word(gridDim.x) * blockDim.x;
     const int lane = threadIdx.x % warp_size;
+    const Word slots = Word(1) << slot_bits;
     Word mine[total_count] = {};
 
     for (Word row = thread; row - lane <= rows; row += threads) {
@@ -37,11 +37,7 @@ extern "C" __global__ void survey(int rows, int entries, Word slots, const int* 
     }
 
     for (Word entry = thread; entry < entries; entry += threads) {
-        int row = 0;
-        for (int end = rows; end - row > 1;) {
-            const int middle = row + (end - row) / 2;
-            (row_starts[middle] <= entry ? row : end) = middle;
-        }
+        const int row = first_where(rows, [&](int each) { return row_starts[each + 1] > entry; });
         const unsigned column = columns[entry];
         mine[column_hash] += mix(entry, column);
         mine[diagonals] += claim(used_diagonals, Word(column) + rows - row);

@@ -1,0 +1,79 @@
+"""What a matrix first runs for a case on a device."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from weakref import WeakValueDictionary
+
+from autotune_lib.gpu.arrays import device_of
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.quick import QuickBound, Tasks, quick_kernel, quick_tasks
+from autotune_lib.ops.resident import Resident, Shared, own_arrays
+from autotune_lib.ops.survey import Survey, survey
+from autotune_lib.runtime import one_offs
+from autotune_lib.runtime.dispatch import choose, schedule_for
+from autotune_lib.runtime.options import Options
+from autotune_lib.runtime.quick_start import QuickStart, is_quick
+from autotune_lib.runtime.schedule import Schedule
+from autotune_lib.runtime.workload import Choice, Workload
+
+
+@dataclass
+class Structure:
+    """Worked out on first use, and shared by matrices that differ only in their values."""
+
+    survey: Survey | None = None
+    quick_tasks: dict[int, Tasks] = field(default_factory=dict)  # by GPU
+
+
+class Starter:
+    def __init__(self, matrix: Csr, structure: Structure) -> None:
+        self._matrix, self._structure = matrix, structure
+        self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
+
+    def start(self, device: Device, case: Case, options: Options, stream: int) -> Choice | Schedule | QuickStart:
+        if device.is_capturing(stream):
+            raise RuntimeError(
+                f"the first {case.dtype} {case.op} on a matrix builds its format, which cannot happen while a CUDA "
+                "graph is being captured: call it, or at.plan, once before the capture"
+            )
+        quick = self._quick(device, case, options) if is_quick(case, self._matrix, options) else None
+        return quick or self._chosen(device, case, options, stream)
+
+    def _resident(self, device: Device) -> Resident:
+        if device.gpu.index not in self._shared:
+            self._shared[device.gpu.index] = WeakValueDictionary()
+        return Resident(device, self._matrix, self._shared[device.gpu.index])
+
+    def _quick(self, device: Device, case: Case, options: Options) -> QuickStart | None:
+        resident, kernel = self._resident(device), quick_kernel(device, case, self._matrix.order is not None)
+        tasks = self._structure.quick_tasks.get(device.gpu.index)
+        arrays = {name: resident.held(name, case.dtype) for name in kernel.buffers}
+        if tasks is None or any(array is None for array in arrays.values()):
+            with device.setup():
+                arrays = {name: resident.array(name, case.dtype) for name in kernel.buffers}
+                tasks = self._structure.quick_tasks[device.gpu.index] = tasks or quick_tasks(resident)
+        if not tasks.is_balanced:
+            return None
+        bound = QuickBound(device, kernel, tasks, arrays)
+        return QuickStart(device, kernel.candidate, bound, partial(self._reused, device, case, options))
+
+    def _reused(self, device: Device, case: Case, options: Options, stream: int) -> Choice | Schedule:
+        one_offs.note_reuse(case, self._matrix)
+        return self._chosen(device, case, options, stream)
+
+    def _chosen(self, device: Device, case: Case, options: Options, stream: int) -> Choice | Schedule:
+        with device.setup():
+            workload, choice = self._first_choice(device, case, options)
+            choice.bound.reserve(stream)
+        return schedule_for(workload, choice) or choice
+
+    def _first_choice(self, device: Device, case: Case, options: Options) -> tuple[Workload, Choice]:
+        """An upload lasts only as long as this call."""
+        resident, matrix = self._resident(device), self._matrix.moved(device.xp)
+        found = self._structure.survey = self._structure.survey or survey(device, matrix)
+        workload = Workload(Problem(resident, found.features, case), found.fingerprint, options)
+        uploaded = Resident(device, matrix, resident.shared, {} if options.mode == "probe" else None)
+        return workload, choose(workload, Problem(uploaded, found.features, case))
