@@ -10,6 +10,8 @@ import scipy.sparse
 
 import autotune_lib as at
 from autotune_lib import paths
+from autotune_lib.matrix.generators import Stencil
+from autotune_lib.studies.apps.run import lines_of
 from tests.matrices import SMALL
 
 LAPLACIAN = scipy.sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(40, 40))
@@ -50,3 +52,10 @@ def test_the_operators_algebra():
 @pytest.mark.parametrize(("example", "words"), [("conjugate_gradients", "converged"), ("pagerank", "sum to 1.000")])
 def test_examples(example, words):
     assert words in subprocess.check_output([sys.executable, paths.ROOT / "examples" / f"{example}.py"], text=True)
+
+
+@pytest.mark.parametrize("app", ["cg", "pagerank"])
+def test_the_applications_study_solves_alike_on_both_sides(library, app):
+    matrix = Stencil(generate="stencil", points=5, side=12).build(library[0])
+    (line,) = lines_of(app, matrix, is_generated=True)
+    assert line["app"] == app and line["steps"] == line["peer_steps"] > 9

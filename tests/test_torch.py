@@ -56,10 +56,10 @@ def test_opcheck():
 
     A, (q, k, scores) = matrix(), tensors([(4, 2, 3), (5, 2, 3), (7, 2)])
     key = A._handle.key
-    torch.library.opcheck(ops.spmm, (key, 4, False, k, scores, "max"))
-    torch.library.opcheck(ops.sddmm, (key, 7, q, k))
-    torch.library.opcheck(ops.softmax, (key, scores))
-    torch.library.opcheck(ops.attention, (key, 7, q, k, k, None, scores))
+    torch.library.opcheck(ops.spmm.registered, (key, 4, False, k, scores, "max"))
+    torch.library.opcheck(ops.sddmm.registered, (key, 7, q, k))
+    torch.library.opcheck(ops.softmax.registered, (key, scores))
+    torch.library.opcheck(ops.attention.registered, (key, 7, q, k, k, None, scores))
 
 
 def test_a_whole_graph_compiles_and_serves_other_matrices():
@@ -147,3 +147,17 @@ def test_a_training_step_in_a_cuda_graph():
     inputs[0].detach().mul_(2)
     graph.replay()
     torch.testing.assert_close(captured, gradients(call(A, *inputs), inputs))
+
+
+@pytest.mark.parametrize("kind", ["gcn", "sage", "transformer"])
+def test_the_applications_study_trains_alike_on_both_sides(kind):
+    pytest.importorskip("torch_geometric")
+    from autotune_lib.studies.apps import minibatches, training
+
+    keys = torch.randperm(1600, generator=torch.Generator().manual_seed(0))[:200].sort().values.to(PLACE)
+    edge_index = torch.stack([keys % 40, keys // 40])
+    lines = [*training.measure(kind, edge_index, 40), *minibatches.measure(kind, edge_index, 40, count=5)]
+    assert [(line["app"], line["peer"][:4]) for line in lines] == [(kind, "pyg_"), (f"minibatch_{kind}", "pyg_")]
+    for batch in minibatches.sampled(edge_index, 40, 2):
+        sources, targets = batch.nodes[batch.edge_index]
+        assert torch.isin(40 * targets + sources, keys).all()

@@ -1,6 +1,7 @@
 """The operations as torch custom operators. Each takes its matrix's key, and the size that its result needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,39 +14,54 @@ from autotune_lib.matrix.csr import inverse_of
 from autotune_lib.runtime.options import current_options, using
 
 _CHUNK_NUMBERS = 2**24
+_ROW_STARTS = WeakKeyDictionary[Any, dict[torch.device, Tensor]]()
 _ENTRIES = WeakKeyDictionary[Any, dict[torch.device, tuple[Tensor, Tensor, Tensor]]]()
 
 
+class Operator:
+    """A custom operator. Where nothing records or transforms it, a call skips the dispatcher, which is slow."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.registered = torch.library.custom_op(f"autotune::{function.__name__}", function, mutates_args=())
+
+    def __call__(self, *inputs: Any) -> Any:
+        is_plain = not (torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack())
+        if is_plain and not torch._C._are_functorch_transforms_active():
+            return self._function(*inputs)
+        return self.registered(*inputs)
+
+
 def _run(op: str, matrix: Any, *inputs: Any, reduce: str = "sum", scale: float | None = None) -> Tensor:
-    options = current_options()
-    with using(options._replace(deterministic=options.deterministic or torch.are_deterministic_algorithms_enabled())):
+    is_strict = torch.are_deterministic_algorithms_enabled()
+    with using(current_options()._replace(deterministic=True)) if is_strict else nullcontext():
         plan = matrix._planner.plan(op, *inputs, reduce=reduce)
     if op == "attention":
         return plan(*inputs[:3], scale, inputs[3])
     return plan(inputs[0]) if op == "softmax" else plan(*inputs)
 
 
-@torch.library.custom_op("autotune::spmm", mutates_args=())
+@Operator
 def spmm(key: int, rows: int, transposed: bool, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
     return _run("spmm", find(key).T if transposed else find(key), x, values, reduce=reduce)
 
 
-@torch.library.custom_op("autotune::sddmm", mutates_args=())
+@Operator
 def sddmm(key: int, nnz: int, q: Tensor, k: Tensor) -> Tensor:
     return _run("sddmm", find(key), q, k)
 
 
-@torch.library.custom_op("autotune::softmax", mutates_args=())
+@Operator
 def softmax(key: int, scores: Tensor) -> Tensor:
     return _run("softmax", find(key), scores, None)
 
 
-@torch.library.custom_op("autotune::attention", mutates_args=())
+@Operator
 def attention(key: int, nnz: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None, bias: Tensor | None) -> Tensor:
     return _run("attention", find(key), q, k, v, bias, scale=scale)
 
 
-@torch.library.custom_op("autotune::row_totals", mutates_args=())
+@Operator
 def row_totals(key: int, numbers: Tensor) -> Tensor:
     """For each entry, the sum of its row's numbers."""
     matrix = find(key)
@@ -53,12 +69,14 @@ def row_totals(key: int, numbers: Tensor) -> Tensor:
     return _run("sddmm", matrix, _run("spmm", matrix, ones, numbers), ones)
 
 
-@torch.library.custom_op("autotune::per_entry", mutates_args=())
+@Operator
 def per_entry(key: int, rows: Tensor) -> Tensor:
     """Each row divided by its number of entries."""
-    matrix, kind = find(key), torch.promote_types(rows.dtype, torch.float32)
-    lengths = _run("spmm", matrix, *(rows.new_ones(shape, dtype=kind) for shape in ((matrix.shape[1], 1), matrix.nnz)))
-    return (rows / lengths.clamp(min=1).view(-1, *[1] * (rows.dim() - 1))).to(rows.dtype).contiguous()
+    known = _ROW_STARTS.setdefault(matrix := find(key), {})
+    if rows.device not in known:
+        known[rows.device] = torch.from_dlpack(matrix._planner.matrix.indptr).to(rows.device)
+    lengths = known[rows.device].diff().clamp(min=1).view(-1, *[1] * (rows.dim() - 1))
+    return (rows / lengths.to(torch.promote_types(rows.dtype, torch.float32))).to(rows.dtype).contiguous()
 
 
 def _entries(matrix: Any, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,7 +91,7 @@ def _entries(matrix: Any, device: torch.device) -> tuple[Tensor, Tensor, Tensor]
     return known[device]
 
 
-@torch.library.custom_op("autotune::max_backward", mutates_args=())
+@Operator
 def max_backward(key: int, grad: Tensor, x: Tensor, values: Tensor | None, y: Tensor) -> tuple[Tensor, Tensor]:
     """The gradients of x and of the values. Entries that tie for a maximum share its gradient."""
     rows, columns, stored = _entries(find(key), x.device)
@@ -98,16 +116,15 @@ def max_backward(key: int, grad: Tensor, x: Tensor, values: Tensor | None, y: Te
         flowing = torch.where(wins > 0, shares[rows[part]], 0)
         x_grad.index_add_(0, columns[part], flowing * factors[part])
         values_grad[part] = torch.where(wins > 0, flowing * dense[columns[part]], 0).sum(dim=2)
-    return x_grad.to(x.dtype).view(x.shape), x.new_empty(0) if values is None else values_grad.to(x.dtype).view(
-        values.shape
-    )
+    values_grad = x.new_empty(0) if values is None else values_grad.to(x.dtype).view(values.shape)
+    return x_grad.to(x.dtype).view(x.shape), values_grad
 
 
-spmm.register_fake(lambda key, rows, transposed, x, values, reduce: x.new_empty((rows, *x.shape[1:])))
-sddmm.register_fake(lambda key, nnz, q, k: q.new_empty((nnz, *q.shape[1:-1])))
-attention.register_fake(lambda key, nnz, q, k, v, scale, bias: v.new_empty((q.shape[0], *v.shape[1:])))
+spmm.registered.register_fake(lambda key, rows, transposed, x, values, reduce: x.new_empty((rows, *x.shape[1:])))
+sddmm.registered.register_fake(lambda key, nnz, q, k: q.new_empty((nnz, *q.shape[1:-1])))
+attention.registered.register_fake(lambda key, nnz, q, k, v, scale, bias: v.new_empty((q.shape[0], *v.shape[1:])))
 for _same_shape in (softmax, row_totals, per_entry):
-    _same_shape.register_fake(lambda key, tensor: tensor.new_empty(tensor.shape))
-max_backward.register_fake(
+    _same_shape.registered.register_fake(lambda key, tensor: tensor.new_empty(tensor.shape))
+max_backward.registered.register_fake(
     lambda key, grad, x, values, y: (x.new_empty(x.shape), x.new_empty(0 if values is None else values.shape))
 )

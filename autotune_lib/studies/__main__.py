@@ -92,6 +92,14 @@ def tensor_cores(file: Path, output: Path = paths.PUBLISHED / "tensor_cores.json
 
 
 @app.command()
+def apps(file: Path, names: list[str], output: Path = paths.PUBLISHED / "apps.jsonl") -> None:
+    """Time whole applications beside PyTorch Geometric and CuPy, on a campaign file's matrices."""
+    from autotune_lib.studies.apps import run
+
+    print(run.summarise(run.run_study(load_campaign(file, {}), names, output)))
+
+
+@app.command()
 def loading(files: list[Path]) -> None:
     """Time `at.load` beside scipy.io.mmread, on Matrix Market files."""
     from autotune_lib.studies import loading
