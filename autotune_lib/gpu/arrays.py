@@ -171,6 +171,11 @@ def _library_for(array_type: type) -> Library | None:
     return None
 
 
+def known_library(array: Any) -> Library | None:
+    array_type: type = type(array)
+    return _library_for(array_type)
+
+
 def library_of(array: Any, operand: str) -> Library:
     array_type: type = type(array)
     library = _library_for(array_type)

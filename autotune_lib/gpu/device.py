@@ -228,6 +228,10 @@ class Device:
         with self.xp.cuda.using_allocator(self._workplace.kept.malloc):
             return self.xp.zeros(max(1, size_bytes), "uint8")
 
+    def empty(self, count: int, dtype: str) -> Any:
+        """Long-lived memory. Call it inside `setup`."""
+        return self.xp.ndarray(count, dtype, self._workplace.kept.malloc(count * np.dtype(dtype).itemsize))
+
     def kept_bytes(self) -> int:
         return sum(pool.used_bytes() for pool in (self._kept, *self._side_pools.copy()))
 

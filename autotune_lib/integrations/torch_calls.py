@@ -26,19 +26,19 @@ def _cast(operands: dict[str, Any], dtype: torch.dtype | None = None) -> list[An
 
 
 def spmm(matrix: Handle, x: Any, values: Any, reduce: str) -> Tensor:
-    return ops.spmm.registered(matrix.key, matrix.rows, False, *_cast({"X": x, "values": values}), reduce)
+    return ops.spmm(matrix.key, matrix.rows, False, *_cast({"X": x, "values": values}), reduce)
 
 
 def sddmm(matrix: Handle, q: Any, k: Any) -> Tensor:
-    return ops.sddmm.registered(matrix.key, matrix.nnz, *_cast({"Q": q, "K": k}))
+    return ops.sddmm(matrix.key, matrix.nnz, *_cast({"Q": q, "K": k}))
 
 
 def softmax(matrix: Handle, scores: Any) -> Tensor:
-    return ops.softmax.registered(matrix.key, *_cast({"s": scores}, torch.float32))
+    return ops.softmax(matrix.key, *_cast({"s": scores}, torch.float32))
 
 
 def attention(matrix: Handle, q: Any, k: Any, v: Any, scale: float | None, bias: Any) -> Tensor:
     if isinstance(scale, Tensor) and scale.requires_grad:
         raise TypeError("scale has no gradient: to learn it, multiply Q by it")
     q, k, v, bias = _cast({"Q": q, "K": k, "V": v, "bias": bias})
-    return ops.attention.registered(matrix.key, matrix.nnz, q, k, v, None if scale is None else float(scale), bias)
+    return ops.attention(matrix.key, matrix.nnz, q, k, v, None if scale is None else float(scale), bias)

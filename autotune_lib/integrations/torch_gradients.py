@@ -80,7 +80,7 @@ def _register(op: Any, backward: Callable[..., Gradients], keeps: Callable[[Any,
         with using(ctx.options):
             return backward(ctx.needs_input_grad, grad, *kept)
 
-    op.registered.register_autograd(run, setup_context=set_up)
+    op.differentiate(set_up, run)
 
 
 def register() -> None:

@@ -1,6 +1,6 @@
 """The operations as torch custom operators. Each takes its matrix's key, and the size that its result needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,26 +10,13 @@ import torch
 from torch import Tensor
 
 from autotune_lib.integrations.handles import find
+from autotune_lib.integrations.torch_operator import Operator
 from autotune_lib.matrix.csr import inverse_of
 from autotune_lib.runtime.options import current_options, using
 
 _CHUNK_NUMBERS = 2**24
 _ROW_STARTS = WeakKeyDictionary[Any, dict[torch.device, Tensor]]()
 _ENTRIES = WeakKeyDictionary[Any, dict[torch.device, tuple[Tensor, Tensor, Tensor]]]()
-
-
-class Operator:
-    """A custom operator. Where nothing records or transforms it, a call skips the dispatcher, which is slow."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self.registered = torch.library.custom_op(f"autotune::{function.__name__}", function, mutates_args=())
-
-    def __call__(self, *inputs: Any) -> Any:
-        is_plain = not (torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack())
-        if is_plain and not torch._C._are_functorch_transforms_active():
-            return self._function(*inputs)
-        return self.registered(*inputs)
 
 
 def _run(op: str, matrix: Any, *inputs: Any, reduce: str = "sum", scale: float | None = None) -> Tensor:

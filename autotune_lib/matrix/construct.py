@@ -62,24 +62,17 @@ def from_csr_arrays(indptr: Array, indices: Array, values: Array | None, shape: 
     return Csr(indptr.astype("int32"), indices.astype("int32"), stored_values(values, len(indices)), (rows, cols))
 
 
-def shape_of_entries(rows: Array, cols: Array, shape: Sequence[int] | None) -> tuple[int, int]:
+def from_entries(rows: Array, cols: Array, values: Array | None, shape: Sequence[int] | None) -> Csr:
+    xp = array_module(rows)
     check_index_array("rows", rows)
     check_index_array("cols", cols)
     if len(rows) != len(cols):
         raise ValueError(f"rows has {len(rows)} elements and cols has {len(cols)}: they must be equally long")
     if shape is None:
         shape = [max(0, int(ids.max()) + 1) if len(ids) else 0 for ids in (rows, cols)]
-    return checked_shape(shape)
-
-
-def check_inside(rows: Array, cols: Array, shape: tuple[int, int]) -> None:
+    shape = checked_shape(shape)
     _check_range("rows", rows, shape[0], "rows")
     _check_range("cols", cols, shape[1], "columns")
-
-
-def from_entries(rows: Array, cols: Array, values: Array | None, shape: Sequence[int] | None) -> Csr:
-    xp, shape = array_module(rows), shape_of_entries(rows, cols, shape)
-    check_inside(rows, cols, shape)
     values = stored_values(values, len(rows))
     rows, cols = rows.astype("int64"), cols.astype("int64")
     order = xp.argsort(rows * shape[1] + cols, kind="stable")

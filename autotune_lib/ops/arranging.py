@@ -1,41 +1,60 @@
-"""Sorts entries into CSR on a device. It gives what `matrix.construct` does, in a few launches and less memory.
+"""Gives what `matrix.construct` does, in a few launches. Its many array operations would outlast a training step.
 
-Call these inside `device.setup`, with at least one entry. The results are in long-lived memory.
+Each function returns None where it would be slow, and for bad input, which `matrix.construct` then explains.
 """
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from autotune_lib.gpu.device import Device
-from autotune_lib.matrix import construct
-from autotune_lib.matrix.csr import Array, Csr
-from autotune_lib.ops.setup_kernels import kept_integers, run_setup
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.ops.setup_kernels import THREADS, setup_kernel
+
+C_TYPES = {"int32": "int", "int64": "long long", "float32": "float", "float64": "double"}
+MOST_STEPS, _MOST_ITEMS = 2**31, 2**23
+_STAGES, _FINDINGS, _BLOCKS_EACH = 5, 4, 2
 
 
-def from_entries(device: Device, rows: Array, cols: Array, values: Array | None, shape: Sequence[int] | None) -> Csr:
-    xp, shape = device.xp, construct.shape_of_entries(rows, cols, shape)
-    nnz = len(rows)
-    keys, findings = xp.empty(nnz, "uint64"), xp.zeros(2, "int32")
-    ids = [xp.ascontiguousarray(each, "int64") for each in (rows, cols)]
-    run_setup(device, "entry_keys", nnz, [nnz, *shape], [*ids, keys, findings])
-    is_outside, is_unsorted = findings.tolist()
-    if is_outside:
-        construct.check_inside(rows, cols, shape)
-    values = construct.stored_values(values, nnz)
+class Entries(NamedTuple):
+    """The addresses of packed arrays, which cuda/setup/arrange.cu describes."""
 
-    rising, order = (xp.argsort(keys, kind="stable"), kept_integers(device, nnz)) if is_unsorted else (None, None)
-    indptr, indices = kept_integers(device, shape[0] + 1), kept_integers(device, nnz)
-    run_setup(device, "csr_of_keys", max(nnz, shape[0]), [nnz, shape[0]], [keys, rising, indptr, indices, order])
-    return Csr(indptr, indices, _kept_values(device, values, rising), shape, order)
+    nnz: int
+    index_dtype: str
+    rows: int
+    cols: int
+    value_dtype: str = "float32"
+    values: int = 0
+    order: int = 0
 
 
-def transposed(device: Device, matrix: Csr) -> Csr:
-    (cols, rows), nnz = matrix.shape, matrix.nnz
-    rising = device.xp.argsort(matrix.indices, kind="stable")
-    indptr, indices, order = (kept_integers(device, count) for count in (rows + 1, nnz, nnz))
-    arrays = [matrix.indptr, matrix.indices, matrix.order, rising, indptr, indices, order]
-    run_setup(device, "transposed_csr", max(nnz, rows), [nnz, cols, rows], arrays)
-    return Csr(indptr, indices, _kept_values(device, matrix.values, rising), (rows, cols), order)
+def declarations(index_dtype: str, value_dtype: str, transposing: bool) -> str:
+    types = f"using index_t = {C_TYPES[index_dtype]};\nusing value_t = {C_TYPES[value_dtype]};"
+    return f"{types}\nconstexpr bool transposing = {int(transposing)};"
 
 
-def _kept_values(device: Device, values: Array | None, rising: Array | None) -> Array | None:
-    return None if values is None else device.keep(values if rising is None else values.take(rising))
+def arranged(device: Device, entries: Entries, shape: tuple[int, int], transposing: bool = False) -> Csr | None:
+    (rows, cols), nnz, xp = shape, entries.nnz, device.xp
+    if not (0 < nnz <= _MOST_ITEMS and rows <= _MOST_ITEMS and nnz**2 <= MOST_STEPS * rows):
+        return None
+    blocks = _BLOCKS_EACH * device.gpu.multiprocessors
+    with device.setup():
+        types = declarations(entries.index_dtype, entries.value_dtype, transposing)
+        launch = setup_kernel(device, "arrange", blocks, 5, 11, types)
+        work = xp.zeros(_FINDINGS + (blocks * THREADS // 32 + rows) // 2 + 1, "uint64")
+        indptr, indices, order = (device.empty(count, "int32") for count in (rows + 1, nnz, nnz))
+        values = device.empty(nnz if entries.values else 0, entries.value_dtype)
+        arrays = (work, xp.empty(nnz, "int32"), xp.empty(nnz, "uint64"), indptr, indices, order, values)
+        addresses = [entries.rows, entries.cols, entries.values, entries.order, *map(device.address, arrays)]
+        for stage in range(_STAGES):
+            launch(stage, nnz, rows, cols, MOST_STEPS, *addresses)
+        is_outside, is_unsorted, is_weighted, steps = work[:_FINDINGS].tolist()
+    if is_outside or steps > MOST_STEPS:
+        return None
+    return Csr(indptr, indices, values if is_weighted else None, shape, order if is_unsorted or transposing else None)
+
+
+def transposed(device: Device, matrix: Csr) -> Csr | None:
+    arrays = (matrix.indices, matrix.indptr, matrix.values, matrix.order)
+    columns, starts, values, order = (0 if array is None else device.address(array) for array in arrays)
+    value_dtype = "float32" if matrix.values is None or matrix.values.itemsize == 4 else "float64"
+    entries = Entries(matrix.nnz, "int32", columns, starts, value_dtype, values, order)
+    return arranged(device, entries, (matrix.shape[1], matrix.shape[0]), transposing=True)

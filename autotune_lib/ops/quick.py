@@ -12,7 +12,7 @@ from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.resident import Resident
-from autotune_lib.ops.setup_kernels import kept_integers, run_setup
+from autotune_lib.ops.setup_kernels import setup_kernel
 from autotune_lib.specs.facts import ARGUMENT_FACTS
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import catalogue
@@ -35,9 +35,10 @@ def quick_tasks(resident: Resident) -> Tasks:
     """Call it inside `device.setup`."""
     device, rows = resident.device, resident.matrix.shape[0]
     room = resident.matrix.nnz // (_SHORT_ROW + 1) * _TEAM
-    tasks, findings = kept_integers(device, _TASK_INTEGERS * (room + rows + _BLOCK_SIZE)), device.xp.zeros(2, "int32")
+    tasks, findings = device.empty(_TASK_INTEGERS * (room + rows + _BLOCK_SIZE), "int32"), device.xp.zeros(2, "int32")
     arrays = [resident.array("row_starts", ""), tasks[_TASK_INTEGERS * room :], findings]
-    run_setup(device, "quick_tasks", rows, [rows, rows + _BLOCK_SIZE, _SHORT_ROW, _TEAM], arrays)
+    launch = setup_kernel(device, "quick_tasks", 2 * device.gpu.multiprocessors, 4, len(arrays))
+    launch(rows, rows + _BLOCK_SIZE, _SHORT_ROW, _TEAM, *map(device.address, arrays))
     teams, longest = findings.tolist()
     return Tasks(tasks[_TASK_INTEGERS * (room - _TEAM * teams) :], _TEAM * teams + rows, longest <= LONGEST_ROW)
 

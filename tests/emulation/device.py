@@ -71,6 +71,9 @@ class EmulatedDevice:
     def zeros(self, size_bytes):
         return np.zeros(max(1, size_bytes), "uint8")
 
+    def empty(self, count, dtype):
+        return np.full(count, -7, dtype)
+
     def address(self, array):
         return array.ctypes.data
 

@@ -4,7 +4,8 @@ import pytest
 from cuda.bindings import nvrtc
 
 from autotune_lib.gpu.device import COMPILER_OPTIONS
-from autotune_lib.ops.setup_kernels import FOLDER, setup_source
+from autotune_lib.ops import arranging, survey
+from autotune_lib.ops.setup_kernels import setup_source
 from autotune_lib.specs.spec import catalogue
 from tests.kernels.configurations import covering, space_of
 
@@ -31,5 +32,10 @@ def test_compiles(name, architecture):
 
 @ARCHITECTURES
 def test_the_setup_kernels_compile(architecture):
-    for path in FOLDER.glob("*.cu"):
-        check(setup_source(path.stem), path.stem, architecture)
+    variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
+    for name, declarations in [
+        ("survey", survey.DECLARATIONS),
+        ("quick_tasks", ""),
+        *(("arrange", v) for v in variants),
+    ]:
+        check(setup_source(name, declarations), name, architecture)

@@ -6,21 +6,25 @@ from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable, check
 
 def build(matrix: Csr, dtype: str) -> Stored:
     xp, (rows, cols) = matrix.xp, matrix.shape
-    entry_rows = matrix.entry_rows()
-    entry_offsets = matrix.indices - entry_rows
-    offsets = xp.unique(entry_offsets)
+    # The arrays are as long as the entries, so they are few and changed in place.
+    entry_rows, is_used = matrix.entry_rows(), xp.zeros(rows + cols, bool)
+    positions = matrix.indices - entry_rows
+    positions += rows
+    is_used[positions] = True
+    offsets = xp.flatnonzero(is_used) - rows
     check_padding("DIA", len(offsets) * rows, matrix)
-    pitch = whole_warps(rows)
-    positions = xp.searchsorted(offsets, entry_offsets) * pitch + entry_rows
-    slots = xp.zeros(len(offsets) * pitch, "uint8")
-    slots[positions] = 1
-    if int(slots.sum()) != matrix.nnz:
+    if matrix.has_repeats():
         raise Unsuitable("DIA has no room for repeated entries")
-    if matrix.values is not None:
-        values = matrix.values.astype(dtype)
-        values[values == 0] = 0  # -0.0 marks padding
-        slots = -xp.zeros(len(slots), dtype)
-        slots[positions] = values
+    pitch = whole_warps(rows)
+    entry_rows += ((xp.cumsum(is_used) - 1) * pitch).take(positions)
+    positions = entry_rows
+    if matrix.values is None:
+        slots = xp.zeros(len(offsets) * pitch, "uint8")
+        slots[positions] = 1
+    else:
+        slots = xp.zeros(len(offsets) * pitch, dtype)
+        xp.negative(slots, out=slots)  # -0.0 marks padding, and adding 0 turns a stored one into 0.0
+        slots[positions] = matrix.values.astype(dtype, copy=False) + slots.dtype.type(0)
     sizes = {"rows": rows, "cols": cols, "diagonals": len(offsets), "pitch": pitch}
     return Stored({"offsets": offsets.astype("int32"), "slots": slots}, sizes)
 
