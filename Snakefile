@@ -1,4 +1,4 @@
-"""Tunes every matrix of a campaign on every GPU model, and merges the results into one database.
+"""Tunes every matrix of a campaign on every GPU model, merges the results into one database, and writes a report.
 
     snakemake --config campaign=FILE matrices=FOLDER results=FOLDER    # each is optional
 """
@@ -8,7 +8,7 @@ import sys
 from snakemake.exceptions import WorkflowError
 from snakemake.utils import min_version
 
-from autotune_lib.campaign.workflow import Workflow
+from autotune_lib.campaign.workflow import MERGED, Workflow
 
 min_version("9.0")
 
@@ -30,38 +30,33 @@ onstart:
         raise WorkflowError(str(error)) from None
 
 
+# A job that ended with no result must not keep the others' from the database.
+onerror:
+    if CAMPAIGN.is_partly_finished():
+        shell("{STEP:q} merge && {STEP:q} report report.html")
+
+
+# These run where Snakemake does, so compute nodes need no network.
+localrules:
+    download,
+    database,
+    summary,
+    report,
+
+
 # Asks for the jobs themselves: Snakemake leaves a missing input alone while the file made from it exists.
 rule all:
     input:
         list(CAMPAIGN.downloads),
         list(CAMPAIGN.jobs),
+        MERGED,
         "summary.txt",
+        "report.html",
 
 
-rule summary:
-    input:
-        database="tuned.sqlite",
-        jobs=list(CAMPAIGN.jobs),
-    output:
-        "summary.txt",
-    shell:
-        "{STEP:q} summary {output:q} {input.jobs:q}"
-
-
-rule database:
-    input:
-        list(CAMPAIGN.jobs),
-    output:
-        update("tuned.sqlite"),
-    shell:
-        "{STEP:q} merge {output:q} {input:q}"
-
-
-# It runs where Snakemake does, so compute nodes need no network.
 rule download:
     output:
         "downloads/{name}.receipt",
-    localrule: True
     params:
         matrix=lambda wildcards: CAMPAIGN.downloads[f"downloads/{wildcards.name}.receipt"].model_dump_json(),
     shell:
@@ -80,5 +75,35 @@ rule tune:
     params:
         job=lambda wildcards: CAMPAIGN.jobs[f"jobs/{wildcards.job}.json.gz"].model_dump_json(),
     threads: CAMPAIGN.cores_per_job(workflow.cores)
+    resources:
+        **CAMPAIGN.resources(),
     shell:
         "{STEP:q} tune {params.job:q} {output:q} > {log:q} 2>&1"
+
+
+# Nor is the database an output: it must outlast a merge that fails.
+rule database:
+    input:
+        list(CAMPAIGN.jobs),
+    output:
+        touch(MERGED),
+    shell:
+        "{STEP:q} merge"
+
+
+rule summary:
+    input:
+        MERGED,
+    output:
+        "summary.txt",
+    shell:
+        "{STEP:q} summary {output:q}"
+
+
+rule report:
+    input:
+        MERGED,
+    output:
+        "report.html",
+    shell:
+        "{STEP:q} report {output:q}"

@@ -1,6 +1,8 @@
 """Writing files so that a crash leaves either the old contents or the new, and telling those apart."""
 
+import errno
 import json
+import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,9 +17,17 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())  # some file systems report a full disk only now
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_disk_full(error: Exception) -> bool:
+    """Such an error says nothing of a matrix or a kernel. A compiler reports it only in words."""
+    text = f"{error} {getattr(error, 'stderr', '')}"
+    return any(os.strerror(code) in text for code in (errno.ENOSPC, errno.EDQUOT))
 
 
 def edition_of(path: Path) -> tuple[int, ...]:

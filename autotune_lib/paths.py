@@ -11,6 +11,7 @@ SPECS = ROOT / "tuning_specs"
 AFFINE_SPECS = SPECS / "affine"
 STARTER = ROOT / "examples" / "own_kernel"
 SNAKEFILE = ROOT / "Snakefile"
+SLURM_PROFILE = ROOT / "profiles" / "slurm"
 DEFAULT_CAMPAIGN = ROOT / "config" / "campaign.yaml"
 PUBLISHED = ROOT / "results" / "published"
 

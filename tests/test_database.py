@@ -56,7 +56,7 @@ def test_a_merge_replaces_its_own_subjects_only(path, record):
 
 def test_a_failed_merge_leaves_the_old_file(path, record):
     store.merge_into(path, [record])
-    with pytest.raises(sqlite3.Error):
+    with pytest.raises(store.DatabaseError, match="left as it was"):
         store.merge_into(path, [record.model_copy(update={"kernel": None})])
     assert store.read_all(path) == [record]
     assert list(path.parent.glob(".*.tmp")) == []

@@ -6,7 +6,11 @@ from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.driver import checked
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.gpu.timing import CAREFUL, time_us
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.hashing import random_words
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.case import Case
 
 _BYTES = 2**29
 _THREADS = 256
@@ -32,3 +36,12 @@ def copy_bandwidth_gb_s(device: Device) -> float:
             checked(driver.cuMemcpyDtoDAsync(to, source, _BYTES, stream))
 
         return 2 * _BYTES / min(time_us(device, [by_kernel, by_driver], device.stream, CAREFUL)) / 1e3
+
+
+def csr_bytes(matrix: Csr, case: Case) -> int:
+    return matrix.indptr.nbytes + matrix.indices.nbytes + matrix.nnz * BYTES[case.dtype] * case.has("weighted")
+
+
+def floor_us(matrix: Csr, case: Case, copy_gb_s: float) -> float:
+    """The time to move the CSR arrays and each operand once."""
+    return round((csr_bytes(matrix, case) + OPERATIONS[case.op].operand_bytes(matrix, case)) / copy_gb_s / 1e3, 3)

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
+from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, csr_bytes, floor_us
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.work import Work
 from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
-from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.binding import Problem, source_hash
@@ -43,7 +42,7 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
         with device.setup():
             matrix = work.as_measured(source.load(device.xp))
             resident, features = Resident(device, matrix, own_arrays(matrix)), features_of(matrix)
-            keys = {case: (device.gpu.model, source.name, case) for case in work.cases(matrix)}
+            keys = {case: (device.gpu.model, source.name, case) for case in source.work(work).cases(matrix)}
             for case, key in keys.items():
                 if key not in done:
                     line = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
@@ -82,8 +81,6 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
     finals.race(problem, list(dict.fromkeys([picked, untuned, *vendors, *(each for pair in pairs for each in pair)])))
 
     vendor = min(vendors, key=lambda finalist: finalist.time_us, default=untuned)
-    operand_bytes = problem.operation.operand_bytes(matrix, case)
-    csr_bytes = matrix.indptr.nbytes + matrix.indices.nbytes + matrix.nnz * BYTES[case.dtype] * case.has("weighted")
     line = {
         **{"op": case.op, "dtype": case.dtype, "width": case.width, "variant": case.variant, "nnz": matrix.nnz},
         **{"kernel": explanation.kernel, "parameters": explanation.parameters, "basis": explanation.basis},
@@ -92,7 +89,8 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
         "vendor_us": round(vendor.time_us, 3),
         "setup_ms": round(setup_ms, 2),
         "format_bytes": bound.size_bytes,
-        "csr_bytes": csr_bytes,
+        "csr_bytes": csr_bytes(matrix, case),
+        "floor_us": floor_us(matrix, case, copy_gb_s),
         "untuned": default.candidate.kernel,
         "untuned_us": round(untuned.time_us, 3),
         "all_vendor_us": _times(vendors),
@@ -101,9 +99,9 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
         "origin": "measured",
     }
     if case.op != "spmv":
-        return line | {"floor_us": round((csr_bytes + operand_bytes) / copy_gb_s / 1e3, 3)}
+        return line
     fixed, tuned = ([pair[side] for pair in pairs] for side in (0, 1))
-    gb_s = round((bound.size_bytes + operand_bytes) / picked.time_us / 1e3)
+    gb_s = round((bound.size_bytes + problem.operation.operand_bytes(matrix, case)) / picked.time_us / 1e3)
     return line | {"gb_s": gb_s, "fixed_us": _times(fixed), "tuned_us": _times(tuned)}
 
 

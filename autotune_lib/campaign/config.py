@@ -9,6 +9,7 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 from autotune_lib import paths
 from autotune_lib.campaign.downloads import is_collection_name
 from autotune_lib.campaign.kernel_inputs import KernelUse
+from autotune_lib.campaign.slurm import Slurm
 from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.generators import Recipe
 from autotune_lib.specs.array_spec import find_spec
@@ -26,6 +27,7 @@ class Campaign(Work):
     matrices: list[Entry] = []
     kernels: list[KernelUse] = []
     gpus: list[str] = []  # parts of model names; empty means every visible GPU
+    slurm: Slurm | None = None
     suitesparse_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://sparse.tamu.edu/MM"
     results: Path = paths.DEFAULT_RESULTS
     without_gpu: Literal["replay_matching", "replay_published"] = "replay_matching"

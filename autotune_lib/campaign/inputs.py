@@ -1,5 +1,6 @@
 """The matrices that a campaign names, one by one."""
 
+import json
 from collections import Counter
 from pathlib import Path
 from types import ModuleType
@@ -8,9 +9,12 @@ from pydantic import BaseModel
 
 from autotune_lib.campaign import downloads
 from autotune_lib.campaign.config import Campaign
+from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.generators import Recipe
 from autotune_lib.matrix.readers import SUFFIXES, is_matrix_file, matrix_name, read_matrix
+from autotune_lib.runtime.usage import CALLS_SUFFIX
+from autotune_lib.specs.documents import validated
 
 
 class Input(BaseModel):
@@ -19,13 +23,28 @@ class Input(BaseModel):
     recipe: Recipe | None = None
     url: str | None = None  # from which a campaign downloads the file
 
+    def _calls(self) -> Path:
+        assert self.file
+        return self.file.with_name(self.file.stem + CALLS_SUFFIX)
+
+    def work(self, usual: Work) -> Work:
+        """A matrix that a program has recorded is tuned for the calls that it got."""
+        if not (self.file and self._calls().exists()):
+            return usual
+        try:
+            lines = sorted(set(self._calls().read_text(encoding="utf-8-sig").splitlines()))
+            uses = [json.loads(line) for line in lines if line.strip()]
+        except ValueError as error:
+            raise ValueError(f"{self._calls()} is not JSON Lines: {error}") from None
+        return validated(Work, dict(usual) | {"operations": uses}, self._calls())
+
     def load(self, xp: ModuleType) -> Csr:
         if self.recipe:
             return self.recipe.build(xp)
         assert self.file
         if self.url:
             downloads.check_arrived(self.file)
-        matrix = read_matrix(self.file)
+        matrix = read_matrix(self.file, as_stored=self._calls().exists())
         if not matrix.nnz:
             raise ValueError(f"{self.file} has no entries, so there is nothing to measure")
         return matrix.moved(xp)

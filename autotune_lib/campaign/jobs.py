@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -18,14 +19,15 @@ from autotune_lib.files import replacing
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.host import open_host
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.spec import Spec, catalogue
 from autotune_lib.tuning.results import CaseResult
 
 RECORDINGS = paths.PUBLISHED / "recordings"
+JOURNAL_NAME = "trials.jsonl"
 
 
 class Job(BaseModel):
-    gpu: str | None  # None replays a recording
+    gpu: str | None  # a model's name, or on a cluster a part of it. None replays a recording
     matrix: Input  # for a kernel, only its name
     work: Work
     kernel: KernelInput | None = None
@@ -43,9 +45,14 @@ class Job(BaseModel):
         parts = [
             self.work.model_dump_json(),
             str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",
-            *([self.kernel.edition()] if self.kernel else (s.source_hash + s.file.model_dump_json() for s in specs)),
+            *([self.kernel.edition()] if self.kernel else (_edition(spec) for spec in specs)),
         ]
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
+
+
+@cache
+def _edition(spec: Spec) -> str:
+    return spec.source_hash + spec.file.model_dump_json()
 
 
 class JobResult(BaseModel):
@@ -81,15 +88,18 @@ def gpus_of(campaign: Campaign) -> list[driver.Gpu]:
 
 
 def jobs_of(campaign: Campaign) -> list[Job]:
-    models: list[str | None] = list(dict.fromkeys(gpu.model for gpu in gpus_of(campaign)))
-    inputs, work = inputs_of(campaign), campaign.work
-    jobs = [Job(gpu=model, matrix=matrix, work=work) for matrix in inputs for model in models or [None]]
-    if not models and campaign.without_gpu == "replay_published":
+    slurm, inputs, work = campaign.slurm, inputs_of(campaign), campaign.work
+    models: list[str | None] = list(slurm.gpus if slurm else dict.fromkeys(gpu.model for gpu in gpus_of(campaign)))
+    kernels = kernel_inputs(campaign.kernels, campaign.dtypes)
+    if slurm and not models and (inputs or not all(kernel.is_c for kernel in kernels)):
+        raise ValueError("slurm.gpus: name the cluster's GPU models, as in `gpus: {H100: {gres: 'gpu:h100:1'}}`")
+    jobs = [Job(gpu=model, matrix=matrix, work=matrix.work(work)) for matrix in inputs for model in models or [None]]
+    if not (models or slurm) and campaign.without_gpu == "replay_published":
         jobs = [
             Job(gpu=None, matrix=Input(name=path.name.removesuffix(".json.gz")), work=work, recording=path)
             for path in sorted(RECORDINGS.glob("*.json.gz"))
         ]
-    for kernel in kernel_inputs(campaign.kernels, campaign.dtypes):
-        places = [open_host().gpu.model] if kernel.is_c else models or [None]
+    for kernel in kernels:
+        places = ["CPU" if slurm else open_host().gpu.model] if kernel.is_c else models or [None]
         jobs += [Job(gpu=model, matrix=Input(name=kernel.name), work=work, kernel=kernel) for model in places]
     return jobs

@@ -1,17 +1,17 @@
 """Carries out one job: tunes its matrix or kernel on a free card, or replays its recording."""
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from autotune_lib.campaign.jobs import RECORDINGS, Job, JobResult
+from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, floor_us
+from autotune_lib.campaign.jobs import JOURNAL_NAME, RECORDINGS, Job, JobResult
 from autotune_lib.campaign.kernel_inputs import KernelInput
 from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.campaign.summary import label
+from autotune_lib.files import is_disk_full
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.device import Device
@@ -23,21 +23,11 @@ from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.tuning.driver import tune, tune_arrays
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import CaseResult
-from autotune_lib.tuning.search import ContextLost
-
-
-def run_or_restart(job: Job, output: Path) -> None:
-    """After a kernel has faulted, runs this process's command again, which resumes from the journal."""
-    try:
-        run_job(job, output)
-    except ContextLost as error:
-        print(f"{error}; going on in a new process", flush=True)
-        os.execv(sys.executable, sys.orig_argv)
 
 
 def run_job(job: Job, output: Path) -> None:
     """A bad matrix or kernel is this job's result, so that the other jobs still reach the database."""
-    journal, goal = output.with_name("trials.jsonl"), job.work.model_dump(include={"objective", "max_slowdown"})
+    journal, goal = output.with_name(JOURNAL_NAME), job.work.model_dump(include={"objective", "max_slowdown"})
     result = JobResult(matrix=job.matrix.name, **goal)
     try:
         # A file is read before the wait for a card, while another job measures.
@@ -47,6 +37,8 @@ def run_job(job: Job, output: Path) -> None:
                 result.cases.append(case)
         recorded = [] if job.gpu else _recorded(job, matrix)
     except (ValueError, OSError) as error:
+        if is_disk_full(error):
+            raise
         result.error = str(error)
     else:
         if not job.gpu:
@@ -73,8 +65,9 @@ def _recorded(job: Job, matrix: Csr | None) -> list[CaseResult]:
 @contextmanager
 def _device(job: Job) -> Iterator[Device]:
     is_c = job.kernel and job.kernel.is_c
-    cards = [gpu for gpu in ([open_host().gpu] if is_c else driver.visible_gpus()) if gpu.model == job.gpu]
-    if not cards:
+    present = [open_host().gpu] if is_c else driver.visible_gpus()
+    cards = [gpu for gpu in present if gpu.model == job.gpu]
+    if not (cards := cards or [gpu for gpu in present if str(job.gpu).lower() in gpu.model.lower()]):
         raise driver.GpuError(f"this job needs an {job.gpu}, and none is visible")
     with free_gpu(cards) as gpu:
         device = open_host() if is_c else devices.open_device(gpu.index)
@@ -85,7 +78,9 @@ def _device(job: Job) -> Iterator[Device]:
 def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]:
     with _device(job) as device:
         matrix = job.work.as_measured(matrix.moved(device.xp) if matrix else job.matrix.load(device.xp))
-        return list(tune(device, job.matrix.name, matrix, job.work.cases(matrix), job.work, journal))
+        results = list(tune(device, job.matrix.name, matrix, job.work.cases(matrix), job.work, journal))
+        copy_gb_s = copy_bandwidth_gb_s(device)
+        return [each.model_copy(update={"floor_us": floor_us(matrix, each.case, copy_gb_s)}) for each in results]
 
 
 def _tune_kernel(job: Job, kernel: KernelInput, journal: Path) -> Iterator[CaseResult]:

@@ -1,12 +1,17 @@
 """The table that ends a campaign or a benchmark."""
 
+import math
 import statistics
 from collections.abc import Sequence
 
 from autotune_lib.campaign.jobs import JobResult
-from autotune_lib.database.front import ranked
+from autotune_lib.database.front import cost, ranked
+from autotune_lib.database.records import Record
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.tuning.results import CaseResult
+
+SHORT_TABLE = 20
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
@@ -34,14 +39,18 @@ def speed_ups(cases: Sequence[tuple[str, str, float]]) -> list[str]:
     return lines
 
 
-def summarise(results: Sequence[JobResult]) -> str:
-    """For each case, the record that its objective picks."""
+def pick(job: JobResult, result: CaseResult) -> Record:
+    """The record that the objective picks, or the fastest if none has the energy that it needs."""
+    return (ranked(result.records, job.objective, job.max_slowdown) or result.records)[0]
+
+
+def summarise(results: Sequence[JobResult], most_rows: float = math.inf) -> str:
+    """With more cases than `most_rows`, only the slowest against cuSPARSE are listed."""
     rows, gains, notes = [], [], []
     cases = [(job, result) for job in results for result in job.cases if result.records]
     for job, result in sorted(cases, key=lambda case: case[1].records[0].gpu):
-        picks = ranked(result.records, job.objective, job.max_slowdown)
-        best = picks[0] if picks else result.records[0]
-        if not picks:
+        best = pick(job, result)
+        if cost(best, job.objective) is None:
             notes.append(f"warning: {job.matrix}, {label(best.case)} has no energy record, so its fastest is shown")
         gain = best.vendor_us / best.time_us if best.vendor_us else None
         failed = sum(trial.failure is not None for trial in result.trials)
@@ -58,9 +67,10 @@ def summarise(results: Sequence[JobResult]) -> str:
         if ratios := [t.stock_energy_uj / t.energy_uj for t in result.trials if t.stock_energy_uj and t.energy_uj]:
             spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
             notes.append(f"{job.matrix}, {label(best.case)}: the stock NVMLObserver reads {spread} times our energy")
+    if shared := sum(bool(result.records[0].other_processes) for _, result in cases):
+        notes.append(f"warning: another process was on the GPU during {shared} cases, and their records say so")
+    if len(rows) > most_rows:
+        notes.append(f"These are the {most_rows} least gains of {len(rows)} cases. The report has them all.")
+        rows = sorted(rows, key=lambda row: math.inf if row[5] == "-" else float(row[5][:-1]))[: int(most_rows)]
     header = ("input", "case", "kernel", "time_us", "energy_uj", "speed-up", "trials", "tuning_s", "source")
     return "\n".join([*table(header, rows), "", *speed_ups(gains), *notes]) if rows else "No input has a result."
-
-
-def failures(results: Sequence[JobResult]) -> list[str]:
-    return [f"{result.matrix}: {result.error}" for result in results if result.error]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
@@ -75,12 +76,16 @@ class Work(Settings):
             return matrix
         return dataclasses.replace(matrix, values=random_values(matrix.xp, matrix.nnz, "values"))
 
+    def requests(self) -> Iterator[tuple[Use, Dtype, int]]:
+        for use in self.operations:
+            widths = [1] if use.op in ("spmv", "softmax") else use.widths or self.widths
+            yield from itertools.product([use], self._dtypes(use), widths)
+
     def cases(self, matrix: Csr) -> list[Case]:
         """What is asked for, each after the stages of its pipeline."""
         found: list[Case] = []
-        for use in self.operations:
+        for use, dtype, width in self.requests():
             operation, settings = OPERATIONS[use.op], use.model_dump(exclude={"op", "dtypes", "widths"})
-            for dtype, width in itertools.product(self._dtypes(use), use.widths or self.widths):
-                case = operation.case(matrix, Request(dtype, width, **settings))
-                found += [*operation.stages(matrix, case).values(), case]
+            case = operation.case(matrix, Request(dtype, width, **settings))
+            found += [*operation.stages(matrix, case).values(), case]
         return list(dict.fromkeys(found))

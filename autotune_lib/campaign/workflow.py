@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,8 +16,10 @@ from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.downloads import receipt_of
 from autotune_lib.campaign.inputs import Input
-from autotune_lib.campaign.jobs import Job, JobResult, gpus_of, jobs_of
+from autotune_lib.campaign.jobs import Job, gpus_of, jobs_of
 from autotune_lib.campaign.locks import try_lock
+from autotune_lib.campaign.outcome import Outcome, list_jobs, outcome_of
+from autotune_lib.campaign.slurm import RESOURCES
 from autotune_lib.database import store
 
 
@@ -26,14 +30,19 @@ def campaign_from(config: Mapping[str, Any]) -> Campaign:
     return load_campaign(Path(path) if path else None, overrides)
 
 
+MERGED = ".merged"  # stands for the database among Snakemake's files
+
+
 class Workflow:
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self.campaign = campaign_from(config)
-        self.jobs: dict[str, Job] = {str(job.output()): job for job in jobs_of(self.campaign)}
-        self.cards = len(gpus_of(self.campaign))
+        self.campaign = campaign = campaign_from(config)
+        self.jobs: dict[str, Job] = {str(job.output()): job for job in jobs_of(campaign)}
+        self.cards = Counter(gpu.model for gpu in ([] if campaign.slurm else gpus_of(campaign)))
         self._lock: IO[str] | None = None
-        if self.campaign.database.exists():
-            store.read_all(self.campaign.database)  # one that cannot be read stops the run now, and stays as it is
+        if campaign.database.exists():
+            store.check(campaign.database)  # one that cannot be read stops the run now, and stays as it is
+        else:
+            (campaign.results / MERGED).unlink(missing_ok=True)
 
     def receipts(self, output: str) -> list[str]:
         """Of the downloads that a job needs."""
@@ -49,30 +58,52 @@ class Workflow:
         self._lock = try_lock(self.campaign.results / ".lock")
         if self._lock is None:
             raise ValueError(f"another campaign is running in {self.campaign.results}")
+        list_jobs(self.campaign.results, self.jobs)
         return self._lock
 
     def cores_per_job(self, cores: int) -> int:
         """Two jobs for each card: one measures while the other starts up and reads its matrix."""
-        return max(1, cores // (2 * self.cards)) if self.cards else 1
+        return max(1, cores // (2 * self.cards.total())) if self.cards else 1
 
-    def finished(self) -> list[JobResult]:
-        outputs = (self.campaign.results / output for output in self.jobs)
-        return [JobResult.read(output) for output in outputs if output.exists()]
+    def resources(self) -> dict[str, Callable[[Any], Any]]:
+        """Those of the rule that tunes, as functions of its wildcards."""
 
-    def unfinished_logs(self) -> list[Path]:
-        outputs = (self.campaign.results / output for output in self.jobs)
-        logs = (Path(str(output).removesuffix(".json.gz") + ".log") for output in outputs if not output.exists())
-        return [log for log in logs if log.exists()]
+        def amount(name: str) -> Callable[[Any], Any]:
+            return lambda wildcards: self._resources(self.jobs[f"jobs/{wildcards.job}.json.gz"])[name]
+
+        names = RESOURCES.values() if self.campaign.slurm else self.limits()
+        return {name: amount(name) for name in names}
+
+    def _resources(self, job: Job) -> Mapping[str, Any]:
+        if self.campaign.slurm:
+            return self.campaign.slurm.resources(job.gpu)
+        return {name: int(model == job.gpu) for name, model in zip(self.limits(), self.cards, strict=True)}
+
+    def limits(self) -> dict[str, int]:
+        """The jobs of each GPU model that may have started, so that those of one leave cores for the others."""
+        return {f"model_{number}": 2 * count for number, count in enumerate(self.cards.values())}
+
+    def outcome(self) -> Outcome:
+        return outcome_of(self.campaign.results, self.jobs)
+
+    def is_partly_finished(self) -> bool:
+        return len({(self.campaign.results / output).exists() for output in self.jobs}) == 2
 
 
-def run_snakemake(config: Mapping[str, Any], log: Path) -> bool:
+def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path) -> bool:
     """Shows Snakemake's progress, and keeps the rest of what it says in `log`."""
     if not (find_spec("snakemake") and find_spec("kernel_tuner")):
         raise ValueError("a campaign needs Snakemake and Kernel Tuner: install autotune_lib[tune]")
+    if workflow.campaign.slurm and not (find_spec("snakemake_executor_plugin_slurm") and shutil.which("sbatch")):
+        raise ValueError("slurm: this needs sbatch on the PATH, and autotune_lib[slurm]")
     log.parent.mkdir(parents=True, exist_ok=True)
     settings = log.with_name(f".settings-{os.getpid()}.json")  # --config would read a folder called 010 as a number
     settings.write_text(json.dumps(config))
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(paths.SNAKEFILE), "--configfile", str(settings)]
+    if workflow.campaign.slurm:
+        command += ["--profile", str(paths.SLURM_PROFILE)]
+    elif workflow.cards:
+        command += ["--resources", *(f"{name}={count}" for name, count in workflow.limits().items())]
     try:
         with (
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process,

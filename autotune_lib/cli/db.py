@@ -1,48 +1,75 @@
-"""`autotune db`: the databases that a call would read, and the decisions that are stored."""
+"""`autotune db`."""
 
 import sys
-from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
 
-from autotune_lib.campaign.summary import label
-from autotune_lib.database import decisions, store
-from autotune_lib.database.decisions import Decision
-from autotune_lib.runtime.explanation import listed
-from autotune_lib.runtime.knowledge import databases
-from autotune_lib.runtime.options import current_options
+import typer
+
+app = typer.Typer(help="List, merge, export and prune databases.")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
+Database = Annotated[Path, typer.Argument(help="A tuned.sqlite.")]
 
 
-def show(as_json: bool) -> None:
-    found = list(_readable())
-    if as_json:
-        for decision in found:
-            print(decision.model_dump_json())
+@app.callback(invoke_without_command=True)
+def _without_a_command(context: typer.Context, as_json: AsJson = False) -> None:
+    if not context.invoked_subcommand:
+        list_all(None, as_json)
+
+
+@app.command("list")
+def list_all(database: Annotated[Path | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
+    """Show a database's winners. Without one, the databases in use and each stored decision."""
+    from autotune_lib.cli.db_listing import show, show_cases
+
+    show_cases(database, as_json) if database else show(as_json)
+
+
+@app.command()
+def merge(
+    databases: Annotated[list[Path], typer.Argument(help="The databases to read.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The one to write. What it holds is merged too.")],
+) -> None:
+    """Combine databases. Where several have a case, the newest measurement stays."""
+    from autotune_lib.database import store, upkeep
+
+    store.write_all(output, records := upkeep.merged([*[output] * output.exists(), *databases]))
+    print(f"{output} has {len(records)} records")
+
+
+@app.command()
+def export(
+    database: Database,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Without it, standard output.")] = None,
+    kind: Annotated[str | None, typer.Option("--format", help="jsonl or csv. Without it, as the output ends.")] = None,
+) -> None:
+    """Write every record as JSON Lines or CSV."""
+    from autotune_lib.database import store, upkeep
+    from autotune_lib.files import replacing
+
+    writers = {"jsonl": upkeep.write_jsonl, "csv": upkeep.write_csv}
+    if (kind := (kind or (output.suffix[1:] if output else "jsonl")).lower()) not in writers:
+        raise ValueError(f"the format is `{kind}`: pass --format jsonl or --format csv")
+    if output and output.resolve() == database.resolve():
+        raise ValueError(f"{output} is the database itself: name another output")
+    records = store.read_all(database)
+    if not output:
+        writers[kind](records, sys.stdout)
         return
-    for path in databases(current_options()):
-        try:
-            records = store.read_all(path)
-        except store.DatabaseError as error:
-            print(f"warning: {error}", file=sys.stderr)
-            continue
-        models = ", ".join(sorted({record.gpu for record in records})) or "no GPU"
-        print(f"Database {path}: {len({record.subject for record in records})} tuned cases, for {models}")
-    print(f"Decisions in {decisions.folder()}: {len(found)}")
-    for decision in found:
-        print("", *_lines(decision), sep="\n")
+    with replacing(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writers[kind](records, file)
 
 
-def _readable() -> Iterator[Decision]:
-    for path in sorted(decisions.folder().glob("*.json")):
-        try:
-            if decision := decisions.read(path):
-                yield decision
-        except store.DatabaseError as error:
-            print(f"warning: {path.name}: {error}", file=sys.stderr)
+@app.command()
+def prune(
+    database: Database, dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only count them.")] = False
+) -> None:
+    """Remove the records of kernels that have been edited since, and the cases that such a record won."""
+    from autotune_lib.database import store, upkeep
+    from autotune_lib.runtime.staleness import staleness
 
-
-def _lines(decision: Decision) -> Iterator[str]:
-    rows, cols = decision.shape
-    yield f"{label(decision.case)}, {rows} x {cols} with {decision.nnz} entries ({decision.fingerprint})"
-    sampled = f", on {decision.sampled_share:.0%} of the entries" if decision.sampled_share < 1 else ""
-    yield f"{decision.method}, measured on the {decision.gpu} on {decision.date}{sampled}"
-    for place, each in enumerate(decision.ranked(current_options().margin)):
-        yield f"{' ' if place else '*'} {each.time_us:9.1f} us  {each.kernel} ({listed(each.candidate)})"
+    kept = upkeep.pruned(records := store.read_all(database), staleness())
+    if len(kept) < len(records) and not dry_run:
+        store.write_all(database, kept)
+    print(f"{'Would remove' if dry_run else 'Removed'} {len(records) - len(kept)} of {len(records)} records")

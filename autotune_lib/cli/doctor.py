@@ -13,8 +13,7 @@ from autotune_lib.gpu import cusparse, driver
 from autotune_lib.gpu.device import open_device
 from autotune_lib.runtime.knowledge import databases
 from autotune_lib.runtime.options import current_options
-from autotune_lib.specs.array_spec import load_array_spec, shipped
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.runtime.staleness import staleness
 
 _GPU_EXTRA = "install autotune_lib[cuda13], or autotune_lib[cuda12] for a CUDA 12 driver"
 
@@ -62,12 +61,10 @@ def _pycuda() -> str:
 
 
 def _databases() -> str:
-    specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
-    current = {"", *(spec.source_hash for spec in specs)}
-    lines = []
+    is_stale, lines = staleness(), []
     for path in databases(current_options()):
         records = store.read_all(path)
-        stale = sum(not set(record.source_hash.split("+")) <= current for record in records if record.variant != "own")
+        stale = sum(map(is_stale, records))
         models = ", ".join(sorted({record.gpu for record in records})) or "no GPU"
         lines.append(f"{path} has {len(records)} records for {models}, {stale} of them for kernels edited since")
     if not lines:

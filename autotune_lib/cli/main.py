@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune_lib.cli import db
 from autotune_lib.gpu.driver import GpuError
 
 app = typer.Typer(
@@ -19,8 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-db = typer.Typer(help="Show the databases and the stored decisions.")
-app.add_typer(db, name="db")
+app.add_typer(db.app, name="db")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CampaignFile = Annotated[Path | None, typer.Argument(help="A campaign file. Without one, a few generated matrices.")]
@@ -38,26 +38,55 @@ def _config(file: Path | None, matrices: list[Path] | None, results: Path | None
 
 
 @app.command()
-def campaign(file: CampaignFile = None, matrices: Matrices = None, results: Results = None) -> None:
+def campaign(
+    file: CampaignFile = None,
+    matrices: Matrices = None,
+    results: Results = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", "-n", help="Only count the jobs and estimate the time.")
+    ] = False,
+) -> None:
     """Tune every matrix on every GPU model and write the database. Without a GPU, replay published measurements."""
-    from autotune_lib.campaign.summary import failures, summarise
+    from autotune_lib.campaign.forecast import forecast
+    from autotune_lib.campaign.summary import SHORT_TABLE, summarise
     from autotune_lib.campaign.workflow import Workflow, run_snakemake
 
     config = _config(file, matrices, results)
     workflow = Workflow(config)
+    if dry_run:
+        print(forecast(workflow))
+        return
     workflow.claim_results().close()
     folder, database = workflow.campaign.results, workflow.campaign.database
-    is_live = workflow.cards or not workflow.campaign.matrices
+    is_live = any(job.gpu for job in workflow.jobs.values()) or not workflow.campaign.matrices
     action = "Tuning" if is_live else "No GPU is visible: nothing is measured. Replaying published measurements"
     print(f"{action}: {len(workflow.jobs)} jobs in {folder}", flush=True)
-    succeeded = run_snakemake(config, folder / "snakemake.log")
+    succeeded = run_snakemake(workflow, config, log := folder / "snakemake.log")
 
-    finished = workflow.finished()
-    print(summarise(finished))
-    problems = failures(finished) + [f"{_last_line(log)} (see {log})" for log in workflow.unfinished_logs()]
+    finished, problems = workflow.outcome()
+    print(summarise(finished, SHORT_TABLE))
+    if (folder / "report.html").exists():
+        print(f"Report: {folder / 'report.html'}")
     if problems or not succeeded:
-        raise ValueError("\n".join(problems) or f"the workflow failed: see {folder / 'snakemake.log'}")
+        own = (line[7:] for line in log.read_text().splitlines() if line.startswith("error: "))
+        raise ValueError("\n".join(problems or own) or f"the workflow failed: see {log}")
     _announce(database)
+
+
+@app.command()
+def report(
+    results: Annotated[
+        Path | None, typer.Argument(help="A campaign's results folder. Without it, results/local.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option(help="Where to write. Without it, report.html in that folder.")] = None,
+) -> None:
+    """Write one HTML page of a campaign's speed-ups, floors, energy, searches and failures."""
+    from autotune_lib import paths
+    from autotune_lib.report.page import write_report
+
+    results = results or paths.DEFAULT_RESULTS
+    write_report(results, output := output or results / "report.html")
+    print(f"Written to {output}")
 
 
 def _announce(database: Path) -> None:
@@ -99,10 +128,6 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write. No file in
     print(f"Written to {folder}: {', '.join(write_starter(folder))}\nNext:")
     cuda, c, program = (shlex.quote(str(folder / name)) for name in ("smooth.yaml", "transpose.yaml", "run.py"))
     print(f"  autotune tune {cuda}  # with a GPU\n  autotune tune {c}  # with none\n  python {program}")
-
-
-def _last_line(log: Path) -> str:
-    return (log.read_text(errors="replace").strip().splitlines() or ["a job was stopped"])[-1].removeprefix("error: ")
 
 
 @app.command()
@@ -198,20 +223,6 @@ def inspect(
 
 def _finite(count: float) -> float | None:
     return count if math.isfinite(count) else None
-
-
-@db.callback(invoke_without_command=True)
-def _database(context: typer.Context, as_json: AsJson = False) -> None:
-    if not context.invoked_subcommand:
-        list_decisions(as_json)
-
-
-@db.command("list")
-def list_decisions(as_json: AsJson = False) -> None:
-    """Show the databases, and each stored decision with its times. With --json, only decisions, one to a line."""
-    from autotune_lib.cli.db import show
-
-    show(as_json)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Any
 
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
-from autotune_lib.campaign.summary import failures, label, summarise
+from autotune_lib.campaign.summary import label, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database import store
 from autotune_lib.database.front import ranked
@@ -45,19 +45,19 @@ def _details(results: Sequence[JobResult]) -> Iterator[str]:
 
 
 def tune_here(config: Mapping[str, Any]) -> Workflow:
-    """Runs a campaign's jobs in this process."""
+    """Runs a campaign's jobs one after another, with no Snakemake."""
     workflow = Workflow(config)
     if not find_spec("kernel_tuner"):
         raise ValueError("tuning needs Kernel Tuner: install autotune_lib[tune]")
-    from autotune_lib.campaign.run_job import run_or_restart
+    from autotune_lib.campaign.supervisor import supervise
 
     with workflow.claim_results():
         for output, job in workflow.jobs.items():
-            run_or_restart(job, workflow.campaign.results / output)
-        results = workflow.finished()
+            supervise(job, workflow.campaign.results / output)
+        results, problems = workflow.outcome()
         if records := [record for job in results for case in job.cases for record in case.records]:
             store.merge_into(workflow.campaign.database, records)
             print(summarise(results), *_details(results), sep="\n")
-    if problems := failures(results):
+    if problems:
         raise ValueError("\n".join(problems))
     return workflow

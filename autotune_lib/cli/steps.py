@@ -6,19 +6,19 @@ import typer
 
 from autotune_lib.campaign import downloads
 from autotune_lib.campaign.inputs import Input
-from autotune_lib.campaign.jobs import Job, JobResult
-from autotune_lib.campaign.summary import failures, summarise
+from autotune_lib.campaign.jobs import Job
+from autotune_lib.campaign.outcome import merge_results, outcome_of
+from autotune_lib.campaign.summary import SHORT_TABLE, summarise
 from autotune_lib.cli.main import run
-from autotune_lib.database import store
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.command()
 def tune(job: str, output: Path) -> None:
-    from autotune_lib.campaign.run_job import run_or_restart
+    from autotune_lib.campaign.supervisor import supervise
 
-    run_or_restart(Job.model_validate_json(job), output.resolve())
+    supervise(Job.model_validate_json(job), output.resolve())
 
 
 @app.command()
@@ -29,20 +29,25 @@ def download(matrix: str) -> None:
 
 
 @app.command()
-def merge(database: Path, jobs: list[Path]) -> None:
-    results = map(JobResult.read, jobs)
-    store.merge_into(database, (record for job in results for result in job.cases for record in result.records))
+def merge() -> None:
+    merge_results(Path(), outcome_of(Path()).results)
 
 
 @app.command()
-def summary(output: Path, jobs: list[Path]) -> None:
-    results = list(map(JobResult.read, jobs))
-    text = summarise(results)
-    print(text)
-    if problems := failures(results):
+def summary(output: Path) -> None:
+    results, problems = outcome_of(Path())
+    print(summarise(results, SHORT_TABLE))
+    if problems:
         downloads.forget_failures()
         raise ValueError("\n".join(problems))
-    output.write_text(text + "\n")
+    output.write_text(summarise(results) + "\n")
+
+
+@app.command()
+def report(output: Path) -> None:
+    from autotune_lib.report.page import write_report
+
+    write_report(Path(), output)
 
 
 @app.command()
@@ -51,7 +56,7 @@ def publish(file: Path) -> None:
     from autotune_lib.campaign.workflow import Workflow
 
     workflow = Workflow({"campaign": file})
-    publish.publish(workflow.campaign, workflow.finished())
+    publish.publish(workflow.campaign, workflow.outcome().results)
 
 
 if __name__ == "__main__":

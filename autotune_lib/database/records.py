@@ -37,6 +37,7 @@ class Record(BaseModel):
     origin: Literal["measured", "replayed"]
     slowdowns: dict[str, dict[int, PositiveFloat]] = {}
     reading: Reading | None = None
+    other_processes: int | None = None
 
     @property
     def case(self) -> Case:

@@ -15,15 +15,17 @@ from autotune_lib.ops.case import Case
 SCHEMA_VERSION = 1
 
 _SCHEMA = f"""
+PRAGMA journal_mode = OFF;
 PRAGMA user_version = {SCHEMA_VERSION};
 CREATE TABLE records (
     gpu TEXT NOT NULL, op TEXT NOT NULL, dtype TEXT NOT NULL, variant TEXT NOT NULL, width INTEGER NOT NULL,
     layout TEXT NOT NULL, fingerprint TEXT NOT NULL, kernel TEXT NOT NULL, source_hash TEXT NOT NULL,
     parameters TEXT NOT NULL, time_us REAL NOT NULL, energy_uj REAL, vendor TEXT, vendor_us REAL,
     matrix TEXT NOT NULL, features TEXT NOT NULL, versions TEXT NOT NULL, date TEXT NOT NULL, origin TEXT NOT NULL,
-    slowdowns TEXT NOT NULL, reading TEXT NOT NULL
+    slowdowns TEXT NOT NULL, reading TEXT NOT NULL, other_processes INTEGER
 );
 CREATE INDEX by_subject ON records (fingerprint, gpu, op, dtype);
+CREATE INDEX by_case ON records (op, dtype, variant, width);
 """
 _COLUMNS = tuple(Record.model_fields)
 _JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns", "reading")
@@ -38,10 +40,17 @@ def read_all(path: Path) -> list[Record]:
         return select(connection, "")
 
 
+def check(path: Path) -> None:
+    """Raises for a file that is no database of ours, without reading all of it."""
+    with reading(path) as connection:
+        select(connection, "ORDER BY rowid DESC LIMIT 1")
+
+
 def find(path: Path, gpu: str, case: Case, fingerprint: str | None) -> list[Record]:
     """The records of a case on one structure or all, fastest first: those of `gpu`, and then those of other models."""
     wanted = dataclasses.asdict(case) | ({"fingerprint": fingerprint} if fingerprint else {})
-    condition = " AND ".join(f"{column} = ?" for column in wanted)
+    # The plus keeps SQLite from the index of cases where that of structures finds far fewer rows.
+    condition = " AND ".join(f"{'+' * (column == 'op' and bool(fingerprint))}{column} = ?" for column in wanted)
     with reading(path) as connection:
         return select(connection, f"WHERE {condition} ORDER BY gpu != ?, time_us", [*wanted.values(), gpu])
 
@@ -80,12 +89,19 @@ def merge_into(path: Path, records: Iterable[Record]) -> None:
     new = list(records)
     subjects = {record.subject for record in new}
     kept = [record for record in read_all(path) if record.subject not in subjects] if path.exists() else []
+    write_all(path, kept + new)
+
+
+def write_all(path: Path, records: Iterable[Record]) -> None:
     rows = [
         [json.dumps(value) if column in _JSON_COLUMNS else value for column, value in record.model_dump().items()]
-        for record in kept + new
+        for record in records
     ]
-    with replacing(path) as scratch, closing(sqlite3.connect(scratch)) as connection:
-        connection.executescript(_SCHEMA)
-        marks = ", ".join("?" * len(_COLUMNS))
-        connection.executemany(f"INSERT INTO records ({', '.join(_COLUMNS)}) VALUES ({marks})", rows)
-        connection.commit()
+    try:
+        with replacing(path) as scratch, closing(sqlite3.connect(scratch)) as connection:
+            connection.executescript(_SCHEMA)
+            marks = ", ".join("?" * len(_COLUMNS))
+            connection.executemany(f"INSERT INTO records ({', '.join(_COLUMNS)}) VALUES ({marks})", rows)
+            connection.commit()
+    except (sqlite3.Error, OSError) as error:
+        raise DatabaseError(f"the database {path} cannot be written, and is left as it was: {error}") from None

@@ -54,6 +54,13 @@ def start_driver() -> None:
         raise GpuError("the NVIDIA driver's library, libcuda, cannot be loaded") from error
 
 
+def is_started() -> bool:
+    try:
+        return not driver.cuDeviceGetCount()[0]
+    except RuntimeError:
+        return False
+
+
 def driver_version() -> str:
     number = checked(driver.cuDriverGetVersion())
     return f"{number // 1000}.{number % 1000 // 10}"

@@ -23,6 +23,7 @@ class Options(NamedTuple):
     objective: Objective = "time"
     max_slowdown: float | None = None
     allow_tf32: bool = False
+    record: str | None = None
 
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -56,7 +57,9 @@ def _from_environment() -> Options:
     variables = {name: f"AUTOTUNE_{name.upper()}" for name in _RULES}
     texts = {name: os.environ.get(variable, "").strip().lower() for name, variable in variables.items()}
     given = {name: _checked(name, text, variables[name]) for name, text in texts.items() if text}
-    return Options(os.environ.get("AUTOTUNE_DATABASE") or None, **given)
+    return Options(
+        os.environ.get("AUTOTUNE_DATABASE") or None, record=os.environ.get("AUTOTUNE_RECORD") or None, **given
+    )
 
 
 def current_options() -> Options:
@@ -83,6 +86,7 @@ def options(
     objective: Objective | None = None,
     max_slowdown: float | None = None,
     allow_tf32: bool | None = None,
+    record: str | os.PathLike[str] | None = None,
 ) -> Iterator[None]:
     """Changes settings inside a `with` block, for the current thread. Each has a variable, such as AUTOTUNE_MODE.
 
@@ -94,6 +98,7 @@ def options(
     objective: what to pick the least of among the records: "time", "energy", or "edp", their product.
     max_slowdown: leaves out records that take more than this times the best time. Below 1 it is the excess: 0.05.
     allow_tf32: float32 SpMM and SDDMM may round their factors to 10 bits, to use tensor cores.
+    record: a folder that gets the matrices and operations of the calls, for a campaign to tune.
     """
     for name, switch in (("deterministic", deterministic), ("allow_tf32", allow_tf32)):
         if switch is not None and not isinstance(switch, bool):
@@ -101,7 +106,8 @@ def options(
     given: dict[str, Any] = {"deterministic": deterministic, "mode": mode, "margin": margin, "probe_ms": probe_ms}
     given |= {"objective": objective, "max_slowdown": max_slowdown, "allow_tf32": allow_tf32}
     changes = {name: _checked(name, value, name) for name, value in given.items() if value is not None}
-    if database is not None:
-        changes["database"] = os.path.abspath(os.path.expanduser(database))
+    for name, path in (("database", database), ("record", record)):
+        if path is not None:
+            changes[name] = os.path.abspath(os.path.expanduser(path))
     with using(current_options()._replace(**changes)):
         yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -21,6 +22,7 @@ from autotune_lib.runtime.plan import Plan, Prepared, check_library
 from autotune_lib.runtime.quick_start import QuickStart
 from autotune_lib.runtime.spmv_plan import SpmvPlan
 from autotune_lib.runtime.starts import Starter, Structure
+from autotune_lib.runtime.usage import Usage
 from autotune_lib.runtime.workload import Choice
 
 _ON_HOST = Explanation("scipy", {}, "host", "the operand is on the host; pass a GPU array to use a GPU kernel")
@@ -36,7 +38,7 @@ class Planner:
         self.matrix, self.structure = matrix, structure or Structure()
         self._by_operands: dict[tuple[Any, ...], Plan] = {}
         self._by_case: dict[tuple[Case, int, Options], Prepared] = {}
-        self._starter, self._lock = Starter(matrix, self.structure), Lock()
+        self._starter, self._usage, self._lock = Starter(matrix, self.structure), Usage(matrix), Lock()
 
     def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
         """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change."""
@@ -71,11 +73,14 @@ class Planner:
             raise TypeError(f"{names[0]} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}")
 
         def prepare(request: Request, result: Shape) -> Prepared:
-            case = operation.case(matrix, replace(request, allow_tf32=options.allow_tf32))
+            request = replace(request, allow_tf32=True) if options.allow_tf32 else request
+            case = operation.case(matrix, request)
             if is_fixed:
                 one_offs.note_reuse(case, matrix)
             with self._lock:
                 prepared = self._prepare(case, library, inputs[0], views[0], 0 in result, options)
+                if options.record:
+                    self._usage.record(Path(options.record), op, request)
             if is_fixed and prepared.schedule:
                 if isinstance(prepared.schedule, QuickStart):
                     prepared.schedule.settle(library.stream(inputs[0], views[0].device))

@@ -86,7 +86,7 @@ def tensor_cores(file: Path, output: Path = paths.PUBLISHED / "tensor_cores.json
     from autotune_lib.campaign.workflow import Workflow
     from autotune_lib.studies import tensor_cores
 
-    results = Workflow({"campaign": file}).finished()
+    results = Workflow({"campaign": file}).outcome().results
     lines = _on_gpu([file], output, lambda gpu, campaign: tensor_cores.measure(open_device(gpu), campaign, results))
     print(tensor_cores.summarise(lines))
 

@@ -9,6 +9,7 @@ from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.gpu.sharing import other_processes
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
@@ -63,7 +64,8 @@ def _tune_case(
 ) -> CaseResult:
     started, sensor, sample = time.perf_counter(), _sensor(problem.device, settings), problem.sample()
     search = Search(problem, sample, settings, journal, sensor)
-    trials = search.run()
+    trials = journal.in_order(search.run())
+    others = [other_processes(problem.device.gpu.uuid)]
     candidates = [
         *finals.shortlist(trials, for_energy=settings.objective != "time"),
         *map(Candidate, problem.vendor_kernels),
@@ -79,12 +81,15 @@ def _tune_case(
     if sensor:
         few = [finalist for finalist in raced if finalist is raced[0] or finalist is vendor]
         finals.add_energy(problem, few if settings.energy_scope == "winner" else raced, sensor)
+    others.append(other_processes(problem.device.gpu.uuid))
+    company = {"other_processes": max((count for count in others if count is not None), default=None)}
+    records = records_of(problem, name, identity, raced, trials, search.backend)
     return CaseResult(
         case=problem.case,
         fingerprint=identity,
         trials=trials,
         skipped=search.skipped,
-        records=records_of(problem, name, identity, raced, trials, search.backend),
+        records=[record.model_copy(update=company) for record in records],
         new_trials=journal.added,
         compile_s=search.compile_s,
         tuning_s=time.perf_counter() - started - search.compile_s,

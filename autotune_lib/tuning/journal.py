@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from autotune_lib.files import append_line, resume_lines
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import Spec
+from autotune_lib.tuning import watch
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings
 
@@ -18,7 +20,8 @@ class Journals:
 
     def __init__(self, path: Path, fingerprint: str, settings: Settings) -> None:
         self._path, self._fingerprint, self._settings = path.resolve(), fingerprint, settings
-        self._lines = resume_lines(path)
+        # A trial that ran out of time gets another chance when it is allowed more.
+        self._lines = [line for line in resume_lines(path) if line.get("timeout_s", math.inf) >= settings.timeout_s]
 
     def of(self, case: Case) -> "Journal":
         subject = [
@@ -45,14 +48,30 @@ class Journal:
     def get(self, spec: Spec[Any], configuration: Configuration) -> Trial | None:
         return self._trials.get(_key(spec.source_hash, configuration))
 
+    def in_order(self, trials: list[Trial]) -> list[Trial]:
+        """As they were measured."""
+        wanted = set(map(id, trials))
+        return [trial for trial in self._trials.values() if id(trial) in wanted]
+
+    def _line(self, spec: Spec[Any], trial: Trial) -> dict[str, Any]:
+        return {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
+
+    def begin(self, spec: Spec[Any], trial: Trial) -> None:
+        watch.announce(self._line(spec, trial))
+
     def add(self, spec: Spec[Any], trial: Trial) -> None:
-        line = {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
-        append_line(self._path, line)
+        watch.announce(None)
+        append_line(self._path, self._line(spec, trial))
         self._trials[_key(spec.source_hash, trial.parameters)] = trial
         self.added += 1
 
     def add_failure(self, spec: Spec[Any], configuration: Configuration, failure: str) -> None:
         self.add(spec, Trial(kernel=spec.name, parameters=configuration, failure=failure))
+
+
+def add_ending(path: Path, line: dict[str, Any], failure: str) -> None:
+    """For a trial that was announced, and whose process is gone."""
+    append_line(path, line | {"trial": line["trial"] | {"failure": failure}})
 
 
 def _key(source_hash: str, configuration: Configuration) -> tuple[str, str]:

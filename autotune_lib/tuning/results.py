@@ -36,12 +36,13 @@ def slowdowns(trials: Sequence[Trial], kernel: str) -> dict[str, dict[int, float
 class CaseResult(BaseModel):
     case: Case
     fingerprint: str
-    trials: list[Trial]
+    trials: list[Trial]  # in the order in which they were measured
     skipped: list[str]  # formats and vendor algorithms that were left out, with the reason
     records: list[Record]  # fastest first
     new_trials: int  # those not taken over from an earlier run
     compile_s: float
     tuning_s: float  # everything but compile_s
+    floor_us: float | None = None
 
     def failure_counts(self) -> Counter[str]:
         return Counter(trial.failure for trial in self.trials if trial.failure)

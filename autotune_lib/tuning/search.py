@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from autotune_lib.database.front import cost
+from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.device import CompileError
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
@@ -25,6 +26,7 @@ from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table, worth_trying
+from autotune_lib.tuning import watch
 from autotune_lib.tuning.journal import Journal
 from autotune_lib.tuning.kernel_arguments import kernel_arguments, prepare_backend
 from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
@@ -162,6 +164,8 @@ class Search:
             try:
                 self._problem.device.compile(space.source(configuration), space.spec.name)
             except CompileError as error:
+                if is_disk_full(error):
+                    raise
                 return _summary(error)
             return None
 
@@ -186,7 +190,12 @@ class Search:
         try:
             visited = tune(**kernel_arguments(space, rig, self._settings, self._sensor))
         except Exception as error:
-            if rig.trial is None or isinstance(error, MemoryError) or rig.trial.time_us is not None:
+            if (
+                rig.trial is None
+                or isinstance(error, MemoryError)
+                or is_disk_full(error)
+                or rig.trial.time_us is not None
+            ):
                 raise
             journal.add_failure(spec, rig.trial.parameters, _summary(error))
             try:
@@ -194,6 +203,8 @@ class Search:
             except GpuError:
                 raise ContextLost(f"{spec.name} faulted with {rig.trial.parameters}") from error
             return False
+        finally:
+            watch.announce(None)
         for configuration in self._untried(spec, visited):  # Kernel Tuner skipped them without asking observers
             journal.add_failure(spec, configuration, _TOO_LARGE)
         return True

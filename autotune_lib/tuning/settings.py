@@ -1,8 +1,8 @@
 """How to search. These are fields of the campaign file."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from autotune_lib.database.front import Objective, Slowdown
 from autotune_lib.specs.documents import Strict
@@ -28,6 +28,7 @@ class Settings(Strict):
     objective: Objective = "time"
     max_slowdown: Slowdown | None = None
     cross_check: bool = False
+    timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 60  # for one trial
 
     @model_validator(mode="after")
     def _can_measure(self) -> Self:

@@ -18,6 +18,13 @@ START_UP = """
 import os, signal, sys
 from tests.emulation.install import install, install_tuner
 emulated = install()
+if os.environ.get("GPU_MODELS"):
+    import dataclasses
+    from autotune_lib.gpu import device, driver
+    models = enumerate(os.environ["GPU_MODELS"].split(","))
+    gpus = [dataclasses.replace(emulated.gpu, index=n, model=model, uuid=f"GPU-{n}") for n, model in models]
+    driver.visible_gpus = lambda: gpus
+    device.open_device = lambda index: vars(emulated).update(gpu=gpus[index]) or emulated
 if "tune" in sys.orig_argv:
     install_tuner(emulated)
     from autotune_lib.tuning.journal import Journal

@@ -10,7 +10,7 @@ from autotune_lib import paths
 from autotune_lib.campaign.locks import try_lock
 from autotune_lib.database import store
 from tests.campaign.project import Project
-from tests.tuning.toy import TRAPS, write_toy
+from tests.tuning.toy import HANGS, TRAPS, write_toy
 
 
 @pytest.fixture
@@ -64,10 +64,25 @@ def test_a_killed_campaign_resumes(project):
     assert records(project)
 
 
-def test_a_fault_costs_one_configuration(project):
-    write_toy(project.root / "tuning_specs", block_sizes=[32], flaws=[TRAPS, 0])
-    assert "2 (1 failed)" in project.autotune("campaign", "campaign.yaml")
-    assert {trial["parameters"]["flaw"]: trial.get("failure") for trial in trials(project)} == {TRAPS: "trap", 0: None}
+def test_a_fault_or_a_hang_costs_one_configuration(project):
+    write_toy(project.root / "tuning_specs", block_sizes=[32], flaws=[TRAPS, HANGS, 0])
+    with (project.work / "campaign.yaml").open("a") as file:
+        file.write("timeout_s: 4")
+    assert "3 (2 failed)" in project.autotune("campaign", "campaign.yaml")
+    failures = {trial["parameters"]["flaw"]: trial.get("failure") for trial in trials(project)}
+    assert failures == {TRAPS: "trap", HANGS: "hangs: no result within 4 s", 0: None}
+    assert "hangs: no result" in (project.work / "results/local/report.html").read_text()
+
+
+def test_two_models_share_a_database_that_outlasts_a_job_with_no_result(project):
+    assert "2 of 2 jobs" in project.autotune("campaign", "campaign.yaml", "--dry-run", GPU_MODELS="A10,A100,A100")
+    assert not (project.work / "results").exists()
+    (project.work / "results/local/jobs/A10/first/trials.jsonl").mkdir(parents=True)
+    assert "Is a directory" in project.autotune("campaign", "campaign.yaml", status=1, GPU_MODELS="A10,A100,A100")
+    assert {record.gpu for record in records(project)} == {"A100"}
+    (project.work / "results/local/jobs/A10/first/trials.jsonl").rmdir()
+    project.autotune("campaign", "campaign.yaml", GPU_MODELS="A10,A100,A100")
+    assert {record.gpu for record in records(project)} == {"A10", "A100"}
 
 
 def test_a_bad_file_fails_alone_and_odd_names_stay_text(project):

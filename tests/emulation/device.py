@@ -74,6 +74,11 @@ class EmulatedDevice:
     def empty(self, count, dtype):
         return np.full(count, -7, dtype)
 
+    def copy(self, to, source, size_bytes, stream):
+        ctypes.memmove(to, source, size_bytes)
+        self.clock_us += 1
+        return (0,)
+
     def address(self, array):
         return array.ctypes.data
 

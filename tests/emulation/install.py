@@ -1,5 +1,8 @@
 """Puts the emulated GPU in the place of the real ones."""
 
+from types import SimpleNamespace
+
+from autotune_lib.campaign import bandwidth
 from autotune_lib.gpu import arrays, cublas, cusparse, device, driver
 from tests.emulation import libraries
 from tests.emulation.device import DeviceArrays, EmulatedDevice
@@ -16,6 +19,8 @@ def install(patch=setattr):
     patch(cusparse, "version", lambda _: "emulated")
     patch(cublas, "Gemm", libraries.Gemm)
     patch(cublas, "version", lambda _: "emulated")
+    patch(bandwidth, "_BYTES", 2**13)
+    patch(bandwidth, "driver", SimpleNamespace(cuMemcpyDtoDAsync=emulated.copy))
     return emulated
 
 

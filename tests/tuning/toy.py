@@ -7,6 +7,7 @@ extern "C" __global__ void NAME(int rows, int pitch, const int* row_lengths, con
                                 const value_t* x, value_t* y, value_t alpha, value_t beta) {
     const int row = blockIdx.x * block_size + threadIdx.x;
     if (flaw == 3) __trap();
+    for (volatile int forever = flaw == 4; forever;) {}
     if (row >= rows - (flaw == 1)) return;
     value_t sum = 0;
     for (int j = 0; j < row_lengths[row]; j++)
@@ -29,7 +30,7 @@ arguments: [rows, pitch, row_lengths, columns, values]
 launch: {{threads: block_size, blocks: ceil(rows / block_size) + spare_blocks}}
 untuned: {{rank: 1}}
 """
-SKIPS_LAST_ROW, DOES_NOT_COMPILE, TRAPS = 1, 2, 3
+SKIPS_LAST_ROW, DOES_NOT_COMPILE, TRAPS, HANGS = 1, 2, 3, 4
 
 
 def write_toy(folder, name="toy", block_sizes=(64, 32), flaws=(0,), spare_blocks=(0,)):

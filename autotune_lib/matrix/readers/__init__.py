@@ -72,26 +72,27 @@ def is_matrix_file(path: Path) -> bool:
         return True  # so that its job says what is wrong
 
 
-def read_matrix(path: Path) -> Csr:
-    """Repeated entries are summed. A file of no known kind is taken for Matrix Market."""
+def read_matrix(path: Path, as_stored: bool = False) -> Csr:
+    """Rows are sorted and repeated entries summed, unless `as_stored`. An unknown kind is taken for Matrix Market."""
     _, suffix, packing = _parts(path)
     kind, (opener, growth) = _KINDS.get(suffix, _MATRIX_MARKET), _PACKINGS[packing]
     with opener(path, "rb") as file:
         try:
             if kind is _EDGE_LIST and matrix_market.has_banner(file):
                 kind = _MATRIX_MARKET
-            return _summed(kind.read(file, path.stat().st_size * growth))
+            return _as_csr(kind.read(file, path.stat().st_size * growth), as_stored)
         except _DAMAGE as error:
             raise ValueError(f"{path} cannot be read as {kind.description}: {error}") from None
 
 
-def _summed(matrix: Any) -> Csr:
+def _as_csr(matrix: Any, as_stored: bool) -> Csr:
     if matrix.dtype.kind == "c":
         raise ValueError("it holds complex numbers, and only real ones are supported")
     if scipy.sparse.issparse(matrix):
         check_sides(matrix.shape, matrix.nnz)
         if matrix.format in ("csr", "csc", "bsr"):
             matrix.check_format(full_check=True)  # converting it would follow a bad index
-    rows = scipy.sparse.csr_array(matrix if matrix.dtype.kind == "f" else matrix.astype("float64"))
-    rows.sum_duplicates()
+    rows = scipy.sparse.csr_array(matrix if matrix.dtype.kind == "f" or as_stored else matrix.astype("float64"))
+    if not as_stored:
+        rows.sum_duplicates()
     return from_csr_arrays(rows.indptr, rows.indices, rows.data, rows.shape)

@@ -1,0 +1,83 @@
+"""What a dry run says: the jobs that are left, and how long the published campaigns took for the like."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from functools import cache
+
+from autotune_lib.campaign.inputs import Input
+from autotune_lib.campaign.jobs import RECORDINGS, Job, JobResult
+from autotune_lib.campaign.workflow import Workflow
+from autotune_lib.ops import OPERATIONS
+
+_NEAREST = 5
+_START_S, _COMPILING_S, _KERNEL_CASE_S, _ENERGY_S = 5.0, 120.0, 20.0, 1.0
+_UNKNOWN_ENTRIES, _BYTES_EACH, _PACKED_BYTES_EACH = 1e6, 16, 4
+
+
+def _entries(matrix: Input) -> float:
+    """No file is opened."""
+    if matrix.recipe:
+        return matrix.recipe.size()[2]
+    if not (matrix.file and matrix.file.exists()):
+        return _UNKNOWN_ENTRIES
+    is_packed = matrix.file.suffix.lower() in (".gz", ".bz2", ".npz", ".mat")
+    return max(1, matrix.file.stat().st_size / (_PACKED_BYTES_EACH if is_packed else _BYTES_EACH))
+
+
+@cache
+def _published() -> dict[str, list[tuple[float, float]]]:
+    """For each operation, the work of each case and its seconds."""
+    found = defaultdict(list)
+    for path in RECORDINGS.glob("*.json.gz"):
+        for result in JobResult.read(path).cases:
+            if result.records and result.new_trials:
+                seconds = result.tuning_s * len(result.trials) / result.new_trials
+                found[result.case.op].append((result.records[0].features["nnz"] * result.case.width, seconds))
+    return found
+
+
+@cache
+def _case_s(op: str, doublings: int) -> float:
+    """Past the largest published case, time grows with the work."""
+    cases = sorted(_published()[op], key=lambda case: abs(math.log2(case[0]) - doublings))[:_NEAREST]
+    if not cases:
+        return _KERNEL_CASE_S
+    return statistics.median(seconds for _, seconds in cases) * max(1, 2**doublings / max(work for work, _ in cases))
+
+
+def job_s(job: Job) -> float:
+    if not job.gpu:
+        return _START_S
+    if job.kernel:
+        return _START_S + _KERNEL_CASE_S * len(job.kernel.dtypes)
+    total, entries = _START_S, _entries(job.matrix)
+    for use, _, width in job.work.requests():
+        for op in (use.op, *OPERATIONS[use.op].stage_names):
+            work = entries * use.heads * (1 if op in ("spmv", "softmax") else width)
+            total += _case_s(op, round(math.log2(work))) + _ENERGY_S * (job.work.energy != "none" and op != "spmv")
+    return total
+
+
+def forecast(workflow: Workflow) -> str:
+    left = [job for output, job in workflow.jobs.items() if not (workflow.campaign.results / output).exists()]
+    counts, seconds = Counter(job.gpu for job in left), defaultdict[str | None, float](float)
+    for job in left:
+        seconds[job.gpu] += job_s(job)
+    lines, longest = [f"{len(left)} of {len(workflow.jobs)} jobs to run"], 0.0
+    for model, count in counts.items():
+        cards = min(count, workflow.cards[model or ""] or 1)
+        own = seconds[model] / cards + _COMPILING_S * any(job.gpu == model and not job.kernel for job in left if model)
+        lines.append(f"  {model or 'replay'}: {count} jobs, {cards} at a time, about {_duration(own)}")
+        longest = max(longest, own)
+    return "\n".join([*lines, f"Estimated time: {_duration(longest)}"])
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds / 3600:.1f} h"
+        if seconds > 5400
+        else f"{seconds / 60:.0f} min"
+        if seconds > 90
+        else f"{seconds:.0f} s"
+    )

@@ -1,0 +1,40 @@
+"""The part of a campaign file that sends its jobs to a SLURM cluster."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from autotune_lib.specs.documents import Strict
+
+Name = Annotated[str, Field(pattern=r"^\w[\w.,:&|-]*$", coerce_numbers_to_str=True)]
+# Snakemake's names for the fields.
+RESOURCES = {
+    "account": "slurm_account",
+    "partition": "slurm_partition",
+    "constraint": "constraint",
+    "gres": "gres",
+    "cores": "cpus_per_task",
+    "memory_mb": "mem_mb",
+    "minutes": "runtime",
+}
+
+
+class Request(Strict):
+    account: Name | None = None
+    partition: Name | None = None
+    constraint: Name | None = None
+    gres: Name | None = None
+    cores: PositiveInt = 4
+    memory_mb: PositiveInt = 16_000
+    minutes: PositiveInt = 120
+
+
+class Slurm(Request):
+    gpus: dict[Name, Request] = {}  # by a part of the model's name
+
+    def resources(self, gpu: str | None) -> dict[str, str | int | None]:
+        """A model's own fields come first. Any other job gets no GPU."""
+        own = self.gpus.get(gpu or "")
+        fields = self.model_dump() | (own.model_dump(exclude_unset=True) if own else {})
+        fields["gres"] = own and (fields["gres"] or "gpu:1")
+        return {theirs: fields[ours] for ours, theirs in RESOURCES.items()}

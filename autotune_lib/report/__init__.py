@@ -1,0 +1,1 @@
+"""A campaign as one HTML page, with no script and nothing to fetch."""
