@@ -1,7 +1,7 @@
 # Each target first sets up .venv. `make VENV= TARGET` uses the Python environment that is already active.
 PYTHON ?= python3
 VENV ?= .venv
-OPERATIONS ?= spmv spmm sddmm softmax attention
+KERNELS ?= spmv spmm sddmm softmax attention arrang
 
 # The CUDA libraries are 1.1 GB, so they are installed only where a driver answers.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -27,14 +27,15 @@ lint: $(INSTALLED)
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	EXACT_ALLOCATIONS=1 compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
-		$(foreach op,$(OPERATIONS),--kernel-name kns=$(op)_) \
-		$(RUN) pytest -q -n 3 tests/kernels -k "edges and ($(subst $() , or ,$(OPERATIONS)))"
+		$(foreach name,$(KERNELS),--kernel-name kns=$(name)) \
+		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles) and ($(subst $() , or ,$(KERNELS)))"
 
 install: $(INSTALLED)
 
 # Measures a campaign and makes it part of results/published. docs/benchmarks.md has the details.
 publish: SUITE ?= config/suite.yaml
 publish: $(INSTALLED)
+	$(RUN) autotune_lib.cli.steps take-over $(SUITE)
 	$(RUN) autotune_lib campaign $(SUITE)
 	$(RUN) autotune_lib bench $(SUITE)
 	$(RUN) autotune_lib.cli.steps publish $(SUITE)

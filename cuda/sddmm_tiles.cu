@@ -1,12 +1,17 @@
-// BSMR's dual-path SDDMM in one launch: some warps take dense tiles to the tensor cores, and the others take the
-// remainder to the CUDA cores. See tiles.cuh. A task is (panel, first tile, end tile, unused).
+// BSMR's dual-path SDDMM in one launch: some blocks take dense tiles to the tensor cores, and the others take the
+// remainder to the CUDA cores. See tiles.cuh.
+//
+// A task is a piece of a panel. It has its own copy of the panel's rows and room for `piece_tiles` tiles, both padded
+// with -1, so that a block's loads wait for no other. Scores pass through shared memory, where `cells` finds each
+// entry's, because L2 is slow to take scattered halves.
 //
 // block_size   threads in a block
 // depth        chunks of a row that a lane holds at once. `wide` says that a row has more
-// piece_tiles  the most tiles in a task
+// warp_tiles   tiles that a warp takes
 // reorder, similarity, density   how the format is built
 #include "tiles.cuh"
 
+constexpr int pitch = piece_tiles * side + 8, entries_ahead = 4 * warp_tiles;
 constexpr int span = depth * 4 * chunk_items;
 constexpr int rest_lanes = depth > 1 ? 8 : 4, rest_groups = warp_size / rest_lanes, rest_unroll = rest_batch / rest_groups;
 
@@ -30,41 +35,62 @@ struct Scores {
     int heads, head;
 
     __device__ __forceinline__ int position(int entry) const { return entry >= 0 ? __ldg(positions + entry) : -1; }
-    __device__ __forceinline__ void store(int position, float score) const {
-        if (position >= 0) assign(data[of_head(position, heads, head)], score);
-    }
+    __device__ __forceinline__ entry_t& at(int position) const { return data[of_head(position, heads, head)]; }
 };
 
-__device__ __forceinline__ void dense_path(int4 task, const int* panel_rows, const Tiles& tiles, const Operand& q,
-                                           const Operand& k, const Scores& scores) {
-    const int g = threadIdx.x % warp_size / 4;
-    const int rows[] = {__ldg(panel_rows + task.x * side + g), __ldg(panel_rows + task.x * side + g + 8)};
-    const auto column = [&](int tile, int half) { return __ldg(tiles.columns + (long long)tile * side + g + 8 * half); };
-    int next[] = {column(task.y, 0), column(task.y, 1)};
-    Fragment queries[2], keys[2];
-    if (!wide) queries[0].load(q, rows[0], 0), queries[1].load(q, rows[1], 0);
-#pragma unroll 1
-    for (int tile = task.y; tile < task.z; tile++) {
-        const int columns[] = {column_of(next[0]), column_of(next[1])};
-        next[0] = column(min(tile + 1, task.z - 1), 0), next[1] = column(min(tile + 1, task.z - 1), 1);
-        int cells[8];
-        tiles.find_entries(tile, cells);
+struct alignas(2 * sizeof(entry_t)) ScorePair { entry_t item[2]; };
+
+// `rows` and `columns` are the task's, and its entries are those from starts[0] to starts[1].
+__device__ __forceinline__ void dense_path(const int* rows, const int* columns, const int* starts, const unsigned short* cells,
+                                           const Operand& q, const Operand& k, const Scores& scores) {
+    const int g = threadIdx.x % warp_size / 4, first_place = threadIdx.x / warp_size * warp_tiles * side;
+    int own_rows[2], own_columns[2 * warp_tiles];
 #pragma unroll
-        for (int s = 0; s < 8; s++) cells[s] = scores.position(cells[s]);
-        float sums[2][4] = {};
+    for (int n = 0; n < 2 * warp_tiles; n++) own_columns[n] = __ldg(columns + first_place + 8 * n + g);
+    own_rows[0] = __ldg(rows + g), own_rows[1] = __ldg(rows + g + 8);
+    const int end = __ldg(starts + 1);
+    int entry = __ldg(starts) + threadIdx.x, position[entries_ahead], cell[entries_ahead];
+    const auto fetch_entries = [&] {
+#pragma unroll
+        for (int n = 0; n < entries_ahead; n++, entry += block_size) {
+            position[n] = scores.position(entry < end ? entry : -1);
+            cell[n] = entry < end ? __ldg(cells + entry) : 0;
+        }
+    };
+
+    __shared__ ScorePair staged[side * pitch / 2];
+    if (own_columns[0] >= 0) {
+        float sums[2 * warp_tiles][4] = {};
 #pragma unroll 1
         for (int done = 0; done < (wide ? q.width : 1); done += span) {
-            keys[0].load(k, columns[0], done), keys[1].load(k, columns[1], done);
-            if (wide) queries[0].load(q, rows[0], done), queries[1].load(q, rows[1], done);
+            Fragment queries[2], keys[2 * warp_tiles];
+            queries[0].load(q, own_rows[0], done), queries[1].load(q, own_rows[1], done);
 #pragma unroll
-            for (int w = 0; w < 4 * depth; w += 2) {
-                const unsigned a[] = {queries[0].word[w], queries[1].word[w], queries[0].word[w + 1], queries[1].word[w + 1]};
-                mma(sums[0], a, keys[0].word[w], keys[0].word[w + 1]);
-                mma(sums[1], a, keys[1].word[w], keys[1].word[w + 1]);
-            }
+            for (int n = 0; n < 2 * warp_tiles; n++) keys[n].load(k, own_columns[n], done);
+            if (!wide) fetch_entries();
+#pragma unroll
+            for (int n = 0; n < 2 * warp_tiles; n++)
+#pragma unroll
+                for (int w = 0; w < 4 * depth; w += 2) {
+                    const unsigned a[] = {queries[0].word[w], queries[1].word[w], queries[0].word[w + 1], queries[1].word[w + 1]};
+                    mma(sums[n], a, keys[n].word[w], keys[n].word[w + 1]);
+                }
         }
 #pragma unroll
-        for (int s = 0; s < 8; s++) scores.store(cells[s], sums[s / 4][s % 4]);
+        for (int n = 0; n < 4 * warp_tiles; n++) {
+            ScorePair pair;
+            assign(pair.item[0], sums[n / 2][n % 2 * 2]), assign(pair.item[1], sums[n / 2][n % 2 * 2 + 1]);
+            staged[((g + n % 2 * 8) * pitch + first_place + n / 2 * 8) / 2 + threadIdx.x % 4] = pair;
+        }
+    }
+    if (wide || own_columns[0] < 0) fetch_entries();
+    __syncthreads();
+#pragma unroll 1
+    for (;; fetch_entries()) {
+#pragma unroll
+        for (int n = 0; n < entries_ahead; n++)
+            if (position[n] >= 0) scores.at(position[n]) = staged[cell[n] / 2].item[cell[n] % 2];
+        if (entry >= end) break;
     }
 }
 
@@ -91,20 +117,25 @@ __device__ __forceinline__ void sparse_path(int first, int entries, int dense_en
             for (int i = 0; i < chunk_items; i++) dots[u] += left[u][i] * right[u][i];
     }
 #pragma unroll
-    for (int u = 0; u < rest_unroll; u++) scores.store(position[u], group_sum<rest_lanes>(dots[u]));
+    for (int u = 0; u < rest_unroll; u++) {
+        const float dot = group_sum<rest_lanes>(dots[u]);
+        if (position[u] >= 0) assign(scores.at(position[u]), dot);
+    }
 }
 
-extern "C" __global__ void __launch_bounds__(block_size)
-sddmm_tiles(int width, int heads, int entries, int dense_entries, int task_count, const int4* tasks, const int* panel_rows,
-            const int* tile_columns, const uint4* bitmaps, const int* tile_starts, const int* positions,
+extern "C" __global__ void __launch_bounds__(block_size, least_blocks)
+sddmm_tiles(int width, int heads, int entries, int dense_entries, int task_count, const int* task_rows,
+            const int* task_columns, const int* task_starts, const unsigned short* cells, const int* positions,
             const int2* rest_pairs, const value_t* q, const value_t* k, entry_t* out, unsigned q_stride, unsigned k_stride) {
     const unsigned blocks = many_heads ? gridDim.x / heads : gridDim.x;
-    const int head = many_heads ? blockIdx.x / blocks : 0;
-    const int warp = (blockIdx.x - head * blocks) * warps + threadIdx.x / warp_size;
+    const int head = many_heads ? blockIdx.x / blocks : 0, block = blockIdx.x - head * blocks;
     const Operand queries{q + head * width, q_stride, width}, keys{k + head * width, k_stride, width};
     const Scores scores{out, positions, heads, head};
-    if (warp < task_count)
-        dense_path(__ldg(tasks + warp), panel_rows, {tile_columns, bitmaps, tile_starts}, queries, keys, scores);
-    else
-        sparse_path(dense_entries + (warp - task_count) * rest_batch, entries, dense_entries, rest_pairs, queries, keys, scores);
+    if (block < task_count) {
+        dense_path(task_rows + (long long)block * side, task_columns + (long long)block * piece_tiles * side,
+                   task_starts + block, cells, queries, keys, scores);
+    } else {
+        const int first = dense_entries + ((block - task_count) * warps + threadIdx.x / warp_size) * rest_batch;
+        sparse_path(first, entries, dense_entries, rest_pairs, queries, keys, scores);
+    }
 }

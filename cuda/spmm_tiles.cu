@@ -1,16 +1,19 @@
 // SpMM on BSMR's tiles. A block takes a piece of a panel, for a slab of features. Its warps share the piece's dense tiles
 // on the tensor cores and its remainder on the CUDA cores, and add both into the same registers. See tiles.cuh.
 //
+// Word s of a tile's bitmap has a bit for each lane whose cell s holds an entry, and entries are numbered in that order.
+// A tile's columns lie in the order in which lanes need them: 2t, 2t + 1, 2t + 8, 2t + 9.
 // A task is (panel, first tile, end tile, piece) and (the panel's pieces, its first slot of partial sums, unused, unused).
 //
 // block_size  threads in a block
 // spans       a slab is this many times 128 bytes of a row
+// unroll      tiles that a warp has in flight
 // warp_steps  a panel is cut until a warp has about this many tiles and steps through the remainder
 // reorder, similarity, density   how the format is built
 #include "affine/last_block.cuh"
 #include "tiles.cuh"
 
-constexpr int span = 8 * chunk_items, slab = spans * span, row_chunks = slab / chunk_items;
+constexpr int span = 8 * chunk_items, slab = spans * span, row_chunks = slab / chunk_items, partials_ahead = 4;
 // Between a pipeline's stages, weights are floats of at most 1. Each becomes a sum of halves, scaled clear of subnormals.
 constexpr int weight_parts = !inner ? 1 : is_same<value_t, Half> ? 2 : 3;
 constexpr float weight_scale = inner ? 16384 : 1;
@@ -22,10 +25,41 @@ struct Weights {
     int heads, head;
 
     template <bool has_positions = true>
-    __device__ __forceinline__ float of(int entry) const {
-        if (entry < 0) return 0;
-        if (!given) return weighted ? widen(stored[entry]) : 1.0f;
-        return weight_scale * widen(passed[of_head(has_positions ? __ldg(positions + entry) : entry, heads, head)]);
+    __device__ __forceinline__ float of(bool exists, int entry) const {
+        if (!weighted && !given) return exists;
+        // Only loads depend on `exists`, so that those of several cells overlap.
+        const int position = given && has_positions && exists ? __ldg(positions + entry) : entry;
+        entry_t weight{};
+        if constexpr (given) {
+            if (exists) weight = passed[of_head(position, heads, head)];
+        } else if constexpr (!inner) {
+            if (exists) weight = stored[entry];
+        }
+        return weight_scale * widen(weight);
+    }
+};
+
+struct Tiles {
+    const int4* columns;
+    const uint4* bitmaps;
+    const int* starts;
+    int end;
+
+    __device__ __forceinline__ int4 own_columns(int tile) const {
+        return tile < end ? __ldg(columns + 4ll * tile + threadIdx.x % 4) : int4{-1, -1, -1, -1};
+    }
+
+    // The weight in each of this lane's cells.
+    __device__ __forceinline__ void read_cells(int tile, const Weights& weights, float (&cells)[8]) const {
+        const uint4 low = __ldg(bitmaps + 2ll * tile), high = __ldg(bitmaps + 2ll * tile + 1);
+        const unsigned words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        const unsigned own = 1u << threadIdx.x % warp_size;
+        int before = weighted || given ? __ldg(starts + tile) : 0;
+#pragma unroll
+        for (int s = 0; s < 8; s++) {
+            cells[s] = weights.of(words[s] & own, before + __popc(words[s] & (own - 1)));
+            before += __popc(words[s]);
+        }
     }
 };
 
@@ -33,23 +67,30 @@ struct Weights {
 struct PanelSums {
     float sums[spans][chunk_items][4] = {};
 
-    __device__ __forceinline__ void add_tile(int tile, const Tiles& tiles, const Weights& weights, const Operand& x,
-                                             int first_feature) {
-        const int lane = threadIdx.x % warp_size;
-        const int2* pairs = (const int2*)(tiles.columns + (long long)tile * side) + lane % 4;
-        const int2 left = __ldg(pairs), right = __ldg(pairs + 4);
-        const int columns[] = {left.x, left.y, right.x, right.y};
-        Chunk chunks[spans][4];
+    // Every `warps`th tile from `tile` on.
+    __device__ __forceinline__ void add_tiles(int tile, const Tiles& tiles, const Weights& weights, const Operand& x,
+                                              int first_feature) {
+        const int feature = first_feature + threadIdx.x % warp_size / 4 * chunk_items;
+        int4 ahead[unroll];
 #pragma unroll
-        for (int n = 0; n < 4 * spans; n++)
-            chunks[n / 4][n % 4] = x.load(column_of(columns[n % 4]), first_feature + n / 4 * span + lane / 4 * chunk_items);
-        int entries[8];
-        tiles.find_entries(tile, entries);
-        float cells[8];
+        for (int u = 0; u < unroll; u++) ahead[u] = tiles.own_columns(tile + u * warps);
+#pragma unroll 1
+        for (; tile < tiles.end; tile += unroll * warps) {
+            Chunk chunks[unroll][spans][4];
+            float cells[unroll][8];
 #pragma unroll
-        for (int s = 0; s < 8; s++) cells[s] = weights.of(entries[s]);
+            for (int u = 0; u < unroll; u++) {
+                const int columns[] = {ahead[u].x, ahead[u].y, ahead[u].z, ahead[u].w};
 #pragma unroll
-        for (int part = 0; part < weight_parts; part++) multiply(cells, chunks, value_t{});
+                for (int n = 0; n < 4 * spans; n++) chunks[u][n / 4][n % 4] = x.load(columns[n % 4], feature + n / 4 * span);
+                ahead[u] = tiles.own_columns(tile + (unroll + u) * warps);
+            }
+            // Past the end the chunks are zeros, so any tile's cells will do.
+#pragma unroll
+            for (int u = 0; u < unroll; u++) tiles.read_cells(min(tile + u * warps, tiles.end - 1), weights, cells[u]);
+#pragma unroll
+            for (int n = 0; n < unroll * weight_parts; n++) multiply(cells[n / weight_parts], chunks[n / weight_parts], value_t{});
+        }
     }
 
     // TF32 sums over eight columns at a time, of which a lane has its even one in place t and its odd one in t + 4.
@@ -93,7 +134,7 @@ struct PanelSums {
 #pragma unroll
         for (int r = 0; r < 2; r++) {
             const int column = entries[r] >= 0 ? __ldg(columns + entries[r]) : -1;
-            weight[r] = weights.of(entries[r]);
+            weight[r] = weights.of(entries[r] >= 0, entries[r]);
 #pragma unroll
             for (int n = 0; n < 2 * spans; n++)
                 chunks[n / 2][2 * r + n % 2] = x.load(column, feature + n / 2 * span + n % 2 * chunk_items);
@@ -107,6 +148,12 @@ struct PanelSums {
 
 struct alignas(16) ChunkSums {
     float item[chunk_items];
+
+    // Past the L1 cache.
+    __device__ __forceinline__ void read_fresh(const ChunkSums* from) {
+#pragma unroll
+        for (int i = 0; i < chunk_items / 4; i++) ((uint4*)item)[i] = __ldcg((const uint4*)from + i);
+    }
 
     __device__ __forceinline__ void operator+=(const ChunkSums& other) {
 #pragma unroll
@@ -126,7 +173,7 @@ __device__ __forceinline__ void finish(ChunkSums sums, int row, int feature, con
         for (int entry = row_starts[row]; entry < row_starts[row + 1]; entry++) {
             const Chunk chunk = x.load(columns[entry], feature);
 #pragma unroll
-            for (int i = 0; i < chunk_items; i++) sums.item[i] += weights.of<permuted != 0>(entry) * chunk[i];
+            for (int i = 0; i < chunk_items; i++) sums.item[i] += weights.of<permuted != 0>(true, entry) * chunk[i];
         }
     }
     const float divisor = weight_scale * (mean ? max(1, __ldg(row_starts + row + 1) - __ldg(row_starts + row)) : 1);
@@ -139,12 +186,12 @@ __device__ __forceinline__ void finish(ChunkSums sums, int row, int feature, con
     }
 }
 
-extern "C" __global__ void __launch_bounds__(block_size)
+extern "C" __global__ void __launch_bounds__(block_size, least_blocks)
 spmm_tiles(int width, int heads, int dense_entries, int task_count, int split_tasks, const int4* tasks,
-           const int* panel_rows, const int* tile_columns, const uint4* bitmaps, const int* tile_starts,
+           const int* panel_rows, const int4* tile_columns, const uint4* bitmaps, const int* tile_starts,
            const int* positions, const value_t* tile_values, const int* rest_starts, const int* rest_columns,
            const int* row_starts, const int* columns, const value_t* values, const int* order, unsigned* tickets,
-           float* partials, const value_t* x_data, const entry_t* passed, value_t* y_data, unsigned x_stride,
+           ChunkSums* partials, const value_t* x_data, const entry_t* passed, value_t* y_data, unsigned x_stride,
            unsigned y_stride) {
     const int slabs = (width + slab - 1) / slab, any_slab = blockIdx.x / task_count, number = blockIdx.x % task_count;
     const int head = many_heads ? any_slab / slabs : 0, first_feature = (any_slab - head * slabs) * slab;
@@ -160,17 +207,18 @@ spmm_tiles(int width, int heads, int dense_entries, int task_count, int split_ta
         // The last warp starts the remainder, since the first ones may have a tile more.
         next[r] = __ldg(start) + piece * warps + warps - 1 - warp, end[r] = __ldg(start + 1);
     }
+    const auto row_at = [&](int place) { return __ldg(panel_rows + task.x * side + min(place / row_chunks, side - 1)); };
+    const int first_row = row_at(threadIdx.x);
     PanelSums own;
-#pragma unroll 1
-    for (int tile = task.y + warp; tile < task.z; tile += warps)
-        own.add_tile(tile, {tile_columns, bitmaps, tile_starts}, weights, x, first_feature);
+    own.add_tiles(task.y + warp, {tile_columns, bitmaps, tile_starts, task.z}, weights, x, first_feature);
 #pragma unroll 1
     for (long long done = 0; done < max(end[0] - next[0], end[1] - next[1]); done += pieces * warps) {
         const int entries[] = {done < end[0] - next[0] ? next[0] + int(done) : -1, done < end[1] - next[1] ? next[1] + int(done) : -1};
         own.add_entries(entries, rest_columns - dense_entries, weights, x, first_feature);
     }
 
-    __shared__ ChunkSums shares[warps][side][row_chunks + 1];
+    extern __shared__ ChunkSums staged[];
+    const auto shares = (ChunkSums(*)[side][row_chunks + 1])staged;
 #pragma unroll
     for (int n = 0; n < 4 * spans; n++) {
         ChunkSums chunk;
@@ -187,23 +235,25 @@ spmm_tiles(int width, int heads, int dense_entries, int task_count, int split_ta
     };
 
     const long long first_slot = (long long)any_slab * split_tasks + split.y;
-    const auto slot = [&](int of_piece, int place) { return partials + ((first_slot + of_piece) * chunk_items * side * row_chunks + place); };
+    const auto slot = [&](int of_piece, int place) { return partials + ((first_slot + of_piece) * side * row_chunks + place); };
     if (pieces > 1) {
-        for (int place = threadIdx.x; place < side * row_chunks; place += block_size) {
-            const ChunkSums sums = of_block(place);
-#pragma unroll
-            for (int i = 0; i < chunk_items; i++) slot(piece, place)[i * side * row_chunks] = sums.item[i];
-        }
+        for (int place = threadIdx.x; place < side * row_chunks; place += block_size) *slot(piece, place) = of_block(place);
         if (!is_last_of(pieces, tickets + first_slot)) return;
     }
 #pragma unroll 1
     for (int place = threadIdx.x; place < side * row_chunks; place += block_size) {
-        const int row = __ldg(panel_rows + task.x * side + place / row_chunks);
+        const int row = place < block_size ? first_row : row_at(place);
         if (row < 0) break;
         ChunkSums sums = pieces > 1 ? ChunkSums{} : of_block(place);
-        for (int other = 0; pieces > 1 && other < pieces; other++)
+#pragma unroll 1
+        for (int other = 0; pieces > 1 && other < pieces; other += partials_ahead) {
+            ChunkSums found[partials_ahead] = {};
 #pragma unroll
-            for (int i = 0; i < chunk_items; i++) sums.item[i] += __ldcg(slot(other, place) + i * side * row_chunks);
+            for (int n = 0; n < partials_ahead; n++)
+                if (other + n < pieces) found[n].read_fresh(slot(other + n, place));
+#pragma unroll
+            for (int n = 0; n < partials_ahead; n++) sums += found[n];
+        }
         const int feature = first_feature + place % row_chunks * chunk_items;
         finish(sums, row, feature, row_starts, columns, {values, passed, order, heads, head}, x, y);
     }

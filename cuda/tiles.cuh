@@ -1,12 +1,13 @@
 // Dense tiles of 16 rows and 16 gathered columns, and the tensor-core product that takes them.
 //
 // A lane has eight cells of a tile, as `mma.sync` lays them out. With g = lane / 4 and t = lane % 4, its cell s is in
-// row g + 8 * (s / 2 % 2) and column 2 * t + s % 2 + 8 * (s / 4). Word s of a tile's bitmap has a bit for each lane whose
-// cell s holds an entry. Entries are numbered tile by tile, word by word, and the remainder follows them row by row.
-// `positions` says where each lies in the caller's per-entry arrays.
+// row g + 8 * (s / 2 % 2) and column 2 * t + s % 2 + 8 * (s / 4). The entries in tiles are numbered first, and the
+// remainder follows them row by row. `positions` says where each lies in the caller's per-entry arrays.
 #include "numbers.cuh"
 
 constexpr int side = 16, warps = block_size / warp_size;
+// Allows 128 registers. Without it the compiler puts loads off to save some, and each then waits for the last.
+constexpr int least_blocks = 512 / block_size;
 constexpr int chunk_items = 16 / sizeof(value_t);
 
 #ifdef __CUDA_ARCH__  // the tests' emulation has its own
@@ -21,7 +22,11 @@ MMA(mma_bfloat, "m16n8k16.row.col.f32.bf16.bf16")
 MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32")
 
 __device__ __forceinline__ unsigned round_to_tf32(unsigned word) {
+#if __CUDA_ARCH__ >= 900  // one instruction in place of four
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+#else
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+#endif
     return word;
 }
 #endif
@@ -72,28 +77,6 @@ struct Operand {
         for (int p = 0; p < chunk_items / vector; p++)
             if (row >= 0 && has(feature + p * vector)) chunk.packs[p].bits = __ldg(at(row, feature) + p);
         return chunk;
-    }
-};
-
-// For values that are never negative, which spares `Operand::load` its test.
-__device__ __forceinline__ int column_of(int stored) { return stored & 0x7fffffff; }
-
-struct Tiles {
-    const int* columns;  // [tiles][side]
-    const uint4* bitmaps;
-    const int* starts;
-
-    // The entry in each of this lane's cells, or -1.
-    __device__ __forceinline__ void find_entries(int tile, int (&entries)[8]) const {
-        const uint4 low = __ldg(bitmaps + 2ll * tile), high = __ldg(bitmaps + 2ll * tile + 1);
-        const unsigned words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-        const unsigned own = 1u << threadIdx.x % warp_size;
-        int before = __ldg(starts + tile);
-#pragma unroll
-        for (int s = 0; s < 8; s++) {
-            entries[s] = words[s] & own ? before + __popc(words[s] & (own - 1)) : -1;
-            before += __popc(words[s]);
-        }
     }
 };
 

@@ -13,23 +13,27 @@ terms:
 constants: [ragged]
 
 parameters:
-  block_size: {values: [32, 64, 128, 256], default: 128 if row_mean > 100 else 64}
-  spans: {values: [1, 2, 4], default: 1 if row_bytes <= 128 else 2}
+  block_size: {values: [32, 64, 128, 256, 512], default: 128 if row_mean > 100 else 64}
+  spans: {values: [1, 2], default: 1}
+  unroll: {values: [1, 2, 4], default: 1}
   reorder: {kind: nominal, values: [0, 1], default: 0}
   similarity: {values: [10, 30, 50], default: 30, when: reorder}
-  density: {values: [0, 10, 20, 30, 50, 110], default: 10}
-  warp_steps: {values: [4, 16, 64], default: 16}
+  density: {values: [0, 10, 20, 30, 50, 110], default: 0}
+  warp_steps: {values: [4, 8, 16, 64], default: 16}
 
 restrictions:
   - tensor_cores and (value_bytes == 2 or tf32) and not maximum
-  - slab_items <= 128 and slab_items * block_size <= 16384
+  - slab_items <= 128 and slab_items * block_size <= 32768 and spans * unroll <= 4
 
 worth_trying:
   - row_mean >= 16 and (reorder or tile_reuse >= 1.5)
-  - 64 * spans < max(65, row_bytes) and block_size <= 4 * row_mean and block_size >= min(128, row_mean / 4)
-  - warp_steps == 16 or (rows < 64 * multiprocessors if warp_steps == 4 else row_max > 400)
-  - not reorder or similarity == 30 or density == 10
-  - density <= 100 or warp_steps == 16 and spans == 1
+  - block_size <= 4 * row_mean and block_size >= min(128, row_mean / 4)
+  - spans == 1 or row_bytes >= 512 and unroll == 1
+  - unroll == 1 or unroll == (2 if block_size < 128 or value_bytes == 4 else 4) and block_size != 512
+  - warp_steps == 16 or warp_steps >= 8 and row_max > 200 and (warp_steps == 8 or block_size == 512)
+  # The thresholds are varied on one shape.
+  - density <= 10 and (not reorder or similarity == 30 and row_mean < 200) or block_size == 64 + 64 * (row_mean > 100) and spans * unroll == 1 and warp_steps == 16
+  - density != 20 and density != 50 and (not reorder or similarity == 30 or density == 0) and (density <= 100 or not reorder)
 
 format:
   name: tiles_for_sums
@@ -49,6 +53,7 @@ arguments:
 launch:
   threads: block_size
   blocks: slabs * task_count
+  shared_bytes: block_size // 32 * 16 * (slab_items + 16 // value_bytes) * 4
 
 cost:
   matrix_bytes: nnz * (2 + weighted * value_bytes + 4 * given)

@@ -4,9 +4,12 @@ from autotune_lib import paths
 from autotune_lib.campaign.bench import case_key
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
-from autotune_lib.campaign.jobs import RECORDINGS, JobResult, slug
+from autotune_lib.campaign.jobs import JOURNAL_NAME, RECORDINGS, JobResult, slug
+from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
+from autotune_lib.specs.spec import catalogue
+from autotune_lib.tuning.journal import Journals
 
 
 def publish(campaign: Campaign, results: list[JobResult]) -> None:
@@ -21,3 +24,20 @@ def publish(campaign: Campaign, results: list[JobResult]) -> None:
         JobResult(matrix=job.matrix, cases=list(cases.values())).write(path)
     lines = [line for folder in (paths.PUBLISHED, campaign.results) for line in resume_lines(folder / "bench.jsonl")]
     write_lines(paths.PUBLISHED / "bench.jsonl", {case_key(line): line for line in lines}.values())
+
+
+def take_over(workflow: Workflow) -> int:
+    """Starts each job that has no journal from the published trials of unedited kernels. Returns how many those are."""
+    count, specs = 0, catalogue()
+    for job in workflow.jobs.values():
+        recording, path = RECORDINGS / f"{slug(job.matrix.name)}.json.gz", workflow.campaign.results / job.folder
+        if not recording.exists() or (path / JOURNAL_NAME).exists():
+            continue
+        for result in JobResult.read(recording).cases:
+            ours = (record for record in result.records if record.gpu == job.gpu and record.kernel in specs)
+            unedited = {record.kernel for record in ours if record.source_hash == specs[record.kernel].source_hash}
+            journal = Journals(path / JOURNAL_NAME, result.fingerprint, job.work).of(result.case)
+            for trial in (trial for trial in result.trials if trial.kernel in unedited):
+                journal.add(specs[trial.kernel], trial)
+            count += journal.added
+    return count

@@ -59,5 +59,13 @@ def publish(file: Path) -> None:
     publish.publish(workflow.campaign, workflow.outcome().results)
 
 
+@app.command()
+def take_over(file: Path) -> None:
+    from autotune_lib.campaign import publish
+    from autotune_lib.campaign.workflow import Workflow
+
+    print(f"{publish.take_over(Workflow({'campaign': file}))} published trials need not be measured again")
+
+
 if __name__ == "__main__":
     run(app)

@@ -178,6 +178,7 @@ class Blocks(_Recipe):
     block_rows: PositiveInt
     block_size: PositiveInt
     blocks_per_row: PositiveInt
+    shuffled: bool = False
 
     def size(self) -> tuple[int, int, int]:
         side = self.block_rows * self.block_size
@@ -190,7 +191,13 @@ class Blocks(_Recipe):
         slots = xp.arange(self.size()[2])
         block, within = slots // self.block_size**2, slots % self.block_size**2
         rows = block // self.blocks_per_row * self.block_size + within // self.block_size
-        return rows, chosen.ravel()[block] * self.block_size + within % self.block_size
+        cols = chosen.ravel()[block] * self.block_size + within % self.block_size
+        if not self.shuffled:
+            return rows, cols
+        new_rows, new_cols = (
+            xp.argsort(random_words(xp, self.size()[0], self.seed, side)) for side in ("rows", "cols")
+        )
+        return new_rows[rows], new_cols[cols]
 
 
 Recipe = Annotated[Stencil | Banded | Rmat | Uniform | Skewed | Hubs | Blocks, Field(discriminator="generate")]

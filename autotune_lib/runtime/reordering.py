@@ -10,7 +10,7 @@ from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.spec import catalogue
 
-_LEAST_US, _US_EACH_ENTRY = 40_000, 0.04  # assumed, for planning
+_LEAST_US, _US_EACH_ENTRY = 30_000, 0.003  # as on an H100
 
 
 class Timed(Protocol):
@@ -31,7 +31,7 @@ def reorders(candidate: Candidate) -> bool:
 
 def expected_us(candidates: Iterable[Candidate], nnz: int) -> float:
     """The set-up that trying these adds."""
-    return max(_LEAST_US, _US_EACH_ENTRY * nnz) * any(map(reorders, candidates))
+    return (_LEAST_US + _US_EACH_ENTRY * nnz) * any(map(reorders, candidates))
 
 
 def unordered_us(rivals: Iterable[Timed]) -> float | None:

@@ -81,13 +81,13 @@ def clustering(file: Path, output: Path = paths.PUBLISHED / "clustering.jsonl") 
 
 
 @app.command()
-def tensor_cores(file: Path, output: Path = paths.PUBLISHED / "tensor_cores.jsonl") -> None:
-    """Race the best trial of each path, after the campaign of this file has run."""
+def tensor_cores(files: list[Path], output: Path = paths.PUBLISHED / "tensor_cores.jsonl") -> None:
+    """Race the best trial of each path, after the campaigns of these files have run."""
     from autotune_lib.campaign.workflow import Workflow
     from autotune_lib.studies import tensor_cores
 
-    results = Workflow({"campaign": file}).outcome().results
-    lines = _on_gpu([file], output, lambda gpu, campaign: tensor_cores.measure(open_device(gpu), campaign, results))
+    results = [result for file in files for result in Workflow({"campaign": file}).outcome().results]
+    lines = _on_gpu(files, output, lambda gpu, campaign: tensor_cores.measure(open_device(gpu), campaign, results))
     print(tensor_cores.summarise(lines))
 
 

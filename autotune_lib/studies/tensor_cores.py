@@ -79,13 +79,14 @@ def measure(device: Device, campaign: Campaign, results: Sequence[JobResult]) ->
             resident, features = Resident(device, matrix, own_arrays(matrix)), survey(device, matrix).features
             for result in (case for case in cases if case.records[0].gpu == device.gpu.model):
                 lines = _case(Problem(resident, features, result.case), result)
-                yield from ({"gpu": device.gpu.model, "matrix": source.name} | line for line in lines)
+                about = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
+                yield from (about | line for line in lines)
 
 
 def summarise(lines: Sequence[Line]) -> str:
-    """Speed-ups over the CUDA cores, in geometric mean. A path that does not suit a matrix counts as 1."""
+    """Speed-ups over the CUDA cores, in geometric mean over the real matrices. An unsuitable path counts as 1."""
     times: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for line in lines:
+    for line in (line for line in lines if not line["generated"]):
         times[line["case"]][line["matrix"]][line["path"]] = line["time_us"]
 
     def gain(matrices: dict[str, dict[str, float]], *paths: str) -> str:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from autotune_lib.matrix.formats import bitmap_tiles, bundles, column_panels
+from autotune_lib.matrix.formats import bundles, column_panels, panel_pieces
 
 
 class _Unpooled:
@@ -14,8 +14,8 @@ class _Unpooled:
     def malloc(self, size):
         return self._cuda.MemoryPointer(self._cuda.Memory(size), 0)
 
-    def free_all_blocks(self):
-        pass
+    def free_bytes(self):
+        return 0
 
 
 @pytest.fixture
@@ -31,5 +31,5 @@ def no_reuse_needed(monkeypatch):
     monkeypatch.setattr(bundles, "MIN_REUSE", 0)
     monkeypatch.setattr(column_panels, "MIN_REUSE", 0)
     monkeypatch.setattr(column_panels, "MIN_RUN_LENGTH", 0)
-    monkeypatch.setattr(bitmap_tiles, "MIN_SHARE", 0)
-    monkeypatch.setattr(bitmap_tiles, "MIN_DENSITY", 0)
+    monkeypatch.setattr(panel_pieces, "MIN_SHARE", 0)
+    monkeypatch.setattr(panel_pieces, "MIN_DENSITY", 0)

@@ -63,8 +63,8 @@ def sddmm_columns(lanes, piece_length, **_):
     yield [0, 5, 140, 0, 1]
 
 
-def tiles(block_size, piece_tiles=0, warp_steps=0, **_):
-    piece = piece_tiles or min(20, block_size // 32 * warp_steps)
+def tiles(block_size, warp_tiles=0, warp_steps=0, **_):
+    piece = min(32, block_size // 32 * (warp_tiles or warp_steps))
     for rows in around(16, 32):
         yield np.resize([140, 0, *around(16), 100, 149], rows)
     yield [0] * 16 + [*around(16 * piece)] * 6

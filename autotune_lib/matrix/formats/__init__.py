@@ -11,6 +11,7 @@ from autotune_lib.matrix.formats import (
     ell,
     plain,
     row_tasks,
+    score_tiles,
     sell,
 )
 
@@ -29,6 +30,6 @@ FORMATS = {
     "row_pieces": row_tasks.PIECES,
     "row_teams": row_tasks.TEAMS,
     "sell": sell.FORMAT,
-    "tiles_for_scores": bitmap_tiles.SCORES,
-    "tiles_for_sums": bitmap_tiles.SUMS,
+    "tiles_for_scores": score_tiles.FORMAT,
+    "tiles_for_sums": bitmap_tiles.FORMAT,
 }
