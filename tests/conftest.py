@@ -30,7 +30,7 @@ def _own_folders(tmp_path, monkeypatch):
     """No test sees the developer's results or locks, or what an earlier test left in the scheduler."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    one_offs._streaks.clear()
+    one_offs._recent.clear()
     kernels._kernel.cache_clear()
     knowledge.warn_once.cache_clear()
     with ThreadPoolExecutor(4) as pool:

@@ -161,3 +161,32 @@ def test_the_applications_study_trains_alike_on_both_sides(kind):
     for batch in minibatches.sampled(edge_index, 40, 2):
         sources, targets = batch.nodes[batch.edge_index]
         assert torch.isin(40 * targets + sources, keys).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_one_off_graphs_stay_unsorted_until_they_need_more(reduce):
+    edges, weights = torch.tensor([COLUMNS, ROWS], device=PLACE), torch.tensor(WEIGHTS, device=PLACE)
+    (x,), outcomes = tensors([(5, 3)], "float32"), []
+
+    def outcome(A, spmm=at.spmm):
+        y = spmm(A, x, None, reduce)
+        (first,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
+        return y, first, torch.autograd.grad(first.sum(), x)
+
+    for _ in range(5):
+        outcomes.append(outcome(A := at.SparseMatrix.from_edge_index(edges, (5, 4), weights)))
+    with pytest.raises(ValueError, match="cols holds 5"):
+        at.SparseMatrix.from_edge_index(edges + torch.tensor([[1], [0]], device=PLACE), (5, 4), weights)
+    compiled = torch.compile(at.spmm, fullgraph=True, backend="aot_eager")
+    other = at.SparseMatrix.from_edge_index(edges, (5, 4), weights)
+    torch.testing.assert_close(compiled(other, x, None, reduce), outcomes[0][0])
+    edges.zero_(), weights.zero_(), torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        outcomes.append(outcome(A))
+        torch.cuda.synchronize()
+    assert A._edges and (A.shape, A.nnz) == ((4, 5), 7)
+    outcomes += [outcome(A) for _ in range(40)]
+    assert not A._edges and np.array_equal(A.to_scipy().toarray(), matrix().to_scipy().toarray())
+    for each in outcomes:
+        torch.testing.assert_close(each, outcomes[0])

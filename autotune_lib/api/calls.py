@@ -11,13 +11,12 @@ from typing import Any
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.ops import operation_named
 from autotune_lib.runtime.explanation import Explanation
-from autotune_lib.runtime.planner import Planner
 
 
-def _planner(A: SparseMatrix) -> Planner:
+def _checked(A: SparseMatrix) -> SparseMatrix:
     if not isinstance(A, SparseMatrix):
         raise TypeError(f"A is a {type(A).__name__}: wrap it once with at.SparseMatrix(A) and reuse that")
-    return A._planner
+    return A
 
 
 def _concerns_torch(first: Any, *others: Any) -> bool:
@@ -40,7 +39,7 @@ def _torch_calls() -> Any:
 
 def spmv(A: SparseMatrix, x: Any, alpha: float = 1.0, beta: float = 0.0, out: Any = None) -> Any:
     """Returns alpha * (A @ x) + beta * out, in float32 or float64. With beta = 0, what `out` held is never read."""
-    return _planner(A).plan("spmv", x)(x, alpha, beta, out)
+    return _checked(A)._planner.plan("spmv", x)(x, alpha, beta, out)
 
 
 def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: Any = None) -> Any:
@@ -48,36 +47,38 @@ def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: 
 
     `values` takes the place of the matrix's values.
     """
-    planner = _planner(A)
+    _checked(A)
+    if (edges := A._edges) is not None and values is None and out is None and edges.takes(X, reduce):
+        return edges.spmm(X, reduce == "mean")
     if out is None and _concerns_torch(X, values):
         return _torch_calls().spmm(A._handle, X, values, reduce)
-    return planner.plan("spmm", X, values, reduce=reduce)(X, values, out=out)
+    return A._planner.plan("spmm", X, values, reduce=reduce)(X, values, out=out)
 
 
 def sddmm(A: SparseMatrix, Q: Any, K: Any, out: Any = None) -> Any:
     """The dot product of Q[i] and K[j] for each entry (i, j). The matrix's values play no part."""
-    planner = _planner(A)
+    _checked(A)
     if out is None and _concerns_torch(Q, K):
         return _torch_calls().sddmm(A._handle, Q, K)
-    return planner.plan("sddmm", Q, K)(Q, K, out)
+    return A._planner.plan("sddmm", Q, K)(Q, K, out)
 
 
 def softmax(A: SparseMatrix, s: Any, out: Any = None) -> Any:
     """The softmax of the per-entry scores `s` over each row. A row of only -inf gives zeros."""
-    planner = _planner(A)
+    _checked(A)
     if out is None and _concerns_torch(s):
         return _torch_calls().softmax(A._handle, s)
-    return planner.plan("softmax", s, None)(s, out)
+    return A._planner.plan("softmax", s, None)(s, out)
 
 
 def attention(
     A: SparseMatrix, Q: Any, K: Any, V: Any, scale: float | None = None, bias: Any = None, out: Any = None
 ) -> Any:
     """spmm(A, V, values=softmax(A, scale * sddmm(A, Q, K) + bias)). `scale` defaults to 1 / sqrt(Q's width)."""
-    planner = _planner(A)
+    _checked(A)
     if out is None and _concerns_torch(Q, K, V, bias, scale):
         return _torch_calls().attention(A._handle, Q, K, V, scale, bias)
-    return planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
+    return A._planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
 
 
 _PLANS: dict[str, Callable[..., Any]] = {
@@ -91,9 +92,9 @@ _PLANS: dict[str, Callable[..., Any]] = {
 
 def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
     """Prepares the kernel for operands like these, and keeps to it. Call it as `op`, without A or `reduce`."""
-    return _PLANS[operation_named(op).name](_planner(A).fixed_plan, *operands, **settings)
+    return _PLANS[operation_named(op).name](_checked(A)._planner.fixed_plan, *operands, **settings)
 
 
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
     """The kernel that `op` now uses for these operands, its parameters, the reason, and the expected gain."""
-    return _PLANS[operation_named(op).name](_planner(A).plan, *operands, **settings).explanation
+    return _PLANS[operation_named(op).name](_checked(A)._planner.plan, *operands, **settings).explanation

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from autotune_lib.api.conversion import beside, convert, convert_entries, transp
 from autotune_lib.gpu.arrays import as_array, device_of
 from autotune_lib.gpu.device import open_device
 from autotune_lib.integrations.handles import Handle, new_handle
-from autotune_lib.matrix.construct import stored_values
+from autotune_lib.matrix.construct import checked_shape, stored_values
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
 from autotune_lib.runtime.planner import Planner
@@ -25,16 +26,23 @@ class SparseMatrix:
     Make it once and reuse it: it remembers its kernels and their storage formats.
     """
 
-    _planner: Planner
     _handle: Handle
-    _transpose: "SparseMatrix | None"
+    _transpose: "SparseMatrix | None" = None
+    _kept_edges: Any = None  # of a one-off graph from torch
+    _edges: Any = None  # the same, until it needs a planner
+
+    @cached_property
+    def _planner(self) -> Planner:
+        """Only a one-off graph starts without. A captured graph may hold its edges, so they stay."""
+        edges, self._edges = self._kept_edges, None
+        return Planner(convert_entries(edges.ids[0], edges.ids[1], edges.values, edges.shape))
 
     def __init__(self, matrix: Any) -> None:
         if isinstance(matrix, SparseMatrix):
             vars(self).update(vars(matrix))
         else:
             vars(self).update(vars(wrap(convert(matrix))))
-        self._handle = new_handle(self)
+        self._handle = new_handle(self, self.shape, self.nnz)
 
     @staticmethod
     def from_edges(rows: Any, cols: Any, values: Any = None, shape: tuple[int, int] | None = None) -> "SparseMatrix":
@@ -42,6 +50,14 @@ class SparseMatrix:
 
         Without `shape`, each side is one more than its largest index.
         """
+        if shape is not None and getattr(rows, "is_cuda", False):
+            from autotune_lib.integrations.torch_edges import unsorted
+
+            if edges := unsorted(rows, cols, values, checked_shape(shape)):
+                matrix = object.__new__(SparseMatrix)
+                matrix._kept_edges = matrix._edges = edges
+                matrix._handle = new_handle(matrix, edges.shape, edges.nnz)
+                return matrix
         return wrap(convert_entries(rows, cols, values, shape))
 
     @staticmethod
@@ -60,11 +76,11 @@ class SparseMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._planner.matrix.shape
+        return self._handle.rows, self._handle.cols
 
     @property
     def nnz(self) -> int:
-        return self._planner.matrix.nnz
+        return self._handle.nnz
 
     @property
     def T(self) -> "SparseMatrix":
@@ -118,8 +134,8 @@ class SparseMatrix:
 def wrap(matrix: Csr, structure: Structure | None = None) -> SparseMatrix:
     """Takes over a Csr that is known to be valid."""
     wrapped = object.__new__(SparseMatrix)
-    wrapped._planner, wrapped._transpose = Planner(matrix, structure), None
-    wrapped._handle = new_handle(wrapped)
+    wrapped._planner = Planner(matrix, structure)
+    wrapped._handle = new_handle(wrapped, matrix.shape, matrix.nnz)
     return wrapped
 
 

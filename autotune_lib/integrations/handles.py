@@ -11,12 +11,13 @@ _matrices = WeakValueDictionary[int, Any]()
 class Handle(NamedTuple):
     key: int
     rows: int
+    cols: int
     nnz: int
 
 
-def new_handle(matrix: Any) -> Handle:
+def new_handle(matrix: Any, shape: tuple[int, int], nnz: int) -> Handle:
     _matrices[key := next(_numbers)] = matrix
-    return Handle(key, matrix.shape[0], matrix.nnz)
+    return Handle(key, *shape, nnz)
 
 
 def find(key: int) -> Any:

@@ -8,6 +8,13 @@ import torch
 _PLAIN = {torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)}
 
 
+def is_intercepted() -> bool:
+    """Whether torch is tracing or transforming, and so must see every operator."""
+    if torch.compiler.is_compiling():
+        return True
+    return bool(torch._C._len_torch_dispatch_stack()) or torch._C._are_functorch_transforms_active()
+
+
 class Operator:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.registered = torch.library.custom_op(f"autotune::{function.__name__}", function, mutates_args=())
@@ -24,11 +31,6 @@ class Operator:
         self._recorded = eager.apply
 
     def __call__(self, *inputs: Any) -> Any:
-        if (
-            torch.compiler.is_compiling()
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._are_functorch_transforms_active()
-            or not _PLAIN.issuperset(map(type, inputs))
-        ):
+        if is_intercepted() or not _PLAIN.issuperset(map(type, inputs)):
             return self.registered(*inputs)
         return self._recorded(*inputs) if torch.is_grad_enabled() else self._function(*inputs)

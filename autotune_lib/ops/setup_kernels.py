@@ -20,12 +20,12 @@ def setup_kernel(
     device: Device, name: str, blocks: int, sizes: int, arrays: int, declarations: str = ""
 ) -> Callable[..., None]:
     """A function of that many sizes and addresses. Call it inside `device.setup`."""
-    return _launcher(device, device.stream, name, blocks, "I" * sizes + "Q" * arrays, declarations)
+    return stream_kernel(device, device.stream, name, blocks, sizes, arrays, declarations)
 
 
 @lru_cache(maxsize=64)
-def _launcher(
-    device: Device, stream: int, name: str, blocks: int, codes: str, declarations: str
+def stream_kernel(
+    device: Device, stream: int, name: str, blocks: int, sizes: int, arrays: int, declarations: str
 ) -> Callable[..., None]:
     function = device.compile(setup_source(name, declarations), name)
-    return launcher(device, function, Geometry(blocks, THREADS), stream, [], codes)
+    return launcher(device, function, Geometry(blocks, THREADS), stream, [], "I" * sizes + "Q" * arrays)

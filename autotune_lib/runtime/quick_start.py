@@ -15,14 +15,12 @@ from autotune_lib.runtime.options import Options
 from autotune_lib.runtime.schedule import Schedule
 from autotune_lib.runtime.workload import Choice
 
-_MOST_ENTRIES = 8_000_000  # beyond these, a better kernel wins an estimate's time back in a few calls
 _WHY = "the last matrices of this size were used only briefly, so this one starts with the least set-up"
 
 
 def is_quick(case: Case, matrix: Csr, options: Options) -> bool:
-    is_free = options.mode == "auto" and options.objective == "time" and not options.deterministic
-    is_possible = case.op in QUICK_KERNELS and 0 < matrix.nnz <= _MOST_ENTRIES
-    return is_free and is_possible and one_offs.is_under_way(case, matrix)
+    is_possible = case.op in QUICK_KERNELS and one_offs.is_small(matrix.nnz) and one_offs.may_rush(options)
+    return is_possible and one_offs.is_under_way(case, matrix)
 
 
 class QuickStart:

@@ -81,7 +81,11 @@ inline unsigned atomicInc(unsigned* address, unsigned limit) {
     return old;
 }
 
-template <typename T> T exchange(T* address, T value) { return __atomic_exchange_n(address, value, __ATOMIC_RELAXED); }
+template <typename T> T exchange(T* address, T value) {
+    T old;
+    __atomic_exchange(address, &value, &old, __ATOMIC_RELAXED);
+    return old;
+}
 template <typename T> T atomicOr(T* address, T value) { return exchange(address, *address | value); }
 template <typename T> T atomicAdd(T* address, T value) { return exchange(address, *address + value); }
 template <typename T> T atomicMax(T* address, T value) { return exchange(address, *address > value ? *address : value); }

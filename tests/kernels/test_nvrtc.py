@@ -35,7 +35,7 @@ def test_the_setup_kernels_compile(architecture):
     variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
     for name, declarations in [
         ("survey", survey.DECLARATIONS),
-        ("quick_tasks", ""),
+        *((name, "") for name in ("quick_tasks", "copy_edges", "scatter")),
         *(("arrange", v) for v in variants),
     ]:
         check(setup_source(name, declarations), name, architecture)

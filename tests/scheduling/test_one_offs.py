@@ -86,6 +86,6 @@ def test_they_leave_nothing_behind(emulated, use, op, monkeypatch):
     for module in (features, hashing):
         monkeypatch.setattr(module, "mix", None)  # the host's hash
     stream(range(4))
-    compiled, objects = len(emulated.compiled), stream(range(4, 20))
-    assert stream(range(20, 100)) - objects < 60
+    compiled, objects = len(emulated.compiled), stream(range(4, 70))
+    assert stream(range(70, 140)) - objects < 60
     assert (len(emulated.compiled), emulated.timed, stored()) == (compiled, 0, [])
