@@ -18,9 +18,10 @@ constexpr int span = 8 * chunk_items, slab = spans * span, row_chunks = slab / c
 constexpr int weight_parts = !inner ? 1 : is_same<value_t, Half> ? 2 : 3;
 constexpr float weight_scale = inner ? 16384 : 1;
 
+using weight_t = Select<given != 0, entry_t, value_t>::type;
+
 struct Weights {
-    const value_t* stored;
-    const entry_t* passed;
+    const weight_t* data;
     const int* positions;  // null if entries are already in the caller's order
     int heads, head;
 
@@ -29,12 +30,8 @@ struct Weights {
         if (!weighted && !given) return exists;
         // Only loads depend on `exists`, so that those of several cells overlap.
         const int position = given && has_positions && exists ? __ldg(positions + entry) : entry;
-        entry_t weight{};
-        if constexpr (given) {
-            if (exists) weight = passed[of_head(position, heads, head)];
-        } else if constexpr (!inner) {
-            if (exists) weight = stored[entry];
-        }
+        weight_t weight{};
+        if (exists) weight = data[given ? of_head(position, heads, head) : entry];
         return weight_scale * widen(weight);
     }
 };
@@ -198,7 +195,10 @@ spmm_tiles(int width, int heads, int dense_entries, int task_count, int split_ta
     const int4 task = __ldg(tasks + 2ll * number), split = __ldg(tasks + 2ll * number + 1);
     const int warp = threadIdx.x / warp_size, g = threadIdx.x % warp_size / 4, piece = task.w, pieces = split.x;
     const Operand x{x_data + head * width, x_stride, width}, y{y_data + head * width, y_stride, width};
-    const Weights weights{tile_values, passed, positions, heads, head};
+    const auto weights_in = [&](const void* stored, const int* places) {
+        return Weights{(const weight_t*)(given ? passed : stored), places, heads, head};
+    };
+    const Weights weights = weights_in(tile_values, positions);
 
     int next[2], end[2];
 #pragma unroll
@@ -255,6 +255,6 @@ spmm_tiles(int width, int heads, int dense_entries, int task_count, int split_ta
             for (int n = 0; n < partials_ahead; n++) sums += found[n];
         }
         const int feature = first_feature + place % row_chunks * chunk_items;
-        finish(sums, row, feature, row_starts, columns, {values, passed, order, heads, head}, x, y);
+        finish(sums, row, feature, row_starts, columns, weights_in(values, order), x, y);
     }
 }

@@ -6,7 +6,9 @@ The fastest of many quick trials is biased low, so only these fresh times are st
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.cusparse import Unsupported
+from autotune_lib.gpu.device import CompileError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
@@ -55,7 +57,9 @@ def enter(
     for candidate in candidates:
         try:
             finalists.append(entrant(problem, sample, candidate, problem.bind(candidate)))
-        except (Unsuitable, Unsupported) as reason:
+        except (Unsuitable, Unsupported, CompileError) as reason:
+            if is_disk_full(reason):
+                raise
             skipped.append(f"{candidate.kernel}: {reason}")
     return finalists
 

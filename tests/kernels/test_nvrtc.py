@@ -1,5 +1,7 @@
 """Every kernel compiles for Ampere and Hopper. NVRTC needs no driver."""
 
+import dataclasses
+
 import pytest
 from cuda.bindings import nvrtc
 
@@ -28,6 +30,14 @@ def test_compiles(name, architecture):
     for dtype, weighted, configuration in covering(name):
         space = space_of(catalogue()[name], dtype, weighted, width=8 * configuration.get("lanes", 1))
         check(space.source(configuration), name, architecture)
+
+
+@pytest.mark.parametrize("name", [name for name in catalogue() if name.startswith(("sddmm", "softmax", "spmm"))])
+def test_compiles_as_a_stage_of_a_pipeline_in_a_half_type(name):
+    space = space_of(catalogue()[name], "float16", False, width=64)
+    flags = dict.fromkeys(("inner", "given", "biased", "many_heads", "permuted"), True)
+    space = dataclasses.replace(space, facts={**space.facts, **flags})
+    check(space.source(space.default()), name, "sm_90")
 
 
 @ARCHITECTURES

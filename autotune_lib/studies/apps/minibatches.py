@@ -13,7 +13,7 @@ from autotune_lib.studies.apps.models import MODES, WIDTH, Trainer, random_data
 from autotune_lib.studies.left_out import Line
 
 SEEDS, FAN_OUTS = 1024, (15, 10)
-_PARTS, _WARM_UP_SHARE = 5, 0.04
+_PARTS, _WARM_UP_SHARE = 10, 0.04
 
 
 class Batch(NamedTuple):
