@@ -69,7 +69,7 @@ def transposed(matrix: Csr) -> Csr:
 def _convert_compressed(indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Csr:
     indptr, indices, values = map(as_array, (indptr, indices, values))
     with beside(indptr):
-        return kept(from_csr_arrays(indptr, indices, values, shape))
+        return kept(from_csr_arrays(indptr, indices, values, shape, copy=device_of(indptr) == HOST))
 
 
 def convert(matrix: Any) -> Csr:

@@ -32,8 +32,8 @@ def _check_range(name: str, array: Array, limit: int, unit: str) -> None:
             raise ValueError(f"{name} holds {extreme}, outside a matrix of {limit} {unit} numbered from 0")
 
 
-def stored_values(values: Array | None, nnz: int) -> Array | None:
-    """A float copy of `values`, or None if they are all 1."""
+def stored_values(values: Array | None, nnz: int, copy: bool = True) -> Array | None:
+    """`values` as floats, or None if they are all 1."""
     if values is None:
         return None
     if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
@@ -42,10 +42,12 @@ def stored_values(values: Array | None, nnz: int) -> Array | None:
         raise ValueError(f"values has shape {values.shape}: the matrix has {nnz} entries, so it must be ({nnz},)")
     if bool((values == 1).all()):
         return None
-    return values.astype("float32" if values.dtype.name in ("bfloat16", "float16", "float32") else "float64")
+    return values.astype("float32" if values.dtype.name in ("bfloat16", "float16", "float32") else "float64", copy=copy)
 
 
-def from_csr_arrays(indptr: Array, indices: Array, values: Array | None, shape: Sequence[int]) -> Csr:
+def from_csr_arrays(
+    indptr: Array, indices: Array, values: Array | None, shape: Sequence[int], copy: bool = True
+) -> Csr:
     rows, cols = checked_shape(shape)
     check_index_array("indptr", indptr)
     check_index_array("indices", indices)
@@ -59,7 +61,8 @@ def from_csr_arrays(indptr: Array, indices: Array, values: Array | None, shape: 
     if int(indptr[-1]) != len(indices):
         raise ValueError(f"indptr ends at {int(indptr[-1])}: it must end at the length of indices, {len(indices)}")
     _check_range("indices", indices, cols, "columns")
-    return Csr(indptr.astype("int32"), indices.astype("int32"), stored_values(values, len(indices)), (rows, cols))
+    indptr, indices = (array.astype("int32", copy=copy) for array in (indptr, indices))
+    return Csr(indptr, indices, stored_values(values, len(indices), copy), (rows, cols))
 
 
 def from_entries(rows: Array, cols: Array, values: Array | None, shape: Sequence[int] | None) -> Csr:

@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
 
-from autotune_lib.gpu import device, host
+from autotune_lib.gpu import device, driver, host
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.specs.space import Configuration, Space
@@ -30,6 +31,12 @@ def prepare_backend(backend: str) -> None:
         # Each tune_kernel call asks for this survey of the machine, which takes longer than most searches.
         if hasattr(cupy, "get_runtime_info"):
             cupy.get_runtime_info = cache(cupy.get_runtime_info)
+        # CuPy cuts a card's UUID at its first zero byte, and Kernel Tuner then refuses that card.
+        cupy.uuid = SimpleNamespace(UUID=lambda bytes: _whole_uuid(cupy.cp.cuda.runtime.getDevice()))
+
+
+def _whole_uuid(index: int) -> str:
+    return driver.visible_gpus()[index].uuid.removeprefix("GPU-")
 
 
 def _observers(rig: Rig, settings: Settings, sensor: EnergySensor | None) -> list[Any]:

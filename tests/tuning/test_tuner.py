@@ -1,5 +1,6 @@
 """Live searches through Kernel Tuner, and their replay."""
 
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
@@ -9,6 +10,7 @@ import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.database import store
 from autotune_lib.specs.spec import specs_for
+from autotune_lib.tuning.kernel_arguments import prepare_backend
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.settings import Settings, Strategy
 from tests.matrices import signed, with_diagonals
@@ -141,3 +143,12 @@ def test_a_pipelines_record_is_dispatched_and_checked(tune, put, tmp_path):
             plan = at.plan("attention", wrap(matrix), q, q, q)
         assert f"kernel: {kernel}" in str(plan.explanation)
         np.testing.assert_allclose(plan(q, q, q).get(), at.attention(wrap(matrix), *[q.get()] * 3), atol=1e-13)
+
+
+def test_a_card_whose_uuid_has_a_zero_byte_is_taken(emulated, monkeypatch):
+    from kernel_tuner.backends import cupy
+
+    runtime = SimpleNamespace(getDevice=lambda: 0)
+    monkeypatch.setattr(cupy, "cp", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
+    prepare_backend("cupy")
+    assert str(cupy.uuid.UUID(bytes=b"cut short")) == "emulated"
