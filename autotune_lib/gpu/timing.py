@@ -17,10 +17,11 @@ class Effort:
     max_launches: int
     rounds: int
     budget_us: float  # a launch gets no further round once its timed replays have taken this long
+    sizings: int = 1  # if the host stalls in the only one, the graph is too short to hide its own start-up
 
 
 QUICK = Effort(graph_us=200, max_launches=32, rounds=2, budget_us=300)
-CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000)
+CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000, sizings=2)
 SUSTAINED = Effort(graph_us=5000, max_launches=2000, rounds=1, budget_us=0)
 _QUEUED_LAUNCHES = 16
 
@@ -28,7 +29,7 @@ _QUEUED_LAUNCHES = 16
 def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[Graph, int, float]:
     """A graph with as many launches as fit the effort's time, their number, and the time of one on its own."""
     once = device.record(launch, 1, stream)
-    alone_us = once.time_us()
+    alone_us = min(once.time_us() for _ in range(effort.sizings))
     count = max(1, min(effort.max_launches, int(effort.graph_us / alone_us)))
     return device.record(launch, count, stream) if count > 1 else once, count, alone_us
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autotune_lib.database.records import Record
+from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import knowledge
@@ -110,8 +112,12 @@ class Estimate:
 
     @cached_property
     def _pipeline_us(self) -> float:
-        ratio = self.predictor.over_general(f"{self._problem.case.op}_pipeline", _PIPELINE)
+        ratio = self.predictor.over_general(f"{self._problem.case.op}_pipeline", _PIPELINE, self._could_match)
         return self.general_us * ratio * _PIPELINE_HANDICAP
+
+    def _could_match(self, pipeline: Record) -> bool:
+        """One with tensor cores in it says nothing of a dtype that they do not take."""
+        return BYTES[self._problem.case.dtype] == 2 or "_tiles" not in str(pipeline.parameters)
 
     @cached_property
     def vendor_names(self) -> list[str]:

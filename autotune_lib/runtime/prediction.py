@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -118,11 +118,11 @@ class Predictor:
     def records(self, kernel: str) -> list[Record]:
         return [each.record for _, each in self._votes[kernel]]
 
-    def over_general(self, kernel: str, unknown: float) -> float:
+    def over_general(self, kernel: str, unknown: float, counts: Callable[[Record], bool] = lambda _: True) -> float:
         """The time of a pipeline or a vendor's algorithm over that of the general kernel, among the neighbours."""
-        votes = self._votes[kernel]
+        votes = [(weight, each) for weight, each in self._votes[kernel] if counts(each.record)]
         logs = sum(w * math.log(each.record.time_us / (each.general or each).record.time_us) for w, each in votes)
-        return math.exp((logs + _DOUBT * math.log(unknown)) / (self.support(kernel) + _DOUBT))
+        return math.exp((logs + _DOUBT * math.log(unknown)) / (sum(weight for weight, _ in votes) + _DOUBT))
 
     @cached_property
     def _general_error(self) -> float:
