@@ -39,6 +39,8 @@ publish: $(INSTALLED)
 	$(RUN) autotune_lib campaign $(SUITE)
 	$(RUN) autotune_lib bench $(SUITE)
 	$(RUN) autotune_lib.cli.steps publish $(SUITE)
+	$(RUN) autotune_lib report results/published
+	$(RUN) autotune_lib.studies chart
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

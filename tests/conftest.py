@@ -1,4 +1,5 @@
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from autotune_lib.api import kernels
+from autotune_lib.cli.main import main
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.driver import visible_gpus
 from autotune_lib.runtime import background, knowledge, one_offs
@@ -74,3 +76,18 @@ def public_files():
     if not folder:
         pytest.skip("MATRIX_MARKET_TEST_FILES is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def autotune(monkeypatch, capsys):
+    """Runs a command in this process. Returns its output, or with `fails` its message."""
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["autotune", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        output = capsys.readouterr().out
+        assert bool(end.value.code) == fails, (end.value.code, output)
+        return end.value.code if fails else output
+
+    return run

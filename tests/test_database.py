@@ -8,24 +8,13 @@ import pytest
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.database import store
-from autotune_lib.database.records import Record
-from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.specs.spec import catalogue
 from tests.matrices import SMALL
-
-ELL = catalogue()["spmv_ell"]
+from tests.records import ELL, example_record
 
 
 @pytest.fixture
 def record(device):
-    return Record(
-        **dict(gpu=device.gpu.model, op="spmv", dtype="float64", variant="weighted", width=1, layout="contiguous"),
-        **dict(kernel=ELL.name, source_hash=ELL.source_hash, parameters=ELL.file.fixed, time_us=2.0, energy_uj=None),
-        **dict(vendor="cusparse_csr_alg1", vendor_us=3.0, features={}, versions={}, date="2026-01-01"),
-        fingerprint=fingerprint(at.SparseMatrix(SMALL)._planner.matrix),
-        matrix="it's'); DROP TABLE records; --",
-        origin="measured",
-    )
+    return example_record(device.gpu.model)
 
 
 @pytest.fixture

@@ -100,6 +100,22 @@ def apps(file: Path, names: list[str], output: Path = paths.PUBLISHED / "apps.js
 
 
 @app.command()
+def scale() -> None:
+    """Time the planning of 4,000 jobs, and lookups among 100,000 records."""
+    from autotune_lib.studies import scale
+
+    print(*scale.measure(), sep="\n")
+
+
+@app.command()
+def chart(output: Path = paths.ROOT / "docs" / "speed_up.svg") -> None:
+    """Draw the README's chart from the published benchmark."""
+    from autotune_lib.studies.chart import headline
+
+    output.write_bytes(headline())
+
+
+@app.command()
 def loading(files: list[Path]) -> None:
     """Time `at.load` beside scipy.io.mmread, on Matrix Market files."""
     from autotune_lib.studies import loading

@@ -52,7 +52,8 @@ def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
 
 def own_spaces(cases: Sequence[str] = CASES) -> Iterator[Entry]:
     published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
-    for job in map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz"))):
+    suite = {line["matrix"] for line in resume_lines(paths.PUBLISHED / "bench.jsonl")}
+    for job in (job for job in map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz"))) if job.matrix in suite):
         with tempfile.TemporaryDirectory() as folder:
             database = database_without(published, job.cases[0].fingerprint, Path(folder))
             yield from (own_space(job.matrix, each, database) for each in job.cases if label(each.case) in cases)

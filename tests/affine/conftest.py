@@ -1,26 +1,8 @@
-import sys
-
 import numpy as np
 import pytest
 
-from autotune_lib.cli.main import main
 from autotune_lib.cli.own_kernels import write_starter
 from tests.emulation.install import install_tuner
-
-
-@pytest.fixture
-def autotune(monkeypatch, capsys):
-    """Runs a command in this process. Returns its output, or with `fails` its message."""
-
-    def run(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["autotune", *map(str, arguments)])
-        with pytest.raises(SystemExit) as end:
-            main()
-        output = capsys.readouterr().out
-        assert bool(end.value.code) == fails, (end.value.code, output)
-        return end.value.code if fails else output
-
-    return run
 
 
 @pytest.fixture

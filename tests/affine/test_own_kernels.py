@@ -1,5 +1,6 @@
 """A user's kernel, from `autotune init` through tuning to the call."""
 
+import faulthandler
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.database import store
+from autotune_lib.tuning import watch
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
 VALUES = np.arange(2800, dtype="float32").reshape(40, 70)
@@ -123,3 +125,16 @@ def test_bad_options(autotune, starter, arguments, message):
 def test_the_solvers_and_the_compilers_refusals(autotune, starter, tuner, file, old, new, message):
     starter.edit(file, old, new)
     assert re.search(message, autotune("tune", starter.cuda, "--strategy", "eatss", fails=True))
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("*(volatile int*)0 = 1", "ends its process with SIGSEGV"),
+        ("__builtin_exit(0)", "ends its process with exit status 0"),
+    ],
+)
+def test_a_crash_in_c_costs_one_configuration(autotune, starter, monkeypatch, fault, cause):
+    monkeypatch.setattr(watch, "listen", lambda each, listen=watch.listen: (faulthandler.disable(), listen(each)))
+    starter.edit("transpose.c", "int cols) {", f"int cols) {{ if (tile_i + tile_j == 16) {fault};")
+    assert f"1 failed: {cause}" in autotune("tune", starter.c)

@@ -107,6 +107,8 @@ def test_without_a_gpu_recordings_are_replayed(project):
     assert project.python("-m", "autotune_lib.cli.steps", "publish", "campaign.yaml").returncode == 0
     published = records(project, project.root / "results" / "published")
     assert published == records(project)
+    (project.work / "again.yaml").write_text("{matrices: matrices, dtypes: float64, energy: none, results: again}")
+    assert project.python("-m", "autotune_lib.cli.steps", "take-over", "again.yaml").stdout.startswith("2 published")
 
     output = project.autotune("campaign", gpu=False)
     assert "nothing is measured" in output and "replayed, Emulated GPU" in output

@@ -9,11 +9,15 @@ import pytest
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.database import store
+from autotune_lib.ops.case import Case
 from autotune_lib.specs.spec import specs_for
+from autotune_lib.tuning.journal import Journals, add_ending
 from autotune_lib.tuning.kernel_arguments import prepare_backend
 from autotune_lib.tuning.replay import replay
+from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings, Strategy
 from tests.matrices import signed, with_diagonals
+from tests.records import ELL
 from tests.tuning.conftest import MATRIX
 from tests.tuning.toy import DOES_NOT_COMPILE, SKIPS_LAST_ROW
 
@@ -152,3 +156,12 @@ def test_a_card_whose_uuid_has_a_zero_byte_is_taken(emulated, monkeypatch):
     monkeypatch.setattr(cupy, "cp", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
     prepare_backend("cupy")
     assert str(cupy.uuid.UUID(bytes=b"cut short")) == "emulated"
+
+
+def test_a_trial_that_timed_out_is_tried_again_only_with_more_time(tmp_path):
+    def journal(timeout_s):
+        return Journals(tmp_path / "trials.jsonl", "", Settings(timeout_s=timeout_s)).of(Case("spmv", "float32", ""))
+
+    trial = Trial(kernel=ELL.name, parameters={"n": 1})
+    add_ending(tmp_path / "trials.jsonl", journal(5)._line(ELL, trial) | {"timeout_s": 5}, "hangs")
+    assert (journal(5).get(ELL, {"n": 1}).failure, journal(6).get(ELL, {"n": 1})) == ("hangs", None)

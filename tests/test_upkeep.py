@@ -1,0 +1,78 @@
+"""`autotune db`."""
+
+import csv
+import json
+import resource
+import signal
+
+import pytest
+
+from autotune_lib.database import store
+from autotune_lib.database.records import Record
+from tests.records import example_record
+
+RECORD = example_record()
+
+
+def changed(**fields):
+    return RECORD.model_copy(update=fields)
+
+
+def written(path, *records):
+    store.write_all(path, records)
+    return path
+
+
+def test_a_merge_keeps_each_cases_newest_measurement(autotune, tmp_path):
+    newer, other = changed(date="2026-06-01", time_us=9.0), changed(gpu="another")
+    first = written(tmp_path / "first.sqlite", newer)
+    second = written(tmp_path / "second.sqlite", RECORD, changed(kernel="spmv_dia"), other)
+    replayed = written(tmp_path / "replayed.sqlite", changed(date="2027-01-01", origin="replayed"))
+    output = written(tmp_path / "all.sqlite", own := changed(fingerprint="its own"))
+    autotune("db", "merge", first, second, replayed, "--output", output)
+    assert store.read_all(output) == [own, newer, other]
+    assert "no such file" in autotune("db", "merge", "absent.sqlite", "-o", output, fails=True)
+    assert store.read_all(output) == [own, newer, other]
+
+
+@pytest.mark.parametrize("name", ["=cmd|' /C calc'!A0", " +1", "@x", "-2", "\tx"])
+def test_an_exported_name_is_no_formula(autotune, tmp_path, name):
+    plain = 'a "quoted", <b>naïve</b>\nname'
+    path = written(tmp_path / "a.sqlite", changed(matrix=name), changed(matrix=plain))
+    autotune("db", "export", path, "-o", "out.CSV")
+    with (tmp_path / "out.CSV").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["matrix"] for row in rows] == [f"'{name}", plain]
+    assert (json.loads(rows[0]["parameters"]), rows[0]["time_us"]) == (RECORD.parameters, "2.0")
+    assert list(map(Record.model_validate_json, autotune("db", "export", path).splitlines())) == store.read_all(path)
+
+
+def test_an_export_replaces_no_database(autotune, tmp_path):
+    path = written(tmp_path / "a.sqlite", RECORD)
+    assert "--format" in autotune("db", "export", path, "-o", "b.sqlite", fails=True)
+    assert "the database itself" in autotune("db", "export", path, "-o", "a.sqlite", "--format", "csv", fails=True)
+    assert store.read_all(path) == [RECORD]
+
+
+def test_pruning_promotes_no_runner_up_and_keeps_the_users_kernels(autotune, tmp_path):
+    own = changed(variant="own", source_hash="unknown")
+    lost = [changed(gpu="other", source_hash="old"), changed(gpu="other", time_us=3.0)]
+    path = written(tmp_path / "a.sqlite", RECORD, changed(source_hash="old", time_us=3.0), own, *lost)
+    assert "Would remove 3 of 5" in autotune("db", "prune", path, "--dry-run") and len(store.read_all(path)) == 5
+    assert autotune("db", "list", path).count("stale") == 1
+    autotune("db", "prune", path)
+    assert store.read_all(path) == [RECORD, own]
+
+
+def test_a_full_disk_leaves_the_old_database(tmp_path):
+    path = written(tmp_path / "a.sqlite", RECORD)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * len(before), limits[1]))
+    try:
+        with pytest.raises(store.DatabaseError, match="left as it was"):
+            store.merge_into(path, [changed(fingerprint=str(number)) for number in range(2000)])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
