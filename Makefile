@@ -10,7 +10,7 @@ INSTALLED := $(if $(VENV),$(VENV)/.installed-$(or $(GPU_EXTRA),cpu))
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON)) -m
 comma := ,
 
-.PHONY: campaign test lint sanitize memcheck racecheck install publish
+.PHONY: campaign test lint sanitize memcheck racecheck install wheel publish
 
 campaign: $(INSTALLED)
 	@$(RUN) autotune_lib campaign $(if $(MATRICES),--matrices "$$MATRICES")
@@ -31,6 +31,11 @@ memcheck racecheck: $(INSTALLED)
 		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles) and ($(subst $() , or ,$(KERNELS)))"
 
 install: $(INSTALLED)
+
+# Builds the wheel, and runs its campaign and its library in an empty folder.
+wheel: $(INSTALLED)
+	$(RUN) pip wheel --quiet --no-deps --wheel-dir dist .
+	$(RUN) tests.installed dist/autotune_lib-*.whl
 
 # Measures a campaign and makes it part of results/published. docs/benchmarks.md has the details.
 publish: SUITE ?= config/suite.yaml

@@ -3,6 +3,8 @@
     snakemake --config campaign=FILE matrices=FOLDER results=FOLDER    # each is optional
 """
 
+import contextlib
+import os
 import sys
 
 from snakemake.exceptions import WorkflowError
@@ -13,7 +15,9 @@ from autotune_lib.campaign.workflow import MERGED, Workflow
 min_version("9.0")
 
 try:
-    CAMPAIGN = Workflow(config)
+    # A cluster's jobs read this file again, from the results folder.
+    with contextlib.chdir(os.environ.setdefault("AUTOTUNE_STARTED_IN", os.getcwd())):
+        CAMPAIGN = Workflow(config)
 except (ValueError, OSError) as error:
     sys.exit(f"error: {error}")
 

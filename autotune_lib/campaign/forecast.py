@@ -68,7 +68,7 @@ def forecast(workflow: Workflow) -> str:
     for model, count in counts.items():
         cards = min(count, workflow.cards[model or ""] or 1)
         own = seconds[model] / cards + _COMPILING_S * any(job.gpu == model and not job.kernel for job in left if model)
-        lines.append(f"  {model or 'replay'}: {count} jobs, {cards} at a time, about {_duration(own)}")
+        lines.append(f"  {model or 'replay'}: {count} jobs, about {_duration(own)} with {cards} at a time")
         longest = max(longest, own)
     return "\n".join([*lines, f"Estimated time: {_duration(longest)}"])
 

@@ -102,6 +102,8 @@ def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path) -> b
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(paths.SNAKEFILE), "--configfile", str(settings)]
     if workflow.campaign.slurm:
         command += ["--profile", str(paths.SLURM_PROFILE)]
+        if subprocess.run("sacct -n -j 1", shell=True, capture_output=True, check=False).returncode:
+            command += ["--slurm-status-command", "squeue"]  # with no accounting, no job would ever seem to end
     elif workflow.cards:
         command += ["--resources", *(f"{name}={count}" for name, count in workflow.limits().items())]
     try:

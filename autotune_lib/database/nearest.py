@@ -1,6 +1,5 @@
 """The tuned cases that are most like a given one."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pydantic_core import from_json
 
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
@@ -64,14 +64,17 @@ class _Index:
                 "WHERE op = ? GROUP BY fingerprint, gpu, dtype, variant, width, layout",
                 [op],
             ).fetchall()
-            self._positions = np.array([_position(Case(op, *row[3:]), json.loads(row[1])) for row in rows])
-        self._gpus, self._row_ids = np.array([row[0] for row in rows]), [row[2] for row in rows]
+            self._positions = np.array([_position(Case(op, *row[3:]), from_json(row[1])) for row in rows])
+        self._models, self._gpus = np.unique([row[0] for row in rows], return_inverse=True)
+        self._row_ids = [row[2] for row in rows]
 
     def nearest(self, gpu: str, position: list[float], count: int) -> list[Neighbour]:
         if not self._row_ids:
             return []
-        distances = np.linalg.norm(self._positions - position, axis=1) + _OTHER_GPU * (self._gpus != gpu)
-        chosen = np.argsort(distances, kind="stable")[:count].tolist()
+        distances = np.linalg.norm(self._positions - position, axis=1) + _OTHER_GPU * (self._models != gpu)[self._gpus]
+        last = min(count, len(distances)) - 1
+        near = np.flatnonzero(distances <= np.partition(distances, last)[last])
+        chosen = near[np.argsort(distances[near], kind="stable")[:count]].tolist()
         if unread := [subject for subject in chosen if subject not in self._subjects]:
             with store.reading(self._path) as connection:
                 for subject in unread:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
 from autotune_lib.ops.case import Case
@@ -81,7 +83,7 @@ def select(connection: sqlite3.Connection, clause: str, values: Sequence[object]
 
 
 def _record(row: dict[str, str]) -> Record:
-    return Record.model_validate(row | {column: json.loads(row[column]) for column in _JSON_COLUMNS if column in row})
+    return Record.model_validate(row | {column: from_json(row[column]) for column in _JSON_COLUMNS if column in row})
 
 
 def merge_into(path: Path, records: Iterable[Record]) -> None:

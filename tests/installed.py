@@ -1,0 +1,26 @@
+"""python -m tests.installed WHEEL_OR_URL: installs it alone, and uses it in an empty folder."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PROGRAM = """
+import sys, numpy, autotune_lib as at
+from autotune_lib import paths
+from autotune_lib.specs.spec import catalogue
+assert paths.ROOT.is_relative_to(sys.argv[1]), paths.ROOT
+assert (at.SparseMatrix.from_edges([0, 1], [1, 0], [2.0, 3.0]) @ numpy.ones(2)).tolist() == [2, 3]
+assert at.kernel("gemm")(numpy.eye(2), numpy.eye(2)).trace() == 2
+assert catalogue() and all(path.exists() for path in vars(paths).values() if str(path).startswith(sys.argv[1]))
+"""
+
+with tempfile.TemporaryDirectory() as folder:
+    site, work = Path(folder, "site"), Path(folder, "work")
+    subprocess.check_call([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, sys.argv[1]])
+    work.mkdir()
+    (work / "one.yaml").write_text("{matrices: {generate: banded, rows: 3000, diagonals: 15}, dtypes: float64}")
+    for command in ([site / "bin" / "autotune", "campaign", "one.yaml"], [sys.executable, "-c", PROGRAM, site]):
+        subprocess.check_call(command, cwd=work, env=os.environ | {"PYTHONPATH": str(site)})
+    assert {"report.html", "tuned.sqlite"} <= set(os.listdir(work / "results" / "local"))

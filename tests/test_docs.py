@@ -1,0 +1,78 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import re
+import shlex
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import scipy.io
+import typer
+import yaml
+
+import autotune_lib as at
+from autotune_lib import paths
+from autotune_lib.campaign.config import Campaign
+from autotune_lib.cli.main import app
+from autotune_lib.specs.nest import Nest
+from autotune_lib.studies.__main__ import app as studies
+from autotune_lib.studies.chart import headline
+from tests.matrices import SMALL
+
+PAGES = [paths.ROOT / "README.md", *sorted((paths.ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [pytest.param(text, id=page.name) for page in PAGES for text in pattern.findall(page.read_text())]
+
+
+@pytest.mark.filterwarnings("ignore:.*energy")
+@pytest.mark.parametrize("text", blocks("python"))
+def test_python(text, put, autotune, monkeypatch):
+    def ones(shape, dtype="float32"):
+        return put(np.ones(shape), dtype)
+
+    shapes = {"x": 3, "y": 3, "w": 4, **dict.fromkeys(("X", "Y", "a", "b", "u", "out"), (3, 3))}
+    names = {"at": at, "A": at.SparseMatrix(SMALL)} | {name: ones(shape) for name, shape in shapes.items()}
+    if "edge_index" in text:
+        torch = pytest.importorskip("torch")
+        names |= {
+            "edge_index": torch.tensor([[0, 1], [1, 2]]),
+            "num_nodes": 3,
+            "x": torch.ones(3, 2, requires_grad=True),
+        }
+    if "cupy" in text and "cupy" not in type(names["x"]).__module__:
+        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=ones, ndarray=()))
+    scipy.io.mmwrite("matrix.mtx", SMALL)
+    autotune("init", "my_kernels")
+    exec(text.replace(".mtx.gz", ".mtx"), names)
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_yaml(text):
+    fields = yaml.safe_load(text)
+    assert Nest.model_validate(fields["nest"]).loops if "nest" in fields else Campaign.model_validate(fields).matrices
+
+
+@pytest.mark.parametrize("text", blocks("sh"))
+def test_commands_and_their_options_exist(text):
+    for line in text.splitlines():
+        words = shlex.split(line.replace("python -m autotune_lib.studies", "studies"), comments=True)
+        if words and words[0] in ("autotune", "studies"):
+            command = typer.main.get_command({"autotune": app, "studies": studies}[words[0]]).commands[words[1]]
+            options = {option for parameter in command.params for option in parameter.opts}
+            assert set(re.findall(r"--[\w-]+", " ".join(words))) <= options
+        assert all((paths.ROOT / word).exists() for word in words if word.startswith(("config/", "profiles/")))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / name if name else page).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_chart_is_that_of_the_published_benchmark():
+    assert headline() == (paths.ROOT / "docs" / "speed_up.svg").read_bytes()
