@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+import shutil
 import statistics
 import sys
 from contextlib import nullcontext
@@ -68,6 +69,9 @@ def campaign(
     if (folder / "report.html").exists():
         print(f"Report: {folder / 'report.html'}")
     if problems or not succeeded:
+        problems += [f"the disk of {folder} is full: make room, and run this again"] * (
+            shutil.disk_usage(folder).free < 1e6
+        )
         own = (line[7:] for line in log.read_text().splitlines() if line.startswith("error: "))
         raise ValueError("\n".join(problems or own) or f"the workflow failed: see {log}")
     _announce(database)
