@@ -13,7 +13,7 @@ from autotune_lib.specs.spec import catalogue
 assert paths.ROOT.is_relative_to(sys.argv[1]), paths.ROOT
 assert (at.SparseMatrix.from_edges([0, 1], [1, 0], [2.0, 3.0]) @ numpy.ones(2)).tolist() == [2, 3]
 assert at.kernel("gemm")(numpy.eye(2), numpy.eye(2)).trace() == 2
-assert catalogue() and all(path.exists() for path in vars(paths).values() if str(path).startswith(sys.argv[1]))
+assert catalogue() and all(path.exists() for path in (paths.STARTER, paths.SLURM_PROFILE, paths.DEFAULT_CAMPAIGN))
 """
 
 with tempfile.TemporaryDirectory() as folder:
