@@ -17,7 +17,6 @@ from autotune_lib.matrix.construct import checked_shape, stored_values
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
 from autotune_lib.runtime.planner import Planner
-from autotune_lib.runtime.starts import Structure
 
 
 class SparseMatrix:
@@ -103,7 +102,7 @@ class SparseMatrix:
                 values = values[matrix.order]
             if values is not None and matrix.xp is not np:
                 values = open_device(device_of(values)).keep(values)
-        return wrap(dataclasses.replace(matrix, values=values), self._planner.structure)
+        return wrap(dataclasses.replace(matrix, values=values), self._planner)
 
     def aslinearoperator(self, dtype: Any = None) -> Any:
         """For the solvers of SciPy and CuPy. `dtype` defaults to float32 if the values were that, and else float64."""
@@ -131,10 +130,10 @@ class SparseMatrix:
         return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries>"
 
 
-def wrap(matrix: Csr, structure: Structure | None = None) -> SparseMatrix:
+def wrap(matrix: Csr, parent: Planner | None = None) -> SparseMatrix:
     """Takes over a Csr that is known to be valid."""
     wrapped = object.__new__(SparseMatrix)
-    wrapped._planner = Planner(matrix, structure)
+    wrapped._planner = Planner(matrix, parent)
     wrapped._handle = new_handle(wrapped, matrix.shape, matrix.nnz)
     return wrapped
 

@@ -67,6 +67,10 @@ class Problem:
         """Raises Unsuitable if the matrix does not suit the format."""
         return self.resident.format(spec.file.format.name, self.case.dtype, settings)
 
+    def keep(self, spec: Spec, settings: Mapping[str, int]) -> Stored:
+        """Like `store`, for a plan."""
+        return self.resident.kept_format(spec.file.format.name, self.case.dtype, settings, spec.file.arguments)
+
     def arguments(self, spec: Spec, stored: Stored) -> dict[str, Any]:
         """The kernel's leading arguments by name, without its workspace: arrays and NumPy scalars."""
         numbers = {name: int(self.facts[name]) for name in ARGUMENT_FACTS} | stored.sizes
@@ -143,12 +147,11 @@ class BoundKernel:
         self._device, self._spec = problem.device, space.spec
         if not space.holds(space.spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {space.spec.name} here")
-        built = problem.store(space.spec, space.settings(configuration))
+        built = self._format = problem.keep(space.spec, space.settings(configuration))
         self._geometry, self.reorder_us = space.geometry(configuration, built.sizes), built.reorder_us
         if not self._geometry.fits(self._device.gpu):
             raise Unsuitable(f"the GPU cannot launch {self._geometry}")
-        own = {name: self._device.keep(a) for name, a in built.arrays.items() if name in space.spec.file.arguments}
-        self._arguments = problem.arguments(space.spec, built) | own
+        self._arguments = problem.arguments(space.spec, built)
         self._workspace_bytes = built.workspace_bytes | space.workspace_bytes(configuration, built.sizes)
         self._function = self._device.compile(space.source(configuration), space.spec.name)
         if self._geometry.shared_bytes:
@@ -156,7 +159,7 @@ class BoundKernel:
         self._codes = problem.operation.operand_codes(problem.case)
         self._launchers: dict[int, Callable[..., None]] = {}
         self._workspaces: list[Array] = []
-        beyond_csr = [array for name, array in self._arguments.items() if name in (*own, "entry_rows")]
+        beyond_csr = [array for name, array in self._arguments.items() if name in (*built.arrays, "entry_rows")]
         self.size_bytes = sum(array.nbytes for array in beyond_csr) + sum(self._workspace_bytes.values())
 
     def reserve(self, stream: int) -> None:

@@ -1,7 +1,7 @@
 """A matrix on a device, with the long-lived arrays that all of its plans there share."""
 
-from collections.abc import Callable, Hashable, Mapping, MutableMapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from autotune_lib.gpu.device import Device
@@ -32,6 +32,16 @@ class Resident:
                 self.formats.clear()
             self.formats[key] = FORMATS[name].build(self.matrix, dtype, **settings)
         return self.formats[key]
+
+    def kept_format(self, name: str, dtype: str, settings: Mapping[str, int], wanted: Sequence[str]) -> Stored:
+        """With only the `wanted` arrays, in long-lived memory."""
+        key = repr((name, dtype, *settings.items(), *wanted))
+        if (kept := self.shared.get(key)) is None:
+            built = self.format(name, dtype, settings)
+            kept = replace(built, arrays={k: self.device.keep(a) for k, a in built.arrays.items() if k in wanted})
+            if not FORMATS[name].holds_values:
+                self.shared[key] = kept
+        return kept
 
     def held(self, name: str, dtype: str) -> Array | None:
         """What `array` gives, if that is on the device already. It needs no `setup`."""

@@ -77,6 +77,8 @@ def _choices(workload: Workload, uploaded: Problem, estimate: Estimate) -> Itera
     if options.mode == "probe" and (decision := probe(workload, uploaded, estimate)):
         yield from knowledge.explanations(decision, options.margin)
     yield from (each for each in from_records if each.basis == "hint")
+    if workload.estimated:
+        yield workload.estimated
     if estimate.predictor.neighbours:
         if options.mode == "auto":
             yield from _estimated(estimate, one_offs.already_loaded(problem, estimate), one_offs.REASON)

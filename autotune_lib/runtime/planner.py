@@ -34,11 +34,16 @@ _NAMES = {
 
 
 class Planner:
-    def __init__(self, matrix: Csr, structure: Structure | None = None) -> None:
-        self.matrix, self.structure = matrix, structure or Structure()
+    def __init__(self, matrix: Csr, parent: "Planner | None" = None) -> None:
+        """`parent` differs only in its values."""
+        self.matrix = matrix
+        self.structure: Structure = parent.structure if parent else Structure()
         self._by_operands: dict[tuple[Any, ...], Plan] = {}
         self._by_case: dict[tuple[Case, int, Options], Prepared] = {}
         self._starter, self._usage, self._lock = Starter(matrix, self.structure), Usage(matrix), Lock()
+        if parent:
+            with parent._lock:
+                self._starter.inherit(parent._starter)
 
     def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
         """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change."""

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from autotune_lib.gpu.arrays import device_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import DTYPES
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.quick import QuickBound, Tasks, quick_kernel, quick_tasks
@@ -14,6 +15,7 @@ from autotune_lib.ops.resident import Resident, Shared, own_arrays
 from autotune_lib.ops.survey import Survey, survey
 from autotune_lib.runtime import one_offs
 from autotune_lib.runtime.dispatch import choose, schedule_for
+from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.options import Options
 from autotune_lib.runtime.quick_start import QuickStart, is_quick
 from autotune_lib.runtime.schedule import Schedule
@@ -26,12 +28,21 @@ class Structure:
 
     survey: Survey | None = None
     quick_tasks: dict[int, Tasks] = field(default_factory=dict)  # by GPU
+    estimates: dict[tuple[int, Case, Options], Explanation] = field(default_factory=dict)
 
 
 class Starter:
     def __init__(self, matrix: Csr, structure: Structure) -> None:
         self._matrix, self._structure = matrix, structure
         self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
+        self._inherited: list[object] = []
+
+    def inherit(self, other: "Starter") -> None:
+        """Takes over all that it has on devices, but for its values."""
+        for index, shared in other._shared.items():
+            structural = {key: each for key, each in shared.items() if key not in DTYPES}
+            self._shared.setdefault(index, WeakValueDictionary()).update(structural)
+            self._inherited += structural.values()
 
     def start(self, device: Device, case: Case, options: Options, stream: int) -> Choice | Schedule | QuickStart:
         if device.is_capturing(stream):
@@ -39,7 +50,8 @@ class Starter:
                 f"the first {case.dtype} {case.op} on a matrix builds its format, which cannot happen while a CUDA "
                 "graph is being captured: call it, or at.plan, once before the capture"
             )
-        quick = self._quick(device, case, options) if is_quick(case, self._matrix, options) else None
+        is_new = (device.gpu.index, case, options) not in self._structure.estimates
+        quick = self._quick(device, case, options) if is_new and is_quick(case, self._matrix, options) else None
         return quick or self._chosen(device, case, options, stream)
 
     def _resident(self, device: Device) -> Resident:
@@ -74,6 +86,10 @@ class Starter:
         """An upload lasts only as long as this call."""
         resident, matrix = self._resident(device), self._matrix.moved(device.xp)
         found = self._structure.survey = self._structure.survey or survey(device, matrix)
-        workload = Workload(Problem(resident, found.features, case), found.fingerprint, options)
+        estimates, key = self._structure.estimates, (device.gpu.index, case, options)
+        workload = Workload(Problem(resident, found.features, case), found.fingerprint, options, estimates.get(key))
         uploaded = Resident(device, matrix, resident.shared, {} if options.mode == "probe" else None)
-        return workload, choose(workload, Problem(uploaded, found.features, case))
+        choice = choose(workload, Problem(uploaded, found.features, case))
+        if choice.explanation.basis == "estimate":
+            estimates[key] = choice.explanation
+        return workload, choice

@@ -18,6 +18,7 @@ class Workload:
     problem: Problem  # its matrix is where the user put it, which may be the host
     fingerprint: str
     options: Options
+    estimated: Explanation | None = None  # for the same structure with other values
 
     @property
     def device(self) -> Device:

@@ -50,4 +50,5 @@ FORMAT = Format(
     settings=("similarity", "density", "piece_steps"),
     sizes=("dense_entries", "task_count", "split_tasks"),
     buffers=(*_TILES, "rest_starts", "rest_columns", *CSR_BUFFERS),
+    holds_values=True,
 )

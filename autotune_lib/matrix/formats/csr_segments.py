@@ -27,4 +27,5 @@ FORMAT = Format(
     settings=("long_row", "segment_length", "narrow_columns"),
     sizes=("rows", "long_row", "segment_count"),
     buffers=("row_starts", "columns", "values", "segments", "pieces_in_row", "tickets", "slots"),
+    holds_values=True,
 )

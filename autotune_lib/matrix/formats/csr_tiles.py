@@ -78,4 +78,5 @@ FORMAT = Format(
     settings=("items_per_lane", "cached_columns", "narrow_columns"),
     sizes=("tile_count",),
     buffers=("codes", "values", "first_rows", "shared_rows", "popular_columns", "tickets", "slots"),
+    holds_values=True,
 )

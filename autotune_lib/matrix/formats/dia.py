@@ -29,4 +29,6 @@ def build(matrix: Csr, dtype: str) -> Stored:
     return Stored({"offsets": offsets.astype("int32"), "slots": slots}, sizes)
 
 
-FORMAT = Format(build, settings=(), sizes=("rows", "cols", "diagonals", "pitch"), buffers=("offsets", "slots"))
+FORMAT = Format(
+    build, settings=(), sizes=("rows", "cols", "diagonals", "pitch"), buffers=("offsets", "slots"), holds_values=True
+)

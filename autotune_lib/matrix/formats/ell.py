@@ -20,4 +20,10 @@ def build(matrix: Csr, dtype: str) -> Stored:
     return Stored(arrays, {"rows": rows, "width": width, "pitch": pitch})
 
 
-FORMAT = Format(build, settings=(), sizes=("rows", "width", "pitch"), buffers=("row_lengths", "columns", "values"))
+FORMAT = Format(
+    build,
+    settings=(),
+    sizes=("rows", "width", "pitch"),
+    buffers=("row_lengths", "columns", "values"),
+    holds_values=True,
+)

@@ -50,4 +50,5 @@ FORMAT = Format(
     settings=("lanes_per_row",),
     sizes=("rows", "slice_count"),
     buffers=("slices", "low_halves", "high_halves", "values"),
+    holds_values=True,
 )

@@ -29,6 +29,7 @@ class Format:
     settings: tuple[str, ...]
     sizes: tuple[str, ...]
     buffers: tuple[str, ...]  # those that `build` does not return are the matrix's own
+    holds_values: bool = False  # if not, it serves every matrix of that structure
 
 
 def check_padding(name: str, slots: int, matrix: Csr) -> None:
