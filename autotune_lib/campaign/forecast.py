@@ -2,11 +2,11 @@
 
 import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import cache
 
 from autotune_lib.campaign.inputs import Input
-from autotune_lib.campaign.jobs import RECORDINGS, Job, JobResult
+from autotune_lib.campaign.jobs import Job, recordings
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.ops import OPERATIONS
 
@@ -29,8 +29,8 @@ def _entries(matrix: Input) -> float:
 def _published() -> dict[str, list[tuple[float, float]]]:
     """For each operation, the work of each case and its seconds."""
     found = defaultdict(list)
-    for path in RECORDINGS.glob("*.json.gz"):
-        for result in JobResult.read(path).cases:
+    for job in recordings():
+        for result in job.cases:
             if result.records and result.new_trials:
                 seconds = result.tuning_s * len(result.trials) / result.new_trials
                 found[result.case.op].append((result.records[0].features["nnz"] * result.case.width, seconds))
@@ -61,23 +61,17 @@ def job_s(job: Job) -> float:
 
 def forecast(workflow: Workflow) -> str:
     left = [job for output, job in workflow.jobs.items() if not (workflow.campaign.results / output).exists()]
-    counts, seconds = Counter(job.gpu for job in left), defaultdict[str | None, float](float)
-    for job in left:
-        seconds[job.gpu] += job_s(job)
     lines, longest = [f"{len(left)} of {len(workflow.jobs)} jobs to run"], 0.0
-    for model, count in counts.items():
-        cards = min(count, workflow.cards[model or ""] or 1)
-        own = seconds[model] / cards + _COMPILING_S * any(job.gpu == model and not job.kernel for job in left if model)
-        lines.append(f"  {model or 'replay'}: {count} jobs, about {_duration(own)} with {cards} at a time")
-        longest = max(longest, own)
+    for model in dict.fromkeys(job.gpu for job in left):
+        jobs = [job for job in left if job.gpu == model]
+        cards = min(len(jobs), workflow.cards[model or ""] or 1)
+        seconds = sum(map(job_s, jobs)) / cards + _COMPILING_S * any(job.gpu and not job.kernel for job in jobs)
+        lines.append(f"  {model or 'replay'}: {len(jobs)} jobs, about {_duration(seconds)} with {cards} at a time")
+        longest = max(longest, seconds)
     return "\n".join([*lines, f"Estimated time: {_duration(longest)}"])
 
 
 def _duration(seconds: float) -> str:
-    return (
-        f"{seconds / 3600:.1f} h"
-        if seconds > 5400
-        else f"{seconds / 60:.0f} min"
-        if seconds > 90
-        else f"{seconds:.0f} s"
-    )
+    if seconds > 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds > 90 else f"{seconds:.0f} s"

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,7 @@ from autotune_lib.campaign.inputs import Input, inputs_of
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
 from autotune_lib.campaign.work import Work
 from autotune_lib.database.front import Objective
+from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.host import open_host
@@ -63,6 +65,10 @@ class JobResult(BaseModel):
     objective: Objective = "time"
     max_slowdown: float | None = None
 
+    @property
+    def records(self) -> list[Record]:
+        return [record for result in self.cases for record in result.records]
+
     def write(self, path: Path) -> None:
         with replacing(path) as scratch:
             scratch.write_bytes(gzip.compress(self.model_dump_json().encode(), mtime=0))
@@ -70,6 +76,10 @@ class JobResult(BaseModel):
     @staticmethod
     def read(path: Path) -> "JobResult":
         return JobResult.model_validate_json(gzip.decompress(path.read_bytes()))
+
+
+def recordings() -> Iterator[JobResult]:
+    return map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz")))
 
 
 def slug(name: str) -> str:

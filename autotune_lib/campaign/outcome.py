@@ -40,5 +40,4 @@ def _last_line(log: Path) -> str:
 
 
 def merge_results(folder: Path, results: Iterable[JobResult]) -> None:
-    records = (record for job in results for result in job.cases for record in result.records)
-    store.merge_into(folder / paths.DATABASE_NAME, records)
+    store.merge_into(folder / paths.DATABASE_NAME, (record for job in results for record in job.records))

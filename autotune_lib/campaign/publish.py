@@ -13,7 +13,7 @@ from autotune_lib.tuning.journal import Journals
 
 
 def publish(campaign: Campaign, results: list[JobResult]) -> None:
-    records = [record for job in results for result in job.cases for record in result.records]
+    records = [record for job in results for record in job.records]
     if missing := {each.name for each in inputs_of(campaign)} - {r.matrix for r in records if r.origin == "measured"}:
         raise ValueError(f"nothing is published, because these were not measured: {', '.join(sorted(missing))}")
     store.merge_into(paths.PUBLISHED / paths.DATABASE_NAME, records)

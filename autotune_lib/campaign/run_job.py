@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, floor_us
-from autotune_lib.campaign.jobs import JOURNAL_NAME, RECORDINGS, Job, JobResult
+from autotune_lib.campaign.jobs import JOURNAL_NAME, Job, JobResult, recordings
 from autotune_lib.campaign.kernel_inputs import KernelInput
 from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.campaign.summary import label
@@ -55,8 +55,7 @@ def _recorded(job: Job, matrix: Csr | None) -> list[CaseResult]:
         return [r for r in JobResult.read(job.recording).cases if job.work.includes(r.case.op, r.case.dtype)]
     assert matrix
     identity, wanted = fingerprint(matrix), job.work.cases(job.work.as_measured(matrix))
-    recordings = map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz")))
-    found = {result.case: result for each in recordings for result in each.cases if result.fingerprint == identity}
+    found = {result.case: result for each in recordings() for result in each.cases if result.fingerprint == identity}
     if missing := [label(case) for case in wanted if case not in found]:
         raise ValueError(f"no GPU is visible, and there is no published measurement of {missing[0]} to replay")
     return [found[case] for case in wanted]

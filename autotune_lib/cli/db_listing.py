@@ -43,7 +43,7 @@ def show_cases(path: Path, as_json: bool) -> None:
     is_stale, rows = staleness(), []
     for each in winners:
         notes = [each.origin, *["stale"] * is_stale(each), *["shared GPU"] * bool(each.other_processes)]
-        gain = f"{each.vendor_us / each.time_us:.2f}x" if each.vendor_us else "-"
+        gain = f"{each.gain:.2f}x" if each.gain else "-"
         rows.append(
             [each.gpu, each.matrix, label(each.case), each.kernel, f"{each.time_us:.1f}", gain, ", ".join(notes)]
         )

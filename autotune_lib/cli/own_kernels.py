@@ -9,9 +9,9 @@ from typing import Any
 
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
+from autotune_lib.campaign.outcome import merge_results
 from autotune_lib.campaign.summary import label, summarise
 from autotune_lib.campaign.workflow import Workflow
-from autotune_lib.database import store
 from autotune_lib.database.front import ranked
 from autotune_lib.runtime.explanation import listed
 
@@ -55,8 +55,8 @@ def tune_here(config: Mapping[str, Any]) -> Workflow:
         for output, job in workflow.jobs.items():
             supervise(job, workflow.campaign.results / output)
         results, problems = workflow.outcome()
-        if records := [record for job in results for case in job.cases for record in case.records]:
-            store.merge_into(workflow.campaign.database, records)
+        if any(job.records for job in results):
+            merge_results(workflow.campaign.results, results)
             print(summarise(results), *_details(results), sep="\n")
     if problems:
         raise ValueError("\n".join(problems))

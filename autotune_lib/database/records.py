@@ -49,6 +49,11 @@ class Record(BaseModel):
         return self.gpu, self.case, self.fingerprint
 
     @property
+    def gain(self) -> float | None:
+        """The speed-up over the vendor's best algorithm."""
+        return self.vendor_us / self.time_us if self.vendor_us else None
+
+    @property
     def measured_on(self) -> Gpu:
         """As much of its GPU as a record keeps."""
         return Gpu(0, self.gpu, "", *(int(self.features[name]) for name in GPU_FACTS))

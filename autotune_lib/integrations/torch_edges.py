@@ -7,6 +7,7 @@ from torch import Tensor
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.integrations.torch_operator import is_intercepted
+from autotune_lib.ops.dense import MAX_FEATURES
 from autotune_lib.ops.setup_kernels import stream_kernel
 from autotune_lib.runtime import one_offs
 from autotune_lib.runtime.options import current_options
@@ -45,7 +46,11 @@ class Edges:
         """Whether `spmm` suits this call. Once it is reused, a matrix is worth sorting."""
         if is_intercepted() or not (_is_on(x, torch.float32, 2, self._index) and reduce in ("sum", "mean")):
             return False
-        if x.shape[0] != self.shape[1] or not 0 < x.shape[1] <= 2**24 or not one_offs.may_rush(current_options()):
+        if (
+            x.shape[0] != self.shape[1]
+            or not 0 < x.shape[1] <= MAX_FEATURES
+            or not one_offs.may_rush(current_options())
+        ):
             return False
         if torch.is_autocast_enabled("cuda") or torch.are_deterministic_algorithms_enabled():
             return False

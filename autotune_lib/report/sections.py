@@ -28,10 +28,6 @@ class Row(NamedTuple):
         return f"{self.matrix}, {label(self.result.case)}"
 
     @property
-    def gain(self) -> float | None:
-        return self.pick.vendor_us / self.pick.time_us if self.pick.vendor_us else None
-
-    @property
     def over_floor(self) -> float | None:
         return self.pick.time_us / self.result.floor_us if self.result.floor_us else None
 
@@ -49,22 +45,25 @@ def _times(ratio: float | None) -> str:
 
 def speed_ups(rows: Sequence[Row]) -> Iterator[Element]:
     yield tag("h3", "Speed-up over the vendor's best algorithm")
-    if compared := [row for row in rows if row.gain]:
-        worst, groups = min(compared, key=lambda row: row.gain or 0), grouped(compared, lambda r: label(r.result.case))
-        yield tag("p", "Worst case: ", tag("strong", _times(worst.gain)), f" on {worst.name}.")
+    if compared := [row for row in rows if row.pick.gain]:
+        worst, groups = (
+            min(compared, key=lambda row: row.pick.gain or 0),
+            grouped(compared, lambda r: label(r.result.case)),
+        )
+        yield tag("p", "Worst case: ", tag("strong", _times(worst.pick.gain)), f" on {worst.name}.")
         yield tag("p", "An algorithm that fails the accuracy check, as most of cuSPARSE's do in float16, is left out.")
-        gains = {name: {row.matrix: row.gain or 0 for row in group} for name, group in groups.items()}
+        gains = {name: {row.matrix: row.pick.gain or 0 for row in group} for name, group in groups.items()}
         yield tag("div", strips(gains, "A dot is a matrix, and the bar is the geometric mean"), class_="wide")
     header = ("input", "speed-up", "time, us", "vendor, us", "over the floor", "kernel", "parameters")
     for name, group in grouped(rows, lambda row: label(row.result.case)).items():
         cells: list[Sequence[Any]] = [
             (
                 row.matrix + " (shared GPU)" * bool(row.pick.other_processes),
-                tag("span", _times(row.gain), class_="loss" if (row.gain or 1) < 1 else "gain"),
+                tag("span", _times(row.pick.gain), class_="loss" if (row.pick.gain or 1) < 1 else "gain"),
                 *(f"{time:.1f}" if time else "-" for time in (row.pick.time_us, row.pick.vendor_us)),
                 *(_times(row.over_floor), row.pick.kernel, tag("small", listed(row.pick.candidate))),
             )
-            for row in sorted(group, key=lambda row: row.gain or 0)
+            for row in sorted(group, key=lambda row: row.pick.gain or 0)
         ]
         opened = {"open": ""} if len(group) == len(rows) or not compared else {}
         yield tag("details", tag("summary", f"{name}: each input, worst first"), table(header, cells), **opened)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from autotune_lib import paths
-from autotune_lib.campaign.jobs import RECORDINGS, JobResult
+from autotune_lib.campaign.jobs import recordings
 from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import store
 from autotune_lib.database.nearest import nearest
@@ -53,7 +53,7 @@ def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
 def own_spaces(cases: Sequence[str] = CASES) -> Iterator[Entry]:
     published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
     suite = {line["matrix"] for line in resume_lines(paths.PUBLISHED / "bench.jsonl")}
-    for job in (job for job in map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz"))) if job.matrix in suite):
+    for job in (job for job in recordings() if job.matrix in suite):
         with tempfile.TemporaryDirectory() as folder:
             database = database_without(published, job.cases[0].fingerprint, Path(folder))
             yield from (own_space(job.matrix, each, database) for each in job.cases if label(each.case) in cases)

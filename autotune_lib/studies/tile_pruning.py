@@ -3,7 +3,7 @@
 import statistics
 
 from autotune_lib import paths
-from autotune_lib.campaign.jobs import RECORDINGS, JobResult
+from autotune_lib.campaign.jobs import recordings
 from autotune_lib.campaign.summary import label
 from autotune_lib.files import resume_lines
 from autotune_lib.gpu.driver import Limits
@@ -35,7 +35,7 @@ def _figures(result: CaseResult, limits: Limits) -> dict[str, float]:
 def summarise() -> str:
     lines = resume_lines(paths.PUBLISHED / "energy.jsonl")
     limits = {line["gpu"]: Limits(**line["limits"]) for line in lines if "limits" in line}
-    results = (result for path in sorted(RECORDINGS.glob("*.json.gz")) for result in JobResult.read(path).cases)
+    results = (result for job in recordings() for result in job.cases)
     rows = [_figures(result, limits[result.records[0].gpu]) for result in results if label(result.case) == _CASE]
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     means = (

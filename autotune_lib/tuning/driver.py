@@ -82,14 +82,13 @@ def _tune_case(
         few = [finalist for finalist in raced if finalist is raced[0] or finalist is vendor]
         finals.add_energy(problem, few if settings.energy_scope == "winner" else raced, sensor)
     others.append(other_processes(problem.device.gpu.uuid))
-    company = {"other_processes": max((count for count in others if count is not None), default=None)}
-    records = records_of(problem, name, identity, raced, trials, search.backend)
+    most_others = max((count for count in others if count is not None), default=None)
     return CaseResult(
         case=problem.case,
         fingerprint=identity,
         trials=trials,
         skipped=search.skipped,
-        records=[record.model_copy(update=company) for record in records],
+        records=records_of(problem, name, identity, raced, trials, search.backend, most_others),
         new_trials=journal.added,
         compile_s=search.compile_s,
         tuning_s=time.perf_counter() - started - search.compile_s,

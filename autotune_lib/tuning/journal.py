@@ -56,8 +56,11 @@ class Journal:
     def _line(self, spec: Spec[Any], trial: Trial) -> dict[str, Any]:
         return {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
 
-    def begin(self, spec: Spec[Any], trial: Trial) -> None:
+    def begin(self, spec: Spec[Any], configuration: Configuration) -> Trial:
+        """The trial to fill in, or the finished one if there is one."""
+        trial = Trial(kernel=spec.name, parameters=configuration)
         watch.announce(self._line(spec, trial))
+        return self.get(spec, configuration) or trial
 
     def add(self, spec: Spec[Any], trial: Trial) -> None:
         watch.announce(None)

@@ -51,9 +51,7 @@ class Rig:
 
     def begin(self, configuration: Configuration) -> None:
         """Kernel Tuner may come back to a configuration, which is then not measured again."""
-        known = self.journal.get(self.spec, configuration)
-        self.trial = known or Trial(kernel=self.spec.name, parameters=configuration)
-        self.journal.begin(self.spec, Trial(kernel=self.spec.name, parameters=configuration))
+        self.trial = self.journal.begin(self.spec, configuration)
 
     def finish(self) -> None:
         if self.journal.get(self.spec, self.current.parameters) is None:

@@ -16,7 +16,13 @@ from autotune_lib.tuning.results import Trial, slowdowns
 
 
 def records_of(
-    problem: AnyProblem, name: str, identity: str, raced: Sequence[Finalist], trials: Sequence[Trial], backend: str
+    problem: AnyProblem,
+    name: str,
+    identity: str,
+    raced: Sequence[Finalist],
+    trials: Sequence[Trial],
+    backend: str,
+    other_processes: int | None = None,
 ) -> list[Record]:
     """`raced` is fastest first."""
     device = problem.device
@@ -48,6 +54,7 @@ def records_of(
             versions=versions,
             date=datetime.date.today().isoformat(),
             origin="measured",
+            other_processes=other_processes,
             slowdowns=slowdowns(trials, finalist.candidate.kernel),
         )
         for finalist in worth_keeping(raced)

@@ -17,6 +17,12 @@ def row_order(matrix: Csr, similarity: int) -> tuple[Array, float]:
     """For a threshold in percent, or with 0 the rows as they are. Also the microseconds that clustering took."""
     if not similarity:
         return matrix.xp.arange(matrix.shape[0]), 0.0
+    order, time_us = clustered(matrix, similarity)
+    return matrix.xp.asarray(order), time_us
+
+
+def clustered(matrix: Csr, similarity: int) -> tuple[np.ndarray, float]:
+    """The same on the host, for a threshold above 0."""
     known = _ORDERS.setdefault(matrix, {})
     if similarity not in known:
         started = time.perf_counter()
@@ -25,4 +31,4 @@ def row_order(matrix: Csr, similarity: int) -> tuple[Array, float]:
         except MemoryError:
             raise Unsuitable("there is no memory to cluster the rows") from None
         known[similarity] = order, (time.perf_counter() - started) * 1e6
-    return matrix.xp.asarray(known[similarity][0]), known[similarity][1]
+    return known[similarity]

@@ -2,7 +2,7 @@
 
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, inverse_of, owners, starts_of
 from autotune_lib.matrix.formats.plain import CSR_BUFFERS
-from autotune_lib.matrix.formats.row_order import USUAL_SIMILARITY, row_order
+from autotune_lib.matrix.formats.row_order import USUAL_SIMILARITY, clustered, row_order
 from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable
 
 _LENGTH_BITS = 20
@@ -30,7 +30,7 @@ def _cut(matrix: Csr, rank: Array, pieces: Array, sort_window: int) -> tuple[Arr
 
 
 def _reorder_us(matrix: Csr, sort_window: int) -> float:
-    return 0.0 if sort_window else row_order(matrix, USUAL_SIMILARITY)[1]
+    return 0.0 if sort_window else clustered(matrix, USUAL_SIMILARITY)[1]
 
 
 def _teams(matrix: Csr, dtype: str, groups: int, piece_length: int, hub_length: int, sort_window: int) -> Stored:
