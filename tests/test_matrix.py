@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.matrix.features import features_of
-from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.matrix.formats import FORMATS, row_tasks
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.matrix.generators import Recipe
 from autotune_lib.matrix.hashing import fingerprint
@@ -74,3 +74,12 @@ def test_diagonals_are_padded_up_to_three_times():
     FORMATS["dia"].build(csr([0, 1, 1, 1], [0], None, (3, 3)), "float32")
     with pytest.raises(Unsuitable, match="more than 3x"):
         FORMATS["dia"].build(csr([0, 1, 1, 1, 1], [0], None, (4, 4)), "float32")
+
+
+def test_pieces_by_column_cover_each_entry_once_and_lie_beside_their_like():
+    matrix = with_row_lengths([64, 3, 256, 64, 0, 256, 64], 1000, distinct=True)
+    tasks = row_tasks.PIECES.build(matrix, "float32", 16, row_tasks.BY_COLUMN).arrays["tasks"]
+    assert sorted(entry for begin, end in tasks[:, :2] for entry in range(begin, end)) == list(range(matrix.nnz))
+    assert matrix.row_lengths()[tasks[:, 2]].tolist() == [256] * 32 + [64] * 12 + [3]
+    for alike in (tasks[:32], tasks[32:44]):
+        assert (np.diff(matrix.indices[alike[:, 0] + 8]) >= 0).all()

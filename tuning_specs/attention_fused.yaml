@@ -16,29 +16,33 @@ terms:
 constants: [tile, ragged, wide]
 
 parameters:
-  block_size: {values: [64, 128, 256], default: 128}
+  block_size: {values: [64, 128, 256, 1024], default: 128}
   vectors: {values: [1, 2, 4], default: 1 if packs < 8 or packs == 8 and row_mean > 12 else 2 if packs <= 64 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4], default: "min(lanes, (8 if vector == 1 else 4) / vectors)"}
   piece_length:
-    values: [8, 16, 32, 64, 128, 256]
-    default: max(16, share / 2 if skewed else share)
+    values: [8, 16, 32, 64, 128, 256, 2048]
+    default: min(256, max(16, share / 2 if skewed else share))
     acts_as: min(piece_length, row_max)
   hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
-  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  sort_window: {kind: nominal, values: [1, 1024, 16777216], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
   stream_queries: {kind: nominal, values: [0, 1], default: 0}
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 8
+  - block_size / 32 * (tile + 2 * lanes) * sum_bytes <= 48000  # the warps' shares in static shared memory
 
 worth_trying:
   - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes * vectors >= min(128, packs)
   - vectors > 1 or packs <= 16 or row_mean > 400
   - unroll * vectors >= min(2, lanes) and unroll * vectors <= 4 and (vectors < 4 or row_mean < 12 or packs > 64)
   - piece_length >= min(share / 4, 128, row_max) and piece_length <= max(1.5 * share, 32)
-  - block_size == 128 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
-  - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length and share < 256
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
+  - block_size == 128 or piece_length == 2048 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
+  - hub_pieces == 4 or piece_length == 2048 or row_max * lanes > 2 * block_size * piece_length and share < 256
+  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048)
+  # Many long rows of equal length, taken whole by one large block, pass each column at about the same time.
+  - (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
+  - piece_length < 2048 or row_mean >= 100 and share >= 512 and block_size >= 256 and hub_pieces == 1 and lanes <= 8 + 24 * (vector == 1)
   - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
 
 format:

@@ -25,7 +25,8 @@ parameters:
     acts_as: min(piece_length, row_max)
   sort_window:
     kind: nominal
-    values: [1, 1024, 0]  # 0 puts similar rows together, so that they find their gathers in the caches
+    # So that gathers are found in the caches, 0 puts similar rows together, and -1 pieces over the same columns.
+    values: [1, 1024, 0, -1]
     default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1
   stream_queries: {kind: nominal, values: [0, 1], default: 0}
 
@@ -36,10 +37,12 @@ worth_trying:
   - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes * vectors >= min(128, packs)
   - vectors > 1 or packs <= 16 or row_mean > 200 or skewed and row_mean > 12
   - unroll * vectors >= min(8 if vectors == 4 else 4, lanes) and (unroll * vectors <= 8 or vectors == 2)
-  - piece_length >= min(share / 3, 64, row_max) and piece_length <= max(3 * share, 32)
-  - block_size < 256 or vectors == 4
+  - sort_window < 0 or piece_length >= min(share / 3, 64, row_max) and piece_length <= max(3 * share, 32)
+  - block_size < 256 or vectors == 4 or sort_window < 0
   - sort_window <= 1 or uneven
-  - sort_window > 0 or row_mean >= 8 and bundle_reuse < 1.3 and block_size == 128
+  - sort_window > 0 or row_mean >= 8 and bundle_reuse < 1.3 and (block_size == 128 or sort_window < 0)
+  - sort_window >= 0 or (row_mean >= 40 or skewed) and block_size >= 128 and lanes <= 8 + 8 * (packs > 32) + 16 * (packs > 64 or vector == 1)
+  - sort_window >= 0 or piece_length >= 16 and piece_length <= max(16, min(64, 2 * share))
   - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
 
 format:

@@ -15,7 +15,7 @@ terms:
 constants: [tile, ragged]
 
 parameters:
-  block_size: {values: [64, 128, 256], default: 256 if row_mean > 400 and packs <= 8 else 128}
+  block_size: {values: [64, 128, 256, 1024], default: 256 if row_mean > 400 and packs <= 8 else 128}
   vectors:
     values: [1, 2, 4]
     default: packs / 22 if vector == 1 else 1 if packs <= 8 or row_mean > 200 and not skewed else 4 if packs >= 32 and row_mean < 8 else 2
@@ -24,27 +24,32 @@ parameters:
     default: min(1.5 * packs / vectors, (128 if skewed or row_mean < 24 else 512 / vectors) / (vector * value_bytes))
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, (16 if vector == 1 else 8) / vectors, 4 if row_mean < 6 else 8)"}
   piece_length:
-    values: [8, 16, 32, 64, 128, 256, 512]
+    values: [8, 16, 32, 64, 128, 256, 512, 2048]
     default: min(256, max(16 if skewed else 32, 1.5 * share))
     acts_as: min(piece_length, row_max)
   hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
   sort_window:
     kind: nominal
-    values: [1, 1024, 0]  # 0 puts similar rows together, so that they find their gathers in the caches
+    # 0 puts similar rows together, so that they find their gathers in the caches. The last sorts all rows by length.
+    values: [1, 1024, 0, 16777216]
     default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1
 
 restrictions:
   - unroll <= lanes and unroll * vectors <= 16
+  - block_size / 32 * tile * sum_bytes <= 48000  # the warps' shares in static shared memory
 
 worth_trying:
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
   - vector == 1 or (vectors < 4 or row_mean < 16) and (vectors > 1 or packs <= 8 or row_mean > 12)
   - unroll * vectors >= min(4, lanes) and unroll * vectors <= (16 if vector == 1 else 8)
   - piece_length >= min(share / 2, 128, row_max) and piece_length <= max(3 * share, 32)
-  - block_size == 128 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
-  - hub_pieces == 4 or row_max * lanes > 2 * block_size * piece_length and share < 256
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven or sort_window == 0
+  - block_size == 128 or piece_length == 2048 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
+  - hub_pieces == 4 or piece_length == 2048 or row_max * lanes > 2 * block_size * piece_length and share < 256
+  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048) or sort_window == 0
   - sort_window > 0 or row_mean >= 8 and bundle_reuse < 1.3 and block_size == 128 and hub_pieces == 4
+  # Many long rows of equal length, taken whole by one large block, pass each column at about the same time.
+  - (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
+  - piece_length < 2048 or row_mean >= 100 and share >= 512 and block_size >= 256 and hub_pieces == 1 and lanes <= 8 + 24 * (vector == 1)
 
 format:
   name: row_teams

@@ -5,7 +5,8 @@ from autotune_lib.matrix.formats.plain import CSR_BUFFERS
 from autotune_lib.matrix.formats.row_order import USUAL_SIMILARITY, clustered, row_order
 from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable
 
-_LENGTH_BITS = 20
+BY_COLUMN = -1  # as a `sort_window` of pieces
+_USUAL_WINDOW, _LENGTH_BITS = 1024, 20
 
 
 def _cut(matrix: Csr, rank: Array, pieces: Array, sort_window: int) -> tuple[Array, Array, Array, Array]:
@@ -52,11 +53,26 @@ def _teams(matrix: Csr, dtype: str, groups: int, piece_length: int, hub_length: 
     return Stored({"tasks": tasks, "hubs": hubs.astype("int32")}, sizes, reorder_us=_reorder_us(matrix, sort_window))
 
 
+def _by_column(matrix: Csr, tasks: Array) -> Array:
+    """Puts pieces side by side that come from rows of like length and lie over the same columns.
+
+    A block then gathers the same rows at about the same time, and finds most of them in L1.
+    """
+    xp = matrix.xp
+    length_class = xp.log2(matrix.row_lengths()[tasks[:, 2]].astype("float64")).astype("int64")
+    middle_column = matrix.indices[tasks[:, 0] + (tasks[:, 1] - tasks[:, 0]) // 2]
+    return xp.argsort(middle_column - (length_class << 32), kind="stable")
+
+
 def _pieces(matrix: Csr, dtype: str, piece_length: int, sort_window: int) -> Stored:
     pieces = (matrix.row_lengths() + piece_length - 1) // piece_length
     # Sorting puts the pieces of cut rows, which are all about equally long, before the whole rows.
-    rank = ((pieces > 1) & (sort_window > 1)).astype("int64")
-    tasks = matrix.xp.stack(_cut(matrix, rank, pieces, sort_window), axis=1).astype("int32")
+    window = _USUAL_WINDOW if sort_window == BY_COLUMN else sort_window
+    rank = ((pieces > 1) & (window > 1)).astype("int64")
+    tasks = matrix.xp.stack(_cut(matrix, rank, pieces, window), axis=1).astype("int32")
+    if sort_window == BY_COLUMN:
+        of_cut_rows = tasks[: int((pieces * rank).sum())]
+        of_cut_rows[:] = of_cut_rows[_by_column(matrix, of_cut_rows)]
     return Stored({"tasks": tasks}, {"task_count": len(tasks)}, reorder_us=_reorder_us(matrix, sort_window))
 
 
