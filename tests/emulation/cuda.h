@@ -9,6 +9,8 @@
 struct dim3 { unsigned x, y, z; };
 struct alignas(8) int2 { int x, y; };
 struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) int4 { int x, y, z, w; };
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -91,6 +93,8 @@ template <typename T> T atomicAdd(T* address, T value) { return exchange(address
 template <typename T> T atomicMax(T* address, T value) { return exchange(address, *address > value ? *address : value); }
 
 inline unsigned release_increment(unsigned* address, unsigned limit) { return atomicInc(address, limit); }
+inline emulation::Word ordered_add(emulation::Word* address, emulation::Word amount) { return atomicAdd(address, amount); }
+inline emulation::Word ordered_load(const emulation::Word* address) { return *address; }
 inline void __threadfence() {}
 
 template <typename T> void __stcs(T* address, T value) {
@@ -126,6 +130,21 @@ inline unsigned short float_to_half(float value) { return emulation::bits<unsign
 inline unsigned short float_to_bfloat(float value) {
     const unsigned bits = __float_as_uint(value);
     return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+template <bool to_half> unsigned rounded_pair(float low, float high) {
+    const auto rounded = to_half ? float_to_half : float_to_bfloat;
+    return rounded(low) | unsigned(rounded(high)) << 16;
+}
+
+template <bool transposed> void load_matrices(unsigned (&words)[4], const char* row) {
+    if (emulation::Word(row) % 16) emulation::fault("misaligned row of a matrix");
+    const auto rows = (const unsigned short* const*)emulation::meet_warp(emulation::Word(row));
+    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    for (int m = 0; m < 4; m++) {
+        const auto item = [&](int i) -> unsigned { return transposed ? rows[8 * m + i][g] : rows[8 * m + g][i]; };
+        words[m] = item(2 * t) | item(2 * t + 1) << 16;
+    }
 }
 
 inline unsigned round_to_tf32(unsigned word) { return (word & 0x7fffffff) > 0x7f800000 ? 0x7fffe000 : word + 0x1000 & ~0x1fffu; }

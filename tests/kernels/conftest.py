@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from autotune_lib.matrix.formats import bundles, column_panels, panel_pieces
+from autotune_lib.matrix.formats import bundles, column_panels, panel_pieces, strips
 
 
 class _Unpooled:
@@ -33,3 +33,4 @@ def no_reuse_needed(monkeypatch):
     monkeypatch.setattr(column_panels, "MIN_RUN_LENGTH", 0)
     monkeypatch.setattr(panel_pieces, "MIN_SHARE", 0)
     monkeypatch.setattr(panel_pieces, "MIN_DENSITY", 0)
+    monkeypatch.setattr(strips, "MIN_DENSITY", 0)

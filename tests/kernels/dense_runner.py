@@ -13,6 +13,8 @@ from tests.kernels.configurations import problem_of
 from tests.matrices import signed
 
 ONE_TILE = ("sddmm_bundles", "sddmm_columns", "sddmm_staged")  # the kernels whose tile must cover a row
+ON_TENSOR_CORES = ("_tiles", "_strips")  # they take neither float64 nor a maximum
+NO_REPEATS = ("_bundles", "_strips")
 GUARD = 8  # values around each dense row and each per-entry array; a multiple of every vector
 
 
@@ -63,7 +65,7 @@ def default_of(problem, kernel):
 
 class Runner:
     def __init__(self, device, op, kernel, matrix, request, configuration=None):
-        request = dataclasses.replace(request, allow_tf32=kernel.endswith("_tiles"))
+        request = dataclasses.replace(request, allow_tf32=request.allow_tf32 or kernel.endswith("_tiles"))
         self.device, self.kernel, self.matrix, self.request = device, kernel, matrix, request
         with device.setup():
             problem = problem_of(device, matrix, op, request)

@@ -11,7 +11,7 @@ from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Request
 from autotune_lib.specs.spec import specs_for
-from tests.kernels.dense_runner import ONE_TILE, Runner, shuffled
+from tests.kernels.dense_runner import NO_REPEATS, ON_TENSOR_CORES, ONE_TILE, Runner, shuffled
 from tests.matrices import csr, signed, with_diagonals, with_row_lengths
 
 A = csr([0, 2, 2, 4], [0, 2, 1, 2], [1, 2, 3, 4], (3, 3))
@@ -46,7 +46,7 @@ def listed(result):
 @pytest.mark.parametrize("cols", [3, 0])
 def test_no_entries_give_zeros(run, kernel, cols):
     empty = csr([0, 0, 0, 0], [], None, (3, cols))
-    if kernel in ("spmm_bundles", "spmm_staged", "spmm_tiles", "attention_pipeline"):
+    if kernel.endswith(("_bundles", "_staged", "_pipeline", *ON_TENSOR_CORES)):
         with pytest.raises(Unsuitable):
             run(empty, 2)
     else:
@@ -58,7 +58,7 @@ def test_no_entries_give_zeros(run, kernel, cols):
 def test_spmm_of_small_matrices(run, kernel):
     assert listed(run(A, 2)(X)) == [[11, 14], [0, 0], [29, 36]]
     assert listed(run(EDGE_LIST, 2, values=True)(X, [4, 1, 3, 2])) == [[11, 14], [0, 0], [29, 36]]
-    if kernel != "spmm_tiles":
+    if not kernel.endswith(ON_TENSOR_CORES):
         assert listed(run(PATTERN, reduce="max")([-1, -2, -3])) == [[-1], [0], [-2]]
     assert listed(run(PATTERN, reduce="mean")([-1, -2, -3])) == [[-2], [0], [-2.5]]
 
@@ -66,10 +66,15 @@ def test_spmm_of_small_matrices(run, kernel):
 @kernels("spmm", "sddmm")
 def test_repeated_and_unsorted_columns(run, kernel):
     unsorted, crowded = csr([0, 3], [2, 0, 2], [1, 2, 3], (1, 3)), csr([0, 3], [0, 0, 0], None, (1, 1))
-    run(csr([0, 3, 5], [2, 0, 1, 1, 0], None, (2, 3))).check()
-    if kernel.endswith("bundles"):
+    disordered = csr([0, 3, 5], [2, 0, 1, 1, 0], None, (2, 3))
+    if kernel.endswith("_strips"):
+        with pytest.raises(Unsuitable, match="unsorted"):
+            run(disordered)
+    else:
+        run(disordered).check()
+    if kernel.endswith(NO_REPEATS):
         with pytest.raises(Unsuitable, match="repeated"):
-            run(unsorted)
+            run(crowded)
     elif kernel.startswith("spmm"):
         assert (listed(run(unsorted)([1, 10, 100])), listed(run(crowded)([2]))) == ([[402]], [[6]])
     else:
@@ -78,7 +83,7 @@ def test_repeated_and_unsorted_columns(run, kernel):
 
 @pytest.mark.parametrize(
     ("kernel", "reduce"),
-    [(name, r) for name in KERNELS["spmm"] for r in ("sum", "max") if (name, r) != ("spmm_tiles", "max")],
+    [(name, r) for name in KERNELS["spmm"] for r in ("sum", "max") if r == "sum" or not name.endswith(ON_TENSOR_CORES)],
 )
 def test_poison_in_x_reaches_only_the_rows_that_use_it(run, reduce):
     for poison in (np.nan, np.inf):
@@ -95,7 +100,7 @@ def test_sddmm_of_small_matrices(run):
 @kernels("spmm", "sddmm", "attention")
 @pytest.mark.parametrize("width", [1, 3, 7, 33, 143, 602])
 def test_odd_widths(run, kernel, width):
-    if kernel in ONE_TILE and width > 128:
+    if (kernel in ONE_TILE and width > 128) or (kernel in ("sddmm_strips", "attention_strips") and width > 256):
         with pytest.raises(Unsuitable, match="restrictions"):
             run(A, width)
     else:
@@ -118,13 +123,14 @@ def test_scores_past_the_range_of_float16(run):
 @kernels("softmax", "attention")
 def test_infinite_and_nan_scores(run, kernel):
     lengths = [4098, 3, 2, 2]
-    matrix = csr(np.cumsum([0, *lengths]), [*[0] * 4096, 1, 2, 0, 1, 2, 0, 1, 1, 2], None, (4, 3))
+    matrix = csr(np.cumsum([0, *lengths]), [*range(4098), 0, 1, 2, 0, 1, 4096, 4097], None, (4, 4098))
     scores = [*[-np.inf] * 4096, 0, 0, *[-np.inf] * 3, np.nan, 1, 1e30, 1e30]
     if kernel == "softmax_rows":
         expected = [*[0] * 4096, 0.5, 0.5, 0, 0, 0, np.nan, np.nan, 0.5, 0.5]
         np.testing.assert_array_equal(run(matrix)(scores).ravel(), expected)
     else:
-        np.testing.assert_array_equal(run(matrix, bias=True)(0, 0, [100, 2, 4], scores).ravel(), [3, 0, np.nan, 3])
+        result = run(matrix, bias=True)(0, 0, [*[100] * 4096, 2, 4], scores)
+        np.testing.assert_array_equal(result.ravel(), [3, 0, np.nan, 3])
 
 
 @kernels("attention")
@@ -135,7 +141,9 @@ def test_attention_scale_bias_and_empty_rows(run):
 
 @kernels()
 def test_a_long_row_gives_the_same_bits_every_time(run, kernel):
-    runner = run(one_row(length := 10_000 if kernel == "spmm_staged" else 100_000, signed(length)), 4)
+    runner = run(
+        one_row(length := 10_000 if kernel.endswith(("spmm_staged", "_strips")) else 100_000, signed(length)), 4
+    )
     inputs = runner.random_inputs(0)
     assert len({runner(*inputs).tobytes() for _ in range(3 if runner.device.xp is np else 50)}) == 1
 
@@ -151,9 +159,9 @@ def test_a_long_row_gives_the_same_bits_every_time(run, kernel):
     flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
 )
 def test_any_input(run, kernel, lengths, dtype, width, heads, reduce, flags):
-    assume(not kernel.endswith("tiles") or (dtype != "float64" and reduce != "max"))
+    assume(not kernel.endswith(ON_TENSOR_CORES) or (dtype != "float64" and reduce != "max"))
     weighted, per_entry, shuffle = flags
-    matrix = with_row_lengths(lengths, 60, weighted, distinct=kernel.endswith("bundles"))
+    matrix = with_row_lengths(lengths, 60, weighted, distinct=kernel.endswith(NO_REPEATS))
     request = {"heads": heads, "reduce": reduce, "values": per_entry, "bias": per_entry}
     run(shuffled(matrix) if shuffle else matrix, width, dtype, **request).check()
 

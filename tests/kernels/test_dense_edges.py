@@ -7,7 +7,7 @@ from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.operation import Request
 from autotune_lib.specs.spec import catalogue
 from tests.kernels.configurations import covering
-from tests.kernels.dense_runner import ONE_TILE, Runner, shuffled
+from tests.kernels.dense_runner import NO_REPEATS, ON_TENSOR_CORES, ONE_TILE, Runner, shuffled
 from tests.matrices import around, with_row_lengths
 
 VARIANTS = [
@@ -71,7 +71,16 @@ def tiles(block_size, warp_tiles=0, warp_steps=0, **_):
     yield [1, 2 * block_size // 32 * warp_steps + 1, 0]
 
 
+def strips(block_size, panel_rows, **_):
+    step = 16 * block_size // panel_rows
+    yield np.resize([40, 0, 33, 1], panel_rows + 1)
+    yield [0] * panel_rows + [2 * step + 1, 0, 31]
+
+
 EDGES = {
+    "attention_strips": strips,
+    "sddmm_strips": strips,
+    "spmm_strips": strips,
     "sddmm_tiles": tiles,
     "spmm_tiles": tiles,
     "sddmm_bundles": bundles,
@@ -88,10 +97,13 @@ EDGES = {
 }
 
 
-def widths(name, turn, dtype, lanes=4, vectors=1, depth=1, spans=0, **_):
+def widths(name, turn, dtype, lanes=4, vectors=1, depth=1, spans=0, slab_features=0, **_):
     """Whole tiles, a vector more or less, and an odd number, which takes scalar loads."""
     vector, vectors = 16 // BYTES[dtype], vectors * depth * max(1, 2 * spans)
     tile = lanes * vectors * vector
+    if name.endswith("_strips"):
+        tile = slab_features or 32
+        return [[tile, tile + vector, 16, tile - vector][turn % 4], 17]
     if name in ONE_TILE:  # a row must fit in one tile
         return [tile if turn % 2 else max(vector, tile - vector), lanes * vectors - 1 | 1]
     return [[tile, tile + vector, 2 * tile, max(vector, tile - vector)][turn % 4], lanes * vectors + 1 | 1]
@@ -103,8 +115,10 @@ def widths(name, turn, dtype, lanes=4, vectors=1, depth=1, spans=0, **_):
 )
 def test_tile_edges(device, name, turn, no_reuse_needed):
     (dtype, weighted, configuration), op = covering(name)[turn], catalogue()[name].file.operation
-    is_distinct = name.endswith(("bundles", "columns")) or (name.endswith("tiles") and turn % 4 > 0)
-    variant = {key: v for key, v in VARIANTS[turn % len(VARIANTS)].items() if (name, v) != ("spmm_tiles", "max")}
+    is_distinct = name.endswith((*NO_REPEATS, "columns")) or (name.endswith("tiles") and turn % 4 > 0)
+    variant = {
+        key: v for key, v in VARIANTS[turn % len(VARIANTS)].items() if v != "max" or not name.endswith(ON_TENSOR_CORES)
+    }
     for width in widths(name, turn, dtype, **configuration)[: 1 if op == "softmax" else 2]:
         request = Request(dtype, width, value_width=3 * width if turn == 3 else None, **variant)
         for lengths in EDGES[name](**configuration):

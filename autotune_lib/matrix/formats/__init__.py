@@ -13,6 +13,7 @@ from autotune_lib.matrix.formats import (
     row_tasks,
     score_tiles,
     sell,
+    strips,
 )
 
 FORMATS = {
@@ -30,6 +31,7 @@ FORMATS = {
     "row_pieces": row_tasks.PIECES,
     "row_teams": row_tasks.TEAMS,
     "sell": sell.FORMAT,
+    "strips": strips.FORMAT,
     "tiles_for_scores": score_tiles.FORMAT,
     "tiles_for_sums": bitmap_tiles.FORMAT,
 }
