@@ -8,6 +8,7 @@ import pytest
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.database import store
+from autotune_lib.database.nearest import nearest
 from tests.matrices import SMALL
 from tests.records import ELL, example_record
 
@@ -126,3 +127,16 @@ def test_a_missing_database_warns_and_is_not_created(path, choice):
     with pytest.warns(UserWarning, match="no such file"):
         assert choice().basis == "default"
     assert not path.exists()
+
+
+def test_a_case_is_a_neighbour_once_and_from_the_model_most_like_this_one(path, record, device):
+    def measured(model, fingerprint, time_us, multiprocessors=device.gpu.multiprocessors):
+        features = {"multiprocessors": multiprocessors, "max_shared_bytes": device.gpu.max_shared_bytes}
+        return record.model_copy(update=dict(gpu=model, fingerprint=fingerprint, features=features, time_us=time_us))
+
+    own = [measured(record.gpu, "a", time_us) for time_us in (1, 2)]
+    like, unlike = measured("like", "b", 3), measured("unlike", "c", 4, 999)
+    store.merge_into(path, [own[1], unlike, measured("like", "a", 5), like, own[0], measured("unlike", "b", 6, 999)])
+    found = nearest(path, device.gpu, record.case, {}, 16)
+    assert [each.subject.records for each in found] == [own, [like], [unlike]]
+    assert 0 == found[0].distance < found[1].distance < found[2].distance

@@ -1,6 +1,7 @@
 """The tuned cases that are most like a given one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,10 +14,12 @@ from pydantic_core import from_json
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.files import edition_of
+from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.case import Case
+from autotune_lib.specs.facts import GPU_FACTS
 
-_OTHER_GPU = 1.0
+_OTHER_GPU, _LIKE_GPU = 1.0, 0.1  # a like one has the same multiprocessors and shared memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,43 +57,56 @@ def _position(case: Case, features: Mapping[str, float]) -> list[float]:
 
 
 class _Index:
-    """The subjects of one operation in one file. Their records are read when they are first wanted."""
+    """The subjects of one operation in one file, as one GPU sees them. Records are read when they are first wanted."""
 
-    def __init__(self, path: Path, op: str) -> None:
+    def __init__(self, path: Path, op: str, gpu: Gpu) -> None:
         self._path, self._subjects = path, dict[int, Subject]()
+        closest: dict[tuple[str, Case], tuple[float, str, list[float]]] = {}
         with store.reading(path) as connection:
-            rows = connection.execute(
-                "SELECT gpu, features, group_concat(rowid), dtype, variant, width, layout FROM records "
+            for model, fingerprint, text, row_ids, *traits in connection.execute(
+                "SELECT gpu, fingerprint, features, group_concat(rowid), dtype, variant, width, layout FROM records "
                 "WHERE op = ? GROUP BY fingerprint, gpu, dtype, variant, width, layout",
                 [op],
-            ).fetchall()
-            self._positions = np.array([_position(Case(op, *row[3:]), from_json(row[1])) for row in rows])
-        self._models, self._gpus = np.unique([row[0] for row in rows], return_inverse=True)
-        self._row_ids = [row[2] for row in rows]
+            ):
+                features, key = from_json(text), (fingerprint, Case(op, *traits))
+                is_like = all(features.get(fact) == getattr(gpu, fact) for fact in GPU_FACTS)
+                offset = 0 if model == gpu.model else _LIKE_GPU if is_like else _OTHER_GPU
+                if key not in closest or offset < closest[key][0]:
+                    closest[key] = offset, row_ids, _position(key[1], features)
+        self._row_ids = [row_ids for _, row_ids, _ in closest.values()]
+        self._offsets = np.array([offset for offset, _, _ in closest.values()])
+        self._positions = np.array([position for _, _, position in closest.values()])
 
-    def nearest(self, gpu: str, position: list[float], count: int) -> list[Neighbour]:
+    def nearest(self, position: list[float], count: int) -> list[Neighbour]:
         if not self._row_ids:
             return []
-        distances = np.linalg.norm(self._positions - position, axis=1) + _OTHER_GPU * (self._models != gpu)[self._gpus]
+        apart = self._positions - position
+        distances = np.sqrt(np.einsum("ij,ij->i", apart, apart)) + self._offsets
         last = min(count, len(distances)) - 1
         near = np.flatnonzero(distances <= np.partition(distances, last)[last])
         chosen = near[np.argsort(distances[near], kind="stable")[:count]].tolist()
         if unread := [subject for subject in chosen if subject not in self._subjects]:
-            with store.reading(self._path) as connection:
-                for subject in unread:
-                    clause = f"WHERE rowid IN ({self._row_ids[subject]}) ORDER BY time_us"
-                    self._subjects[subject] = Subject(store.select(connection, clause))
+            self._read(unread)
         return [Neighbour(float(distances[subject]), self._subjects[subject]) for subject in chosen]
+
+    def _read(self, subjects: list[int]) -> None:
+        owners = sorted((int(row), subject) for subject in subjects for row in self._row_ids[subject].split(","))
+        with store.reading(self._path) as connection:
+            clause = f"WHERE rowid IN ({','.join(str(row) for row, _ in owners)}) ORDER BY rowid"
+            owned = list(zip(store.select(connection, clause), owners, strict=True))
+        found = defaultdict(list)
+        for record, (_, subject) in sorted(owned, key=lambda pair: pair[0].time_us):
+            found[subject].append(record)
+        self._subjects |= {subject: Subject(records) for subject, records in found.items()}
 
 
 @lru_cache(maxsize=32)
-def _index(path: Path, op: str, edition: tuple[int, ...]) -> _Index:
-    return _Index(path, op)
+def _index(path: Path, op: str, gpu: Gpu, edition: tuple[int, ...]) -> _Index:
+    return _Index(path, op, gpu)
 
 
-def nearest(path: Path, gpu: str, case: Case, features: Mapping[str, float], count: int) -> list[Neighbour]:
-    """Nearest first. Any dtype, width, variant and GPU model of the operation may be among them."""
+def nearest(path: Path, gpu: Gpu, case: Case, features: Mapping[str, float], count: int) -> list[Neighbour]:
+    """Nearest first. Any dtype, width and variant of the operation may be among them, each from one GPU model."""
     with store.explained(path):
         edition = edition_of(path)
-    index = _index(path, case.op, edition)
-    return index.nearest(gpu, _position(case, features), count)
+    return _index(path, case.op, gpu, edition).nearest(_position(case, features), count)

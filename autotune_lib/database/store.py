@@ -6,8 +6,10 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
+from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from autotune_lib.database.records import Record
@@ -30,6 +32,7 @@ CREATE INDEX by_subject ON records (fingerprint, gpu, op, dtype);
 CREATE INDEX by_case ON records (op, dtype, variant, width);
 """
 _COLUMNS = tuple(Record.model_fields)
+_RECORDS = TypeAdapter(list[Record])
 _JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns", "reading")
 
 
@@ -79,11 +82,12 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 def select(connection: sqlite3.Connection, clause: str, values: Sequence[object] = ()) -> list[Record]:
     cursor = connection.execute(f"SELECT * FROM records {clause}", values)
     columns = [column[0] for column in cursor.description]
-    return [_record(dict(zip(columns, row, strict=True))) for row in cursor]
-
-
-def _record(row: dict[str, str]) -> Record:
-    return Record.model_validate(row | {column: from_json(row[column]) for column in _JSON_COLUMNS if column in row})
+    rows = [dict(zip(columns, row, strict=True)) for row in cursor]
+    for column in (column for column in _JSON_COLUMNS if column in columns):
+        parsed = cache(from_json)  # a subject's records share their features and versions
+        for row in rows:
+            row[column] = parsed(row[column])
+    return _RECORDS.validate_python(rows)
 
 
 def merge_into(path: Path, records: Iterable[Record]) -> None:

@@ -73,7 +73,7 @@ def neighbours(problem: Problem, options: Options) -> list[Neighbour]:
     found = []
     for path in databases(options):
         with _tolerated():
-            found += nearest(path, problem.device.gpu.model, problem.case, problem.features, NEIGHBOURS)
+            found += nearest(path, problem.device.gpu, problem.case, problem.features, NEIGHBOURS)
     return sorted(found, key=lambda neighbour: neighbour.distance)[:NEIGHBOURS]
 
 

@@ -48,7 +48,7 @@ def _lookups(path: Path) -> Iterator[str]:
     store.write_all(path, records := list(itertools.islice(copies, _RECORDS)))
     wanted = records[:: _RECORDS // _LOOKUPS]
     exact = [_ms(partial(store.find, path, each.gpu, each.case, each.fingerprint)) for each in wanted]
-    near = [_ms(partial(nearest, path, each.gpu, each.case, each.features, NEIGHBOURS)) for each in wanted]
+    near = [_ms(partial(nearest, path, each.measured_on, each.case, each.features, NEIGHBOURS)) for each in wanted]
     for name, times in (("exact", exact), ("nearest", near)):
         yield f"{name} lookup among {_RECORDS} records: median {statistics.median(times):.2f} ms, most {max(times):.0f}"
 

@@ -41,7 +41,7 @@ def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
     trials = [[trial for trial in result.trials if trial.kernel == space.spec.name] for space in spaces]
     tried = [tables.Table.of(space, [t.parameters for t in own]) for space, own in zip(spaces, trials, strict=True)]
     recorded = Recorded(tree_of(tried), [trial.time_us or math.inf for own in trials for trial in own])
-    warm = Predictor(gpu, nearest(database, gpu.model, case, features, NEIGHBOURS))
+    warm = Predictor(gpu, nearest(database, gpu, case, features, NEIGHBOURS))
     models = {"pruning": modelled_us, "cold": Predictor(gpu, []).times_us, "warm": warm.times_us}
     variants = {"flat": partial(hierarchical, recorded.flattened()), "hierarchy": partial(hierarchical, recorded)}
     variants |= {name: partial(hierarchical, recorded, model_of(tried, each)) for name, each in models.items()}
