@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune_lib.database.records import Record
-from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import knowledge
@@ -116,8 +115,14 @@ class Estimate:
         return self.general_us * ratio * _PIPELINE_HANDICAP
 
     def _could_match(self, pipeline: Record) -> bool:
-        """One with tensor cores in it says nothing of a dtype that they do not take."""
-        return BYTES[self._problem.case.dtype] == 2 or "_tiles" not in str(pipeline.parameters)
+        """One with a kernel that cannot take this case, as tiles cannot take float32, says nothing of it."""
+        stages = pipeline.parameters.values()
+        return all(isinstance(stage, dict) and stage.get("kernel") in self._stage_kernels for stage in stages)
+
+    @cached_property
+    def _stage_kernels(self) -> list[str]:
+        stages = self._problem.stages().values()
+        return [spec.name for stage in stages for spec in stage.specs if stage.space(spec).takes_input()]
 
     @cached_property
     def vendor_names(self) -> list[str]:

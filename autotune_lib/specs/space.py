@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from autotune_lib.gpu.device import Geometry
-from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.expressions import evaluate, names_in
 from autotune_lib.specs.spec import File, Spec
 
 Configuration = dict[str, int]
@@ -52,6 +52,10 @@ class Space(Generic[File]):
                 if parameter.when
             )
         )
+
+    def takes_input(self) -> bool:
+        """By the restrictions that name only facts."""
+        return self.holds((text for text in self.spec.file.restrictions if names_in(text) <= self.facts.keys()), {})
 
     def serves_untuned(self) -> bool:
         return self.holds([self.spec.file.serves_when], {})

@@ -17,6 +17,8 @@ from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.binding import source_hash
 from autotune_lib.ops.operation import Candidate, Request
 from autotune_lib.runtime import reordering, schedule
+from autotune_lib.runtime.estimate import Estimate
+from autotune_lib.runtime.options import Options
 from tests.kernels.configurations import problem_of
 from tests.kernels.dense_runner import default_of
 from tests.matrices import shuffled_blocks
@@ -100,3 +102,19 @@ def test_tf32_is_used_only_where_allowed(emulated, put, tuned_with, allowed, ker
     assert explanation.basis == basis and (
         explanation.kernel == kernel if kernel else explanation.kernel != "sddmm_tiles"
     )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "counts"),
+    [
+        ("tiles", "float16", True),
+        ("tiles", "float32", False),
+        ("strips", "float32", True),
+        ("strips", "float64", False),
+    ],
+)
+def test_a_pipeline_is_evidence_only_for_cases_that_its_kernels_take(emulated, kernel, dtype, counts):
+    names = {"sddmm": f"sddmm_{kernel}", "softmax": "softmax_rows", "spmm": f"spmm_{kernel}"}
+    record = SimpleNamespace(parameters={stage: {"kernel": name} for stage, name in names.items()})
+    estimate = Estimate(problem_of(emulated, TUNED, "attention", Request(dtype, 32)), Options())
+    assert estimate._could_match(record) == counts
