@@ -78,8 +78,17 @@ class JobResult(BaseModel):
         return JobResult.model_validate_json(gzip.decompress(path.read_bytes()))
 
 
+def recording_path(gpu: str, matrix: str) -> Path:
+    return RECORDINGS / slug(gpu) / f"{slug(matrix)}.json.gz"
+
+
+def _recording_files() -> list[Path]:
+    return max((sorted(folder.glob("*.json.gz")) for folder in sorted(RECORDINGS.glob("*"))), key=len, default=[])
+
+
 def recordings() -> Iterator[JobResult]:
-    return map(JobResult.read, sorted(RECORDINGS.glob("*.json.gz")))
+    """Those of the GPU model that has the most."""
+    return map(JobResult.read, _recording_files())
 
 
 def slug(name: str) -> str:
@@ -107,7 +116,7 @@ def jobs_of(campaign: Campaign) -> list[Job]:
     if not (models or slurm) and campaign.without_gpu == "replay_published":
         jobs = [
             Job(gpu=None, matrix=Input(name=path.name.removesuffix(".json.gz")), work=work, recording=path)
-            for path in sorted(RECORDINGS.glob("*.json.gz"))
+            for path in _recording_files()
         ]
     for kernel in kernels:
         places = ["CPU" if slurm else open_host().gpu.model] if kernel.is_c else models or [None]

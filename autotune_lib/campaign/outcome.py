@@ -27,7 +27,7 @@ def outcome_of(folder: Path, outputs: Iterable[str] | None = None) -> Outcome:
     """A folder of published results has recordings in place of jobs."""
     if outputs is not None or (folder / _LIST).exists():
         files = [folder / output for output in outputs or (folder / _LIST).read_text().split()]
-    elif not (files := sorted((folder / "recordings").glob(f"*{_SUFFIX}"))):
+    elif not (files := sorted((folder / "recordings").glob(f"*/*{_SUFFIX}"))):
         raise ValueError(f"{folder} holds no campaign's results: name the folder that has {paths.DATABASE_NAME}")
     results = [JobResult.read(file) for file in files if file.exists()]
     logs = (Path(str(file).removesuffix(_SUFFIX) + ".log") for file in files if not file.exists())

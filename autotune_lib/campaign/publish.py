@@ -4,7 +4,7 @@ from autotune_lib import paths
 from autotune_lib.campaign.bench import case_key
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
-from autotune_lib.campaign.jobs import JOURNAL_NAME, RECORDINGS, JobResult, slug
+from autotune_lib.campaign.jobs import JOURNAL_NAME, JobResult, recording_path
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
@@ -17,8 +17,8 @@ def publish(campaign: Campaign, results: list[JobResult]) -> None:
     if missing := {each.name for each in inputs_of(campaign)} - {r.matrix for r in records if r.origin == "measured"}:
         raise ValueError(f"nothing is published, because these were not measured: {', '.join(sorted(missing))}")
     store.merge_into(paths.PUBLISHED / paths.DATABASE_NAME, records)
-    for job in results:
-        path = RECORDINGS / f"{slug(job.matrix)}.json.gz"
+    for job in (job for job in results if job.records):
+        path = recording_path(job.records[0].gpu, job.matrix)
         earlier = JobResult.read(path).cases if path.exists() else []
         cases = {result.case: result for result in (*earlier, *job.cases)}
         JobResult(matrix=job.matrix, cases=list(cases.values())).write(path)
@@ -30,11 +30,11 @@ def take_over(workflow: Workflow) -> int:
     """Starts each job that has no journal from the published trials of unedited kernels. Returns how many those are."""
     count, specs = 0, catalogue()
     for job in workflow.jobs.values():
-        recording, path = RECORDINGS / f"{slug(job.matrix.name)}.json.gz", workflow.campaign.results / job.folder
+        recording, path = recording_path(job.gpu or "", job.matrix.name), workflow.campaign.results / job.folder
         if not recording.exists() or (path / JOURNAL_NAME).exists():
             continue
         for result in JobResult.read(recording).cases:
-            ours = (record for record in result.records if record.gpu == job.gpu and record.kernel in specs)
+            ours = (record for record in result.records if record.kernel in specs)
             unedited = {record.kernel for record in ours if record.source_hash == specs[record.kernel].source_hash}
             journal = Journals(path / JOURNAL_NAME, result.fingerprint, job.work).of(result.case)
             for trial in (trial for trial in result.trials if trial.kernel in unedited):
