@@ -9,7 +9,7 @@ import typer
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.cli.main import run
-from autotune_lib.files import write_lines
+from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import open_device
 from autotune_lib.studies.card import first_gpu
 from autotune_lib.studies.left_out import Line, left_out
@@ -97,6 +97,30 @@ def apps(file: Path, names: list[str], output: Path = paths.PUBLISHED / "apps.js
     from autotune_lib.studies.apps import run
 
     print(run.summarise(run.run_study(load_campaign(file, {}), names, output)))
+
+
+@app.command()
+def cards(file: Path, output: Path = paths.PUBLISHED / "cards.jsonl") -> None:
+    """Race this GPU model's published winners with those of other models. Keeps the lines of the others."""
+    from autotune_lib.studies import cards
+
+    campaign = load_campaign(file, {})
+    with first_gpu(campaign) as gpu:
+        lines = [line for line in resume_lines(output) if line["gpu"] != gpu.model]
+        lines += cards.measure(open_device(gpu.index), campaign)
+    write_lines(output, lines)
+    print(cards.summarise(lines))
+
+
+@app.command()
+def furthest(files: list[Path], count: int = 10) -> None:
+    """For a profiler, launch once each of the published tuned cases that are furthest from their floors."""
+    from autotune_lib.studies import furthest
+
+    campaigns = [load_campaign(file, {}) for file in files]
+    with first_gpu(campaigns[0]) as gpu:
+        for launched in furthest.launch(open_device(gpu.index), campaigns, count):
+            print(launched, flush=True)
 
 
 @app.command()

@@ -24,10 +24,12 @@ from autotune_lib.studies.left_out import Line
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.results import CaseResult, Trial
 
-_PATHS = ("cuda_cores", "tensor_cores", "dual", "dual_unordered")
+_PATHS = ("cuda_cores", "tensor_cores", "dual", "dual_unordered", "strips")
 
 
 def _path(trial: Trial) -> str:
+    if trial.kernel.endswith("_strips"):
+        return "strips"
     if not trial.kernel.endswith("_tiles") or trial.parameters["density"] > 100:
         return "cuda_cores"
     if not trial.parameters["density"]:
