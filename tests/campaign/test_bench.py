@@ -1,9 +1,13 @@
 import numpy as np
 import scipy.io
 
+from autotune_lib import paths
 from autotune_lib.campaign import bench
-from autotune_lib.campaign.inputs import Input
+from autotune_lib.campaign.config import Campaign
+from autotune_lib.campaign.inputs import Input, inputs_of
 from autotune_lib.campaign.work import Work
+from autotune_lib.files import write_lines
+from autotune_lib.studies import furthest
 from tests.matrices import SMALL
 
 
@@ -21,3 +25,14 @@ def test_lines_name_the_best_vendor_and_resume(emulated, tmp_path, monkeypatch):
     before = emulated.clock_us
     assert list(bench.run_bench(emulated, inputs, work, output, resume=True)) == list(lines.values())
     assert emulated.clock_us == before
+
+
+def test_the_tuned_cases_furthest_from_their_floors_are_launched(emulated, tmp_path, monkeypatch):
+    scipy.io.mmwrite(tmp_path / "small.mtx", SMALL)
+    campaign = Campaign(matrices=[tmp_path / "small.mtx"], operations="spmm", dtypes="float32", widths=4)
+    (line,) = bench.run_bench(emulated, inputs_of(campaign), campaign, tmp_path / "bench.jsonl", resume=False)
+    changes = [("small", "record", 2), ("small", "record", 3), ("small", "estimate", 4), ("other", "record", 5)]
+    lines = [line | dict(matrix=name, basis=basis, time_us=time, floor_us=1) for name, basis, time in changes]
+    write_lines(tmp_path / "bench.jsonl", lines)
+    monkeypatch.setattr(paths, "PUBLISHED", tmp_path)
+    assert list(furthest.launch(emulated, [campaign], 1)) == ["small, spmm float32 width 4: 3.0 times its floor"]
