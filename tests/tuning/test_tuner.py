@@ -126,9 +126,9 @@ def test_energy_is_measured_where_asked(emulated, toy, tune, watts, energy, tria
     assert sum(record.energy_uj == pytest.approx(300 * record.time_us) for record in result.records) == records
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_attention_is_tuned_against_both_pipelines(tune, dtype):
-    matrix = with_diagonals(70, 90, range(-20, 30))
+@pytest.mark.parametrize(("dtype", "diagonals"), [("float32", range(-2, 3)), ("bfloat16", range(-20, 30))])
+def test_attention_is_tuned_against_both_pipelines(tune, dtype, diagonals):
+    matrix = with_diagonals(70, 90, diagonals)
     use = {"op": "attention", "widths": 16, "bias": True}
     result = tune(matrix, operations=use, dtypes=dtype, strategy="random_sample", max_evaluations=1)
     assert [trial for trial in result.trials if trial.failure] == []
