@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.database.front import cost, ranked
 from autotune_lib.database.records import Record
+from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.tuning.results import CaseResult
@@ -69,6 +70,10 @@ def summarise(results: Sequence[JobResult], most_rows: float = math.inf) -> str:
             notes.append(f"{job.matrix}, {label(best.case)}: the stock NVMLObserver reads {spread} times our energy")
     if shared := sum(bool(result.records[0].other_processes) for _, result in cases):
         notes.append(f"warning: another process was on the GPU during {shared} cases, and their records say so")
+    if gains and any(BYTES.get(result.case.dtype) == 2 for _, result in cases):
+        notes.append(
+            "cuSPARSE's algorithms that are inexact in a half type are left out. `autotune bench` counts them."
+        )
     if len(rows) > most_rows:
         notes.append(f"These are the {most_rows} least gains of {len(rows)} cases. The report has them all.")
         rows = sorted(rows, key=lambda row: math.inf if row[5] == "-" else float(row[5][:-1]))[: int(most_rows)]

@@ -1,5 +1,6 @@
 """The HTML page."""
 
+import dataclasses
 from html.parser import HTMLParser
 
 import pytest
@@ -61,6 +62,13 @@ def test_curves_and_fronts():
 def test_a_long_summary_keeps_the_least_gains():
     lines = summarise([job(f"m{n}", [1], time_us=1.0 + n) for n in range(5)], most_rows=2).splitlines()
     assert [line.split()[0] for line in lines[1:3]] == ["m4", "m3"] and "geometric mean of 5" in lines[4]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_summary_says_when_its_baseline_leaves_out_inexact_algorithms(dtype):
+    result = job("m", [1])
+    result.cases[0].case = dataclasses.replace(result.cases[0].case, dtype=dtype)
+    assert ("are left out" in summarise([result])) == (dtype == "float16")
 
 
 def test_the_published_report_is_that_of_the_published_recordings(autotune, tmp_path):
