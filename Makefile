@@ -28,7 +28,7 @@ sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	EXACT_ALLOCATIONS=1 compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
 		$(foreach name,$(KERNELS),--kernel-name kns=$(name)) \
-		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles) and ($(subst $() , or ,$(KERNELS)))"
+		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles or test_strips) and ($(subst $() , or ,$(KERNELS)))"
 
 install: $(INSTALLED)
 
