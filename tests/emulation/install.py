@@ -13,6 +13,7 @@ arrays._LIBRARIES["tests.emulation.device", "DeviceArray"] = DeviceArrays
 def install(patch=setattr):
     emulated = EmulatedDevice()
     patch(driver, "visible_gpus", lambda: [emulated.gpu])
+    patch(driver, "is_started", lambda: False)  # or a job would be spawned, without the emulation, after real GPU work
     patch(device, "open_device", lambda index: emulated)
     for name in ("describe_matrix", "Spmv", "Spmm", "Sddmm"):
         patch(cusparse, name, getattr(libraries, name))
