@@ -12,18 +12,16 @@ from autotune_lib.database import store
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.resident import Resident, own_arrays
-from autotune_lib.ops.survey import survey
 from autotune_lib.studies.left_out import Line
+from autotune_lib.studies.uploading import upload
 from autotune_lib.tuning import finals
 
 
 def measure(device: Device, campaign: Campaign) -> Iterator[Line]:
     for source in inputs_of(campaign):
         with device.setup():
-            matrix = campaign.as_measured(source.load(device.xp))
-            resident, found = Resident(device, matrix, own_arrays(matrix)), survey(device, matrix)
-            for case in campaign.cases(matrix):
+            resident, found = upload(device, campaign, source)
+            for case in campaign.cases(resident.matrix):
                 about = {"gpu": device.gpu.model, "matrix": source.name, "op": case.op, "case": label(case)}
                 yield from _race(Problem(resident, found.features, case), found.fingerprint, about)
 

@@ -11,9 +11,8 @@ from autotune_lib.files import resume_lines
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.operation import Candidate
-from autotune_lib.ops.resident import Resident, own_arrays
 from autotune_lib.ops.sample import launch_values
-from autotune_lib.ops.survey import survey
+from autotune_lib.studies.uploading import upload
 
 
 def launch(device: Device, campaigns: Sequence[Campaign], count: int) -> Iterator[str]:
@@ -26,10 +25,9 @@ def launch(device: Device, campaigns: Sequence[Campaign], count: int) -> Iterato
     for name in dict.fromkeys(line["matrix"] for line in lines):
         source, campaign = sources[name]
         with device.setup():
-            matrix = campaign.as_measured(source.load(device.xp))
-            resident, features = Resident(device, matrix, own_arrays(matrix)), survey(device, matrix).features
+            resident, found = upload(device, campaign, source)
             for line in (line for line in lines if line["matrix"] == name):
-                problem = Problem(resident, features, case_key(line)[2])
+                problem = Problem(resident, found.features, case_key(line)[2])
                 bound, sample = problem.bind(Candidate(line["kernel"], line["parameters"])), problem.sample()
                 bound(device.stream, *launch_values(device, sample.operands))
                 device.synchronize()

@@ -17,10 +17,10 @@ from autotune_lib.matrix.formats.row_order import row_order
 from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.operation import Candidate
-from autotune_lib.ops.resident import Resident, own_arrays
-from autotune_lib.ops.survey import survey
+from autotune_lib.ops.resident import Resident
 from autotune_lib.specs.spec import catalogue
 from autotune_lib.studies.left_out import Line
+from autotune_lib.studies.uploading import upload
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.results import CaseResult, Trial
 
@@ -77,10 +77,9 @@ def measure(device: Device, campaign: Campaign, results: Sequence[JobResult]) ->
         if not cases:
             raise ValueError(f"{source.name} has not been tuned: run the campaign first")
         with device.setup():
-            matrix = campaign.as_measured(source.load(device.xp))
-            resident, features = Resident(device, matrix, own_arrays(matrix)), survey(device, matrix).features
+            resident, found = upload(device, campaign, source)
             for result in (case for case in cases if case.records[0].gpu == device.gpu.model):
-                lines = _case(Problem(resident, features, result.case), result)
+                lines = _case(Problem(resident, found.features, result.case), result)
                 about = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                 yield from (about | line for line in lines)
 
