@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 # Needs a GPU and the CUDA toolkit. The sanitizer has ten ports, hence the few workers.
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
-	EXACT_ALLOCATIONS=1 compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
+	compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
 		$(foreach name,$(KERNELS),--kernel-name kns=$(name)) \
 		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles or test_strips) and ($(subst $() , or ,$(KERNELS)))"
 

@@ -78,6 +78,7 @@ attention_strips(int width, int value_width, int heads, int rows, int task_count
 #pragma unroll
             for (int n = 0; n < 16; n++) {
                 float& cell = cells.at[n / 4][n % 4];
+                if constexpr (is_float) cell += cell * 0;  // a lifted score that overflowed to -inf must show
                 cell = biased ? cell * scale + widen(biases.at[n / 4][n % 4]) : cell * scale;
                 if (!now.has(n / 4, n % 4)) cell = minus_infinity();
             }
@@ -94,7 +95,9 @@ attention_strips(int width, int value_width, int heads, int rows, int task_count
     const auto finish = [&](State state, int panel_row, int slab_feature) {
         const int row = walk.panel * panel_rows + panel_row, feature = slab.first_feature + slab_feature;
         if (row >= rows) return;
+        float unlift = 1 / lift;
         if (!are_finite<chunk_items + 1>(state.word + 1)) {
+            unlift = 1;
             state = no_scores<State::size>();
 #pragma unroll 1
             for (int entry = row_starts[row]; entry < row_starts[row + 1]; entry++) {
@@ -105,7 +108,7 @@ attention_strips(int width, int value_width, int heads, int rows, int task_count
                 for (int i = 0; i < chunk_items; i++) state.word[i + 2] += score.word[0] * chunk[i];
             }
         }
-        const float factor = normaliser(state);
+        const float factor = normaliser(state) * unlift;
 #pragma unroll
         for (int i = 0; i < chunk_items; i++) state.word[i + 2] *= factor;
         store_chunk(out, row, feature, state.word + 2);

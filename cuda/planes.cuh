@@ -6,6 +6,8 @@
 
 constexpr int lanes = 8;  // that load a row together
 constexpr bool is_half = is_same<value_t, Half>;
+// Floats are staged times this, which lifts the last bit of the least one above bfloat16's subnormals.
+constexpr float lift = is_float ? 0x1p24f : 1;
 
 #ifdef __CUDA_ARCH__  // the tests' emulation has its own
 // Four 8 x 8 matrices. Lanes 8m .. 8m + 7 name the rows of matrix m.
@@ -105,7 +107,7 @@ struct StagedPlanes {
             const Chunk& chunk = chunks[n / rounds][n % rounds];
             char* place = memory + own_row(n / rounds) * pitch + 2 * own_feature(n % rounds);
             if constexpr (is_float) {
-                float rest[] = {chunk[0], chunk[1], chunk[2], chunk[3]};
+                float rest[] = {lift * chunk[0], lift * chunk[1], lift * chunk[2], lift * chunk[3]};
 #pragma unroll
                 for (int plane = 0; plane < planes; plane++)
                     *(uint2*)(place + plane * plane_bytes) = {peel(rest[0], rest[1]), peel(rest[2], rest[3])};
@@ -128,8 +130,8 @@ struct StagedPlanes {
     }
 };
 
-// An empty cell times an infinity gives NaN, and so does splitting one into planes. The kernels therefore work out
-// again, on the CUDA cores, whatever comes out as not finite.
+// An empty cell times an infinity gives NaN, and so does splitting one into planes. Lifted sums overflow early. The
+// kernels therefore work out again, on the CUDA cores, whatever comes out as not finite.
 template <int count>
 __device__ __forceinline__ bool are_finite(const float* numbers) {
     float nothing = 0;

@@ -5,7 +5,7 @@
 
 constexpr bool has_weights = weighted || given;
 constexpr int weight_planes = inner ? float_planes : has_weights ? planes : 1;
-constexpr float weight_scale = inner ? fraction_scale : 1;
+constexpr float weight_scale = inner ? fraction_scale : has_weights ? lift : 1;
 
 using weight_t = Select<given != 0, entry_t, value_t>::type;
 using State = Sums<chunk_items>;
@@ -51,17 +51,19 @@ spmm_strips(int width, int heads, int rows, int task_count, int split_tasks, con
     const auto finish = [&](State state, int panel_row, int slab_feature) {
         const int row = walk.panel * panel_rows + panel_row, feature = slab.first_feature + slab_feature;
         if (row >= rows) return;
+        float scale = weight_scale * lift;
         if (!are_finite<chunk_items>(state.word)) {
+            scale = 1;
             state = State::filled(0);
 #pragma unroll 1
             for (int entry = row_starts[row]; entry < row_starts[row + 1]; entry++) {
                 const Chunk chunk = x.load(columns[entry], feature);
-                const float weight = has_weights ? weight_scale * widen(weights[index(entry)]) : 1;
+                const float weight = has_weights ? widen(weights[index(entry)]) : 1;
 #pragma unroll
                 for (int i = 0; i < chunk_items; i++) state.word[i] += weight * chunk[i];
             }
         }
-        const float divisor = weight_scale * (mean ? max(1, __ldg(row_starts + row + 1) - __ldg(row_starts + row)) : 1);
+        const float divisor = scale * (mean ? max(1, __ldg(row_starts + row + 1) - __ldg(row_starts + row)) : 1);
 #pragma unroll
         for (int i = 0; i < chunk_items; i++) state.word[i] /= divisor;
         store_chunk(y, row, feature, state.word);

@@ -27,7 +27,7 @@ __device__ __forceinline__ Cells<float> scores_of(const Queries& queries, const 
         }
     }
 #pragma unroll
-    for (int n = 0; n < 16 * is_float; n++) scores.at[n / 4][n % 4] += small.at[n / 4][n % 4];
+    for (int n = 0; n < 16 * is_float; n++) scores.at[n / 4][n % 4] = (scores.at[n / 4][n % 4] + small.at[n / 4][n % 4]) * (1 / (lift * lift));
     return scores;
 }
 

@@ -7,9 +7,9 @@ using Values = StepRows<tile>;
 // A row of sums in shared or global memory. Two notes about the row may follow them.
 constexpr int sums_pitch = tile + 8, row_chunks = tile / chunk_items, panel_chunks = panel_rows * row_chunks;
 
-// Weights of at most 1 are scaled clear of float16's subnormals, and take this many planes to keep a float's precision.
+// Weights of at most 1 are scaled clear of their planes' subnormals, and take this many planes to keep a float's precision.
 constexpr int float_planes = is_half ? 2 : is_float ? planes : 3;
-constexpr float fraction_scale = is_half ? 16384 : 1;
+constexpr float fraction_scale = is_half ? 16384 : 0x1p24f;
 
 // A block's place in a grid of heads x slabs x tasks.
 struct Slab {

@@ -1,5 +1,7 @@
 """python examples/graph_transformer.py: two multi-head attention layers, beside the same in PyTorch Geometric."""
 
+import copy
+
 import torch
 from torch_geometric.nn import TransformerConv
 
@@ -21,8 +23,14 @@ first, second = (TransformerConv(HEADS * WIDTH, WIDTH, HEADS).to(place) for _ in
 A = at.SparseMatrix.from_edge_index(edge_index, NODES)
 
 ours = attend(second, attend(first, x, A).relu(), A)
-theirs = second(first(x, edge_index).relu(), edge_index)
-parameters = [*first.parameters(), *second.parameters()]
-gradients = [torch.autograd.grad(torch.nn.functional.cross_entropy(y, labels), parameters) for y in (ours, theirs)]
-torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]), atol=1e-5, rtol=1e-4)
+
+# PyG's side is in float64. In float32 on the CPU, the first exp of a process is now and then 1e-4 off.
+exact = [copy.deepcopy(layer).double() for layer in (first, second)]
+theirs = exact[1](exact[0](x.double(), edge_index).relu(), edge_index)
+
+results = []
+for y, layers in ((ours, [first, second]), (theirs, exact)):
+    parameters = [parameter for layer in layers for parameter in layer.parameters()]
+    results.append((y, torch.autograd.grad(torch.nn.functional.cross_entropy(y, labels), parameters)))
+torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4, check_dtype=False)
 print("Outputs and gradients match PyTorch Geometric's TransformerConv.")

@@ -11,7 +11,7 @@ from autotune_lib.api import kernels
 from autotune_lib.cli.main import main
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.driver import visible_gpus
-from autotune_lib.runtime import background, knowledge, one_offs
+from autotune_lib.runtime import background, knowledge, one_offs, workload
 from tests.emulation import nvml
 from tests.emulation.device import DeviceArray
 from tests.emulation.install import install
@@ -33,6 +33,7 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     one_offs._recent.clear()
+    workload._exact.clear()
     kernels._kernel.cache_clear()
     knowledge.warn_once.cache_clear()
     with ThreadPoolExecutor(4) as pool:

@@ -1,6 +1,5 @@
 """What only a real GPU shows: streams, graph capture, other libraries' arrays, memory and the benchmark."""
 
-import gc
 import json
 import os
 import subprocess
@@ -14,12 +13,11 @@ from cuda.bindings import driver
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.gpu.device import SPARE_BYTES
 from autotune_lib.gpu.driver import checked
 from autotune_lib.matrix.generators import Hubs, Stencil
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Candidate
-from autotune_lib.runtime import dispatch
+from autotune_lib.runtime import dispatch, workload
 from autotune_lib.runtime.explanation import Explanation
 from tests.kernels.dense_runner import default_of
 from tests.kernels.spmv_runner import Runner
@@ -47,7 +45,13 @@ def torch():
 @pytest.fixture(params=["ours", "cusparse_csr_alg1", "cusparse_coo_alg2"])
 def _either_kernel(request, monkeypatch):
     if request.param != "ours":
-        monkeypatch.setattr(dispatch, "_choices", lambda *_: [Explanation(request.param, {}, "record", "")])
+        force(monkeypatch, request.param)
+
+
+def force(monkeypatch, vendor):
+    """Even one that flushes subnormal sums, which would otherwise serve no float32."""
+    monkeypatch.setattr(dispatch, "_choices", lambda *_: [Explanation(vendor, {}, "record", "")])
+    monkeypatch.setattr(workload, "is_exact", lambda *_: True)
 
 
 def run(*arguments):
@@ -150,14 +154,13 @@ with at.options(deterministic=True):
 
 def test_a_plan_keeps_only_its_format(device, cupy):
     matrix, x = Stencil(generate="stencil", points=7, side=64).build(np), cupy.asarray(signed(64**3))
-    gc.collect()
-    before = device._kept.used_bytes()
+    device.empty_caches()
+    before = device.kept_bytes()
     plan = at.plan("spmv", wrap(matrix), x)
     assert plan.explanation.kernel == "spmv_dia"
-    assert device._kept.used_bytes() - before == pytest.approx(7 * 64**3 * 8, rel=0.01)
-    assert device._scratch.total_bytes() <= SPARE_BYTES
+    assert device.kept_bytes() - before == pytest.approx(7 * 64**3 * 8, rel=0.01)
     del plan
-    assert device._kept.used_bytes() == before
+    assert device.kept_bytes() == before
 
 
 @pytest.mark.parametrize("algorithm", ["cusparse_csr_alg1", "cusparse_csr_alg2", "cusparse_coo_alg1"])
@@ -203,10 +206,10 @@ def test_offsets_past_four_gigabytes(device, cupy, monkeypatch, kernel):
 def test_plans_share_the_matrix_and_hold_nothing_of_size_nnz_times_width(device, cupy):
     nodes = 200_000
     A, x = at.SparseMatrix.from_edges(cupy.arange(nodes), cupy.arange(nodes)), cupy.ones((nodes, 64))
-    gc.collect()
-    before = device._kept.used_bytes()
+    device.empty_caches()
+    before = device.kept_bytes()
     assert (at.sddmm(A, x, x) == 64).all() and (at.attention(A, x, x, A @ x) == 1).all()
-    assert device._kept.used_bytes() - before < 3 * 16 * nodes
+    assert device.kept_bytes() - before < 3 * 16 * nodes
 
 
 def test_attention_on_a_side_stream_and_in_a_graph(torch):
@@ -226,10 +229,32 @@ def test_attention_on_a_side_stream_and_in_a_graph(torch):
 
 @pytest.mark.parametrize("kernel", [*OPERATIONS["spmm"].vendor_kernels, "cusparse_sddmm"])
 def test_cusparse_gets_aligned_copies_of_views(cupy, monkeypatch, kernel):
-    monkeypatch.setattr(dispatch, "_choices", lambda *_: [Explanation(kernel, {}, "record", "")])
+    force(monkeypatch, kernel)
     A, numbers = at.SparseMatrix(SMALL), cupy.arange(13, dtype="float32")
     x, entries = numbers[1:10].reshape(3, 3), numbers[1:5]
     if kernel == "cusparse_sddmm":
         assert at.sddmm(A, x, x, out=cupy.zeros(5, "float32")[1:]).tolist() == [14, 50, 122, 194]
     else:
         assert at.spmm(A, x, entries).tolist() == [[15, 18, 21], [0, 0, 0], [40, 47, 54]]
+
+
+@pytest.mark.parametrize("op", ["spmv", "spmm", "sddmm", "attention"])
+def test_the_vendor_s_algorithm_that_serves_keeps_subnormal_sums(cupy, op):
+    A, x = wrap(HUBS.build(np)), np.full((HUBS.nodes, 4), 1e-42, "float32")
+    ones = np.ones_like(x)
+    operands = {"spmv": [x[:, 0].copy()], "spmm": [x], "sddmm": [x, ones], "attention": [ones, ones, x * 1e3]}[op]
+    with at.options(mode="replay"):
+        found = getattr(at, op)(A, *map(cupy.asarray, operands)).get()
+        assert at.explain(op, A, *map(cupy.asarray, operands)).basis == "vendor"
+    np.testing.assert_allclose(found, getattr(at, op)(A, *operands), rtol=0.05 if op == "attention" else 0)
+
+
+def test_to_edges_gives_cupy_arrays(cupy):
+    edges = [cupy.asarray(each) for each in ([2, 0, 2], [1, 0, 1], [1.5, 2, 3])]
+    A = at.SparseMatrix.from_edges(*edges)
+    assert [each.get().tolist() for each in A.T.to_edges()] == [[1, 0, 1], [2, 0, 2], [1.5, 2, 3]]
+
+
+def test_a_kernel_finds_the_headers_of_cuda_and_cccl(device):
+    source = '#include <cuda_fp16.h>\n#include <cuda/std/limits>\nextern "C" __global__ void k(__half* x) { *x = 1; }'
+    assert device.compile(source, "k").module.get_function("k").num_regs

@@ -49,6 +49,30 @@ def test_the_operators_algebra():
         at.SparseMatrix(SMALL).aslinearoperator("int32")
 
 
+ALGEBRA = {
+    "scaled": lambda a, eye: 2 * a - a * np.float64(0.5) + a / 4,
+    "normal": lambda a, eye: a.T @ a,
+    "sum": lambda a, eye: -a + a.T @ (a + a),
+    "transposed product": lambda a, eye: (a @ (3 * a.T) @ a).T,
+    "complex": lambda a, eye: (1j * a + a.T).T,
+    "with another library's": lambda a, eye: eye - a @ eye + eye @ a.T,
+}
+
+
+@pytest.mark.parametrize("name", ALGEBRA)
+def test_sums_and_products_stay_where_the_vector_is(library, name):
+    (xp, linalg), dense, x = library, SMALL.toarray(), np.array([1.0, 2, 3])
+    operator = at.SparseMatrix(SMALL).aslinearoperator()
+    eye = linalg.aslinearoperator(xp.eye(3)) if xp is np else operator**0
+    combined, wanted = ALGEBRA[name](operator, eye), ALGEBRA[name](dense, np.eye(3))
+    results = [combined @ xp.asarray(x), xp.asarray(x) @ combined, combined.rmatvec(xp.asarray(x))]
+    assert all(isinstance(each, xp.ndarray) for each in results)
+    assert [each.tolist() for each in results] == [
+        each.tolist() for each in (wanted @ x, x @ wanted, x @ wanted.conj())
+    ]
+    assert (operator**2 @ xp.asarray(x)).tolist() == (dense @ dense @ x).tolist()
+
+
 @pytest.mark.parametrize(("example", "words"), [("conjugate_gradients", "converged"), ("pagerank", "sum to 1.000")])
 def test_examples(example, words):
     assert words in subprocess.check_output([sys.executable, paths.ROOT / "examples" / f"{example}.py"], text=True)

@@ -25,7 +25,7 @@ def test_torch_tensors_on_the_host(layout):
     A = at.SparseMatrix(getattr(torch.tensor(SMALL.toarray()), layout)())
     assert torch.equal(A @ torch.tensor(X), torch.tensor([7.0, 0, 18], dtype=torch.float64))
     with pytest.raises(ValueError, match="requires a gradient"):
-        A @ torch.ones(3, requires_grad=True)
+        at.plan("spmv", A, torch.ones(3, requires_grad=True))
 
 
 def test_later_changes_to_the_source_do_not_reach_it():
@@ -90,3 +90,36 @@ def test_malformed_edges(arguments, message):
 def test_other_things_are_refused(thing):
     with pytest.raises(TypeError, match="not a SciPy, CuPy or torch sparse matrix"):
         at.SparseMatrix(thing)
+
+
+def test_to_edges_gives_the_order_that_with_values_takes():
+    edges = [2, 0, 2, 2], [1, 0, 1, 0], [1.5, 2, 3, 4]
+    A = at.SparseMatrix.from_edges(*edges)
+    assert tuple(each.tolist() for each in A.to_edges()) == edges
+    assert tuple(each.tolist() for each in A.T.to_edges()) == (edges[1], edges[0], edges[2])
+    A.to_edges()[2][:] = 0
+    assert (A.with_values(2 * A.to_edges()[2]).to_scipy() != 2 * A.to_scipy()).nnz == 0
+    assert at.SparseMatrix.from_edges([1], [0]).to_edges()[2].tolist() == [1]
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+@pytest.mark.parametrize("kind", [np.asmatrix, np.ma.array, lambda array: array.view(Tagged)])
+def test_any_mix_of_numpy_subclasses(kind):
+    A, x, product = at.SparseMatrix(SMALL), np.array([[1.0, 2], [3, 4], [5, 6]]), [[11, 14], [0, 0], [29, 36]]
+    assert (A @ kind(x)).tolist() == at.spmm(A, x, out=kind(x.copy())).tolist() == product
+    assert at.spmm(A, kind(x), np.array([1.0, 2, 3, 4])).tolist() == product
+    assert at.sddmm(A, x, kind(x)).tolist() == [5, 17, 39, 61]
+    np.testing.assert_array_equal(at.attention(A, kind(x), x, kind(x)), at.attention(A, x, x, x))
+    assert at.kernel("gemm")(kind(x), x.T).tolist() == (x @ x.T).tolist()
+    assert at.SparseMatrix.from_edge_index(kind(np.array([[0, 2], [1, 1]])), 3).nnz == 2
+
+
+def test_masked_elements_are_refused():
+    A, masked = at.SparseMatrix(SMALL), np.ma.masked_greater([1.0, 2, 3, 4], 2)
+    for call in (lambda: A @ masked[:3], lambda: A.with_values(masked)):
+        with pytest.raises(ValueError, match="masked elements"):
+            call()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.gpu.arrays import is_tensor
 from autotune_lib.ops import operation_named
 from autotune_lib.runtime.explanation import Explanation
 
@@ -19,27 +20,36 @@ def _checked(A: SparseMatrix) -> SparseMatrix:
     return A
 
 
-def _concerns_torch(first: Any, *others: Any) -> bool:
-    """Whether to go through the custom operators. Without them a call costs the host far less."""
-    if not hasattr(first, "requires_grad"):
-        return False
-    import torch
-
-    if torch.compiler.is_compiling() or torch.are_deterministic_algorithms_enabled():
-        return True
-    is_tracked = torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in (first, *others))
-    return is_tracked or torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu")
-
-
 def _torch_calls() -> Any:
-    from autotune_lib.integrations import torch_calls
+    import autotune_lib.integrations.torch_calls as torch_calls
 
     return torch_calls
 
 
+def _operators(A: SparseMatrix, out: Any, first: Any, *others: Any) -> Any:
+    """The calls that go through torch's operators, or None if this one need not, and so costs the host far less."""
+    _checked(A)
+    if out is not None or not is_tensor(first):
+        return None
+    torch_calls = _torch_calls()
+    return torch_calls if torch_calls.are_needed(A, first, *others) else None
+
+
 def spmv(A: SparseMatrix, x: Any, alpha: float = 1.0, beta: float = 0.0, out: Any = None) -> Any:
     """Returns alpha * (A @ x) + beta * out, in float32 or float64. With beta = 0, what `out` held is never read."""
-    return _checked(A)._planner.plan("spmv", x)(x, alpha, beta, out)
+    if (operators := _operators(A, out, x, alpha)) is not None:
+        return operators.spmv(A, x, alpha, beta)
+    if A._learned is not None:
+        A._learned.refuse_lost_gradient(x)
+        A = A._constant()
+    return A._planner.plan("spmv", x)(x, alpha, beta, out)
+
+
+def _with_values(A: SparseMatrix, X: Any, values: Any, reduce: str) -> tuple[SparseMatrix, Any]:
+    """A matrix's learned values are passed as `values` are."""
+    if values is not None or _checked(A)._learned is None:
+        return A, values
+    return (A, A._learned.beside(X, reduce)) if is_tensor(X) else (A._constant(), None)
 
 
 def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: Any = None) -> Any:
@@ -47,27 +57,23 @@ def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: 
 
     `values` takes the place of the matrix's values.
     """
-    _checked(A)
-    if (edges := A._edges) is not None and values is None and out is None and edges.takes(X, reduce):
-        return edges.spmm(X, reduce == "mean")
-    if out is None and _concerns_torch(X, values):
-        return _torch_calls().spmm(A._handle, X, values, reduce)
+    A, values = _with_values(A, X, values, reduce)
+    if (operators := _operators(A, out, X, values)) is not None:
+        return operators.spmm(A, X, values, reduce)
     return A._planner.plan("spmm", X, values, reduce=reduce)(X, values, out=out)
 
 
 def sddmm(A: SparseMatrix, Q: Any, K: Any, out: Any = None) -> Any:
     """The dot product of Q[i] and K[j] for each entry (i, j). The matrix's values play no part."""
-    _checked(A)
-    if out is None and _concerns_torch(Q, K):
-        return _torch_calls().sddmm(A._handle, Q, K)
+    if (operators := _operators(A, out, Q, K)) is not None:
+        return operators.sddmm(A, Q, K)
     return A._planner.plan("sddmm", Q, K)(Q, K, out)
 
 
 def softmax(A: SparseMatrix, s: Any, out: Any = None) -> Any:
     """The softmax of the per-entry scores `s` over each row. A row of only -inf gives zeros."""
-    _checked(A)
-    if out is None and _concerns_torch(s):
-        return _torch_calls().softmax(A._handle, s)
+    if (operators := _operators(A, out, s)) is not None:
+        return operators.softmax(A, s)
     return A._planner.plan("softmax", s, None)(s, out)
 
 
@@ -75,9 +81,8 @@ def attention(
     A: SparseMatrix, Q: Any, K: Any, V: Any, scale: float | None = None, bias: Any = None, out: Any = None
 ) -> Any:
     """spmm(A, V, values=softmax(A, scale * sddmm(A, Q, K) + bias)). `scale` defaults to 1 / sqrt(Q's width)."""
-    _checked(A)
-    if out is None and _concerns_torch(Q, K, V, bias, scale):
-        return _torch_calls().attention(A._handle, Q, K, V, scale, bias)
+    if (operators := _operators(A, out, Q, K, V, bias, scale)) is not None:
+        return operators.attention(A, Q, K, V, scale, bias)
     return A._planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
 
 
@@ -90,11 +95,33 @@ _PLANS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _reads_learned_values(op: str, A: SparseMatrix, operands: tuple[Any, ...], settings: dict[str, Any]) -> bool:
+    values = operands[1] if len(operands) > 1 else settings.get("values")
+    return _checked(A)._learned is not None and (op == "spmv" or (op == "spmm" and values is None))
+
+
 def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
     """Prepares the kernel for operands like these, and keeps to it. Call it as `op`, without A or `reduce`."""
-    return _PLANS[operation_named(op).name](_checked(A)._planner.fixed_plan, *operands, **settings)
+    if _reads_learned_values(op := operation_named(op).name, A, operands, settings):
+        raise ValueError(
+            "the matrix's values require a gradient, which a plan does not give: "
+            f"call at.{op}, or plan for A.with_values(values.detach())"
+        )
+    return _PLANS[op](A._planner.fixed_plan, *operands, **settings)
 
 
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
     """The kernel that `op` now uses for these operands, its parameters, the reason, and the expected gain."""
-    return _PLANS[operation_named(op).name](_checked(A)._planner.plan, *operands, **settings).explanation
+    if _reads_learned_values(op := operation_named(op).name, A, operands, settings):
+        x: Any = operands[0] if operands else settings.get("x", settings.get("X"))
+        reduce = operands[2] if len(operands) > 2 else settings.get("reduce", "sum")
+        if is_tensor(x):
+            op, operands, settings = "spmm", (x[:, None] if op == "spmv" else x, A._learned.beside(x), reduce), {}
+        else:
+            A = A._constant()
+    operands, settings = tuple(map(_detached, operands)), {name: _detached(each) for name, each in settings.items()}
+    return _PLANS[op](A._planner.plan, *operands, **settings).explanation
+
+
+def _detached(operand: Any) -> Any:
+    return operand.detach() if is_tensor(operand) else operand

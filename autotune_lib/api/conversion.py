@@ -1,39 +1,81 @@
 """Other libraries' sparse matrices and index arrays, as a Csr where they already live."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, as_array, device_of, known_library
+from autotune_lib.gpu.arrays import HOST, as_array, device_of, known_library, library_of
 from autotune_lib.matrix import construct
-from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries
-from autotune_lib.matrix.csr import Array, Csr, to_host
+from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries, stored_values
+from autotune_lib.matrix.csr import Csr, to_host
 from autotune_lib.ops import arranging
 
 
+def _finished(array: Any) -> tuple[Any, int]:
+    """An array with its GPU or HOST, once its library's current stream has written it."""
+    if not (library := known_library(array)) or library.ambient_context:
+        library = library_of(array := as_array(array), "array")
+    array = array.detach().resolve_neg() if hasattr(array, "detach") else array
+    if (index := library.view(array).device) != HOST:
+        device, stream = devices.open_device(index), library.stream(array, index)
+        if device.is_capturing(stream):
+            raise RuntimeError("a matrix cannot be made while a CUDA graph is being captured: make it before")
+        device.wait_for(stream)
+    return array, index
+
+
 @contextmanager
-def beside(anchor: Array) -> Iterator[Callable[[Array], Array]]:
-    """A block for array work where `anchor` lives. It yields the function that brings other arrays there."""
-    if device_of(anchor) == HOST:
-        yield to_host
+def beside(*arrays: Any, index: int | None = None) -> Iterator[list[Any]]:
+    """A block for array work on a GPU or the HOST, by default where the first array is. It yields the arrays there."""
+    found = [(None, HOST) if array is None else _finished(array) for array in arrays]
+    index = found[0][1] if index is None else index
+    # Those from another GPU come by way of the host.
+    ready = [array if place in (index, HOST) else _on_host(array, place) for array, place in found]
+    if index == HOST:
+        yield [None if array is None else as_array(array) for array in ready]
         return
-    device = devices.open_device(device_of(anchor))
-    with device.setup():
-        yield device.xp.asarray
+    with (device := devices.open_device(index)).setup():
+        yield [None if array is None else device.xp.asarray(as_array(array)) for array in ready]
+
+
+def _on_host(array: Any, index: int) -> np.ndarray:
+    with devices.open_device(index).setup():
+        return to_host(as_array(array))
 
 
 def kept(matrix: Csr) -> Csr:
-    """Moves a GPU result out of scratch memory. Call it inside `beside`."""
-    return matrix if matrix.xp is np else matrix.mapped(devices.open_device(device_of(matrix.indptr)).keep)
+    """With all of its GPU arrays in our own long-lived memory. Call it inside `beside`."""
+    if matrix.xp is np:
+        return matrix
+    device = devices.open_device(device_of(matrix.indptr))
+    return matrix.mapped(lambda array: array if device.is_kept(array) else device.keep(array))
+
+
+def adopted(matrix: Csr) -> Csr:
+    """The same for arrays from anywhere, such as a pickle's."""
+    arrays = [each for each in (matrix.indptr, matrix.indices, matrix.values, matrix.order) if each is not None]
+    if matrix.xp is np or all(map(devices.open_device(device_of(matrix.indptr)).is_kept, arrays)):
+        return matrix
+    with beside(matrix.indptr):
+        return kept(matrix)
+
+
+def with_values(matrix: Csr, new: Any) -> Csr:
+    with beside(new, index=device_of(matrix.indptr)) as (given,):
+        values = stored_values(given, matrix.nnz)
+        if values is not None and matrix.order is not None:
+            values = values[matrix.order]
+        return kept(dataclasses.replace(matrix, values=values))
 
 
 def _arranged(arrays: list[Any], shape: Any) -> Csr | None:
     """The quick way, for ids and values of the usual types that are all on one GPU."""
     library = known_library(arrays[0])
-    is_plain = all(type(each) is type(arrays[0]) and not getattr(each, "requires_grad", False) for each in arrays)
+    is_plain = all(known_library(each) is library and not getattr(each, "requires_grad", False) for each in arrays)
     if not (library and is_plain) or library.ambient_context or shape is None:
         return None
     views = [library.view(each) for each in arrays]
@@ -44,6 +86,7 @@ def _arranged(arrays: list[Any], shape: Any) -> Csr | None:
         return None
     sizes = (np.dtype(name).itemsize for name in (rows, cols, *values))
     packed = [a if v.strides == (n,) else library.contiguous(a) for a, v, n in zip(arrays, views, sizes, strict=True)]
+    _finished(packed[0])
     addresses = [library.probe(each)[0] for each in packed]
     entries = arranging.Entries(views[0].shape[0], rows, addresses[0], addresses[1])
     if values:
@@ -54,21 +97,19 @@ def _arranged(arrays: list[Any], shape: Any) -> Csr | None:
 def convert_entries(rows: Any, cols: Any, values: Any, shape: Any) -> Csr:
     if found := _arranged([rows, cols] if values is None else [rows, cols, values], shape):
         return found
-    rows, cols, values = as_array(rows), as_array(cols), None if values is None else as_array(values)
-    with beside(rows) as move:
-        return kept(from_entries(rows, move(cols), None if values is None else move(values), shape))
+    with beside(rows, cols, values) as (rows, cols, values):
+        return kept(from_entries(rows, cols, values, shape))
 
 
 def transposed(matrix: Csr) -> Csr:
     if matrix.xp is not np and (found := arranging.transposed(devices.open_device(device_of(matrix.indptr)), matrix)):
         return found
-    with beside(matrix.indptr):
+    with beside(index=device_of(matrix.indptr)):
         return kept(construct.transposed(matrix))
 
 
 def _convert_compressed(indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Csr:
-    indptr, indices, values = map(as_array, (indptr, indices, values))
-    with beside(indptr):
+    with beside(indptr, indices, values) as (indptr, indices, values):
         return kept(from_csr_arrays(indptr, indices, values, shape, copy=device_of(indptr) == HOST))
 
 

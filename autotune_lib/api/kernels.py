@@ -21,7 +21,7 @@ class Kernel:
     def __init__(self, spec: ArraySpec) -> None:
         self._spec = spec
         self._plans: dict[tuple[Any, ...], ArrayPlan] = {}
-        self._choices: Choices = {}  # never dropped, as a captured graph may use a workspace
+        self._choices: Choices = {}
 
     def __repr__(self) -> str:
         return f"<kernel {self._spec.name}({', '.join(self._spec.file.operands)})>"
@@ -57,6 +57,7 @@ class Kernel:
     def _plan(self, arrays: dict[str, Any]) -> ArrayPlan:
         (first, lead), options = next(iter(arrays.items())), current_options()
         library = library_of(lead, first)
+        library.check_untraced()
         for name, array in arrays.items():
             check_library(library, array, name)
         key = (options, library, *((name, library.probe(array)[1]) for name, array in arrays.items()))
@@ -73,6 +74,7 @@ class TwoProducts:
 
     def __call__(self, a: Any, b: Any, c: Any, d: Any = None) -> Any:
         product = self._gemm(a, b)
+        library_of(product, "a").keep_for_capture(product)
         try:
             return self._gemm(product, c, d)
         except (TypeError, ValueError) as error:

@@ -1,7 +1,7 @@
 """The matrix that the public calls take."""
 
-import dataclasses
 import os
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,39 +9,49 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.api.conversion import beside, convert, convert_entries, transposed
-from autotune_lib.gpu.arrays import as_array, device_of
-from autotune_lib.gpu.device import open_device
-from autotune_lib.integrations.handles import Handle, new_handle
-from autotune_lib.matrix.construct import checked_shape, stored_values
+from autotune_lib.api import conversion
+from autotune_lib.api.stored_matrix import StoredMatrix
+from autotune_lib.gpu.arrays import HOST, device_of, is_tensor, library_of
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
+from autotune_lib.ops.listing import host_entries
+from autotune_lib.ops.resident import on_host
 from autotune_lib.runtime.planner import Planner
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is reading this code, which it then does not run."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+class _TorchHook(classmethod):
+    """A class method whose lookup is the last moment at which torch.compile can be told how to trace `A @ x`."""
+
+    def __get__(self, *arguments: Any) -> Any:
+        if "torch._dynamo.variables.builtin" in sys.modules:
+            import autotune_lib.integrations.torch_tracing  # noqa: F401
+        return super().__get__(*arguments)
 
 
 class SparseMatrix:
     """An immutable, validated copy of a SciPy, CuPy or torch sparse matrix.
 
-    Make it once and reuse it: it remembers its kernels and their storage formats.
+    Make it once and reuse it: it remembers its kernels and their storage formats. Values that require a gradient are
+    not copied. Each call reads them as they then are, and gives them their gradient.
     """
 
-    _handle: Handle
+    _stored: StoredMatrix
+    _is_transposed = False
+    _learned: Any = None  # `integrations.torch_values.Learned`, which then stands in for the stored values
+    _is_from_torch = False
     _transpose: "SparseMatrix | None" = None
-    _kept_edges: Any = None  # of a one-off graph from torch
-    _edges: Any = None  # the same, until it needs a planner
-
-    @cached_property
-    def _planner(self) -> Planner:
-        """Only a one-off graph starts without. A captured graph may hold its edges, so they stay."""
-        edges, self._edges = self._kept_edges, None
-        return Planner(convert_entries(edges.ids[0], edges.ids[1], edges.values, edges.shape))
 
     def __init__(self, matrix: Any) -> None:
-        if isinstance(matrix, SparseMatrix):
-            vars(self).update(vars(matrix))
-        else:
-            vars(self).update(vars(wrap(convert(matrix))))
-        self._handle = new_handle(self, self.shape, self.nnz)
+        if not isinstance(matrix, SparseMatrix):
+            matrix = _from_torch().from_sparse(matrix) if is_tensor(matrix) else wrap(conversion.convert(matrix))
+        self._stored, self._is_transposed = matrix._stored, matrix._is_transposed
+        self._learned, self._is_from_torch = matrix._learned, matrix._is_from_torch
 
     @staticmethod
     def from_edges(rows: Any, cols: Any, values: Any = None, shape: tuple[int, int] | None = None) -> "SparseMatrix":
@@ -49,15 +59,9 @@ class SparseMatrix:
 
         Without `shape`, each side is one more than its largest index.
         """
-        if shape is not None and getattr(rows, "is_cuda", False):
-            from autotune_lib.integrations.torch_edges import unsorted
-
-            if edges := unsorted(rows, cols, values, checked_shape(shape)):
-                matrix = object.__new__(SparseMatrix)
-                matrix._kept_edges = matrix._edges = edges
-                matrix._handle = new_handle(matrix, edges.shape, edges.nnz)
-                return matrix
-        return wrap(convert_entries(rows, cols, values, shape))
+        if is_tensor(rows) or is_tensor(cols) or is_tensor(values):
+            return _from_torch().from_edges(rows, cols, values, shape)
+        return wrap(conversion.convert_entries(rows, cols, values, shape))
 
     @staticmethod
     def from_edge_index(edge_index: Any, num_nodes: int | tuple[int, int], values: Any = None) -> "SparseMatrix":
@@ -68,76 +72,138 @@ class SparseMatrix:
         shape: Any = getattr(edge_index, "shape", ())
         if len(shape) != 2 or shape[0] != 2:
             raise ValueError(f"edge_index has shape {tuple(shape)}: it must be an array of shape (2, edges)")
-        if getattr(values, "requires_grad", False):
-            raise ValueError("a matrix keeps no gradient: pass learned weights as at.spmm(A, X, values=...)")
         sources, targets = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+        if isinstance(edge_index, np.matrix):
+            edge_index = np.asarray(edge_index)
         return SparseMatrix.from_edges(edge_index[1], edge_index[0], values, (targets, sources))
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return self._stored.planner(self._is_transposed)
+
+    def _sizes(self) -> tuple[int, int, int, int]:
+        """The stored matrix's key, and the rows, columns and entries of this one."""
+        if is_compiling():
+            from autotune_lib.integrations import torch_tracing
+
+            key, rows, cols, nnz = torch_tracing.sizes_of(self._stored)
+        else:
+            key, (rows, cols), nnz = self._stored.key, self._stored.shape, self._stored.nnz
+        return (key, cols, rows, nnz) if self._is_transposed else (key, rows, cols, nnz)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._handle.rows, self._handle.cols
+        return self._sizes()[1:3]
 
     @property
     def nnz(self) -> int:
-        return self._handle.nnz
+        return self._sizes()[3]
 
     @property
     def T(self) -> "SparseMatrix":
-        """The transpose, built once. Its entries are in the same order as this matrix's."""
+        """The transpose, which its first call builds. Its entries are in the same order as this matrix's."""
+        if is_compiling():
+            return self._flipped()
         if self._transpose is None:
-            self._transpose = wrap(transposed(self._planner.matrix))
+            self._transpose = self._flipped()
         return self._transpose
+
+    def _flipped(self) -> "SparseMatrix":
+        flipped = SparseMatrix(self)
+        flipped._is_transposed = not self._is_transposed
+        return flipped
+
+    def _constant(self) -> "SparseMatrix":
+        """With learned values as they are now, for whatever is not a torch tensor and so has no gradient."""
+        if self._learned is None:
+            return self
+        constant = self._learned.snapshot(self._stored.planner())
+        return constant.T if self._is_transposed else constant
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """A copy on the host, in float64."""
-        host = self._planner.matrix.moved(np)
+        host = on_host(self._constant()._planner.matrix)
         return scipy.sparse.csr_array((host.values_as("float64"), host.indices, host.indptr), host.shape, copy=True)
+
+    def to_edges(self) -> tuple[Any, Any, Any]:
+        """New arrays of `nnz` rows, columns and values, in the order that `with_values` and per-entry arrays use.
+
+        They are torch tensors if the matrix was made from any, and else CuPy or NumPy arrays, where the matrix is.
+        """
+        if self._is_from_torch:
+            return _from_torch().to_edges(self)
+        planner, dtype = self._planner, self._value_dtype("float64")
+        if (index := device_of(planner.matrix.indptr)) == HOST:
+            rows, cols, values = host_entries(planner.matrix, dtype)
+            return rows, cols, values
+        with planner.matrix.indptr.device:
+            rows, cols, values = (planner.matrix.xp.empty(self.nnz, kind) for kind in ("int64", "int64", dtype))
+        stream = library_of(rows, "rows").stream(rows, index)
+        planner.listing(index, stream, dtype)(stream, rows.data.ptr, cols.data.ptr, values.data.ptr, 0)
+        return rows, cols, values
+
+    def _value_dtype(self, of_ones: str) -> str:
+        values = self._stored.planner().matrix.values
+        return of_ones if values is None else values.dtype.name
 
     def with_values(self, new: Any) -> "SparseMatrix":
         """The same structure with other values, given in the order in which the entries were."""
-        matrix, new = self._planner.matrix, as_array(new)
-        with beside(matrix.indptr) as move:
-            values = stored_values(move(new), self.nnz)
-            if values is not None and matrix.order is not None:
-                values = values[matrix.order]
-            if values is not None and matrix.xp is not np:
-                values = open_device(device_of(values)).keep(values)
-        return wrap(dataclasses.replace(matrix, values=values), self._planner)
+        if is_tensor(new) and (learning := _from_torch().with_learned(self, new)) is not None:
+            return learning
+        changed = wrap(conversion.with_values(self._planner.matrix, new), self._planner)
+        changed._is_from_torch = self._is_from_torch or is_tensor(new)
+        return changed
 
     def aslinearoperator(self, dtype: Any = None) -> Any:
         """For the solvers of SciPy and CuPy. `dtype` defaults to float32 if the values were that, and else float64."""
-        from autotune_lib.integrations.linear_operator import Operator
+        from autotune_lib.integrations.linear_operator import of_matrix
 
-        values = self._planner.matrix.values
-        dtype = np.dtype(dtype if dtype is not None else "float64" if values is None else values.dtype)
+        constant = self._constant()
+        dtype = np.dtype(constant._value_dtype("float64") if dtype is None else dtype)
         if dtype.name not in ("float32", "float64"):
             raise TypeError(f"dtype is {dtype}: a linear operator is in float32 or float64")
-        return Operator(self, dtype)
+        return of_matrix(constant, dtype)
 
     def __matmul__(self, x: Any) -> Any:
         """SpMV for a vector, and SpMM for a matrix."""
-        if getattr(x, "ndim", 1) > 1:
-            from autotune_lib.api.calls import spmm
+        import autotune_lib.api.calls as calls
 
-            return spmm(self, x)
-        return self._planner.plan("spmv", x)(x)
+        return calls.spmm(self, x) if getattr(x, "ndim", 1) > 1 else calls.spmv(self, x)
+
+    @_TorchHook
+    def __torch_function__(cls: Any, /, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        """torch.compile reaches `A @ x` only in this way."""
+        if function.__name__ in ("matmul", "__matmul__", "__rmatmul__") and not named:
+            left, right = arguments[::-1] if function.__name__ == "__rmatmul__" else arguments
+            if isinstance(left, SparseMatrix):
+                return left.__matmul__(right)
+        return NotImplemented
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Plans belong to one process, so a pickle or copy leaves them behind."""
-        return wrap, (self._planner.matrix,)
+        return wrap, (self._planner.matrix,), {"_learned": self._learned, "_is_from_torch": self._is_from_torch}
 
     def __repr__(self) -> str:
         return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries>"
 
 
+def of_stored(stored: StoredMatrix) -> SparseMatrix:
+    matrix = object.__new__(SparseMatrix)
+    matrix._stored = stored
+    return matrix
+
+
 def wrap(matrix: Csr, parent: Planner | None = None) -> SparseMatrix:
-    """Takes over a Csr that is known to be valid."""
-    wrapped = object.__new__(SparseMatrix)
-    wrapped._planner = Planner(matrix, parent)
-    wrapped._handle = new_handle(wrapped, matrix.shape, matrix.nnz)
-    return wrapped
+    """Takes over a Csr that is known to be valid. Pickles name this function."""
+    return of_stored(StoredMatrix(Planner(conversion.adopted(matrix), parent)))
 
 
 def load(path: str | os.PathLike[str]) -> SparseMatrix:
     """Reads Matrix Market, SuiteSparse's .tar.gz and .mat, .npz, .smtx or an edge list. Repeated entries are summed."""
     return wrap(read_matrix(Path(path).expanduser()))
+
+
+def _from_torch() -> Any:
+    import autotune_lib.integrations.torch_matrices as torch_matrices
+
+    return torch_matrices

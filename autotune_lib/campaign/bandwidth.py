@@ -27,10 +27,10 @@ def copy_bandwidth_gb_s(device: Device) -> float:
         arrays = device.xp.empty(_BYTES, "uint8"), random_words(device.xp, _BYTES // 8, "copy")
         to, source = map(device.address, arrays)
         geometry = Geometry(_BYTES // 16 // _THREADS, _THREADS)
-        copy = launcher(device, device.compile(_COPY, "copy_words"), geometry, device.stream, [], "QQ")
+        copy = launcher(device, device.compile(_COPY, "copy_words"), geometry, [], "QQ")
 
         def by_kernel(stream: int) -> None:
-            copy(to, source)
+            copy(stream, to, source)
 
         def by_driver(stream: int) -> None:
             checked(driver.cuMemcpyDtoDAsync(to, source, _BYTES, stream))

@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune_lib.gpu import device as devices
+
 HOST = -1
+NO_FORWARD_MODE = "forward-mode differentiation (forward_ad, jvp, jacfwd) is not supported: use grad, vjp or jacrev"
+_HIDDEN = "plans, kernels or calls with `out`: use a plain call, such as at.spmm(A, X)"
 
 
 class View(NamedTuple):
@@ -39,6 +43,12 @@ class Library:
         """A packed and aligned copy."""
         return array.copy(order="C")
 
+    def assign(self, array: Any, source: Any) -> None:
+        array[...] = source
+
+    def keep_for_capture(self, array: Any) -> None:
+        """Makes a temporary array last as long as the graph that is being captured, if any. torch does that itself."""
+
     def stream(self, array: Any, device: int) -> int:
         return 0
 
@@ -47,20 +57,42 @@ class Library:
 
     def on_host(self, array: Any) -> np.ndarray:
         """A NumPy view of an array whose device is HOST, with bfloat16 as its bits."""
-        return array.view("uint16") if array.dtype.name == "bfloat16" else array
+        plain = _plain(array)
+        return plain.view("uint16") if plain.dtype.name == "bfloat16" else plain
+
+    def check_untraced(self, what: str = _HIDDEN) -> None:
+        """Refuses work that a tracer of the library's cannot see."""
 
     def written(self, array: Any) -> None:
         """Tells the library that a call has overwritten `array`."""
+
+
+def _plain(array: Any) -> np.ndarray:
+    """A view without a subclass's own rules, such as those of `np.matrix` for shapes."""
+    if hasattr(array, "mask") and np.ma.is_masked(array):
+        raise ValueError("an array has masked elements, which have no value: pass array.filled(0)")
+    return np.asarray(array)
+
+
+def _with_room(index: int, allocate: Callable[[], Any]) -> Any:
+    """The second try of an allocation that has failed."""
+    if index != HOST:
+        devices.open_device(index).empty_caches()
+    return allocate()
 
 
 class _NumPy(Library):
     name = "NumPy"
 
     def view(self, array: Any) -> View:
+        array = _plain(array)
         return View(array.ctypes.data, array.shape, array.dtype, HOST, array.strides)
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         return np.empty(shape, like.dtype)
+
+    def contiguous(self, array: Any) -> Any:
+        return _plain(array).copy(order="C")
 
 
 class _CuPy(Library):
@@ -78,10 +110,26 @@ class _CuPy(Library):
         return data.ptr, (array.shape, array.dtype, data.device_id, array.strides)
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
-        if like.data.device_id == self._cupy.cuda.runtime.getDevice():
+        if (index := like.data.device_id) != self._cupy.cuda.runtime.getDevice():
+            with like.device:
+                return self.empty(like, shape)
+        try:
             return self._cupy.ndarray(shape, like.dtype)
-        with like.device:
-            return self._cupy.ndarray(shape, like.dtype)
+        except MemoryError:
+            return _with_room(index, partial(self._cupy.ndarray, shape, like.dtype))
+
+    def contiguous(self, array: Any) -> Any:
+        self.assign(copy := self.empty(array, array.shape), array)
+        self.keep_for_capture(copy)
+        return copy
+
+    def assign(self, array: Any, source: Any) -> None:
+        with array.device:
+            array[...] = source
+
+    def keep_for_capture(self, array: Any) -> None:
+        index = array.data.device_id
+        devices.open_device(index).keep_for_capture(self.stream(array, index), array)
 
     def stream(self, array: Any, device: int) -> int:
         return self._cupy.cuda.get_current_stream(device).ptr
@@ -91,32 +139,55 @@ class _Torch(Library):
     name = "torch"
 
     def __init__(self) -> None:
-        self._torch = sys.modules["torch"]
-        self._wants_grad = self._torch.is_grad_enabled
-        self._increment_version = self._torch.autograd.graph.increment_version
+        torch = self._torch = sys.modules["torch"]
+        self._wants_grad, self._forward_mode = torch.is_grad_enabled, torch.autograd.forward_ad
+        self._increment_version = torch.autograd.graph.increment_version
+        self._modes, self._jit_trace = torch._C._len_torch_dispatch_stack, torch._C._get_tracing_state
+        self._function_modes = torch._C._is_torch_function_mode_enabled
 
     def view(self, array: Any) -> View:
+        self.check_untraced()
         if array.requires_grad and self._wants_grad():
-            raise ValueError(
-                "the tensor requires a gradient, which SpMV, plans, kernels and calls with `out` do not give"
-            )
+            raise ValueError("the tensor requires a gradient, which plans, kernels and calls with `out` do not give")
+        if self._forward_mode.unpack_dual(array).tangent is not None:
+            raise NotImplementedError(NO_FORWARD_MODE)
         if not (array.is_cuda or array.is_cpu) or array.layout is not self._torch.strided:
             raise TypeError(f"a {array.layout} tensor on {array.device} is not a dense CUDA or CPU tensor")
+        if self._torch._C._functorch.is_functorch_wrapped_tensor(array):
+            raise RuntimeError(f"torch.func and vmap cannot transform {_HIDDEN}")
+        if array.is_neg():
+            raise ValueError("the tensor's sign is not in its memory, as for conj().imag: pass tensor.resolve_neg()")
         strides = tuple(stride * array.element_size() for stride in array.stride())
         return View(array.data_ptr(), array.shape, array.dtype, array.get_device(), strides)
 
     def probe(self, array: Any) -> tuple[int, Hashable]:
         try:
-            form = (array.shape, array.dtype, array.device, array.stride(), array.requires_grad and self._wants_grad())
-            return array.data_ptr(), form
+            if not ((array.requires_grad and self._wants_grad()) or self._forward_mode._current_level >= 0):
+                return array.data_ptr(), (array.shape, array.dtype, array.device, array.stride(), array.is_neg())
         except RuntimeError:  # it has no dense storage, which `view` explains
-            return super().probe(array)
+            pass
+        return super().probe(array)
+
+    def check_untraced(self, what: str = _HIDDEN) -> None:
+        """A trace would hold the result's allocation, but not the launch that fills it."""
+        if self._jit_trace() is not None:
+            raise RuntimeError(f"torch.jit.trace cannot record {what}")
+        if (self._modes() or self._function_modes()) and self._has_proxy_mode():
+            raise RuntimeError(f"make_fx and torch.export cannot record {what}")
+
+    def _has_proxy_mode(self) -> bool:
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        return get_proxy_mode() is not None
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
-        return like.new_empty(shape)
+        try:
+            return like.new_empty(shape)
+        except self._torch.cuda.OutOfMemoryError:
+            return _with_room(like.get_device(), partial(like.new_empty, shape))
 
     def contiguous(self, array: Any) -> Any:
-        return array.detach().clone(memory_format=self._torch.contiguous_format)
+        return self.empty(array, array.shape).copy_(array.detach())
 
     def stream(self, array: Any, device: int) -> int:
         # torch.cuda.current_stream() builds an object and would double the cost of a call.
@@ -126,9 +197,8 @@ class _Torch(Library):
         return str(dtype).removeprefix("torch.")
 
     def on_host(self, array: Any) -> np.ndarray:
-        return (
-            array.detach().view(self._torch.uint16) if array.dtype is self._torch.bfloat16 else array.detach()
-        ).numpy()
+        plain = array.detach()
+        return (plain.view(self._torch.uint16) if plain.dtype is self._torch.bfloat16 else plain).numpy()
 
     def written(self, array: Any) -> None:
         self._increment_version(array)
@@ -163,24 +233,31 @@ _LIBRARIES: dict[tuple[str, str], Callable[[], Library]] = {
 }
 
 
-@cache
-def _library_for(array_type: type) -> Library | None:
-    for (module, name), library in _LIBRARIES.items():
-        if module in sys.modules and issubclass(array_type, getattr(sys.modules[module], name, ())):
-            return library()
-    return None
+class _ByType(dict[type, Library | None]):
+    """An array type and all of its subclasses have the very same library."""
+
+    def __missing__(self, array_type: type) -> Library | None:
+        for (module, name), library in _LIBRARIES.items():
+            if isinstance(base := getattr(sys.modules.get(module), name, None), type) and issubclass(array_type, base):
+                return self.setdefault(array_type, self.get(base) or self.setdefault(base, library()))
+        return self.setdefault(array_type, None)
+
+
+_by_type = _ByType()
+
+
+def is_tensor(array: Any) -> bool:
+    return hasattr(array, "requires_grad") and isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def known_library(array: Any) -> Library | None:
-    array_type: type = type(array)
-    return _library_for(array_type)
+    return _by_type[type(array)]
 
 
 def library_of(array: Any, operand: str) -> Library:
-    array_type: type = type(array)
-    library = _library_for(array_type)
+    library = _by_type[type(array)]
     if library is None:
-        raise TypeError(f"{operand} is a {array_type.__name__}: pass a CuPy, torch, PyCUDA or NumPy array")
+        raise TypeError(f"{operand} is a {type(array).__name__}: pass a CuPy, torch, PyCUDA or NumPy array")
     return library
 
 
@@ -189,14 +266,14 @@ def as_array(array: Any) -> Any:
     if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return array
     if hasattr(array, "detach"):
-        array = array.detach()
+        array = array.detach().resolve_neg()
         array = array.float() if str(array.dtype) == "torch.bfloat16" else array
     if hasattr(array, "__cuda_array_interface__"):
         import cupy
 
         # DLPack carries the array's device, where the array interface would mean the current one.
         return cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else cupy.asarray(array)
-    return np.asarray(array)
+    return _plain(array)
 
 
 def device_of(array: Any) -> int:

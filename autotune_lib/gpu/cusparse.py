@@ -144,7 +144,7 @@ class Spmm(Routine):
         self._preprocess("sp_mm", operands, self._cusparse.SpMMAlg[algorithm])
 
     def _point_at(self, *operands: Any) -> None:
-        x, y, values = operands
+        x, values, y = operands
         self._cusparse.dn_mat_set_values(self._x, x)
         self._cusparse.dn_mat_set_values(self._y, y)
         if values:

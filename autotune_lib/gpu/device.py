@@ -1,19 +1,22 @@
-"""One GPU: its context, the memory of matrices and formats, compilation and launches."""
+"""One GPU: where set-up work runs, the memory of matrices and formats, compilation and launches."""
 
 import ctypes
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
+from autotune_lib.gpu import compiler
+from autotune_lib.gpu.captures import capture_of
+from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Mark
 from autotune_lib.gpu.driver import (
     Gpu,
     GpuError,
@@ -25,17 +28,13 @@ from autotune_lib.gpu.driver import (
     visible_gpus,
 )
 from autotune_lib.gpu.graph import Graph
+from autotune_lib.gpu.memory import CHUNK_BYTES, Block, Memory, Pool, empty_callers_caches
 from autotune_lib.gpu.stopwatch import Stopwatch
 
-COMPILER_OPTIONS = ("--std=c++17",)
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
 _CYCLES_EACH_US = 2000
-SPARE_BYTES = 2**25  # that a pool may hold unused: allocating anew takes longer than setting up a small matrix
 _MAX_GRID, _MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
-
-
-class CompileError(GpuError):
-    """A kernel's source does not compile."""
+_OLDEST_CUDA = (12, 4)
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def _three(counts: int | tuple[int, ...]) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Function:
     handle: Any
-    owner: Any  # keeps the module loaded
+    module: Any  # CuPy's
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -81,174 +80,206 @@ class _LaunchConfig(ctypes.Structure):
 
 
 class _Workplace(threading.local):
-    """Where a thread's array work goes while it is inside `setup` or `aside`."""
+    """Where a thread's array work goes while it is inside `setup`."""
 
     stream: Any = None
-    kept: Any = None
+    temporaries: Any = None  # a CuPy pool, which hands memory out again far more quickly than the driver's
 
 
 class Device:
+    capture_of, mark, stopwatch = staticmethod(capture_of), Mark, Stopwatch
+
     def __init__(self, gpu: Gpu) -> None:
         try:
             import cupy
         except ImportError as error:
             raise GpuError("CuPy cannot be imported: install autotune_lib[cuda13] or autotune_lib[cuda12]") from error
-        self.gpu = gpu
-        self.xp = cupy
-        self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(gpu.index))))
-        self._context_address = int(self._context)
+        if (found := compiler.nvrtc_version()) < _OLDEST_CUDA:
+            raise GpuError("CUDA {}.{} is installed, but {}.{} or newer is needed".format(*found, *_OLDEST_CUDA))
+        self.gpu, self.xp, self._context = gpu, cupy, Context(gpu.index)
+        self.is_current = self._context.is_current
         # cuda.bindings builds objects that cost as much as the launch itself.
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
-        # Held over launches that pass data through a workspace, so that two threads cannot mix theirs in one stream.
-        self.sequence_lock = threading.Lock()
-        # Two pools, so that a small array that stays never pins a large temporary block.
-        self._scratch, self._kept = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
-        self._side_pools: set[Any] = set()
         self._functions: dict[str, Function] = {}
-        self._setup_lock, self._workplace = threading.Lock(), _Workplace()
+        self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Mark]()
         with self.current():
-            self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._memory = Memory(self._context)
+            # Two pools, so that a small array that stays never pins a large temporary block.
+            self._scratch, self._kept = Pool(self._memory, CHUNK_BYTES), Pool(self._memory, 0)
+        self._side_pools: set[Any] = set()  # the `temporaries` of which some array has outlived its set-up
 
     @property
     def stream(self) -> int:
-        """The stream of this thread's array work."""
-        return (self._workplace.stream or self._stream).ptr
+        """The stream of this thread's array work. Ask inside `setup`."""
+        return self._workplace.stream.ptr
 
     @property
     def binary_cache(self) -> Path:
-        return Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache")
+        return Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache") / "autotune_lib"
 
     def versions(self) -> dict[str, str]:
         return {
             "driver": driver_version(),
-            "nvrtc": ".".join(map(str, self.xp.cuda.nvrtc.getVersion())),
+            "nvrtc": ".".join(map(str, compiler.nvrtc_version())),
             "cupy": self.xp.__version__,
         }
 
     def limits(self) -> Limits:
         return limits_of(self.gpu)
 
-    def is_current(self) -> bool:
-        return int(driver.cuCtxGetCurrent()[1]) == self._context_address
+    def current(self) -> AbstractContextManager[None]:
+        return self._context.entered()
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        checked(driver.cuCtxPushCurrent(self._context))
-        try:
-            yield
-        finally:
-            driver.cuCtxPopCurrent()
+    def owns(self, stream: int) -> bool:
+        return stream in self._own_streams
 
-    @contextmanager
-    def relaxed(self) -> Iterator[None]:
-        """Like `current`. In it, allocating and reading events do not spoil a graph that any thread is capturing."""
-        with self.current():
-            mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            previous_mode = checked(driver.cuThreadExchangeStreamCaptureMode(mode))
-            try:
-                yield
-            finally:
-                driver.cuThreadExchangeStreamCaptureMode(previous_mode)
+    def stream_id(self, stream: int) -> int:
+        """Unlike a handle, it never stands for another stream. Asking would spoil a capture on `stream`."""
+        return int(checked(driver.cuStreamGetId(stream)))
 
     def is_capturing(self, stream: int) -> bool:
         with self.current():
-            return is_capturing(stream)
+            return stream not in DEFAULT_STREAMS and is_capturing(stream)
+
+    def keep_for_capture(self, stream: int, thing: object) -> None:
+        """If `stream` is capturing, its graph keeps `thing` alive."""
+        if stream not in DEFAULT_STREAMS:
+            with self.current():
+                if capture := capture_of(stream):
+                    capture.keep(thing)
 
     def synchronize(self) -> None:
+        """For tuning and benchmarks, which have the process to themselves: it spoils every thread's capture."""
         checked(driver.cuCtxSynchronize())
 
     def wait_for(self, stream: int) -> None:
-        checked(driver.cuStreamSynchronize(stream))
+        """Waits for the work that is queued on a stream that is not capturing."""
+        with self.current():
+            if stream in DEFAULT_STREAMS and is_capturing(stream):  # a blocking stream is, which this would disturb
+                self._memory.after_default_stream().wait()
+            else:
+                checked(driver.cuStreamSynchronize(stream))
+
+    def free_only_after(self, marks: Iterable[Mark], default_stream: bool) -> None:
+        self._memory.free_only_after(marks, default_stream)
 
     @contextmanager
     def setup(self) -> Iterator[None]:
-        """Array work on our own stream and pools, finished when the block ends.
+        """Array work on a stream and in memory of our own, finished when the block ends.
 
-        It starts by waiting for the device. That orders it after whatever wrote its inputs, and makes it safe to
-        reuse the memory of a dropped plan, whose last kernel may have run on any stream.
+        It waits for no other stream or thread, so its inputs must be finished: see `wait_for`. Any thread may be
+        capturing a graph meanwhile, this one too.
         """
         if self._workplace.stream:
             yield
             self._workplace.stream.synchronize()
             return
-        with self._setup_lock, self.current():
-            self.synchronize()
-            with self._working(self._stream, self._scratch, self._kept):
-                yield
-            for pool in (self._scratch, self._kept):
-                if pool.free_bytes() > SPARE_BYTES:
-                    pool.free_all_blocks()
-            self._trim_side_pools()
-
-    @contextmanager
-    def aside(self, trim: bool = True) -> Iterator[None]:
-        """Like `setup`, but it waits for no other stream or thread at its start. Its inputs must be finished.
-
-        New pools hold no freed memory, so there is nothing to wait for. `trim` gives unused memory back at the end.
-        """
-        pools = self.xp.cuda.MemoryPool(), self.xp.cuda.MemoryPool()
-        with self.relaxed():
+        cuda, place = self.xp.cuda, self._workplace
+        with self.current(), self._borrowed_stream() as stream:
+            callers = cuda.get_current_stream()  # `with stream` would not bring back one that was set with `use`
+            place.stream, place.temporaries = stream.use(), cuda.MemoryPool(partial(self._allocate, self._scratch))
+            self._memory.working[stream.ptr] = self._own_streams[stream.ptr]
             try:
-                with self._working(self.xp.cuda.Stream(non_blocking=True), *pools):
+                with cuda.using_allocator(place.temporaries.malloc):
                     yield
             finally:
-                self._side_pools.update(pools)
-            if trim:
+                callers.use()
+                finished = driver.cuStreamSynchronize(stream.ptr)
+                del self._memory.working[stream.ptr]
+                self._side_pools.add(place.temporaries)
+                place.stream = place.temporaries = None
                 self._trim_side_pools()
-
-    def setup_beside(self, stream: int) -> AbstractContextManager[None]:
-        """Like `setup`, for a little memory that launches on `stream` need, even while that records a graph."""
-        return self.setup() if self._workplace.stream or not self.is_capturing(stream) else self.aside(trim=False)
+            checked(finished)
 
     @contextmanager
-    def _working(self, stream: Any, scratch: Any, kept: Any) -> Iterator[None]:
-        place = self._workplace
-        outer, place.stream, place.kept = (place.stream, place.kept), stream, kept
+    def _borrowed_stream(self) -> Iterator[Any]:
         try:
-            with stream, self.xp.cuda.using_allocator(scratch.malloc):
-                yield
-            stream.synchronize()
+            stream = self._idle_streams.pop()
+        except IndexError:
+            stream = self.xp.cuda.Stream(non_blocking=True)
+            self._own_streams[stream.ptr] = Mark()
+        try:
+            yield stream
         finally:
-            place.stream, place.kept = outer
+            self._idle_streams.append(stream)
 
     def _trim_side_pools(self) -> None:
-        """A pool is held until it is empty. Without it, an array would be freed wherever it is dropped."""
         for pool in self._side_pools.copy():
             pool.free_all_blocks()
             if not pool.total_bytes():
                 self._side_pools.discard(pool)
 
+    def _allocate(self, pool: Pool, size_bytes: int) -> Any:
+        size_bytes = max(1, size_bytes)
+        if not (found := pool.allocate(size_bytes, self.stream)):
+            self.empty_caches()
+            if not (found := pool.allocate(size_bytes, self.stream)):
+                raise self.xp.cuda.memory.OutOfMemoryError(size_bytes, self.kept_bytes() + self._scratch.used_bytes())
+        address, block = found
+        return self.xp.cuda.MemoryPointer(self.xp.cuda.UnownedMemory(address, size_bytes, block, self.gpu.index), 0)
+
+    def empty_caches(self) -> None:
+        """Gives back all the GPU's memory that we, CuPy and torch hold without using it."""
+        with self.current():
+            empty_callers_caches()
+            self._trim_side_pools()
+            if self._workplace.temporaries is not None:
+                self._workplace.temporaries.free_all_blocks()
+            self._memory.wait_for_frees()
+            for pool in (self._scratch, self._kept):
+                pool.trim()
+
+    def _keeping(self) -> AbstractContextManager[None]:
+        return self.xp.cuda.using_allocator(partial(self._allocate, self._kept))
+
     def keep(self, array: Any) -> Any:
         """A copy of `array` in long-lived memory. Call it inside `setup`."""
-        with self.xp.cuda.using_allocator(self._workplace.kept.malloc):
+        with self._keeping():
             return self.xp.array(array, order="C")
+
+    def is_kept(self, array: Any) -> bool:
+        return isinstance(getattr(array.data.mem, "_owner", None), Block)
 
     def zeros(self, size_bytes: int) -> Any:
         """Zeroed long-lived memory. Call it inside `setup`."""
-        with self.xp.cuda.using_allocator(self._workplace.kept.malloc):
+        with self._keeping():
             return self.xp.zeros(max(1, size_bytes), "uint8")
 
     def empty(self, count: int, dtype: str) -> Any:
         """Long-lived memory. Call it inside `setup`."""
-        return self.xp.ndarray(count, dtype, self._workplace.kept.malloc(count * np.dtype(dtype).itemsize))
+        return self.xp.ndarray(count, dtype, self._allocate(self._kept, count * np.dtype(dtype).itemsize))
 
     def kept_bytes(self) -> int:
-        return sum(pool.used_bytes() for pool in (self._kept, *self._side_pools.copy()))
+        return self._kept.used_bytes()
 
     def address(self, array: Any) -> int:
         return array.data.ptr
 
+    @cached_property
+    def _compiler_settings(self) -> tuple[str, list[Path]]:
+        """The target, and the headers that a user's kernel finds under CuPy: CCCL's, CuPy's own and CUDA's."""
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        bundled, toolkit = Path(self.xp.__file__).parent / "_core" / "include", find_nvidia_header_directory("cudart")
+        cccl = [bundled / "cupy" / "_cccl" / name for name in ("cub", "thrust", "libcudacxx")]
+        capability = int(self.xp.cuda.Device(self.gpu.index).compute_capability)
+        return compiler.target_for(capability), [*cccl, bundled, *([Path(toolkit)] if toolkit else [])]
+
     def compile(self, source: str, name: str) -> Function:
-        """Compiles once for each process, through CuPy's cache on disk. Threads may compile side by side."""
+        """Compiles once for each process, through a cache on disk. Threads may compile side by side."""
         if source not in self._functions:
             with self.current():
+                path = compiler.cached_binary(self.binary_cache, source, name, *self._compiler_settings)
+                module = self.xp.RawModule(path=str(path))
                 try:
-                    # The very call of Kernel Tuner's CuPy back end, so the binary that was timed is the one that runs.
-                    module = self.xp.RawModule(code=source, options=COMPILER_OPTIONS, name_expressions=[name])
                     kernel = module.get_function(name)
-                except self.xp.cuda.compiler.CompileException as error:
-                    raise CompileError(f"{name} does not compile: {error}") from None
-                self._functions[source] = Function(driver.CUfunction(kernel.kernel.ptr), (module, kernel))
+                except self.xp.cuda.driver.CUDADriverError as error:
+                    if error.status != driver.CUresult.CUDA_ERROR_NOT_FOUND:
+                        raise
+                    raise compiler.CompileError(
+                        f'{name} does not compile: no extern "C" kernel has that name'
+                    ) from None
+                self._functions[source] = Function(driver.CUfunction(kernel.kernel.ptr), module)
         return self._functions[source]
 
     def is_loaded(self, source: str) -> bool:
@@ -263,29 +294,38 @@ class Device:
         if size_bytes > checked(driver.cuFuncGetAttribute(attribute, function.handle)):
             checked(driver.cuFuncSetAttribute(function.handle, attribute, size_bytes))
 
-    def prepare_launch(self, function: Function, geometry: Geometry, stream: int, arguments: Any) -> Callable[[], int]:
-        """A call that launches in the current context and returns the driver's status.
+    def prepare_launch(self, function: Function, geometry: Geometry, arguments: Any) -> tuple[Any, Callable[[], int]]:
+        """Something with a `stream` to set, and a call that launches in the current context and returns a status.
 
         `arguments` is a ctypes array of pointers to the arguments, which are read at each launch.
         """
-        config = _LaunchConfig(geometry.grid, geometry.block, geometry.shared_bytes, stream)
+        config = _LaunchConfig(geometry.grid, geometry.block, geometry.shared_bytes)
         handle = ctypes.c_void_p(int(function.handle))
-        return partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
+        return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
     def record(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
-        return Graph(launch, count, stream)
-
-    def stopwatch(self) -> Stopwatch:
-        return Stopwatch()
+        """A graph that replays on `stream`. One of our own may be waited for at any time, so another stands in."""
+        recorded = self.xp.cuda.Stream(non_blocking=True) if self.owns(stream) else None
+        return Graph(launch, count, stream, recorded.ptr if recorded else stream)
 
     def hold(self, time_us: float) -> None:
         """Keeps `stream` busy for at least about this long. Call it inside `setup`."""
-        self.compile(_HOLD, "hold").owner[1]((1,), (1,), (np.int64(time_us * _CYCLES_EACH_US),))
+        kernel = self.compile(_HOLD, "hold").module.get_function("hold")
+        kernel((1,), (1,), (np.int64(time_us * _CYCLES_EACH_US),))
+
+
+_opening = threading.Lock()
 
 
 @cache
-def open_device(index: int) -> Device:
+def _opened(index: int) -> Device:
     gpus = visible_gpus()
     if index >= len(gpus):
         raise GpuError("no NVIDIA GPU is visible: `autotune doctor` says why")
     return Device(gpus[index])
+
+
+def open_device(index: int) -> Device:
+    """The one `Device` of a GPU, even if several threads ask for it first."""
+    with _opening:
+        return _opened(index)

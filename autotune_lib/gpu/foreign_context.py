@@ -15,7 +15,7 @@ def borrowed(device: Device, *buffers: tuple[int, int], written: Sequence[int] =
 
     Kernels may not touch another context's memory, and the two contexts share no stream, so this blocks.
     """
-    checked(driver.cuCtxSynchronize())
+    checked(driver.cuStreamSynchronize(0))
     with device.setup():
         copies = [device.xp.empty(size, "uint8") for _, size in buffers]
         addresses = [device.address(copy) for copy in copies]

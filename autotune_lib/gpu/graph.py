@@ -17,15 +17,16 @@ _QUEUE_DEPTH = 8
 
 
 class Graph:
-    def __init__(self, launch: Callable[[int], None], count: int, stream: int) -> None:
+    def __init__(self, launch: Callable[[int], None], count: int, stream: int, recorded: int) -> None:
+        """It is captured on the stream `recorded`, and replays on `stream`."""
         self._count, self._stream = count, stream
         self.sustained_us: list[float] = []  # a launch's time in each replay that has ended while `running`
-        checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        checked(driver.cuStreamBeginCapture(recorded, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
             for _ in range(count):
-                launch(stream)
+                launch(recorded)
         finally:
-            captured = driver.cuStreamEndCapture(stream)
+            captured = driver.cuStreamEndCapture(recorded)
         graph = checked(captured)
         self._executable = checked(driver.cuGraphInstantiate(graph, 0))
         driver.cuGraphDestroy(graph)

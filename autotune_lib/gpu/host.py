@@ -18,7 +18,7 @@ import numpy as np
 from autotune_lib import paths
 from autotune_lib.files import replacing
 from autotune_lib.gpu.arrays import HOST
-from autotune_lib.gpu.device import CompileError
+from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.driver import Gpu
 
 # Kernel Tuner's compiler back end uses g++. The last two let it take C's `restrict` and unconverted pointers.
@@ -49,12 +49,13 @@ class Host:
     def versions(self) -> dict[str, str]:
         return {"g++": subprocess.check_output(["g++", "-dumpfullversion"], text=True).strip()}
 
-    def setup(self, stream: int = 0) -> AbstractContextManager[None]:
+    def setup(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    setup_beside = setup
-
     def synchronize(self) -> None:
+        pass
+
+    def free_only_after(self, marks: Any, default_stream: bool) -> None:
         pass
 
     def zeros(self, size_bytes: int) -> np.ndarray:

@@ -5,6 +5,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -20,25 +21,34 @@ def _layout(codes: str) -> struct.Struct:
     return struct.Struct("=" + "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in codes))
 
 
+def addresses(device: Device, items: Sequence[Any]) -> list[np.generic]:
+    return [item if isinstance(item, np.generic) else np.uint64(device.address(item)) for item in items]
+
+
 def launcher(
-    device: Device, function: Function, geometry: Geometry, stream: int, leading: Sequence[np.generic], operands: str
+    device: Device, function: Function, geometry: Geometry, leading: Sequence[Any], operands: str
 ) -> Callable[..., None]:
-    """A function of the remaining arguments. `operands` has their `struct` codes: Q for a pointer, I, f or d."""
+    """A function of a stream and the remaining arguments, whose `struct` codes are Q for a pointer, I, f or d.
+
+    `leading` are NumPy scalars, and arrays that the function keeps alive.
+    """
     count = len(leading) + len(operands)
     slots = ctypes.create_string_buffer(
-        b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in leading), count * _SLOT_BYTES
+        b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in addresses(device, leading)), count * _SLOT_BYTES
     )
     first = ctypes.addressof(slots)
     pointers = (ctypes.c_void_p * count)(*range(first, first + count * _SLOT_BYTES, _SLOT_BYTES))
-    enqueue = device.prepare_launch(function, geometry, stream, pointers)
+    config, enqueue = device.prepare_launch(function, geometry, pointers)
     pack, lock = partial(_layout(operands).pack_into, slots, len(leading) * _SLOT_BYTES), threading.Lock()
 
-    def launch(*values: float) -> None:
+    def launch(stream: int, *values: float) -> None:
         with lock:
+            config.stream = stream
             pack(*values)
             if enqueue():
                 # The driver refuses while another context is current. That is rare, and asking first costs more.
                 with device.current():
                     checked((driver.CUresult(enqueue()),))
 
+    vars(launch)["arrays"] = leading
     return launch

@@ -1,35 +1,58 @@
-"""A matrix as the solvers of SciPy and CuPy take it."""
+"""A matrix, and sums and products of such, as the solvers of SciPy and CuPy take them."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import reduce
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
+
+from autotune_lib.matrix.dtypes import converted
 
 
 def _is_on_gpu(x: Any) -> bool:
     return hasattr(x, "__cuda_array_interface__")
 
 
-class Operator(LinearOperator):
-    """SciPy's operator, whose own methods would copy a CuPy array to the host. CuPy needs only `matvec` and `@`."""
+def _is_scalar(x: Any) -> bool:
+    return np.isscalar(x) or (_is_on_gpu(x) and x.ndim == 0)
 
-    def __init__(self, matrix: Any, dtype: np.dtype[Any]) -> None:
-        super().__init__(dtype, matrix.shape)
-        self._matrix = matrix
+
+def _is_operator(x: Any) -> bool:
+    """SciPy's or CuPy's."""
+    return hasattr(x, "matvec") and hasattr(x, "H")
+
+
+class Operator(LinearOperator):
+    """SciPy's operator. Its own methods, and the sums and products that they make, copy a CuPy array to the host."""
+
+    def __init__(
+        self, shape: tuple[int, int], dtype: Any, apply: Callable[[Any], Any], transposed: Callable[[], Any]
+    ) -> None:
+        """`apply` takes a vector or a matrix, from NumPy or CuPy."""
+        super().__init__(dtype, shape)
+        self._apply, self._transposed = apply, transposed
 
     def _matmat(self, x: Any) -> Any:
-        if x.dtype.kind == "c":
-            return self._matmat(x.real) + 1j * self._matmat(x.imag)
-        x = x if _is_on_gpu(x) else np.asarray(x)
-        x = x.astype(np.result_type(self.dtype, x.dtype), copy=False)
-        return (self._matrix @ x[:, 0])[:, None] if x.shape[1:] == (1,) else self._matrix @ x
+        with x.device if _is_on_gpu(x) else nullcontext():
+            return self._apply(x if _is_on_gpu(x) else np.asarray(x))
 
     _matvec = _matmat
 
-    def _adjoint(self) -> "Operator":
-        return Operator(self._matrix.T, self.dtype)
+    def _transpose(self) -> Any:
+        return self._transposed()
 
-    _transpose = _adjoint
+    def _adjoint(self) -> Any:
+        transposed = self._transposed()
+        if self.dtype.kind != "c":
+            return transposed
+        return Operator(transposed.shape, self.dtype, lambda x: (transposed @ x.conj()).conj(), lambda: self._conjugate)
+
+    @property
+    def _conjugate(self) -> "Operator":
+        return Operator(self.shape, self.dtype, lambda x: (self @ x.conj()).conj(), self._adjoint)
 
     def matvec(self, x: Any) -> Any:
         return self._matmat(x) if _is_on_gpu(x) else super().matvec(x)
@@ -37,14 +60,91 @@ class Operator(LinearOperator):
     def matmat(self, x: Any) -> Any:
         return self._matmat(x) if _is_on_gpu(x) else super().matmat(x)
 
-    def dot(self, x: Any) -> Any:
-        return self._matmat(x) if _is_on_gpu(x) else super().dot(x)
-
-    def __matmul__(self, x: Any) -> Any:
-        return self._matmat(x) if _is_on_gpu(x) else super().__matmul__(x)
-
     def rmatvec(self, x: Any) -> Any:
         return self._adjoint().matvec(x)
 
     def rmatmat(self, x: Any) -> Any:
         return self._adjoint().matmat(x)
+
+    def dot(self, x: Any) -> Any:
+        if _is_scalar(x):
+            return _scaled(self, x.item() if hasattr(x, "item") else x)
+        if _is_operator(x):
+            return _product(self, x)
+        return self._matmat(x) if _is_on_gpu(x) else super().dot(x)
+
+    __mul__ = dot
+
+    def __rmul__(self, x: Any) -> Any:
+        if _is_operator(x):
+            return _product(x, self)
+        if _is_on_gpu(x) and x.ndim:
+            return (self.T @ x.T).T
+        return self.dot(x) if _is_scalar(x) else super().__rmul__(x)
+
+    def __matmul__(self, x: Any) -> Any:
+        return self.dot(_no_scalar(x))
+
+    def __rmatmul__(self, x: Any) -> Any:
+        return self.__rmul__(_no_scalar(x))
+
+    def __truediv__(self, x: Any) -> Any:
+        return self.dot(1 / x) if _is_scalar(x) else NotImplemented
+
+    def __neg__(self) -> "Operator":
+        return _scaled(self, -1)
+
+    def __add__(self, x: Any) -> Any:
+        if not _is_operator(x):
+            return NotImplemented
+        if x.shape != self.shape:
+            raise ValueError(f"operators of shapes {self.shape} and {x.shape} cannot be added")
+        return Operator(
+            self.shape, np.result_type(self.dtype, x.dtype), lambda v: self @ v + x @ v, lambda: self.T + x.T
+        )
+
+    __radd__ = __add__
+
+    def __sub__(self, x: Any) -> Any:
+        return self + -x if _is_operator(x) else NotImplemented
+
+    def __rsub__(self, x: Any) -> Any:
+        return -self + x if _is_operator(x) else NotImplemented
+
+    def __pow__(self, power: Any) -> "Operator":
+        if not isinstance(power, Integral) or int(power) < 0 or self.shape[0] != self.shape[1]:
+            raise ValueError("only a square operator has powers, and those are whole numbers from 0")
+
+        def apply(x: Any) -> Any:
+            return reduce(lambda v, _: self @ v, range(int(power)), x.copy())
+
+        return Operator(self.shape, self.dtype, apply, lambda: self.T**power)
+
+
+def _no_scalar(x: Any) -> Any:
+    if _is_scalar(x):
+        raise ValueError("@ takes no scalar: use *")
+    return x
+
+
+def _scaled(operator: Operator, factor: complex) -> Operator:
+    dtype = np.result_type(operator.dtype, factor)
+    return Operator(operator.shape, dtype, lambda x: factor * (operator @ x), lambda: _scaled(operator.T, factor))
+
+
+def _product(left: Any, right: Any) -> Operator:
+    if left.shape[1] != right.shape[0]:
+        raise ValueError(f"operators of shapes {left.shape} and {right.shape} cannot be multiplied")
+    shape, dtype = (left.shape[0], right.shape[1]), np.result_type(left.dtype, right.dtype)
+    return Operator(shape, dtype, lambda x: left @ (right @ x), lambda: _product(right.T, left.T))
+
+
+def of_matrix(matrix: Any, dtype: np.dtype[Any]) -> Operator:
+    def apply(x: Any) -> Any:
+        if x.dtype.kind == "c":
+            return apply(x.real) + 1j * apply(x.imag)
+        if x.dtype != (wanted := np.result_type(dtype, x.dtype)):
+            x = converted(x, wanted.name)
+        return (matrix @ x[:, 0])[:, None] if x.shape[1:] == (1,) else matrix @ x
+
+    return Operator(matrix.shape, dtype, apply, lambda: of_matrix(matrix.T, dtype))

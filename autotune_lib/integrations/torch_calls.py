@@ -1,19 +1,41 @@
 """The public calls on torch tensors, where torch must see them. torch.compile traces this file."""
 
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.integrations import torch_gradients
 from autotune_lib.integrations import torch_ops as ops
-from autotune_lib.integrations.handles import Handle
+from autotune_lib.integrations.torch_operator import is_plain, is_traced, is_transformed
+from autotune_lib.integrations.torch_ops import Handle
+from autotune_lib.integrations.torch_values import is_variable
 
 torch_gradients.register()
 
+_CAST = (torch.float32, torch.float16, torch.bfloat16)  # autocast leaves float64 alone
+
+
+def are_needed(A: SparseMatrix, first: Tensor, *others: Any) -> bool:
+    if is_traced() or is_transformed() or A._learned is not None or A._stored.edges is not None:
+        return True
+    is_recording = torch.is_grad_enabled()
+    for each in (first, *others):
+        if isinstance(each, Tensor) and ((is_recording and each.requires_grad) or not is_plain(each)):
+            return True
+    return torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") or torch.are_deterministic_algorithms_enabled()
+
+
+def _handle(A: SparseMatrix, like: Tensor) -> Handle:
+    key, rows, cols, nnz = A._sizes()
+    is_held = torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled() and not is_transformed()
+    return Handle(key, A._is_transposed, rows, cols, nnz, ops.hold(key, like.detach()) if is_held else None)
+
 
 def _cast(operands: dict[str, Any], dtype: torch.dtype | None = None) -> list[Any]:
-    """As autocast would, which leaves float64 alone."""
+    """As autocast would."""
     for name, each in operands.items():
         if not isinstance(each, Tensor) and (each is not None or name not in ("values", "bias")):
             raise TypeError(f"{name} must be a torch array, as another operand is")
@@ -21,24 +43,39 @@ def _cast(operands: dict[str, Any], dtype: torch.dtype | None = None) -> list[An
     if not torch.is_autocast_enabled(place := tensors[0].device.type):
         return tensors
     dtype = dtype or torch.get_autocast_dtype(place)
-    eligible = (torch.float32, torch.float16, torch.bfloat16)
-    return [each.to(dtype) if each is not None and each.dtype in eligible else each for each in tensors]
+    return [each.to(dtype) if each is not None and each.dtype in _CAST else each for each in tensors]
 
 
-def spmm(matrix: Handle, x: Any, values: Any, reduce: str) -> Tensor:
-    return ops.spmm(matrix.key, matrix.rows, False, *_cast({"X": x, "values": values}), reduce)
+def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
+    if beta:
+        raise ValueError("beta scales what `out` holds: pass `out`, or leave beta at 0")
+    if not (isinstance(alpha, Real) or (isinstance(alpha, Tensor) and not alpha.dim() and not alpha.is_complex())):
+        raise TypeError(f"alpha is a {type(alpha).__name__}: pass a real number")
+    (x,) = _cast({"x": x}, torch.float32)
+    if A._learned is None or x.dim() != 1 or x.dtype not in (torch.float32, torch.float64):
+        y = ops.spmv(*_handle(A, x), x)  # which also names what is wrong with x
+    else:
+        y = ops.spmm(*_handle(A, x), x[:, None], A._learned.beside(x), "sum").squeeze(1)
+    return y if not isinstance(alpha, Tensor) and alpha == 1 else alpha * y
 
 
-def sddmm(matrix: Handle, q: Any, k: Any) -> Tensor:
-    return ops.sddmm(matrix.key, matrix.nnz, *_cast({"Q": q, "K": k}))
+def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
+    cast_x, cast_values = _cast({"X": x, "values": values})
+    if cast_values is not values and cast_values.dtype == torch.float16:  # which would round some to infinity or zero
+        cast_values = values.float()
+    return ops.spmm(*_handle(A, x), cast_x, cast_values, reduce)
 
 
-def softmax(matrix: Handle, scores: Any) -> Tensor:
-    return ops.softmax(matrix.key, *_cast({"s": scores}, torch.float32))
+def sddmm(A: SparseMatrix, q: Tensor, k: Any) -> Tensor:
+    return ops.sddmm(*_handle(A, q), *_cast({"Q": q, "K": k}))
 
 
-def attention(matrix: Handle, q: Any, k: Any, v: Any, scale: float | None, bias: Any) -> Tensor:
-    if isinstance(scale, Tensor) and scale.requires_grad:
-        raise TypeError("scale has no gradient: to learn it, multiply Q by it")
+def softmax(A: SparseMatrix, scores: Tensor) -> Tensor:
+    return ops.softmax(*_handle(A, scores), *_cast({"s": scores}, torch.float32))
+
+
+def attention(A: SparseMatrix, q: Tensor, k: Any, v: Any, scale: float | None, bias: Any) -> Tensor:
+    if isinstance(scale, Tensor) and is_variable(scale):
+        raise TypeError("scale has no gradient, and is not traced: pass a number, or multiply Q by it")
     q, k, v, bias = _cast({"Q": q, "K": k, "V": v, "bias": bias})
-    return ops.attention(matrix.key, matrix.nnz, q, k, v, None if scale is None else float(scale), bias)
+    return ops.attention(*_handle(A, q), q, k, v, None if scale is None else float(scale), bias)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.integrations.torch_operator import is_intercepted
 from autotune_lib.ops.dense import MAX_FEATURES
 from autotune_lib.ops.setup_kernels import stream_kernel
 from autotune_lib.runtime import one_offs
@@ -16,14 +15,14 @@ _BLOCKS_EACH = 8
 
 
 def _is_on(tensor: Any, dtype: torch.dtype, dimensions: int, index: int) -> bool:
-    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided and not tensor.is_neg()
     return is_plain and tensor.dtype is dtype and tensor.dim() == dimensions and tensor.get_device() == index >= 0
 
 
 def _launch(name: str, index: int, sizes: list[int], addresses: list[int]) -> None:
     device, stream = devices.open_device(index), torch._C._cuda_getCurrentRawStream(index)
     blocks = _BLOCKS_EACH * device.gpu.multiprocessors
-    stream_kernel(device, stream, name, blocks, len(sizes), len(addresses), "")(*sizes, *addresses)
+    stream_kernel(device, name, blocks, len(sizes), len(addresses), "")(stream, *sizes, *addresses)
 
 
 def _address(tensor: Tensor | None) -> int:
@@ -42,49 +41,43 @@ class Edges:
         _launch("copy_edges", self._index, [self.nnz, *shape, *strides], list(map(_address, arrays)))
         self.is_valid = not self._counts[-1].item()  # which also waits for the copy
 
-    def takes(self, x: Any, reduce: str) -> bool:
+    def takes(self, x: Tensor, reduce: str, transposed: bool) -> bool:
         """Whether `spmm` suits this call. Once it is reused, a matrix is worth sorting."""
-        if is_intercepted() or not (_is_on(x, torch.float32, 2, self._index) and reduce in ("sum", "mean")):
+        if not _is_on(x, torch.float32, 2, self._index) or reduce not in ("sum", "sum" if transposed else "mean"):
             return False
-        if (
-            x.shape[0] != self.shape[1]
-            or not 0 < x.shape[1] <= MAX_FEATURES
-            or not one_offs.may_rush(current_options())
-        ):
+        if x.shape[0] != self.shape[not transposed] or not 0 < x.shape[1] <= MAX_FEATURES:
             return False
-        if torch.is_autocast_enabled("cuda") or torch.are_deterministic_algorithms_enabled():
+        if not one_offs.may_rush(current_options()):
             return False
         self._calls += 1
-        if self._calls < one_offs.REUSED_CALLS or torch.cuda.is_current_stream_capturing():
+        if self._calls < one_offs.REUSED_CALLS or devices.open_device(self._index).is_capturing(self._stream()):
             return True
         one_offs.note_reuse(None, self)
         return False
 
-    def spmm(self, x: Tensor, is_mean: bool, transposed: bool = False) -> Tensor:
-        if x.requires_grad and torch.is_grad_enabled():
-            return _Product.apply(x, self, is_mean, transposed)
-        if (stream := torch._C._cuda_getCurrentRawStream(self._index)) not in self._streams:
+    def _stream(self) -> int:
+        return torch._C._cuda_getCurrentRawStream(self._index)
+
+    def _use(self) -> None:
+        """Makes torch keep their memory for the work that follows on the current stream."""
+        devices.open_device(self._index).keep_for_capture(stream := self._stream(), self)
+        if stream not in self._streams:
             self._streams.add(stream)
             for each in (each for each in (self.ids, self._counts, self.values) if each is not None):
                 each.record_stream(torch.cuda.current_stream(self._index))
+
+    def row_lengths(self) -> Tensor:
+        self._use()
+        return self._counts[:-1]
+
+    def spmm(self, x: Tensor, is_mean: bool, transposed: bool) -> Tensor:
+        self._use()
         x, y = x.contiguous(), x.new_zeros((self.shape[transposed], x.shape[1]))
         ends = [rows := self.ids.data_ptr(), rows + 8 * self.nnz]
-        weights = [_address(self.values), rows, self._counts.data_ptr() * is_mean]
+        weights = [_address(self.values), self._counts.data_ptr() * is_mean]
         addresses = [ends[transposed], ends[not transposed], *weights, x.data_ptr(), y.data_ptr()]
         _launch("scatter", self._index, [self.nnz, x.shape[1]], addresses)
         return y
-
-
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, edges: Edges, is_mean: bool, transposed: bool) -> Tensor:
-        ctx.call = edges, is_mean, transposed
-        return edges.spmm(x, is_mean, transposed)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        edges, is_mean, transposed = ctx.call
-        return edges.spmm(grad, is_mean, not transposed), None, None, None
 
 
 def unsorted(rows: Tensor, cols: Any, values: Any, shape: tuple[int, int]) -> Edges | None:
@@ -93,6 +86,8 @@ def unsorted(rows: Tensor, cols: Any, values: Any, shape: tuple[int, int]) -> Ed
     if not all(_is_on(each, torch.int64, 1, index) and each.shape == rows.shape for each in (rows, cols)):
         return None
     if values is not None and not (_is_on(values, torch.float32, 1, index) and values.shape == rows.shape):
+        return None
+    if devices.open_device(index).is_capturing(torch._C._cuda_getCurrentRawStream(index)):
         return None
     if not (one_offs.may_rush(current_options()) and one_offs.expects_spmm((*shape, rows.numel()))):
         return None

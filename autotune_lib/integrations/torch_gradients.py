@@ -1,92 +1,100 @@
 """The operators' backward passes. They are made of the same operators, so they run on tuned kernels."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from autotune_lib.api.stored_matrix import find
 from autotune_lib.integrations import torch_ops as ops
-from autotune_lib.integrations.handles import find
+from autotune_lib.integrations.torch_ops import FIELDS, Handle
 from autotune_lib.runtime.options import current_options, using
 
 Gradients = tuple[Tensor | None, ...]
+Wanted = Sequence[bool]  # for each operand, whether it needs its gradient
 
 
-def _summed(key: int, like: Tensor, x: Tensor, values: Tensor | None, transposed: bool = False) -> Tensor:
-    return ops.spmm(key, like.shape[0], transposed, x, values, "sum")
+def _summed(matrix: Handle, x: Tensor, values: Tensor | None) -> Tensor:
+    return ops.spmm(*matrix, x, values, "sum")
 
 
 def _widened(*tensors: Tensor) -> list[Tensor]:
     return [each.to(torch.promote_types(each.dtype, torch.float32)) for each in tensors]
 
 
-def _spmm(
-    wanted: Any, grad: Tensor, y: Any, key: int, rows: int, transposed: bool, x: Tensor, values: Any, reduce: str
-) -> Gradients:
-    x_grad = values_grad = None
+def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, y: Any, x: Any, values: Any, reduce: str) -> Gradients:
     if reduce == "max":
-        x_grad, values_grad = ops.max_backward(key, grad, x, values, y)
-        return None, None, None, x_grad, None if values is None else values_grad, None
-    grad = ops.per_entry(key, grad) if reduce == "mean" else grad
-    if wanted[3]:
-        x_grad = _summed(key, x, grad, values, not transposed)
-    if values is not None and wanted[4]:
-        pair = [each.flatten(1) if values.dim() == 1 else each for each in (grad, x)]
-        values_grad = ops.sddmm(key, values.shape[0], *(pair[::-1] if transposed else pair))
-    return None, None, None, x_grad, values_grad, None
+        x_grad, values_grad = ops.max_backward(*matrix, grad, x, values, y)
+        return x_grad, None if values is None else values_grad, None
+    grad, values_grad = ops.per_entry(*matrix, grad) if reduce == "mean" else grad, None
+    if wanted[1]:
+        features = [math.prod(x.shape[1:])] if values.dim() == 1 else x.shape[1:]
+        pair = [each.reshape(each.shape[0], *features).to(values.dtype) for each in (grad, x)]
+        values_grad = ops.sddmm(*matrix, *pair)
+    return _summed(matrix.T, grad, values) if wanted[0] else None, values_grad, None
 
 
-def _sddmm(wanted: Any, grad: Tensor, result: None, key: int, nnz: int, q: Tensor, k: Tensor) -> Gradients:
-    q_grad = _summed(key, q, k, grad) if wanted[2] else None
-    return None, None, q_grad, _summed(key, k, q, grad, transposed=True) if wanted[3] else None
+def _for_spmm(y: Tensor, x: Tensor, values: Tensor | None, reduce: str) -> tuple[Any, ...]:
+    return y if reduce == "max" else None, x if reduce == "max" or values is not None else None, values, reduce
 
 
-def _through_softmax(key: int, weights: Tensor, grad: Tensor) -> Tensor:
-    return weights * (grad - ops.row_totals(key, weights * grad))
+def _sddmm(matrix: Handle, wanted: Wanted, grad: Tensor, q: Tensor, k: Tensor) -> Gradients:
+    return _summed(matrix, k, grad) if wanted[0] else None, _summed(matrix.T, q, grad) if wanted[1] else None
 
 
-def _softmax(wanted: Any, grad: Tensor, weights: Tensor, key: int, scores: None) -> Gradients:
-    return None, _through_softmax(key, *_widened(weights, grad)).to(grad.dtype)
+def _through_softmax(matrix: Handle, weights: Tensor, grad: Tensor) -> Tensor:
+    return weights * (grad - ops.row_totals(*matrix, weights * grad))
 
 
-def _attention(wanted: Any, grad: Tensor, result: None, key: int, nnz: int, *inputs: Any) -> Gradients:
+def _softmax(matrix: Handle, wanted: Wanted, grad: Tensor, weights: Tensor) -> Gradients:
+    return (_through_softmax(matrix, *_widened(weights, grad)).to(grad.dtype),)
+
+
+def _attention(matrix: Handle, wanted: Wanted, grad: Tensor, *inputs: Any) -> Gradients:
     """The weights are worked out again, in float32 or more, so that the forward pass keeps nothing for each entry."""
     (q, k, v, wide_grad), (scale, bias) = _widened(*inputs[:3], grad), inputs[3:]
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    scores = scale * ops.sddmm(key, nnz, q, k)
-    weights = ops.softmax(key, scores if bias is None else scores + bias)
-    v_grad = _summed(key, v, wide_grad, weights, transposed=True) if wanted[4] else None
-    scores_grad = _through_softmax(key, weights, ops.sddmm(key, nnz, wide_grad, v))
-    q_grad, k_grad = _sddmm(wanted, scale * scores_grad, None, key, nnz, q, k)[2:]
-    found = (q_grad, k_grad, v_grad, None, None if bias is None else scores_grad)
-    return None, None, *(None if each is None else each.to(grad.dtype) for each in found)
+    scores = scale * ops.sddmm(*matrix, q, k)
+    weights = ops.softmax(*matrix, scores if bias is None else scores + bias)
+    v_grad = _summed(matrix.T, wide_grad, weights) if wanted[2] else None
+    scores_grad = _through_softmax(matrix, weights, ops.sddmm(*matrix, wide_grad, v))
+    found = (*_sddmm(matrix, wanted, scale * scores_grad, q, k), v_grad, None, None if bias is None else scores_grad)
+    return tuple(None if each is None else each.to(grad.dtype) for each in found)
 
 
-def _register(op: Any, backward: Callable[..., Gradients], keeps: Callable[[Any, Tensor], tuple[Any, ...]]) -> None:
-    """`keeps` gives the result and the inputs as `backward` needs them."""
+def _no_second_derivative(*_: Any) -> Gradients:
+    raise NotImplementedError('reduce="max" has no second derivative')
 
-    def set_up(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        kept = keeps(inputs, output)
+
+def _register(op: Any, backward: Callable[..., Gradients], keeps: Callable[..., Sequence[Any]] = lambda *_: ()) -> None:
+    """`keeps` takes the result and the operands, and gives what `backward` needs of them."""
+
+    def set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        kept = (*inputs[:FIELDS], *keeps(output, *inputs[FIELDS:]))
         ctx.save_for_backward(*(each for each in kept if isinstance(each, Tensor)))
         ctx.others = {place: each for place, each in enumerate(kept) if not isinstance(each, Tensor)}
         # The backward pass may run on another thread, and after the caller has dropped the matrix.
-        ctx.options, ctx.matrix = current_options(), find(inputs[0]) if isinstance(inputs[0], int) else None
+        ctx.options, ctx.matrix = current_options(), find(inputs[0]) if type(inputs[0]) is int else None
 
-    def run(ctx: Any, grad: Tensor) -> Gradients:
+    def run(ctx: Any, *grads: Tensor) -> Gradients:
         kept = list(ctx.saved_tensors)
         for place, each in ctx.others.items():
             kept.insert(place, each)
         with using(ctx.options):
-            return backward(ctx.needs_input_grad, grad, *kept)
+            found = backward(Handle(*kept[:FIELDS]), ctx.needs_input_grad[FIELDS:], *grads, *kept[FIELDS:])
+        return *[None] * FIELDS, *found
 
     op.differentiate(set_up, run)
 
 
 def register() -> None:
-    _register(ops.spmm, _spmm, lambda inputs, y: (y if inputs[-1] == "max" else None, *inputs))
-    _register(ops.sddmm, _sddmm, lambda inputs, _: (None, *inputs))
-    _register(ops.softmax, _softmax, lambda inputs, weights: (weights, inputs[0], None))
-    _register(ops.attention, _attention, lambda inputs, _: (None, *inputs))
+    _register(ops.spmv, lambda matrix, _, grad: (ops.spmv(*matrix.T, grad),))
+    _register(ops.spmm, _spmm, _for_spmm)
+    _register(ops.sddmm, _sddmm, lambda _, *operands: operands)
+    _register(ops.softmax, _softmax, lambda weights, _: (weights,))
+    _register(ops.attention, _attention, lambda _, *operands: operands)
+    _register(ops.max_backward, _no_second_derivative)
     for op in (ops.row_totals, ops.per_entry):  # each is its own adjoint
-        _register(op, lambda _, grad, key, op=op: (None, op(key, grad)), lambda inputs, _: inputs[:1])
+        _register(op, lambda matrix, _, grad, op=op: (op(*matrix, grad),))

@@ -1,36 +1,89 @@
 """A torch custom operator whose eager calls skip the dispatcher, which costs the host more than the rest of a call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.autograd import forward_ad
 
-_PLAIN = {torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)}
+from autotune_lib.gpu.arrays import NO_FORWARD_MODE
+
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_BEFORE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
 
-def is_intercepted() -> bool:
-    """Whether torch is tracing or transforming, and so must see every operator."""
-    if torch.compiler.is_compiling():
-        return True
-    return bool(torch._C._len_torch_dispatch_stack()) or torch._C._are_functorch_transforms_active()
+def is_transformed() -> bool:
+    """Whether a call is inside torch.func, vmap or forward mode."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_traced() -> bool:
+    """Whether a tracer, or another dispatch mode, must see every operator."""
+    return (
+        torch.compiler.is_compiling()
+        or bool(torch._C._len_torch_dispatch_stack())
+        or torch._C._get_tracing_state() is not None
+        or torch._C._dispatch_tls_is_dispatch_key_included(_BEFORE_DISPATCH)
+    )
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds its numbers, and no subclass has a say."""
+    return type(tensor) in _PLAIN_TENSORS and torch._C._has_storage(tensor) and not tensor.is_neg()
+
+
+def _refuse_forward_mode(*_: Any) -> None:
+    raise NotImplementedError(NO_FORWARD_MODE)
 
 
 class Operator:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.registered = torch.library.custom_op(f"autotune::{function.__name__}", function, mutates_args=())
-        self._function, self._recorded = function, self.registered
+    def __init__(self, name: str, function: Callable[..., Any], schema: str) -> None:
+        self._function, self._name = function, name
+        self.registered = torch.library.custom_op(f"autotune::{name}", function, mutates_args=(), schema=schema)
+        self.registered.register_vmap(self._vmap)
+        # A quicker way than a call for each sample, which may decline with None. It takes the batch dimensions first.
+        self.batched: Callable[..., tuple[Tensor, int] | None] = lambda *_: None
 
     def differentiate(self, set_up: Callable[..., None], backward: Callable[..., Any]) -> None:
         def forward(ctx: Any, *inputs: Any) -> Any:
             set_up(ctx, inputs, output := self._function(*inputs))
             return output
 
+        def as_function(**methods: Any) -> Any:
+            static = {name: staticmethod(method) for name, method in methods.items()}
+            return type(self._name.title(), (torch.autograd.Function,), static)
+
         self.registered.register_autograd(backward, setup_context=set_up)
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        eager: Any = type(self._function.__name__.title(), (torch.autograd.Function,), methods)
-        self._recorded = eager.apply
+        self._recorded = as_function(forward=forward, backward=backward).apply
+        # torch.func takes only this form, which costs the host several times as much.
+        transformable = as_function(
+            forward=self._unrecorded, setup_context=set_up, backward=backward, vmap=self._vmap, jvp=_refuse_forward_mode
+        )
+        self._transformed = lambda *inputs: transformable.apply(*inputs)
 
     def __call__(self, *inputs: Any) -> Any:
-        if is_intercepted() or not _PLAIN.issuperset(map(type, inputs)):
+        if is_transformed():
+            return self._transformed(*inputs)
+        if self._needs_dispatcher(inputs):
             return self.registered(*inputs)
         return self._recorded(*inputs) if torch.is_grad_enabled() else self._function(*inputs)
+
+    def _unrecorded(self, *inputs: Any) -> Any:
+        return (self.registered if self._needs_dispatcher(inputs) else self._function)(*inputs)
+
+    @staticmethod
+    def _needs_dispatcher(inputs: Sequence[Any]) -> bool:
+        return is_traced() or not all(is_plain(each) for each in inputs if isinstance(each, Tensor))
+
+    def _vmap(self, info: Any, dimensions: Sequence[int | None], *inputs: Any) -> tuple[Any, Any]:
+        if found := self.batched(dimensions, *inputs):
+            return found
+        pairs = list(zip(inputs, dimensions, strict=True))
+        results = [
+            self(*(each if dimension is None else each.select(dimension, sample) for each, dimension in pairs))
+            for sample in range(info.batch_size)
+        ]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])

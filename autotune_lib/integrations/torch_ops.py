@@ -1,117 +1,185 @@
-"""The operations as torch custom operators. Each takes its matrix's key, and the size that its result needs."""
+"""The operations as torch custom operators. Each takes the fields of a `Handle`, and then its operands.
 
-from collections.abc import Iterator
-from contextlib import nullcontext
-from typing import Any
-from weakref import WeakKeyDictionary
+An operator keeps no tensor that it has allocated, because torch.compile's CUDA graphs refuse that.
+"""
 
-import numpy as np
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
-from autotune_lib.integrations.handles import find
+from autotune_lib.api.stored_matrix import find
+from autotune_lib.integrations.torch_entries import entries_of, row_lengths, value_dtype
 from autotune_lib.integrations.torch_operator import Operator
-from autotune_lib.matrix.csr import inverse_of
 from autotune_lib.runtime.options import current_options, using
 
 _CHUNK_NUMBERS = 2**24
-_ROW_STARTS = WeakKeyDictionary[Any, dict[torch.device, Tensor]]()
-_ENTRIES = WeakKeyDictionary[Any, dict[torch.device, tuple[Tensor, Tensor, Tensor]]]()
 
 
-def _run(op: str, matrix: Any, *inputs: Any, reduce: str = "sum", scale: float | None = None) -> Tensor:
+class Handle(NamedTuple):
+    """A matrix as an operator takes it, in tensors and numbers."""
+
+    key: int
+    is_transposed: bool
+    rows: int
+    cols: int
+    nnz: int
+    ticket: Tensor | None  # from `hold`
+
+    @property
+    def T(self) -> "Handle":
+        return Handle(self.key, not self.is_transposed, self.cols, self.rows, self.nnz, self.ticket)
+
+
+FIELDS = len(Handle._fields)
+_HANDLE = "SymInt key, bool is_transposed, SymInt rows, SymInt cols, SymInt nnz, Tensor? ticket"
+
+
+@torch.library.custom_op("autotune::hold", mutates_args=())
+def hold(key: int, like: Tensor) -> Tensor:
+    """A compiled backward pass keeps only tensors. This one keeps the matrix and the forward call's options."""
+    ticket = like.new_empty(1, dtype=torch.uint8)
+    ticket.untyped_storage().autotune_call = find(key), current_options()
+    return ticket
+
+
+hold.register_fake(lambda key, like: like.new_empty(1, dtype=torch.uint8))
+
+
+def _options_of(matrix: Handle) -> AbstractContextManager[None]:
+    held = None if matrix.ticket is None else getattr(matrix.ticket.untyped_storage(), "autotune_call", None)
     is_strict = torch.are_deterministic_algorithms_enabled()
-    with using(current_options()._replace(deterministic=True)) if is_strict else nullcontext():
-        plan = matrix._planner.plan(op, *inputs, reduce=reduce)
-    if op == "attention":
-        return plan(*inputs[:3], scale, inputs[3])
-    return plan(inputs[0]) if op == "softmax" else plan(*inputs)
+    if not (held or is_strict):
+        return nullcontext()
+    options = held[1] if held else current_options()
+    return using(options._replace(deterministic=True) if is_strict else options)
 
 
-@Operator
-def spmm(key: int, rows: int, transposed: bool, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
-    return _run("spmm", find(key).T if transposed else find(key), x, values, reduce=reduce)
+def _operator(operands: str, results: str = "Tensor") -> Any:
+    """Makes an operator of a function of a Handle and these operands."""
+
+    def make(function: Any) -> Operator:
+        def run(*inputs: Any) -> Any:
+            with _options_of(matrix := Handle(*inputs[:FIELDS])):
+                return function(matrix, *inputs[FIELDS:])
+
+        return Operator(function.__name__, run, f"({_HANDLE}, {operands}) -> {results}")
+
+    return make
 
 
-@Operator
-def sddmm(key: int, nnz: int, q: Tensor, k: Tensor) -> Tensor:
-    return _run("sddmm", find(key), q, k)
+def _planner(matrix: Handle) -> Any:
+    return find(matrix.key).planner(matrix.is_transposed)
 
 
-@Operator
-def softmax(key: int, scores: Tensor) -> Tensor:
-    return _run("softmax", find(key), scores, None)
+@_operator("Tensor x")
+def spmv(matrix: Handle, x: Tensor) -> Tensor:
+    return _planner(matrix).plan("spmv", x)(x)
 
 
-@Operator
-def attention(key: int, nnz: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None, bias: Tensor | None) -> Tensor:
-    return _run("attention", find(key), q, k, v, bias, scale=scale)
+@_operator("Tensor x, Tensor? values, str reduce")
+def spmm(matrix: Handle, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
+    edges = find(matrix.key).edges
+    if edges is not None and values is None and edges.takes(x, reduce, matrix.is_transposed):
+        return edges.spmm(x, reduce == "mean", matrix.is_transposed)
+    return _planner(matrix).plan("spmm", x, values, reduce=reduce)(x, values)
 
 
-@Operator
-def row_totals(key: int, numbers: Tensor) -> Tensor:
+@_operator("Tensor q, Tensor k")
+def sddmm(matrix: Handle, q: Tensor, k: Tensor) -> Tensor:
+    return _planner(matrix).plan("sddmm", q, k)(q, k)
+
+
+@_operator("Tensor scores")
+def softmax(matrix: Handle, scores: Tensor) -> Tensor:
+    return _planner(matrix).plan("softmax", scores, None)(scores)
+
+
+@_operator("Tensor q, Tensor k, Tensor v, float? scale, Tensor? bias")
+def attention(matrix: Handle, q: Tensor, k: Tensor, v: Tensor, scale: float | None, bias: Tensor | None) -> Tensor:
+    return _planner(matrix).plan("attention", q, k, v, bias)(q, k, v, scale, bias)
+
+
+@_operator("Tensor numbers")
+def row_totals(matrix: Handle, numbers: Tensor) -> Tensor:
     """For each entry, the sum of its row's numbers."""
-    matrix = find(key)
-    ones = numbers.new_ones((matrix.shape[1], *numbers.shape[1:], 1))
-    return _run("sddmm", matrix, _run("spmm", matrix, ones, numbers), ones)
+    planner, ones = _planner(matrix), numbers.new_ones((matrix.cols, *numbers.shape[1:], 1))
+    totals = planner.plan("spmm", ones, numbers)(ones, numbers)
+    return planner.plan("sddmm", totals, ones)(totals, ones)
 
 
-@Operator
-def per_entry(key: int, rows: Tensor) -> Tensor:
+@_operator("Tensor dense")
+def per_entry(matrix: Handle, dense: Tensor) -> Tensor:
     """Each row divided by its number of entries."""
-    known = _ROW_STARTS.setdefault(matrix := find(key), {})
-    if rows.device not in known:
-        known[rows.device] = torch.from_dlpack(matrix._planner.matrix.indptr).to(rows.device)
-    lengths = known[rows.device].diff().clamp(min=1).view(-1, *[1] * (rows.dim() - 1))
-    return (rows / lengths.to(torch.promote_types(rows.dtype, torch.float32))).to(rows.dtype).contiguous()
+    edges = None if matrix.is_transposed else find(matrix.key).edges
+    is_listed = edges is not None and edges.ids.device == dense.device
+    lengths = edges.row_lengths() if edges and is_listed else row_lengths(_planner(matrix), dense)
+    divisors = lengths.clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
+    return (dense / divisors.view(-1, *[1] * (dense.dim() - 1))).to(dense.dtype).contiguous()
 
 
-def _entries(matrix: Any, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows, columns and values, in the caller's order."""
-    known = _ENTRIES.setdefault(matrix, {})
-    if device not in known:
-        host = matrix._planner.matrix.moved(np)
-        order = slice(None) if host.order is None else inverse_of(host.order)
-        arrays = (host.entry_rows(), host.indices.astype("int64"), host.values_as("float64"))
-        rows, columns, values = (torch.tensor(array[order], device=device) for array in arrays)
-        known[device] = rows, columns, values
-    return known[device]
-
-
-@Operator
-def max_backward(key: int, grad: Tensor, x: Tensor, values: Tensor | None, y: Tensor) -> tuple[Tensor, Tensor]:
+@_operator("Tensor grad, Tensor x, Tensor? values, Tensor y", "(Tensor, Tensor)")
+def max_backward(matrix: Handle, grad: Tensor, x: Tensor, values: Tensor | None, y: Tensor) -> tuple[Tensor, Tensor]:
     """The gradients of x and of the values. Entries that tie for a maximum share its gradient."""
-    rows, columns, stored = _entries(find(key), x.device)
-    nnz = len(rows)
-    kind, weights = torch.promote_types(x.dtype, torch.float32), stored.to(x.dtype) if values is None else values
-    heads = weights.shape[1] if weights.dim() > 1 else 1
-    shape = (heads, x.shape[1:].numel() // heads)
-    dense, largest, grad = (each.reshape(len(each), *shape) for each in (x, y, grad))
+    planner, nnz, kind = _planner(matrix), matrix.nnz, torch.promote_types(x.dtype, torch.float32)
+    rows, columns, weights = entries_of(planner, x, value_dtype(planner, x) if values is None else None)
+    weights = weights if values is None else values
+    heads, features = weights.shape[1] if weights.dim() > 1 else 1, math.prod(x.shape[1:])
+    dense, largest, grad = (each.reshape(len(each), heads, features // heads) for each in (x, y, grad))
     factors = weights.reshape(nnz, heads, 1).to(kind)
 
     def winners() -> Iterator[tuple[slice, Tensor]]:
-        step = max(1, _CHUNK_NUMBERS // x.shape[1:].numel())
+        step = max(1, _CHUNK_NUMBERS // features)
         for part in (slice(first, first + step) for first in range(0, nnz, step)):
             yield part, ((factors[part] * dense[columns[part]]).to(x.dtype) == largest[rows[part]]).to(kind)
 
-    ties, x_grad = largest.new_zeros(largest.shape, dtype=kind), dense.new_zeros(dense.shape, dtype=kind)
+    # Atomic sums in float32 would flush subnormal gradients to zero.
+    ties, x_grad = largest.new_zeros(largest.shape, dtype=kind), dense.new_zeros(dense.shape, dtype=torch.float64)
     values_grad = factors.new_empty((nnz, heads))
     for part, wins in winners():
         ties.index_add_(0, rows[part], wins)
     shares = grad / ties.clamp(min=1)
     for part, wins in winners():
-        flowing = torch.where(wins > 0, shares[rows[part]], 0)
-        x_grad.index_add_(0, columns[part], flowing * factors[part])
-        values_grad[part] = torch.where(wins > 0, flowing * dense[columns[part]], 0).sum(dim=2)
-    values_grad = x.new_empty(0) if values is None else values_grad.to(x.dtype).view(values.shape)
+        flowing = shares[rows[part]]
+        terms = torch.where(wins > 0, flowing * factors[part], 0).double()
+        if x.is_cuda and current_options().deterministic:
+            x_grad.index_put_((columns[part],), terms, accumulate=True)
+        else:
+            x_grad.index_add_(0, columns[part], terms)
+        if values is not None:
+            values_grad[part] = torch.where(wins > 0, flowing * dense[columns[part]], 0).sum(dim=2)
+    values_grad = x.new_empty(0) if values is None else values_grad.to(values.dtype).view(values.shape)
     return x_grad.to(x.dtype).view(x.shape), values_grad
 
 
-spmm.registered.register_fake(lambda key, rows, transposed, x, values, reduce: x.new_empty((rows, *x.shape[1:])))
-sddmm.registered.register_fake(lambda key, nnz, q, k: q.new_empty((nnz, *q.shape[1:-1])))
-attention.registered.register_fake(lambda key, nnz, q, k, v, scale, bias: v.new_empty((q.shape[0], *v.shape[1:])))
+def _wide_spmm(dimensions: Sequence[int | None], *inputs: Any) -> tuple[Tensor, int] | None:
+    """A batch of dense operands that share their values is one wide operand."""
+    (x, values, reduce), (batch, values_batch) = inputs[FIELDS:], dimensions[FIELDS : FIELDS + 2]
+    is_shared = values is None or (values_batch is None and values.dim() == 1)
+    if batch is None or not is_shared or x.dim() not in (3, 4):
+        return None
+    x = x.movedim(batch, 1)
+    return spmm(*inputs[:FIELDS], x.flatten(1), values, reduce).unflatten(1, x.shape[1:]), 1
+
+
+def _give_shape(operator: Operator, result: Any) -> None:
+    operator.registered.register_fake(lambda *inputs: result(Handle(*inputs[:FIELDS]), *inputs[FIELDS:]))
+
+
+spmm.batched = _wide_spmm
+for _gathering in (spmv, spmm):
+    _give_shape(_gathering, lambda matrix, x, *_: x.new_empty((matrix.rows, *x.shape[1:])))
 for _same_shape in (softmax, row_totals, per_entry):
-    _same_shape.registered.register_fake(lambda key, tensor: tensor.new_empty(tensor.shape))
-max_backward.registered.register_fake(
-    lambda key, grad, x, values, y: (x.new_empty(x.shape), x.new_empty(0 if values is None else values.shape))
+    _give_shape(_same_shape, lambda matrix, tensor: tensor.new_empty(tensor.shape))
+_give_shape(sddmm, lambda matrix, q, k: q.new_empty((matrix.nnz, *q.shape[1:-1])))
+_give_shape(attention, lambda matrix, q, k, v, *_: v.new_empty((matrix.rows, *v.shape[1:])))
+_give_shape(
+    max_backward,
+    lambda matrix, grad, x, values, y: (
+        x.new_empty(x.shape),
+        x.new_empty(0) if values is None else values.new_empty(values.shape),
+    ),
 )

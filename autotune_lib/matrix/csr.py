@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotune_lib.matrix.dtypes import narrowed
+from autotune_lib.matrix.dtypes import EPSILON, NORMAL_RANGE, converted, narrowed, widened
 
 Array: TypeAlias = Any
 
@@ -95,6 +95,17 @@ class Csr:
 
     def values_as(self, dtype: str) -> Array:
         return narrowed(self.xp.ones(self.nnz, "float32") if self.values is None else self.values, dtype)
+
+    def fits_values_in(self, half_dtype: str) -> bool:
+        """Whether rounding costs no value more than the type's precision. One outside its normal range may be exact."""
+        if self.values is None:
+            return True
+        (least, most), sizes = NORMAL_RANGE[half_dtype], abs(converted(self.values, "float64"))
+        outside = to_host(sizes[((sizes < least) & (sizes > 0)) | ((sizes > most) & (sizes < np.inf))])
+        with np.errstate(over="ignore"):
+            return bool(
+                (abs(widened(narrowed(outside, half_dtype)) - outside) <= EPSILON[half_dtype] / 2 * outside).all()
+            )
 
     def moved(self, xp: ModuleType) -> "Csr":
         """The same matrix in NumPy arrays, or in CuPy arrays on the current GPU."""

@@ -1,7 +1,9 @@
 """Joins a kernel on plain arrays to a dtype and sizes."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.gpu import cublas
+from autotune_lib.gpu.bound import Bound, Launch
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops.array_sample import ArraySample, array_sample
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.operation import Candidate
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
@@ -93,14 +96,16 @@ class ArrayProblem:
 
     def bind(self, candidate: Candidate) -> Bound:
         if candidate.is_vendors:
-            return cublas.Gemm(self.device, self.dtype, *(self.features[name] for name in "mnk"))
-        return BoundArrayKernel(self, candidate.parameters)
+            return Bound(self.device, cublas.Gemm(self.device, self.dtype, *(self.features[name] for name in "mnk")))
+        return Bound(self.device, _Kernel(self, candidate.parameters))
 
 
 AnyProblem = Problem | ArrayProblem
 
 
-class BoundArrayKernel:
+class _Kernel:
+    reorder_us = 0.0
+
     def __init__(self, problem: ArrayProblem, configuration: Configuration) -> None:
         device, spec, space = problem.device, problem.spec, problem.space(problem.spec)
         self._problem, self._geometry = problem, space.geometry(configuration, {})
@@ -118,22 +123,26 @@ class BoundArrayKernel:
         self._codes = "".join(problem.in_order(spec, others, operands))
         if spec.file.is_c:
             function.argtypes, function.restype = [_C_TYPES[code] for code in self._codes], None
-        self._streams: dict[int, tuple[Callable[..., None], dict[str, int], Any]] = {}
 
-    def reserve(self, stream: int) -> None:
-        """Launches on different streams may overlap, so each stream has its own workspace."""
-        if stream in self._streams:
-            return
-        device, workspaces = self._problem.device, {}
-        if self._workspace_bytes:
-            with device.setup_beside(stream):
-                workspaces = {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
-        named = {**self._problem.features, **{name: device.address(array) for name, array in workspaces.items()}}
-        is_c = self._problem.spec.file.is_c
-        launch = self._function if is_c else launcher(device, self._function, self._geometry, stream, [], self._codes)
-        self._streams.setdefault(stream, (launch, named, workspaces))
+    def with_workspace(self) -> Launch:
+        problem, device, spec = self._problem, self._problem.device, self._problem.spec
+        with device.setup():
+            workspaces = {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
+        named = {**problem.features, **{name: device.address(array) for name, array in workspaces.items()}}
+        run = self._in_c() if spec.file.is_c else launcher(device, self._function, self._geometry, [], self._codes)
 
-    def __call__(self, stream: int, *operands: Any) -> None:
-        self.reserve(stream)
-        launch, named, _ = self._streams[stream]
-        launch(*self._problem.in_order(self._problem.spec, named, operands))
+        def launch(stream: int, *operands: Any) -> None:
+            run(stream, *problem.in_order(spec, named, operands))
+
+        vars(launch)["arrays"] = workspaces
+        return launch
+
+    def _in_c(self) -> Launch:
+        """The host has no streams, so threads take turns with a workspace."""
+        turn = threading.Lock() if self._workspace_bytes else nullcontext()
+
+        def run(stream: int, *arguments: Any) -> None:
+            with turn:
+                self._function(*arguments)
+
+        return run

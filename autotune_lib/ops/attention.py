@@ -1,16 +1,18 @@
 """O[i] = the sum of softmax(scale * Q[i] . K[j] + bias) * V[j] over row i's entries."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autotune_lib.gpu.bound import Launch, Program
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import BYTES, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense
-from autotune_lib.ops.operation import Bound, Candidate, Request, Shape, reorder_us
+from autotune_lib.ops.operation import Candidate, Request, Shape
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sddmm import KEYS, QUERIES, Sddmm, checked_pair
 from autotune_lib.ops.softmax import BIAS, Softmax, weight_rounding
@@ -63,9 +65,9 @@ class Attention(DenseOperation):
         operations = ((Sddmm(), scores), (Softmax(), scores), (Spmm(), values))
         return {operation.name: operation.case(matrix, request) for operation, request in operations}
 
-    def bind_pipeline(
-        self, resident: Resident, case: Case, candidate: Candidate, bind: Callable[[Case, Candidate], Bound]
-    ) -> Bound:
+    def pipeline_program(
+        self, resident: Resident, case: Case, candidate: Candidate, build: Callable[[Case, Candidate], Program]
+    ) -> Program:
         # cuSPARSE wants the weights in the type of the dense operand.
         inner = "inner" * (case.dtype != sum_dtype(case.dtype) and not candidate.is_vendors)
         cases = {
@@ -74,30 +76,29 @@ class Attention(DenseOperation):
             "spmm": Case.of("spmm", case.dtype, case.value_width, inner, "given", heads=case.heads),
         }
         score_bytes = resident.matrix.nnz * case.heads * BYTES[cases["sddmm"].entry_dtype]
-        return _Pipeline(resident.device, [bind(cases[name], candidate.stages()[name]) for name in cases], score_bytes)
+        return _Pipeline(resident.device, [build(cases[name], candidate.stages()[name]) for name in cases], score_bytes)
 
 
 class _Pipeline:
-    """SDDMM, softmax in place, and SpMM, with one array of scores for each stream."""
+    """SDDMM, softmax in place, and SpMM. Its workspace is theirs, and the scores."""
 
-    def __init__(self, device: Device, stages: Sequence[Bound], score_bytes: int) -> None:
+    def __init__(self, device: Device, stages: Sequence[Program], score_bytes: int) -> None:
         self._device, self._stages, self._score_bytes = device, stages, score_bytes
-        self._scores: dict[int, Array] = {}
         self.size_bytes = score_bytes + sum(stage.size_bytes for stage in stages)
-        self.reorder_us = max(map(reorder_us, stages))
+        self.reorder_us = max(stage.reorder_us for stage in stages)
 
-    def reserve(self, stream: int) -> None:
-        if stream not in self._scores:
-            for stage in self._stages:
-                stage.reserve(stream)
-            with self._device.setup_beside(stream):
-                self._scores.setdefault(stream, self._device.zeros(self._score_bytes))
+    def with_workspace(self) -> Launch:
+        with self._device.setup():
+            sddmm, softmax, spmm = (stage.with_workspace() for stage in self._stages)
+            memory = self._device.zeros(self._score_bytes)
+        lock = threading.Lock()  # or two threads could mix their launches in one stream
 
-    def __call__(self, stream: int, *operands: Any) -> None:
-        q, k, v, bias, out, q_stride, k_stride, v_stride, out_stride, scale = operands
-        self.reserve(stream)
-        scores, (sddmm, softmax, spmm) = self._device.address(self._scores[stream]), self._stages
-        with self._device.sequence_lock:
-            sddmm(stream, q, k, scores, q_stride, k_stride)
-            softmax(stream, scores, bias, scores, scale)
-            spmm(stream, v, scores, out, v_stride, out_stride)
+        def launch(stream: int, *operands: Any) -> None:
+            q, k, v, bias, out, q_stride, k_stride, v_stride, out_stride, scale = operands
+            scores = self._device.address(memory)
+            with lock:
+                sddmm(stream, q, k, scores, q_stride, k_stride)
+                softmax(stream, scores, bias, scores, scale)
+                spmm(stream, v, scores, out, v_stride, out_stride)
+
+        return launch

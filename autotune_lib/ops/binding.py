@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from autotune_lib.gpu.bound import Bound, Launch, Program
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import launcher
-from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Bound, Candidate, Operation
+from autotune_lib.ops.operation import Candidate, Operation
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.facts import ARGUMENT_FACTS
@@ -120,13 +121,17 @@ class Problem:
         return source_hash(candidate)
 
     def bind(self, candidate: Candidate) -> Bound:
+        """Raises Unsuitable if the candidate cannot take this matrix."""
+        return Bound(self.device, self._program(candidate))
+
+    def _program(self, candidate: Candidate) -> Program:
         if candidate.is_pipeline:
-            return self.operation.bind_pipeline(
-                self.resident, self.case, candidate, lambda case, stage: self.with_case(case).bind(stage)
+            return self.operation.pipeline_program(
+                self.resident, self.case, candidate, lambda case, stage: self.with_case(case)._program(stage)
             )
         if candidate.is_vendors:
-            return self.operation.bind_vendor(self.resident, self.case, candidate.kernel)
-        return BoundKernel(self, self.space(catalogue()[candidate.kernel]), candidate.parameters)
+            return self.operation.vendor_program(self.resident, self.case, candidate.kernel)
+        return _Kernel(self, self.space(catalogue()[candidate.kernel]), candidate.parameters)
 
 
 def source_hash(candidate: Candidate) -> str:
@@ -136,11 +141,7 @@ def source_hash(candidate: Candidate) -> str:
     return "" if candidate.is_vendors else catalogue()[candidate.kernel].source_hash
 
 
-def addresses(device: Device, items: list[Any]) -> list[np.generic]:
-    return [item if isinstance(item, np.generic) else np.uint64(device.address(item)) for item in items]
-
-
-class BoundKernel:
+class _Kernel:
     """Holds the arrays that its kernel takes, and nothing else of the matrix."""
 
     def __init__(self, problem: Problem, space: Space, configuration: Configuration) -> None:
@@ -157,26 +158,18 @@ class BoundKernel:
         if self._geometry.shared_bytes:
             self._device.allow_shared(self._function, self._geometry.shared_bytes)
         self._codes = problem.operation.operand_codes(problem.case)
-        self._launchers: dict[int, Callable[..., None]] = {}
-        self._workspaces: list[Array] = []
+        self._wide_values = problem.resident.array("values", "float32") if problem.case.passes_own_values else None
         beyond_csr = [array for name, array in self._arguments.items() if name in (*built.arrays, "entry_rows")]
         self.size_bytes = sum(array.nbytes for array in beyond_csr) + sum(self._workspace_bytes.values())
 
-    def reserve(self, stream: int) -> None:
-        if stream not in self._launchers:
-            self._launcher_for(stream)
-
-    def __call__(self, stream: int, *operands: Any) -> None:
-        (self._launchers.get(stream) or self._launcher_for(stream))(*operands)
-
-    def _launcher_for(self, stream: int) -> Callable[..., None]:
-        """Launches on different streams may overlap, so each stream has its own workspace."""
-        device = self._device
-        workspaces: dict[str, Array] = dict.fromkeys(self._workspace_bytes, np.uint64(0))
+    def with_workspace(self) -> Launch:
+        device, values = self._device, self._wide_values
+        named = self._arguments | dict.fromkeys(self._workspace_bytes, np.uint64(0))
         if any(self._workspace_bytes.values()):
-            with device.setup_beside(stream):
-                workspaces = {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
-            self._workspaces.extend(workspaces.values())
-        leading = addresses(device, [(self._arguments | workspaces)[name] for name in self._spec.file.arguments])
-        launch = launcher(device, self._function, self._geometry, stream, leading, self._codes)
-        return self._launchers.setdefault(stream, launch)
+            with device.setup():
+                named |= {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
+        leading = [named[name] for name in self._spec.file.arguments]
+        launch = launcher(device, self._function, self._geometry, leading, self._codes)
+        if values is None:
+            return launch
+        return lambda stream, x, _, *others: launch(stream, x, device.address(values), *others)

@@ -52,8 +52,13 @@ class Case:
 
     @property
     def entry_dtype(self) -> str:
-        """The type of per-entry operands, which inside a pipeline keep the precision of a sum."""
-        return sum_dtype(self.dtype) if self.has("inner") else self.dtype
+        """The type of per-entry numbers. Those inside a pipeline, and wide values, keep the precision of a sum."""
+        return sum_dtype(self.dtype) if self.has("inner") or self.has("wide") else self.dtype
+
+    @property
+    def passes_own_values(self) -> bool:
+        """Kernels read stored values only in the call's type, so wide ones reach them as if the call had given them."""
+        return self.has("wide") and not self.has("given")
 
     @property
     def load_bytes(self) -> int:
@@ -62,12 +67,16 @@ class Case:
 
     def facts(self, features: Mapping[str, float], gpu: Gpu, permuted: bool = False) -> dict[str, float]:
         """The values of `specs.facts.FACT_NAMES`."""
-        vector = self.load_bytes // BYTES[self.dtype]
+        vector, is_wide = self.load_bytes // BYTES[self.dtype], self.has("wide")
         return {
             **features,
-            **{word: self.has(word) for word in ("weighted", "given", "mean", "maximum", "biased", "inner", "tf32")},
+            **{word: self.has(word) for word in ("mean", "maximum", "biased", "tf32")},
+            "wide_values": is_wide,
+            "weighted": self.has("weighted") and not is_wide,
+            "given": self.has("given") or is_wide,
+            "inner": self.has("inner") or is_wide,
             "many_heads": self.heads > 1,
-            "permuted": permuted,
+            "permuted": permuted and not self.passes_own_values,
             "vector": vector,
             "width": self.width,
             "value_width": self.value_width,

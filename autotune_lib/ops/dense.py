@@ -32,6 +32,9 @@ class Operand:
     def is_dense(self) -> bool:
         return self.along != "entries"
 
+    def dtype(self, case: Case) -> str:
+        return case.dtype if self.is_dense else case.entry_dtype
+
     def length(self, matrix: Csr) -> int:
         return {"rows": matrix.shape[0], "columns": matrix.shape[1], "entries": matrix.nnz}[self.along]
 
@@ -84,11 +87,11 @@ class DenseOperation(Operation):
         return result
 
     def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:
-        host, count = matrix.moved(np), len(self.operands)
+        count = len(self.operands)
 
         def run(*values: Any) -> None:
             with np.errstate(all="ignore"):
-                result = self._result(host, case, values[: count - 1], values[count:], sum_dtype(case.dtype))
+                result = self._result(matrix, case, values[: count - 1], values[count:], sum_dtype(case.dtype))
                 values[count - 1][...] = narrowed(result, case.dtype).reshape(values[count - 1].shape)
 
         return run
@@ -108,8 +111,8 @@ class DenseOperation(Operation):
         return Sample(tuple(operands), output, expected, tolerance.astype(sums, copy=False))
 
     def scratch_operands(self, device: Device, matrix: Csr, case: Case) -> list[Any]:
-        shapes = (operand.shape(matrix, case) for operand in self.operands)
-        arrays = [shape and scratch_array(device, math.prod(shape) * BYTES[case.dtype]) for shape in shapes]
+        forms = ((operand.shape(matrix, case), BYTES[operand.dtype(case)]) for operand in self.operands)
+        arrays = [shape and scratch_array(device, math.prod(shape) * size) for shape, size in forms]
         return self._in_kernel_order(matrix, case, arrays)
 
     def _in_kernel_order(self, matrix: Csr, case: Case, arrays: Sequence[Array | None]) -> list[Any]:

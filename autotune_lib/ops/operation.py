@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
+from autotune_lib.gpu.bound import Program
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops.case import Case
@@ -48,29 +49,12 @@ class Request:
     values: bool = False
     bias: bool = False
     allow_tf32: bool = False
+    wide_values: bool = False  # a half type's SpMM keeps the values in float32
 
     @property
     def tf32(self) -> str:
         """The word for a case's variant."""
         return "tf32" * (self.allow_tf32 and self.dtype == "float32")
-
-
-class Bound(Protocol):
-    """A candidate with its matrix on the GPU, ready to launch."""
-
-    @property
-    def size_bytes(self) -> int:
-        """Its format and one stream's workspace, without the CSR arrays that it shares with the matrix."""
-
-    def reserve(self, stream: int) -> None:
-        """Sets up now what the first launch on `stream` otherwise would."""
-
-    def __call__(self, stream: int, *operands: Any) -> None: ...
-
-
-def reorder_us(bound: Bound) -> float:
-    """What clustering the rows took, if it needed that."""
-    return getattr(bound, "reorder_us", 0.0)
 
 
 class Operation:
@@ -97,7 +81,7 @@ class Operation:
         """The vendor's algorithms that sum as precisely as our kernels, the one that is most often fastest first."""
         return self.vendor_kernels
 
-    def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
+    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
         """Raises Unsuitable where the algorithm does not apply. Call it inside `device.setup`."""
         raise NotImplementedError
 
@@ -105,9 +89,9 @@ class Operation:
         """If the operation is also a pipeline: for each stage, the ordinary case whose best candidates it uses."""
         return {}
 
-    def bind_pipeline(
-        self, resident: Resident, case: Case, candidate: Candidate, bind: Callable[[Case, Candidate], Bound]
-    ) -> Bound:
+    def pipeline_program(
+        self, resident: Resident, case: Case, candidate: Candidate, build: Callable[[Case, Candidate], Program]
+    ) -> Program:
         raise NotImplementedError
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
@@ -119,5 +103,5 @@ class Operation:
         raise NotImplementedError
 
     def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:
-        """A function of NumPy arrays and scalars, in the kernel's order, that does the work on the host."""
+        """A function of NumPy arrays and scalars, in the kernel's order, for a matrix on the host."""
         raise NotImplementedError

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+
+from autotune_lib.gpu.bound import Launch
 from autotune_lib.gpu.device import Device, Function
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array
@@ -63,28 +66,22 @@ def quick_kernel(device: Device, case: Case, is_permuted: bool) -> QuickKernel:
         Candidate(spec.name, configuration),
         device.compile(space.source(configuration), spec.name),
         tuple(name for name in spec.file.arguments if needed.get(name)),
-        "Q" * len(spec.file.arguments) + OPERATIONS[case.op].operand_codes(case),
+        OPERATIONS[case.op].operand_codes(case),
     )
 
 
-class QuickBound:
-    """`arrays` has the kernel's `buffers`. It needs no workspace, so any stream may launch it at once."""
+class QuickProgram:
+    """`arrays` has the kernel's `buffers`. It needs no workspace."""
+
+    reorder_us = 0.0
 
     def __init__(self, device: Device, kernel: QuickKernel, tasks: Tasks, arrays: dict[str, Array]) -> None:
-        self._device, self._kernel, self._arrays = device, kernel, arrays | {"tasks": tasks.array}
-        space, configuration = kernel.space, kernel.candidate.parameters
+        space, configuration, self.size_bytes = kernel.space, kernel.candidate.parameters, tasks.array.nbytes
         sizes = {"task_count": tasks.used, "task_blocks": -(-tasks.used * configuration["lanes"] // _BLOCK_SIZE)}
-        self._geometry, self.size_bytes = space.geometry(configuration, sizes), tasks.array.nbytes
         numbers = sizes | {name: int(space.facts[name]) for name in ARGUMENT_FACTS}
-        numbers |= {name: device.address(array) for name, array in self._arrays.items()}
-        self._leading = [numbers.get(name, 0) for name in space.spec.file.arguments]
-        self._launchers: dict[int, Any] = {}
+        named = {name: np.int32(number) for name, number in numbers.items()} | arrays | {"tasks": tasks.array}
+        leading = [named.get(name, np.uint64(0)) for name in space.spec.file.arguments]
+        self._launch = launcher(device, kernel.function, space.geometry(configuration, sizes), leading, kernel.codes)
 
-    def reserve(self, stream: int) -> None:
-        if stream not in self._launchers:
-            kernel = self._kernel
-            self._launchers[stream] = launcher(self._device, kernel.function, self._geometry, stream, [], kernel.codes)
-
-    def __call__(self, stream: int, *operands: Any) -> None:
-        self.reserve(stream)
-        self._launchers[stream](*self._leading, *operands)
+    def with_workspace(self) -> Launch:
+        return self._launch

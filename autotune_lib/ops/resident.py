@@ -1,21 +1,24 @@
 """A matrix on a device, with the long-lived arrays that all of its plans there share."""
 
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
+import numpy as np
+
+from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored
 
-Shared = MutableMapping[str, Array]
+Shared = WeakValueDictionary[str, Array]
 _FORMAT_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class Resident:
-    """Use it inside `device.setup`. A shared array lives for as long as a plan holds it."""
+    """Use it inside `device.setup`. A shared array lives for as long as a plan holds it, and is always finished."""
 
     device: Device
     matrix: Csr
@@ -40,7 +43,7 @@ class Resident:
             built = self.format(name, dtype, settings)
             kept = replace(built, arrays={k: self.device.keep(a) for k, a in built.arrays.items() if k in wanted})
             if not FORMATS[name].holds_values:
-                self.shared[key] = kept
+                self._share(key, kept)
         return kept
 
     def held(self, name: str, dtype: str) -> Array | None:
@@ -59,8 +62,25 @@ class Resident:
         }
         array = self.held(name, dtype)
         if array is None:
-            array = self.shared[dtype if name == "values" else name] = self.device.keep(makers[name]())
+            self._share(dtype if name == "values" else name, array := self.device.keep(makers[name]()))
         return array
+
+    def _share(self, key: str, kept: Array) -> None:
+        self.device.wait_for(self.device.stream)  # another thread may use it at once
+        self.shared[key] = kept
+
+
+def on_host(matrix: Csr) -> Csr:
+    if matrix.xp is np:
+        return matrix
+    with devices.open_device(matrix.indptr.device.id).setup():
+        return matrix.moved(np)
+
+
+def snapshot(shared: Shared) -> dict[str, Array]:
+    """What it holds now. Iterating would fail if another thread added to it."""
+    found = {reference.key: reference() for reference in shared.valuerefs()}  # type: ignore[attr-defined]
+    return {key: each for key, each in found.items() if each is not None}
 
 
 def own_arrays(matrix: Csr) -> Shared:

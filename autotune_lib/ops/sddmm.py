@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from autotune_lib.gpu.bound import Program
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation, Operand, checked_dense, tf32_rounding
-from autotune_lib.ops.operation import Bound, Request, Shape
+from autotune_lib.ops.operation import Request, Shape
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.vendor_dense import VendorSddmm, cusparse_offers
 
@@ -49,5 +50,5 @@ class Sddmm(DenseOperation):
     def exact_vendors(self, case: Case) -> tuple[str, ...]:
         return self.vendor_kernels * cusparse_offers(case)
 
-    def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
+    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
         return VendorSddmm(resident, case)

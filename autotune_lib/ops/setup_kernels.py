@@ -1,7 +1,7 @@
 """Launches the kernels in cuda/setup, which are not tuned. They take 32-bit sizes and then arrays."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from autotune_lib import paths
 from autotune_lib.gpu.device import Device, Geometry
@@ -20,12 +20,13 @@ def setup_kernel(
     device: Device, name: str, blocks: int, sizes: int, arrays: int, declarations: str = ""
 ) -> Callable[..., None]:
     """A function of that many sizes and addresses. Call it inside `device.setup`."""
-    return stream_kernel(device, device.stream, name, blocks, sizes, arrays, declarations)
+    return partial(stream_kernel(device, name, blocks, sizes, arrays, declarations), device.stream)
 
 
 @lru_cache(maxsize=64)
 def stream_kernel(
-    device: Device, stream: int, name: str, blocks: int, sizes: int, arrays: int, declarations: str
+    device: Device, name: str, blocks: int, sizes: int, arrays: int, declarations: str
 ) -> Callable[..., None]:
+    """The same with a stream as its first argument."""
     function = device.compile(setup_source(name, declarations), name)
-    return launcher(device, function, Geometry(blocks, THREADS), stream, [], "I" * sizes + "Q" * arrays)
+    return launcher(device, function, Geometry(blocks, THREADS), [], "I" * sizes + "Q" * arrays)

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from autotune_lib.gpu.bound import Program
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype, widened
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense, tf32_rounding
-from autotune_lib.ops.operation import Bound, Request, Shape
+from autotune_lib.ops.operation import Request, Shape
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.vendor_dense import SPMM_ALGORITHMS, VendorSpmm, cusparse_offers
 
@@ -37,13 +38,18 @@ class Spmm(DenseOperation):
         weights = "given" if request.values else "unweighted" if matrix.values is None else "weighted"
         heads = request.heads if request.values else 1
         width = request.width * request.heads // heads
-        words = (weights, _WORDS[request.reduce], request.tf32 * (request.reduce != "max"))
+        words = (
+            weights,
+            _WORDS[request.reduce],
+            request.tf32 * (request.reduce != "max"),
+            "wide" * request.wide_values,
+        )
         return Case.of(self.name, request.dtype, width, *words, heads=heads)
 
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
         x, values = inputs
         if values is None:
-            values = widened(matrix.values_as(case.dtype)).astype(dtype)[:, None]
+            values = widened(matrix.values_as(case.entry_dtype)).astype(dtype)[:, None]
         return reference.spmm(
             matrix, x, values, "mean" if case.has("mean") else "max" if case.has("maximum") else "sum"
         )
@@ -60,5 +66,5 @@ class Spmm(DenseOperation):
             return ("cusparse_csr_alg3", "cusparse_coo_alg2")
         return tuple(dict.fromkeys(("cusparse_csr_alg3", "cusparse_coo_alg4", "cusparse_csr_alg2", *SPMM_ALGORITHMS)))
 
-    def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
+    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
         return VendorSpmm(resident, case, kernel)

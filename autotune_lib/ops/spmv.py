@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from autotune_lib.gpu.bound import Program
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr, count_each
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Bound, Operation, Request
+from autotune_lib.ops.operation import Operation, Request
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sample import Sample, scratch_array
 from autotune_lib.ops.vendor_spmv import ALGORITHMS, VendorSpmv
@@ -47,15 +48,16 @@ class Spmv(Operation):
     def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
         return (facts["rows"] + facts["cols"]) * facts["value_bytes"], _GATHER_BYTES
 
-    def bind_vendor(self, resident: Resident, case: Case, kernel: str) -> Bound:
+    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
         return VendorSpmv(resident, case.dtype, kernel)
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         return sum(matrix.shape) * np.dtype(case.dtype).itemsize
 
     def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:
-        host = matrix.moved(np)
-        array = scipy.sparse.csr_array((host.values_as(case.dtype), host.indices, host.indptr), shape=host.shape)
+        array = scipy.sparse.csr_array(
+            (matrix.values_as(case.dtype), matrix.indices, matrix.indptr), shape=matrix.shape
+        )
 
         def multiply(x: np.ndarray, y: np.ndarray, alpha: float, beta: float) -> None:
             y[...] = alpha * (array @ x) + beta * y if beta else alpha * (array @ x)

@@ -18,7 +18,7 @@ SPMM_ALGORITHMS = {
 
 
 def cusparse_offers(case: Case) -> bool:
-    return not (case.heads > 1 or case.has("mean") or case.has("maximum") or case.has("inner"))
+    return case.heads == 1 and not any(map(case.has, ("mean", "maximum", "inner", "wide")))
 
 
 class _DenseVendor(Vendor):
@@ -54,10 +54,6 @@ class VendorSpmm(_DenseVendor):
         x, y = self._dense(cols, strides[0]), self._dense(rows, strides[1])
         return cusparse.Spmm(self._device, matrix, x, y, self._case.dtype, self._algorithm)
 
-    def __call__(self, stream: int, *operands: Any) -> None:
-        x, values, y, *strides = operands
-        self._routine(stream, *strides)(stream, x, y, values)
-
 
 class VendorSddmm(_DenseVendor):
     def __init__(self, resident: Resident, case: Case) -> None:
@@ -67,7 +63,3 @@ class VendorSddmm(_DenseVendor):
         (matrix, _stand_in), (rows, cols) = self._describe(), self._shape
         q, k = self._dense(rows, strides[0]), self._dense(cols, strides[1])
         return cusparse.Sddmm(self._device, matrix, q, k, self._case.dtype)
-
-    def __call__(self, stream: int, *operands: Any) -> None:
-        q, k, scores, *strides = operands
-        self._routine(stream, *strides)(stream, q, k, scores)

@@ -1,7 +1,5 @@
 """cuSPARSE's SpMV algorithms as candidates, each with the format that it needs."""
 
-from typing import Any
-
 from autotune_lib.gpu import cusparse
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, starts_of
 from autotune_lib.matrix.formats.stored import Unsuitable
@@ -38,9 +36,6 @@ class VendorSpmv(Vendor):
         addresses = [self._device.address(array) for array in self._arrays]
         descriptor = cusparse.describe_matrix(self._layout, self._sizes, addresses, self._dtype)
         return cusparse.Spmv(self._device, descriptor, self._shape, self._dtype, self._algorithm)
-
-    def __call__(self, stream: int, *operands: Any) -> None:
-        self._routine(stream)(stream, *operands)
 
 
 def _sliced_ell(matrix: Csr, dtype: str, slice_rows: int) -> list[Array]:

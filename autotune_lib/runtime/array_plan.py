@@ -9,12 +9,12 @@ import numpy as np
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, View
+from autotune_lib.gpu.bound import Bound
 from autotune_lib.gpu.foreign_context import borrowed
 from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.ops.array_problem import ArrayProblem, case_of
 from autotune_lib.ops.array_sample import run_reference
-from autotune_lib.ops.operation import Bound
 from autotune_lib.runtime import array_choice, energy_choice
 from autotune_lib.runtime.explanation import Explanation
 from autotune_lib.runtime.layout import Layout, layout_of, overlap
@@ -49,9 +49,7 @@ def _first_choice(problem: ArrayProblem, stream: int, options: Options) -> Choic
     if not problem.spec.file.is_c and problem.device.is_capturing(stream):
         raise RuntimeError(f"the first call of {problem.spec.name} compiles it: make one before capturing a CUDA graph")
     with problem.device.setup():
-        choice = array_choice.choose(problem, options)
-        choice.bound.reserve(stream)
-    return choice
+        return array_choice.choose(problem, options)
 
 
 class ArrayPlan:
@@ -147,7 +145,7 @@ class ArrayPlan:
             addresses |= {name: library.probe(copy)[0] for name, copy in copies.items()}
             self._launch(self._bound, arrays | copies, addresses | scalars)
             for name in copies.keys() & self._written:
-                arrays[name][...] = copies[name]
+                library.assign(arrays[name], copies[name])
         elif self.explanation is not _NOTHING_TO_DO:
             on_host = {name: library.on_host(array) for name, array in arrays.items()}
             inputs = {name: array for name, array in on_host.items() if file.operands[name].role != "output"}

@@ -1,13 +1,14 @@
 """The search behind the online mode: which candidate the application's calls try next. It runs in the background."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.gpu.bound import Bound
 from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import knowledge
 from autotune_lib.runtime.estimate import Estimate
 from autotune_lib.runtime.probe import CANNOT_RUN
@@ -39,27 +40,24 @@ class Challengers:
         tables = self._estimate.tables
         return HierarchicalSearch(tree_of(tables), model_of(tables, self._estimate.predictor.times_us))
 
-    def next(self, serving: Candidate, streams: Collection[int]) -> Challenger | Decision | None:
+    def next(self, serving: Candidate) -> Challenger | Decision | None:
         """Stores the progress. Returns one more candidate, ready to launch, or at the end the decision if any."""
-        with self._workload.device.aside():
-            challenger = self._bind_next(serving, streams)
-            if challenger is None:
-                self._problem = None  # gives the upload and the formats back
+        with self._workload.device.setup():
+            # Only the upload lasts from one trial to the next, with the row orders that were found for it.
+            problem = self._problem or self._workload.for_trials(keeps_formats=False)
+            challenger = self._bind_next(problem, serving)
+            self._problem = problem if challenger else None
         if not any(each.time_us for each in self.timings):
             return challenger
         decision = knowledge.decide(self._workload, "unfinished" if challenger else "online", self.timings)
         knowledge.remember(self._workload, decision)
         return challenger or decision
 
-    def _bind_next(self, serving: Candidate, streams: Collection[int]) -> Challenger | None:
-        self._problem = self._problem or self._workload.for_trials()
+    def _bind_next(self, problem: Problem, serving: Candidate) -> Challenger | None:
         for candidate in self._candidates(serving):
             if candidate != serving and all(candidate != each.candidate for each in self.timings):
                 try:
-                    bound = self._problem.bind(candidate)
-                    for stream in streams:
-                        bound.reserve(stream)
-                    return Challenger(candidate, bound)
+                    return Challenger(candidate, problem.bind(self._workload.checked(candidate)))
                 except CANNOT_RUN:
                     self._estimate.refuse(candidate)
                     self.timings.append(knowledge.timing(candidate, None))

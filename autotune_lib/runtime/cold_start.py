@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from autotune_lib.gpu.bound import Bound
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime.background import later
 from autotune_lib.runtime.workload import Workload
 
@@ -32,7 +33,7 @@ def _kind(problem: Problem, candidate: Candidate) -> tuple[str, ...]:
 def _mark(problem: Problem, candidate: Candidate) -> Path:
     device = problem.device
     name = "-".join([device.xp.__version__, device.gpu.model.replace("/", " "), *_kind(problem, candidate)])
-    return device.binary_cache / "autotune_lib" / name
+    return device.binary_cache / name
 
 
 def is_first_use(problem: Problem, candidate: Candidate) -> bool:
@@ -56,7 +57,7 @@ def bind(workload: Workload, uploaded: Problem, candidate: Candidate) -> Bound:
 
 def rehearse(workload: Workload, candidates: list[Candidate]) -> None:
     """Binds them for nothing but what that compiles and loads."""
-    with workload.device.aside():
+    with workload.device.setup():
         problem = workload.for_trials()
         for candidate in candidates:
             with suppress(Unsuitable, MemoryError, OSError):

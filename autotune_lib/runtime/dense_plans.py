@@ -24,11 +24,13 @@ class DensePlan(Plan):
         super().__init__(prepared)
         self._operands, self._shapes = operation.operands, shapes
         self._scalars = operation.default_scalars(self._case)
-        self._item_bytes = BYTES[self._case.dtype]
-        self._load_bytes = self._case.load_bytes
+        self._dtypes, self._load_bytes = [each.dtype(self._case) for each in self._operands], self._case.load_bytes
         may_be_vendors = self._schedule or self.explanation._candidate.is_vendors
-        least = cusparse.ALIGNMENT if may_be_vendors else self._item_bytes
-        self._alignments = [max(least, self._load_bytes * operand.is_dense) for operand in self._operands]
+        least = cusparse.ALIGNMENT if may_be_vendors else 1
+        self._alignments = [
+            max(least, self._load_bytes if operand.is_dense else BYTES[dtype])
+            for operand, dtype in zip(self._operands, self._dtypes, strict=True)
+        ]
         self._layouts: dict[tuple[int, Hashable], Layout] = {}  # of the forms that have passed the checks
 
     def _locate(self, index: int, library: Library, array: Any) -> tuple[int, Layout]:
@@ -36,14 +38,15 @@ class DensePlan(Plan):
         layout = self._layouts.get((index, form))
         if layout is None:
             operand, view = self._operands[index], library.view(array)
-            self._check(operand.name, library, view, self._shapes[index] or ())
-            layout = layout_of(view, self._item_bytes, self._load_bytes, operand.is_dense)
+            self._check(operand.name, library, view, self._shapes[index] or (), self._dtypes[index])
+            layout = layout_of(view, BYTES[self._dtypes[index]], self._load_bytes, operand.is_dense)
             self._layouts[index, form] = layout
         return address, layout
 
     def _call(self, inputs: tuple[Any, ...], out: Any, scalars: Sequence[float] = ()) -> Any:
         first, last = inputs[0], len(inputs)
         library = library_of(first, self._operands[0].name)
+        library.check_untraced()
         arrays, places = [*inputs, out], {}
         for index, (operand, shape, array) in enumerate(zip(self._operands, self._shapes, arrays, strict=True)):
             if index < last and (array is None) != (shape is None):
@@ -76,7 +79,7 @@ class DensePlan(Plan):
         else:
             self._run(library.stream(first, self._device_index), *addresses, *strides, *scalars)
         if arrays[last] is not out:
-            out[...] = arrays[last]
+            library.assign(out, arrays[last])
         return out
 
     def _check_out(self, places: dict[int, tuple[int, Layout]], last: int) -> None:

@@ -28,7 +28,7 @@ def choose(workload: Workload, uploaded: Problem) -> Choice:
     )
     for explanation in itertools.chain(frugal, for_time):
         try:
-            return Choice(explanation, cold_start.bind(workload, uploaded, explanation._candidate))
+            return Choice(explanation, cold_start.bind(workload, uploaded, workload.checked(explanation._candidate)))
         except Unsuitable:
             estimate.refuse(explanation._candidate)
     raise ValueError(f"no {uploaded.case.op} kernel can take this matrix in {uploaded.case.dtype}")

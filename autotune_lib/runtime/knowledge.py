@@ -59,9 +59,10 @@ def winners(workload: Workload) -> Iterator[tuple[Record, Path, float | None]]:
     """From each database, the fastest record of this very structure and case: on this GPU model, or else another.
 
     Each comes with the best time beside it that needs no reordering. TF32 is only allowed, so records without it count.
+    So do those without wide values, which no campaign tunes.
     """
     problem = workload.problem
-    for case in dict.fromkeys([problem.case, problem.case.without("tf32")]):
+    for case in dict.fromkeys([problem.case, problem.case.without("tf32").without("wide")]):
         for found, path in records(workload.options, problem.device.gpu.model, case, workload.fingerprint):
             # Only the winner counts. If it cannot be used, a slower record is no better founded than an estimate.
             if problem.accepts(found[0].candidate):

@@ -9,9 +9,10 @@ from concurrent.futures import Future
 from typing import Any
 
 from autotune_lib.database.decisions import Decision
+from autotune_lib.gpu.bound import Bound
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.stopwatch import Stopwatch
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import knowledge
 from autotune_lib.runtime.background import later
 from autotune_lib.runtime.challengers import Challenger, Challengers
@@ -31,16 +32,14 @@ class Online(Schedule):
     def __init__(self, workload: Workload, choice: Choice, specs: Sequence[Spec] = ()) -> None:
         """`specs` narrows the search to those kernels."""
         super().__init__(workload, choice)
-        self._specs, self._streams = specs, set[int]()
+        self._specs = specs
         self._next_look = _FIRST_CALLS
         self._monitor = Monitor()
         self._challengers: Challengers | None = None  # None once the search has ended
         self._coming: Future[Challenger | Decision | None] | None = None
         self._duel: Duel | None = None
         stored = knowledge.recall(workload, "unfinished", "online")
-        if choice.explanation.basis == "record" or (stored and stored.method == "online"):
-            self._pin(choice)
-        else:
+        if choice.explanation.basis != "record" and not (stored and stored.method == "online"):
             self._challengers = Challengers(workload, stored.timings if stored else [], specs)
 
     @property
@@ -49,19 +48,16 @@ class Online(Schedule):
 
     def __call__(self, stream: int, *operands: Any) -> None:
         self._calls += 1
-        choice, is_due = self.choice, self._calls >= self._next_look
-        if (is_due or self._challengers) and self._workload.device.is_capturing(stream):
-            self._pin(choice)
-        elif is_due and self._lock.acquire(blocking=False):
+        is_due = self._calls >= self._next_look and not self._workload.device.is_capturing(stream)
+        if is_due and self._lock.acquire(blocking=False):
             try:
-                with self._workload.device.relaxed():
-                    self._streams.add(stream)
+                with self._workload.device.current():
                     if self._challengers:
                         return self._search(self._challengers, stream, operands)
                     return self._watch(stream, operands)
             finally:
                 self._lock.release()
-        choice.bound(stream, *operands)
+        self.choice.bound(stream, *operands)
 
     def _timed(self, bound: Bound, stream: int, operands: Sequence[Any]) -> Stopwatch:
         watch = self._workload.device.stopwatch()
@@ -96,8 +92,7 @@ class Online(Schedule):
         self.choice.bound(stream, *operands)
 
     def _order(self, challengers: Challengers) -> Future[Challenger | Decision | None]:
-        streams, self._streams = self._streams, set()
-        return later(challengers.next, self.choice.candidate, streams)
+        return later(challengers.next, self.choice.candidate)
 
     def _fetch(self, challengers: Challengers) -> None:
         self._coming = self._coming or self._order(challengers)
@@ -115,7 +110,6 @@ class Online(Schedule):
         if outcome:
             self._serve(outcome, self.choice.candidate, self.choice.bound)
         self._challengers = None
-        self._pin(self.choice)
 
     def _judge(self, challengers: Challengers, challenger: Challenger, theirs_us: float, ours_us: float) -> None:
         """Times are kept on one scale, that of the first duel. A win within the noise counts as a tie."""

@@ -49,11 +49,11 @@ class Plan:
     def __repr__(self) -> str:
         return f"<{self._case.op} plan, {self._case.dtype} on {place(self._device_index)}: {self.explanation.kernel}>"
 
-    def _check(self, operand: str, library: Library, view: View, shape: Shape) -> None:
+    def _check(self, operand: str, library: Library, view: View, shape: Shape, dtype: str) -> None:
         if view.shape != shape:
             raise ValueError(f"{operand} has shape {tuple(view.shape)}: for this call it must be {shape}")
-        if (name := library.dtype_name(view.dtype)) != self._case.dtype:
-            raise TypeError(f"{operand} has dtype {name}, but the call is in {self._case.dtype}: convert it")
+        if (name := library.dtype_name(view.dtype)) != dtype:
+            raise TypeError(f"{operand} has dtype {name}, but the call is in {dtype}: convert it")
         if view.device != self._device_index:
             raise ValueError(
                 f"{operand} is on {place(view.device)}, but the call runs on {place(self._device_index)}: move it"
@@ -62,6 +62,8 @@ class Plan:
     def _number(self, name: str, value: Any) -> float:
         if isinstance(value, str | complex | np.complexfloating) or not hasattr(value, "__float__"):
             raise TypeError(f"{name} is a {type(value).__name__}: pass a real number")
+        if getattr(value, "requires_grad", False):
+            raise TypeError(f"{name} has no gradient here: to learn it, multiply by it outside the call")
         if self._largest < abs(float(value)) < float("inf"):
             raise ValueError(f"{name} is {value}, which {sum_dtype(self._case.dtype)} cannot hold")
         return float(value)

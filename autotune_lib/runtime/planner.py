@@ -1,19 +1,23 @@
 """Makes the plans of one matrix, and remembers them."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, Library, View, library_of
+from autotune_lib.gpu.arrays import HOST, Library, View, device_of, library_of
+from autotune_lib.gpu.bound import Bound
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import NORMAL_RANGE
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.dense import DenseOperation
 from autotune_lib.ops.operation import Request, Shape
+from autotune_lib.ops.resident import on_host
 from autotune_lib.runtime import energy_choice, one_offs
 from autotune_lib.runtime.dense_plans import DENSE_PLANS
 from autotune_lib.runtime.explanation import Explanation
@@ -21,7 +25,7 @@ from autotune_lib.runtime.options import Options, current_options
 from autotune_lib.runtime.plan import Plan, Prepared, check_library
 from autotune_lib.runtime.quick_start import QuickStart
 from autotune_lib.runtime.spmv_plan import SpmvPlan
-from autotune_lib.runtime.starts import Starter, Structure
+from autotune_lib.runtime.starts import Starter, Structure, refuse_capture
 from autotune_lib.runtime.usage import Usage
 from autotune_lib.runtime.workload import Choice
 
@@ -40,6 +44,8 @@ class Planner:
         self.structure: Structure = parent.structure if parent else Structure()
         self._by_operands: dict[tuple[Any, ...], Plan] = {}
         self._by_case: dict[tuple[Case, int, Options], Prepared] = {}
+        self._fits: dict[str, bool] = {}
+        self._listings: dict[tuple[int, str | None], Bound] = {}
         self._starter, self._usage, self._lock = Starter(matrix, self.structure), Usage(matrix), Lock()
         if parent:
             with parent._lock:
@@ -95,14 +101,35 @@ class Planner:
         plan: Plan
         if isinstance(operation, DenseOperation):
             request, result = operation.request(matrix, dtype, shapes, reduce), operation.result_shape(matrix, shapes)
+            if op == "spmm" and dtype in NORMAL_RANGE:
+                is_wide = (
+                    library.dtype_name(views[1].dtype) == "float32" if views[1] else not self.fits_values_in(dtype)
+                )
+                request = replace(request, wide_values=is_wide)
             plan = DENSE_PLANS[op](prepare(request, result), operation, [*shapes, result])
+            dtypes = [operand.dtype(plan._case) for operand in operation.operands]
         else:
-            shapes = [matrix.shape[1:]]
+            shapes, dtypes = [matrix.shape[1:]], [dtype]
             plan = SpmvPlan(prepare(Request(dtype), matrix.shape[:1]), matrix.shape)
-        for name, view, shape in zip(names, views, shapes, strict=False):
+        for name, view, shape, wanted in zip(names, views, shapes, dtypes, strict=False):
             if view and shape:
-                plan._check(name, library, view, shape)
+                plan._check(name, library, view, shape, wanted)
         return plan
+
+    def fits_values_in(self, half_dtype: str) -> bool:
+        """If not, SpMM in that type keeps them in float32."""
+        if half_dtype not in self._fits:
+            index = device_of(self.matrix.indptr)
+            with nullcontext() if index == HOST else devices.open_device(index).setup():
+                self._fits[half_dtype] = self.matrix.fits_values_in(half_dtype)
+        return self._fits[half_dtype]
+
+    def listing(self, index: int, stream: int, dtype: str | None = None) -> Bound:
+        """Launches `ops.listing.Listing` on that GPU."""
+        if (index, dtype) not in self._listings:
+            refuse_capture(device := devices.open_device(index), stream, "listing a matrix's entries needs set-up")
+            self._listings[index, dtype] = self._starter.listing(device, dtype)
+        return self._listings[index, dtype]
 
     def _prepare(self, case: Case, library: Library, array: Any, view: View, empty: bool, options: Options) -> Prepared:
         key = (case, view.device, options)
@@ -110,7 +137,7 @@ class Planner:
             return self._by_case[key]
         if view.device == HOST:
             explanation = energy_choice.admitted(_ON_HOST, case, options)
-            prepared = Prepared(explanation, case, None, OPERATIONS[case.op].on_host(self.matrix, case))
+            prepared = Prepared(explanation, case, None, OPERATIONS[case.op].on_host(on_host(self.matrix), case))
         elif empty:
             prepared = Prepared(_NOTHING_TO_DO, case, devices.open_device(view.device), lambda *_: None)
         else:

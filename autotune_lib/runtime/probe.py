@@ -1,14 +1,15 @@
 """Times a shortlist on the device, within a budget, on scratch operands."""
 
 import itertools
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 
 from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.cusparse import Unsupported
-from autotune_lib.gpu.device import CompileError
 from autotune_lib.gpu.timing import queued_time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.matrix.row_sample import sample_rows
@@ -17,6 +18,7 @@ from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sample import launch_values
 from autotune_lib.ops.survey import survey
+from autotune_lib.ops.vendor_check import is_exact
 from autotune_lib.runtime import knowledge, reordering
 from autotune_lib.runtime.background import later
 from autotune_lib.runtime.cold_start import is_first_use
@@ -27,6 +29,7 @@ CANNOT_RUN = (Unsuitable, Unsupported, CompileError, MemoryError)
 _KERNELS, _FUSED_KERNELS, _STAGE_KERNELS, _EARLY_VENDORS = 10, 6, 4, 2
 _LAUNCHES = 50  # about what a shortlist takes
 _PIPELINE_IN_REACH = 1.15
+_one_at_a_time = threading.Lock()  # or two threads would time each other's launches
 
 
 def budget_us(workload: Workload) -> float:
@@ -68,8 +71,8 @@ class _Budget:
 class _Heat:
     """Candidates of one problem, on one set of operands."""
 
-    def __init__(self, problem: Problem, budget: _Budget) -> None:
-        self._problem, self._budget = problem, budget
+    def __init__(self, problem: Problem, budget: _Budget, margin: float = 1) -> None:
+        self._problem, self._budget, self._margin = problem, budget, margin
         self._scratch = problem.operation.scratch_operands(problem.device, problem.matrix, problem.case)
         self._operands = launch_values(problem.device, self._scratch)
         self._last: object = None  # keeps the arrays that candidates share
@@ -86,7 +89,20 @@ class _Heat:
                 self.add(candidate)
 
     def add(self, candidate: Candidate) -> None:
-        self.timings.append(knowledge.timing(candidate, self._time_us(candidate)))
+        time_us = self._time_us(candidate)
+        is_wrong = time_us and candidate.is_vendors and self._may_win(time_us) and not self._is_exact(candidate)
+        self.timings.append(knowledge.timing(candidate, None if is_wrong else time_us))
+
+    def _may_win(self, vendor_us: float) -> bool:
+        ours = (each for each in self.timings if each.time_us and not each.candidate.is_vendors)
+        return all((each.time_us or 0) >= self._margin * vendor_us for each in ours)
+
+    def _is_exact(self, candidate: Candidate) -> bool:
+        started = time.perf_counter()
+        try:
+            return is_exact(self._problem, candidate)
+        finally:
+            self._budget.refund(started)
 
     def _is_lacking(self, candidate: Candidate) -> bool:
         """The guardrail needs a time from either side, whatever the budget."""
@@ -109,13 +125,18 @@ class _Heat:
 
 def probe(workload: Workload, uploaded: Problem, estimate: Estimate) -> Decision | None:
     """Stores and returns the decision, or None if there was no memory for a probe. Call it inside `device.setup`."""
+    with _one_at_a_time:
+        return _probe(workload, uploaded, estimate)
+
+
+def _probe(workload: Workload, uploaded: Problem, estimate: Estimate) -> Decision | None:
     candidates = shortlist(estimate)
     if not candidates:
         return None
     budget = _Budget(budget_us(workload) + reordering.expected_us(candidates, uploaded.matrix.nnz))
     try:
         problem = _sampled(uploaded, budget_us(workload) / (_LAUNCHES * estimate.general_us), candidates[0])
-        heat = _Heat(problem, budget)
+        heat = _Heat(problem, budget, workload.options.margin)
         heat.run(candidates)
         if refined := _refined_pipeline(problem, estimate, heat, budget):
             heat.add(refined)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
+from autotune_lib.gpu.bound import Bound
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.quick import QUICK_KERNELS
 from autotune_lib.runtime import one_offs
 from autotune_lib.runtime.explanation import Explanation
@@ -29,12 +30,12 @@ class QuickStart:
     def __init__(
         self, device: Device, candidate: Candidate, bound: Bound, choose: Callable[[int], Choice | Schedule]
     ) -> None:
-        # A captured graph may hold the first kernel's arrays, so they stay.
-        self._first = Choice(Explanation(candidate.kernel, candidate.parameters, "default", _WHY), bound)
         self._device, self._choose, self._lock = device, choose, Lock()
-        self._now: Choice | Schedule = self._first
+        self._now: Choice | Schedule = Choice(
+            Explanation(candidate.kernel, candidate.parameters, "default", _WHY), bound
+        )
         self._run: Callable[..., None] = bound.__call__
-        self._calls = 0
+        self._calls, self._is_settled = 0, False
 
     @property
     def choice(self) -> Choice:
@@ -42,12 +43,13 @@ class QuickStart:
 
     def settle(self, stream: int) -> None:
         with self._lock:
-            if self._now is self._first and not self._device.is_capturing(stream):
+            if not self._is_settled and not self._device.is_capturing(stream):
                 now = self._now = self._choose(stream)
                 self._run = now.bound.__call__ if isinstance(now, Choice) else now.__call__
+                self._is_settled = True
 
     def __call__(self, stream: int, *operands: Any) -> None:
-        if self._now is self._first:
+        if not self._is_settled:
             self._calls += 1
             if self._calls >= one_offs.REUSED_CALLS:
                 self.settle(stream)

@@ -4,7 +4,6 @@ from concurrent.futures import Future
 from threading import Lock
 from typing import Any
 
-from autotune_lib.ops.operation import Bound
 from autotune_lib.runtime import cold_start, knowledge, one_offs, reordering
 from autotune_lib.runtime.background import later
 from autotune_lib.runtime.estimate import Estimate
@@ -17,16 +16,12 @@ _RETRY_CALLS = 16
 
 
 class Schedule:
-    """Runs `choice`. Earlier choices that a captured graph may hold are kept alive."""
+    """Runs `choice`."""
 
     def __init__(self, workload: Workload, choice: Choice) -> None:
         self.choice, self._workload = choice, workload
         self._lock = Lock()  # whoever cannot take it just runs the choice
-        self._pinned: dict[int, Bound] = {}
         self._calls = 0
-
-    def _pin(self, choice: Choice) -> None:
-        self._pinned[id(choice.bound)] = choice.bound
 
     def __call__(self, stream: int, *operands: Any) -> None:
         raise NotImplementedError
@@ -42,7 +37,6 @@ class Earning(Schedule):
         self._preparations: list[Future[Any]] = []
         self._estimate: Estimate | None = None
         self._reorder_us = 0.0  # puts the probe off, if its shortlist needs the rows clustered
-        self._pin(choice)
         one_offs.note_new(workload.problem.case, workload.problem.matrix)
 
     def __call__(self, stream: int, *operands: Any) -> None:
@@ -78,21 +72,20 @@ class Earning(Schedule):
 
     def _probe(self, estimate: Estimate, stream: int) -> None:
         workload = self._workload
-        with workload.device.aside():
+        with workload.device.setup():
             workload.device.wait_for(stream)
             try:
-                self._adopt_winner(estimate, stream)
+                self._adopt_winner(estimate)
             except CANNOT_RUN as error:
                 knowledge.warn_once(f"a probe failed, so the estimate stays: {error}")
 
-    def _adopt_winner(self, estimate: Estimate, stream: int) -> None:
+    def _adopt_winner(self, estimate: Estimate) -> None:
         workload = self._workload
         problem = workload.for_trials()
         decision = knowledge.recall(workload, "online", "probe") or probe(workload, problem, estimate)
         if decision:
             winner = next(knowledge.explanations(decision, workload.options.margin))
             is_same = winner._candidate == self.choice.candidate
-            bound = self.choice.bound if is_same else problem.bind(winner._candidate)
-            bound.reserve(stream)
+            bound = self.choice.bound if is_same else problem.bind(workload.checked(winner._candidate))
             workload.device.wait_for(workload.device.stream)  # other threads may use it at once
             self.choice, self._run = Choice(winner, bound), bound.__call__

@@ -20,6 +20,7 @@ class SpmvPlan(Plan):
 
     def __call__(self, x: Any, alpha: float = 1.0, beta: float = 0.0, out: Any = None) -> Any:
         library = library_of(x, "x")
+        library.check_untraced()
         source, form = library.probe(x)
         if form not in self._x_forms:
             if not self._is_packed("x", library, x, self._shape[1]):
@@ -57,5 +58,5 @@ class SpmvPlan(Plan):
 
     def _is_packed(self, operand: str, library: Library, vector: Any, length: int) -> bool:
         view = library.view(vector)
-        self._check(operand, library, view, (length,))
+        self._check(operand, library, view, (length,), self._case.dtype)
         return length < 2 or view.strides == (self._item_bytes,)

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
-from autotune_lib.gpu.arrays import device_of
+from autotune_lib.gpu.arrays import HOST, device_of
+from autotune_lib.gpu.bound import Bound
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import DTYPES
 from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.quick import QuickBound, Tasks, quick_kernel, quick_tasks
-from autotune_lib.ops.resident import Resident, Shared, own_arrays
+from autotune_lib.ops.listing import Listing
+from autotune_lib.ops.quick import QuickProgram, Tasks, quick_kernel, quick_tasks
+from autotune_lib.ops.resident import Resident, Shared, on_host, own_arrays, snapshot
 from autotune_lib.ops.survey import Survey, survey
 from autotune_lib.runtime import one_offs
 from autotune_lib.runtime.dispatch import choose, schedule_for
@@ -31,6 +33,14 @@ class Structure:
     estimates: dict[tuple[int, Case, Options], Explanation] = field(default_factory=dict)
 
 
+def refuse_capture(device: Device, stream: int, what: str) -> None:
+    if device.is_capturing(stream):
+        raise RuntimeError(
+            f"{what}, which cannot happen while a CUDA graph is being captured: "
+            "call it, or at.plan, once before the capture"
+        )
+
+
 class Starter:
     def __init__(self, matrix: Csr, structure: Structure) -> None:
         self._matrix, self._structure = matrix, structure
@@ -39,25 +49,26 @@ class Starter:
 
     def inherit(self, other: "Starter") -> None:
         """Takes over all that it has on devices, but for its values."""
-        for index, shared in other._shared.items():
-            structural = {key: each for key, each in shared.items() if key not in DTYPES}
+        for index, shared in other._shared.copy().items():
+            structural = {key: each for key, each in snapshot(shared).items() if key not in DTYPES}
             self._shared.setdefault(index, WeakValueDictionary()).update(structural)
             self._inherited += structural.values()
 
     def start(self, device: Device, case: Case, options: Options, stream: int) -> Choice | Schedule | QuickStart:
-        if device.is_capturing(stream):
-            raise RuntimeError(
-                f"the first {case.dtype} {case.op} on a matrix builds its format, which cannot happen while a CUDA "
-                "graph is being captured: call it, or at.plan, once before the capture"
-            )
+        refuse_capture(device, stream, f"the first {case.dtype} {case.op} on a matrix builds its format")
         is_new = (device.gpu.index, case, options) not in self._structure.estimates
         quick = self._quick(device, case, options) if is_new and is_quick(case, self._matrix, options) else None
         return quick or self._chosen(device, case, options, stream)
 
+    def listing(self, device: Device, dtype: str | None) -> Bound:
+        with device.setup():
+            return Bound(device, Listing(self._resident(device), dtype))
+
     def _resident(self, device: Device) -> Resident:
-        if device.gpu.index not in self._shared:
-            self._shared[device.gpu.index] = WeakValueDictionary()
-        return Resident(device, self._matrix, self._shared[device.gpu.index])
+        """A matrix on another GPU comes by way of the host, as only its own GPU may read it."""
+        is_in_reach = device_of(self._matrix.indptr) in (HOST, device.gpu.index)
+        shared = self._shared.setdefault(device.gpu.index, WeakValueDictionary())
+        return Resident(device, self._matrix if is_in_reach else on_host(self._matrix), shared)
 
     def _quick(self, device: Device, case: Case, options: Options) -> QuickStart | None:
         resident, kernel = self._resident(device), quick_kernel(device, case, self._matrix.order is not None)
@@ -66,10 +77,11 @@ class Starter:
         if tasks is None or any(array is None for array in arrays.values()):
             with device.setup():
                 arrays = {name: resident.array(name, case.dtype) for name in kernel.buffers}
-                tasks = self._structure.quick_tasks[device.gpu.index] = tasks or quick_tasks(resident)
+                tasks = tasks or quick_tasks(resident)
+            self._structure.quick_tasks[device.gpu.index] = tasks
         if not tasks.is_balanced:
             return None
-        bound = QuickBound(device, kernel, tasks, arrays)
+        bound = Bound(device, QuickProgram(device, kernel, tasks, arrays))
         return QuickStart(device, kernel.candidate, bound, partial(self._reused, device, case, options))
 
     def _reused(self, device: Device, case: Case, options: Options, stream: int) -> Choice | Schedule:
@@ -77,14 +89,16 @@ class Starter:
         return self._chosen(device, case, options, stream)
 
     def _chosen(self, device: Device, case: Case, options: Options, stream: int) -> Choice | Schedule:
+        if options.mode == "probe":
+            device.wait_for(stream)  # whose work would disturb the times
         with device.setup():
             workload, choice = self._first_choice(device, case, options)
-            choice.bound.reserve(stream)
         return schedule_for(workload, choice) or choice
 
     def _first_choice(self, device: Device, case: Case, options: Options) -> tuple[Workload, Choice]:
         """An upload lasts only as long as this call."""
-        resident, matrix = self._resident(device), self._matrix.moved(device.xp)
+        resident = self._resident(device)
+        matrix = resident.matrix.moved(device.xp)
         found = self._structure.survey = self._structure.survey or survey(device, matrix)
         estimates, key = self._structure.estimates, (device.gpu.index, case, options)
         workload = Workload(Problem(resident, found.features, case), found.fingerprint, options, estimates.get(key))

@@ -10,6 +10,7 @@ from autotune_lib.files import append_line, replacing
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.operation import Request
+from autotune_lib.ops.resident import on_host
 from autotune_lib.runtime.knowledge import warn_once
 
 CALLS_SUFFIX = ".calls.jsonl"
@@ -28,6 +29,7 @@ class Usage:
             return
         self._recorded.add((folder, op, request))
         fields = dataclasses.asdict(request)
+        del fields["wide_values"]
         line = {"op": op, "dtypes": fields.pop("dtype"), "widths": fields.pop("width"), **fields}
         try:
             if self._matrix.nnz and self._store(folder):
@@ -38,7 +40,7 @@ class Usage:
     def _store(self, folder: Path) -> bool:
         if self._name and (folder / f"{self._name}.npz").exists():
             return True
-        matrix = dataclasses.replace(self._matrix, values=None, order=None).moved(np)
+        matrix = on_host(dataclasses.replace(self._matrix, values=None, order=None))
         is_weighted = self._matrix.values is not None
         self._name = f"{matrix.shape[0]}x{matrix.shape[1]}-{fingerprint(matrix)[:12]}{'-weighted' * is_weighted}"
         if (path := folder / f"{self._name}.npz").exists():

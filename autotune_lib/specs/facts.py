@@ -16,5 +16,6 @@ FACT_NAMES = (
     "value_bytes",
     "sum_bytes",
     "tf32",
+    "wide_values",
     "tensor_cores",
 )

@@ -57,7 +57,7 @@ def _against_vendor(subject: LeftOut, sample: Sample) -> Line:
         vendor = finals.race(problem, vendors)[0]
     _warm_up(subject, Estimate(problem, options))
     operands = launch_values(device, sample.operands)
-    prepared = cache(partial(planner.on_device, problem.case, device.gpu.index, device.stream, options))
+    prepared = cache(partial(planner.on_device, problem.case, device.gpu.index, 0, options))
     curves = _compare(subject, sample, lambda stream: prepared().run(stream, *operands), vendor.launch)
     schedule = prepared().schedule
     assert isinstance(schedule, Online)
@@ -109,9 +109,9 @@ def _curve(device: Device, launch: Callable[[int], None], pause_s: float) -> lis
     activities = [profiler.ProfilerActivity.CPU, profiler.ProfilerActivity.CUDA]
     with device.current(), profiler.profile(activities=activities) as profile:
         for call in range(1, CALLS + 1):
-            launch(device.stream)
+            launch(0)
             if call % _BURST == 0:
-                device.wait_for(device.stream)
+                device.wait_for(0)
                 time.sleep(pause_s)
             if call % (CALLS // _POINTS) == 0:
                 with profiler.record_function("point"):

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune_lib.files import is_disk_full
+from autotune_lib.gpu.bound import Bound
+from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.cusparse import Unsupported
-from autotune_lib.gpu.device import CompileError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.array_problem import AnyProblem
 from autotune_lib.ops.array_sample import AnySample
-from autotune_lib.ops.operation import Bound, Candidate
+from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.sample import launch_values
 from autotune_lib.tuning.results import Trial
 

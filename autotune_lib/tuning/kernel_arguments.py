@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
-from autotune_lib.gpu import device, driver, host
+from autotune_lib.gpu import compiler, device, driver, host
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.specs.space import Configuration, Space
@@ -33,6 +33,20 @@ def prepare_backend(backend: str) -> None:
             cupy.get_runtime_info = cache(cupy.get_runtime_info)
         # CuPy cuts a card's UUID at its first zero byte, and Kernel Tuner then refuses that card.
         cupy.uuid = SimpleNamespace(UUID=lambda bytes: _whole_uuid(cupy.cp.cuda.runtime.getDevice()))
+        cupy.cp = _WithOurCompiler(cupy.cp)
+
+
+class _WithOurCompiler:
+    """CuPy as Kernel Tuner sees it. The binary that it times is then the very one that calls run."""
+
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cupy, name)
+
+    def RawModule(self, code: str, options: tuple[str, ...], name_expressions: list[str]) -> Any:
+        return device.open_device(self._cupy.cuda.runtime.getDevice()).compile(code, *name_expressions).module
 
 
 def _whole_uuid(index: int) -> str:
@@ -71,7 +85,7 @@ def kernel_arguments(space: Space[Any], rig: Rig, settings: Settings, sensor: En
         return common | {"lang": "C", "compiler_options": list(host.COMPILER_OPTIONS)}
     return common | {
         "smem_args": {"size": ours(lambda configuration: rig.geometry(configuration).shared_bytes)},
-        "compiler_options": list(device.COMPILER_OPTIONS),
+        "compiler_options": list(compiler.COMPILER_OPTIONS),
         "lang": settings.backend.upper(),
         "device": rig.device.gpu.index,
     }

@@ -11,13 +11,14 @@ from typing import Any
 
 from autotune_lib.database.front import cost
 from autotune_lib.files import is_disk_full
-from autotune_lib.gpu.device import CompileError
+from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.gpu.launcher import addresses
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops.array_problem import AnyProblem
 from autotune_lib.ops.array_sample import AnySample
-from autotune_lib.ops.binding import Problem, addresses
+from autotune_lib.ops.binding import Problem
 from autotune_lib.runtime import knowledge
 from autotune_lib.runtime.options import current_options
 from autotune_lib.runtime.prediction import Predictor

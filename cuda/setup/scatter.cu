@@ -1,17 +1,31 @@
 // y[target] += weight * x[source] for each edge, a warp to an edge. It needs no sorting, and sums in no fixed order.
-// `weights` may be null. With `counts`, an edge's weight is divided by counts[counted[edge]].
+// `weights` may be null. With `counts`, each term is divided by its target's count.
 #include "warp.cuh"
 
+// atomicAdd flushes subnormal floats to zero. That loses nothing beside a term of this size, or a larger one.
+constexpr float least_plain_term = 0x1p-100f;
+
+__device__ __forceinline__ void add_to(float* sum, float term) {
+    if (!(term < least_plain_term && term > -least_plain_term)) {
+        atomicAdd(sum, term);
+    } else if (term != 0) {
+        for (unsigned seen = 0, expected = 1; seen != expected;) {
+            expected = seen;
+            seen = atomicCAS((unsigned*)sum, expected, __float_as_uint(__uint_as_float(expected) + term));
+        }
+    }
+}
+
 extern "C" __global__ void scatter(int edges, int width, const long long* targets, const long long* sources,
-                                   const float* weights, const long long* counted, const float* counts, const float* x,
+                                   const float* weights, const float* counts, const float* x,
                                    float* y) {
     const int warps = gridDim.x * blockDim.x / warp_size;
     for (int edge = (blockIdx.x * blockDim.x + threadIdx.x) / warp_size; edge < edges; edge += warps) {
-        const float weight = (weights ? weights[edge] : 1) / (counts ? counts[counted[edge]] : 1);
+        const float weight = weights ? weights[edge] : 1, share = counts ? 1 / counts[targets[edge]] : 1;
         const float* from = x + sources[edge] * width;
         float* to = y + targets[edge] * width;
 #pragma unroll 4
         for (int feature = threadIdx.x % warp_size; feature < width; feature += warp_size)
-            atomicAdd(to + feature, weight * __ldg(from + feature));
+            add_to(to + feature, weight * __ldg(from + feature) * share);
     }
 }

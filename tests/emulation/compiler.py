@@ -10,7 +10,7 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from autotune_lib.gpu.device import CompileError
+from autotune_lib.gpu.compiler import CompileError
 
 HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / f"autotune-emulation-{os.getuid()}"

@@ -90,6 +90,7 @@ template <typename T> T exchange(T* address, T value) {
 }
 template <typename T> T atomicOr(T* address, T value) { return exchange(address, *address | value); }
 template <typename T> T atomicAdd(T* address, T value) { return exchange(address, *address + value); }
+template <typename T> T atomicCAS(T* address, T expected, T value) { return exchange(address, *address == expected ? value : *address); }
 template <typename T> T atomicMax(T* address, T value) { return exchange(address, *address > value ? *address : value); }
 
 inline unsigned release_increment(unsigned* address, unsigned limit) { return atomicInc(address, limit); }

@@ -5,6 +5,7 @@ import math
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -26,7 +27,6 @@ class EmulatedDevice:
     def __init__(self):
         self.clock_us = 0.0
         self.vendor_us = 1000.0
-        self.sequence_lock = threading.Lock()
         self.capturing = self.faulted = False
         self.compiled = {}  # source -> the thread that first asked for it
         self.timed = 0
@@ -52,13 +52,22 @@ class EmulatedDevice:
         if self.faulted:
             raise GpuError("the context is lost")
 
-    def setup(self, stream=None):
+    def setup(self):
         return nullcontext()
 
-    current = relaxed = aside = setup_beside = setup
+    current = setup
+
+    def owns(self, stream):
+        return stream == self.stream
+
+    def free_only_after(self, marks, default_stream):
+        pass
+
+    def keep_for_capture(self, stream, thing):
+        pass
 
     def wait_for(self, stream):
-        assert not self.capturing
+        assert not self.capturing or self.owns(stream)
 
     hold = wait_for
 
@@ -92,8 +101,8 @@ class EmulatedDevice:
     def allow_shared(self, function, size_bytes):
         assert size_bytes <= GPU.max_shared_bytes
 
-    def prepare_launch(self, function, geometry, stream, arguments):
-        return lambda: self._enqueue(function, geometry, arguments)
+    def prepare_launch(self, function, geometry, arguments):
+        return SimpleNamespace(), lambda: self._enqueue(function, geometry, arguments)
 
     def _enqueue(self, function, geometry, arguments):
         counts = (ctypes.c_uint * 6)(*geometry.grid, *geometry.block)

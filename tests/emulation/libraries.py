@@ -41,7 +41,7 @@ def tuner_backend(emulated):
             self.smem_size = smem_args["size"]
 
         def run_kernel(self, func, gpu_args, threads, grid, stream=None):
-            launcher(emulated, func.function, Geometry(tuple(grid), tuple(threads), self.smem_size), 0, gpu_args, "")()
+            launcher(emulated, func.function, Geometry(tuple(grid), tuple(threads), self.smem_size), gpu_args, "")(0)
             self.is_busy = True
 
         def kernel_finished(self):
@@ -98,7 +98,7 @@ class Spmv(_Routine):
 
 
 class Spmm(_Routine):
-    def _run(self, rows, columns, values, x_form, y_form, dtype, algorithm, x, y, passed):
+    def _run(self, rows, columns, values, x_form, y_form, dtype, algorithm, x, passed, y):
         values, sums = _at(passed, len(rows), values.dtype) if passed else values, np.zeros(y_form[:2])
         np.add.at(sums, rows, widened(values)[:, None] * widened(_dense(x, x_form, dtype))[columns])
         _dense(y, y_form, dtype)[:] = narrowed(sums, dtype)
@@ -111,11 +111,13 @@ class Sddmm(_Routine):
 
 
 class Gemm:
+    size_bytes = reorder_us = 0
+
     def __init__(self, device, dtype, m, n, k):
         self._device, self._dtype, self._shapes = device, dtype, [(m, k), (k, n), (m, n)]
 
-    def reserve(self, stream):
-        pass
+    def with_workspace(self):
+        return self
 
     def __call__(self, stream, *addresses):
         a, b, c = (

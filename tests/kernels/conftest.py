@@ -1,28 +1,6 @@
-import os
-
 import pytest
 
 from autotune_lib.matrix.formats import bundles, column_panels, panel_pieces, strips
-
-
-class _Unpooled:
-    """A pool hands out parts of larger blocks, in which compute-sanitizer sees no overrun."""
-
-    def __init__(self, cuda):
-        self._cuda = cuda
-
-    def malloc(self, size):
-        return self._cuda.MemoryPointer(self._cuda.Memory(size), 0)
-
-    def free_bytes(self):
-        return 0
-
-
-@pytest.fixture
-def device(device, monkeypatch):
-    if os.environ.get("EXACT_ALLOCATIONS"):
-        monkeypatch.setattr(device, "_kept", _Unpooled(device.xp.cuda))
-    return device
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@
 import dataclasses
 
 import pytest
-from cuda.bindings import nvrtc
 
-from autotune_lib.gpu.device import COMPILER_OPTIONS
-from autotune_lib.ops import arranging, survey
+from autotune_lib.gpu import compiler
+from autotune_lib.ops import arranging, listing, survey
 from autotune_lib.ops.setup_kernels import setup_source
 from autotune_lib.specs.spec import catalogue
 from tests.kernels.configurations import covering, space_of
@@ -15,13 +14,7 @@ ARCHITECTURES = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 
 
 def check(source, name, architecture):
-    options = [option.encode() for option in (*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")]
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), name.encode(), 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert not status, log.decode()
-    nvrtc.nvrtcDestroyProgram(program)
+    assert name.encode() in compiler.compiled(source, name, architecture)
 
 
 @ARCHITECTURES
@@ -46,6 +39,30 @@ def test_the_setup_kernels_compile(architecture):
     for name, declarations in [
         ("survey", survey.DECLARATIONS),
         *((name, "") for name in ("quick_tasks", "copy_edges", "scatter")),
+        ("list_entries", listing.declarations("float16")),
         *(("arrange", v) for v in variants),
     ]:
         check(setup_source(name, declarations), name, architecture)
+
+
+SQUARE = 'extern "C" __global__ void square(float* x) { *x *= *x; }'
+
+
+def test_subnormal_floats_are_not_flushed():
+    code = compiler.compiled(SQUARE, "square", "compute_80")
+    assert b"mul.f32" in code and b"ftz" not in code
+
+
+def test_a_damaged_binary_is_compiled_again(tmp_path):
+    binary = (path := compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90")).read_bytes()
+    path.write_bytes(binary[:100])
+    assert compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90").read_bytes() == binary
+
+
+def test_a_gpu_that_is_newer_than_the_compiler_gets_ptx():
+    assert (compiler.target_for(90), compiler.target_for(990)[:8]) == ("sm_90", "compute_")
+
+
+def test_an_error_names_its_line():
+    with pytest.raises(compiler.CompileError, match=r"square does not compile: square.cu\(2\): error"):
+        compiler.compiled(SQUARE + "\nnonsense", "square", "sm_90")

@@ -32,7 +32,7 @@ def test_a_nan_or_infinity_reaches_only_what_depends_on_it(device, op, dtype, op
 @pytest.mark.parametrize("op", ["spmm", "sddmm"])
 def test_every_bit_of_a_float32_counts_unless_tf32_is_allowed(device, op, no_reuse_needed):
     identity = csr(range(41), range(40), None, (40, 40))
-    numbers = (signed(40) * 10.0 ** np.linspace(-25, 38, 40)).astype("float32")
+    numbers = (signed(40) * 10.0 ** np.linspace(-44, 38, 40)).astype("float32")
     numbers[-1] = np.finfo("float32").max  # which no bfloat16 holds
     exact, short = (
         Runner(device, op, f"{op}_strips", identity, Request("float32", 1, values=True, allow_tf32=allowed))(numbers, 1)

@@ -12,7 +12,7 @@ from autotune_lib.cli.main import app
 from autotune_lib.database import store
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime import options
-from tests.matrices import csr, with_row_lengths
+from tests.matrices import SMALL, csr, with_row_lengths
 from tests.scheduling.conftest import stored
 
 pytestmark = pytest.mark.usefixtures("in_step")
@@ -158,3 +158,11 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
     monkeypatch.setenv(f"AUTOTUNE_{name.upper()}", str(value))
     with pytest.raises(ValueError, match=f"AUTOTUNE_{name.upper()} is"):
         options._from_environment.__wrapped__()
+
+
+@pytest.mark.parametrize("mode", ["probe", "online"])
+def test_a_first_call_adds_to_its_output_once(put, in_step, mode):
+    A, x, y = at.SparseMatrix(SMALL), put([1, 2, 3]), put([1, 1, 1])
+    with at.options(mode=mode, probe_ms=1):
+        for calls in range(1, 60):
+            assert at.spmv(A, x, beta=1, out=y).get().tolist() == [1 + 7 * calls, 1, 1 + 18 * calls]

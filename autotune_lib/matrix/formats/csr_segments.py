@@ -14,7 +14,7 @@ def build(matrix: Csr, dtype: str, long_row: int, segment_length: int, narrow_co
     arrays = {
         "row_starts": matrix.indptr,
         "columns": matrix.indices.astype("uint16") if narrow_columns else matrix.indices,
-        "values": xp.zeros(0, dtype) if matrix.values is None else matrix.values.astype(dtype),
+        "values": xp.zeros(0, dtype) if matrix.values is None else matrix.values_as(dtype),
         "segments": xp.stack([begins, ends, rows, first_pieces[rows]], axis=1).astype("int32"),
         "pieces_in_row": pieces[rows].astype("int32"),
     }

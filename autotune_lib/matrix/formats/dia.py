@@ -1,6 +1,9 @@
 """Every diagonal that holds an entry, stored whole."""
 
+import numpy as np
+
 from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable, check_padding, whole_warps
 
 
@@ -22,9 +25,12 @@ def build(matrix: Csr, dtype: str) -> Stored:
         slots = xp.zeros(len(offsets) * pitch, "uint8")
         slots[positions] = 1
     else:
-        slots = xp.zeros(len(offsets) * pitch, dtype)
-        xp.negative(slots, out=slots)  # -0.0 marks padding, and adding 0 turns a stored one into 0.0
-        slots[positions] = matrix.values.astype(dtype, copy=False) + slots.dtype.type(0)
+        # -0.0 marks padding, so a stored one becomes 0.0. Arithmetic in CuPy would flush subnormal values.
+        word = f"int{8 * BYTES[dtype]}"
+        minus_zero, bits = np.iinfo(word).min, matrix.values_as(dtype).view(word)
+        slots = xp.full(len(offsets) * pitch, minus_zero, word)
+        slots[positions] = bits * (bits != minus_zero)
+        slots = slots.view(dtype)
     sizes = {"rows": rows, "cols": cols, "diagonals": len(offsets), "pitch": pitch}
     return Stored({"offsets": offsets.astype("int32"), "slots": slots}, sizes)
 

@@ -46,7 +46,7 @@ def scattered_values(matrix: Csr, dtype: str, positions: Array, slots: int) -> A
     if matrix.values is None:
         return matrix.xp.zeros(0, dtype)
     values = matrix.xp.zeros(slots, dtype)
-    values[positions] = matrix.values.astype(dtype)
+    values[positions] = matrix.values_as(dtype)
     return values
 
 

@@ -1,0 +1,120 @@
+"""Launches on any stream, each with a workspace that nothing else uses meanwhile, and keeps its memory until then."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
+
+from autotune_lib.gpu.captures import Capture
+from autotune_lib.gpu.context import DEFAULT_STREAMS, Mark, at_end_of
+from autotune_lib.gpu.device import Device
+
+Launch = Callable[..., None]  # takes a stream, and then the operands
+_FOR_GOOD = -1  # in place of the id of a stream whose launches are not marked
+
+
+class Program(Protocol):
+    """A candidate with its matrix on the GPU. It holds the arrays that all of its launches read."""
+
+    @property
+    def size_bytes(self) -> int:
+        """Its format and one workspace, without the CSR arrays that it shares with the matrix."""
+
+    @property
+    def reorder_us(self) -> float:
+        """What clustering the rows took, if it needed that."""
+
+    def with_workspace(self) -> Launch:
+        """A launch that holds a new workspace. Raises Unsuitable if the candidate turns out not to apply."""
+
+
+class _Workspace:
+    """It belongs to one stream at a time, or to one capture."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.launch, self.lock = program, program.with_workspace(), threading.Lock()
+        self.stream_id: int | None = None
+        self.last_use: Mark | None = None
+
+
+class Bound:
+    """Call it with a stream and the operands.
+
+    A caller's stream may be destroyed, or begin a capture, at any time, so a mark follows each launch on it. The
+    default stream and the device's own can do neither, and need none.
+    """
+
+    def __init__(self, device: Device, program: Program) -> None:
+        self._device, self._program = device, program
+        self.size_bytes, self.reorder_us = program.size_bytes, program.reorder_us
+        self._workspaces = [_Workspace(program)]
+        self._unmarked: dict[int, Launch] = {}
+        self._captured = WeakValueDictionary[tuple[int, ...], _Workspace]()
+        at_end_of(self, _let_go, device, self._workspaces, self._unmarked)
+
+    def __call__(self, stream: int, *operands: Any) -> None:
+        (self._unmarked.get(stream) or self._launch)(stream, *operands)
+
+    def _launch(self, stream: int, *operands: Any) -> None:
+        device = self._device
+        if stream in DEFAULT_STREAMS or device.owns(stream):
+            workspace = self._lock_idle(_FOR_GOOD)
+            workspace.lock.release()
+            self._unmarked.setdefault(stream, workspace.launch)(stream, *operands)
+        elif not device.is_current():
+            with device.current():
+                self._launch(stream, *operands)
+        elif capture := device.capture_of(stream):
+            self._of_capture(capture, stream).launch(stream, *operands)
+        else:
+            workspace = self._lock_for(device.stream_id(stream))
+            try:
+                mark = workspace.last_use = workspace.last_use or device.mark()
+                try:
+                    workspace.launch(stream, *operands)
+                finally:
+                    mark.set(stream)
+            finally:
+                workspace.lock.release()
+
+    def _of_capture(self, capture: Capture, stream: int) -> _Workspace:
+        key = (capture.number, stream, threading.get_ident())
+        if (workspace := self._captured.get(key)) is None:
+            capture.keep(workspace := _Workspace(self._program))
+            self._captured[key] = workspace
+        return workspace
+
+    def _lock_for(self, stream_id: int) -> _Workspace:
+        for workspace in self._workspaces:
+            if workspace.stream_id == stream_id:
+                workspace.lock.acquire()
+                if workspace.stream_id == stream_id:
+                    return workspace
+                workspace.lock.release()
+        return self._lock_idle(stream_id)
+
+    def _lock_idle(self, stream_id: int) -> _Workspace:
+        """Streams that come and go thus need only as many workspaces as run at once."""
+        for workspace in self._workspaces:
+            if workspace.lock.acquire(blocking=False):
+                if workspace.stream_id != _FOR_GOOD and self._has_passed(workspace.last_use):
+                    workspace.stream_id = stream_id
+                    return workspace
+                workspace.lock.release()
+        workspace = _Workspace(self._program)
+        workspace.stream_id = stream_id
+        workspace.lock.acquire()
+        self._workspaces.append(workspace)
+        return workspace
+
+    def _has_passed(self, mark: Mark | None) -> bool:
+        if mark is None:
+            return True
+        with self._device.current():
+            return mark.has_passed()
+
+
+def _let_go(device: Device, workspaces: list[_Workspace], unmarked: dict[int, Launch]) -> None:
+    """These hold all the memory, until this returns."""
+    marks = [workspace.last_use for workspace in workspaces if workspace.last_use]
+    device.free_only_after(marks, default_stream=not unmarked.keys().isdisjoint(DEFAULT_STREAMS))

@@ -1,0 +1,135 @@
+"""Owns the library's memory on one GPU.
+
+The rule is that memory is never handed out again while queued work may use it. Every block is freed in order on one
+stream. Whoever lets go of memory first makes that stream wait for their last launch, so neither the host nor the
+callers' streams wait for anything. A graph may replay at any time, so it holds on to its memory: see `captures`.
+"""
+
+import gc
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+from cuda.bindings import driver
+
+from autotune_lib.gpu.context import Context, Mark, at_end_of
+from autotune_lib.gpu.driver import GpuError, checked
+
+CHUNK_BYTES = 2**25  # the driver grows and shrinks a pool in such steps
+_ATTRIBUTE = driver.CUmemPool_attribute
+_NON_BLOCKING = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+_IDLE_WITHIN_S, _POLL_S = 0.0003, 0.002
+
+
+class Block:
+    """Stands for one allocation, which is freed when this is dropped."""
+
+
+class Pool:
+    def __init__(self, memory: "Memory", spare_bytes: int) -> None:
+        """Unused memory beyond `spare_bytes` goes back to the driver, where other libraries can have it."""
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = memory.context.index
+        self._memory, self._spare_bytes = memory, spare_bytes
+        self._handle = checked(driver.cuMemPoolCreate(properties))
+        settings = {
+            _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: driver.cuuint64_t(spare_bytes),
+            # Or a new block could be one that is still in use, and its stream would wait for a caller's kernel.
+            _ATTRIBUTE.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 0,
+        }
+        for attribute, value in settings.items():
+            checked(driver.cuMemPoolSetAttribute(self._handle, attribute, value))
+
+    def used_bytes(self) -> int:
+        return self._count(_ATTRIBUTE.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
+
+    def free_bytes(self) -> int:
+        return self._count(_ATTRIBUTE.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) - self.used_bytes()
+
+    def _count(self, attribute: Any) -> int:
+        return int(checked(driver.cuMemPoolGetAttribute(self._handle, attribute)))
+
+    def allocate(self, size_bytes: int, stream: int) -> tuple[int, Block] | None:
+        """An address for work on `stream`, and what owns it. None if the GPU is full."""
+        status, pointer = driver.cuMemAllocFromPoolAsync(size_bytes, self._handle, stream)
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            return None
+        address, block = int(checked((status, pointer))), Block()
+        at_end_of(block, self._memory.free, self, address)
+        return address, block
+
+    def has_surplus(self) -> bool:
+        return self.free_bytes() >= self._spare_bytes + CHUNK_BYTES
+
+    def trim(self) -> None:
+        checked(driver.cuMemPoolTrimTo(self._handle, 0))
+
+
+class Memory:
+    """Make it with the context entered."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.working: dict[int, Mark] = {}  # the streams that are now setting something up, with a mark for each
+        self._freeing = int(checked(driver.cuStreamCreate(_NON_BLOCKING)))
+        # A blocking stream follows the default stream. Using that itself would spoil captures on blocking streams.
+        self._follower, self._after_default = int(checked(driver.cuStreamCreate(0))), Mark()
+        self._wake, self._is_watched = SimpleQueue[None](), False
+        threading.Thread(target=self._watch, name="autotune_lib memory", daemon=True).start()
+
+    def after_default_stream(self) -> Mark:
+        self._after_default.set(self._follower)
+        return self._after_default
+
+    def free_only_after(self, marks: Iterable[Mark], default_stream: bool) -> None:
+        """Makes every later free wait for the marks, and perhaps for all that is now queued on the default stream."""
+        with suppress(GpuError), self.context.entered():  # a forked process, or a faulted one, has nothing to free
+            for mark in [*marks, self.after_default_stream()] if default_stream else marks:
+                mark.hold_back(self._freeing)
+
+    def free(self, pool: Pool, address: int) -> None:
+        with suppress(GpuError), self.context.entered():
+            for stream, mark in self.working.copy().items():
+                mark.set(stream)
+                mark.hold_back(self._freeing)
+            checked(driver.cuMemFreeAsync(address, self._freeing))
+            if not self._is_watched and pool.has_surplus() and not self._release_within(_IDLE_WITHIN_S):
+                self._is_watched = True
+                self._wake.put(None)
+
+    def wait_for_frees(self) -> None:
+        """Pools give their surplus back only here, or when someone waits for the whole device."""
+        checked(driver.cuStreamSynchronize(self._freeing))
+
+    def _release_within(self, time_s: float) -> bool:
+        deadline = time.perf_counter() + time_s
+        while driver.cuStreamQuery(self._freeing)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+            if time.perf_counter() > deadline:
+                return False
+        self.wait_for_frees()
+        return True
+
+    def _watch(self) -> None:
+        """Gives back what was dropped while the GPU still used it, without another call to the library."""
+        while True:
+            self._wake.get()
+            with suppress(GpuError), self.context.entered():
+                while not self._release_within(0):
+                    time.sleep(_POLL_S)
+                self._is_watched = False
+                self.wait_for_frees()  # those that came in just before the flag fell
+
+
+def empty_callers_caches() -> None:
+    """Frees what Python, CuPy and torch hold without using it. Call it with the context entered."""
+    gc.collect()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

@@ -1,0 +1,44 @@
+"""A matrix's entries as new tensors, on the device and the current stream of another tensor."""
+
+import torch
+from torch import Tensor
+
+from autotune_lib.gpu.arrays import HOST, library_of
+from autotune_lib.matrix.dtypes import NORMAL_RANGE
+from autotune_lib.ops.listing import host_entries
+from autotune_lib.ops.resident import on_host
+from autotune_lib.runtime.planner import Planner
+
+
+def value_dtype(planner: Planner, x: Tensor) -> str:
+    """The type in which SpMM with `x` takes the stored values."""
+    name = library_of(x, "X").dtype_name(x.dtype)
+    return "float32" if name in NORMAL_RANGE and not planner.fits_values_in(name) else name
+
+
+def _fill(planner: Planner, dtype: str | None, *tensors: Tensor | None) -> bool:
+    """Launches the listing, unless the tensors are on the host."""
+    first = next(each for each in tensors if each is not None)
+    library = library_of(first, "rows")
+    if (index := library.view(first).device) == HOST:
+        return False
+    if len(first):
+        stream = library.stream(first, index)
+        planner.listing(index, stream, dtype)(stream, *(0 if each is None else each.data_ptr() for each in tensors))
+    return True
+
+
+def entries_of(planner: Planner, like: Tensor, dtype: str | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows, columns and values in the caller's order. Without a `dtype` the values are left out."""
+    nnz, kind = planner.matrix.nnz, getattr(torch, dtype or "float32")
+    rows, columns = (like.new_empty(nnz, dtype=torch.int64) for _ in range(2))
+    values = like.new_empty(nnz if dtype else 0, dtype=kind)
+    if not _fill(planner, dtype, rows, columns, values, None):
+        rows, columns, values = map(torch.from_numpy, host_entries(on_host(planner.matrix), dtype or "float32"))
+    return rows, columns, values.view(kind)
+
+
+def row_lengths(planner: Planner, like: Tensor) -> Tensor:
+    lengths = like.new_empty(planner.matrix.shape[0], dtype=torch.int64)
+    is_filled = _fill(planner, None, None, None, None, lengths)
+    return lengths if is_filled else torch.from_numpy(on_host(planner.matrix).row_lengths())

@@ -1,0 +1,102 @@
+"""A matrix's values that require a gradient. The matrix refers to them, and each call passes them to SpMM."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from autotune_lib.api import conversion
+from autotune_lib.api.sparse_matrix import SparseMatrix, wrap
+from autotune_lib.integrations.torch_operator import is_traced
+from autotune_lib.runtime.planner import Planner
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def is_variable(tensor: Tensor) -> bool:
+    """Whether torch follows it, so that a copy of its numbers would lose a gradient or freeze an input."""
+    if tensor.requires_grad:
+        return True
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return is_wrapped or is_traced() or forward_ad.unpack_dual(tensor).tangent is not None
+
+
+class Learned:
+    _sparse: Tensor | None = None  # the sparse tensor that they come from
+    _sparse_version = 0
+    _has_repeats = False
+    _snapshot: tuple[Tensor, SparseMatrix] | None = None
+
+    def __init__(self, values: Tensor, nnz: int) -> None:
+        if values.is_complex():
+            raise TypeError(f"values has dtype {values.dtype}: only real numbers are supported")
+        if values.dim() != 1 or values.shape[0] != nnz:
+            shape = tuple(values.shape)
+            raise ValueError(f"values has shape {shape}: the matrix has {nnz} entries, so it must be ({nnz},)")
+        self._values = values if values.requires_grad else values.clone()
+
+    @staticmethod
+    def of_sparse(matrix: Tensor, nnz: int) -> "Learned":
+        is_coalesced = matrix.layout is not torch.sparse_coo or matrix.is_coalesced()
+        with torch.enable_grad():
+            learned = Learned(matrix.values() if is_coalesced else _UncoalescedValues.apply(matrix), nnz)
+        learned._sparse, learned._sparse_version = matrix, matrix._version
+        learned._has_repeats = not is_coalesced and matrix.detach().coalesce()._nnz() < nnz
+        return learned
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_values": self.now(), "_has_repeats": self._has_repeats}
+
+    def now(self) -> Tensor:
+        is_watched = self._sparse is not None and not torch.compiler.is_dynamo_compiling()
+        if is_watched and self._sparse is not None and self._sparse._version != self._sparse_version:
+            raise RuntimeError(
+                "the matrix's sparse tensor has been changed in place, which may move its entries: "
+                "make the SparseMatrix again"
+            )
+        return self._values
+
+    def beside(self, x: Tensor, reduce: str = "sum") -> Tensor:
+        """As SpMM with `x` takes them. A half type could round them to infinity or zero."""
+        values = self.now()
+        if reduce == "max" and self._has_repeats:
+            raise ValueError(
+                'a sparse tensor has one gradient for each position, so reduce="max" cannot give its repeated entries '
+                "theirs: coalesce it, or use SparseMatrix.from_edges"
+            )
+        is_narrowed = x.dtype in _HALVES and values.dtype != x.dtype
+        return values.to(x.device, torch.float32 if is_narrowed else x.dtype)
+
+    def refuse_lost_gradient(self, x: Any) -> None:
+        if isinstance(x, Tensor) and torch.is_grad_enabled():
+            raise ValueError("the matrix's values require a gradient, which calls with `out` do not give")
+
+    def snapshot(self, planner: Planner) -> SparseMatrix:
+        """That matrix with a copy of them, made anew whenever they have changed."""
+        values = self.now().detach()
+        known = self._snapshot
+        if (
+            not known
+            or (known[0].device, known[0].dtype) != (values.device, values.dtype)
+            or not known[0].equal(values)
+        ):
+            known = self._snapshot = values.clone(), wrap(conversion.with_values(planner.matrix, values), planner)
+        return known[1]
+
+
+class _UncoalescedValues(torch.autograd.Function):
+    """A COO tensor's values in their own order, for which torch has no gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor) -> Tensor:
+        ctx.indices, ctx.shape = matrix._indices(), matrix.shape
+        return matrix._values().detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        """Each of a position's repeats has that position's whole gradient, and torch adds them up."""
+        _, position, repeats = (ctx.indices[0] * ctx.shape[1] + ctx.indices[1]).unique(False, True, True)
+        return torch.sparse_coo_tensor(ctx.indices, grad / repeats[position], ctx.shape, check_invariants=False)

@@ -1,0 +1,26 @@
+import pytest
+
+from autotune_lib.gpu import arrays
+from tests.conftest import HAS_GPU
+
+
+@pytest.fixture
+def on_device(request, monkeypatch):
+    """Where tensors reach our kernels: the GPU, or else the CPU, whose tensors then count as the emulated GPU's."""
+    if HAS_GPU:
+        return "cuda"
+    emulated, view = request.getfixturevalue("emulated"), arrays._Torch.view
+    monkeypatch.setattr(arrays._Torch, "view", lambda *both: view(*both)._replace(device=emulated.gpu.index))
+    monkeypatch.setattr(arrays._Torch, "stream", lambda *_: 0)
+    return "cpu"
+
+
+@pytest.fixture(params=["host", "device"])
+def place(request):
+    return "cpu" if request.param == "host" else request.getfixturevalue("on_device")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    yield
+    pytest.importorskip("torch").compiler.reset()
