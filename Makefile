@@ -16,7 +16,7 @@ campaign: $(INSTALLED)
 	@$(RUN) autotune_lib campaign $(if $(MATRICES),--matrices "$$MATRICES")
 
 test: $(INSTALLED)
-	$(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(RUN) pytest -q -n auto --maxprocesses 16 --dist worksteal
 
 lint: $(INSTALLED)
 	$(RUN) ruff check .

@@ -4,8 +4,31 @@
 // The largest starts at the lowest finite number, so scores of -inf weigh 0 and never make inf - inf.
 #include "numbers.cuh"
 
-__device__ __forceinline__ float exponential(float value) { return __expf(value); }
+#ifdef __CUDA_ARCH__  // the tests' emulation has its own
+// Gives zero for a subnormal result.
+__device__ __forceinline__ float power_of_two(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
+}
+#endif
+
+template <typename T> constexpr bool is_float16 = false;
+template <> constexpr bool is_float16<Half> = true;
+
+// A subnormal weight still counts where it is a result, or multiplies a large value. Squaring a root reaches those
+// with one more instruction, where __expf takes three. No float16 is that small or that large.
+template <bool may_be_subnormal = true>
+__device__ __forceinline__ float exponential(float value) {
+    constexpr float log2_e = 1.4426950408889634f;
+    if constexpr (!may_be_subnormal || is_float16<value_t>) return power_of_two(value * log2_e);
+    const float root = power_of_two(value * (log2_e / 2));
+    return root * root;
+}
+template <bool may_be_subnormal = true>
 __device__ __forceinline__ double exponential(double value) { return exp(value); }
+
+// Without sums, a weight only adds to a total of at least 1.
+template <int count> constexpr bool has_sums = count > 2;
 
 // A NaN score is passed over here, and shows in the sums.
 __device__ __forceinline__ sum_t larger(sum_t largest, sum_t score) { return fmax(largest, score); }
@@ -23,19 +46,20 @@ __device__ __forceinline__ void weigh(Sums<count>& state, Sums<batch>& scores) {
     sum_t largest = state.word[0];
 #pragma unroll
     for (int k = 0; k < batch; k++) largest = larger(largest, scores.word[k]);
-    const sum_t factor = exponential(state.word[0] - largest);
+    const sum_t factor = exponential<has_sums<count>>(state.word[0] - largest);
     state.word[0] = largest;
 #pragma unroll
     for (int i = 1; i < count; i++) state.word[i] *= factor;
 #pragma unroll
-    for (int k = 0; k < batch; k++) state.word[1] += scores.word[k] = exponential(scores.word[k] - largest);
+    for (int k = 0; k < batch; k++) state.word[1] += scores.word[k] = exponential<has_sums<count>>(scores.word[k] - largest);
 }
 
 struct MergeScores {
     template <int count>
     __device__ __forceinline__ void operator()(Sums<count>& state, const Sums<count>& other) const {
         const sum_t largest = larger(state.word[0], other.word[0]);
-        const sum_t mine = exponential(state.word[0] - largest), theirs = exponential(other.word[0] - largest);
+        const sum_t mine = exponential<has_sums<count>>(state.word[0] - largest);
+        const sum_t theirs = exponential<has_sums<count>>(other.word[0] - largest);
         state.word[0] = largest;
 #pragma unroll
         for (int i = 1; i < count; i++) state.word[i] = state.word[i] * mine + other.word[i] * theirs;

@@ -51,9 +51,9 @@ spmm_strips(int width, int heads, int rows, int task_count, int split_tasks, con
     const auto finish = [&](State state, int panel_row, int slab_feature) {
         const int row = walk.panel * panel_rows + panel_row, feature = slab.first_feature + slab_feature;
         if (row >= rows) return;
-        float scale = weight_scale * lift;
+#pragma unroll
+        for (int i = 0; i < chunk_items; i++) state.word[i] *= 1 / (weight_scale * lift);
         if (!are_finite<chunk_items>(state.word)) {
-            scale = 1;
             state = State::filled(0);
 #pragma unroll 1
             for (int entry = row_starts[row]; entry < row_starts[row + 1]; entry++) {
@@ -63,7 +63,7 @@ spmm_strips(int width, int heads, int rows, int task_count, int split_tasks, con
                 for (int i = 0; i < chunk_items; i++) state.word[i] += weight * chunk[i];
             }
         }
-        const float divisor = scale * (mean ? max(1, __ldg(row_starts + row + 1) - __ldg(row_starts + row)) : 1);
+        const float divisor = mean ? max(1, __ldg(row_starts + row + 1) - __ldg(row_starts + row)) : 1;
 #pragma unroll
         for (int i = 0; i < chunk_items; i++) state.word[i] /= divisor;
         store_chunk(y, row, feature, state.word);

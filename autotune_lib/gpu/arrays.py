@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Hashable
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,14 @@ class Library:
         """The address, and a cheap token that is equal for arrays whose views differ only in their address."""
         view = self.view(array)
         return view.address, view[1:]
+
+    def recogniser(self, array: Any) -> Callable[[Any], bool] | None:
+        """Quicker still, if there is one: a test that passes only arrays of its very type and form, and only where
+        `view` and `check_untraced` would refuse nothing."""
+        return None
+
+    def address(self, array: Any) -> int:
+        return self.probe(array)[0]
 
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         raise NotImplementedError
@@ -109,6 +118,14 @@ class _CuPy(Library):
         data = array.data
         return data.ptr, (array.shape, array.dtype, data.device_id, array.strides)
 
+    def recogniser(self, array: Any) -> Callable[[Any], bool] | None:
+        kind, dtype, form = type(array), array.dtype, attrgetter("shape", "strides", "data.device_id")
+        usual = form(array)
+        return lambda other: type(other) is kind and other.dtype is dtype and form(other) == usual
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr
+
     def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
         if (index := like.data.device_id) != self._cupy.cuda.runtime.getDevice():
             with like.device:
@@ -141,7 +158,8 @@ class _Torch(Library):
     def __init__(self) -> None:
         torch = self._torch = sys.modules["torch"]
         self._wants_grad, self._forward_mode = torch.is_grad_enabled, torch.autograd.forward_ad
-        self._increment_version = torch.autograd.graph.increment_version
+        self._increment_version = torch._C._increment_version
+        self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
         self._modes, self._jit_trace = torch._C._len_torch_dispatch_stack, torch._C._get_tracing_state
         self._function_modes = torch._C._is_torch_function_mode_enabled
 
@@ -167,6 +185,17 @@ class _Torch(Library):
         except RuntimeError:  # it has no dense storage, which `view` explains
             pass
         return super().probe(array)
+
+    def recogniser(self, array: Any, any_shape: bool = False) -> Callable[[Any], bool] | None:
+        """torch.compile's guard, which also sees whether jit.trace, a transform or autocast has begun."""
+        if array.requires_grad or self._modes() or self._torch.compiler.is_compiling():
+            return None
+        sizes, strides = ([[None] * array.dim() if any_shape else list(each)] for each in (array.shape, array.stride()))
+        guard = self._torch._C._dynamo.guards.TensorGuards(
+            array, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
+        )
+        check, forward_mode, modes = guard.check, self._forward_mode, self._modes
+        return lambda tensor: check(tensor) and forward_mode._current_level < 0 and not modes()
 
     def check_untraced(self, what: str = _HIDDEN) -> None:
         """A trace would hold the result's allocation, but not the launch that fills it."""
@@ -201,7 +230,7 @@ class _Torch(Library):
         return (plain.view(self._torch.uint16) if plain.dtype is self._torch.bfloat16 else plain).numpy()
 
     def written(self, array: Any) -> None:
-        self._increment_version(array)
+        self._increment_version((array,))
 
 
 class _PyCuda(Library):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from autotune_lib.gpu.captures import Capture
 from autotune_lib.gpu.context import DEFAULT_STREAMS, Mark, at_end_of
 from autotune_lib.gpu.device import Device
 
@@ -57,17 +56,17 @@ class Bound:
 
     def _launch(self, stream: int, *operands: Any) -> None:
         device = self._device
-        if stream in DEFAULT_STREAMS or device.owns(stream):
+        if stream in device.lasting_streams:
             workspace = self._lock_idle(_FOR_GOOD)
             workspace.lock.release()
             self._unmarked.setdefault(stream, workspace.launch)(stream, *operands)
         elif not device.is_current():
             with device.current():
                 self._launch(stream, *operands)
-        elif capture := device.capture_of(stream):
-            self._of_capture(capture, stream).launch(stream, *operands)
+        elif (stream_id := device.stream_id(stream)) is None:
+            self._of_capture(stream).launch(stream, *operands)
         else:
-            workspace = self._lock_for(device.stream_id(stream))
+            workspace = self._lock_for(stream_id)
             try:
                 mark = workspace.last_use = workspace.last_use or device.mark()
                 try:
@@ -77,7 +76,9 @@ class Bound:
             finally:
                 workspace.lock.release()
 
-    def _of_capture(self, capture: Capture, stream: int) -> _Workspace:
+    def _of_capture(self, stream: int) -> _Workspace:
+        capture = self._device.capture_of(stream)
+        assert capture
         key = (capture.number, stream, threading.get_ident())
         if (workspace := self._captured.get(key)) is None:
             capture.keep(workspace := _Workspace(self._program))

@@ -57,7 +57,8 @@ class Mark:
 
     def set(self, stream: int) -> None:
         """Moves it behind the work that is now queued on `stream`."""
-        checked(driver.cuEventRecord(self._event, stream))
+        if (result := driver.cuEventRecord(self._event, stream))[0]:
+            checked(result)
 
     def has_passed(self) -> bool:
         return driver.cuEventQuery(self._event)[0] != driver.CUresult.CUDA_ERROR_NOT_READY

@@ -102,6 +102,7 @@ class Device:
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
         self._functions: dict[str, Function] = {}
         self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Mark]()
+        self.lasting_streams = set(DEFAULT_STREAMS)  # and our own. None is ever destroyed, or begins a capture
         with self.current():
             self._memory = Memory(self._context)
             # Two pools, so that a small array that stays never pins a large temporary block.
@@ -130,12 +131,14 @@ class Device:
     def current(self) -> AbstractContextManager[None]:
         return self._context.entered()
 
-    def owns(self, stream: int) -> bool:
-        return stream in self._own_streams
-
-    def stream_id(self, stream: int) -> int:
-        """Unlike a handle, it never stands for another stream. Asking would spoil a capture on `stream`."""
-        return int(checked(driver.cuStreamGetId(stream)))
+    def stream_id(self, stream: int) -> int | None:
+        """Unlike a handle, it never stands for another stream. None during a capture, which asking would spoil."""
+        failure, capture = driver.cuStreamIsCapturing(stream)
+        if not (failure or capture):
+            failure, number = driver.cuStreamGetId(stream)
+            if not failure:
+                return int(number)
+        return checked((failure,))
 
     def is_capturing(self, stream: int) -> bool:
         with self.current():
@@ -198,6 +201,7 @@ class Device:
         except IndexError:
             stream = self.xp.cuda.Stream(non_blocking=True)
             self._own_streams[stream.ptr] = Mark()
+            self.lasting_streams.add(stream.ptr)
         try:
             yield stream
         finally:
@@ -305,7 +309,7 @@ class Device:
 
     def record(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
         """A graph that replays on `stream`. One of our own may be waited for at any time, so another stands in."""
-        recorded = self.xp.cuda.Stream(non_blocking=True) if self.owns(stream) else None
+        recorded = self.xp.cuda.Stream(non_blocking=True) if stream in self._own_streams else None
         return Graph(launch, count, stream, recorded.ptr if recorded else stream)
 
     def hold(self, time_us: float) -> None:

@@ -40,7 +40,7 @@ class _Loop:
 
 
 class Host:
-    xp, stream = np, 0
+    xp, stream, lasting_streams = np, 0, (0,)
 
     def __init__(self) -> None:
         named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

@@ -1,5 +1,6 @@
 """The public calls on torch tensors, where torch must see them. torch.compile traces this file."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.gpu.arrays import library_of
 from autotune_lib.integrations import torch_gradients
 from autotune_lib.integrations import torch_ops as ops
 from autotune_lib.integrations.torch_operator import is_plain, is_traced, is_transformed
@@ -16,16 +18,33 @@ from autotune_lib.integrations.torch_values import is_variable
 torch_gradients.register()
 
 _CAST = (torch.float32, torch.float16, torch.bfloat16)  # autocast leaves float64 alone
+_MOST_USUAL = 8
+_usual: list[Callable[[Any], bool]] = []  # each recognises a kind of tensor that needs no operator
 
 
-def are_needed(A: SparseMatrix, first: Tensor, *others: Any) -> bool:
-    if is_traced() or is_transformed() or A._learned is not None or A._stored.edges is not None:
+def are_needed(A: SparseMatrix, *operands: Any) -> bool:
+    if torch.compiler.is_compiling() or A._learned is not None or A._stored.edges is not None:
         return True
-    is_recording = torch.is_grad_enabled()
-    for each in (first, *others):
-        if isinstance(each, Tensor) and ((is_recording and each.requires_grad) or not is_plain(each)):
-            return True
-    return torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu") or torch.are_deterministic_algorithms_enabled()
+    for each in operands:
+        if isinstance(each, Tensor):
+            for is_usual in _usual:
+                if is_usual(each):
+                    break
+            else:
+                if _needs_operator(each):
+                    return True
+    return torch.are_deterministic_algorithms_enabled()
+
+
+def _needs_operator(tensor: Tensor) -> bool:
+    if (tensor.requires_grad and torch.is_grad_enabled()) or is_traced() or is_transformed() or not is_plain(tensor):
+        return True
+    if torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"):
+        return True
+    library: Any = library_of(tensor, "operand")
+    if len(_usual) < _MOST_USUAL and (is_usual := library.recogniser(tensor, any_shape=True)):
+        _usual.append(is_usual)
+    return False
 
 
 def _handle(A: SparseMatrix, like: Tensor) -> Handle:

@@ -123,6 +123,7 @@ inline unsigned __float_as_uint(float value) { return emulation::bits<unsigned>(
 inline float __uint_as_float(unsigned value) { return emulation::bits<float>(value); }
 
 template <typename T> T fmax(T a, T b) { return __builtin_fmax(a, b); }
+inline float power_of_two(float exponent) { return exponent < -126 ? 0 : __builtin_exp2f(exponent); }
 #define __expf __builtin_expf
 #define exp __builtin_exp
 

@@ -22,7 +22,7 @@ LIMITS = Limits(32, 1024, 2048, 65536, 262144, 233472, 50 * 2**20, GPU.multiproc
 class EmulatedDevice:
     """Its clock counts threads, so the same search always has the same winner."""
 
-    gpu, xp, stream = GPU, np, 7
+    gpu, xp, stream, lasting_streams = GPU, np, 7, (0, 7)
 
     def __init__(self):
         self.clock_us = 0.0
@@ -57,9 +57,6 @@ class EmulatedDevice:
 
     current = setup
 
-    def owns(self, stream):
-        return stream == self.stream
-
     def free_only_after(self, marks, default_stream):
         pass
 
@@ -67,7 +64,7 @@ class EmulatedDevice:
         pass
 
     def wait_for(self, stream):
-        assert not self.capturing or self.owns(stream)
+        assert not self.capturing or stream == self.stream
 
     hold = wait_for
 

@@ -112,3 +112,8 @@ def test_float32_values_may_be_passed_with_a_half_type(array):
     A = wrap(csr([0, 1, 2], [0, 1], None, (2, 2)))
     y = at.spmm(A, array([[1e-3], [1e4]], "float16"), array([1e5, 1e-8], "float32"))
     assert (y if isinstance(y, np.ndarray) else y.get()).ravel().tolist() == pytest.approx([100, 1e-4], rel=2e-3)
+
+
+def test_softmax_gives_subnormal_weights(device):
+    runner = Runner(device, "softmax", "softmax_rows", csr([0, 2], [0, 1], None, (1, 2)), Request("float32"))
+    assert runner([0, -92]).ravel().tolist() == pytest.approx([1, np.exp(-92)], rel=1e-4, abs=0)

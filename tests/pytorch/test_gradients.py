@@ -155,3 +155,15 @@ def test_messages_flow_from_source_to_target(place):
 def test_mistakes(place, call, error, message):
     with pytest.raises(error, match=message):
         call(matrix(), *tensors(place, [(5, 3)]))
+
+
+def test_a_plan_checks_each_new_kind_of_vector(place):
+    A, x = small(), torch.tensor([1.0, 2, 3], device=place)
+    plan, out = at.plan("spmv", A, x), torch.empty_like(x)
+    assert plan(x, out=out).tolist() == plan(x.repeat_interleave(2)[::2]).tolist() == [7, 0, 18]
+    for wrong in (x.double(), x[:2], x.clone().requires_grad_(), x[None], x.tolist()):
+        for call in (lambda each: plan(each), lambda each: plan(x, out=each)):
+            with pytest.raises((TypeError, ValueError)):
+                call(wrong)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        plan(torch.autograd.forward_ad.make_dual(x, x))

@@ -96,6 +96,7 @@ def test_a_trace_is_right_while_its_matrix_lives(place, tracer):
     def function(x):
         return at.spmm(matrices[0], x) + matrices[0].with_values(x.ravel()[:4]).T @ x
 
+    function(x)
     traced = TRACERS[tracer](function, x)
     assert traced(2 * x).tolist() == function(2 * x).tolist() == [[26, 36], [60, 72], [146, 184]]
     matrices[0] = small()
@@ -107,8 +108,10 @@ def test_a_trace_is_right_while_its_matrix_lives(place, tracer):
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_trace_refuses_what_it_cannot_see(place, tracer):
     A, x = small(), torch.tensor(X, device=place)
-    plan = at.plan("spmm", A, x)
+    plan, of_vectors = at.plan("spmm", A, x), at.plan("spmv", A, vector := x[:, 0].clone())
+    of_vectors(vector), at.spmm(A, x)
     for function in (
+        lambda x: of_vectors(vector) + x[0, 0],
         lambda x: plan(x),
         lambda x: at.spmm(A, x, out=torch.empty_like(x)),
         lambda x: at.kernel("gemm")(x, x.T),

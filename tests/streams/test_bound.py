@@ -21,15 +21,14 @@ class Mark:
 
 
 class Device:
-    current, is_current, owns = nullcontext, lambda _: True, lambda *_: False
+    current, is_current, lasting_streams = nullcontext, lambda _: True, (0,)
 
     def __init__(self):
         self.busy, self.ids, self.captures, self.waits, self.used, self.alive = set(), {}, {}, [], [], weakref.WeakSet()
         self.made = 0
 
     def stream_id(self, stream):
-        assert stream not in self.captures
-        return self.ids.get(stream, stream)
+        return None if stream in self.captures else self.ids.get(stream, stream)
 
     def capture_of(self, stream):
         return self.captures.get(stream)
