@@ -10,7 +10,14 @@ __device__ __forceinline__ float power_of_two(float exponent) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
     return exponent;
 }
+
+// Within one unit in the last place, for a normal number whose reciprocal is one too.
+__device__ __forceinline__ float reciprocal(float total) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(total));
+    return total;
+}
 #endif
+__device__ __forceinline__ double reciprocal(double total) { return 1 / total; }
 
 template <typename T> constexpr bool is_float16 = false;
 template <> constexpr bool is_float16<Half> = true;
@@ -69,5 +76,5 @@ struct MergeScores {
 // A row with no weight gives zeros.
 template <int count>
 __device__ __forceinline__ sum_t normaliser(const Sums<count>& state) {
-    return state.word[1] == 0 ? sum_t(0) : 1 / state.word[1];
+    return state.word[1] == 0 ? sum_t(0) : reciprocal(state.word[1]);
 }

@@ -16,35 +16,39 @@ from autotune_lib.matrix.generators import Stencil
 # Few enough that the launch queue never fills, so the host never waits for the GPU.
 _CALLS = 300
 _ROUNDS = 21
+_PLAN = "plan(x, out=y)"
 
 
 def host_costs(device: Device) -> Iterator[dict[str, Any]]:
     matrix = wrap(Stencil(generate="stencil", points=5, side=64).build(np))
     with device.current():
-        for library, x, native in _libraries(device, matrix):
-            for call, function in _calls(matrix, x, native).items():
-                host_us = round(_host_us(device, function), 2)
-                yield {"gpu": device.gpu.model, "arrays": library, "call": call, "host_us": host_us}
+        for library, x, native, new_stream in _libraries(device, matrix):
+            calls = _calls(matrix, x, native)
+            times = {call: _host_us(device, function) for call, function in calls.items()}
+            with new_stream:
+                times[f"{_PLAN} on another stream"] = _host_us(device, calls[_PLAN])
+            for call, host_us in times.items():
+                yield {"gpu": device.gpu.model, "arrays": library, "call": call, "host_us": round(host_us, 2)}
 
 
-def _libraries(device: Device, matrix: at.SparseMatrix) -> Iterator[tuple[str, Any, Any]]:
+def _libraries(device: Device, matrix: at.SparseMatrix) -> Iterator[tuple[str, Any, Any, Any]]:
     import cupyx.scipy.sparse
 
     host, x = matrix.to_scipy(), np.ones(matrix.shape[1])
-    yield "cupy", device.xp.asarray(x), cupyx.scipy.sparse.csr_matrix(host)
+    yield "cupy", device.xp.asarray(x), cupyx.scipy.sparse.csr_matrix(host), device.xp.cuda.Stream(non_blocking=True)
     if find_spec("torch"):
         import torch
 
         if torch.cuda.is_available():
             where = f"cuda:{device.gpu.index}"
             native = torch.sparse_csr_tensor(host.indptr, host.indices, host.data, host.shape, device=where)
-            yield "torch", torch.as_tensor(x, device=where), native
+            yield "torch", torch.as_tensor(x, device=where), native, torch.cuda.stream(torch.cuda.Stream(where))
 
 
 def _calls(matrix: at.SparseMatrix, x: Any, native: Any) -> dict[str, Callable[[], Any]]:
     plan, y = at.plan("spmv", matrix, x), at.spmv(matrix, x)
     return {
-        "plan(x, out=y)": lambda: plan(x, out=y),
+        _PLAN: lambda: plan(x, out=y),
         "at.spmv(A, x)": lambda: at.spmv(matrix, x),
         "the library's own A @ x": lambda: native @ x,
     }

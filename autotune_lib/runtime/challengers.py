@@ -1,5 +1,6 @@
 """The search behind the online mode: which candidate the application's calls try next. It runs in the background."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -64,14 +65,17 @@ class Challengers:
         return None
 
     def _candidates(self, serving: Candidate) -> Iterator[Candidate]:
-        """The vendor's likeliest comes first, so that the guardrail holds from the start."""
-        vendors = [] if self._is_narrowed else list(self._estimate.vendors())
-        yield from vendors[:1]
+        """The vendor's likeliest that can serve comes first, so that the guardrail holds from the start."""
+        vendors = iter([] if self._is_narrowed else self._estimate.vendors())
+        for vendor in vendors:
+            yield vendor
+            if not any(each.candidate == vendor and each.time_us is None for each in self.timings):
+                break
         if pipeline := self._estimate.pipeline():
             yield pipeline.candidate
         if self._estimate.tables:
             yield from self._asked(serving)
-        yield from vendors[1 : 1 + _LATER_VENDORS]
+        yield from itertools.islice(vendors, _LATER_VENDORS)
 
     def _asked(self, serving: Candidate) -> Iterator[Candidate]:
         search = self._search

@@ -124,6 +124,7 @@ inline float __uint_as_float(unsigned value) { return emulation::bits<float>(val
 
 template <typename T> T fmax(T a, T b) { return __builtin_fmax(a, b); }
 inline float power_of_two(float exponent) { return exponent < -126 ? 0 : __builtin_exp2f(exponent); }
+inline float reciprocal(float total) { return 1 / total; }
 #define __expf __builtin_expf
 #define exp __builtin_exp
 

@@ -34,7 +34,7 @@ def test_a_wrong_algorithm_never_serves_a_call(emulated, monkeypatch, mode):
     emulated.vendor_us = 0.01
     spoil(monkeypatch, lambda y: np.multiply(y, 1.001, out=y))
     with at.options(mode=mode, probe_ms=0.01):
-        kernel = Use(on_device).call(3000 if mode == "online" else 200).kernel
+        kernel = Use(on_device).call(200).kernel
     assert kernel.startswith("cusparse") and kernel != "cusparse_coo_alg1"
     assert all(each.kernel != "cusparse_coo_alg1" for decision in stored() for each in decision.ranked(1))
 
