@@ -28,7 +28,7 @@ from autotune_lib.gpu.driver import (
     visible_gpus,
 )
 from autotune_lib.gpu.graph import Graph
-from autotune_lib.gpu.memory import CHUNK_BYTES, Block, Memory, Pool, empty_callers_caches
+from autotune_lib.gpu.memory import Block, Memory, Pool, Temporaries, empty_callers_caches
 from autotune_lib.gpu.stopwatch import Stopwatch
 
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
@@ -83,7 +83,6 @@ class _Workplace(threading.local):
     """Where a thread's array work goes while it is inside `setup`."""
 
     stream: Any = None
-    temporaries: Any = None  # a CuPy pool, which hands memory out again far more quickly than the driver's
 
 
 class Device:
@@ -106,8 +105,8 @@ class Device:
         with self.current():
             self._memory = Memory(self._context)
             # Two pools, so that a small array that stays never pins a large temporary block.
-            self._scratch, self._kept = Pool(self._memory, CHUNK_BYTES), Pool(self._memory, 0)
-        self._side_pools: set[Any] = set()  # the `temporaries` of which some array has outlived its set-up
+            self._scratch, self._kept = Pool(self._memory), Pool(self._memory)
+        self._side_pools: set[Temporaries] = set()  # one for each set-up that is under way
 
     @property
     def stream(self) -> int:
@@ -180,18 +179,18 @@ class Device:
         cuda, place = self.xp.cuda, self._workplace
         with self.current(), self._borrowed_stream() as stream:
             callers = cuda.get_current_stream()  # `with stream` would not bring back one that was set with `use`
-            place.stream, place.temporaries = stream.use(), cuda.MemoryPool(partial(self._allocate, self._scratch))
-            self._memory.working[stream.ptr] = self._own_streams[stream.ptr]
+            self._side_pools.add(temporaries := Temporaries(partial(self._allocate, self._scratch)))
+            place.stream, self._memory.working[stream.ptr] = stream.use(), self._own_streams[stream.ptr]
             try:
-                with cuda.using_allocator(place.temporaries.malloc):
+                with cuda.using_allocator(partial(self._for_cupy, temporaries.allocate)):
                     yield
             finally:
                 callers.use()
                 finished = driver.cuStreamSynchronize(stream.ptr)
                 del self._memory.working[stream.ptr]
-                self._side_pools.add(place.temporaries)
-                place.stream = place.temporaries = None
-                self._trim_side_pools()
+                place.stream = None
+                self._side_pools.remove(temporaries)
+                temporaries.close()
             checked(finished)
 
     @contextmanager
@@ -207,38 +206,34 @@ class Device:
         finally:
             self._idle_streams.append(stream)
 
-    def _trim_side_pools(self) -> None:
-        for pool in self._side_pools.copy():
-            pool.free_all_blocks()
-            if not pool.total_bytes():
-                self._side_pools.discard(pool)
-
-    def _allocate(self, pool: Pool, size_bytes: int) -> Any:
+    def _allocate(self, pool: Pool, size_bytes: int) -> tuple[int, Block]:
         size_bytes = max(1, size_bytes)
         if not (found := pool.allocate(size_bytes, self.stream)):
             self.empty_caches()
             if not (found := pool.allocate(size_bytes, self.stream)):
                 raise self.xp.cuda.memory.OutOfMemoryError(size_bytes, self.kept_bytes() + self._scratch.used_bytes())
-        address, block = found
-        return self.xp.cuda.MemoryPointer(self.xp.cuda.UnownedMemory(address, size_bytes, block, self.gpu.index), 0)
+        return found
+
+    def _for_cupy(self, allocate: Callable[[int], tuple[int, object]], size_bytes: int) -> Any:
+        address, owner = allocate(size_bytes)
+        return self.xp.cuda.MemoryPointer(self.xp.cuda.UnownedMemory(address, size_bytes, owner, self.gpu.index), 0)
+
+    def _long_lived(self, size_bytes: int) -> Any:
+        return self._for_cupy(partial(self._allocate, self._kept), size_bytes)
 
     def empty_caches(self) -> None:
         """Gives back all the GPU's memory that we, CuPy and torch hold without using it."""
         with self.current():
             empty_callers_caches()
-            self._trim_side_pools()
-            if self._workplace.temporaries is not None:
-                self._workplace.temporaries.free_all_blocks()
+            for temporaries in self._side_pools.copy():
+                temporaries.trim()
             self._memory.wait_for_frees()
             for pool in (self._scratch, self._kept):
                 pool.trim()
 
-    def _keeping(self) -> AbstractContextManager[None]:
-        return self.xp.cuda.using_allocator(partial(self._allocate, self._kept))
-
     def keep(self, array: Any) -> Any:
         """A copy of `array` in long-lived memory. Call it inside `setup`."""
-        with self._keeping():
+        with self.xp.cuda.using_allocator(self._long_lived):
             return self.xp.array(array, order="C")
 
     def is_kept(self, array: Any) -> bool:
@@ -246,12 +241,12 @@ class Device:
 
     def zeros(self, size_bytes: int) -> Any:
         """Zeroed long-lived memory. Call it inside `setup`."""
-        with self._keeping():
+        with self.xp.cuda.using_allocator(self._long_lived):
             return self.xp.zeros(max(1, size_bytes), "uint8")
 
     def empty(self, count: int, dtype: str) -> Any:
         """Long-lived memory. Call it inside `setup`."""
-        return self.xp.ndarray(count, dtype, self._allocate(self._kept, count * np.dtype(dtype).itemsize))
+        return self.xp.ndarray(count, dtype, self._long_lived(count * np.dtype(dtype).itemsize))
 
     def kept_bytes(self) -> int:
         return self._kept.used_bytes()

@@ -9,7 +9,7 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
@@ -23,6 +23,7 @@ CHUNK_BYTES = 2**25  # the driver grows and shrinks a pool in such steps
 _ATTRIBUTE = driver.CUmemPool_attribute
 _NON_BLOCKING = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
 _IDLE_WITHIN_S, _POLL_S = 0.0003, 0.002
+_LEAST_BYTES, _SIZE_BITS, _MOST_IDLE_BYTES = 2**16, 4, 2**28  # sizes of temporaries are rounded up, so that they recur
 
 
 class Block:
@@ -30,16 +31,16 @@ class Block:
 
 
 class Pool:
-    def __init__(self, memory: "Memory", spare_bytes: int) -> None:
-        """Unused memory beyond `spare_bytes` goes back to the driver, where other libraries can have it."""
+    def __init__(self, memory: "Memory") -> None:
+        """Unused memory beyond one chunk goes back to the driver, where other libraries can have it."""
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = memory.context.index
-        self._memory, self._spare_bytes = memory, spare_bytes
+        self._memory = memory
         self._handle = checked(driver.cuMemPoolCreate(properties))
         settings = {
-            _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: driver.cuuint64_t(spare_bytes),
+            _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: driver.cuuint64_t(CHUNK_BYTES),
             # Or a new block could be one that is still in use, and its stream would wait for a caller's kernel.
             _ATTRIBUTE.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 0,
         }
@@ -65,10 +66,56 @@ class Pool:
         return address, block
 
     def has_surplus(self) -> bool:
-        return self.free_bytes() >= self._spare_bytes + CHUNK_BYTES
+        return self.free_bytes() >= 2 * CHUNK_BYTES
 
     def trim(self) -> None:
         checked(driver.cuMemPoolTrimTo(self._handle, 0))
+
+
+class Temporaries:
+    """Hands blocks out again within one set-up, whose work is all on one stream. That is quicker than a `Pool`.
+
+    An array that outlives the set-up keeps its block, which is then freed like any other.
+    """
+
+    def __init__(self, allocate: Callable[[int], tuple[int, Block]]) -> None:
+        self._allocate = allocate
+        self._idle: dict[int, list[tuple[int, Block]]] | None = {}  # by size. None once the set-up has ended
+
+    def allocate(self, size_bytes: int) -> tuple[int, object]:
+        step = max(_LEAST_BYTES, 1 << size_bytes.bit_length() >> _SIZE_BITS)
+        size_bytes, idle = -(-max(1, size_bytes) // step) * step, self._idle or {}
+        try:
+            found = idle[size_bytes].pop()
+        except LookupError:
+            if size_bytes > _LEAST_BYTES and self.free_bytes() > _MOST_IDLE_BYTES:
+                self.trim()
+            found = self._allocate(size_bytes)
+        return found[0], _Loan(self, size_bytes, found)
+
+    def take_back(self, size_bytes: int, found: tuple[int, Block]) -> None:
+        if (idle := self._idle) is not None:
+            idle.setdefault(size_bytes, []).append(found)
+
+    def free_bytes(self) -> int:
+        return sum(size * len(blocks) for size, blocks in (self._idle or {}).copy().items())
+
+    def trim(self) -> None:
+        if idle := self._idle:
+            idle.clear()
+
+    def close(self) -> None:
+        self._idle = None
+
+
+class _Loan:
+    __slots__ = ("_lender", "_terms")
+
+    def __init__(self, lender: Temporaries, *terms: Any) -> None:
+        self._lender, self._terms = lender, terms
+
+    def __del__(self) -> None:
+        self._lender.take_back(*self._terms)
 
 
 class Memory:

@@ -4,6 +4,7 @@
 
 // atomicAdd flushes subnormal floats to zero. That loses nothing beside a term of this size, or a larger one.
 constexpr float least_plain_term = 0x1p-100f;
+constexpr int in_flight = 4;
 
 __device__ __forceinline__ void add_to(float* sum, float term) {
     if (!(term < least_plain_term && term > -least_plain_term)) {
@@ -24,8 +25,13 @@ extern "C" __global__ void scatter(int edges, int width, const long long* target
         const float weight = weights ? weights[edge] : 1, share = counts ? 1 / counts[targets[edge]] : 1;
         const float* from = x + sources[edge] * width;
         float* to = y + targets[edge] * width;
-#pragma unroll 4
-        for (int feature = threadIdx.x % warp_size; feature < width; feature += warp_size)
-            add_to(to + feature, weight * __ldg(from + feature) * share);
+        for (int first = threadIdx.x % warp_size; first < width; first += in_flight * warp_size) {
+            float loaded[in_flight];
+#pragma unroll
+            for (int k = 0; k < in_flight; k++) loaded[k] = first + k * warp_size < width ? __ldg(from + first + k * warp_size) : 0;
+#pragma unroll
+            for (int k = 0; k < in_flight; k++)
+                if (first + k * warp_size < width) add_to(to + first + k * warp_size, weight * loaded[k] * share);
+        }
     }
 }

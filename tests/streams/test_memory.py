@@ -51,6 +51,11 @@ def test_dropped_matrices_give_their_memory_back(device, cupy, spin, usual_mb, b
     assert comes_true(lambda: held_mb(device) <= usual_mb) and (y == 32).all()
 
 
+def test_no_temporary_waits_for_the_next_set_up(device, cupy, usual_mb):
+    large(cupy)
+    assert comes_true(lambda: held_mb(device) <= usual_mb)
+
+
 def test_a_graph_s_memory_lasts_as_long_as_the_graph(device, cupy, usual_mb):
     A, x = large(cupy)[0], cupy.ones(500_000)
     y = A @ x
