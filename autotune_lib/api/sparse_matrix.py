@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -198,9 +199,12 @@ def wrap(matrix: Csr, parent: Planner | None = None) -> SparseMatrix:
     return of_stored(StoredMatrix(Planner(conversion.adopted(matrix), parent)))
 
 
-def load(path: str | os.PathLike[str]) -> SparseMatrix:
-    """Reads Matrix Market, SuiteSparse's .tar.gz and .mat, .npz, .smtx or an edge list. Repeated entries are summed."""
-    return wrap(read_matrix(Path(path).expanduser()))
+def load(path: str | os.PathLike[str], columns: Sequence[str | int] | None = None) -> SparseMatrix:
+    """Reads Matrix Market, SuiteSparse's .tar.gz and .mat, .npz, .smtx or an edge list. Repeated entries are summed.
+
+    `columns` has the names, or the positions from 0, of an edge list's source, target and optionally weight.
+    """
+    return wrap(read_matrix(Path(path).expanduser(), columns=columns))
 
 
 def _from_torch() -> Any:

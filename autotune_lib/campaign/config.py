@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, StrictInt, Tag, field_validator, model_validator
 
 from autotune_lib import paths
 from autotune_lib.campaign.downloads import is_collection_name
@@ -13,12 +13,28 @@ from autotune_lib.campaign.slurm import Slurm
 from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.generators import Recipe
 from autotune_lib.specs.array_spec import find_spec
-from autotune_lib.specs.documents import read_fields, validated
+from autotune_lib.specs.documents import Strict, read_fields, validated
 from autotune_lib.specs.fields import one_or_many
 
+
+class Table(Strict):
+    """An edge list, with the names or positions of its source, target and optionally weight."""
+
+    file: Path
+    columns: Annotated[tuple[StrictInt | str, ...], Field(min_length=2, max_length=3)] | None = None
+
+
+def _kind_of(entry: Any) -> str:
+    if isinstance(entry, Table) or (
+        isinstance(entry, dict) and "generate" not in entry and entry.keys() & {"file", "columns"}
+    ):
+        return "table"
+    return "path" if isinstance(entry, str | Path) else "recipe"
+
+
 Entry = Annotated[
-    Annotated[Path, Tag("path")] | Annotated[Recipe, Tag("recipe")],
-    Discriminator(lambda entry: "path" if isinstance(entry, str | Path) else "recipe"),
+    Annotated[Path, Tag("path")] | Annotated[Table, Tag("table")] | Annotated[Recipe, Tag("recipe")],
+    Discriminator(_kind_of),
 ]
 
 
@@ -65,12 +81,16 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
     def absolute(field: str, entry: Path) -> Path:
         return (base(field) / entry.expanduser()).resolve()
 
-    def located(entry: Path) -> Path:
+    def located(entry: Any) -> Any:
         """A name in the SuiteSparse collection stays relative. A folder called like its group comes first."""
+        if isinstance(entry, Table):
+            return entry.model_copy(update={"file": absolute("matrices", entry.file)})
+        if not isinstance(entry, Path):
+            return entry
         found = absolute("matrices", entry)
         return entry if is_collection_name(entry) and not found.parent.exists() else found
 
-    matrices = [located(entry) if isinstance(entry, Path) else entry for entry in campaign.matrices]
+    matrices = list(map(located, campaign.matrices))
     kernels = [use.model_copy(update={"spec": str(find_spec(use.spec, base("kernels")))}) for use in campaign.kernels]
     resolved = {"matrices": matrices, "kernels": kernels, "results": absolute("results", campaign.results)}
     return campaign.model_copy(update=resolved)

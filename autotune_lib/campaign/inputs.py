@@ -8,7 +8,7 @@ from types import ModuleType
 from pydantic import BaseModel
 
 from autotune_lib.campaign import downloads
-from autotune_lib.campaign.config import Campaign
+from autotune_lib.campaign.config import Campaign, Table
 from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.generators import Recipe
@@ -20,6 +20,7 @@ from autotune_lib.specs.documents import validated
 class Input(BaseModel):
     name: str
     file: Path | None = None
+    columns: tuple[int | str, ...] | None = None
     recipe: Recipe | None = None
     url: str | None = None  # from which a campaign downloads the file
 
@@ -44,20 +45,31 @@ class Input(BaseModel):
         assert self.file
         if self.url:
             downloads.check_arrived(self.file)
-        matrix = read_matrix(self.file, as_stored=self._calls().exists())
+        matrix = read_matrix(self.file, as_stored=self._calls().exists(), columns=self.columns)
         if not matrix.nnz:
             raise ValueError(f"{self.file} has no entries, so there is nothing to measure")
         return matrix.moved(xp)
 
 
 def inputs_of(campaign: Campaign) -> list[Input]:
-    """Each matrix once. Files that share a name are told apart by their paths."""
-    recipes = dict.fromkeys(entry for entry in campaign.matrices if not isinstance(entry, Path))
+    """Each matrix once. Files that share a name are told apart by their paths and columns.
+
+    A file that is listed with its columns is not also taken from its folder.
+    """
+    recipes = dict.fromkeys(entry for entry in campaign.matrices if not isinstance(entry, Path | Table))
     entries = dict.fromkeys(entry for entry in campaign.matrices if isinstance(entry, Path))
-    files = dict.fromkeys(file for entry in entries if entry.is_absolute() for file in _files(entry))
-    uses = Counter([*map(matrix_name, files), *(recipe.name for recipe in recipes)])
+    listed = (entry for entry in campaign.matrices if isinstance(entry, Table))
+    tables = dict.fromkeys((file, table.columns) for table in listed for file in _files(table.file))
+    plain = (file for entry in entries if entry.is_absolute() for file in _files(entry))
+    taken = {file for file, _ in tables}
+    files = dict.fromkeys((file, None) for file in plain if file not in taken) | tables
+    uses = Counter([*(matrix_name(file) for file, _ in files), *(recipe.name for recipe in recipes)])
+
+    def name(file: Path, columns: Any) -> str:
+        return matrix_name(file) if uses[matrix_name(file)] == 1 else " ".join(map(str, (file, *(columns or ()))))
+
     return [
-        *(Input(name=matrix_name(file) if uses[matrix_name(file)] == 1 else str(file), file=file) for file in files),
+        *(Input(name=name(file, columns), file=file, columns=columns) for file, columns in files),
         *(_from_collection(campaign, str(entry)) for entry in entries if not entry.is_absolute()),
         *(Input(name=recipe.name, recipe=recipe) for recipe in recipes),
     ]

@@ -20,6 +20,7 @@ from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.host import open_host
+from autotune_lib.matrix.readers import may_be_an_edge_list
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.specs.spec import Spec, catalogue
 from autotune_lib.tuning.results import CaseResult
@@ -47,6 +48,7 @@ class Job(BaseModel):
         parts = [
             self.work.model_dump_json(),
             str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",
+            f"columns {self.matrix.columns}" if file and may_be_an_edge_list(file) else "",
             *([self.kernel.edition()] if self.kernel else (_edition(spec) for spec in specs)),
         ]
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"

@@ -15,7 +15,6 @@ from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.formats.row_order import USUAL_SIMILARITY, row_order
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.matrix.readers import matrix_name, read_matrix
 from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.binding import Problem
@@ -61,8 +60,7 @@ def _structure(matrix: Csr, facts: dict[str, Any]) -> list[str]:
     ]
 
 
-def inspect(file: Path, dtype: str, width: int, picture: Path | None) -> None:
-    matrix, name = read_matrix(file), matrix_name(file)
+def inspect(matrix: Csr, name: str, dtype: str, width: int, picture: Path | None) -> None:
     features = features_of(matrix)
     print(name, *_structure(matrix, features), sep="\n")
     orders = {"as given": np.arange(matrix.shape[0]), "reordered": row_order(matrix, USUAL_SIMILARITY)[0]}

@@ -212,17 +212,24 @@ def inspect(
     plot: Annotated[bool, typer.Option("--plot", help="Draw it before and after reordering, in NAME.png.")] = False,
     dtype: Annotated[str, typer.Option(help="Of the operands that kernels are predicted for.")] = "float32",
     width: Annotated[int, typer.Option(min=1, max=2**24, help="Their features.")] = 128,
+    columns: Annotated[str | None, typer.Option(help="An edge list's source, target and weight: u,v,w or 0,1.")] = None,
 ) -> None:
     """Print a matrix's structure and the predicted kernel for each operation. It needs no GPU."""
     from autotune_lib.cli import inspection
     from autotune_lib.matrix.dtypes import DTYPES
-    from autotune_lib.matrix.readers import matrix_name
+    from autotune_lib.matrix.readers import matrix_name, read_matrix
 
     if dtype not in DTYPES:
         raise ValueError(f"--dtype is {dtype}: choose from {', '.join(DTYPES)}")
     if picture and not (plot and picture.suffix.lower() in (".png", ".svg", ".pdf")):
         raise ValueError(f"{picture}: give one matrix file, and only with --plot a .png, .svg or .pdf file to write")
-    inspection.inspect(file, dtype, width, (picture or Path(f"{matrix_name(file)}.png")) if plot else None)
+    name = matrix_name(file)
+    chosen = (
+        [int(each) if each.isdecimal() else each for each in map(str.strip, columns.split(","))] if columns else None
+    )
+    inspection.inspect(
+        read_matrix(file, columns=chosen), name, dtype, width, (picture or Path(f"{name}.png")) if plot else None
+    )
 
 
 def _finite(count: float) -> float | None:

@@ -1,78 +1,130 @@
-"""A graph as lines of `source target` or `source target weight`, as SNAP and spreadsheets write them."""
+"""A graph as a table with a line for each edge, as SNAP, KONECT, pandas and spreadsheets write it."""
 
-import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
 import scipy.sparse
 
+from autotune_lib.matrix.readers import edge_columns
+from autotune_lib.matrix.readers.blocks import MAX_LINE, Idleness, blocks_of
+from autotune_lib.matrix.readers.edge_columns import Columns, Roles, Unclear
+from autotune_lib.matrix.readers.edge_layout import EMPTY, Layout, read_layout, without_comments
 from autotune_lib.matrix.readers.limits import check_sides
+from autotune_lib.matrix.readers.symmetry import mirrored
 
-_COMMENTS = ("#", "%")
-_ROLES = ({"source", "src", "from", "row"}, {"target", "dst", "to", "col", "column"}, {"weight", "value"})
-_NOT_WEIGHTS = {"time", "timestamp", "date", "id", "label", "type"}
-_TWO_NUMBERS = re.compile(r'[\s"]*\d[\d.e+]*[\s",;]+\d[\d.e+]*([\s",;]|$)')
+_REMEDY = (
+    "Name the source, the target and any weight, or give their positions from 0: "
+    'at.load(path, columns=("u", "v", "w")), '
+    "or `{file: PATH, columns: [u, v, w]}` in a campaign"
+)
 
 
-def _lines(file: IO[bytes]) -> Iterator[str]:
-    """From the first that is no comment. A spreadsheet writes an empty row as its separators."""
-    lines = (line for line in io.TextIOWrapper(file, "utf-8-sig", "replace") if line.strip(" \t\n,;"))
-    return itertools.dropwhile(lambda line: line.lstrip().startswith(_COMMENTS), lines)
+def _text(file: IO[bytes]) -> IO[str]:
+    return io.TextIOWrapper(file, "utf-8-sig", "replace")
+
+
+def _layout(text: IO[str]) -> Layout:
+    return read_layout(iter(partial(text.readline, MAX_LINE), ""))
 
 
 def has_an_edge(file: IO[bytes]) -> bool:
-    return any(map(_TWO_NUMBERS.match, itertools.islice(_lines(file), 2)))
-
-
-def _fields(line: str, separator: str | None) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
-
-
-def _columns(names: list[str]) -> list[int]:
-    """The places of source, target and any weight, by name or else in that order. One with no name is an index."""
-    places = {place: name.strip().lower() for place, name in enumerate(names) if name.strip()}
-    known = [next((place for place, name in places.items() if name in role), None) for role in _ROLES]
-    if None not in known[:2] and (known[2] is not None or len(places) != 3):
-        return [place for place in known if place is not None]
-    ends = [place for place in known[:2] if place is not None] if None not in known[:2] else list(places)[:2]
-    others = [place for place, name in places.items() if place not in ends and name not in _NOT_WEIGHTS]
-    if len(ends) < 2 or len(others) > 1:
-        raise ValueError(f"it has {len(places)} columns: it needs 2 or 3, or a header with source, target and weight")
-    return ends + others
-
-
-def _table(lines: Iterable[str], separator: str | None, columns: list[int] | None) -> np.ndarray:
+    """Whether it begins with a table of numbers, as notes do not."""
     try:
-        return np.loadtxt(lines, comments=_COMMENTS, delimiter=separator, usecols=columns, ndmin=2)
-    except ValueError as error:
-        raise ValueError(
-            f"{str(error).partition(';')[0].rstrip('.')}. Nodes must be numbers, and weights as in 1.5"
-        ) from None
+        with _text(file) as text:
+            layout = _layout(text)
+    except ValueError:
+        return False
+    return bool(layout.names and layout.separator) or bool(
+        re.match(r'[\s",;]*\d[\d.e+]*[\s",;|]+\d', layout.first_edge)
+    )
 
 
-def read(file: IO[bytes], most_bytes: int) -> Any:
+def read(file: IO[bytes], most_bytes: int, columns: Columns | None = None) -> Any:
     """Square, with entry (source, target) for each line."""
-    lines = _lines(file)
-    first = next(lines, "")
-    if "\0" in first:
-        raise ValueError("it is not UTF-8 text")
-    head = [first, *itertools.islice(lines, 1)]
-    separator = next((each for each in ";," if each in first), "\t" if "\t" in first.strip() else None)
-    names, is_header = _fields(first, separator), not re.match(r'[\s"]*[-+.\d]', first)
-    if not "".join(head[is_header:]).strip():
-        raise ValueError("it has no edge")
-    columns = _columns(names)
-    rows = (line.replace('"', "").rstrip(" \t\n,;") for line in itertools.chain(head[is_header:], lines))
-    # Without a header, every line must have as many fields as the first.
-    table = _table(rows, separator if is_header or separator != "\t" else None, columns if is_header else None)
-    nodes = table[:, :2]
-    if not ((nodes >= 0) & (nodes == np.floor(nodes)) & np.isfinite(nodes)).all():
-        raise ValueError("its nodes must be whole numbers from 0 on")
-    shape = (int(nodes.max()) + 1,) * 2
-    check_sides(shape, len(table))
-    weights = table[:, 2] if len(columns) > 2 else np.ones(len(table))
-    return scipy.sparse.coo_array((weights, tuple(nodes.T.astype("int32"))), shape)
+    with _text(file) as text:
+        return _graph(text, columns)
+
+
+def _graph(text: IO[str], columns: Columns | None) -> Any:
+    layout = _layout(text)
+    try:
+        layout.check_comments(roles := layout.roles(columns))
+        table, is_undirected = _table(text, layout, roles)
+        if columns is None:
+            edge_columns.check_numbers(table, roles, layout.may_have_row_names)
+        if columns is None and not layout.names:
+            edge_columns.check_first_line(table)
+    except Unclear as reason:
+        raise ValueError(f"{reason}. {layout.description}. {_REMEDY}") from None
+    for nodes in table[:2]:
+        if (wrong := nodes[~((nodes >= 0) & (nodes == np.floor(nodes)) & np.isfinite(nodes))]).size:
+            raise ValueError(f"it has the node {wrong[0]:g}, but nodes must be whole numbers from 0 on")
+    shape = (int(max(table[0].max(), table[1].max())) + 1,) * 2
+    check_sides(shape, len(table[0]))
+    weights, ends = table[2] if len(table) > 2 else np.ones(len(table[0])), [each.astype("int32") for each in table[:2]]
+
+    def edges(which: Any) -> Any:
+        return scipy.sparse.coo_array((weights[which], (ends[0][which], ends[1][which])), shape)
+
+    if layout.is_undirected() or is_undirected.all():
+        return mirrored(edges(slice(None)))
+    return mirrored(edges(is_undirected)) + edges(~is_undirected) if is_undirected.any() else edges(slice(None))
+
+
+class _Lines:
+    """Those with an edge. It knows which one it gave last, as NumPy counts only those."""
+
+    def __init__(self, text: IO[str], layout: Layout, has_comments: bool) -> None:
+        self._blocks = itertools.chain([layout.first_edge.rstrip("\n") + "\n"], blocks_of(text, "\n"))
+        self._has_comments, self.number, self.line = has_comments, layout.first_line - 1, ""
+
+    def __iter__(self) -> Iterator[str]:
+        idleness = Idleness()
+        for block in self._blocks:
+            plain = without_comments(block) if self._has_comments and ("#" in block or "%" in block) else block
+            idleness.note(len(block), has_data := bool(plain.strip(EMPTY)))
+            if not has_data:
+                self.number += plain.count("\n")
+                continue
+            plain = re.sub(r'(?<=[,;|]) +"', '"', plain) if ' "' in plain else plain
+            for self.line in plain.split("\n")[:-1]:
+                self.number += 1
+                if self.line.strip(EMPTY):
+                    if self.line.count('"') % 2:  # the reader would take the lines that follow for part of its field
+                        raise ValueError("a quote is not closed")
+                    yield self.line
+
+
+def _table(text: IO[str], layout: Layout, roles: Roles) -> tuple[list[np.ndarray], np.ndarray]:
+    """The columns that have a role, and which edges a column of types, such as Gephi's, calls undirected."""
+    fields, names = layout.fields, [name.lower() for name in layout.names or ()]
+    types = names.index("type") if "type" in names and len(names) == len(fields) else None
+    kinds = ["f8" if place in roles.places else "U11" if place == types else "U1" for place in range(len(fields))]
+    # In a first column of labels, a # is text.
+    lines = _Lines(text, layout, has_comments=0 in roles.places or not layout.separator)
+    try:
+        table = np.loadtxt(lines, ",".join(kinds), None, layout.separator, quotechar='"', ndmin=1)
+    except ValueError as error:
+        if "limit" in str(error):
+            raise
+        counts = re.search(r"requires (\d+) columns but (\d+)", str(error))
+        cause = (
+            f"has {counts[2]} fields, and not {counts[1]}"
+            if counts
+            else "needs numbers for its nodes, and weights as in 1.5"
+        )
+        cause = "has a quote that is not closed" if "quote" in str(error) else cause
+        raise ValueError(f"line {lines.number}, {lines.line[:80]!r}, {cause}") from None
+    parts = [table[f"f{place}"] for place in range(len(fields))]
+    if not (layout.names or roles.named) and any(
+        np.char.strip(parts[p]).any() for p, each in enumerate(fields) if not each
+    ):
+        raise Unclear("a column that is empty in its first line is not empty later")
+    is_typed = types is not None and types not in roles.places
+    is_undirected = np.char.lower(np.char.strip(parts[types or 0])) == "undirected" if is_typed else np.zeros(1, bool)
+    return [np.ascontiguousarray(parts[place]) for place in roles.places], is_undirected

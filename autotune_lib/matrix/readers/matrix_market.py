@@ -5,15 +5,30 @@ import io
 import re
 import tarfile
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 import scipy.io
+import scipy.sparse
 
+from autotune_lib.matrix.readers.blocks import MAX_HEAD_LINES, MAX_LINE
 from autotune_lib.matrix.readers.limits import check_claim
+from autotune_lib.matrix.readers.market_entries import Entries
+from autotune_lib.matrix.readers.symmetry import mirrored
 
-_MAX_HEADER_BYTES = 2**22
-_IN_NUMBERS = b"0123456789+-.eE \t\r\ninfatyINFATY"
 _BANNER = re.compile(rb"\s*%%?matrixmarket", re.IGNORECASE)
+# Integers are read as reals, so that a stray 1.5 keeps its half.
+_FIELDS = ("real", "double", "integer", "unsigned-integer", "pattern")
+_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
+
+
+class _Header(NamedTuple):
+    lines: int
+    is_array: bool
+    is_pattern: bool
+    sign: int  # of the mirrored entries, or 0 if there are none
+    shape: tuple[int, int]
+    entries: int  # that are listed
 
 
 def has_banner(file: IO[bytes]) -> bool:
@@ -24,11 +39,34 @@ def has_banner(file: IO[bytes]) -> bool:
 
 def read(file: IO[bytes], most_bytes: int) -> Any:
     header = _header(file)
-    rows, cols, entries, layout, field, _ = scipy.io.mminfo(io.BytesIO(header))
-    if field == "complex":
-        raise ValueError("it holds complex numbers, and only real ones are supported")
-    check_claim((rows, cols), entries, most_bytes * (2 if layout == "array" else 1))
-    return scipy.io.mmread(io.BufferedReader(_Entries(header, file), 2**20), spmatrix=False)
+    check_claim(header.shape, header.entries, most_bytes)
+    listed = _listed(file, header)
+    if header.is_array and not header.sign:
+        return listed.reshape(header.shape[::-1]).T
+    if header.is_array:
+        cols, rows = np.triu_indices(header.shape[0], int(header.sign < 0))
+        listed = scipy.sparse.coo_array((listed, (rows, cols)), header.shape)
+        listed.eliminate_zeros()
+    return mirrored(listed, header.sign, first_index=1) if header.sign else listed
+
+
+def _listed(file: IO[bytes], header: _Header) -> Any:
+    """The entries as they stand: a COO matrix, or a vector. SciPy is told of no symmetry, with which it can crash."""
+    field = "pattern" if header.is_pattern else "real"
+    layout, sizes = (
+        ("array", (header.entries, 1)) if header.is_array else ("coordinate", (*header.shape, header.entries))
+    )
+    padding = "%\n" * (header.lines - 2)  # so that SciPy's line numbers are the file's
+    text = f"%%MatrixMarket matrix {layout} {field} general\n{padding}{' '.join(map(str, sizes))}\n"
+    entries = Entries(text.encode(), file, header.entries, 0 if header.is_array else 2, int(not header.is_pattern))
+    try:
+        if not header.entries:
+            entries.readall()
+            return np.zeros(0) if header.is_array else scipy.sparse.coo_array(header.shape)
+        listed = scipy.io.mmread(io.BufferedReader(entries, 2**18), spmatrix=False)
+        return listed.ravel() if header.is_array else listed
+    finally:
+        entries.check()
 
 
 def read_archive(file: IO[bytes], most_bytes: int) -> Any:
@@ -48,47 +86,50 @@ def read_archive(file: IO[bytes], most_bytes: int) -> Any:
         return read(archive.extractfile(members[0]) or io.BytesIO(), min(members[0].size, most_bytes))
 
 
-def _header(file: IO[bytes]) -> bytes:
-    """The lines up to the sizes, without blank ones. Integers are read as reals, so that a stray 1.5 keeps its half."""
-    header, seen = bytearray(), 0
-    while seen < _MAX_HEADER_BYTES and (line := file.readline(_MAX_HEADER_BYTES)):
-        seen, line = seen + len(line), line.removeprefix(codecs.BOM_UTF8).strip()
+def _header(file: IO[bytes]) -> _Header:
+    banner: list[str] = []
+    number = size = 0
+    while line := file.readline(MAX_LINE):
+        number, size, line = number + 1, size + len(line), line.removeprefix(codecs.BOM_UTF8).strip()
+        if size >= MAX_LINE or number > MAX_HEAD_LINES:
+            raise ValueError(f"its header is longer than the limit of {MAX_LINE:,} bytes or {MAX_HEAD_LINES:,} lines")
         if b"\r" in line:
             raise ValueError("its lines end in a bare carriage return: save it with Unix or Windows line ends")
-        if not header:
-            if b"\0" in line:
-                raise ValueError("it is not UTF-8 text")
-            line = re.sub(rb"(?i)(?<=\s)integer\b", b"real", _BANNER.sub(b"%%MatrixMarket", line))
-        header += line + b"\n" if line else b""
-        if line and not line.startswith(b"%"):
-            if header.startswith(b"%"):  # else SciPy says that the banner is missing
-                _check_numbers(line)
-            break
-    return bytes(header)
+        if line and not banner:
+            banner = _banner(line, number)
+        elif line and not line.startswith(b"%"):
+            return _with_sizes(banner, line, number)
+    raise ValueError("it ends before its sizes" if banner else "it has no banner, such as %%MatrixMarket matrix ...")
 
 
-def _check_numbers(text: bytes) -> None:
-    if foreign := text.translate(None, _IN_NUMBERS):
-        raise ValueError(f"its entries hold {chr(foreign[0])!r}: write numbers as 1.5 or 1e3, with spaces between")
+def _banner(line: bytes, number: int) -> list[str]:
+    """The layout, the field and the symmetry."""
+    if b"\0" in line:
+        raise ValueError("it is not UTF-8 text")
+    if not (start := _BANNER.match(line)):
+        raise ValueError(f"line {number} is no banner, such as %%MatrixMarket matrix coordinate real general")
+    words = line[start.end() :].decode(errors="replace").lower().split()
+    if "complex" in words:
+        raise ValueError("it holds complex numbers, and only real ones are supported")
+    choices = (("matrix",), ("coordinate", "array"), _FIELDS, tuple(_SIGNS))
+    for place, allowed in enumerate(choices):
+        if (word := "".join(words[place : place + 1])) not in allowed:
+            raise ValueError(f"line {number}, the banner, has {word[:40]!r} where it needs {' or '.join(allowed)}")
+    if words[1:3] == ["array", "pattern"] or _SIGNS.keys() & words[4:]:
+        raise ValueError(f"line {number}, the banner, contradicts itself")
+    return words[1:4]
 
 
-class _Entries(io.RawIOBase):
-    """The file as SciPy's reader can be trusted with.
-
-    That reader stops a number at the first foreign character, so 1,5 and 1D3 would become 1, and it crashes on a
-    last line that ends in a space.
-    """
-
-    def __init__(self, header: bytes, file: IO[bytes]) -> None:
-        self._header, self._file, self._end = io.BytesIO(header), file, io.BytesIO(b"\n")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if count := self._header.readinto(buffer):
-            return count
-        chunk = self._file.read(len(buffer)) or self._end.read()
-        _check_numbers(chunk)
-        buffer[: len(chunk)] = chunk
-        return len(chunk)
+def _with_sizes(banner: list[str], line: bytes, number: int) -> _Header:
+    is_array, sign = banner[0] == "array", _SIGNS[banner[2]]
+    names = ("rows", "columns", "entries")[: 3 - is_array]
+    if len(fields := line.split()) != len(names) or not all(re.fullmatch(rb"\+?\d{1,30}", each) for each in fields):
+        found = line[:40].decode(errors="replace")
+        raise ValueError(
+            f"line {number} holds {found!r}: it needs whole numbers of {', '.join(names)}, with spaces between"
+        )
+    rows, cols, *listed = map(int, fields)
+    if sign and rows != cols:
+        raise ValueError(f"line {number} gives {rows} rows and {cols} columns, but a {banner[2]} matrix is square")
+    count = listed[0] if listed else rows * (rows + sign) // 2 if sign else rows * cols
+    return _Header(number, is_array, banner[1] == "pattern", sign, (rows, cols), count)

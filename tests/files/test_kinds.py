@@ -2,7 +2,9 @@ import bz2
 import csv
 import gzip
 import io
+import lzma
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -22,10 +24,21 @@ def saved(save, contents):
     return file.getvalue()
 
 
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as packed:
+        for name, contents in members.items():
+            packed.writestr(name, contents)
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     ("name", "contents"),
     [
         ("a.mtx", TEXT),
+        ("a.mtx.xz", lzma.compress(TEXT)),
+        ("a.csv.xz", lzma.compress(EDGES)),
+        ("a.mtx.zip", zipped({"a": TEXT})),
+        ("from a mac.zip", zipped({"a/": b"", "a/a.txt": EDGES, "__MACOSX/a/._a.txt": b"\0", "a/.DS_Store": b""})),
         ("a.mtx.gz", gzip.compress(TEXT, mtime=0)),
         ("a.mtx.bz2", bz2.compress(TEXT)),
         ("A.MTX.GZ", gzip.compress(TEXT, mtime=0)),
@@ -69,8 +82,11 @@ def test_files_as_people_save_them(tmp_path, name, contents):
 @pytest.mark.parametrize(
     ("name", "contents", "cause"),
     [
-        ("cut.mtx", TEXT[:-8], "Truncated"),
+        ("cut.mtx", TEXT[:-8], "line 7, after 4 of the 5"),
         ("cut.mtx.gz", gzip.compress(TEXT, mtime=0)[:-20], "ended before"),
+        ("cut.mtx.xz", lzma.compress(TEXT)[:-20], "ended before"),
+        ("two.zip", zipped({"a.mtx": TEXT, "b.mtx": TEXT}), "has a.mtx, b.mtx"),
+        ("cut.mtx.zip", zipped({"a.mtx": TEXT})[:-9], "not a zip file"),
         ("plain.mtx.gz", TEXT, "Not a gzipped file"),
         ("mac.mtx", TEXT.replace(b"\n", b"\r"), "carriage return"),
         ("empty.mtx", b"", "banner"),
@@ -81,7 +97,7 @@ def test_files_as_people_save_them(tmp_path, name, contents):
         ("claims.mtx.gz", gzip.compress(TEXT.replace(b"3 3 5", b"3 3 2000000000"), mtime=0), "more than a file"),
         ("dense.mtx", b"%%MatrixMarket matrix array real general\n40000 40000\n1\n", "more than a file"),
         ("tall.mtx", TEXT.replace(b"3 3 5", b"2000000000 3 5"), "a side of 2,000,000,000"),
-        ("separator.mtx", TEXT.replace(b"3 3 5", b"3,3,5"), "hold ','"),
+        ("separator.mtx", TEXT.replace(b"3 3 5", b"3,3,5"), "line 3 holds '3,3,5'"),
         ("wide.mtx", TEXT.decode().encode("utf-16"), "not UTF-8"),
         ("two.tar.gz", archive({"a.mtx": TEXT, "b.mtx": TEXT}), "has a.mtx, b.mtx"),
         ("cut.tar.gz", archive({"a/a.mtx": TEXT})[:90], "ended before|could not be opened"),
@@ -91,20 +107,21 @@ def test_files_as_people_save_them(tmp_path, name, contents):
         ("outside.npz", saved(scipy.sparse.save_npz, scipy.sparse.csc_array(([1], [7], [0, 1]), (2, 1))), "indices"),
         ("two.mat", saved(scipy.io.savemat, {"K": SMALL, "M": SMALL}), "has K, M"),
         ("new.mat", b"MATLAB 7.3".ljust(124) + b"\0\2IM", "-v7"),
+        ("damaged.mat", saved(scipy.io.savemat, {"K": SMALL}).replace(b"\x09\0\0\0 ", b"\x7f\0\0\0 "), "damaged|Error"),
         ("empty.mat", b"", "empty|truncated"),
         ("short.smtx", b"2, 2, 2\n0 1 2\n0\n", "3 row starts up to 2"),
         ("outside.smtx", b"2, 2, 2\n0 1 2\n0 2\n", "indices"),
         ("huge.smtx", b"2, 2, 2000000000\n", "more than a file"),
-        ("names.csv", b"from,to\nann,bo\n", "'ann'.*Nodes must be numbers"),
-        ("decimal comma.csv", b"0;1;0,5\n", "'0,5'.*as in 1.5"),
-        ("ragged.txt", b"0 1\n1 2 5\n", "number of columns changed"),
+        ("names.csv", b"from,to\nann,bo\n", "'ann,bo'.*Nodes must be numbers"),
+        ("decimal comma.csv", b"0;1;0,5\n", "'0;1;0,5'.*as in 1.5"),
+        ("ragged.txt", b"0 1\n1 2 5\n", "line 2.* 3 fields, and not 2"),
         ("four.txt", b"0 1 1 1234\n", "4 columns"),
         ("negative.txt", b"0 -1\n", "whole numbers from 0"),
         ("far.txt", b"0 900000000\n", "renumber"),
         ("only a header.csv", b"source,target\n", "no edge"),
         ("wide.csv", "0,1\n".encode("utf-16"), "not UTF-8"),
-        ("comma.mtx", TEXT.replace(b"1.5", b"1,5"), "hold ','"),
-        ("fortran.mtx", TEXT.replace(b"1.5", b"15D-1"), "hold 'D'"),
+        ("comma.mtx", TEXT.replace(b"1.5", b"1,5"), "line 7 holds '1,5'"),
+        ("fortran.mtx", TEXT.replace(b"1.5", b"15D-1"), "line 7 holds '15D-1'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

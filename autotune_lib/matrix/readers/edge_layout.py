@@ -1,0 +1,186 @@
+"""What the lines up to an edge list's first edge say: its separator, its header, and whether it is undirected."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from autotune_lib.matrix.readers import edge_columns
+from autotune_lib.matrix.readers.blocks import MAX_HEAD_LINES, MAX_LINE
+from autotune_lib.matrix.readers.edge_columns import Columns, Roles, Unclear
+
+# A spreadsheet's #N/A, #REF! or ##### is a cell, and so is the % of "15 %".
+COMMENT = r"(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])|%(?=[ \t]*[^\s,;])|^%)"
+EMPTY = ' \t\n,;|"'  # a spreadsheet writes an empty row as its separators
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_RULE = re.compile(r"[\s,;]*[-=*_]{3,}[-=*_\s,;]*")
+_MOST_TITLES = 20
+_UNDIRECTED = r"\b(?:undirected|symmetric(?:al)?)\b"
+_YES, _NO = r"\W{0,4}(?:true|yes|1)\b", r"\W{0,4}(?:false|no|0)\b"
+
+
+def without_comments(text: str) -> str:
+    """Lines keep their numbers, and a quoted field keeps its text."""
+    return re.sub(rf'("[^"\n]*")|(?:^|(?<=[ \t])){COMMENT}.*', r"\1", text, flags=re.MULTILINE)
+
+
+def fields_of(line: str, separator: str | None) -> list[str]:
+    """None stands for any run of spaces and tabs."""
+    line = line if separator else line.replace("\t", " ").strip()
+    return [each.strip() for each in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True), [])]
+
+
+@dataclass
+class Layout:
+    first_line: int = 1  # the number of the first edge's line
+    first_edge: str = ""
+    separator: str | None = None
+    names: list[str] | None = None
+    titles: list[str] = field(default_factory=list)
+    comments: list[str] = field(default_factory=list)
+
+    @property
+    def fields(self) -> list[str]:
+        return fields_of(without_comments(self.first_edge).rstrip("\n"), self.separator)
+
+    @property
+    def description(self) -> str:
+        if self.names:
+            return f"Its columns are {', '.join(map(repr, self.names))[:500]}"
+        return f"Its first edge has {len(self.fields)} columns, {', '.join(map(repr, self.fields))[:500]}"
+
+    @property
+    def may_have_row_names(self) -> bool:
+        """R writes a header with no name for them, which looks like a title with one word too few."""
+        return not self.names and any(len(each.split()) == len(self.fields) - 1 for each in self.titles[-1:])
+
+    def roles(self, columns: Columns | None) -> Roles:
+        count = len(self.fields)
+        if self.names and len(self.names) != count:
+            if columns is not None and not any(isinstance(each, str) for each in columns):
+                return edge_columns.chosen(columns, None, count)
+            raise Unclear(f"line {self.first_line} has {count} fields, but its header has {len(self.names)}")
+        if columns is not None:
+            return edge_columns.chosen(columns, self.names, count)
+        if self.names:
+            return edge_columns.by_name(self.names, may_be_a_title=self.separator is None)
+        roles = edge_columns.by_place([place for place, each in enumerate(self.fields) if each])
+        for line in (*self.comments, *self.titles):
+            _check_not_a_header(line, len(roles.places))
+        return roles
+
+    def check_comments(self, roles: Roles) -> None:
+        """Below a first column of labels, a line that begins with # may be an edge."""
+        for line in self.comments if self.separator and 0 not in roles.places else ():
+            own = fields_of(line.rstrip("\n"), self.separator)
+            if len(own) == len(self.fields) and all(_NUMBER.fullmatch(own[place]) for place in roles.places):
+                raise ValueError(f"{line.strip()[:80]!r} may be a comment or an edge: remove the line, or its #")
+
+    def is_undirected(self) -> bool:
+        """By KONECT's first word, by SNAP's, or by a comment or title that plainly says so."""
+        lines = [line.strip(EMPTY + "#%").lower() for line in (*self.comments, *self.titles)]
+        plain = {said for line in lines if (said := _says_undirected(line)) is not None}
+        mentions = [line for line in lines if re.search(_UNDIRECTED, line)]
+        hedged = [
+            line for line in mentions if re.search(r"\b(not?|non|directed|from|was|were|if|or|convert\w*)\b", line)
+        ]
+        if len(plain) > 1 or (hedged and not plain):
+            raise ValueError(
+                "its comments leave open whether it is undirected: "
+                "begin it with `# Directed` or `# Undirected`, and remove any line that says the opposite"
+            )
+        return plain.pop() if plain else bool(mentions)
+
+
+def _says_undirected(line: str) -> bool | None:
+    if re.search(rf"\b(?:not |non-?)(?:an? )?(?:undirected|symmetric)|{_UNDIRECTED}{_NO}|\bdirected{_YES}", line):
+        return False
+    if re.search(rf"^(?:sym\b|{_UNDIRECTED})|\bdirected{_NO}|\bnot directed\b", line):
+        return True
+    return False if re.match(r"(asym|bip|directed)\b", line) else None
+
+
+def _check_not_a_header(line: str, count: int) -> None:
+    """A comment or a title never decides the columns, but one that reads as other columns leaves them open."""
+    text = line.strip(EMPTY + "#%").rpartition(":")[2].strip()
+    names = [name.strip(' "') for name in re.split(r"[,;\t|]" if re.search(r"[,;\t|]", text) else " +", text)]
+    known = [name.lower() for name in edge_columns.known_names(names)]
+    if not known or known in (["from"], ["to"]) or any(map(_NUMBER.fullmatch, names)) or len(names) != count:
+        return
+    try:
+        is_usual = edge_columns.by_name(names, may_be_a_title=False).places == tuple(range(count))
+    except Unclear:
+        is_usual = False
+    if not is_usual:
+        raise Unclear(f"{line.strip()[:200]!r} reads as a header with other columns than source, target and weight")
+
+
+def _separators(line: str) -> list[str | None]:
+    """Those that split it into at least two numbers, the likeliest first."""
+    present: list[str | None] = [*(each for each in ";\t,|" if each in line), None]
+    return [each for each in present if sum(bool(_NUMBER.fullmatch(f)) for f in fields_of(line, each)) >= 2]
+
+
+def read_layout(lines: Iterator[str]) -> Layout:
+    """Takes lines up to and with the first that has two numbers."""
+    layout, size, plain = Layout(), 0, list[str]()
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise ValueError("it is not UTF-8 text")
+        if (size := size + len(line)) >= MAX_LINE or number > MAX_HEAD_LINES:
+            raise ValueError(f"it has no edge within the limit of {MAX_LINE:,} characters or {MAX_HEAD_LINES:,} lines")
+        if not line.strip(EMPTY):
+            continue
+        if not (text := without_comments(line).rstrip("\n")).strip(EMPTY) or re.match(rf'"{COMMENT}', text):
+            layout.comments.append(line)
+        elif separators := _separators(text):
+            layout.first_line, layout.first_edge, layout.separator = number, line, separators[0]
+            _take_header(layout, plain, separators)
+            return layout
+        elif len(plain := [*plain, text]) > _MOST_TITLES:
+            break
+    found = f": {plain[-1][:80]!r} is none. Nodes must be numbers" if len(plain) > 1 else ""
+    raise ValueError(f"it has no edge{found}")
+
+
+def _take_header(layout: Layout, lines: list[str], separators: list[str | None]) -> None:
+    """The last line of words is a header, unless it is plainly a title. No line that may be a spoilt edge is either."""
+    for line in lines:
+        if not (_is_of_words(line) or _RULE.fullmatch(line)) or _is_spoilt(line, layout):
+            raise ValueError(
+                f"{line[:80]!r} is no edge and no header. Nodes must be numbers, and comments begin with #"
+            )
+    names = fields_of(lines[-1], layout.separator) if lines else []
+    if layout.separator == "\t" and None in separators and len(names) != len(layout.fields):
+        layout.separator = None  # tabs that only align the columns, or that stand for spaces
+        names = fields_of(lines[-1], None) if lines else []
+    filled = [name for name in names if name]
+    known = [name for name in edge_columns.known_names(names) if name.lower() not in ("from", "to")]
+    if layout.separator:
+        is_header = len(filled) > 1 and (len(names) >= len(layout.fields) - 1 or bool(known))
+    else:
+        is_named = (
+            (len(names) == 1 + (len(layout.fields) > 2) and '"' in "".join(lines[-1:]))
+            or len(known) > 1
+            or {"from", "to"} == {n.lower() for n in names}
+        )
+        is_header = len(names) > 1 and (len(names) == len(layout.fields) or is_named)
+    layout.names, layout.titles = (names, lines[:-1]) if is_header else (None, lines)
+    if layout.names and any(
+        len(edge_columns.known_names(fields_of(each, layout.separator))) > 1 for each in layout.titles
+    ):
+        raise ValueError("it has more than one line of column names: keep one, or put a # before the others")
+
+
+def _is_of_words(line: str) -> bool:
+    """One that begins as a number does, such as `2024 road network`, needs two real words."""
+    starts = re.findall(r'(?:^|(?<=[\s,;|"(]))[^\W\d_]+', line)
+    return sum(len(each) > 2 for each in starts) > 1 if re.match(r'[\s,;|"]*[-+.]*\d', line) else bool(starts)
+
+
+def _is_spoilt(line: str, layout: Layout) -> bool:
+    """Whether it has an edge's fields, with a number or a missing value where the first edge has a node."""
+    own, usual = fields_of(line, layout.separator), layout.fields
+    ends = [mine for mine, theirs in zip(own, usual, strict=False) if theirs][:2]
+    is_cell = re.compile(rf"{_NUMBER.pattern}|#.*|n/?a|nan|null|none", re.IGNORECASE).fullmatch
+    return len(own) == len(usual) and any(map(is_cell, ends))
