@@ -7,10 +7,9 @@ import contextlib
 import os
 import sys
 
-from snakemake.exceptions import WorkflowError
 from snakemake.utils import min_version
 
-from autotune_lib.campaign.workflow import MERGED, Workflow
+from autotune_lib.campaign.workflow import CLAIMED, MERGED, Workflow
 
 min_version("9.0")
 
@@ -18,6 +17,9 @@ try:
     # A cluster's jobs read this file again, from the results folder.
     with contextlib.chdir(os.environ.setdefault("AUTOTUNE_STARTED_IN", os.getcwd())):
         CAMPAIGN = Workflow(config)
+    # Before Snakemake looks for what is missing, since a damaged result is removed.
+    if workflow.is_main_process and not (workflow.output_settings.dryrun or os.environ.get(CLAIMED)):
+        CAMPAIGN.claim_results()
 except (ValueError, OSError) as error:
     sys.exit(f"error: {error}")
 
@@ -25,13 +27,6 @@ STEP = [sys.executable, "-m", "autotune_lib.cli.steps"]
 
 
 workdir: CAMPAIGN.campaign.results
-
-
-onstart:
-    try:
-        CAMPAIGN.claim_results()
-    except ValueError as error:
-        raise WorkflowError(str(error)) from None
 
 
 # A job that ended with no result must not keep the others' from the database.

@@ -1,27 +1,76 @@
 """Writing files so that a crash leaves either the old contents or the new, and telling those apart."""
 
 import errno
+import hashlib
 import json
 import os
+import stat
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+_SQLITE = b"SQLite format 3\0"
+
+
+def _is_database(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that takes the place of `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    """Yields a scratch path that takes the place of `path`, or of its target if it is a link, if the block succeeds.
+
+    The file keeps its mode and owner. Only a database may take the place of one.
+    """
+    target = Path(os.path.realpath(path))
+    old = path.stat() if path.exists() else None
+    if (old and not stat.S_ISREG(old.st_mode)) or target.is_symlink():
+        raise ValueError(f"{path} is not an ordinary file: name another output")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
     try:
+        scratch.touch(0o600 if old else 0o666)
         yield scratch
+        if old and _is_database(target) and not _is_database(scratch):
+            raise ValueError(f"{path} is a database, which this would destroy: name another output")
         with scratch.open("rb") as file:
             os.fsync(file.fileno())  # some file systems report a full disk only now
-        scratch.replace(path)
+        if old:
+            _take_over_access(scratch, old)
+        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _take_over_access(path: Path, old: os.stat_result) -> None:
+    """If it cannot keep its group, the new one gets no more than everyone has."""
+    for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(OSError):
+            os.chown(path, *owner)
+    mode = stat.S_IMODE(old.st_mode)
+    path.chmod(mode if path.stat().st_gid == old.st_gid else mode & (~0o070 | (mode & 0o007) << 3))
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def cached_binary(folder: Path, key: str, suffix: str, build: Callable[[], bytes]) -> Path:
+    """A file's name ends in the hash of its contents, so a damaged one is never loaded."""
+    for path in folder.glob(f"{key}-*{suffix}"):
+        with suppress(FileNotFoundError):  # another process has found it damaged
+            if path.stem == f"{key}-{digest_of(path.read_bytes())}":
+                return path
+            warnings.warn(f"{path} is damaged, and is compiled again", stacklevel=2)
+            path.unlink()
+    binary = build()
+    with replacing(path := folder / f"{key}-{digest_of(binary)}{suffix}") as scratch:
+        scratch.write_bytes(binary)
+    return path
 
 
 def is_disk_full(error: Exception) -> bool:
@@ -53,5 +102,11 @@ def resume_lines(path: Path) -> list[dict[str, Any]]:
         file.seek(0)
         text = file.read()
         whole = text[: text.rfind(b"\n") + 1]
+        try:
+            lines = [json.loads(line) for line in whole.splitlines()]
+        except ValueError as error:
+            raise ValueError(f"{path} is not JSON Lines, and is left as it was: {error}") from None
+        if whole != text and not text[len(whole) :].startswith(b"{"):
+            raise ValueError(f"{path} is not JSON Lines, and is left as it was")
         file.truncate(len(whole))
-    return [json.loads(line) for line in whole.splitlines()]
+    return lines

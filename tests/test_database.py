@@ -41,7 +41,7 @@ def test_a_merge_replaces_its_own_subjects_only(path, record):
     store.merge_into(path, [record, record.model_copy(update={"kernel": "spmv_dia"}), other])
     newer = record.model_copy(update={"time_us": 5.0})
     store.merge_into(path, [newer])
-    assert store.read_all(path) == [other, newer]
+    assert store.read_all(path) == [newer, other]
 
 
 def test_a_failed_merge_leaves_the_old_file(path, record):

@@ -44,3 +44,8 @@ def test_a_matrix_with_no_entries(inspect, tmp_path):
 def test_mistakes(inspect, arguments):
     with pytest.raises(ValueError, match=r"other\.mtx: give one matrix|choose from"):
         inspect(shuffled_blocks(3), *arguments)
+
+
+def test_a_table_by_its_columns(inspect, tmp_path, autotune):
+    (tmp_path / "a.csv").write_text("n,a,b\n70,0,4\n")
+    assert "5 x 5 with 1 entries" in autotune("inspect", "a.csv", "--columns", "a, 2")

@@ -1,9 +1,15 @@
 """`autotune db`."""
 
 import csv
+import errno
+import fcntl
 import json
 import resource
 import signal
+import sqlite3
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -51,7 +57,39 @@ def test_an_export_replaces_no_database(autotune, tmp_path):
     path = written(tmp_path / "a.sqlite", RECORD)
     assert "--format" in autotune("db", "export", path, "-o", "b.sqlite", fails=True)
     assert "the database itself" in autotune("db", "export", path, "-o", "a.sqlite", "--format", "csv", fails=True)
-    assert store.read_all(path) == [RECORD]
+    other = written(tmp_path / "b.sqlite", RECORD)
+    assert "would destroy" in autotune("db", "export", path, "-o", other, "--format", "csv", fails=True)
+    assert store.read_all(path) == store.read_all(other) == [RECORD]
+
+
+def test_a_merge_goes_through_a_link_and_keeps_the_mode(autotune, tmp_path):
+    target, link = written(tmp_path / "kept" / "a.sqlite", RECORD), tmp_path / "link.sqlite"
+    target.chmod(0o600)
+    link.symlink_to(target)
+    autotune("db", "merge", written(tmp_path / "b.sqlite", changed(gpu="another")), "-o", link)
+    assert link.is_symlink() and len(store.read_all(target)) == 2
+    assert stat.S_IMODE(target.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_merges_at_once_all_land(tmp_path, monkeypatch, has_locks):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    if not has_locks:
+        monkeypatch.setattr(fcntl, "flock", refuse)
+    path, names = tmp_path / "a.sqlite", list("abcdefgh")
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(lambda name: store.merge_into(path, [changed(gpu=name)]), names))
+    assert sorted(record.gpu for record in store.read_all(path)) == names
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_reading_takes_no_lock(tmp_path):
+    path = written(tmp_path / "a.sqlite", RECORD)
+    with closing(sqlite3.connect(path)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        assert store.read_all(path) == [RECORD]
 
 
 def test_pruning_promotes_no_runner_up_and_keeps_the_users_kernels(autotune, tmp_path):

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from autotune_lib.database import rejections
 from autotune_lib.files import edition_of
 from autotune_lib.gpu.arrays import library_of
 from autotune_lib.runtime.array_plan import ArrayPlan, Choices
@@ -96,7 +97,7 @@ def kernel(name_or_path: str | os.PathLike[str]) -> Any:
     if not spec.is_shipped and spec.is_edited():
         _spec.cache_clear()
         spec = _spec(path, _edition(path))
-    return _kernel(spec, *map(_edition, databases(current_options())))
+    return _kernel(spec, *map(_edition, [*databases(current_options()), rejections.path_of(spec.source_hash)]))
 
 
 def _edition(path: Path) -> tuple[int, ...]:

@@ -3,12 +3,13 @@
 import gzip
 import hashlib
 import re
+import zlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
@@ -59,6 +60,10 @@ def _edition(spec: Spec) -> str:
     return spec.source_hash + spec.file.model_dump_json()
 
 
+class DamagedResult(ValueError):
+    """A job's file is cut short, or is not what was written."""
+
+
 class JobResult(BaseModel):
     version: Literal[1] = 1
     matrix: str
@@ -77,7 +82,12 @@ class JobResult(BaseModel):
 
     @staticmethod
     def read(path: Path) -> "JobResult":
-        return JobResult.model_validate_json(gzip.decompress(path.read_bytes()))
+        try:
+            return JobResult.model_validate_json(gzip.decompress(path.read_bytes()))
+        except (EOFError, gzip.BadGzipFile, zlib.error, ValidationError) as error:
+            if isinstance(error, ValidationError) and any(each["loc"] == ("version",) for each in error.errors()):
+                raise ValueError(f"{path} is from a newer release: upgrade autotune_lib") from None
+            raise DamagedResult(f"{path} is damaged: run its campaign again") from None
 
 
 def recording_path(gpu: str, matrix: str) -> Path:

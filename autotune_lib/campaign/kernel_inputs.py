@@ -1,5 +1,6 @@
 """The kernels on plain arrays that a campaign names, each with its sizes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,18 +36,17 @@ class KernelInput(BaseModel):
     def edition(self) -> str:
         """Changes with whatever a result depends on."""
         spec = load_array_spec(self.spec)
-        return spec.source_hash + spec.check_hash + spec.file.model_dump_json() + self.model_dump_json(exclude={"spec"})
+        hashes = spec.source_hash + spec.check_hash + spec.owner
+        return hashes + spec.file.model_dump_json() + self.model_dump_json(exclude={"spec"})
 
 
 def kernel_inputs(uses: Sequence[KernelUse], dtypes: Sequence[str]) -> list[KernelInput]:
     """A use that names no dtype gets those of `dtypes` that its spec has."""
     found: dict[str, KernelInput] = {}
-    owners: dict[tuple[str, bool], Path] = {}
-    for use in uses:
-        spec = load_array_spec(Path(use.spec))
+    specs = [load_array_spec(Path(use.spec)) for use in uses]
+    own = Counter(name for name, _ in {(spec.name, spec.path) for spec in specs if not spec.is_shipped})
+    for use, spec in zip(uses, specs, strict=True):
         file = spec.file
-        if owners.setdefault((spec.name, spec.is_shipped), spec.path) != spec.path:
-            raise ValueError(f"{spec.path}: name: {owners[spec.name, spec.is_shipped]} is also called {spec.name}")
         wanted = list(use.dtypes or [dtype for dtype in dtypes if dtype in file.dtypes])
         if not wanted or set(wanted) - set(file.dtypes):
             raise ValueError(f"dtypes: {spec.name} runs only in {' and '.join(file.dtypes)}")
@@ -57,6 +57,7 @@ def kernel_inputs(uses: Sequence[KernelUse], dtypes: Sequence[str]) -> list[Kern
             if empty := [name for name, shape in file.shapes(sizes).items() if 0 in shape]:
                 raise ValueError(f"sizes: with {sizes_label(sizes)}, {empty[0]} is empty")
             name = f"{'' if spec.is_shipped else 'own '}{spec.name} {sizes_label(sizes)}"
+            name += f" in {spec.path}" * (own[spec.name] > 1 and not spec.is_shipped)
             every = dict.fromkeys([*(found[name].dtypes if name in found else []), *wanted])
             found[name] = KernelInput(name=name, spec=spec.path, sizes=sizes, dtypes=list(every), is_c=file.is_c)
     return list(found.values())

@@ -1,26 +1,12 @@
-"""Locks that the operating system drops when their process dies, so that none is ever stale."""
+"""Shares a machine's cards among one user's jobs."""
 
-import fcntl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import IO
 
 from autotune_lib import paths
 from autotune_lib.gpu.driver import Gpu
-
-
-def try_lock(path: Path) -> IO[str] | None:
-    """The lock lasts until the returned file is closed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("a")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
+from autotune_lib.locks import try_lock
 
 
 @contextmanager

@@ -35,6 +35,7 @@ def run_job(job: Job, output: Path) -> None:
         if job.kernel:
             for case in _tune_kernel(job, job.kernel, journal):
                 result.cases.append(case)
+                result.error = result.error or case.error
         recorded = [] if job.gpu else _recorded(job, matrix)
     except (ValueError, OSError) as error:
         if is_disk_full(error):

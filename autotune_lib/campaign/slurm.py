@@ -1,8 +1,9 @@
 """The part of a campaign file that sends its jobs to a SLURM cluster."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from autotune_lib.specs.documents import Strict
 
@@ -19,6 +20,15 @@ RESOURCES = {
 }
 
 
+def _in_minutes(value: Any) -> Any:
+    if not isinstance(value, str) or ":" not in value:
+        return value
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", value)):
+        raise ValueError(f"{value} may be hours or minutes: give a number of minutes, or hours:minutes:seconds")
+    days, hours, minutes, seconds = (int(each or 0) for each in match.groups())
+    return 60 * (24 * days + hours) + minutes + (seconds > 0)
+
+
 class Request(Strict):
     account: Name | None = None
     partition: Name | None = None
@@ -26,7 +36,7 @@ class Request(Strict):
     gres: Name | None = None
     cores: PositiveInt = 4
     memory_mb: PositiveInt = 16_000
-    minutes: PositiveInt = 120
+    minutes: Annotated[PositiveInt, BeforeValidator(_in_minutes)] = 120
 
 
 class Slurm(Request):

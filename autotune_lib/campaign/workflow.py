@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,11 +17,12 @@ from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.downloads import receipt_of
 from autotune_lib.campaign.inputs import Input
-from autotune_lib.campaign.jobs import Job, gpus_of, jobs_of
-from autotune_lib.campaign.locks import try_lock
+from autotune_lib.campaign.jobs import JOURNAL_NAME, DamagedResult, Job, JobResult, gpus_of, jobs_of
 from autotune_lib.campaign.outcome import Outcome, list_jobs, outcome_of
 from autotune_lib.campaign.slurm import RESOURCES
 from autotune_lib.database import store
+from autotune_lib.locks import try_lock
+from autotune_lib.tuning.journal import read_journal
 
 
 def campaign_from(config: Mapping[str, Any]) -> Campaign:
@@ -30,7 +32,21 @@ def campaign_from(config: Mapping[str, Any]) -> Campaign:
     return load_campaign(Path(path) if path else None, overrides)
 
 
+def _discard_damage(output: Path) -> None:
+    """So that what a job has lost gets done again."""
+    try:
+        JobResult.read(output)
+        return
+    except DamagedResult:
+        print(f"{output} is damaged, so its job is done again", file=sys.stderr)
+        output.unlink()
+    except FileNotFoundError:
+        pass
+    read_journal(output.with_name(JOURNAL_NAME))
+
+
 MERGED = ".merged"  # stands for the database among Snakemake's files
+CLAIMED = "AUTOTUNE_RESULTS_CLAIMED"  # set for a Snakemake whose parent holds the results folder's lock
 
 
 class Workflow:
@@ -59,6 +75,9 @@ class Workflow:
         if self._lock is None:
             raise ValueError(f"another campaign is running in {self.campaign.results}")
         list_jobs(self.campaign.results, self.jobs)
+        for output in self.jobs:
+            with suppress(OSError):  # which its job reports, so that the others still run
+                _discard_damage(self.campaign.results / output)
         return self._lock
 
     def cores_per_job(self, cores: int) -> int:
@@ -90,8 +109,8 @@ class Workflow:
         return len({(self.campaign.results / output).exists() for output in self.jobs}) == 2
 
 
-def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path) -> bool:
-    """Shows Snakemake's progress, and keeps the rest of what it says in `log`."""
+def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path, lock: IO[str]) -> bool:
+    """Shows Snakemake's progress, and keeps the rest of what it says in `log`. Snakemake shares the folder's lock."""
     if not (find_spec("snakemake") and find_spec("kernel_tuner")):
         raise ValueError("a campaign needs Snakemake and Kernel Tuner: install autotune_lib[tune]")
     if workflow.campaign.slurm and not (find_spec("snakemake_executor_plugin_slurm") and shutil.which("sbatch")):
@@ -108,7 +127,14 @@ def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path) -> b
         command += ["--resources", *(f"{name}={count}" for name, count in workflow.limits().items())]
     try:
         with (
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process,
+            subprocess.Popen(
+                command,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                env=os.environ | {CLAIMED: "1"},
+                pass_fds=[lock.fileno()],
+            ) as process,
             log.open("w", buffering=1) as file,
         ):
             for line in process.stdout or ():

@@ -32,9 +32,9 @@ def merge(
     output: Annotated[Path, typer.Option("--output", "-o", help="The one to write. What it holds is merged too.")],
 ) -> None:
     """Combine databases. Where several have a case, the newest measurement stays."""
-    from autotune_lib.database import store, upkeep
+    from autotune_lib.database import store
 
-    store.write_all(output, records := upkeep.merged([*[output] * output.exists(), *databases]))
+    records = store.merge_into(output, *map(store.read_all, databases))
     print(f"{output} has {len(records)} records")
 
 
@@ -71,5 +71,5 @@ def prune(
 
     kept = upkeep.pruned(records := store.read_all(database), staleness())
     if len(kept) < len(records) and not dry_run:
-        store.write_all(database, kept)
+        store.update(database, lambda now: upkeep.pruned(now, staleness()))
     print(f"{'Would remove' if dry_run else 'Removed'} {len(records) - len(kept)} of {len(records)} records")

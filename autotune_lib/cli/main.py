@@ -57,12 +57,13 @@ def campaign(
     if dry_run:
         print(forecast(workflow))
         return
-    workflow.claim_results().close()
+    lock = workflow.claim_results()
     folder, database = workflow.campaign.results, workflow.campaign.database
     is_live = any(job.gpu for job in workflow.jobs.values()) or not workflow.campaign.matrices
     action = "Tuning" if is_live else "No GPU is visible: nothing is measured. Replaying published measurements"
     print(f"{action}: {len(workflow.jobs)} jobs in {folder}", flush=True)
-    succeeded = run_snakemake(workflow, config, log := folder / "snakemake.log")
+    with lock:
+        succeeded = run_snakemake(workflow, config, log := folder / "snakemake.log", lock)
 
     finished, problems = workflow.outcome()
     print(summarise(finished, SHORT_TABLE))
@@ -196,13 +197,20 @@ def replay(
     recorded = read_cache(file, objective)
     counts = evaluations(recorded, contender(recorded, strategy), seeds)
     median, size = statistics.median(counts), len(recorded.times)
+    failed = sum(not math.isfinite(each) for each in recorded.times)
     if as_json:
-        figures = {"median_evaluations": _finite(median), "evaluations": list(map(_finite, counts))}
+        figures = {
+            "without_score": failed,
+            "median_evaluations": _finite(median),
+            "evaluations": list(map(_finite, counts)),
+        }
         print(
             json.dumps({"strategy": strategy, "seeds": seeds, "configurations": size, "origin": "replayed"} | figures)
         )
     else:
-        print(f"{strategy}, replayed with {seeds} seeds on {size} configurations\nmedian_evaluations: {median:g}")
+        lacking = f", of which {failed} failed or have no score" * bool(failed)
+        print(f"{strategy}, replayed with {seeds} seeds on {size} configurations{lacking}")
+        print(f"median_evaluations: {median:g}")
 
 
 @app.command()

@@ -38,15 +38,17 @@ class Record(BaseModel):
     slowdowns: dict[str, dict[int, PositiveFloat]] = {}
     reading: Reading | None = None
     other_processes: int | None = None
+    owner: str = ""  # tells apart a user's specs that have one name
+    rejected: list[str] = []  # stands for the parameters that gave wrong results
 
     @property
     def case(self) -> Case:
         return Case(self.op, self.dtype, self.variant, self.width, self.layout)
 
     @property
-    def subject(self) -> tuple[str, Case, str]:
+    def subject(self) -> tuple[str, Case, str, str]:
         """Records with the same subject were timed side by side, and replace an older set together."""
-        return self.gpu, self.case, self.fingerprint
+        return self.gpu, self.case, self.fingerprint, self.owner
 
     @property
     def gain(self) -> float | None:

@@ -4,16 +4,19 @@ import dataclasses
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
+from autotune_lib.locks import turn_with
 from autotune_lib.ops.case import Case
 
 SCHEMA_VERSION = 1
@@ -26,14 +29,14 @@ CREATE TABLE records (
     layout TEXT NOT NULL, fingerprint TEXT NOT NULL, kernel TEXT NOT NULL, source_hash TEXT NOT NULL,
     parameters TEXT NOT NULL, time_us REAL NOT NULL, energy_uj REAL, vendor TEXT, vendor_us REAL,
     matrix TEXT NOT NULL, features TEXT NOT NULL, versions TEXT NOT NULL, date TEXT NOT NULL, origin TEXT NOT NULL,
-    slowdowns TEXT NOT NULL, reading TEXT NOT NULL, other_processes INTEGER
+    slowdowns TEXT NOT NULL, reading TEXT NOT NULL, other_processes INTEGER, owner TEXT NOT NULL, rejected TEXT NOT NULL
 );
 CREATE INDEX by_subject ON records (fingerprint, gpu, op, dtype);
 CREATE INDEX by_case ON records (op, dtype, variant, width);
 """
 _COLUMNS = tuple(Record.model_fields)
 _RECORDS = TypeAdapter(list[Record])
-_JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns", "reading")
+_JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns", "reading", "rejected")
 
 
 class DatabaseError(ValueError):
@@ -72,7 +75,10 @@ def explained(path: Path) -> Iterator[None]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    with explained(path), closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+    with (
+        explained(path),
+        closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&nolock=1", uri=True)) as connection,
+    ):
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:
             raise ValueError(f"it has format {version}, from a newer release: upgrade autotune_lib")
@@ -90,12 +96,36 @@ def select(connection: sqlite3.Connection, clause: str, values: Sequence[object]
     return _RECORDS.validate_python(rows)
 
 
-def merge_into(path: Path, records: Iterable[Record]) -> None:
-    """Replaces the subjects of `records` and keeps the rest. A file that cannot be read is left alone."""
-    new = list(records)
-    subjects = {record.subject for record in new}
-    kept = [record for record in read_all(path) if record.subject not in subjects] if path.exists() else []
-    write_all(path, kept + new)
+def by_subject(records: Iterable[Record]) -> dict[Any, list[Record]]:
+    found = defaultdict(list)
+    for record in records:
+        found[record.subject].append(record)
+    return found
+
+
+def _best_of(sources: Iterable[Iterable[Record]]) -> list[Record]:
+    """For each subject, measured records come before replayed ones, then the newer, then those of the later source."""
+
+    def rank(records: list[Record]) -> tuple[bool, str]:
+        return records[0].origin == "measured", records[0].date
+
+    chosen: dict[Any, list[Record]] = {}
+    for source in sources:
+        for subject, records in by_subject(source).items():
+            chosen[subject] = max(records, chosen.get(subject, records), key=rank)
+    return [record for records in chosen.values() for record in records]
+
+
+def merge_into(path: Path, *sources: Iterable[Record]) -> list[Record]:
+    """Returns all that the file then holds."""
+    return update(path, lambda records: _best_of([records, *sources]))
+
+
+def update(path: Path, change: Callable[[list[Record]], list[Record]]) -> list[Record]:
+    """Processes take turns, so none loses another's records. A file that cannot be read is left alone."""
+    with turn_with(path):
+        write_all(path, records := change(read_all(path) if path.exists() else []))
+    return records
 
 
 def write_all(path: Path, records: Iterable[Record]) -> None:
@@ -104,7 +134,10 @@ def write_all(path: Path, records: Iterable[Record]) -> None:
         for record in records
     ]
     try:
-        with replacing(path) as scratch, closing(sqlite3.connect(scratch)) as connection:
+        with (
+            replacing(path) as scratch,
+            closing(sqlite3.connect(f"{scratch.as_uri()}?nolock=1", uri=True)) as connection,
+        ):
             connection.executescript(_SCHEMA)
             marks = ", ".join("?" * len(_COLUMNS))
             connection.executemany(f"INSERT INTO records ({', '.join(_COLUMNS)}) VALUES ({marks})", rows)

@@ -167,7 +167,7 @@ class _Torch(Library):
         self.check_untraced()
         if array.requires_grad and self._wants_grad():
             raise ValueError("the tensor requires a gradient, which plans, kernels and calls with `out` do not give")
-        if self._forward_mode.unpack_dual(array).tangent is not None:
+        if self._forward_mode._current_level >= 0 and self._forward_mode.unpack_dual(array).tangent is not None:
             raise NotImplementedError(NO_FORWARD_MODE)
         if not (array.is_cuda or array.is_cpu) or array.layout is not self._torch.strided:
             raise TypeError(f"a {array.layout} tensor on {array.device} is not a dense CUDA or CPU tensor")

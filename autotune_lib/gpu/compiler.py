@@ -3,14 +3,13 @@
 CuPy's own compiler is of no use here: it always flushes subnormal floats to zero, so 1e30 * 1e-39 would give 0.
 """
 
-import hashlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from cuda.bindings import nvrtc
 
-from autotune_lib.files import replacing
+from autotune_lib import files
 from autotune_lib.gpu.driver import GpuError, checked
 
 COMPILER_OPTIONS = ("--std=c++17",)
@@ -52,17 +51,6 @@ def _output(program: object, kind: str) -> bytes:
 
 
 def cached_binary(folder: Path, source: str, name: str, target: str, includes: Sequence[Path] = ()) -> Path:
-    """A file's name ends in the hash of its contents, so a damaged one is never loaded."""
-    key = _digest(repr((source, target, COMPILER_OPTIONS, nvrtc_version(), *map(str, includes))).encode())
-    for path in (folder / key[:2]).glob(f"{key}-*"):
-        if path.stem == f"{key}-{_digest(path.read_bytes())}":
-            return path
-    binary = compiled(source, name, target, includes)
-    path = folder / key[:2] / f"{key}-{_digest(binary)}.{'cubin' if target.startswith('sm_') else 'ptx'}"
-    with replacing(path) as scratch:
-        scratch.write_bytes(binary)
-    return path
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
+    key = files.digest_of(repr((source, target, COMPILER_OPTIONS, nvrtc_version(), *map(str, includes))).encode())
+    suffix = ".cubin" if target.startswith("sm_") else ".ptx"
+    return files.cached_binary(folder / key[:2], key, suffix, lambda: compiled(source, name, target, includes))

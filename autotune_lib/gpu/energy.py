@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pynvml
@@ -10,6 +11,7 @@ import pynvml
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.graph import Graph
+from autotune_lib.gpu.nvml import handles_of
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import SUSTAINED, Launch, fill_graph
 
@@ -23,6 +25,10 @@ _CLOCKS = (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
 _PERIODS: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=1000))  # seconds between moves, for each GPU
 
 
+class _Stuck(Exception):
+    """The counter does not go up."""
+
+
 class _Step(NamedTuple):
     time_s: float
     millijoules: int
@@ -30,12 +36,12 @@ class _Step(NamedTuple):
 
 
 class EnergySensor:
-    def __init__(self, uuid: str) -> None:
-        """NVML ignores CUDA_VISIBLE_DEVICES, so the GPU is found by UUID and never by index."""
-        self.uuid, self._periods = uuid, _PERIODS[uuid]
+    def __init__(self, uuid: str, is_needed: bool = True) -> None:
+        """Unless it `is_needed`, a sensor that fails says so once, and then reads nothing."""
+        self.uuid, self._periods, self._is_needed = uuid, _PERIODS[uuid], is_needed
+        self._has_failed = False
         try:
-            pynvml.nvmlInit()
-            self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            self._handle = handles_of(uuid).board
             self._millijoules()
         except pynvml.NVMLError as error:
             raise GpuError(f"NVML has no energy counter for {uuid}: {error}") from None
@@ -59,11 +65,27 @@ class EnergySensor:
                 steps.append(_Step(now, reading, len(graph.sustained_us)))
                 last, deadline = reading, now + _PATIENCE_S
             elif now > deadline:
-                raise GpuError(f"the energy counter of {self.uuid} does not move: tune for time, with `energy: none`")
+                raise _Stuck(f"the energy counter of {self.uuid} does not move")
         return steps
 
-    def read(self, device: Device, launch: Launch, stream: int, steps: int = FINAL_STEPS) -> Reading:
+    def read(self, device: Device, launch: Launch, stream: int, steps: int = FINAL_STEPS) -> Reading | None:
         """Repeats `launch` while the counter takes so many steps."""
+        try:
+            return None if self._has_failed else self._reading(device, launch, stream, steps)
+        except (_Stuck, pynvml.NVMLError) as error:
+            if self._is_needed:
+                raise GpuError(f"energy was asked for, but cannot be measured: {error}") from None
+            print(f"Energy is not measured: {error}")
+            self._has_failed = True
+            return None
+
+    def _condition(self, ask: Callable[..., int], which: int) -> int | None:
+        try:
+            return ask(self._handle, which)
+        except pynvml.NVMLError:
+            return None
+
+    def _reading(self, device: Device, launch: Launch, stream: int, steps: int) -> Reading:
         graph = fill_graph(device, launch, stream, SUSTAINED)
         with graph.running(device.current):
             for _attempt in range(_ATTEMPTS):
@@ -71,8 +93,10 @@ class EnergySensor:
                 times_us = graph.sustained_us[start.replays : end.replays]
                 if not times_us or statistics.fmean(times_us) <= _STEADY * statistics.median(times_us):
                     break
-            clocks = [pynvml.nvmlDeviceGetClockInfo(self._handle, clock) for clock in _CLOCKS]
-            celsius = pynvml.nvmlDeviceGetTemperature(self._handle, pynvml.NVML_TEMPERATURE_GPU)
+            clocks = [self._condition(pynvml.nvmlDeviceGetClockInfo, clock) for clock in _CLOCKS]
+            celsius = self._condition(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
+        if end.millijoules <= start.millijoules:
+            raise _Stuck(f"the energy counter of {self.uuid} has gone back")
         # The counter moves on a fixed beat, while we may notice a move several milliseconds late.
         period_s = statistics.median(self._periods)
         window_s = max(steps, round((end.time_s - start.time_s) / period_s)) * period_s

@@ -1,11 +1,11 @@
 """The processor as a device, for kernels in C. It has the part of `Device` that tuning and binding use."""
 
 import ctypes
-import hashlib
 import os
 import platform
 import re
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from autotune_lib import paths
-from autotune_lib.files import replacing
+from autotune_lib.files import cached_binary, digest_of
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.driver import Gpu
@@ -37,6 +37,16 @@ class _Loop:
         for _ in range(self._count):
             self._launch(0)
         return (time.perf_counter() - started) * 1e6 / self._count
+
+
+def _compiled(source: str, name: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        binary = Path(folder) / "kernel.so"
+        command = ["g++", *COMPILER_OPTIONS, "-fPIC", "-shared", "-x", "c++", "-", "-o", str(binary)]
+        result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise CompileError(f"{name} does not compile: {result.stderr}")
+        return binary.read_bytes()
 
 
 class Host:
@@ -66,14 +76,8 @@ class Host:
 
     def compile(self, source: str, name: str) -> Any:
         """A ctypes function. The binary suits only this processor, whose name is therefore part of its own."""
-        key = hashlib.sha256(repr((source, self.gpu.model, COMPILER_OPTIONS)).encode()).hexdigest()[:24]
-        path = paths.cache_folder() / "c" / f"{key}.so"
-        if not path.exists():
-            with replacing(path) as scratch:
-                command = ["g++", *COMPILER_OPTIONS, "-fPIC", "-shared", "-x", "c++", "-", "-o", str(scratch)]
-                result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
-                if result.returncode:
-                    raise CompileError(f"{name} does not compile: {result.stderr}")
+        key = digest_of(repr((source, self.gpu.model, COMPILER_OPTIONS)).encode())
+        path = cached_binary(paths.cache_folder() / "c", key, ".so", lambda: _compiled(source, name))
         try:
             return ctypes.CDLL(str(path))[name]
         except (OSError, AttributeError) as error:

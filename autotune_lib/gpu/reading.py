@@ -8,9 +8,9 @@ class Reading(BaseModel, frozen=True):
     sustained_us: PositiveFloat  # a launch's time under that load, which may have lowered the clocks
     sensor: str
     window_s: float
-    core_mhz: int
-    memory_mhz: int
-    celsius: int
+    core_mhz: int | None = None
+    memory_mhz: int | None = None
+    celsius: int | None = None
 
     @property
     def energy_uj(self) -> float:

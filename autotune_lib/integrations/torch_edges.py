@@ -66,15 +66,12 @@ class Edges:
             for each in (each for each in (self.ids, self._counts, self.values) if each is not None):
                 each.record_stream(torch.cuda.current_stream(self._index))
 
-    def row_lengths(self) -> Tensor:
-        self._use()
-        return self._counts[:-1]
-
     def spmm(self, x: Tensor, is_mean: bool, transposed: bool) -> Tensor:
+        """A mean is over the rows as they were given, so its transpose is the mean's backward pass."""
         self._use()
         x, y = x.contiguous(), x.new_zeros((self.shape[transposed], x.shape[1]))
         ends = [rows := self.ids.data_ptr(), rows + 8 * self.nnz]
-        weights = [_address(self.values), self._counts.data_ptr() * is_mean]
+        weights = [_address(self.values), rows, self._counts.data_ptr() * is_mean]
         addresses = [ends[transposed], ends[not transposed], *weights, x.data_ptr(), y.data_ptr()]
         _launch("scatter", self._index, [self.nnz, x.shape[1]], addresses)
         return y

@@ -28,6 +28,8 @@ def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, y: Any, x: Any, values: 
     if reduce == "max":
         x_grad, values_grad = ops.max_backward(*matrix, grad, x, values, y)
         return x_grad, None if values is None else values_grad, None
+    if reduce == "mean" and values is None:
+        return ops.mean_backward(*matrix, grad), None, None
     grad, values_grad = ops.per_entry(*matrix, grad) if reduce == "mean" else grad, None
     if wanted[1]:
         features = [math.prod(x.shape[1:])] if values.dim() == 1 else x.shape[1:]
@@ -95,6 +97,7 @@ def register() -> None:
     _register(ops.sddmm, _sddmm, lambda _, *operands: operands)
     _register(ops.softmax, _softmax, lambda weights, _: (weights,))
     _register(ops.attention, _attention, lambda _, *operands: operands)
+    _register(ops.mean_backward, lambda matrix, _, grad: (ops.spmm(*matrix, grad, None, "mean"),))
     _register(ops.max_backward, _no_second_derivative)
     for op in (ops.row_totals, ops.per_entry):  # each is its own adjoint
         _register(op, lambda matrix, _, grad, op=op: (op(*matrix, grad),))

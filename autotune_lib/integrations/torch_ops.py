@@ -114,11 +114,22 @@ def row_totals(matrix: Handle, numbers: Tensor) -> Tensor:
 @_operator("Tensor dense")
 def per_entry(matrix: Handle, dense: Tensor) -> Tensor:
     """Each row divided by its number of entries."""
-    edges = None if matrix.is_transposed else find(matrix.key).edges
-    is_listed = edges is not None and edges.ids.device == dense.device
-    lengths = edges.row_lengths() if edges and is_listed else row_lengths(_planner(matrix), dense)
-    divisors = lengths.clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
+    return _per_entry(matrix, dense)
+
+
+def _per_entry(matrix: Handle, dense: Tensor) -> Tensor:
+    divisors = row_lengths(_planner(matrix), dense).clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
     return (dense / divisors.view(-1, *[1] * (dense.dim() - 1))).to(dense.dtype).contiguous()
+
+
+@_operator("Tensor grad")
+def mean_backward(matrix: Handle, grad: Tensor) -> Tensor:
+    """The gradient of x, with the stored values. A one-off graph takes it in one launch."""
+    edges = None if matrix.is_transposed else find(matrix.key).edges
+    if edges is not None and edges.takes(grad, "sum", transposed=True):
+        return edges.spmm(grad, is_mean=True, transposed=True)
+    shares = _per_entry(matrix, grad)
+    return _planner(matrix.T).plan("spmm", shares, None)(shares, None)
 
 
 @_operator("Tensor grad, Tensor x, Tensor? values, Tensor y", "(Tensor, Tensor)")
@@ -174,6 +185,7 @@ for _gathering in (spmv, spmm):
     _give_shape(_gathering, lambda matrix, x, *_: x.new_empty((matrix.rows, *x.shape[1:])))
 for _same_shape in (softmax, row_totals, per_entry):
     _give_shape(_same_shape, lambda matrix, tensor: tensor.new_empty(tensor.shape))
+_give_shape(mean_backward, lambda matrix, grad: grad.new_empty((matrix.cols, *grad.shape[1:])))
 _give_shape(sddmm, lambda matrix, q, k: q.new_empty((matrix.nnz, *q.shape[1:-1])))
 _give_shape(attention, lambda matrix, q, k, v, *_: v.new_empty((matrix.rows, *v.shape[1:])))
 _give_shape(

@@ -11,7 +11,7 @@ import numpy as np
 from autotune_lib.gpu.arrays import as_array
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.hashing import random_values
-from autotune_lib.ops.sample import Sample
+from autotune_lib.ops.sample import Sample, element
 from autotune_lib.specs.array_spec import ArraySpec
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -20,17 +20,28 @@ Shapes = Mapping[str, tuple[int, ...]]
 @dataclass(frozen=True)
 class ArraySample:
     operands: tuple[Any, ...]  # arrays and NumPy scalars, in the spec's order
-    results: list[tuple[Sample, Array | None]]  # each with what it held at first, if the kernel reads that
+    results: dict[str, Sample]
+    inputs: dict[str, tuple[Array, Array]]  # each array that the kernel reads, and a copy of what it held at first
 
     def spoil(self) -> None:
-        for result, initial in self.results:
-            if initial is None:
-                result.spoil()
-            else:
-                result.output[...] = initial
+        """It also puts the inputs back, so that no launch sees what another did."""
+        for result in self.results.values():
+            result.spoil()
+        for array, initial in self.inputs.values():
+            array[...] = initial
 
     def is_right(self) -> bool:
-        return all(result.is_right() for result, _ in self.results)
+        return self.mistake() is None
+
+    def mistake(self) -> str | None:
+        for name, (array, initial) in self.inputs.items():
+            word = f"uint{8 * array.itemsize}"
+            if name not in self.results and (changes := array.view(word) != initial.view(word)).any():
+                first = int(changes.argmax())
+                found, wanted = (each.ravel()[first].item() for each in (array, initial))
+                place = element(name, first, array.shape)
+                return f"it changes its input {place} from {wanted:.9g} to {found:.9g}, which needs `role: updated`"
+        return next(filter(None, (result.mistake(name) for name, result in self.results.items())), None)
 
 
 AnySample = Sample | ArraySample
@@ -100,13 +111,15 @@ def array_sample(
     exact = {
         name: value.astype("float64" if value.dtype.kind == "f" else value.dtype) for name, value in inputs.items()
     }
-    operands, results = dict(inputs), []
+    operands, results = dict(inputs), {}
     for name, expected in zip(spec.file.written, run_reference(spec, xp, exact, sizes, shapes), strict=True):
         size = abs(expected.astype("float64"))
         if not xp.isfinite(size).all():
             raise ValueError(f"{spec.reference_path}: {name} is not finite: make inputs in {spec.name}_inputs")
         precision = np.finfo(dtypes[name]).eps if np.dtype(dtypes[name]).kind == "f" else 0
         tolerance = (size + (size * size).mean() ** 0.5) * float(units * precision)
-        operands[name] = xp.empty(shapes[name], dtypes[name])
-        results.append((Sample((), operands[name], expected, tolerance), inputs.get(name)))
-    return ArraySample(tuple(operands[name] for name in spec.file.operands), results)
+        if name not in inputs:
+            operands[name] = xp.empty(shapes[name], dtypes[name])
+        results[name] = Sample((), operands[name], expected, tolerance)
+    arrays = {name: (array, array.copy()) for name, array in inputs.items() if name in shapes}
+    return ArraySample(tuple(operands[name] for name in spec.file.operands), results, arrays)

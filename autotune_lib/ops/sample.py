@@ -25,7 +25,23 @@ class Sample:
         self.output.view("uint8").fill(255)
 
     def is_right(self) -> bool:
-        return bool(_is_close(array_module(self.output))(widened(self.output), self.expected, self.tolerance).all())
+        return bool(self._agreement().all())
+
+    def _agreement(self) -> Array:
+        return _is_close(array_module(self.output))(widened(self.output), self.expected, self.tolerance)
+
+    def mistake(self, name: str = "out") -> str | None:
+        """Where the first wrong element is, what came and what was expected."""
+        if (agreement := self._agreement()).all():
+            return None
+        first, wrong = int(agreement.argmin()), agreement.size - int(agreement.sum())
+        found, wanted = (array.ravel()[first].item() for array in (widened(self.output), self.expected))
+        place = element(name, first, agreement.shape)
+        return f"{place} is {found:.9g}, where {wanted:.9g} was expected ({wrong:,} of {agreement.size:,} are wrong)"
+
+
+def element(name: str, flat_index: int, shape: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, np.unravel_index(flat_index, shape)))}]"
 
 
 def launch_values(device: Device, operands: Iterable[Any]) -> list[float]:

@@ -159,8 +159,8 @@ def failures(jobs: Sequence[str], rows: Sequence[Row]) -> Iterator[Element]:
     causes, examples = Counter[tuple[str, str]](), dict[tuple[str, str], str]()
     for row in rows:
         for trial in (trial for trial in row.result.trials if trial.failure):
-            causes[key := (trial.kernel, trial.failure or "")] += 1
-            examples.setdefault(key, f"{row.name}: {trial.parameters}")
+            causes[key := (trial.kernel, trial.cause)] += 1
+            examples.setdefault(key, f"{row.name}: {trial.parameters}{(trial.failure or '').removeprefix(trial.cause)}")
     if jobs:
         yield table(("jobs",), ([text] for text in jobs))
     if causes:

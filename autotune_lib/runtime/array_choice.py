@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from autotune_lib.database import rejections
 from autotune_lib.database.records import Record
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.array_problem import ArrayProblem, sizes_label
+from autotune_lib.ops.operation import Candidate
 from autotune_lib.runtime import energy_choice, knowledge
-from autotune_lib.runtime.explanation import Explanation
+from autotune_lib.runtime.explanation import Explanation, listed
 from autotune_lib.runtime.options import Options
 from autotune_lib.runtime.workload import Choice
 from autotune_lib.specs.table import legal
@@ -30,16 +32,29 @@ def choose(problem: ArrayProblem, options: Options) -> Choice:
 
 
 def _choices(problem: ArrayProblem, options: Options) -> Iterator[Explanation]:
-    cause = "deterministic mode reads no database"
+    """Even deterministic mode reads the records of a user's kernel, for what was found wrong."""
+    spec, is_read = problem.spec, not (options.deterministic and problem.spec.is_shipped)
+    files = knowledge.records(options, problem.device.gpu.model, problem.case, None) if is_read else ()
+    records = [(record, path) for found, path in files for record in found]
+    rejected = rejections.read(spec.source_hash) | knowledge.rejected(options, spec.name) if is_read else set()
+
+    cause = "deterministic mode follows no record"
     if not options.deterministic:
         cause = "no record is near these sizes"
-        yield from _from_records(problem, options)
+        found = _from_records(problem, options, [pair for pair in records if problem.may_follow(pair[0])])
+        yield from (each for each in found if each.basis == "record" or spec.token(each.parameters) not in rejected)
         yield from (Explanation(name, {}, "vendor", cause) for name in problem.vendor_kernels)
-    space, name = problem.space(problem.spec), problem.spec.name
+    space, name = problem.space(spec), spec.name
     if space.is_legal(default := space.default()):
+        if spec.token(default) in rejected:
+            raise ValueError(
+                f"{spec.path}: tuning found that the default, {listed(Candidate(name, default))}, gives wrong results, "
+                f"and {cause}: mend the kernel, change the default, or use the database that has its records"
+            )
         yield Explanation(name, default, "default", f"{cause}; this is the spec's default")
     for configuration in legal(space).configurations():
-        yield Explanation(name, configuration, "default", f"{cause}; the spec's default cannot run, and this can")
+        if spec.token(configuration) not in rejected:
+            yield Explanation(name, configuration, "default", f"{cause}; the spec's default cannot run, and this can")
 
 
 def _distance(problem: ArrayProblem, record: Record) -> float:
@@ -47,22 +62,18 @@ def _distance(problem: ArrayProblem, record: Record) -> float:
     return max((abs(math.log(max(1, size) / record.features.get(name, 1))) for name, size in sizes), default=0)
 
 
-def _from_records(problem: ArrayProblem, options: Options) -> Iterator[Explanation]:
+def _from_records(problem: ArrayProblem, options: Options, records: list[tuple[Record, Path]]) -> Iterator[Explanation]:
     model, exact = problem.device.gpu.model, sizes_label(problem.features)
     # Our defaults are tested and follow the sizes. A user's may be one that tuning found to be wrong.
     reach = _NEAR if problem.spec.is_shipped else math.inf
-    near = [
-        (record, path)
-        for found, path in knowledge.records(options, model, problem.case, None)
-        for record in found
-        if _distance(problem, record) <= reach and problem.accepts(record.candidate)
-    ]
+    near = [pair for pair in records if _distance(problem, pair[0]) <= reach and problem.accepts(pair[0].candidate)]
 
     def order(pair: tuple[Record, Path]) -> tuple[Any, ...]:
         record, path = pair
         handicap = options.margin if record.candidate.is_vendors else 1  # the guardrail
-        place = (record.gpu != model, _distance(problem, record), paths.index(path), record.fingerprint)
-        return *place, record.time_us * handicap
+        is_edited = not problem.spec.is_shipped and problem.source_hash(record.candidate) != record.source_hash
+        place = (is_edited, record.gpu != model, _distance(problem, record), paths.index(path), record.fingerprint)
+        return *place, record.owner != problem.spec.owner, record.time_us * handicap
 
     paths = [path for _, path in near]
     for record, path in sorted(near, key=order):

@@ -55,6 +55,15 @@ def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> 
             yield found, path
 
 
+def rejected(options: Options, op: str) -> set[str]:
+    """What the databases know of wrong parameters, in any dtype and on any GPU."""
+    tokens: set[str] = set()
+    for path in databases(options):
+        with _tolerated(), store.reading(path) as connection:
+            tokens.update(*(record.rejected for record in store.select(connection, "WHERE op = ?", [op])))
+    return tokens
+
+
 def winners(workload: Workload) -> Iterator[tuple[Record, Path, float | None]]:
     """From each database, the fastest record of this very structure and case: on this GPU model, or else another.
 

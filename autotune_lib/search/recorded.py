@@ -12,6 +12,7 @@ from autotune_lib.search.tree import Family, Tree, guess_family
 
 NEAR = 1.05  # times the optimum
 MAX_CACHE_BYTES = 2**30
+_FAILURES = ("ErrorConfig", "InvalidConfig", "CompilationFailedConfig", "RuntimeFailedConfig")
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,7 @@ def read_cache(path: Path, objective: str | None = None) -> Recorded:
             content = file.read(MAX_CACHE_BYTES + 1)
             if len(content) > MAX_CACHE_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_CACHE_BYTES:,} bytes")
-            # A run that was stopped leaves its file open after the last entry's comma.
-            text = content.decode("utf-8-sig").rstrip()
-            cache = json.loads(text.removesuffix(",") + "}}" if text.endswith(",") else text)
+            cache = _parsed(content.decode("utf-8-sig").rstrip())
             names, entries = cache["tune_params_keys"], list(cache["cache"].values())
             configurations = [{name: _hashable(entry[name]) for name in names} for entry in entries]
         except KeyError as error:
@@ -67,10 +66,26 @@ def read_cache(path: Path, objective: str | None = None) -> Recorded:
         except (ValueError, TypeError, AttributeError, EOFError, gzip.BadGzipFile) as error:
             raise ValueError(f"{path} is not a Kernel Tuner cache: {error}") from None
     objective = objective or ("time" if any("time" in entry for entry in entries) else _own_objective(cache))
-    times = [_time(entry, objective) for entry in entries]
-    if not any(map(math.isfinite, times)):
-        raise ValueError(f"{path} has no configuration with a positive `{objective}`")
-    return Recorded(Tree([guess_family(path.name, configurations)]), times)
+    scores = [_score(entry, objective) for entry in entries]
+    if not any(map(math.isfinite, scores)):
+        raise ValueError(f"{path} has no configuration with a number for `{objective}`")
+    return Recorded(Tree([guess_family(path.name, configurations)]), _positive(scores))
+
+
+def _parsed(text: str) -> Any:
+    """A run that was stopped leaves its file open after the last entry, or after that entry's comma."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return json.loads(text.removesuffix(",") + "}}")
+
+
+def _positive(scores: list[float]) -> list[float]:
+    """The strategies take logarithms. The order stays, and so does which scores are within 5% of the best."""
+    if (best := min(scores)) > 0:
+        return scores
+    unit = -best or min((score for score in scores if 0 < score < math.inf), default=1)
+    return [1 + (score - best) / unit for score in scores]
 
 
 def _hashable(value: Any) -> Any:
@@ -82,6 +97,7 @@ def _own_objective(cache: Mapping[str, Any]) -> str:
     return str(objective[0] if isinstance(objective, list) else objective)
 
 
-def _time(entry: Mapping[str, Any], objective: str) -> float:
-    value = entry.get(objective)
-    return float(value) if isinstance(value, int | float) and value > 0 and "__error__" not in entry else math.inf
+def _score(entry: Mapping[str, Any], objective: str) -> float:
+    """Older caches mark a failure by its name, in any field."""
+    value, has_failed = entry.get(objective), "__error__" in entry or any(each in _FAILURES for each in entry.values())
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) and not has_failed else math.inf

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.specs.documents import Strict
-from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.expressions import TooLarge, evaluate
 from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.specs.fields import Expression, Name, check_names
 from autotune_lib.specs.tunable import LaunchGeometry, Tunable
@@ -86,6 +86,19 @@ class ArrayFile(Tunable):
             raise ValueError(f"sizes.{min(unseen)}: no operand has it as a side, so a call could not tell it")
         if missing := self.operands.keys() - set(self.arguments):
             raise ValueError(f"arguments: the operand {min(missing)} is missing")
+        return self
+
+    @model_validator(mode="after")
+    def _terms_are_bounded(self) -> Self:
+        """As far as the file alone tells. Other mistakes may lie in a branch that is never taken."""
+        values: dict[str, float] = {**self.sizes, **{name: each.values[0] for name, each in self.parameters.items()}}
+        for name, text in self.terms.items():
+            try:
+                values[name] = evaluate(text, values)
+            except TooLarge:
+                raise
+            except (ValueError, NameError):
+                continue
         return self
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -35,6 +35,20 @@ class ArraySpec(Spec[ArrayFile]):
     def check_hash(self) -> str:
         """Changes with whatever decides if a result is right."""
         return hashlib.sha256(self.reference_text + self.file.tolerance.encode()).hexdigest()[:16]
+
+    @property
+    def owner(self) -> str:
+        """Stands for the file of a user's spec."""
+        return "" if self.is_shipped else hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:12]
+
+    def token(self, configuration: Mapping[str, Any]) -> str:
+        """Stands for these parameters with this source and this check of its results."""
+        text = repr((self.source_hash, self.check_hash, sorted(configuration.items())))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def defines_all(self) -> bool:
+        return not self.is_shipped
 
     def is_edited(self) -> bool:
         """Whether its source or reference has changed since it was loaded."""
@@ -88,7 +102,9 @@ def load_array_spec(path: Path) -> ArraySpec:
     file = validated(ArrayFile, fields, path)
     if not (path.parent / file.reference).is_file():
         raise ValueError(f"{path}: reference: there is no file {file.reference} beside it")
-    return ArraySpec(file, _source(file, path), path, (path.parent / file.reference).read_bytes())
+    spec = ArraySpec(file, _source(file, path), path, (path.parent / file.reference).read_bytes())
+    spec.check_use(path)
+    return spec
 
 
 def _source(file: ArrayFile, path: Path) -> str:

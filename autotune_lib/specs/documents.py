@@ -1,5 +1,6 @@
 """Reading a YAML file into a model, with errors that name the file and the field."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +19,27 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+_TEXT = "tag:yaml.org,2002:str"
+# YAML 1.1 reads 0123 as 83, 2:00:00 as 7200 and 2024-01-01 as a date.
+_LOOKS_LIKE_A_NUMBER = re.compile(r"[-+]?0[\d_]+|[-+]?[\d_]+(:[\d.]+)+|\d{4}-\d.*")
+_TEXT_FIELDS = ("slurm", "results", "gpus", "matrices", "kernels")
+
+
+def _keep_as_typed(node: yaml.Node, is_deep: bool) -> None:
+    """The field's model turns such text into a number where it wants one."""
+    if isinstance(node, yaml.ScalarNode):
+        node.tag = node.tag if node.tag.endswith((":null", ":merge")) else _TEXT
+    elif isinstance(node, yaml.SequenceNode) or is_deep:
+        for item in node.value:
+            for part in item if isinstance(item, tuple) else [item]:
+                _keep_as_typed(part, is_deep)
+
+
 class _Loader(yaml.SafeLoader):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        is_text = kind is yaml.ScalarNode and _LOOKS_LIKE_A_NUMBER.fullmatch(value)
+        return _TEXT if is_text else super().resolve(kind, value, implicit)
+
     def fetch_flow_collection_start(self, kind: Any) -> None:
         """PyYAML's scanner slows down with every open bracket."""
         if self.flow_level > _MAX_DEPTH:
@@ -39,6 +60,9 @@ class _Loader(yaml.SafeLoader):
                 for part in (item if isinstance(item, tuple) else [item])
             ]
             if not level:
+                for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+                    if key.value in _TEXT_FIELDS:
+                        _keep_as_typed(value, is_deep=key.value == "slurm")
                 return super().construct_document(node)
         raise RecursionError
 

@@ -13,6 +13,11 @@ _NODES = (
     *(ast.UnaryOp, ast.Not, ast.USub, ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
 )
+_LARGEST = 1e38
+
+
+class TooLarge(ValueError):
+    """An expression's value is past the limit."""
 
 
 @cache
@@ -41,6 +46,9 @@ def names_in(text: str) -> frozenset[str]:
 
 def evaluate(text: str, values: Mapping[str, float]) -> float:
     try:
-        return eval(_parse(text)[0], _GLOBALS, values)
+        value = eval(_parse(text)[0], _GLOBALS, values)
     except (ArithmeticError, TypeError) as error:
         raise ValueError(f"the spec's expression `{text}` cannot be evaluated: {error}") from None
+    if not abs(value) <= _LARGEST:  # or terms that each square the last would never end
+        raise TooLarge(f"the spec's expression `{text}` comes to more than the limit of {_LARGEST:.0e}")
+    return value

@@ -12,11 +12,17 @@ from typing_extensions import TypeVar
 
 from autotune_lib import paths
 from autotune_lib.specs.documents import read_fields, validated
+from autotune_lib.specs.expressions import names_in
 from autotune_lib.specs.model import SpecFile
 from autotune_lib.specs.tunable import Tunable
 
 _INCLUDE = re.compile(r'^[ \t]*#include "([^"]+)".*$', re.MULTILINE)
+_NO_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)  # comments and strings
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?:if|elif|define|undef)(?:.*\\\n)*.*", re.MULTILINE)
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "struct Half", "bfloat16": "struct Bfloat"}
+_UNCHANGED = """#if defined({name}) && ({name}) != {value}
+#error "the source defines {name} itself: put that inside #ifndef {name}"
+#endif"""
 
 File = TypeVar("File", bound=Tunable, default=SpecFile, covariant=True)
 
@@ -42,21 +48,62 @@ class Spec(Generic[File]):
         binding = json.dumps(
             {name: fields[name] for name in self.file.binding_fields if fields[name]}, separators=(",", ":")
         )
-        return hashlib.sha256((self.source + binding).encode()).hexdigest()[:16]
+        return hashlib.sha256(" ".join([self.source + binding, *sorted(self._preprocessed)]).encode()).hexdigest()[:16]
+
+    @cached_property
+    def _code(self) -> str:
+        return _NO_CODE.sub(" ", self.source)
 
     @cached_property
     def _words(self) -> frozenset[str]:
-        return frozenset(re.findall(r"\w+", re.sub("//.*", "", self.source)))
+        return frozenset(re.findall(r"\w+", self._code))
+
+    @cached_property
+    def _preprocessed(self) -> frozenset[str]:
+        """The constants that mean something to the preprocessor, as all may where a macro pastes tokens."""
+        names = {*self.file.parameters, *self.file.constants, *self.file.compiled_facts, *self.file.settings}
+        directives = "\n".join(_DIRECTIVE.findall(self._code))
+        return frozenset(
+            names if "##" in directives and self.defines_all else names & {*re.findall(r"\w+", directives)}
+        )
+
+    @property
+    def defines_all(self) -> bool:
+        """Whether every constant is also a macro. Our own sources reuse such names for templates' parameters."""
+        return False
 
     def render(self, dtype: str, constants: dict[str, int]) -> str:
-        """The one text that is tuned, tested and run. Constants that it never names are left out."""
-        lines = [f"constexpr int {name} = {int(value)};" for name, value in constants.items() if name in self._words]
-        return "\n".join([f"using value_t = {_C_TYPES[dtype]};", *lines, self.source])
+        """The one text that is tuned, tested and run. Constants that it never names are left out.
+
+        A macro is a C++ constant as well, because nvcc expands no macros in `#pragma unroll`.
+        """
+        named = {name: int(value) for name, value in constants.items() if name in self._words}
+        macros = {name: value for name, value in named.items() if self.defines_all or name in self._preprocessed}
+        return "\n".join(
+            [
+                f"using value_t = {_C_TYPES[dtype]};",
+                *(f"constexpr int {name} = {value};" for name, value in named.items()),
+                *(f"#define {name} {value}" for name, value in macros.items()),
+                self.source,
+                *(_UNCHANGED.format(name=name, value=value) for name, value in macros.items()),
+            ]
+        )
+
+    def check_use(self, path: Path) -> None:
+        """Tuning a parameter that changes nothing would time the same code, and name a winner by chance."""
+        file, launch = self.file, self.file.launch
+        texts = [*launch.block, *launch.grid, launch.shared_bytes, *file.settings.values()]
+        used = {*file.parameters, *file.constants} & self._words | {name for text in texts for name in names_in(text)}
+        for name, text in reversed(file.terms.items()):
+            used |= names_in(text) if name in used else set()
+        if unused := [name for name in file.parameters if name not in used]:
+            raise ValueError(f"{path}: parameters.{unused[0]}: neither {file.source} nor the launch uses it: remove it")
 
 
 def load_spec(path: Path) -> Spec:
     file = validated(SpecFile, read_fields(path), path)
-    return Spec(file, source_of(file, path))
+    (spec := Spec(file, source_of(file, path))).check_use(path)
+    return spec
 
 
 def source_of(file: Tunable, path: Path, marked: bool = False) -> str:

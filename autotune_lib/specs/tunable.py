@@ -13,6 +13,7 @@ from autotune_lib.specs.fields import Expression, Name, check_names, one_or_many
 from autotune_lib.specs.nest import Nest
 
 MAX_CONFIGURATIONS = 100_000
+_MAX_TERMS = 100  # each may ask for the one before it, by recursion
 
 
 class Parameter(Strict):
@@ -53,7 +54,7 @@ class Tunable(Strict):
     name: Name
     source: str
     dtypes: Annotated[list[Dtype], Field(min_length=1)]
-    terms: dict[Name, Expression] = {}
+    terms: Annotated[dict[Name, Expression], Field(max_length=_MAX_TERMS)] = {}
     constants: list[Name] = []
     parameters: Annotated[dict[Name, Parameter], Field(min_length=1)]
     restrictions: list[Expression] = []
@@ -99,6 +100,8 @@ class Tunable(Strict):
         if self.fixed is not None and not self.lists(self.fixed):
             raise ValueError("fixed: it must give one of the listed values for every parameter")
         for name, text in self.terms.items():
+            if name in facts:
+                raise ValueError(f"terms.{name}: that name already means a fact about the input")
             check_names(f"terms.{name}", [text], known)
             known.add(name)
         check_names("constants", self.constants, known)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from autotune_lib.database import rejections
 from autotune_lib.database.front import ranked
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.device import Device
@@ -18,10 +19,11 @@ from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.resident import Resident, own_arrays
+from autotune_lib.runtime.explanation import listed
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.journal import Journal, Journals
 from autotune_lib.tuning.recording import records_of
-from autotune_lib.tuning.results import CaseResult
+from autotune_lib.tuning.results import WRONG, CaseResult
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings
 
@@ -52,10 +54,19 @@ def tune_arrays(problem: ArrayProblem, settings: Settings, journal_path: Path) -
     sizes, spec = sizes_label(problem.features), problem.spec
     journal = Journals(journal_path, f"{sizes} {spec.check_hash}", settings).of(problem.case)
     result = _tune_case(problem, sizes, sizes, settings, journal, [])
+    wrong = [trial for trial in result.trials if trial.is_wrong]
+    rejections.add(spec.source_hash, rejected := [spec.token(trial.parameters) for trial in wrong])
+    result.records = [each.model_copy(update={"owner": spec.owner, "rejected": rejected}) for each in result.records]
     if all(record.candidate.is_vendors for record in result.records):
         causes = result.failure_counts().most_common(2)
         why = "; ".join([f"{count} of {len(result.trials)}: {cause}" for cause, count in causes] or result.skipped)
         raise ValueError(f"no configuration works in {problem.dtype}: {why or 'none is legal and can be launched'}")
+    default = problem.space(spec).default()
+    if trial := next((each for each in wrong if each.parameters == default), None):
+        result.error = (
+            f"{spec.path}: the default, {listed(Candidate(spec.name, default))}, gives a {trial.failure}. "
+            "The records of the others are stored. Mend the kernel, or change the default"
+        )
     return result
 
 
@@ -72,9 +83,11 @@ def _tune_case(
         *pipelines,
     ]
     entered = finals.enter(problem, sample, candidates, search.skipped)
-    search.skipped += [
-        f"{f.candidate.kernel}: wrong result with {f.candidate.parameters}" for f in entered if not f.is_right
-    ]
+    for finalist in (each for each in entered if each.mistake):
+        candidate = finalist.candidate
+        search.skipped.append(f"{candidate.kernel}: wrong result with {candidate.parameters}: {finalist.mistake}")
+        failed = {"time_us": None, "failure": f"{WRONG} in the finals: {finalist.mistake}"}
+        trials = [t.model_copy(update=failed) if Candidate(t.kernel, t.parameters) == candidate else t for t in trials]
     raced = finals.race(problem, [finalist for finalist in entered if finalist.is_right])
     vendor = next((finalist for finalist in raced if finalist.candidate.is_vendors), None)
     raced = [finalist for finalist in raced if finalist is vendor or not finalist.candidate.is_vendors]
@@ -101,7 +114,7 @@ def _sensor(device: Device, settings: Settings) -> EnergySensor | None:
     try:
         if device.gpu.index == HOST:
             raise GpuError("a kernel in C runs on the processor, which NVML does not measure")
-        return EnergySensor(device.gpu.uuid)
+        return EnergySensor(device.gpu.uuid, is_needed=settings.needs_sensor)
     except GpuError as error:
         if settings.needs_sensor:
             raise GpuError(f"energy was asked for, but there is no sensor: {error}") from None

@@ -27,9 +27,13 @@ _OVERALL_FINALISTS, _ENERGY_FINALISTS = 5, 12
 class Finalist:
     candidate: Candidate
     launch: Launch
-    is_right: bool
+    mistake: str | None
     time_us: float = 0.0
     reading: Reading | None = None
+
+    @property
+    def is_right(self) -> bool:
+        return self.mistake is None
 
     @property
     def energy_uj(self) -> float | None:
@@ -69,7 +73,7 @@ def entrant(problem: AnyProblem, sample: AnySample, candidate: Candidate, bound:
     operands = launch_values(problem.device, sample.operands)
     sample.spoil()
     bound(problem.device.stream, *operands)
-    return Finalist(candidate, lambda stream: bound(stream, *operands), sample.is_right())
+    return Finalist(candidate, lambda stream: bound(stream, *operands), sample.mistake())
 
 
 def race(problem: AnyProblem, finalists: Sequence[Finalist]) -> list[Finalist]:

@@ -3,16 +3,49 @@
 import dataclasses
 import json
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
-from autotune_lib.files import append_line, resume_lines
+from pydantic import BaseModel
+
+from autotune_lib.files import append_line, write_lines
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning import watch
-from autotune_lib.tuning.results import Trial
+from autotune_lib.tuning.results import WRONG, Trial
 from autotune_lib.tuning.settings import Settings
+
+
+class _Line(BaseModel):
+    subject: list[Any]
+    source_hash: str
+    trial: Trial
+    timeout_s: float = math.inf
+
+
+def read_journal(path: Path) -> list[dict[str, Any]]:
+    """Damaged lines are named and removed, so that their trials are measured again."""
+    *texts, unfinished = (path.read_bytes() if path.exists() else b"").split(b"\n")
+    lines = []
+    for number, text in enumerate(texts, 1):
+        try:
+            _Line.model_validate(line := json.loads(text))
+            lines.append(line)
+        except ValueError:
+            print(f"{path}, line {number}, is damaged, so its trial is measured again", file=sys.stderr)
+    if unfinished or len(lines) < len(texts):
+        write_lines(path, lines)
+    return lines
+
+
+def _still_holds(line: dict[str, Any], settings: Settings) -> bool:
+    """A trial that ran out of time gets another chance when it is allowed more.
+
+    So does one whose failure does not say what was wrong, as another configuration may have spoilt its inputs.
+    """
+    return line.get("timeout_s", math.inf) >= settings.timeout_s and line["trial"].get("failure") != WRONG
 
 
 class Journals:
@@ -20,8 +53,8 @@ class Journals:
 
     def __init__(self, path: Path, fingerprint: str, settings: Settings) -> None:
         self._path, self._fingerprint, self._settings = path.resolve(), fingerprint, settings
-        # A trial that ran out of time gets another chance when it is allowed more.
-        self._lines = [line for line in resume_lines(path) if line.get("timeout_s", math.inf) >= settings.timeout_s]
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._lines = [line for line in read_journal(path) if _still_holds(line, settings)]
 
     def of(self, case: Case) -> "Journal":
         subject = [

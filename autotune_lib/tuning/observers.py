@@ -20,7 +20,7 @@ from autotune_lib.ops.array_sample import AnySample
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.journal import Journal
-from autotune_lib.tuning.results import Trial
+from autotune_lib.tuning.results import WRONG, Trial
 
 
 @dataclass
@@ -67,13 +67,13 @@ class Rig:
             return lambda _: function(*arguments)
         return lambda _: backend.run_kernel(backend.func, self.arguments, geometry.block, geometry.grid)
 
-    def is_right_again(self) -> bool:
+    def second_mistake(self) -> str | None:
         """Only a repeated launch shows a kernel that leaves its workspace dirty."""
         self.sample.spoil()
         self.device.synchronize()
         self.launcher()(self.stream)
         self.device.synchronize()
-        return self.sample.is_right()
+        return self.sample.mistake()
 
 
 class CheckObserver(PrologueObserver):
@@ -93,8 +93,8 @@ class CheckObserver(PrologueObserver):
         rig.device.synchronize()
 
     def after_finish(self) -> None:
-        if not self._rig.sample.is_right():
-            self._rig.current.failure = "wrong result"
+        if mistake := self._rig.sample.mistake():
+            self._rig.current.failure = f"{WRONG}: {mistake}"
 
     def get_results(self) -> dict[str, Any]:
         return {"__error__": RuntimeFailedConfig()} if self._rig.current.failure else {}
@@ -117,8 +117,8 @@ class TimeObserver(BenchmarkObserver):
         rig, trial = self._rig, self._rig.current
         if not trial.failure and trial.time_us is None:
             (trial.time_us,) = time_us(rig.device, [rig.launcher()], rig.stream, QUICK)
-            if not rig.is_right_again():
-                trial.time_us, trial.failure = None, "wrong result when launched again"
+            if mistake := rig.second_mistake():
+                trial.time_us, trial.failure = None, f"{WRONG} when launched again: {mistake}"
         return {"__error__": RuntimeFailedConfig()} if trial.failure else {"time_us": trial.time_us}
 
 
@@ -132,7 +132,7 @@ class EnergyObserver(BenchmarkObserver):
         rig, trial = self._rig, self._rig.current
         if trial.time_us is not None and trial.energy_uj is None:
             trial.reading = self._sensor.read(rig.device, rig.launcher(), rig.stream, TRIAL_STEPS)
-            trial.energy_uj = trial.reading.energy_uj
+            trial.energy_uj = trial.reading.energy_uj if trial.reading else None
         return {"energy": cost(trial, "energy"), "edp": cost(trial, "edp")}
 
 

@@ -9,6 +9,8 @@ from autotune_lib.database.records import Record
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
 
+WRONG = "wrong result"  # begins the failure of a trial that ran, and goes on after a colon
+
 
 class Trial(BaseModel):
     """One configuration as the search saw it: either a time or a failure."""
@@ -20,6 +22,15 @@ class Trial(BaseModel):
     reading: Reading | None = None
     stock_energy_uj: float | None = None  # by Kernel Tuner's own observer
     failure: str | None = None
+
+    @property
+    def is_wrong(self) -> bool:
+        return (self.failure or "").startswith(WRONG)
+
+    @property
+    def cause(self) -> str:
+        """Its failure, without the numbers of a wrong result."""
+        return (self.failure or "").partition(":")[0] if self.is_wrong else self.failure or ""
 
 
 def slowdowns(trials: Sequence[Trial], kernel: str) -> dict[str, dict[int, float]]:
@@ -43,6 +54,9 @@ class CaseResult(BaseModel):
     compile_s: float
     tuning_s: float  # everything but compile_s
     floor_us: float | None = None
+    error: str | None = None  # fails the job, although the records hold
 
     def failure_counts(self) -> Counter[str]:
-        return Counter(trial.failure for trial in self.trials if trial.failure)
+        """By the first failure of each cause."""
+        first: dict[str, str] = {}
+        return Counter(first.setdefault(trial.cause, trial.failure) for trial in self.trials if trial.failure)

@@ -63,6 +63,8 @@ class Search:
         if tables is None:
             tables = [table for spec in problem.specs if len(table := worth_trying(problem.space(spec)))]
         if strategy == "hierarchical":
+            for table in tables if not isinstance(problem, Problem) and not problem.spec.is_shipped else ():
+                self._search(Table.of(table.space, [table[0]]), "brute_force")  # the default, which untuned calls run
             self._walk(tables)
         elif strategy == "eatss":
             self._solve(tables)

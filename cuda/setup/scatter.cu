@@ -1,10 +1,9 @@
 // y[target] += weight * x[source] for each edge, a warp to an edge. It needs no sorting, and sums in no fixed order.
-// `weights` may be null. With `counts`, each term is divided by its target's count.
+// `weights` may be null. With `counts`, each term is divided by counts[counted[edge]].
 #include "warp.cuh"
 
 // atomicAdd flushes subnormal floats to zero. That loses nothing beside a term of this size, or a larger one.
 constexpr float least_plain_term = 0x1p-100f;
-constexpr int in_flight = 4;
 
 __device__ __forceinline__ void add_to(float* sum, float term) {
     if (!(term < least_plain_term && term > -least_plain_term)) {
@@ -18,20 +17,24 @@ __device__ __forceinline__ void add_to(float* sum, float term) {
 }
 
 extern "C" __global__ void scatter(int edges, int width, const long long* targets, const long long* sources,
-                                   const float* weights, const float* counts, const float* x,
+                                   const float* weights, const long long* counted, const float* counts, const float* x,
                                    float* y) {
-    const int warps = gridDim.x * blockDim.x / warp_size;
-    for (int edge = (blockIdx.x * blockDim.x + threadIdx.x) / warp_size; edge < edges; edge += warps) {
-        const float weight = weights ? weights[edge] : 1, share = counts ? 1 / counts[targets[edge]] : 1;
-        const float* from = x + sources[edge] * width;
-        float* to = y + targets[edge] * width;
-        for (int first = threadIdx.x % warp_size; first < width; first += in_flight * warp_size) {
-            float loaded[in_flight];
+    constexpr int batch = 8;  // edges, of which each lane fetches one
+    const int lane = threadIdx.x % warp_size, warps = gridDim.x * blockDim.x / warp_size;
+    for (int first = (blockIdx.x * blockDim.x + threadIdx.x) / warp_size * batch; first < edges; first += warps * batch) {
+        const int own = min(first + lane % batch, edges - 1), target = targets[own], source = sources[own];
+        const float weight = weights ? weights[own] : 1, share = counts ? 1 / counts[counted[own]] : 1;
+        for (int done = 0; done < width; done += warp_size) {
+            const int feature = min(done + lane, width - 1);
+            float terms[batch];
 #pragma unroll
-            for (int k = 0; k < in_flight; k++) loaded[k] = first + k * warp_size < width ? __ldg(from + first + k * warp_size) : 0;
+            for (int k = 0; k < batch; k++) terms[k] = __ldg(x + (long long)__shfl_sync(whole_warp, source, k) * width + feature);
 #pragma unroll
-            for (int k = 0; k < in_flight; k++)
-                if (first + k * warp_size < width) add_to(to + first + k * warp_size, weight * loaded[k] * share);
+            for (int k = 0; k < batch; k++) {
+                float* sum = y + (long long)__shfl_sync(whole_warp, target, k) * width + feature;
+                const float term = terms[k] * __shfl_sync(whole_warp, weight, k) * __shfl_sync(whole_warp, share, k);
+                if (first + k < edges && done + lane < width) add_to(sum, term);
+            }
         }
     }
 }

@@ -14,6 +14,7 @@ from autotune_lib.database import store
 from autotune_lib.tuning import watch
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
+SQUARES = ", ".join(f"t{n + 1}: t{n} * t{n}" for n in range(40))
 VALUES = np.arange(2800, dtype="float32").reshape(40, 70)
 
 
@@ -62,10 +63,10 @@ def test_updated_and_integer_operands_and_c_headers(autotune, tmp_path):
     (tmp_path / "add.yaml").write_text(
         "{version: 1, name: add, source: add.c, reference: add.py, sizes: {n: 50}, arguments: [n, at, y, step], "
         "operands: {at: {shape: [n], dtype: int32}, y: {shape: [n], role: updated}, step: {dtype: int32, default: 2}}, "
-        "parameters: {flaw: {values: [1, 0], default: 1}}}"
+        "parameters: {flaw: {values: [1, 0], default: 0}}}"
     )
     output = autotune("tune", "add.yaml")
-    assert "2 (1 failed)" in output and "float32: flaw=0" in output and "1 failed: wrong result" in output
+    assert "2 (1 failed)" in output and "float32: flaw=0" in output and "1 failed: wrong result: y[0] is" in output
     y = np.ones(2, "float32")
     assert at.kernel("add.yaml")(np.array([4, 9], "int32"), y) is y and y.tolist() == [5, 7]
 
@@ -88,8 +89,17 @@ def test_updated_and_integer_operands_and_c_headers(autotune, tmp_path):
         ("transpose.yaml", "[cols, rows]", "[cols, depth]", "`depth` is unknown"),
         ("transpose.yaml", ", role: output", "", "nothing to check"),
         ("transpose.yaml", "tile_j: {", "nvml_pwr_limit: {", "never set"),
+        (
+            "transpose.yaml",
+            "parameters:",
+            "parameters:\n  idle: {values: [1, 2], default: 1}",
+            "parameters.idle: neither",
+        ),
+        ("transpose.c", "void", "#undef tile_i\n#define tile_i 5\nvoid", "the source defines tile_i itself"),
+        ("transpose.yaml", "dtypes:", f"terms: {{t0: rows, {SQUARES}}}\ndtypes:", "more than the limit of 1e"),
         ("transpose.yaml", "dtypes:", "restrictions: [tile_i < 0]\ndtypes:", "none is legal"),
     ],
+    ids=lambda text: text[:24],
 )
 def test_mistakes_name_their_cause_and_store_nothing(autotune, starter, file, old, new, message):
     starter.edit(file, old, new)

@@ -3,8 +3,10 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign.config import load_campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import jobs_of
@@ -37,6 +39,8 @@ def campaign(text, name="campaign.yaml", **overrides):
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), "past the limit"),
         ("matrices: &loop [*loop]", "past the limit"),
         ("matrices: " + "[" * 5000, "past the limit"),
+        (STENCIL + "slurm: {minutes: 2:00}", "may be hours or minutes"),
+        ("matrices: {file: a.csv, columns: [u]}", "columns"),
         ("energy: none", "matrices: name at least one"),
         ("", "must hold fields"),
     ],
@@ -71,6 +75,22 @@ def test_of_a_folders_text_files_only_edge_lists_count():
     for name, text in {"a.csv": "u,v\n0,1\n", "b.txt": "# c\n3\t4\n", "LIST.tsv": "name\trows\na\t2\n"}.items():
         Path("m", name).write_text(text)
     assert [each.name for each in inputs_of(campaign("matrices: m"))] == ["a", "b"]
+
+
+def test_a_table_is_read_by_its_columns_and_only_once():
+    Path("m").mkdir()
+    Path("m/a.csv").write_text("n,a,b,cost\n7,0,1,2.5\n")
+    (table,) = inputs_of(campaign("matrices: [m, {file: m/a.csv, columns: [a, 2, cost]}]"))
+    assert wrap(table.load(np)).to_scipy().toarray().tolist() == [[0, 2.5], [0, 0]]
+
+
+@pytest.mark.parametrize("typed", ["0123", "1.10", "no", "1_000", "2024-01-01", "0x1F", "1:30"])
+def test_names_keep_the_text_that_was_typed(tmp_path, typed):
+    slurm = f"slurm:\n  account: {typed}\n  minutes: 2:00:00\n  gpus:\n    {typed}:\n      partition: {typed}\n"
+    loaded = campaign(f"{STENCIL}results: {typed}\n{slurm}")
+    asked = loaded.slurm.resources(typed)
+    assert (asked["slurm_account"], asked["slurm_partition"], asked["runtime"]) == (typed, typed, 120)
+    assert loaded.results == tmp_path / typed
 
 
 def test_only_a_name_with_no_local_folder_is_in_the_collection(tmp_path):

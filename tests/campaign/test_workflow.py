@@ -7,8 +7,9 @@ import signal
 import pytest
 
 from autotune_lib import paths
-from autotune_lib.campaign.locks import try_lock
+from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.database import store
+from autotune_lib.locks import try_lock
 from tests.campaign.project import Project
 from tests.tuning.toy import HANGS, TRAPS, write_toy
 
@@ -64,6 +65,22 @@ def test_a_killed_campaign_resumes(project):
     assert records(project)
 
 
+def test_damage_is_named_and_done_again(project):
+    project.autotune("campaign", "campaign.yaml")
+    before, (result,) = trials(project), project.work.glob("results/local/jobs/*/first/*.json.gz")
+    result.write_bytes(result.read_bytes()[:100])
+    assert "is damaged: run its campaign again" in project.autotune("report", status=1)
+    journal = result.with_name("trials.jsonl")
+    journal.write_bytes(b"\0" * 50 + b"\n" + journal.read_bytes().partition(b"\n")[2])
+    snakemake = ("-m", "snakemake", "-s", project.root / "Snakefile", "--config", "campaign=campaign.yaml")
+    with try_lock(project.work / "results/local/.lock"):
+        assert "another campaign is running" in project.python(*snakemake).stdout
+        assert project.python(*snakemake, "--dry-run").returncode == 0 and result.exists()
+    output = project.python(*snakemake).stdout
+    assert f"{result.name} is damaged" in output and "trials.jsonl, line 1, is damaged" in output
+    assert trials(project) == before[1:] + before[:1] and JobResult.read(result).records == records(project)
+
+
 def test_a_fault_or_a_hang_costs_one_configuration(project):
     write_toy(project.root / "tuning_specs", block_sizes=[32], flaws=[TRAPS, HANGS, 0])
     with (project.work / "campaign.yaml").open("a") as file:
@@ -100,7 +117,7 @@ def test_a_bad_file_fails_alone_and_odd_names_stay_text(project):
     broken.write_bytes(whole[: whole.index(b"\n", 300)])
     arguments = ("campaign", "--matrices", "matrices", "--results", "010")
     for _ in range(2):
-        assert "broken.mtx cannot be read as a Matrix Market file: Truncated" in project.autotune(*arguments, status=1)
+        assert "broken.mtx cannot be read as a Matrix Market file: it ends" in project.autotune(*arguments, status=1)
     assert {record.matrix for record in records(project, "010")} == {odd}
     assert not list(project.work.rglob("here"))
 
@@ -119,7 +136,9 @@ def test_without_a_gpu_recordings_are_replayed(project):
 
     output = project.autotune("campaign", gpu=False)
     assert "nothing is measured" in output and "replayed, Emulated GPU" in output
-    assert records(project) == [record.model_copy(update={"origin": "replayed"}) for record in published]
+    assert records(project) == published
+    project.autotune("campaign", "--results", "empty", gpu=False)
+    assert records(project, "empty") == [record.model_copy(update={"origin": "replayed"}) for record in published]
 
     project.add_matrix("unrecorded.mtx", 7)
     output = project.autotune("campaign", "campaign.yaml", "--results", "own", gpu=False, status=1)

@@ -58,7 +58,7 @@ def plain_market(contents):
 def may_have_a_title(contents):
     lines = (line for line in contents.decode().splitlines() if re.search(r'[^\s,;"]', line))
     first = next((line for line in lines if not line.lstrip(' \t"').startswith(("#", "%"))), "")
-    return re.match(r"\D*[^\W\d_]", first) or len(re.findall(r'[\s,;"][^\W\d_]{3}', first)) > 1
+    return re.match(r"(_.*|\D*)[^\W\d_]", first) or len(re.findall(r'[\s,;"][^\W\d_]{3}', first)) > 1
 
 
 def plain_edges(contents):

@@ -114,6 +114,7 @@ def test_an_unclear_table_is_refused_with_a_remedy_that_works(text, columns, wan
         ("to,from / source,target / 0,1", "more than one line of column names"),
         ("# Undirected / 0 1 2 / 1 0 3", r"\(0, 1\) comes to 2.0 and \(1, 0\) to 3.0"),
         ("# converted from an undirected graph / 0 1", "leave open whether it is undirected"),
+        ("0,,1,1.5 / 2, 3,0,.5", "empty in its first line"),
         ("0 1 / 0.5 1", "the node 0.5"),
     ],
 )

@@ -53,8 +53,9 @@ def test_trials_are_counted_from_one(tmp_path):
         ("cache.JSON.GZ", gzip.compress(TEXT.encode())),
         ("marked.json", TEXT.encode("utf-8-sig")),
         ("stopped.json", TEXT[:-2].encode() + b",\r\n"),
+        ("open.json", TEXT[:-2].encode()),
     ],
-    ids=["gzipped", "marked", "stopped"],
+    ids=["gzipped", "marked", "stopped", "open"],
 )
 def test_other_forms_give_the_same_result(tmp_path, name, content):
     assert replay(tmp_path, "--seeds", "2", name=name, content=content) == replay(tmp_path, "--seeds", "2")
@@ -66,13 +67,23 @@ def test_other_forms_give_the_same_result(tmp_path, name, content):
         ([], {"content": b"{}"}, "lacks 'tune_params_keys'"),
         ([], {"content": b"[1"}, "not a Kernel Tuner cache"),
         ([], {"name": "plain.json.gz"}, "Not a gzipped file"),
-        (["--objective", "speed"], {}, "positive `speed`"),
+        (["--objective", "speed"], {}, "a number for `speed`"),
         (["--strategy", "luck"], {}, "choose from .*hierarchical"),
     ],
 )
 def test_mistakes_name_their_cause(tmp_path, arguments, fields, cause):
     with pytest.raises(ValueError, match=cause):
         replay(tmp_path, *arguments, **fields)
+
+
+@pytest.mark.parametrize("shift", [-7, -10, -100])
+def test_scores_of_zero_and_below_are_scores(tmp_path, shift):
+    entries = {key: {**each, "score": shift + len(key) + 3 * abs(each["a"] - 5)} for key, each in ENTRIES.items()}
+    best = min(each["score"] for each in entries.values())
+    content = json.dumps({"tune_params_keys": ["a", "b", "order"], "cache": entries}).encode()
+    found = replay(tmp_path, "--strategy", "brute_force", "--objective", "score", content=content)
+    near = (entries[key]["score"] <= best + 0.05 * abs(best) for key in sorted(entries))
+    assert (found["median_evaluations"], found["without_score"]) == (list(near).index(True) + 1, 1)
 
 
 def test_a_published_recording_is_a_space_for_every_variant():

@@ -9,6 +9,7 @@ import pytest
 
 from autotune_lib.gpu import energy
 from autotune_lib.gpu.driver import GpuError
+from autotune_lib.gpu.nvml import handles_of
 
 pytestmark = pytest.mark.usefixtures("watts")
 
@@ -50,3 +51,22 @@ def test_a_counter_that_never_moves(emulated):
 def test_a_gpu_without_a_counter():
     with pytest.raises(GpuError, match="no energy counter for GPU-old"):
         energy.EnergySensor("GPU-old")
+
+
+def _refuse(*_):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+def test_energy_needs_no_clocks(emulated, monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", _refuse)
+    reading = energy.EnergySensor("GPU-emulated").read(
+        emulated, lambda _: setattr(emulated, "clock_us", emulated.clock_us + 1), 0
+    )
+    assert (reading.watts, reading.memory_mhz, reading.celsius) == (pytest.approx(300), None, 50)
+
+
+def test_a_mig_instance_has_its_boards_sensor(monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: uuid if uuid == "MIG-part" else _refuse())
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetDeviceHandleFromMigDeviceHandle", {"MIG-part": "GPU-emulated"}.get)
+    assert handles_of("GPU-part") == ("MIG-part", "GPU-emulated")
+    assert energy.EnergySensor("GPU-part").uuid == "GPU-part"

@@ -93,6 +93,14 @@ def test_without_a_sensor_there_is_an_error(emulated, watts, toy, tune):
         tune(objective="energy", energy="none")
 
 
+def test_tuning_for_time_outlasts_a_counter_that_never_moves(emulated, watts, toy, tune):
+    toy()
+    watts["GPU-emulated"] = 0
+    assert [record.energy_uj for record in tune(energy="all").records] == [None, None]
+    with pytest.raises(GpuError, match="does not move"):
+        tune(objective="energy", energy="winner")
+
+
 def test_the_stock_observer_reads_beside_ours_and_sets_nothing(emulated, watts, toy, tune, monkeypatch):
     toy(block_sizes=[32])
     limits = iter(range(700_000, 0, -1))  # someone else changes the limit meanwhile

@@ -47,7 +47,7 @@ def test_wrong_and_broken_configurations_are_recorded_and_the_run_goes_on(toy, t
     assert len(failures) == 9
     for block_size in (32, 64):
         assert failures[block_size, 0] is None
-        assert failures[block_size, SKIPS_LAST_ROW] == "wrong result"
+        assert failures[block_size, SKIPS_LAST_ROW].startswith("wrong result: out[89] is nan, where -1.777")
         assert "compil" in failures[block_size, DOES_NOT_COMPILE]
     assert failures[2048, 0]
     assert [record.parameters["flaw"] for record in result.records if record.kernel == "toy"] == [0]

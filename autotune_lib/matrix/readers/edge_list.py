@@ -104,7 +104,8 @@ def _table(text: IO[str], layout: Layout, roles: Roles) -> tuple[list[np.ndarray
     """The columns that have a role, and which edges a column of types, such as Gephi's, calls undirected."""
     fields, names = layout.fields, [name.lower() for name in layout.names or ()]
     types = names.index("type") if "type" in names and len(names) == len(fields) else None
-    kinds = ["f8" if place in roles.places else "U11" if place == types else "U1" for place in range(len(fields))]
+    is_text = [place == types or not each for place, each in enumerate(fields)]
+    kinds = ["f8" if place in roles.places else "O" if is_text[place] else "U1" for place in range(len(fields))]
     # In a first column of labels, a # is text.
     lines = _Lines(text, layout, has_comments=0 in roles.places or not layout.separator)
     try:
@@ -122,9 +123,9 @@ def _table(text: IO[str], layout: Layout, roles: Roles) -> tuple[list[np.ndarray
         raise ValueError(f"line {lines.number}, {lines.line[:80]!r}, {cause}") from None
     parts = [table[f"f{place}"] for place in range(len(fields))]
     if not (layout.names or roles.named) and any(
-        np.char.strip(parts[p]).any() for p, each in enumerate(fields) if not each
+        "".join(parts[place]).strip() for place, each in enumerate(fields) if not each
     ):
         raise Unclear("a column that is empty in its first line is not empty later")
-    is_typed = types is not None and types not in roles.places
-    is_undirected = np.char.lower(np.char.strip(parts[types or 0])) == "undirected" if is_typed else np.zeros(1, bool)
+    words = parts[types] if types is not None and types not in roles.places else [""]
+    is_undirected = np.array([each.strip().lower() == "undirected" for each in words])
     return [np.ascontiguousarray(parts[place]) for place in roles.places], is_undirected
