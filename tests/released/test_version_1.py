@@ -1,0 +1,98 @@
+"""What 0.1.0, commit 71e3d0a, wrote on the emulated GPU opens whole. The files in version_1 are never regenerated."""
+
+import gzip
+import json
+import pickle
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autotune_lib as at
+from autotune_lib.campaign.config import load_campaign
+from autotune_lib.campaign.jobs import JobResult, jobs_of
+from autotune_lib.database import decisions, store
+from autotune_lib.tuning.journal import read_journal
+
+DENSE = np.array([[0, 2.0, 0], [3, 0, 4]])
+DATABASE = Path("results/tuned.sqlite")
+
+
+@pytest.fixture(autouse=True)
+def _copies(_own_folders, tmp_path):
+    shutil.copytree(Path(__file__).with_name("version_1"), tmp_path, dirs_exist_ok=True)
+
+
+def assert_holds(opened, stored):
+    """Every stored field is there with its value. Fields that were added since may be there too."""
+    if isinstance(stored, dict):
+        for name, value in stored.items():
+            assert_holds(opened[name], value)
+    elif isinstance(stored, list):
+        for pair in zip(opened, stored, strict=True):
+            assert_holds(*pair)
+    elif isinstance(stored, str) and not isinstance(opened, str):  # a column of JSON
+        assert_holds(opened, json.loads(stored))
+    else:
+        assert opened == stored
+
+
+def test_a_database_opens_and_outlasts_a_merge(autotune):
+    with closing(sqlite3.connect(DATABASE)) as connection:
+        connection.row_factory = sqlite3.Row
+        rows = list(map(dict, connection.execute("SELECT * FROM records")))
+    records = store.read_all(DATABASE)
+    assert_holds([record.model_dump(mode="json") for record in records], rows)
+    assert {record.op for record in records} == {"spmv", "transpose"}
+    shutil.copy(DATABASE, "old.sqlite")
+    autotune("db", "merge", "old.sqlite", "-o", DATABASE)
+    assert store.read_all(DATABASE) == records
+
+
+def test_a_spec_runs_with_its_record():
+    (record,) = (each for each in store.read_all(DATABASE) if each.op == "transpose")
+    transpose, a = at.kernel("transpose.yaml"), np.arange(72, dtype="float32").reshape(8, 9)
+    with at.options(database=DATABASE):
+        assert transpose.explain(a).parameters == record.parameters and "edited" not in transpose.explain(a).why
+        np.testing.assert_array_equal(transpose(a), a.T)
+
+
+def test_decisions_open_and_are_filed_in_the_same_place(autotune):
+    files = sorted(shutil.copytree("decisions", decisions.folder()).iterdir())
+    assert len(autotune("db", "list", "--json").splitlines()) == len(files) == 2
+    for path in files:
+        decision = decisions.read(path)
+        assert_holds(decision.model_dump(mode="json"), json.loads(path.read_text()))
+        assert decisions.path_of(decision.gpu, decision.case, decision.fingerprint, decision.method) == path
+
+
+def test_a_results_folder_and_its_campaign_file(autotune, emulated):
+    results = sorted(Path("results").rglob("*.json.gz"))
+    for path in results:
+        assert_holds(JobResult.read(path).model_dump(mode="json"), json.loads(gzip.decompress(path.read_bytes())))
+        assert len(read_journal(path.with_name("trials.jsonl"))) == 4
+    jobs = jobs_of(load_campaign(Path("campaign.yaml"), {}))
+    assert {job.folder.name for job in jobs} == {path.parent.name for path in results} and len(jobs) == 2
+    autotune("report", "results")
+    assert all(job.matrix.name in Path("results/report.html").read_text() for job in jobs)
+
+
+def test_recorded_calls(emulated):
+    (job,) = jobs_of(load_campaign(None, {"matrices": "calls"}))
+    matrix = job.matrix.load(np)
+    assert (matrix.indptr.tolist(), matrix.indices.tolist()) == ([0, 1, 3], [1, 0, 2])
+    cases = {(case.op, case.dtype, case.variant, case.width) for case in job.work.cases(matrix)}
+    assert cases == {("spmv", "float64", "weighted", 1), ("spmm", "float32", "weighted,mean", 4)}
+
+
+def test_pickled_matrices(array):
+    matrices = pickle.loads(Path("matrices.pickle").read_bytes())
+    for name, dense in {"csr": DENSE, "edges": DENSE, "transposed": DENSE.T}.items():
+        x = np.arange(1.0, dense.shape[1] + 1)
+        y = matrices[name] @ array(x)
+        np.testing.assert_array_equal(y if isinstance(y, np.ndarray) else y.get(), dense @ x)
+    in_given_order = matrices["edges"].with_values(np.array([5.0, 6, 7]))
+    assert in_given_order.to_scipy().toarray().tolist() == [[0, 6, 0], [7, 0, 5]]

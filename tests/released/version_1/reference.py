@@ -1,0 +1,2 @@
+def transpose(a):
+    return a.T
