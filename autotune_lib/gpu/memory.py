@@ -81,6 +81,8 @@ class Temporaries:
     def __init__(self, allocate: Callable[[int], tuple[int, Block]]) -> None:
         self._allocate = allocate
         self._idle: dict[int, list[tuple[int, Block]]] | None = {}  # by size. None once the set-up has ended
+        # Or the garbage collector would free a block whose array is in a cycle, and then hand it back to us.
+        self._lent: set[Block] = set()
 
     def allocate(self, size_bytes: int) -> tuple[int, object]:
         step = max(_LEAST_BYTES, 1 << size_bytes.bit_length() >> _SIZE_BITS)
@@ -91,9 +93,11 @@ class Temporaries:
             if size_bytes > _LEAST_BYTES and self.free_bytes() > _MOST_IDLE_BYTES:
                 self.trim()
             found = self._allocate(size_bytes)
+        self._lent.add(found[1])
         return found[0], _Loan(self, size_bytes, found)
 
     def take_back(self, size_bytes: int, found: tuple[int, Block]) -> None:
+        self._lent.discard(found[1])
         if (idle := self._idle) is not None:
             idle.setdefault(size_bytes, []).append(found)
 
@@ -106,6 +110,7 @@ class Temporaries:
 
     def close(self) -> None:
         self._idle = None
+        self._lent.clear()
 
 
 class _Loan:
