@@ -19,7 +19,7 @@ __device__ __forceinline__ void add_to(float* sum, float term) {
 extern "C" __global__ void scatter(int edges, int width, const long long* targets, const long long* sources,
                                    const float* weights, const long long* counted, const float* counts, const float* x,
                                    float* y) {
-    constexpr int batch = 8;  // edges, of which each lane fetches one
+    constexpr int batch = 4;  // edges, of which each lane fetches one. More would not fit in 32 registers
     const int lane = threadIdx.x % warp_size, warps = gridDim.x * blockDim.x / warp_size;
     for (int first = (blockIdx.x * blockDim.x + threadIdx.x) / warp_size * batch; first < edges; first += warps * batch) {
         const int own = min(first + lane % batch, edges - 1), target = targets[own], source = sources[own];

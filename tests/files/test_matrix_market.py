@@ -1,5 +1,6 @@
 """Every field of a Matrix Market file is a whole valid number, and a file that loads is what it plainly says."""
 
+import gc
 import random
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
+from autotune_lib.matrix.readers.market_entries import Entries
 from tests.files import plain_readers
 from tests.files.plain_readers import BANNER, EDGE_FILES, MARKET_FILES, assert_same, changed
 
@@ -70,6 +72,13 @@ def test_a_spoilt_entry_is_refused_with_its_line(entry, before):
 def test_wrong_counts_and_contradictions(text, cause):
     with pytest.raises(ValueError, match=cause):
         dense(text)
+
+
+def test_a_refused_file_leaves_nothing_behind():
+    with pytest.raises(ValueError, match="line 3"):
+        dense("coordinate real general / 2 2 1 / 1 1 1x")
+    gc.collect()
+    assert not any(type(each) is Entries for each in gc.get_objects())
 
 
 def check_a_changed_file(chance, folder):

@@ -143,5 +143,7 @@ class Entries(io.RawIOBase):
         return count
 
     def check(self) -> None:
-        if self._mistake:
-            raise self._mistake
+        """A traceback that we kept would lead back to us through SciPy's reader, and never be collected."""
+        mistake, self._mistake = self._mistake, None
+        if mistake:
+            raise mistake
