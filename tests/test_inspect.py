@@ -7,9 +7,11 @@ from typer.testing import CliRunner
 
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.cli.main import app
+from autotune_lib.database import store
 from autotune_lib.gpu import driver
 from autotune_lib.ops import OPERATIONS
 from tests.matrices import csr, shuffled_blocks
+from tests.records import example_record
 
 NAME = "it's $\\blocks^$"
 
@@ -49,3 +51,10 @@ def test_mistakes(inspect, arguments):
 def test_a_table_by_its_columns(inspect, tmp_path, autotune):
     (tmp_path / "a.csv").write_text("n,a,b\n70,0,4\n")
     assert "5 x 5 with 1 entries" in autotune("inspect", "a.csv", "--columns", "a, 2")
+
+
+def test_a_picture_replaces_no_database(inspect, tmp_path):
+    store.write_all(path := tmp_path / "a.png", [record := example_record()])
+    with pytest.raises(ValueError, match="is a database"):
+        inspect(shuffled_blocks(3), "--plot", "a.png")
+    assert store.read_all(path) == [record]

@@ -8,6 +8,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from autotune_lib.files import replacing
 from autotune_lib.matrix.csr import Csr, inverse_of
 from autotune_lib.matrix.tiling import Tiling, dense_share
 
@@ -45,4 +46,5 @@ def draw(name: str, matrix: Csr, tilings: Mapping[str, Tiling], path: Path) -> N
     figure.suptitle(name, parse_math=False)
     handles = [Patch(color=colour, label=meaning) for meaning, colour in _COLOURS.items()]
     figure.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
-    figure.savefig(path)
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format=path.suffix[1:].lower())

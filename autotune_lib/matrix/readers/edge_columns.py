@@ -22,6 +22,10 @@ _OF_A_NODE = {"node", "vertex", "id", "index", "idx"}
 _WEIGHTS = {"weight", "weights", "value", "values", "val", "w", "wt"}
 _NUMBERING = {"index", "idx", "id", "key", "no", "nr", "row", "line", "edge", "eid", "rowid", "unnamed"}
 _TIMES = {"time", "timestamp", "timestamps", "timeset", "ts", "t", "unixts", "date", "datetime", "year"}
+# These may say when an edge was seen, or how long it takes.
+_UNITS = {"second", "minute", "hour", "day", "week", "month", "quarter", "epoch", "step", "timestep", "frame", "period"}
+_MAYBE_TIMES = {*_UNITS, *(f"{unit}s" for unit in _UNITS), "at", "when", "created", "updated", "snapshot", "round"}
+_COUNTS = {"nodes", "vertices", "edges", "nnz", "entries"}
 _TAGS = {"label", "type", "name", "class", "category", "relation"}
 _NO_WEIGHTS = _NUMBERING | _TIMES | _TAGS
 _LEAST_UNIX_TIME = 10**8
@@ -107,7 +111,7 @@ def by_name(names: Sequence[str], may_be_a_title: bool) -> Roles:
 
 def _may_weigh(names: Sequence[str], places: Sequence[int]) -> bool:
     """A name such as `travel_time` or `user_id` leaves that open."""
-    return len(places) == 1 and not _words(names[places[0]]) & (_NO_WEIGHTS | {"at"})
+    return len(places) == 1 and not _words(names[places[0]]) & (_NO_WEIGHTS | _MAYBE_TIMES)
 
 
 def _named_ends(names: Sequence[str]) -> tuple[int, int] | None:
@@ -125,6 +129,8 @@ def _named_ends(names: Sequence[str]) -> tuple[int, int] | None:
 def _by_order(names: Sequence[str], weights: Sequence[int], may_be_a_title: bool) -> Roles:
     """For two or three columns whose names are unknown, and say nothing against the usual order."""
     places = by_place([place for place, name in enumerate(names) if name and "unnamed" not in _words(name)]).places
+    if _COUNTS & _words(" ".join(names)) or [name.lower() for name in names] == ["n", "m"]:
+        raise Unclear("its header may name counts, and not columns. If so, put a # before it and before the counts")
     (source, target), rest = (names[place] for place in places[:2]), places[2:]
     are_alike = ("id" in _words(source)) == ("id" in _words(target)) or not rest
     is_swapped = _is_one_of(source, _ENDS[0][1] | _ENDS[1][1], _OF_A_NODE) or _is_one_of(
