@@ -56,7 +56,8 @@ def test_subnormal_floats_are_not_flushed():
 def test_a_damaged_binary_is_compiled_again(tmp_path):
     binary = (path := compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90")).read_bytes()
     path.write_bytes(binary[:100])
-    assert compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90").read_bytes() == binary
+    with pytest.warns(UserWarning, match=f"{path.name} is damaged"):
+        assert compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90").read_bytes() == binary
 
 
 def test_a_gpu_that_is_newer_than_the_compiler_gets_ptx():
