@@ -49,7 +49,7 @@ class Job(BaseModel):
         parts = [
             self.work.model_dump_json(),
             str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",
-            f"columns {self.matrix.columns}" if file and may_be_an_edge_list(file) else "",
+            f"columns {self.matrix.columns}" if self.matrix.columns or (file and may_be_an_edge_list(file)) else "",
             *([self.kernel.edition()] if self.kernel else (_edition(spec) for spec in specs)),
         ]
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"

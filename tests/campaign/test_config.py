@@ -113,3 +113,10 @@ def test_a_job_for_each_matrix_and_gpu_model(monkeypatch):
     assert {job.gpu for job in jobs_of(campaign(two + "gpus: a100"))} == {"NVIDIA A100"}
     with pytest.raises(ValueError, match="no visible GPU has `B200`"):
         jobs_of(campaign(two + "gpus: B200"))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "out.network"])
+def test_other_columns_are_another_job(emulated, name):
+    Path(name).write_text("0 1\n")
+    texts = (f"matrices: {{file: {name}, columns: {columns}}}" for columns in ([0, 1], [1, 0]))
+    assert len({job.output() for text in texts for job in jobs_of(campaign(text))}) == 2
