@@ -1,4 +1,4 @@
-"""Locks that the operating system drops when their process dies, so that none is ever stale."""
+"""Locks that the operating system drops when their process dies, and a stand-in for file systems without them."""
 
 import errno
 import fcntl

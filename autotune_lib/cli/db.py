@@ -69,7 +69,7 @@ def prune(
     from autotune_lib.database import store, upkeep
     from autotune_lib.runtime.staleness import staleness
 
-    kept = upkeep.pruned(records := store.read_all(database), staleness())
+    kept = upkeep.pruned(records := store.read_all(database), is_stale := staleness())
     if len(kept) < len(records) and not dry_run:
-        store.update(database, lambda now: upkeep.pruned(now, staleness()))
+        store.update(database, lambda now: upkeep.pruned(now, is_stale))
     print(f"{'Would remove' if dry_run else 'Removed'} {len(records) - len(kept)} of {len(records)} records")

@@ -91,10 +91,6 @@ class ArrayProblem:
             return self.space(self.spec).is_legal(candidate.parameters)
         return candidate.kernel in self.vendor_kernels
 
-    def may_follow(self, record: Any) -> bool:
-        """Whether a record with its name is of this very source, or of this spec file before an edit."""
-        return record.owner in ("", self.spec.owner) or record.source_hash == self.spec.source_hash
-
     def source_hash(self, candidate: Candidate) -> str:
         return "" if candidate.is_vendors else self.spec.source_hash
 

@@ -30,9 +30,6 @@ class ArraySample:
         for array, initial in self.inputs.values():
             array[...] = initial
 
-    def is_right(self) -> bool:
-        return self.mistake() is None
-
     def mistake(self) -> str | None:
         for name, (array, initial) in self.inputs.items():
             word = f"uint{8 * array.itemsize}"

@@ -34,14 +34,12 @@ def choose(problem: ArrayProblem, options: Options) -> Choice:
 def _choices(problem: ArrayProblem, options: Options) -> Iterator[Explanation]:
     """Even deterministic mode reads the records of a user's kernel, for what was found wrong."""
     spec, is_read = problem.spec, not (options.deterministic and problem.spec.is_shipped)
-    files = knowledge.records(options, problem.device.gpu.model, problem.case, None) if is_read else ()
-    records = [(record, path) for found, path in files for record in found]
     rejected = rejections.read(spec.source_hash) | knowledge.rejected(options, spec.name) if is_read else set()
 
     cause = "deterministic mode follows no record"
     if not options.deterministic:
         cause = "no record is near these sizes"
-        found = _from_records(problem, options, [pair for pair in records if problem.may_follow(pair[0])])
+        found = _from_records(problem, options)
         yield from (each for each in found if each.basis == "record" or spec.token(each.parameters) not in rejected)
         yield from (Explanation(name, {}, "vendor", cause) for name in problem.vendor_kernels)
     space, name = problem.space(spec), spec.name
@@ -62,11 +60,21 @@ def _distance(problem: ArrayProblem, record: Record) -> float:
     return max((abs(math.log(max(1, size) / record.features.get(name, 1))) for name, size in sizes), default=0)
 
 
-def _from_records(problem: ArrayProblem, options: Options, records: list[tuple[Record, Path]]) -> Iterator[Explanation]:
+def _may_follow(problem: ArrayProblem, record: Record) -> bool:
+    """Whether a record with its name is of this very source, or of this spec file before an edit."""
+    return record.owner in ("", problem.spec.owner) or record.source_hash == problem.spec.source_hash
+
+
+def _from_records(problem: ArrayProblem, options: Options) -> Iterator[Explanation]:
     model, exact = problem.device.gpu.model, sizes_label(problem.features)
     # Our defaults are tested and follow the sizes. A user's may be one that tuning found to be wrong.
     reach = _NEAR if problem.spec.is_shipped else math.inf
-    near = [pair for pair in records if _distance(problem, pair[0]) <= reach and problem.accepts(pair[0].candidate)]
+    near = [
+        (record, path)
+        for found, path in knowledge.records(options, model, problem.case, None)
+        for record in found
+        if _may_follow(problem, record) and _distance(problem, record) <= reach and problem.accepts(record.candidate)
+    ]
 
     def order(pair: tuple[Record, Path]) -> tuple[Any, ...]:
         record, path = pair

@@ -36,7 +36,7 @@ class ArraySpec(Spec[ArrayFile]):
         """Changes with whatever decides if a result is right."""
         return hashlib.sha256(self.reference_text + self.file.tolerance.encode()).hexdigest()[:16]
 
-    @property
+    @cached_property
     def owner(self) -> str:
         """Stands for the file of a user's spec."""
         return "" if self.is_shipped else hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:12]

@@ -25,14 +25,18 @@ _LOOKS_LIKE_A_NUMBER = re.compile(r"[-+]?0[\d_]+|[-+]?[\d_]+(:[\d.]+)+|\d{4}-\d.
 _TEXT_FIELDS = ("slurm", "results", "gpus", "matrices", "kernels")
 
 
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    """A sequence's items, or a mapping's keys and values."""
+    return [part for item in node.value for part in (item if isinstance(item, tuple) else [item])]
+
+
 def _keep_as_typed(node: yaml.Node, is_deep: bool) -> None:
     """The field's model turns such text into a number where it wants one."""
     if isinstance(node, yaml.ScalarNode):
         node.tag = node.tag if node.tag.endswith((":null", ":merge")) else _TEXT
     elif isinstance(node, yaml.SequenceNode) or is_deep:
-        for item in node.value:
-            for part in item if isinstance(item, tuple) else [item]:
-                _keep_as_typed(part, is_deep)
+        for child in _children(node):
+            _keep_as_typed(child, is_deep)
 
 
 class _Loader(yaml.SafeLoader):
@@ -53,12 +57,7 @@ class _Loader(yaml.SafeLoader):
             collections = [each for each in level if isinstance(each, yaml.CollectionNode)]
             if (count := count + sum(len(each.value) for each in collections)) > _MAX_VALUES:
                 break
-            level = [
-                part
-                for each in collections
-                for item in each.value
-                for part in (item if isinstance(item, tuple) else [item])
-            ]
+            level = [child for each in collections for child in _children(each)]
             if not level:
                 for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
                     if key.value in _TEXT_FIELDS:

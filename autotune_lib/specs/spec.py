@@ -27,6 +27,11 @@ _UNCHANGED = """#if defined({name}) && ({name}) != {value}
 File = TypeVar("File", bound=Tunable, default=SpecFile, covariant=True)
 
 
+def _words_in(text: str, names: set[str]) -> frozenset[str]:
+    """Every process asks this of every spec, and a pattern that begins with plain text is found many times sooner."""
+    return frozenset(name for name in names if re.search(rf"{name}\b(?<!\w{name})", text))
+
+
 @dataclass(frozen=True, eq=False)
 class Spec(Generic[File]):
     file: File
@@ -54,18 +59,20 @@ class Spec(Generic[File]):
     def _code(self) -> str:
         return _NO_CODE.sub(" ", self.source)
 
+    @property
+    def _constant_names(self) -> set[str]:
+        return {*self.file.parameters, *self.file.constants, *self.file.compiled_facts, *self.file.settings}
+
     @cached_property
-    def _words(self) -> frozenset[str]:
-        return frozenset(re.findall(r"\w+", self._code))
+    def _named(self) -> frozenset[str]:
+        """The constants that the code names."""
+        return _words_in(self._code, self._constant_names)
 
     @cached_property
     def _preprocessed(self) -> frozenset[str]:
         """The constants that mean something to the preprocessor, as all may where a macro pastes tokens."""
-        names = {*self.file.parameters, *self.file.constants, *self.file.compiled_facts, *self.file.settings}
-        directives = "\n".join(_DIRECTIVE.findall(self._code))
-        return frozenset(
-            names if "##" in directives and self.defines_all else names & {*re.findall(r"\w+", directives)}
-        )
+        names, directives = self._constant_names, "\n".join(_DIRECTIVE.findall(self._code))
+        return frozenset(names) if "##" in directives and self.defines_all else _words_in(directives, names)
 
     @property
     def defines_all(self) -> bool:
@@ -77,7 +84,7 @@ class Spec(Generic[File]):
 
         A macro is a C++ constant as well, because nvcc expands no macros in `#pragma unroll`.
         """
-        named = {name: int(value) for name, value in constants.items() if name in self._words}
+        named = {name: int(value) for name, value in constants.items() if name in self._named}
         macros = {name: value for name, value in named.items() if self.defines_all or name in self._preprocessed}
         return "\n".join(
             [
@@ -93,7 +100,7 @@ class Spec(Generic[File]):
         """Tuning a parameter that changes nothing would time the same code, and name a winner by chance."""
         file, launch = self.file, self.file.launch
         texts = [*launch.block, *launch.grid, launch.shared_bytes, *file.settings.values()]
-        used = {*file.parameters, *file.constants} & self._words | {name for text in texts for name in names_in(text)}
+        used = {*file.parameters, *file.constants} & self._named | {name for text in texts for name in names_in(text)}
         for name, text in reversed(file.terms.items()):
             used |= names_in(text) if name in used else set()
         if unused := [name for name in file.parameters if name not in used]:

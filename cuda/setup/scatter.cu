@@ -1,4 +1,4 @@
-// y[target] += weight * x[source] for each edge, a warp to an edge. It needs no sorting, and sums in no fixed order.
+// y[target] += weight * x[source] for each edge, a warp to a few edges. It needs no sorting, and sums in no fixed order.
 // `weights` may be null. With `counts`, each term is divided by counts[counted[edge]].
 #include "warp.cuh"
 

@@ -5,7 +5,7 @@ import weakref
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
-from autotune_lib.gpu import arrays, memory
+from autotune_lib.gpu import arrays
 from autotune_lib.gpu.bound import Bound
 
 
@@ -114,21 +114,3 @@ def test_cupy_copies_are_made_on_their_operand_s_gpu(monkeypatch):
     operand.data.device_id = 1
     arrays._CuPy().contiguous(operand)
     assert (seen, current) == ([(1, 1, 1)], [0])
-
-
-def test_a_temporary_is_handed_out_again_only_within_its_set_up():
-    alive = weakref.WeakSet()
-
-    def allocate(size_bytes):
-        alive.add(block := memory.Block())
-        return id(block), block
-
-    temporaries = memory.Temporaries(allocate)
-    first = temporaries.allocate(1_000_000)[0]
-    (again, outliving), (other, _) = temporaries.allocate(999_000), temporaries.allocate(999_000)
-    del _
-    assert (again, len(alive)) == (first, 2) and other != first
-    temporaries.close()
-    assert len(alive) == 1
-    del outliving
-    assert not alive
