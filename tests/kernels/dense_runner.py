@@ -12,7 +12,7 @@ from autotune_lib.specs.spec import catalogue
 from tests.kernels.configurations import problem_of
 from tests.matrices import signed
 
-ONE_TILE = ("sddmm_bundles", "sddmm_columns", "sddmm_staged")  # the kernels whose tile must cover a row
+ONE_TILE = ("sddmm_bundles", "sddmm_columns")  # the kernels whose tile must cover a row
 ON_TENSOR_CORES = ("_tiles", "_strips")  # they take neither float64 nor a maximum
 NO_REPEATS = ("_bundles", "_strips")
 GUARD = 8  # values around each dense row and each per-entry array; a multiple of every vector

@@ -46,7 +46,7 @@ def listed(result):
 @pytest.mark.parametrize("cols", [3, 0])
 def test_no_entries_give_zeros(run, kernel, cols):
     empty = csr([0, 0, 0, 0], [], None, (3, cols))
-    if kernel.endswith(("_bundles", "_staged", "_pipeline", *ON_TENSOR_CORES)):
+    if kernel.endswith(("_bundles", "_pipeline", *ON_TENSOR_CORES)):
         with pytest.raises(Unsuitable):
             run(empty, 2)
     else:
@@ -111,7 +111,7 @@ def test_odd_widths(run, kernel, width):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_halves_are_summed_in_float32(run, kernel, dtype):
     assert listed(run(one_row(5000), 1, dtype)(1)) == [[5000 if dtype == "float16" else 4992]]
-    assert listed(run(one_row(60_000 if kernel == "spmm_staged" else 70_000), 1, dtype, reduce="mean")(1)) == [[1]]
+    assert listed(run(one_row(70_000), 1, dtype, reduce="mean")(1)) == [[1]]
 
 
 @kernels("attention")
@@ -142,7 +142,7 @@ def test_attention_scale_bias_and_empty_rows(run):
 @kernels()
 def test_a_long_row_gives_the_same_bits_every_time(run, kernel):
     runner = run(
-        one_row(length := 10_000 if kernel.endswith(("spmm_staged", "_strips")) else 100_000, signed(length)), 4
+        one_row(length := 10_000 if kernel.endswith("_strips") else 100_000, signed(length)), 4
     )
     inputs = runner.random_inputs(0)
     assert len({runner(*inputs).tobytes() for _ in range(3 if runner.device.xp is np else 50)}) == 1

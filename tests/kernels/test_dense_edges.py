@@ -45,12 +45,6 @@ def sddmm_balanced(block_size, lanes, unroll, **_):
         yield [0, entries // 2, 0, entries - entries // 2]
 
 
-def staged(lanes, unroll, panel_rows, tile_columns=64, **_):
-    for rows in around(panel_rows):
-        yield np.resize([tile_columns + 1, 0, *around(lanes, unroll)], rows)
-    yield [3 * tile_columns, *[0] * (2 * panel_rows), 5]
-
-
 def bundles(block_size, lanes, unroll, bundle_rows, piece_length, **_):
     for rows in around(bundle_rows, block_size // lanes * bundle_rows):
         yield np.resize([piece_length, 0, *around(unroll, piece_length // bundle_rows), 1], rows)
@@ -89,11 +83,9 @@ EDGES = {
     "attention_fused": teams,
     "sddmm_balanced": sddmm_balanced,
     "sddmm_rows": teams,
-    "sddmm_staged": staged,
     "softmax_rows": softmax_rows,
     "spmm_rows": teams,
     "spmm_short": spmm_short,
-    "spmm_staged": staged,
 }
 
 

@@ -93,7 +93,7 @@ def test_which_values_a_half_type_holds(device, values, dtype, fits):
 
 @pytest.mark.usefixtures("no_reuse_needed")
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("kernel", ["spmm_rows", "spmm_short", "spmm_bundles", "spmm_staged"])
+@pytest.mark.parametrize("kernel", ["spmm_rows", "spmm_short", "spmm_bundles"])
 def test_wide_values_in_every_kernel_that_takes_them(device, kernel, dtype):
     matrix = shuffled(dataclasses.replace(MATRIX, values=np.random.default_rng(0).uniform(1e5, 2e5, MATRIX.nnz)))
     runner = Runner(device, "spmm", kernel, matrix, Request(dtype, 8, wide_values=True))

@@ -3,7 +3,6 @@
 from autotune_lib.matrix.formats import (
     bitmap_tiles,
     bundles,
-    column_panels,
     column_pieces,
     csr_segments,
     csr_tiles,
@@ -19,9 +18,7 @@ from autotune_lib.matrix.formats import (
 FORMATS = {
     "bundle_pieces": bundles.PIECES,
     "bundle_teams": bundles.TEAMS,
-    "column_panels": column_panels.PANELS,
     "column_pieces": column_pieces.FORMAT,
-    "column_tiles": column_panels.TILES,
     "coo": plain.COO,
     "csr": plain.CSR,
     "csr_segments": csr_segments.FORMAT,
