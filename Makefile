@@ -38,14 +38,14 @@ wheel: $(INSTALLED)
 	$(RUN) tests.installed dist/autotune_lib-*.whl
 
 # Measures a campaign and makes it part of results/published. docs/benchmarks.md has the details.
-publish: SUITE ?= config/suite.yaml
+publish: SUITE ?= benchmarks/campaigns/suite.yaml
 publish: $(INSTALLED)
-	$(RUN) autotune_lib.cli.steps take-over $(SUITE)
+	$(RUN) benchmarks take-over $(SUITE)
 	$(RUN) autotune_lib campaign $(SUITE)
 	$(RUN) autotune_lib bench $(SUITE)
-	$(RUN) autotune_lib.cli.steps publish $(SUITE)
+	$(RUN) benchmarks publish $(SUITE)
 	$(RUN) autotune_lib report results/published
-	$(RUN) autotune_lib.studies chart
+	$(RUN) benchmarks chart
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

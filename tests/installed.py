@@ -19,6 +19,8 @@ assert catalogue() and all(path.exists() for path in (paths.STARTER, paths.SLURM
 with tempfile.TemporaryDirectory() as folder:
     site, work = Path(folder, "site"), Path(folder, "work")
     subprocess.check_call([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, sys.argv[1]])
+    published = site / "autotune_lib" / "data" / "results" / "published"
+    assert sorted(os.listdir(published)) == ["recordings", "tuned.sqlite"] and not (site / "benchmarks").exists()
     work.mkdir()
     (work / "one.yaml").write_text("{matrices: {generate: banded, rows: 3000, diagonals: 15}, dtypes: float64}")
     for command in ([site / "bin" / "autotune", "campaign", "one.yaml"], [sys.executable, "-c", PROGRAM, site]):

@@ -16,8 +16,8 @@ from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.cli.main import app
 from autotune_lib.specs.nest import Nest
-from autotune_lib.studies.__main__ import app as studies
-from autotune_lib.studies.chart import headline
+from benchmarks.__main__ import app as studies
+from benchmarks.chart import headline
 from tests.matrices import SMALL
 
 PAGES = [paths.ROOT / "README.md", *sorted((paths.ROOT / "docs").glob("*.md"))]
@@ -59,12 +59,14 @@ def test_yaml(text):
 @pytest.mark.parametrize("text", blocks("sh"))
 def test_commands_and_their_options_exist(text):
     for line in text.splitlines():
-        words = shlex.split(line.replace("python -m autotune_lib.studies", "studies"), comments=True)
+        words = shlex.split(line.replace("python -m benchmarks", "studies"), comments=True)
         if words and words[0] in ("autotune", "studies"):
             command = typer.main.get_command({"autotune": app, "studies": studies}[words[0]]).commands[words[1]]
             options = {option for parameter in command.params for option in parameter.opts}
             assert set(re.findall(r"--[\w-]+", " ".join(words))) <= options
-        assert all((paths.ROOT / word).exists() for word in words if word.startswith(("config/", "profiles/")))
+        assert all(
+            (paths.ROOT / word).exists() for word in words if word.startswith(("benchmarks/", "config/", "profiles/"))
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

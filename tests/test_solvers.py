@@ -11,7 +11,7 @@ import scipy.sparse
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.matrix.generators import Stencil
-from autotune_lib.studies.apps.run import lines_of
+from benchmarks.apps.run import lines_of
 from tests.matrices import SMALL
 
 LAPLACIAN = scipy.sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(40, 40))

@@ -1,5 +1,6 @@
 """`autotune inspect`: a matrix's structure, and the kernels that its first calls would get. It needs no GPU."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -61,6 +62,8 @@ def _structure(matrix: Csr, facts: dict[str, Any]) -> list[str]:
 
 
 def inspect(matrix: Csr, name: str, dtype: str, width: int, picture: Path | None) -> None:
+    if picture and not find_spec("matplotlib"):
+        raise ValueError("--plot needs matplotlib: install autotune_lib[tune]")
     features = features_of(matrix)
     print(name, *_structure(matrix, features), sep="\n")
     orders = {"as given": np.arange(matrix.shape[0]), "reordered": row_order(matrix, USUAL_SIMILARITY)[0]}

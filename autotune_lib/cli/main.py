@@ -87,7 +87,7 @@ def report(
 ) -> None:
     """Write one HTML page of a campaign's speed-ups, floors, energy, searches and failures."""
     from autotune_lib import paths
-    from autotune_lib.report.page import write_report
+    from autotune_lib.campaign.report.page import write_report
 
     results = results or paths.DEFAULT_RESULTS
     write_report(results, output := output or results / "report.html")
@@ -191,8 +191,8 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Count the trials that a search strategy needs to come within 5% of a recorded optimum. It needs no GPU."""
+    from autotune_lib.search.contenders import contender, evaluations
     from autotune_lib.search.recorded import read_cache
-    from autotune_lib.studies.contenders import contender, evaluations
 
     recorded = read_cache(file, objective)
     counts = evaluations(recorded, contender(recorded, strategy), seeds)

@@ -1,4 +1,4 @@
-"""The commands that the Snakefile and the Makefile run. They are not public."""
+"""The commands that the Snakefile runs. They are not public."""
 
 from pathlib import Path
 
@@ -45,26 +45,9 @@ def summary(output: Path) -> None:
 
 @app.command()
 def report(output: Path) -> None:
-    from autotune_lib.report.page import write_report
+    from autotune_lib.campaign.report.page import write_report
 
     write_report(Path(), output)
-
-
-@app.command()
-def publish(file: Path) -> None:
-    from autotune_lib.campaign import publish
-    from autotune_lib.campaign.workflow import Workflow
-
-    workflow = Workflow({"campaign": file})
-    publish.publish(workflow.campaign, workflow.outcome().results)
-
-
-@app.command()
-def take_over(file: Path) -> None:
-    from autotune_lib.campaign import publish
-    from autotune_lib.campaign.workflow import Workflow
-
-    print(f"{publish.take_over(Workflow({'campaign': file}))} published trials need not be measured again")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ import pytest
 
 from autotune_lib.campaign.config import load_campaign
 from autotune_lib.database import store
-from autotune_lib.studies import energy_run, energy_summary
+from benchmarks import energy_run, energy_summary
 from tests.emulation.install import install_tuner
 
 CAMPAIGN = "kernels: {spec: jacobi-2d, sizes: {rows: 40, cols: 32}}\ndtypes: float32\n"

@@ -7,7 +7,7 @@ from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import Input, inputs_of
 from autotune_lib.campaign.work import Work
 from autotune_lib.files import write_lines
-from autotune_lib.studies import furthest
+from benchmarks import furthest
 from tests.matrices import SMALL
 
 

@@ -8,9 +8,9 @@ import pytest
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.campaign.outcome import list_jobs
+from autotune_lib.campaign.report import sections
+from autotune_lib.campaign.report.charts import Point
 from autotune_lib.campaign.summary import summarise
-from autotune_lib.report import sections
-from autotune_lib.report.charts import Point
 from autotune_lib.tuning.results import CaseResult, Trial
 from tests.records import example_record
 

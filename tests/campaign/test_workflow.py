@@ -101,10 +101,10 @@ def test_two_models_share_a_database_that_outlasts_a_job_with_no_result(project)
     project.autotune("campaign", "campaign.yaml", GPU_MODELS="A10,A100,A100")
     assert {record.gpu for record in records(project)} == {"A10", "A100"}
 
-    project.python("-m", "autotune_lib.cli.steps", "publish", "campaign.yaml", GPU_MODELS="A10,A100")
+    project.python("-m", "benchmarks", "publish", "campaign.yaml", GPU_MODELS="A10,A100")
     published = project.root / "results" / "published"
     assert sorted(path.parent.name for path in published.glob("recordings/*/first.json.gz")) == ["A10", "A100"]
-    project.python("-m", "autotune_lib.studies", "cards", "campaign.yaml", GPU_MODELS="A100")
+    project.python("-m", "benchmarks", "cards", "campaign.yaml", GPU_MODELS="A100")
     (line,) = map(json.loads, (published / "cards.jsonl").read_text().splitlines())
     assert (line["gpu"], line["other"], line["case"]) == ("A100", "A10", "spmv float64")
 
@@ -128,11 +128,11 @@ def test_a_bad_file_fails_alone_and_odd_names_stay_text(project):
 
 def test_without_a_gpu_recordings_are_replayed(project):
     project.autotune("campaign", "campaign.yaml")
-    assert project.python("-m", "autotune_lib.cli.steps", "publish", "campaign.yaml").returncode == 0
+    assert project.python("-m", "benchmarks", "publish", "campaign.yaml").returncode == 0
     published = records(project, project.root / "results" / "published")
     assert published == records(project)
     (project.work / "again.yaml").write_text("{matrices: matrices, dtypes: float64, energy: none, results: again}")
-    assert project.python("-m", "autotune_lib.cli.steps", "take-over", "again.yaml").stdout.startswith("2 published")
+    assert project.python("-m", "benchmarks", "take-over", "again.yaml").stdout.startswith("2 published")
 
     output = project.autotune("campaign", gpu=False)
     assert "nothing is measured" in output and "replayed, Emulated GPU" in output

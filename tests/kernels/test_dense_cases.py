@@ -141,9 +141,7 @@ def test_attention_scale_bias_and_empty_rows(run):
 
 @kernels()
 def test_a_long_row_gives_the_same_bits_every_time(run, kernel):
-    runner = run(
-        one_row(length := 10_000 if kernel.endswith("_strips") else 100_000, signed(length)), 4
-    )
+    runner = run(one_row(length := 10_000 if kernel.endswith("_strips") else 100_000, signed(length)), 4)
     inputs = runner.random_inputs(0)
     assert len({runner(*inputs).tobytes() for _ in range(3 if runner.device.xp is np else 50)}) == 1
 

@@ -21,7 +21,7 @@ def test_the_examples_match_pytorch_geometric(example, capsys):
 @pytest.mark.parametrize("kind", ["gcn", "sage", "transformer"])
 def test_the_applications_study_trains_alike_on_both_sides(kind):
     pytest.importorskip("torch_geometric")
-    from autotune_lib.studies.apps import minibatches, training
+    from benchmarks.apps import minibatches, training
 
     keys = torch.randperm(1600, generator=torch.Generator().manual_seed(0))[:200].sort().values.to(PLACE)
     edge_index = torch.stack([keys % 40, keys // 40])

@@ -28,7 +28,8 @@ def test_both_passes_run_our_kernels(on_device):
 
 
 def test_opcheck(place):
-    from autotune_lib.integrations.torch_calls import _handle, ops
+    from autotune_lib import ops
+    from autotune_lib.integrations.torch_calls import _handle
 
     A, (q, k, scores) = matrix(), tensors(place, [(4, 2, 3), (5, 2, 3), (7, 2)])
     handle = _handle(A, q)

@@ -7,7 +7,7 @@ from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.ops import binding
 from autotune_lib.specs.spec import catalogue
-from autotune_lib.studies import clustering, tensor_cores
+from benchmarks import clustering, tensor_cores
 from tests.matrices import shuffled_blocks
 
 BLOCKS = shuffled_blocks(6, each=2)

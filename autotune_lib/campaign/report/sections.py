@@ -1,0 +1,170 @@
+"""The parts of the report."""
+
+import itertools
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+from autotune_lib.campaign.report.charts import LOSS, OURS, THEIRS, Point, plot, strips
+from autotune_lib.campaign.report.markup import table, tag
+from autotune_lib.campaign.summary import label
+from autotune_lib.database.records import Record
+from autotune_lib.ops.operation import Candidate
+from autotune_lib.runtime.explanation import listed
+from autotune_lib.tuning.results import CaseResult, Trial
+
+_FURTHEST, _MOST_FRONTS, _MOST_CAUSES = 10, 12, 50
+
+
+class Row(NamedTuple):
+    matrix: str
+    result: CaseResult
+    pick: Record
+
+    @property
+    def name(self) -> str:
+        return f"{self.matrix}, {label(self.result.case)}"
+
+    @property
+    def over_floor(self) -> float | None:
+        return self.pick.time_us / self.result.floor_us if self.result.floor_us else None
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(sorted(groups.items()))
+
+
+def _times(ratio: float | None) -> str:
+    return f"{ratio:.2f}x" if ratio else "-"
+
+
+def speed_ups(rows: Sequence[Row]) -> Iterator[Element]:
+    yield tag("h3", "Speed-up over the vendor's best algorithm")
+    if compared := [row for row in rows if row.pick.gain]:
+        worst, groups = (
+            min(compared, key=lambda row: row.pick.gain or 0),
+            grouped(compared, lambda r: label(r.result.case)),
+        )
+        yield tag("p", "Worst case: ", tag("strong", _times(worst.pick.gain)), f" on {worst.name}.")
+        yield tag("p", "An algorithm that fails the accuracy check, as most of cuSPARSE's do in float16, is left out.")
+        gains = {name: {row.matrix: row.pick.gain or 0 for row in group} for name, group in groups.items()}
+        yield tag("div", strips(gains, "A dot is a matrix, and the bar is the geometric mean"), class_="wide")
+    header = ("input", "speed-up", "time, us", "vendor, us", "over the floor", "kernel", "parameters")
+    for name, group in grouped(rows, lambda row: label(row.result.case)).items():
+        cells: list[Sequence[Any]] = [
+            (
+                row.matrix + " (shared GPU)" * bool(row.pick.other_processes),
+                tag("span", _times(row.pick.gain), class_="loss" if (row.pick.gain or 1) < 1 else "gain"),
+                *(f"{time:.1f}" if time else "-" for time in (row.pick.time_us, row.pick.vendor_us)),
+                *(_times(row.over_floor), row.pick.kernel, tag("small", listed(row.pick.candidate))),
+            )
+            for row in sorted(group, key=lambda row: row.pick.gain or 0)
+        ]
+        opened = {"open": ""} if len(group) == len(rows) or not compared else {}
+        yield tag("details", tag("summary", f"{name}: each input, worst first"), table(header, cells), **opened)
+
+
+def floors(rows: Sequence[Row]) -> Iterator[Element]:
+    yield tag("h3", "Distance to the memory floor")
+    known = sorted((row for row in rows if row.over_floor), key=lambda row: -(row.over_floor or 0))
+    if not known:
+        yield tag("p", "Only the sparse operations have a floor.")
+        return
+    yield tag(
+        "p",
+        "The floor is the time to move the CSR arrays and each operand once, at a copy's bandwidth. "
+        "Caches and smaller formats can beat it, and no launch takes less than about 2 us.",
+    )
+    points = [Point(row.result.floor_us or 0, row.over_floor or 0, row.name) for row in known]
+    level = [Point(extreme(point.x for point in points), 1, colour=THEIRS) for extreme in (min, max)]
+    yield plot(points, [level], "floor, us", "time over the floor", width=640)
+    cells = ((row.name, _times(row.over_floor), f"{row.pick.time_us:.1f}", row.pick.kernel) for row in known)
+    yield table(("furthest", "over the floor", "time, us", "kernel"), itertools.islice(cells, _FURTHEST))
+
+
+def _energy_points(result: CaseResult) -> list[Point]:
+    """A finalist's reading replaces that of its trial."""
+    points = {}
+    readings: list[Trial | Record] = [*result.trials, *result.records]
+    for each in readings:
+        if each.time_us and each.energy_uj:
+            candidate = Candidate(each.kernel, each.parameters)
+            name = f"{each.kernel} ({listed(candidate)})"
+            points[name] = Point(each.time_us, each.energy_uj, name, THEIRS if candidate.is_vendors else OURS)
+    return list(points.values())
+
+
+def _front(points: Sequence[Point]) -> list[Point]:
+    return [point for point in sorted(points) if not any(other.x < point.x and other.y < point.y for other in points)]
+
+
+def fronts(rows: Sequence[Row]) -> Iterator[Element]:
+    yield tag("h3", "Time and energy")
+    cases = [(row, points) for row in rows if (points := _energy_points(row.result))]
+    if not cases:
+        yield tag("p", "No energy was measured. The campaign's field “energy: finalists” gives each case a front.")
+        return
+    relative = [
+        Point(row.pick.time_us / theirs.x, row.pick.energy_uj / theirs.y, row.name)
+        for row, points in cases
+        for theirs in points
+        if theirs.colour == THEIRS and row.pick.energy_uj
+    ]
+    if relative:
+        yield plot(relative, [], "the pick's time over the vendor's", "its energy over the vendor's", width=640)
+    shown = sorted(cases, key=lambda case: (-len(_front(case[1])), -len(case[1])))[:_MOST_FRONTS]
+    yield tag(
+        "p",
+        "Blue is ours, and grey the vendor's. A line joins the points that no other beats on both. "
+        f"These are the {len(shown)} of {len(cases)} cases with the longest fronts.",
+    )
+    figures = []
+    for row, points in shown:
+        figures.append(
+            tag("figure", tag("figcaption", row.name), plot(points, [_front(points)], "time, us", "energy, uJ"))
+        )
+    yield tag("div", *figures, class_="figures")
+
+
+def _progress(result: CaseResult) -> list[float]:
+    """After each trial from the first that worked, the best time so far over the best of all."""
+    times = [trial.time_us or float("inf") for trial in result.trials]
+    best = list(itertools.dropwhile(lambda time: time == float("inf"), itertools.accumulate(times, min)))
+    return [time / best[-1] for time in best]
+
+
+def convergence(rows: Sequence[Row]) -> Iterator[Element]:
+    yield tag("h3", "Search convergence")
+    yield tag("p", "The best time so far over the search's best: the median case in blue, and the worst in red.")
+    figures = []
+    for op, group in grouped(rows, lambda row: row.result.case.op).items():
+        if curves := [curve for row in group if (curve := _progress(row.result))]:
+            steps = list(enumerate(itertools.zip_longest(*curves, fillvalue=1.0), 1))
+            lines = [
+                [Point(step, summary(ratios), colour=colour) for step, ratios in steps]
+                for summary, colour in ((max, LOSS), (statistics.median, OURS))
+            ]
+            caption = tag("figcaption", f"{op}, {len(curves)} cases")
+            figures.append(tag("figure", caption, plot([], lines, "trials", "over the best")))
+    yield tag("div", *figures, class_="figures")
+
+
+def failures(jobs: Sequence[str], rows: Sequence[Row]) -> Iterator[Element]:
+    yield tag("h2", "Failures")
+    causes, examples = Counter[tuple[str, str]](), dict[tuple[str, str], str]()
+    for row in rows:
+        for trial in (trial for trial in row.result.trials if trial.failure):
+            causes[key := (trial.kernel, trial.cause)] += 1
+            examples.setdefault(key, f"{row.name}: {trial.parameters}{(trial.failure or '').removeprefix(trial.cause)}")
+    if jobs:
+        yield table(("jobs",), ([text] for text in jobs))
+    if causes:
+        cells = ((*key, str(count), examples[key]) for key, count in causes.most_common(_MOST_CAUSES))
+        yield table(("kernel", "cause", "trials", "for example"), cells)
+    if not (jobs or causes):
+        yield tag("p", "No job and no configuration failed.")

@@ -1,0 +1,178 @@
+"""The commands behind the figures in the docs. Run them in a checkout, as `python -m benchmarks COMMAND`."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune_lib import paths
+from autotune_lib.campaign.config import Campaign, load_campaign
+from autotune_lib.campaign.workflow import Workflow
+from autotune_lib.cli.main import run
+from autotune_lib.files import resume_lines, write_lines
+from autotune_lib.gpu.device import open_device
+from benchmarks.card import first_gpu
+from benchmarks.left_out import Line, left_out
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def search(
+    caches: Annotated[list[Path] | None, typer.Argument()] = None,
+    output: Path = paths.PUBLISHED / "search.jsonl",
+    only: list[str] | None = None,
+) -> None:
+    """Replay every strategy on the published recordings and on Kernel Tuner caches. Adds what the output lacks."""
+    from benchmarks import search
+
+    print(search.summarise(search.run_study(caches or [], output, only or [])))
+
+
+@app.command()
+def regret(files: list[Path], output: Path = paths.PUBLISHED / "regret.jsonl") -> None:
+    """Time the estimate's and the probe's picks beside the published winner, for the cases of campaign files."""
+    from benchmarks import regret
+
+    lines = _on_gpu(files, output, lambda gpu, campaign: regret.measure(left_out(open_device(gpu), campaign)))
+    print(regret.summarise(lines))
+
+
+@app.command()
+def online(files: list[Path], output: Path = paths.PUBLISHED / "online.jsonl") -> None:
+    """Add up the GPU's work for 1,000 calls in online mode. It needs torch."""
+    from benchmarks import online
+
+    lines = _on_gpu(files, output, lambda gpu, campaign: online.measure(left_out(open_device(gpu), campaign)))
+    print(online.summarise(lines))
+
+
+@app.command()
+def latency(files: list[Path], output: Path = paths.PUBLISHED / "latency.jsonl") -> None:
+    """Time first calls and probes."""
+    from benchmarks import latency
+
+    print(latency.summarise(_on_gpu(files, output, latency.measure)))
+
+
+@app.command()
+def energy(file: Path, output: Path = paths.PUBLISHED / "energy.jsonl") -> None:
+    """Measure a campaign file's kernels and matrices for energy. Adds what the output lacks, which needs a GPU."""
+    from benchmarks import energy_run, energy_summary
+
+    print(energy_summary.summarise(energy_run.run_study(load_campaign(file, {}), output)))
+
+
+@app.command()
+def tiles() -> None:
+    """Replay the tile model's shortlist for SpMM on the published recordings."""
+    from benchmarks import tile_pruning
+
+    print(tile_pruning.summarise())
+
+
+@app.command()
+def clustering(file: Path, output: Path = paths.PUBLISHED / "clustering.jsonl") -> None:
+    """Compare the fast row clustering with the greedy rule, on a campaign file's matrices."""
+    from benchmarks import clustering
+
+    write_lines(output, lines := list(clustering.measure(load_campaign(file, {}))))
+    print(clustering.summarise(lines))
+
+
+@app.command()
+def tensor_cores(files: list[Path], output: Path = paths.PUBLISHED / "tensor_cores.jsonl") -> None:
+    """Race the best trial of each path, after the campaigns of these files have run."""
+    from benchmarks import tensor_cores
+
+    results = [result for file in files for result in Workflow({"campaign": file}).outcome().results]
+    lines = _on_gpu(files, output, lambda gpu, campaign: tensor_cores.measure(open_device(gpu), campaign, results))
+    print(tensor_cores.summarise(lines))
+
+
+@app.command()
+def apps(file: Path, names: list[str], output: Path = paths.PUBLISHED / "apps.jsonl") -> None:
+    """Time whole applications beside PyTorch Geometric and CuPy, on a campaign file's matrices."""
+    from benchmarks.apps import run
+
+    print(run.summarise(run.run_study(load_campaign(file, {}), names, output)))
+
+
+@app.command()
+def cards(file: Path, output: Path = paths.PUBLISHED / "cards.jsonl") -> None:
+    """Race this GPU model's published winners with those of other models. Keeps the lines of the others."""
+    from benchmarks import cards
+
+    campaign = load_campaign(file, {})
+    with first_gpu(campaign) as gpu:
+        lines = [line for line in resume_lines(output) if line["gpu"] != gpu.model]
+        lines += cards.measure(open_device(gpu.index), campaign)
+    write_lines(output, lines)
+    print(cards.summarise(lines))
+
+
+@app.command()
+def furthest(files: list[Path], count: int = 10) -> None:
+    """For a profiler, launch once each of the published tuned cases that are furthest from their floors."""
+    from benchmarks import furthest
+
+    campaigns = [load_campaign(file, {}) for file in files]
+    with first_gpu(campaigns[0]) as gpu:
+        for launched in furthest.launch(open_device(gpu.index), campaigns, count):
+            print(launched, flush=True)
+
+
+@app.command()
+def scale() -> None:
+    """Time the planning of 4,000 jobs, and lookups among 100,000 records."""
+    from benchmarks import scale
+
+    print(*scale.measure(), sep="\n")
+
+
+@app.command()
+def chart(output: Path = paths.ROOT / "docs" / "speed_up.svg") -> None:
+    """Draw the README's chart from the published benchmark."""
+    from benchmarks.chart import headline
+
+    output.write_bytes(headline())
+
+
+@app.command()
+def loading(files: list[Path]) -> None:
+    """Time `at.load` beside scipy.io.mmread, on Matrix Market files."""
+    from benchmarks import loading
+
+    print(loading.summarise(list(loading.measure(files))))
+
+
+@app.command()
+def publish(file: Path) -> None:
+    """Add a measured campaign and its benchmark to results/published."""
+    from benchmarks import publish
+
+    workflow = Workflow({"campaign": file})
+    publish.publish(workflow.campaign, workflow.outcome().results)
+
+
+@app.command()
+def take_over(file: Path) -> None:
+    """Start a campaign's jobs from the published trials of unedited kernels."""
+    from benchmarks import publish
+
+    print(f"{publish.take_over(Workflow({'campaign': file}))} published trials need not be measured again")
+
+
+def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:
+    lines = []
+    for campaign in (load_campaign(file, {}) for file in files):
+        with first_gpu(campaign) as gpu:
+            for line in measure(gpu.index, campaign):
+                lines.append(line)
+                write_lines(output, lines)
+    return lines
+
+
+if __name__ == "__main__":
+    run(app)

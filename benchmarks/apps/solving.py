@@ -1,0 +1,81 @@
+"""Whole solves in CuPy, on its own CSR matrix and on ours. Ours is made anew from that matrix in each."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+import autotune_lib as at
+from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
+from benchmarks.left_out import Line
+
+_ROUNDS = 3
+_RTOL, _DAMPING, _MOST_STEPS = 1e-8, 0.85, 10_000
+
+
+def _sparse(matrix: Csr) -> Any:
+    return import_module("scipy.sparse" if matrix.xp is np else "cupyx.scipy.sparse")
+
+
+def _timed(xp: Any, solve: Callable[[Any], Any], make: Callable[[], Any]) -> tuple[float, Any]:
+    wait = (lambda: None) if xp is np else xp.cuda.Device().synchronize
+    wait()
+    started, result = time.perf_counter(), solve(make())
+    wait()
+    return (time.perf_counter() - started) * 1e3, result
+
+
+def _compared(app: str, native: Any, solve: Callable[[Any], tuple[Array, int]]) -> Line:
+    """The sides take turns. A first round, which compiles and loads, is not counted."""
+    xp, reused = array_module(native.data), at.SparseMatrix(native)
+    sides = {"time_ms": lambda: at.SparseMatrix(native), "peer_ms": lambda: native, "solve_ms": lambda: reused}
+    rounds = [{name: _timed(xp, solve, make) for name, make in sides.items()} for _ in range(1 + _ROUNDS)]
+    (ours, steps), (theirs, peer_steps) = (rounds[-1][name][1] for name in ("time_ms", "peer_ms"))
+    if not (difference := float(xp.linalg.norm(ours - theirs) / xp.linalg.norm(theirs))) < 1e-4:
+        raise ValueError(f"the results of {app} differ by {difference:.1e}")
+    times = {name: round(statistics.median(each[name][0] for each in rounds[1:]), 2) for name in sides}
+    return {"app": app, "nnz": int(native.nnz), "peer": "cupy_csr", **times, "steps": steps, "peer_steps": peer_steps}
+
+
+def laplacian_values(matrix: Csr) -> Array:
+    """For a stencil, with a fixed boundary."""
+    return matrix.xp.where(matrix.indices == matrix.entry_rows(), float(matrix.row_lengths().max() - 1), -1.0)
+
+
+def conjugate_gradients(matrix: Csr, values: Array) -> Iterator[Line]:
+    sparse = _sparse(matrix)
+    cg = import_module(f"{sparse.__name__}.linalg").cg
+    native = sparse.csr_matrix((values.astype("float64"), matrix.indices, matrix.indptr), matrix.shape)
+    b = matrix.xp.ones(matrix.shape[0])
+
+    def solve(A: Any) -> tuple[Array, int]:
+        steps: list[None] = []
+        operator = A if A is native else A.aslinearoperator()
+        x, status = cg(operator, b, rtol=_RTOL, maxiter=_MOST_STEPS, callback=lambda _: steps.append(None))
+        if status:
+            raise ValueError(f"cg has not converged after {_MOST_STEPS} steps")
+        return x, len(steps)
+
+    yield _compared("cg", native, solve)
+
+
+def pagerank(matrix: Csr) -> Iterator[Line]:
+    """Row i has the links into i. The loop is that of examples/pagerank.py."""
+    xp, count = matrix.xp, matrix.shape[0]
+    native = _sparse(matrix).csr_matrix((xp.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+    degrees = count_each(matrix.indices, count)
+    shares = _DAMPING / xp.where(degrees > 0, degrees, xp.inf)
+
+    def solve(A: Any) -> tuple[Array, int]:
+        ranks = xp.full(count, 1 / count)
+        for step in range(1, _MOST_STEPS):
+            passed = A @ (ranks * shares)
+            previous, ranks = ranks, passed + (1 - passed.sum()) / count
+            if step % 10 == 0 and abs(ranks - previous).sum() < 1e-9:
+                break
+        return ranks, step
+
+    yield _compared("pagerank", native, solve)

@@ -1,0 +1,13 @@
+# Widths that are benchmarked with no tuning.
+version: 1
+matrices:
+  - ../../matrices
+  - {generate: stencil, points: 7, side: 160}
+  - {generate: stencil, points: 27, side: 100}
+  - {generate: rmat, scale: 20, edges_per_node: 16}
+  - {generate: rmat, scale: 18, edges_per_node: 256}
+  - {generate: uniform, nodes: 200000, edges: 800000}
+operations: attention
+dtypes: float32
+widths: [16, 41, 64, 256]
+results: ../../results/suite_gnn

@@ -1,0 +1,102 @@
+"""Trials to come within 5% of the optimum, for our search and its rivals, on recorded spaces. It needs no GPU."""
+
+import math
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from autotune_lib import paths
+from autotune_lib.campaign.jobs import recordings
+from autotune_lib.campaign.summary import label, table
+from autotune_lib.database import store
+from autotune_lib.database.nearest import nearest
+from autotune_lib.files import append_line, resume_lines
+from autotune_lib.runtime.cost_model import modelled_us
+from autotune_lib.runtime.prediction import NEIGHBOURS, Predictor
+from autotune_lib.runtime.spaces import model_of, tree_of
+from autotune_lib.search.contenders import Run, contender, evaluations, hierarchical
+from autotune_lib.search.recorded import Recorded, read_cache
+from autotune_lib.specs import table as tables
+from autotune_lib.specs.space import Space
+from autotune_lib.specs.spec import specs_for
+from autotune_lib.tuning.results import CaseResult
+from benchmarks.left_out import Line, database_without
+
+SEEDS = 30
+CASES = ("spmv float64", "spmm float32 width 128", "sddmm float32 width 128", "attention float32 width 128")
+PUBLIC_RIVALS = ("opentuner", "random_sample", "genetic_algorithm", "pso")
+RIVALS = (
+    *PUBLIC_RIVALS,
+    *("simulated_annealing", "greedy_mls", "hybrid_vndx", "adaptive_tabu_greywolf"),
+)
+Entry = tuple[Line, Recorded, dict[str, Callable[[], Run]]]  # a space's description and times, and our variants
+
+
+def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
+    case, features, gpu = result.case, result.records[0].features, result.records[0].measured_on
+    spaces = [Space(spec, case.dtype, case.facts(features, gpu)) for spec in specs_for(case.op, case.dtype)]
+    spaces = [space for space in spaces if len(tables.legal(space))]
+    trials = [[trial for trial in result.trials if trial.kernel == space.spec.name] for space in spaces]
+    tried = [tables.Table.of(space, [t.parameters for t in own]) for space, own in zip(spaces, trials, strict=True)]
+    recorded = Recorded(tree_of(tried), [trial.time_us or math.inf for own in trials for trial in own])
+    warm = Predictor(gpu, nearest(database, gpu, case, features, NEIGHBOURS))
+    models = {"pruning": modelled_us, "cold": Predictor(gpu, []).times_us, "warm": warm.times_us}
+    variants = {"flat": partial(hierarchical, recorded.flattened()), "hierarchy": partial(hierarchical, recorded)}
+    variants |= {name: partial(hierarchical, recorded, model_of(tried, each)) for name, each in models.items()}
+    raw = sum(math.prod(len(each.values) for each in space.spec.file.parameters.values()) for space in spaces)
+    sizes = {"raw": raw, "collapsed": sum(len(tables.legal(space).collapsed()) for space in spaces)}
+    return {"group": label(case), "space": matrix, **sizes}, recorded, dict(variants)
+
+
+def own_spaces(cases: Sequence[str] = CASES) -> Iterator[Entry]:
+    published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
+    suite = {line["matrix"] for line in resume_lines(paths.PUBLISHED / "bench.jsonl")}
+    for job in (job for job in recordings() if job.matrix in suite):
+        with tempfile.TemporaryDirectory() as folder:
+            database = database_without(published, job.cases[0].fingerprint, Path(folder))
+            yield from (own_space(job.matrix, each, database) for each in job.cases if label(each.case) in cases)
+
+
+def public_space(path: Path) -> Entry:
+    recorded = read_cache(path)
+    return (
+        {"group": "public", "space": path.name.partition(".")[0]},
+        recorded,
+        {"cold": partial(hierarchical, recorded)},
+    )
+
+
+def run_study(caches: Sequence[Path], output: Path, only: Sequence[str] = ()) -> list[Line]:
+    """Adds the lines that `output` lacks."""
+    lines = resume_lines(output)
+    done = {(line["group"], line["space"], line["strategy"]) for line in lines}
+    for description, recorded, variants in (*map(public_space, caches), *own_spaces()):
+        rivals = PUBLIC_RIVALS if description["group"] == "public" else RIVALS
+        for strategy, make in (variants | {name: partial(contender, recorded, name) for name in rivals}).items():
+            if (description["group"], description["space"], strategy) not in done and strategy in (only or [strategy]):
+                median = statistics.median(evaluations(recorded, make(), SEEDS))
+                outcome = {"searched": len(recorded.times), "strategy": strategy, "seeds": SEEDS, "origin": "replayed"}
+                lines.append(description | outcome | {"median_evaluations": min(median, len(recorded.times))})
+                append_line(output, lines[-1])
+    return lines
+
+
+def summarise(lines: Sequence[Line]) -> str:
+    """Geometric means over the spaces of each group."""
+    groups = {name: [line for line in lines if line["group"] == name] for name in (*CASES, "public")}
+    groups["all of ours"] = [line for line in lines if line["group"] in CASES]
+
+    def row(name: str, field: str, wanted: Callable[[Line], bool]) -> list[str]:
+        figures = ([line[field] for line in group if field in line and wanted(line)] for group in groups.values())
+        return [name, *(f"{statistics.geometric_mean(each):.1f}" if each else "-" for each in figures)]
+
+    rows = [row(f"{size} size", size, lambda line: True) for size in ("raw", "collapsed", "searched")]
+    for name in dict.fromkeys(line["strategy"] for line in lines):
+        rows.append(row(name, "median_evaluations", partial(_is_of, name)))
+    return "\n".join(table(("replayed", *groups), rows))
+
+
+def _is_of(strategy: str, line: Line) -> bool:
+    return line["strategy"] == strategy

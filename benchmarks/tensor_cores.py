@@ -1,0 +1,98 @@
+"""The tensor-core kernels' ablation, from a campaign's trials: each path's best, raced side by side."""
+
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from autotune_lib.campaign.config import Campaign
+from autotune_lib.campaign.inputs import inputs_of
+from autotune_lib.campaign.jobs import JobResult
+from autotune_lib.campaign.summary import label, table
+from autotune_lib.database.front import ranked
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.dtypes import widened
+from autotune_lib.matrix.formats.row_order import row_order
+from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
+from autotune_lib.ops.binding import Problem
+from autotune_lib.ops.operation import Candidate
+from autotune_lib.ops.resident import Resident
+from autotune_lib.specs.spec import catalogue
+from autotune_lib.tuning import finals
+from autotune_lib.tuning.results import CaseResult, Trial
+from benchmarks.left_out import Line
+from benchmarks.uploading import upload
+
+_PATHS = ("cuda_cores", "tensor_cores", "dual", "dual_unordered", "strips")
+
+
+def _path(trial: Trial) -> str:
+    if trial.kernel.endswith("_strips"):
+        return "strips"
+    if not trial.kernel.endswith("_tiles") or trial.parameters["density"] > 100:
+        return "cuda_cores"
+    if not trial.parameters["density"]:
+        return "tensor_cores"
+    return "dual" if trial.parameters["reorder"] else "dual_unordered"
+
+
+def _set_up(problem: Problem, candidate: Candidate) -> Line:
+    """On a new object for the matrix, so that its rows are clustered again."""
+    spec, matrix = catalogue()[candidate.kernel], problem.matrix.mapped(lambda array: array)
+    settings, started = problem.space(spec).settings(candidate.parameters), time.perf_counter()
+    Resident(problem.device, matrix).format(spec.file.format.name, problem.case.dtype, settings)
+    problem.device.synchronize()
+    line = {"setup_ms": round((time.perf_counter() - started) * 1e3, 2)}
+    for when, similarity in (("before", 0), ("after", settings.get("similarity", 0))):
+        density = settings["density"] / 100 if "density" in settings else USUAL_DENSITY
+        tiling = tiling_of(matrix, row_order(matrix, similarity)[0], density)
+        line |= {f"share_{when}": round(dense_share(tiling), 4), f"density_{when}": round(tile_density(tiling), 4)}
+    return line
+
+
+def _case(problem: Problem, result: CaseResult) -> Iterator[Line]:
+    best = {
+        _path(trial): Candidate(trial.kernel, trial.parameters) for trial in reversed(ranked(result.trials, "time"))
+    }
+    sample, entered, errors = problem.sample(), {}, {}
+    for path in (path for path in _PATHS if path in best):
+        entered[path] = finals.entrant(problem, sample, best[path], problem.bind(best[path]))
+        errors[path] = float(abs(widened(sample.output) - sample.expected).max() / abs(sample.expected).max())
+    finals.race(problem, list(entered.values()))
+    case = problem.case
+    for path, finalist in entered.items():
+        yield {
+            **{"op": case.op, "dtype": case.dtype, "width": case.width, "case": label(case), "path": path},
+            **{"kernel": best[path].kernel, "parameters": best[path].parameters, "time_us": round(finalist.time_us, 3)},
+            **{"error": float(f"{errors[path]:.3g}"), "nnz": problem.matrix.nnz, "origin": "measured"},
+            **_set_up(problem, best[path]),
+        }
+
+
+def measure(device: Device, campaign: Campaign, results: Sequence[JobResult]) -> Iterator[Line]:
+    """`error` is the largest difference from float64, over the largest result."""
+    for source in inputs_of(campaign):
+        cases = [case for job in results if job.matrix == source.name for case in job.cases]
+        if not cases:
+            raise ValueError(f"{source.name} has not been tuned: run the campaign first")
+        with device.setup():
+            resident, found = upload(device, campaign, source)
+            for result in (case for case in cases if case.records[0].gpu == device.gpu.model):
+                lines = _case(Problem(resident, found.features, result.case), result)
+                about = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
+                yield from (about | line for line in lines)
+
+
+def summarise(lines: Sequence[Line]) -> str:
+    """Speed-ups over the CUDA cores, in geometric mean over the real matrices. An unsuitable path counts as 1."""
+    times: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for line in (line for line in lines if not line["generated"]):
+        times[line["case"]][line["matrix"]][line["path"]] = line["time_us"]
+
+    def gain(matrices: dict[str, dict[str, float]], *paths: str) -> str:
+        best = ((each["cuda_cores"], min(each.get(path, math.inf) for path in paths)) for each in matrices.values())
+        return f"{statistics.geometric_mean(base / own if own < math.inf else 1 for base, own in best):.2f}"
+
+    rows = [[case, *(gain(each, path) for path in _PATHS[1:]), gain(each, *_PATHS[1:])] for case, each in times.items()]
+    return "\n".join(table(("measured", *_PATHS[1:], "the best of these"), rows))
