@@ -49,11 +49,11 @@ def online(files: list[Path], output: Path = paths.PUBLISHED / "online.jsonl") -
 
 
 @app.command()
-def latency(files: list[Path], output: Path = paths.PUBLISHED / "latency.jsonl") -> None:
-    """Time first calls and probes."""
-    from benchmarks import latency
+def first_call(files: list[Path], output: Path = paths.PUBLISHED / "first_call.jsonl") -> None:
+    """Time first calls, from a CuPy CSR matrix to the result."""
+    from benchmarks import first_call
 
-    print(latency.summarise(_on_gpu(files, output, latency.measure)))
+    print(first_call.summarise(_on_gpu(files, output, first_call.measure)))
 
 
 @app.command()

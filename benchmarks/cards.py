@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from autotune_lib import paths
+from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import store
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
-from autotune_lib.ops.binding import Problem
 from autotune_lib.tuning import finals
 from benchmarks.left_out import Line
 from benchmarks.uploading import upload
@@ -23,7 +23,7 @@ def measure(device: Device, campaign: Campaign) -> Iterator[Line]:
             resident, found = upload(device, campaign, source)
             for case in campaign.cases(resident.matrix):
                 about = {"gpu": device.gpu.model, "matrix": source.name, "op": case.op, "case": label(case)}
-                yield from _race(Problem(resident, found.features, case), found.fingerprint, about)
+                yield from _race(Problem.of_matrix(resident, found.features, case), found.fingerprint, about)
 
 
 def _race(problem: Problem, fingerprint: str, about: Line) -> Iterator[Line]:

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
 from autotune_lib.database import store
 from autotune_lib.database.front import Objective, ranked
 from autotune_lib.gpu.energy import EnergySensor
-from autotune_lib.ops.array_problem import ArrayProblem, sizes_label
-from autotune_lib.ops.operation import Candidate
+from autotune_lib.ops.arrays import sizes_label
 from autotune_lib.search.tile_shortlist import shortlist, tiles_of
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import Table, legal, worth_trying
@@ -45,17 +46,17 @@ def default_tiled(table: Table) -> list[Configuration]:
 class KernelStudy:
     """Use it inside `device.setup`. Trials are kept in `folder`, so a second run repeats only the finals."""
 
-    def __init__(self, problem: ArrayProblem, folder: Path) -> None:
+    def __init__(self, problem: Problem, folder: Path) -> None:
         self._problem, self._folder, self._sample = problem, folder, problem.sample()
-        self._space, self._sensor = problem.space(problem.spec), EnergySensor(problem.device.gpu.uuid)
+        self._space, self._sensor = problem.space(problem.specs[0]), EnergySensor(problem.device.gpu.uuid)
         self._sizes = sizes_label(problem.features)
-        named = {"gpu": problem.device.gpu.model, "kernel": problem.spec.name, "dtype": problem.dtype}
+        named = {"gpu": problem.device.gpu.model, "kernel": problem.case.op, "dtype": problem.case.dtype}
         self._line = named | {"sizes": self._sizes, "origin": "measured"}
         self.table = worth_trying(self._space)
 
     def trials(self, configurations: Sequence[Configuration], settings: Settings) -> list[Trial]:
         problem = self._problem
-        journal = Journals(self._folder / f"{problem.spec.name}.jsonl", self._sizes, settings).of(problem.case)
+        journal = Journals(self._folder / f"{problem.case.op}.jsonl", self._sizes, settings).of(problem.case)
         table = Table.of(self._space, configurations).collapsed()
         return Search(problem, self._sample, settings, journal, self._sensor).run([table])
 
@@ -63,7 +64,7 @@ class KernelStudy:
         distinct = list({repr(each): each for each in candidates}.values())
         entered = finals.enter(self._problem, self._sample, distinct, [])
         if len(entered) < len(distinct) or not all(each.is_right for each in entered):
-            raise ValueError(f"a finalist of {self._problem.spec.name} is wrong or cannot run")
+            raise ValueError(f"a finalist of {self._problem.case.op} is wrong or cannot run")
         raced = finals.race(self._problem, entered)
         finals.add_energy(self._problem, raced, self._sensor)
         return raced
@@ -83,18 +84,18 @@ class KernelStudy:
             "default": self._best([each for each in trials if each.parameters in defaults], "energy", 1),
             "eatss": self._best([each for each in trials if each.parameters in picks], "energy"),
             "fastest": self._best(trials, "time"),
-            "untuned": [Candidate(problem.spec.name, self._space.default())],
+            "untuned": [Candidate(problem.case.op, self._space.default())],
             **{name: [Candidate(name)] for name in problem.vendor_kernels},
         }
         pools["search"] = [*self._best(trials, "energy"), *pools["eatss"], *pools["fastest"], *pools["default"]]
         first = self._finals([each for pool in pools.values() for each in pool])
-        store.merge_into(database, records_of(problem, self._sizes, self._sizes, first, timed, "cupy"))
+        store.merge_into(database, records_of(problem, self._sizes, first, timed, "cupy"))
         chosen = {
             name: ranked((f for f in first if f.candidate in pool), "time" if name == "fastest" else "energy")[0]
             for name, pool in pools.items()
         }
         again = {repr(each.candidate): each for each in self._finals([each.candidate for each in chosen.values()])}
-        shapes = problem.spec.file.shapes(problem.features).values()
+        shapes = problem.specs[0].file.shapes(problem.features).values()
         extras: dict[str, Line] = {
             "eatss": {"shortlist": picks, "solve_s": round(solve_s, 2), "limits": dataclasses.asdict(limits)},
             "search": {"searched": len(trials)},
@@ -121,5 +122,5 @@ class KernelStudy:
 
     def repeats(self) -> Iterator[Line]:
         for _ in range(REPEATS):
-            (finalist,) = self._finals([Candidate(self._problem.spec.name, self._space.default())])
+            (finalist,) = self._finals([Candidate(self._problem.case.op, self._space.default())])
             yield self._line | {"selector": "repeat"} | measured(finalist)

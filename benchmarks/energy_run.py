@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from autotune_lib import paths
+from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
 from autotune_lib.campaign.config import Campaign, Table
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
@@ -12,7 +13,6 @@ from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.readers import matrix_name
-from autotune_lib.ops.array_problem import ArrayProblem
 from autotune_lib.specs.array_spec import find_spec, load_array_spec
 from benchmarks import sparse_energy
 from benchmarks.card import first_gpu
@@ -25,13 +25,13 @@ _SHORT_KERNEL, _SHORT_SIZES = "jacobi_2d", {"rows": 1536, "cols": 1536}  # about
 def _kernel(kernel: KernelInput, dtype: str, folder: Path, database: Path, device: Device) -> Iterator[Line]:
     bandwidth = {"copy_gb_s": round(copy_bandwidth_gb_s(device))}
     with device.setup():
-        study = KernelStudy(ArrayProblem(device, load_array_spec(kernel.spec), dtype, kernel.sizes), folder)
+        study = KernelStudy(Problem.of_arrays(device, load_array_spec(kernel.spec), dtype, kernel.sizes), folder)
         yield from (line | bandwidth if "operand_bytes" in line else line for line in study.selectors(database))
 
 
 def _short_kernel(folder: Path, device: Device) -> Iterator[Line]:
     with device.setup():
-        problem = ArrayProblem(device, load_array_spec(find_spec(_SHORT_KERNEL)), "float32", _SHORT_SIZES)
+        problem = Problem.of_arrays(device, load_array_spec(find_spec(_SHORT_KERNEL)), "float32", _SHORT_SIZES)
         yield from KernelStudy(problem, folder).repeats()
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from autotune_lib import paths
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bench import case_key
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import label
 from autotune_lib.files import resume_lines
 from autotune_lib.gpu.device import Device
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.sample import launch_values
 from benchmarks.uploading import upload
 
@@ -27,7 +27,7 @@ def launch(device: Device, campaigns: Sequence[Campaign], count: int) -> Iterato
         with device.setup():
             resident, found = upload(device, campaign, source)
             for line in (line for line in lines if line["matrix"] == name):
-                problem = Problem(resident, found.features, case_key(line)[2])
+                problem = Problem.of_matrix(resident, found.features, case_key(line)[2])
                 bound, sample = problem.bind(Candidate(line["kernel"], line["parameters"])), problem.sample()
                 bound(device.stream, *launch_values(device, sample.operands))
                 device.synchronize()

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from autotune_lib import paths
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident, own_arrays
+from autotune_lib.binding.survey import survey
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import label
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.gpu.device import Device
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.resident import Resident, own_arrays
-from autotune_lib.ops.survey import survey
 
 Line = dict[str, Any]
 
@@ -25,7 +25,6 @@ Line = dict[str, Any]
 class LeftOut(NamedTuple):
     line: Line  # names the GPU, the matrix and the case
     problem: Problem  # its matrix is on the device
-    fingerprint: str
     database: str  # the published records of all other matrices
 
 
@@ -55,5 +54,7 @@ def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
             database = str(database_without(published, found.fingerprint, folder))
             for case in campaign.cases(matrix):
                 line = {"gpu": device.gpu.model, "matrix": source.name, "case": label(case), "origin": "measured"}
-                problem = Problem(Resident(device, matrix, own_arrays(matrix)), found.features, case)
-                yield LeftOut(line, problem, found.fingerprint, database)
+                problem = Problem.of_matrix(
+                    Resident(device, matrix, own_arrays(matrix)), found.features, case, found.fingerprint
+                )
+                yield LeftOut(line, problem, database)

@@ -11,21 +11,21 @@ from functools import cache, partial
 
 import numpy as np
 
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.ops.operation import Candidate
 from autotune_lib.ops.sample import Sample, launch_values
-from autotune_lib.runtime.cold_start import rehearse
-from autotune_lib.runtime.estimate import Estimate
-from autotune_lib.runtime.explanation import Explanation
+from autotune_lib.runtime.ladder import Ladder
 from autotune_lib.runtime.online import Online
-from autotune_lib.runtime.options import Options
-from autotune_lib.runtime.planner import Planner
-from autotune_lib.runtime.probe import compile_all
-from autotune_lib.runtime.workload import Choice, Workload
-from autotune_lib.specs.spec import Spec, specs_for
+from autotune_lib.runtime.placement import Placement
+from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.options import Options
+from autotune_lib.selection.probe import compile_all, rehearse
+from autotune_lib.specs.registry import specs_for
+from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning import finals
 from benchmarks.left_out import LeftOut, Line, no_decisions
 
@@ -51,43 +51,49 @@ def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
 
 def _against_vendor(subject: LeftOut, sample: Sample) -> Line:
     problem, options = subject.problem, Options(subject.database, mode="online")
-    device, planner = problem.device, Planner(problem.matrix)
+    device = problem.device
     with device.setup():
         vendors = finals.enter(problem, sample, list(map(Candidate, problem.vendor_kernels)), [])
         vendor = finals.race(problem, vendors)[0]
     _warm_up(subject, Estimate(problem, options))
     operands = launch_values(device, sample.operands)
-    prepared = cache(partial(planner.on_device, problem.case, device.gpu.index, 0, options))
-    curves = _compare(subject, sample, lambda stream: prepared().run(stream, *operands), vendor.launch)
-    schedule = prepared().schedule
-    assert isinstance(schedule, Online)
-    return subject.line | {"searched": "all", "rival": vendor.candidate.kernel} | curves | _outcome(schedule)
+    ladder = Ladder(Placement(problem.matrix), device, problem.case, options)
+    start = cache(partial(ladder.start, 0, is_planned=False))
+
+    def call(stream: int) -> None:
+        start()
+        ladder(stream, *operands)
+
+    curves = _compare(subject, sample, call, vendor.launch)
+    search = ladder._online
+    assert search
+    return subject.line | {"searched": "all", "rival": vendor.candidate.kernel} | curves | _outcome(search)
 
 
 def _against_fixed(subject: LeftOut, sample: Sample, spec: Spec) -> Line:
     problem, options = subject.problem, Options(subject.database, mode="online")
-    start = Explanation(spec.name, spec.file.fixed or {}, "default", "the fixed configuration")
+    start = Choice(Candidate(spec.name, spec.file.fixed or {}), Basis.DEFAULT, "the fixed configuration")
     with problem.device.setup():
-        bound = problem.bind(start._candidate)
-        rival = finals.entrant(problem, sample, start._candidate, bound)
+        bound = problem.bind(start.candidate)
+        rival = finals.entrant(problem, sample, start.candidate, bound)
     _warm_up(subject, Estimate(problem, options, [spec]))
     operands = launch_values(problem.device, sample.operands)
     with no_decisions():
-        schedule = Online(Workload(problem, subject.fingerprint, options), Choice(start, bound), [spec])
-        curves = _compare(subject, sample, lambda stream: schedule(stream, *operands), rival.launch)
-    return subject.line | {"searched": spec.name, "rival": "fixed"} | curves | _outcome(schedule)
+        search = Online(problem, options, start, bound, [spec])
+        curves = _compare(subject, sample, lambda stream: search(stream, *operands), rival.launch)
+    return subject.line | {"searched": spec.name, "rival": "fixed"} | curves | _outcome(search)
 
 
 def _warm_up(subject: LeftOut, estimate: Estimate) -> None:
     """Compiles every configuration, and what building each format needs."""
     kernels = [[Candidate(t.space.spec.name, each) for each in t.configurations()] for t in estimate.tables]
     wait(compile_all(subject.problem, [each for candidates in kernels for each in candidates]))
-    rehearse(Workload(subject.problem, subject.fingerprint, Options()), [candidates[0] for candidates in kernels])
+    rehearse(subject.problem, [candidates[0] for candidates in kernels])
 
 
-def _outcome(schedule: Online) -> Line:
-    explanation = schedule.choice.explanation
-    return {"kernel": explanation.kernel, "trials": len(explanation.timings), "ended": not schedule.is_searching}
+def _outcome(search: Online) -> Line:
+    choice = search.serving[0]
+    return {"kernel": choice.candidate.kernel, "trials": len(choice.timings), "ended": not search.is_searching}
 
 
 def _compare(subject: LeftOut, sample: Sample, online: Callable[[int], None], rival: Callable[[int], None]) -> Line:
@@ -97,7 +103,7 @@ def _compare(subject: LeftOut, sample: Sample, online: Callable[[int], None], ri
         sample.spoil()
     online_ms = _curve(device, online, _PAUSE_S)
     with device.setup():
-        if not sample.is_right():
+        if sample.mistake():
             raise GpuError("{matrix}, {case}: the online mode gave a wrong result".format(**subject.line))
     return {"online_ms": online_ms, "rival_ms": rival_ms}
 

@@ -8,7 +8,7 @@ from autotune_lib.campaign.jobs import JOURNAL_NAME, JobResult, recording_path
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning.journal import Journals
 
 

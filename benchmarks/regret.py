@@ -9,7 +9,8 @@ from autotune_lib.campaign.bench import first_choice, vendor_candidates
 from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.ops.case import Case
-from autotune_lib.runtime.options import Options
+from autotune_lib.selection.choice import Basis
+from autotune_lib.selection.options import Options
 from autotune_lib.tuning import finals
 from benchmarks.left_out import LeftOut, Line
 
@@ -17,34 +18,34 @@ _METHODS = ("estimate", "probe")
 
 
 def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
-    stages: dict[Case, Line] = {}
+    steps: dict[Case, Line] = {}
     for subject in subjects:
         with subject.problem.device.setup():
-            line = _race(subject, stages)
+            line = _race(subject, steps)
         yield subject.line | line
 
 
-def _race(subject: LeftOut, stages: dict[Case, Line]) -> Line:
-    """`stages` holds the winners of this matrix's earlier cases, from which the vendor's pipeline is made."""
-    problem = dataclasses.replace(subject.problem, resident=dataclasses.replace(subject.problem.resident, formats={}))
+def _race(subject: LeftOut, steps: dict[Case, Line]) -> Line:
+    """`steps` holds the winners of this matrix's earlier cases, from which the vendor's composite is made."""
+    problem = subject.problem.on(dataclasses.replace(subject.problem.resident, formats={}))
     choices = {
         "tuned": first_choice(problem, Options(str(paths.PUBLISHED / paths.DATABASE_NAME), mode="estimate")),
         "estimate": first_choice(problem, Options(subject.database, mode="estimate")),
         "probe": first_choice(problem, Options(subject.database, mode="probe")),
     }
-    if choices["tuned"].explanation.basis != "record":
+    if choices["tuned"][0].basis is not Basis.RECORD:
         raise ValueError("{matrix}, {case} has no published record for the {gpu}".format(**subject.line))
     sample = problem.sample()
-    ours = {name: finals.entrant(problem, sample, each.candidate, each.bound) for name, each in choices.items()}
+    ours = {name: finals.entrant(problem, sample, each.candidate, bound) for name, (each, bound) in choices.items()}
     if wrong := [each.candidate for each in ours.values() if not each.is_right]:
         raise GpuError(f"{wrong[0]} gave a wrong result")
-    vendors = finals.enter(problem, sample, vendor_candidates(problem, stages), [])
+    vendors = finals.enter(problem, sample, vendor_candidates(problem, steps), [])
     finals.race(problem, [*ours.values(), *vendors])
 
     vendor = min(vendors, key=lambda finalist: finalist.time_us, default=None)
-    winner = dataclasses.asdict(choices["tuned"].candidate)
-    stages[problem.case] = winner | {"vendor": vendor and vendor.candidate.kernel, "all_vendor_us": bool(vendor)}
-    line: Line = {"probed": len(choices["probe"].explanation.timings)}
+    winner = dataclasses.asdict(choices["tuned"][0].candidate)
+    steps[problem.case] = winner | {"vendor": vendor and vendor.candidate.kernel, "all_vendor_us": bool(vendor)}
+    line: Line = {"probed": len(choices["probe"][0].timings)}
     for name, finalist in (ours | ({"vendor": vendor} if vendor else {})).items():
         line |= {name: finalist.candidate.kernel, f"{name}_us": round(finalist.time_us, 3)}
     return line

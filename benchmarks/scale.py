@@ -14,7 +14,7 @@ from pathlib import Path
 from autotune_lib import paths
 from autotune_lib.database import store
 from autotune_lib.database.nearest import nearest
-from autotune_lib.runtime.prediction import NEIGHBOURS
+from autotune_lib.selection.lookups import NEIGHBOURS
 
 _MATRICES, _MODELS, _RECORDS, _LOOKUPS = 1000, ("A100", "H100", "H200", "L40S"), 100_000, 200
 

@@ -13,14 +13,15 @@ from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import store
 from autotune_lib.database.nearest import nearest
 from autotune_lib.files import append_line, resume_lines
-from autotune_lib.runtime.cost_model import modelled_us
-from autotune_lib.runtime.prediction import NEIGHBOURS, Predictor
-from autotune_lib.runtime.spaces import model_of, tree_of
 from autotune_lib.search.contenders import Run, contender, evaluations, hierarchical
 from autotune_lib.search.recorded import Recorded, read_cache
+from autotune_lib.selection.cost_model import modelled_us
+from autotune_lib.selection.lookups import NEIGHBOURS
+from autotune_lib.selection.prediction import Predictor
+from autotune_lib.selection.spaces import model_of, tree_of
 from autotune_lib.specs import table as tables
+from autotune_lib.specs.registry import specs_for
 from autotune_lib.specs.space import Space
-from autotune_lib.specs.spec import specs_for
 from autotune_lib.tuning.results import CaseResult
 from benchmarks.left_out import Line, database_without
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from autotune_lib import paths
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.database import store
 from autotune_lib.database.front import ranked
 from autotune_lib.gpu.energy import EnergySensor
-from autotune_lib.ops.operation import Candidate
 from autotune_lib.tuning import finals
 from benchmarks.energy import measured
 from benchmarks.left_out import LeftOut, Line
@@ -16,7 +16,7 @@ _CONTENDERS, _SLOWDOWN = 3, 1.25  # on either side, beyond which less power does
 
 def measure(case: LeftOut) -> Iterator[Line]:
     problem, device = case.problem, case.problem.device
-    records = store.find(paths.PUBLISHED / paths.DATABASE_NAME, device.gpu.model, problem.case, case.fingerprint)
+    records = store.find(paths.PUBLISHED / paths.DATABASE_NAME, device.gpu.model, problem.case, problem.fingerprint)
     if not records:
         raise ValueError(f"{case.line['matrix']} has no published record for {case.line['case']}")
     candidates = [record.candidate for record in records if record.kernel not in problem.vendor_kernels]

@@ -6,6 +6,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import JobResult
@@ -15,10 +18,7 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.dtypes import widened
 from autotune_lib.matrix.formats.row_order import row_order
 from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.ops.resident import Resident
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.results import CaseResult, Trial
 from benchmarks.left_out import Line
@@ -58,7 +58,8 @@ def _case(problem: Problem, result: CaseResult) -> Iterator[Line]:
     sample, entered, errors = problem.sample(), {}, {}
     for path in (path for path in _PATHS if path in best):
         entered[path] = finals.entrant(problem, sample, best[path], problem.bind(best[path]))
-        errors[path] = float(abs(widened(sample.output) - sample.expected).max() / abs(sample.expected).max())
+        out = sample.results["out"]
+        errors[path] = float(abs(widened(out.array) - out.expected).max() / abs(out.expected).max())
     finals.race(problem, list(entered.values()))
     case = problem.case
     for path, finalist in entered.items():
@@ -79,7 +80,7 @@ def measure(device: Device, campaign: Campaign, results: Sequence[JobResult]) ->
         with device.setup():
             resident, found = upload(device, campaign, source)
             for result in (case for case in cases if case.records[0].gpu == device.gpu.model):
-                lines = _case(Problem(resident, found.features, result.case), result)
+                lines = _case(Problem.of_matrix(resident, found.features, result.case), result)
                 about = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                 yield from (about | line for line in lines)
 

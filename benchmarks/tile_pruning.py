@@ -8,8 +8,8 @@ from autotune_lib.campaign.summary import label
 from autotune_lib.files import resume_lines
 from autotune_lib.gpu.driver import Limits
 from autotune_lib.search.tile_shortlist import shortlist
+from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
-from autotune_lib.specs.spec import catalogue
 from autotune_lib.specs.table import worth_trying
 from autotune_lib.tuning.results import CaseResult
 

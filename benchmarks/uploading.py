@@ -1,10 +1,10 @@
 """A campaign's matrix on the device."""
 
+from autotune_lib.binding.resident import Resident, own_arrays
+from autotune_lib.binding.survey import Survey, survey
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.gpu.device import Device
-from autotune_lib.ops.resident import Resident, own_arrays
-from autotune_lib.ops.survey import Survey, survey
 
 
 def upload(device: Device, campaign: Campaign, source: Input) -> tuple[Resident, Survey]:

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import settings
 
 from autotune_lib.api import kernels
+from autotune_lib.binding import verification
 from autotune_lib.cli.main import main
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.driver import visible_gpus
-from autotune_lib.runtime import background, knowledge, one_offs, workload
+from autotune_lib.selection import background, lookups
 from tests.emulation import nvml
 from tests.emulation.device import DeviceArray
 from tests.emulation.install import install
@@ -32,10 +33,9 @@ def _own_folders(tmp_path, monkeypatch):
     """No test sees the developer's results or locks, or what an earlier test left in the scheduler."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    one_offs._recent.clear()
-    workload._exact.clear()
+    verification._passed.clear()
     kernels._kernel.cache_clear()
-    knowledge.warn_once.cache_clear()
+    lookups.warn_once.cache_clear()
     with ThreadPoolExecutor(4) as pool:
         monkeypatch.setattr(background, "_pool", pool)
         yield

@@ -9,7 +9,7 @@ from pathlib import Path
 PROGRAM = """
 import sys, numpy, autotune_lib as at
 from autotune_lib import paths
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 assert paths.ROOT.is_relative_to(sys.argv[1]), paths.ROOT
 assert (at.SparseMatrix.from_edges([0, 1], [1, 0], [2.0, 3.0]) @ numpy.ones(2)).tolist() == [2, 3]
 assert at.kernel("gemm")(numpy.eye(2), numpy.eye(2)).trace() == 2

@@ -2,7 +2,7 @@
 
 from autotune_lib.database.records import Record
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 from tests.matrices import SMALL, csr
 
 ELL = catalogue()["spmv_ell"]

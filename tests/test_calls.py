@@ -59,13 +59,12 @@ def test_empty_matrices(array, shape):
         (lambda A, v: at.spmv(SMALL, v([1, 2, 3])), TypeError, "at.SparseMatrix"),
         (lambda A, v: at.spmv(A, v([1, 2, 3]), out=v([0, 0])), ValueError, "out has shape"),
         (lambda A, v: at.spmv(A, v([1, 2, 3]), out=v([0, 0, 0], "float32")), TypeError, "out has dtype float32"),
-        (lambda A, v: at.spmv(A, v([1, 2, 3]), out=v([0] * 6)[::2]), ValueError, "out is strided"),
         (lambda A, v: at.spmv(A, (x := v([1, 2, 3, 4]))[:3], out=x[1:]), ValueError, "out overlaps x"),
         (lambda A, v: at.spmv(A, v([1, 2, 3]), beta=1), ValueError, "pass `out`"),
         (lambda A, v: at.spmv(A, v([1, 2, 3]), alpha=1j), TypeError, "alpha is a complex"),
         (lambda A, v: at.spmv(A, v([1, 2, 3], "float32"), alpha=1e300), ValueError, "float32 cannot hold"),
         (lambda A, v: at.plan("spvm", A, v([1, 2, 3])), ValueError, "'spvm' is not an operation"),
-        (lambda A, v: at.plan("spmv", A, v([1, 2, 3]))(v([1, 2, 3], "float32")), TypeError, "the call is in float64"),
+        (lambda A, v: at.plan("spmv", A, v([1, 2, 3]))(v([1, 2, 3], "float32")), TypeError, "it must be float64"),
     ],
 )
 def test_bad_operands_are_named_and_do_no_harm(A, array, call, error, message):

@@ -13,12 +13,14 @@ from cuda.bindings import driver
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.binding import verification
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.driver import checked
 from autotune_lib.matrix.generators import Hubs, Stencil
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.runtime import dispatch, workload
-from autotune_lib.runtime.explanation import Explanation
+from autotune_lib.runtime import ladder
+from autotune_lib.selection import sources
+from autotune_lib.selection.choice import Basis, Choice
 from tests.kernels.dense_runner import default_of
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import SMALL, signed
@@ -48,10 +50,11 @@ def _either_kernel(request, monkeypatch):
         force(monkeypatch, request.param)
 
 
-def force(monkeypatch, vendor):
-    """Even one that flushes subnormal sums, which would otherwise serve no float32."""
-    monkeypatch.setattr(dispatch, "_choices", lambda *_: [Explanation(vendor, {}, "record", "")])
-    monkeypatch.setattr(workload, "is_exact", lambda *_: True)
+def force(monkeypatch, kernel):
+    """Even an algorithm that flushes subnormal sums, which would otherwise serve no float32."""
+    monkeypatch.setattr(ladder, "starts_at_the_bottom", lambda *_: False)
+    monkeypatch.setattr(sources, "choices", lambda problem, *_: [Choice(default_of(problem, kernel), Basis.RECORD)])
+    monkeypatch.setattr(verification, "is_exact", lambda *_: True)
 
 
 def run(*arguments):
@@ -192,9 +195,7 @@ def test_another_context_or_none_may_be_current(device, cupy):
 
 @pytest.mark.parametrize("kernel", ["spmm_rows", "spmm_short", "sddmm_rows", "sddmm_balanced", "attention_fused"])
 def test_offsets_past_four_gigabytes(device, cupy, monkeypatch, kernel):
-    monkeypatch.setattr(
-        dispatch, "_choices", lambda _, on, __: [Explanation(kernel, default_of(on, kernel).parameters, "record", "")]
-    )
+    force(monkeypatch, kernel)
     last, op = 2**23, kernel.split("_")[0]
     A, x = at.SparseMatrix.from_edges([last], [last]), cupy.zeros((last + 1, 256), "float16")
     x[last] = 7

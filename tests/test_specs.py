@@ -3,7 +3,8 @@ import pytest
 from autotune_lib import paths
 from autotune_lib.specs import table
 from autotune_lib.specs.expressions import evaluate
-from autotune_lib.specs.spec import catalogue, load_spec
+from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.spec import load_spec
 from tests.kernels.configurations import space_of
 
 DIA = (paths.SPECS / "spmv_dia.yaml").read_text()

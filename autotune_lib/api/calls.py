@@ -5,13 +5,15 @@ computed on the current stream. Per-entry arrays are in the order in which the m
 operands of shape [n, heads, width] they are [nnz, heads].
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import is_tensor
 from autotune_lib.ops import operation_named
-from autotune_lib.runtime.explanation import Explanation
+from autotune_lib.ops.sparse import SparseOperation
+from autotune_lib.runtime.plan import Plan
+from autotune_lib.selection.explanation import Explanation
 
 
 def _checked(A: SparseMatrix) -> SparseMatrix:
@@ -86,41 +88,31 @@ def attention(
     return A._planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
 
 
-_PLANS: dict[str, Callable[..., Any]] = {
-    "spmv": lambda make, x: make("spmv", x),
-    "spmm": lambda make, X, values=None, reduce="sum": make("spmm", X, values, reduce=reduce),
-    "sddmm": lambda make, Q, K: make("sddmm", Q, K),
-    "softmax": lambda make, s: make("softmax", s, None),
-    "attention": lambda make, Q, K, V, scale=None, bias=None: make("attention", Q, K, V, bias)._with_scale(scale),
-}
+def _reads_learned_values(operation: SparseOperation, A: SparseMatrix, inputs: Sequence[Any]) -> bool:
+    return _checked(A)._learned is not None and operation.reads_values and all(each is None for each in inputs[1:])
 
 
-def _reads_learned_values(op: str, A: SparseMatrix, operands: tuple[Any, ...], settings: dict[str, Any]) -> bool:
-    values = operands[1] if len(operands) > 1 else settings.get("values")
-    return _checked(A)._learned is not None and (op == "spmv" or (op == "spmm" and values is None))
-
-
-def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
+def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Plan:
     """Prepares the kernel for operands like these, and keeps to it. Call it as `op`, without A or `reduce`."""
-    if _reads_learned_values(op := operation_named(op).name, A, operands, settings):
+    inputs, settings = (operation := operation_named(op)).planned(*operands, **settings)
+    if _reads_learned_values(operation, A, inputs):
         raise ValueError(
             "the matrix's values require a gradient, which a plan does not give: "
             f"call at.{op}, or plan for A.with_values(values.detach())"
         )
-    return _PLANS[op](A._planner.fixed_plan, *operands, **settings)
+    return A._planner.fixed_plan(op, inputs, settings)
 
 
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
     """The kernel that `op` now uses for these operands, its parameters, the reason, and the expected gain."""
-    if _reads_learned_values(op := operation_named(op).name, A, operands, settings):
-        x: Any = operands[0] if operands else settings.get("x", settings.get("X"))
-        reduce = operands[2] if len(operands) > 2 else settings.get("reduce", "sum")
-        if is_tensor(x):
-            op, operands, settings = "spmm", (x[:, None] if op == "spmv" else x, A._learned.beside(x), reduce), {}
+    inputs, settings = (operation := operation_named(op)).planned(*operands, **settings)
+    if _reads_learned_values(operation, A, inputs):
+        if is_tensor(x := inputs[0]):
+            op, inputs = "spmm", (x[:, None] if op == "spmv" else x, A._learned.beside(x))
         else:
             A = A._constant()
-    operands, settings = tuple(map(_detached, operands)), {name: _detached(each) for name, each in settings.items()}
-    return _PLANS[op](A._planner.plan, *operands, **settings).explanation
+    settings = {name: _detached(each) for name, each in settings.items()}
+    return A._planner.fixed_plan(op, list(map(_detached, inputs)), settings).explanation
 
 
 def _detached(operand: Any) -> Any:

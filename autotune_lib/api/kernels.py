@@ -8,11 +8,11 @@ from typing import Any
 from autotune_lib.database import rejections
 from autotune_lib.files import edition_of
 from autotune_lib.gpu.arrays import library_of
-from autotune_lib.runtime.array_plan import ArrayPlan, Choices
-from autotune_lib.runtime.explanation import Explanation
-from autotune_lib.runtime.knowledge import databases
-from autotune_lib.runtime.options import current_options
-from autotune_lib.runtime.plan import check_library
+from autotune_lib.ops.arrays import ArrayOperation
+from autotune_lib.runtime.planner import ArrayPlanner
+from autotune_lib.selection.explanation import Explanation
+from autotune_lib.selection.lookups import databases
+from autotune_lib.selection.options import current_options
 from autotune_lib.specs.array_spec import ArraySpec, find_spec, load_array_spec, plain
 
 
@@ -20,51 +20,18 @@ class Kernel:
     """Made by `at.kernel`. Takes the spec's operands, in order or by name, and returns those that it writes."""
 
     def __init__(self, spec: ArraySpec) -> None:
-        self._spec = spec
-        self._plans: dict[tuple[Any, ...], ArrayPlan] = {}
-        self._choices: Choices = {}
+        self._operation = ArrayOperation(spec)
+        self._planner = ArrayPlanner(self._operation)
 
     def __repr__(self) -> str:
-        return f"<kernel {self._spec.name}({', '.join(self._spec.file.operands)})>"
+        return f"<kernel {self._operation.name}({', '.join(each.name for each in self._operation.operands)})>"
 
-    def __call__(self, *operands: Any, **named: Any) -> Any:
-        arrays, numbers = self._sorted(operands, named)
-        written = self._plan(arrays)(arrays, numbers)
-        return written[0] if len(written) == 1 else tuple(written)
+    def __call__(self, /, *operands: Any, **named: Any) -> Any:
+        return self._planner.plan(self._operation.arguments(*operands, **named)[0])(*operands, **named)
 
-    def explain(self, *operands: Any, **named: Any) -> Explanation:
+    def explain(self, /, *operands: Any, **named: Any) -> Explanation:
         """The parameters that a call with these operands uses, and why."""
-        return self._plan(self._sorted(operands, named)[0]).explanation
-
-    def _sorted(self, operands: tuple[Any, ...], named: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The arrays that were given, and every number."""
-        wanted = self._spec.file.operands
-        given = dict(zip(wanted, operands, strict=False))
-        if len(operands) > len(wanted) or named.keys() - (wanted.keys() - given.keys()):
-            raise TypeError(f"{self._spec.name} takes {', '.join(wanted)}, each once")
-        arrays, numbers = dict[str, Any](), dict[str, Any]()
-        for name, operand in wanted.items():
-            value = given.get(name, named.get(name))
-            if value is None and operand.default is not None:
-                value = int(operand.default) if "int" in (operand.dtype or "") else operand.default
-            if value is not None:
-                (arrays if operand.shape else numbers)[name] = value
-            elif operand.role != "output":
-                raise TypeError(f"{name} is missing: {self._spec.name} takes {', '.join(wanted)}")
-        if not arrays:
-            raise TypeError(f"{self._spec.name} needs an array to tell its sizes: pass {self._spec.file.written[0]}")
-        return arrays, numbers
-
-    def _plan(self, arrays: dict[str, Any]) -> ArrayPlan:
-        (first, lead), options = next(iter(arrays.items())), current_options()
-        library = library_of(lead, first)
-        library.check_untraced()
-        for name, array in arrays.items():
-            check_library(library, array, name)
-        key = (options, library, *((name, library.probe(array)[1]) for name, array in arrays.items()))
-        if key not in self._plans:
-            self._plans.setdefault(key, ArrayPlan(self._spec, library, arrays, options, self._choices))
-        return self._plans[key]
+        return self._planner.plan(self._operation.arguments(*operands, **named)[0]).explanation
 
 
 class TwoProducts:

@@ -12,11 +12,11 @@ import scipy.sparse
 
 from autotune_lib.api import conversion
 from autotune_lib.api.stored_matrix import StoredMatrix
+from autotune_lib.binding.listing import host_entries
+from autotune_lib.binding.resident import on_host
 from autotune_lib.gpu.arrays import HOST, device_of, is_tensor, library_of
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
-from autotune_lib.ops.listing import host_entries
-from autotune_lib.ops.resident import on_host
 from autotune_lib.runtime.planner import Planner
 
 

@@ -16,7 +16,7 @@ class StoredMatrix:
     sizes: Any = None  # for torch.compile: see `integrations.torch_tracing`
 
     def __init__(self, planner: Planner | None = None, edges: Any = None) -> None:
-        """A one-off graph from torch starts with only its `edges`, which last until it needs a planner."""
+        """A graph from torch starts with only its `edges`, which last until a planner has taken over their calls."""
         self.edges, self._planners = edges, {} if planner is None else {False: planner}
         source = edges if planner is None else planner.matrix
         self.shape: tuple[int, int] = source.shape
@@ -36,8 +36,16 @@ class StoredMatrix:
         self._planners.setdefault(
             False, Planner(convert_entries(edges.ids[0], edges.ids[1], edges.values, edges.shape))
         )
-        self.edges = None
+        self.edges = edges if edges.uses else None
         return self._planners[False]
+
+    def edges_for(self, x: Any, is_mean: bool, is_transposed: bool) -> Any:
+        """The edges, if they are to serve this sum or mean."""
+        if (edges := self.edges) is None or edges.takes(x, is_mean, is_transposed, bool(self._planners)):
+            return edges
+        if self._planners and not edges.uses:
+            self.edges = None
+        return None
 
 
 def find(key: int) -> StoredMatrix:

@@ -5,6 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident, own_arrays
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, csr_bytes, floor_us
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.work import Work
@@ -14,16 +18,13 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.ops.binding import Problem, source_hash
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.ops.resident import Resident, own_arrays
-from autotune_lib.ops.survey import survey
-from autotune_lib.runtime.dispatch import choose
-from autotune_lib.runtime.knowledge import databases
-from autotune_lib.runtime.options import Options, current_options
-from autotune_lib.runtime.workload import Choice, Workload
-from autotune_lib.specs.spec import specs_for
+from autotune_lib.selection.choice import Choice
+from autotune_lib.selection.lookups import databases
+from autotune_lib.selection.options import Options, current_options
+from autotune_lib.selection.sources import choose
+from autotune_lib.specs.registry import specs_for
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.finals import Finalist
 
@@ -46,18 +47,16 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
             for case, key in keys.items():
                 if key not in done:
                     line = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
-                    stages = {each: done[other] for each, other in keys.items() if other in done}
-                    done[key] = line | _measure(Problem(resident, features, case), stages, copy_gb_s)
+                    steps = {each: done[other] for each, other in keys.items() if other in done}
+                    done[key] = line | _measure(Problem.of_matrix(resident, features, case), steps, copy_gb_s)
                     write_lines(output, done.values())
             del matrix, resident
         yield from (done[key] for key in keys.values())
 
 
-def first_choice(problem: Problem, options: Options) -> Choice:
-    """All that a first call does for a matrix that is on the device."""
-    found = survey(problem.device, problem.matrix)
-    problem = Problem(problem.resident, found.features, problem.case)
-    return choose(Workload(problem, found.fingerprint, options), problem)
+def first_choice(problem: Problem, options: Options) -> tuple[Choice, Bound]:
+    """All that choosing takes for a matrix that is on the device."""
+    return choose(Problem.surveyed(problem.resident, problem.case), options)
 
 
 def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> Line:
@@ -65,16 +64,15 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
     sample = problem.sample()
     device.synchronize()
     started = time.perf_counter()
-    choice = first_choice(problem, current_options())
-    explanation, bound = choice.explanation, choice.bound
-    picked = finals.entrant(problem, sample, explanation._candidate, bound)
+    choice, bound = first_choice(problem, current_options())
+    picked = finals.entrant(problem, sample, choice.candidate, bound)
     setup_ms = (time.perf_counter() - started) * 1e3
     if not picked.is_right:
-        raise GpuError(f"{explanation.kernel} gave a wrong result with {explanation.parameters}")
+        raise GpuError(f"{choice.candidate.kernel} gave a wrong result with {choice.candidate.parameters}")
 
-    default = first_choice(problem, Options(deterministic=True))
+    default, default_bound = first_choice(problem, Options(deterministic=True))
     is_default = default.candidate == picked.candidate
-    untuned = picked if is_default else finals.entrant(problem, sample, default.candidate, default.bound)
+    untuned = picked if is_default else finals.entrant(problem, sample, default.candidate, default_bound)
     # An algorithm that is less exact than ours is never dispatched, but it still counts as the baseline.
     vendors = finals.enter(problem, sample, vendor_candidates(problem, earlier), [])
     pairs = [finals.enter(problem, sample, pair, []) for pair in _fixed_and_tuned(problem)]
@@ -83,7 +81,7 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
     vendor = min(vendors, key=lambda finalist: finalist.time_us, default=untuned)
     line = {
         **{"op": case.op, "dtype": case.dtype, "width": case.width, "variant": case.variant, "nnz": matrix.nnz},
-        **{"kernel": explanation.kernel, "parameters": explanation.parameters, "basis": explanation.basis},
+        **{"kernel": choice.candidate.kernel, "parameters": choice.candidate.parameters, "basis": choice.basis.value},
         "time_us": round(picked.time_us, 3),
         "vendor": vendor.candidate.kernel if vendors else "default",
         "vendor_us": round(vendor.time_us, 3),
@@ -101,7 +99,7 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
     if case.op != "spmv":
         return line
     fixed, tuned = ([pair[side] for pair in pairs] for side in (0, 1))
-    gb_s = round((bound.size_bytes + problem.operation.operand_bytes(matrix, case)) / picked.time_us / 1e3)
+    gb_s = round((bound.size_bytes + OPERATIONS[case.op].operand_bytes(matrix, case)) / picked.time_us / 1e3)
     return line | {"gb_s": gb_s, "fixed_us": _times(fixed), "tuned_us": _times(tuned)}
 
 
@@ -110,14 +108,14 @@ def _times(finalists: Sequence[Finalist]) -> dict[str, float]:
 
 
 def vendor_candidates(problem: Problem, earlier: dict[Case, Line]) -> list[Candidate]:
-    def best(stage: Problem, from_vendor: bool) -> Candidate | None:
-        line = earlier[stage.case]
+    def best(step: Problem, from_vendor: bool) -> Candidate | None:
+        line = earlier[step.case]
         if from_vendor:
             return Candidate(line["vendor"]) if line["all_vendor_us"] else None
         return Candidate(line["kernel"], line["parameters"])
 
-    pipelines = [candidate for candidate in problem.pipelines(best) if candidate.is_vendors]
-    return [*map(Candidate, problem.vendor_kernels), *pipelines]
+    composites = [candidate for candidate in problem.composites(best) if candidate.is_vendors]
+    return [*map(Candidate, problem.vendor_kernels), *composites]
 
 
 def _fixed_and_tuned(problem: Problem) -> Iterator[list[Candidate]]:
@@ -127,10 +125,7 @@ def _fixed_and_tuned(problem: Problem) -> Iterator[list[Candidate]]:
             subject = (problem.device.gpu.model, problem.case, fingerprint(problem.matrix))
             records = [record for path in databases(current_options()) for record in store.find(path, *subject)]
             fixed = Candidate(spec.name, spec.file.fixed)
-            tuned = [
-                r.candidate
-                for r in records
-                if (r.gpu, r.source_hash) == (subject[0], source_hash(fixed)) and problem.accepts(r.candidate)
-            ]
+            own = (r for r in records if (r.gpu, r.kernel) == (subject[0], spec.name) and problem.accepts(r.candidate))
+            tuned = [r.candidate for r in own if problem.is_current(fixed, r.source_hash)]
             if tuned:
                 yield [fixed, tuned[0]]

@@ -53,8 +53,8 @@ def job_s(job: Job) -> float:
         return _START_S + _KERNEL_CASE_S * len(job.kernel.dtypes)
     total, entries = _START_S, _entries(job.matrix)
     for use, _, width in job.work.requests():
-        for op in (use.op, *OPERATIONS[use.op].stage_names):
-            work = entries * use.heads * (1 if op in ("spmv", "softmax") else width)
+        for op in (use.op, *OPERATIONS[use.op].step_operations):
+            work = entries * use.heads * (width if OPERATIONS[op].has_width else 1)
             total += _case_s(op, round(math.log2(work))) + _ENERGY_S * (job.work.energy != "none" and op != "spmv")
     return total
 

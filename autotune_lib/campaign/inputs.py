@@ -14,7 +14,7 @@ from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.generators import Recipe
 from autotune_lib.matrix.readers import SUFFIXES, is_matrix_file, matrix_name, read_matrix
-from autotune_lib.runtime.usage import CALLS_SUFFIX
+from autotune_lib.runtime.call_log import CALLS_SUFFIX
 from autotune_lib.specs.documents import validated
 
 

@@ -23,7 +23,8 @@ from autotune_lib.gpu import driver
 from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.readers import may_be_an_edge_list
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.specs.spec import Spec, catalogue
+from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.results import CaseResult
 
 RECORDINGS = paths.PUBLISHED / "recordings"
@@ -43,7 +44,7 @@ class Job(BaseModel):
 
     def output(self) -> Path:
         """Named after all that the result depends on, so that the workflow needs no memory of earlier runs."""
-        operations = {name for use in self.work.operations for name in (use.op, *OPERATIONS[use.op].stage_names)}
+        operations = {name for use in self.work.operations for name in (use.op, *OPERATIONS[use.op].step_operations)}
         specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in operations]
         file = None if self.matrix.url else self.matrix.file or self.recording
         parts = [

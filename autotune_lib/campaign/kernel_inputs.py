@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from autotune_lib.campaign.work import Dtypes
-from autotune_lib.ops.array_problem import sizes_label
+from autotune_lib.ops.arrays import sizes_label
 from autotune_lib.specs.array_model import Size
 from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.specs.documents import Strict

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, floor_us
 from autotune_lib.campaign.jobs import JOURNAL_NAME, Job, JobResult, recordings
 from autotune_lib.campaign.kernel_inputs import KernelInput
@@ -18,7 +19,6 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.ops.array_problem import ArrayProblem
 from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.tuning.driver import tune, tune_arrays
 from autotune_lib.tuning.replay import replay
@@ -89,4 +89,4 @@ def _tune_kernel(job: Job, kernel: KernelInput, journal: Path) -> Iterator[CaseR
     spec = load_array_spec(kernel.spec)
     with _device(job) as device:
         for dtype in kernel.dtypes:
-            yield tune_arrays(ArrayProblem(device, spec, dtype, kernel.sizes), job.work, journal)
+            yield tune_arrays(Problem.of_arrays(device, spec, dtype, kernel.sizes), spec, job.work, journal)

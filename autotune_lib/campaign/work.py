@@ -12,8 +12,7 @@ from autotune_lib.matrix.dtypes import Dtype
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops import OPERATIONS, operation_named
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.dense import MAX_FEATURES
-from autotune_lib.ops.operation import Request
+from autotune_lib.ops.sparse import MAX_FEATURES, Request
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.fields import one_or_many
 from autotune_lib.tuning.settings import Settings
@@ -78,14 +77,15 @@ class Work(Settings):
 
     def requests(self) -> Iterator[tuple[Use, Dtype, int]]:
         for use in self.operations:
-            widths = [1] if use.op in ("spmv", "softmax") else use.widths or self.widths
+            widths = use.widths or self.widths if OPERATIONS[use.op].has_width else [1]
             yield from itertools.product([use], self._dtypes(use), widths)
 
     def cases(self, matrix: Csr) -> list[Case]:
-        """What is asked for, each after the stages of its pipeline."""
+        """What is asked for, each after the steps of its composite."""
         found: list[Case] = []
         for use, dtype, width in self.requests():
             operation, settings = OPERATIONS[use.op], use.model_dump(exclude={"op", "dtypes", "widths"})
             case = operation.case(matrix, Request(dtype, width, **settings))
-            found += [*operation.stages(matrix, case).values(), case]
+            composite = operation.composite(matrix, case)
+            found += [*(step.tuned_as for step in (composite.steps.values() if composite else ())), case]
         return list(dict.fromkeys(found))

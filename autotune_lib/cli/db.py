@@ -67,7 +67,7 @@ def prune(
 ) -> None:
     """Remove the records of kernels that have been edited since, and the cases that such a record won."""
     from autotune_lib.database import store, upkeep
-    from autotune_lib.runtime.staleness import staleness
+    from autotune_lib.selection.staleness import staleness
 
     kept = upkeep.pruned(records := store.read_all(database), is_stale := staleness())
     if len(kept) < len(records) and not dry_run:

@@ -8,10 +8,9 @@ from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import decisions, store
 from autotune_lib.database.decisions import Decision
 from autotune_lib.database.upkeep import write_jsonl
-from autotune_lib.runtime.explanation import listed
-from autotune_lib.runtime.knowledge import databases
-from autotune_lib.runtime.options import current_options
-from autotune_lib.runtime.staleness import staleness
+from autotune_lib.selection.lookups import databases
+from autotune_lib.selection.options import current_options
+from autotune_lib.selection.staleness import staleness
 
 
 def show(as_json: bool) -> None:
@@ -65,4 +64,4 @@ def _lines(decision: Decision) -> Iterator[str]:
     sampled = f", on {decision.sampled_share:.0%} of the entries" if decision.sampled_share < 1 else ""
     yield f"{decision.method}, measured on the {decision.gpu} on {decision.date}{sampled}"
     for place, each in enumerate(decision.ranked(current_options().margin)):
-        yield f"{' ' if place else '*'} {each.time_us:9.1f} us  {each.kernel} ({listed(each.candidate)})"
+        yield f"{' ' if place else '*'} {each.time_us:9.1f} us  {each.kernel} ({each.candidate.listed()})"

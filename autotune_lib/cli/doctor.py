@@ -11,9 +11,9 @@ import autotune_lib as at
 from autotune_lib.database import store
 from autotune_lib.gpu import cusparse, driver
 from autotune_lib.gpu.device import open_device
-from autotune_lib.runtime.knowledge import databases
-from autotune_lib.runtime.options import current_options
-from autotune_lib.runtime.staleness import staleness
+from autotune_lib.selection.lookups import databases
+from autotune_lib.selection.options import current_options
+from autotune_lib.selection.staleness import staleness
 
 _GPU_EXTRA = "install autotune_lib[cuda13], or autotune_lib[cuda12] for a CUDA 12 driver"
 

@@ -8,6 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from autotune_lib import paths
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident
 from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import store
 from autotune_lib.gpu import driver
@@ -18,13 +20,10 @@ from autotune_lib.matrix.formats.row_order import USUAL_SIMILARITY, row_order
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Request
-from autotune_lib.ops.resident import Resident
-from autotune_lib.runtime.dispatch import predict
-from autotune_lib.runtime.explanation import listed
-from autotune_lib.runtime.options import current_options
-from autotune_lib.runtime.workload import Workload
+from autotune_lib.ops.sparse import Request
+from autotune_lib.selection.explanation import explained
+from autotune_lib.selection.options import current_options
+from autotune_lib.selection.sources import predict
 
 
 def _gpu() -> driver.Gpu:
@@ -41,9 +40,9 @@ def _predictions(matrix: Csr, features: dict[str, float], dtype: str, width: int
     resident = Resident(cast(Device, SimpleNamespace(gpu=gpu)), matrix)
     for operation in (each for each in OPERATIONS.values() if dtype in each.dtypes):
         case = operation.case(matrix, Request(dtype, width, allow_tf32=options.allow_tf32))
-        pick = predict(Workload(Problem(resident, features, case), identity, options))
+        pick = explained(choice := predict(Problem.of_matrix(resident, features, case, identity), options))
         gain = f"{pick.expected_gain:.2f}x" if pick.expected_gain else "-"
-        rows.append([label(case), pick.kernel, pick.basis, gain, listed(pick._candidate)])
+        rows.append([label(case), pick.kernel, pick.basis, gain, choice.candidate.listed()])
     return [f"predicted for the {gpu.model}", *table(("case", "kernel", "basis", "over cuSPARSE", "parameters"), rows)]
 
 

@@ -13,7 +13,6 @@ from autotune_lib.campaign.outcome import merge_results
 from autotune_lib.campaign.summary import label, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.front import ranked
-from autotune_lib.runtime.explanation import listed
 
 
 def write_starter(folder: Path) -> list[str]:
@@ -40,7 +39,7 @@ def _details(results: Sequence[JobResult]) -> Iterator[str]:
         for case in job.cases:
             ours = (record for record in case.records if not record.candidate.is_vendors)
             best = ranked(ours, job.objective, job.max_slowdown)[0]
-            yield f"{label(case.case)}: {listed(best.candidate)}, in {best.time_us:.1f} us"
+            yield f"{label(case.case)}: {best.candidate.listed()}, in {best.time_us:.1f} us"
             yield from (f"  {count} failed: {cause}" for cause, count in case.failure_counts().most_common(3))
 
 

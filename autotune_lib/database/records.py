@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Candidate
 from autotune_lib.specs.facts import GPU_FACTS
 
 

@@ -38,14 +38,16 @@ class Library:
         return view.address, view[1:]
 
     def recogniser(self, array: Any) -> Callable[[Any], bool] | None:
-        """Quicker still, if there is one: a test that passes only arrays of its very type and form, and only where
-        `view` and `check_untraced` would refuse nothing."""
-        return None
+        """A test that passes only arrays of its very type and form, and only where `view` and `check_untraced` would
+        refuse nothing. None if there can be no such test."""
+        kind, form = type(array), self.probe(array)[1]
+        return lambda other: type(other) is kind and self.probe(other)[1] == form
 
     def address(self, array: Any) -> int:
         return self.probe(array)[0]
 
-    def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+        """On the device of `like`, and by default in its dtype."""
         raise NotImplementedError
 
     def contiguous(self, array: Any) -> Any:
@@ -97,8 +99,8 @@ class _NumPy(Library):
         array = _plain(array)
         return View(array.ctypes.data, array.shape, array.dtype, HOST, array.strides)
 
-    def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
-        return np.empty(shape, like.dtype)
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+        return np.empty(shape, dtype or like.dtype)
 
     def contiguous(self, array: Any) -> Any:
         return _plain(array).copy(order="C")
@@ -126,14 +128,14 @@ class _CuPy(Library):
     def address(self, array: Any) -> int:
         return array.data.ptr
 
-    def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
         if (index := like.data.device_id) != self._cupy.cuda.runtime.getDevice():
             with like.device:
-                return self.empty(like, shape)
+                return self.empty(like, shape, dtype)
         try:
-            return self._cupy.ndarray(shape, like.dtype)
+            return self._cupy.ndarray(shape, dtype or like.dtype)
         except MemoryError:
-            return _with_room(index, partial(self._cupy.ndarray, shape, like.dtype))
+            return _with_room(index, partial(self._cupy.ndarray, shape, dtype or like.dtype))
 
     def contiguous(self, array: Any) -> Any:
         self.assign(copy := self.empty(array, array.shape), array)
@@ -209,7 +211,8 @@ class _Torch(Library):
 
         return get_proxy_mode() is not None
 
-    def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+        like = like.new_empty(0, dtype=getattr(self._torch, dtype)) if dtype else like
         try:
             return like.new_empty(shape)
         except self._torch.cuda.OutOfMemoryError:
@@ -245,8 +248,8 @@ class _PyCuda(Library):
             raise ValueError("a PyCUDA array needs its context to be current in the calling thread")
         return View(int(array.gpudata or 0), array.shape, array.dtype, int(device), array.strides)
 
-    def empty(self, like: Any, shape: tuple[int, ...]) -> Any:
-        return type(like)(shape, like.dtype, allocator=like.allocator)
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+        return type(like)(shape, dtype or like.dtype, allocator=like.allocator)
 
     def contiguous(self, array: Any) -> Any:
         copy = self.empty(array, array.shape)

@@ -14,7 +14,6 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
-ALIGNMENT = 16  # SpMM can fault on values that are aligned to less
 _HANDLE_LOCK = threading.Lock()  # a handle remembers its stream
 
 

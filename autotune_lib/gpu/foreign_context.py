@@ -10,7 +10,7 @@ from autotune_lib.gpu.driver import checked
 
 
 @contextmanager
-def borrowed(device: Device, *buffers: tuple[int, int], written: Sequence[int] = (-1,)) -> Iterator[list[int]]:
+def borrowed(device: Device, *buffers: tuple[int, int], written: Sequence[int]) -> Iterator[list[int]]:
     """Copies (address, bytes) buffers into our context, yields the copies' addresses, and copies the `written` back.
 
     Kernels may not touch another context's memory, and the two contexts share no stream, so this blocks.

@@ -10,7 +10,7 @@ from torch import Tensor
 from autotune_lib.api.stored_matrix import find
 from autotune_lib.integrations import torch_ops as ops
 from autotune_lib.integrations.torch_ops import FIELDS, Handle
-from autotune_lib.runtime.options import current_options, using
+from autotune_lib.selection.options import current_options, using
 
 Gradients = tuple[Tensor | None, ...]
 Wanted = Sequence[bool]  # for each operand, whether it needs its gradient

@@ -44,8 +44,7 @@ def _is_learned(values: Any) -> bool:
 
 
 def _with_edges(rows: Any, cols: Any, values: Any, shape: Any) -> SparseMatrix:
-    is_on_gpu = shape is not None and getattr(rows, "is_cuda", False)
-    if is_on_gpu and (edges := unsorted(rows, cols, values, checked_shape(shape))):
+    if shape is not None and (edges := unsorted(rows, cols, values, checked_shape(shape))):
         return of_stored(StoredMatrix(edges=edges))
     return wrap(conversion.convert_entries(rows, cols, values, shape))
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from autotune_lib.api.stored_matrix import find
 from autotune_lib.integrations.torch_entries import entries_of, row_lengths, value_dtype
 from autotune_lib.integrations.torch_operator import Operator
-from autotune_lib.runtime.options import current_options, using
+from autotune_lib.selection.options import current_options, using
 
 _CHUNK_NUMBERS = 2**24
 
@@ -82,8 +82,8 @@ def spmv(matrix: Handle, x: Tensor) -> Tensor:
 
 @_operator("Tensor x, Tensor? values, str reduce")
 def spmm(matrix: Handle, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
-    edges = find(matrix.key).edges
-    if edges is not None and values is None and edges.takes(x, reduce, matrix.is_transposed):
+    is_plain = values is None and reduce in ("sum", "sum" if matrix.is_transposed else "mean")
+    if is_plain and (edges := find(matrix.key).edges_for(x, reduce == "mean", matrix.is_transposed)):
         return edges.spmm(x, reduce == "mean", matrix.is_transposed)
     return _planner(matrix).plan("spmm", x, values, reduce=reduce)(x, values)
 
@@ -124,9 +124,8 @@ def _per_entry(matrix: Handle, dense: Tensor) -> Tensor:
 
 @_operator("Tensor grad")
 def mean_backward(matrix: Handle, grad: Tensor) -> Tensor:
-    """The gradient of x, with the stored values. A one-off graph takes it in one launch."""
-    edges = None if matrix.is_transposed else find(matrix.key).edges
-    if edges is not None and edges.takes(grad, "sum", transposed=True):
+    """The gradient of x, with the stored values. Unsorted edges take it in one launch."""
+    if not matrix.is_transposed and (edges := find(matrix.key).edges_for(grad, is_mean=True, is_transposed=True)):
         return edges.spmm(grad, is_mean=True, transposed=True)
     shares = _per_entry(matrix, grad)
     return _planner(matrix.T).plan("spmm", shares, None)(shares, None)

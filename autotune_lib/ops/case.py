@@ -52,7 +52,7 @@ class Case:
 
     @property
     def entry_dtype(self) -> str:
-        """The type of per-entry numbers. Those inside a pipeline, and wide values, keep the precision of a sum."""
+        """The type of per-entry numbers. Those inside a composite, and wide values, keep the precision of a sum."""
         return sum_dtype(self.dtype) if self.has("inner") or self.has("wide") else self.dtype
 
     @property

@@ -1,107 +1,124 @@
-"""What an operation provides."""
+"""The one model of an operation, which the sparse operations and the kernels on plain arrays share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from types import ModuleType
+from typing import Any, Generic, Literal, TypeVar
 
-from autotune_lib.gpu.bound import Program
-from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import sum_dtype
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.resident import Resident
 from autotune_lib.ops.sample import Sample
+from autotune_lib.specs.spec import Spec
 
 Shape = tuple[int, ...]
+Arguments = tuple[Sequence[Any], Sequence[Any]]  # a call's arrays and its numbers, with None for any that is left out
+Subject = TypeVar("Subject")  # what gives an operation its sizes: a matrix, or the sizes themselves
+
+STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "uint8": "B"}
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """One of our kernels with its parameters, one of the vendor's algorithms, or a pipeline of candidates."""
+class Operand:
+    """An array, or without `axes` a number on the host. A number on the device is an array of one element."""
 
-    kernel: str
-    parameters: dict[str, Any] = field(default_factory=dict)
-
-    @staticmethod
-    def pipeline(kernel: str, stages: Mapping[str, "Candidate"]) -> "Candidate":
-        return Candidate(kernel, {name: {"kernel": c.kernel, "parameters": c.parameters} for name, c in stages.items()})
-
-    @property
-    def is_vendors(self) -> bool:
-        return self.kernel.startswith(("cusparse_", "cublas_"))
-
-    @property
-    def is_pipeline(self) -> bool:
-        return self.kernel.endswith("_pipeline")
-
-    def stages(self) -> dict[str, "Candidate"]:
-        return {name: Candidate(**fields) for name, fields in self.parameters.items()}
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a call or a campaign asks for. Each operation takes the parts that concern it."""
-
-    dtype: str
-    width: int = 1
-    value_width: int | None = None
-    heads: int = 1
-    reduce: str = "sum"
-    values: bool = False
-    bias: bool = False
-    allow_tf32: bool = False
-    wide_values: bool = False  # a half type's SpMM keeps the values in float32
-
-    @property
-    def tf32(self) -> str:
-        """The word for a case's variant."""
-        return "tf32" * (self.allow_tf32 and self.dtype == "float32")
-
-
-class Operation:
     name: str
-    dtypes: tuple[str, ...]
-    vendor_kernels: tuple[str, ...] = ()
-    stage_names: tuple[str, ...] = ()  # the operations that it is also a pipeline of
+    axes: tuple[str, ...] = ()
+    dtype: str = "call"  # "call", "entry", "sum", or the name of a dtype
+    role: Literal["input", "output", "updated"] = "input"
+    only_if: str = ""  # the word in a case's variant without which it is absent
+    has_stride: bool = False  # its rows may be any aligned distance apart, which a kernel is told
 
-    def case(self, matrix: Csr, request: Request) -> Case:
+    def dtype_in(self, case: Case) -> str:
+        rules = {"call": case.dtype, "entry": case.entry_dtype, "sum": sum_dtype(case.dtype)}
+        return rules.get(self.dtype, self.dtype)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch of a composite."""
+
+    case: Case
+    tuned_as: Case  # the ordinary case whose best candidates it uses
+    operands: Mapping[str, str]  # for each of its own that is given, one of the composite's or a temporary
+    view: Callable[[Csr], Csr] | None = None  # makes the transpose, or a part, if it does not take the whole matrix
+
+
+@dataclass(frozen=True)
+class Composite:
+    """An operation as several others in turn."""
+
+    steps: Mapping[str, Step]
+    temporaries: Mapping[str, tuple[Shape, str]] = field(default_factory=dict)  # the shape and dtype of each
+
+
+class Operation(Generic[Subject]):
+    """Whatever launches it takes the arrays' addresses, then their strides in bytes, and then the numbers."""
+
+    name: str
+    dtypes: Sequence[str]
+    operands: tuple[Operand, ...]
+    vendor_kernels: Sequence[str] = ()
+
+    @cached_property
+    def arrays(self) -> list[Operand]:
+        return [operand for operand in self.operands if operand.axes]
+
+    @cached_property
+    def numbers(self) -> list[Operand]:
+        return [operand for operand in self.operands if not operand.axes]
+
+    @cached_property
+    def written(self) -> list[int]:
+        """The places among `arrays` of those that a call returns."""
+        return [place for place, operand in enumerate(self.arrays) if operand.role != "input"]
+
+    @cached_property
+    def slots(self) -> list[str]:
+        """The names of a launch's values."""
+        strides = [f"{operand.name}.stride" for operand in self.arrays if operand.has_stride]
+        return [*(operand.name for operand in self.arrays), *strides, *(operand.name for operand in self.numbers)]
+
+    def slot_codes(self, case: Case) -> str:
+        """Their `struct` codes."""
+        numbers = (STRUCT_CODES[operand.dtype_in(case)] for operand in self.numbers)
+        return "Q" * len(self.arrays) + "I" * sum(operand.has_stride for operand in self.arrays) + "".join(numbers)
+
+    def arguments(self, *operands: Any, **named: Any) -> Arguments:
+        """Has the parameters of a plan's call, and puts them in the operands' order."""
         raise NotImplementedError
 
-    def operand_codes(self, case: Case) -> str:
-        """The `struct` codes of the arguments that follow the matrix's in every kernel of this operation."""
+    def default_numbers(self, case: Case) -> Sequence[float | None]:
+        return ()
+
+    def alignments(self, case: Case, may_be_vendors: bool) -> list[int]:
+        """For each array, the bytes that its address must be a multiple of."""
         raise NotImplementedError
 
-    def sample(self, matrix: Csr, case: Case) -> Sample:
+    def specs(self, dtype: str) -> list[Spec[Any]]:
         raise NotImplementedError
 
-    def scratch_operands(self, device: Device, matrix: Csr, case: Case) -> list[Any]:
-        """Like a sample's operands, but quick to make and only good for timing. Call it inside `device.setup`."""
+    def spec_named(self, kernel: str) -> Spec[Any] | None:
+        """Of one of its kernels, or of those of its composite's steps."""
         raise NotImplementedError
 
-    def exact_vendors(self, case: Case) -> tuple[str, ...]:
+    def facts(self, subject: Subject, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
+        """What the expressions of its specs may name."""
+        raise NotImplementedError
+
+    def exact_vendors(self, case: Case) -> Sequence[str]:
         """The vendor's algorithms that sum as precisely as our kernels, the one that is most often fastest first."""
         return self.vendor_kernels
 
-    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
-        """Raises Unsuitable where the algorithm does not apply. Call it inside `device.setup`."""
+    def composite(self, subject: Subject, case: Case, is_vendors: bool = False) -> Composite | None:
+        return None
+
+    def sample(self, subject: Subject, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
+        """Operands to measure with, and what the reference makes of them."""
         raise NotImplementedError
 
-    def stages(self, matrix: Csr, case: Case) -> dict[str, Case]:
-        """If the operation is also a pipeline: for each stage, the ordinary case whose best candidates it uses."""
-        return {}
-
-    def pipeline_program(
-        self, resident: Resident, case: Case, candidate: Candidate, build: Callable[[Case, Candidate], Program]
-    ) -> Program:
-        raise NotImplementedError
-
-    def operand_bytes(self, matrix: Csr, case: Case) -> int:
-        """The bytes of operands that a call must read or write at least once."""
-        raise NotImplementedError
-
-    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
-        """For the cost model: the bytes of all operands, and those that an entry gathers."""
-        raise NotImplementedError
-
-    def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:
-        """A function of NumPy arrays and scalars, in the kernel's order, for a matrix on the host."""
+    def on_host(self, subject: Subject, case: Case) -> Callable[..., None]:
+        """The reference, as a function of NumPy arrays and then the numbers."""
         raise NotImplementedError

@@ -1,7 +1,8 @@
-"""Operands to measure with, and the check of their result."""
+"""Operands to measure with, and the check of their results."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -14,43 +15,62 @@ from autotune_lib.matrix.dtypes import widened
 
 
 @dataclass(frozen=True)
-class Sample:
-    operands: tuple[Any, ...]  # arrays and NumPy scalars, in the kernel's order
-    output: Array
+class Result:
+    """An array that a kernel writes."""
+
+    array: Array
     expected: Array
     tolerance: Array
 
-    def spoil(self) -> None:
-        """Fills the output with NaN, so that nothing a kernel leaves unwritten can pass."""
-        self.output.view("uint8").fill(255)
-
-    def is_right(self) -> bool:
-        return bool(self._agreement().all())
-
-    def _agreement(self) -> Array:
-        return _is_close(array_module(self.output))(widened(self.output), self.expected, self.tolerance)
-
-    def mistake(self, name: str = "out") -> str | None:
+    def mistake(self, name: str) -> str | None:
         """Where the first wrong element is, what came and what was expected."""
-        if (agreement := self._agreement()).all():
+        agreement = _is_close(array_module(self.array))(widened(self.array), self.expected, self.tolerance)
+        if agreement.all():
             return None
         first, wrong = int(agreement.argmin()), agreement.size - int(agreement.sum())
-        found, wanted = (array.ravel()[first].item() for array in (widened(self.output), self.expected))
-        place = element(name, first, agreement.shape)
+        found, wanted = (array.ravel()[first].item() for array in (widened(self.array), self.expected))
+        place = _element(name, first, agreement.shape)
         return f"{place} is {found:.9g}, where {wanted:.9g} was expected ({wrong:,} of {agreement.size:,} are wrong)"
 
 
-def element(name: str, flat_index: int, shape: tuple[int, ...]) -> str:
+@dataclass(frozen=True)
+class Sample:
+    operands: tuple[Any, ...]  # arrays and NumPy scalars, in the order of the operation's slots
+    results: dict[str, Result]
+    guarded: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # inputs, each with a copy of its start
+    remedy: str = ""  # for a kernel that changes one of those
+
+    def guarding(self, inputs: Mapping[str, Array]) -> "Sample":
+        copies = {name: (array, array.copy()) for name, array in inputs.items()}
+        return dataclasses.replace(self, guarded=copies | self.guarded)
+
+    def spoil(self) -> None:
+        """Fills the results with NaN and puts the inputs back, so that no launch passes on what another did."""
+        for result in self.results.values():
+            _bits(result.array).fill(-1)
+        for array, initial in self.guarded.values():
+            array[...] = initial
+
+    def mistake(self) -> str | None:
+        for name, (array, initial) in self.guarded.items():
+            if name not in self.results and (changes := _bits(array) != _bits(initial)).any():
+                first = int(changes.argmax())
+                found, wanted = (each.ravel()[first].item() for each in (array, initial))
+                place = _element(name, first, array.shape)
+                return f"it changes its input {place} from {wanted:.9g} to {found:.9g}{self.remedy}"
+        return next(filter(None, (result.mistake(name) for name, result in self.results.items())), None)
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"int{8 * array.itemsize}")
+
+
+def _element(name: str, flat_index: int, shape: tuple[int, ...]) -> str:
     return f"{name}[{', '.join(map(str, np.unravel_index(flat_index, shape)))}]"
 
 
 def launch_values(device: Device, operands: Iterable[Any]) -> list[float]:
     return [item.item() if isinstance(item, np.generic) else device.address(item) for item in operands]
-
-
-def scratch_array(device: Device, size_bytes: int) -> Array:
-    """This byte makes an ordinary number in every dtype."""
-    return device.xp.full(max(1, size_bytes), 0x3C, "uint8")
 
 
 @cache

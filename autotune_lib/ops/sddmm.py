@@ -4,17 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autotune_lib.gpu.bound import Program
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.dense import DenseOperation, Operand, checked_dense, tf32_rounding
-from autotune_lib.ops.operation import Request, Shape
-from autotune_lib.ops.resident import Resident
-from autotune_lib.ops.vendor_dense import VendorSddmm, cusparse_offers
+from autotune_lib.ops.operation import Arguments, Shape
+from autotune_lib.ops.sparse import (
+    Request,
+    SparseOperation,
+    checked_dense,
+    cusparse_offers,
+    dense,
+    per_entry,
+    tf32_rounding,
+)
 
-QUERIES, KEYS = Operand("Q", "rows"), Operand("K", "columns")
+QUERIES, KEYS = dense("Q", "rows"), dense("K", "cols")
 
 
 def checked_pair(matrix: Csr, q: Shape | None, k: Shape | None) -> Shape:
@@ -25,30 +30,33 @@ def checked_pair(matrix: Csr, q: Shape | None, k: Shape | None) -> Shape:
     return features
 
 
-class Sddmm(DenseOperation):
+class Sddmm(SparseOperation):
     name = "sddmm"
-    operands = (QUERIES, KEYS, Operand("out", "entries"))
+    operands = (QUERIES, KEYS, per_entry("out", role="output"))
     vendor_kernels = ("cusparse_sddmm",)
+
+    def arguments(self, Q: Any, K: Any, out: Any = None) -> Arguments:
+        return (Q, K, out), ()
+
+    def planned(self, Q: Any, K: Any) -> tuple[Sequence[Any], dict[str, Any]]:
+        return (Q, K), {}
 
     def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
         features = checked_pair(matrix, shapes[0], shapes[1])
         return Request(dtype, features[-1], heads=math.prod(features[:-1]))
 
-    def result_shape(self, matrix: Csr, shapes: Sequence[Any]) -> Shape:
-        return (matrix.nnz, *shapes[0][1:-1])
+    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+        return [*shapes, (matrix.nnz, *shapes[0][1:-1])]
 
     def case(self, matrix: Csr, request: Request) -> Case:
         return Case.of(self.name, request.dtype, request.width, request.tf32, heads=request.heads)
 
-    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
         q, k = inputs
-        return reference.sddmm(matrix, q, k, dtype)
+        return [reference.sddmm(matrix, q, k, dtype)]
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         return 8 * EPSILON[sum_dtype(case.dtype)] * case.width + tf32_rounding(case, case.width)
 
-    def exact_vendors(self, case: Case) -> tuple[str, ...]:
-        return self.vendor_kernels * cusparse_offers(case)
-
-    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
-        return VendorSddmm(resident, case)
+    def exact_vendors(self, case: Case) -> Sequence[str]:
+        return self.vendor_kernels if cusparse_offers(case) else ()

@@ -1,4 +1,4 @@
-"""The softmax of each row's scores. Its kernels also scale them and add a bias, for attention's pipeline."""
+"""The softmax of each row's scores. Its kernels also scale them and add a bias, for attention's composite."""
 
 import math
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.dense import MAX_FEATURES, DenseOperation, Operand
-from autotune_lib.ops.operation import Request, Shape
+from autotune_lib.ops.operation import Arguments, Operand, Shape
+from autotune_lib.ops.sparse import MAX_FEATURES, Request, SparseOperation, per_entry
 
-BIAS = Operand("bias", "entries", only_if="biased")
+BIAS, SCALE = per_entry("bias", "biased"), Operand("scale", dtype="sum")
 
 
 def weight_rounding(matrix: Csr, case: Case) -> float:
@@ -19,10 +19,15 @@ def weight_rounding(matrix: Csr, case: Case) -> float:
     return 32 * EPSILON[sum_dtype(case.dtype)] + 4 * EPSILON["float64"] * int(matrix.row_lengths().max()) ** 0.5
 
 
-class Softmax(DenseOperation):
+class Softmax(SparseOperation):
     name = "softmax"
-    operands = (Operand("s", "entries"), BIAS, Operand("out", "entries"))
-    takes_scale = True
+    operands = (per_entry("s"), BIAS, per_entry("out", role="output"), SCALE)
+
+    def arguments(self, s: Any, out: Any = None) -> Arguments:
+        return (s, None, out), (1.0,)
+
+    def planned(self, s: Any) -> tuple[Sequence[Any], dict[str, Any]]:
+        return (s, None), {}
 
     def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
         shape, nnz = shapes[0] or (), matrix.nnz
@@ -30,18 +35,18 @@ class Softmax(DenseOperation):
             raise ValueError(f"s has shape {shape}: with {nnz} entries it must be ({nnz},) or ({nnz}, heads)")
         return Request(dtype, heads=math.prod(shape[1:]))
 
-    def result_shape(self, matrix: Csr, shapes: Sequence[Any]) -> Shape:
-        return shapes[0]
+    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+        return [*shapes, shapes[0]]
 
     def case(self, matrix: Csr, request: Request) -> Case:
         return Case.of(self.name, request.dtype, 1, heads=request.heads)
 
-    def default_scalars(self, case: Case) -> tuple[float, ...]:
+    def default_numbers(self, case: Case) -> Sequence[float]:
         return (1.0,)
 
-    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
         scores, bias, scale = inputs
-        return reference.softmax(matrix, scores * scale + (0 if bias is None else bias))
+        return [reference.softmax(matrix, scores * scale + (0 if bias is None else bias))]
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         return weight_rounding(matrix, case) * expected

@@ -4,23 +4,42 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autotune_lib.gpu.bound import Program
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype, widened
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.dense import DenseOperation, Operand, check_entries, checked_dense, tf32_rounding
-from autotune_lib.ops.operation import Request, Shape
-from autotune_lib.ops.resident import Resident
-from autotune_lib.ops.vendor_dense import SPMM_ALGORITHMS, VendorSpmm, cusparse_offers
+from autotune_lib.ops.operation import Arguments, Shape
+from autotune_lib.ops.sparse import (
+    Request,
+    SparseOperation,
+    check_entries,
+    checked_dense,
+    cusparse_offers,
+    dense,
+    per_entry,
+    tf32_rounding,
+)
 
+# kernel name -> cuSPARSE's algorithm
+SPMM_ALGORITHMS = {
+    f"cusparse_{layout}_alg{number}": f"{layout.upper()}_ALG{number}"
+    for layout, count in (("csr", 3), ("coo", 4))
+    for number in range(1, count + 1)
+}
 _WORDS = {"sum": "", "mean": "mean", "max": "maximum"}
 
 
-class Spmm(DenseOperation):
+class Spmm(SparseOperation):
     name = "spmm"
-    operands = (Operand("X", "columns"), Operand("values", "entries", only_if="given"), Operand("out", "rows"))
+    operands = (dense("X", "cols"), per_entry("values", "given"), dense("out", "rows", role="output"))
     vendor_kernels = tuple(SPMM_ALGORITHMS)
+    reads_values = True
+
+    def arguments(self, X: Any, values: Any = None, *, out: Any = None) -> Arguments:
+        return (X, values, out), ()
+
+    def planned(self, X: Any, values: Any = None, reduce: str = "sum") -> tuple[Sequence[Any], dict[str, Any]]:
+        return (X, values), {"reduce": reduce}
 
     def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
         if reduce not in _WORDS:
@@ -30,8 +49,8 @@ class Spmm(DenseOperation):
         heads = math.prod(values[1:]) if values else 1
         return Request(dtype, math.prod(features) // heads, heads=heads, reduce=reduce, values=values is not None)
 
-    def result_shape(self, matrix: Csr, shapes: Sequence[Any]) -> Shape:
-        return (matrix.shape[0], *shapes[0][1:])
+    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+        return [*shapes, (matrix.shape[0], *shapes[0][1:])]
 
     def case(self, matrix: Csr, request: Request) -> Case:
         """Heads that share their weights are one wide row."""
@@ -46,13 +65,12 @@ class Spmm(DenseOperation):
         )
         return Case.of(self.name, request.dtype, width, *words, heads=heads)
 
-    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Array:
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
         x, values = inputs
         if values is None:
             values = widened(matrix.values_as(case.entry_dtype)).astype(dtype)[:, None]
-        return reference.spmm(
-            matrix, x, values, "mean" if case.has("mean") else "max" if case.has("maximum") else "sum"
-        )
+        reduce = next((name for name, word in _WORDS.items() if case.has(word)), "sum")
+        return [reference.spmm(matrix, x, values, reduce)]
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
         terms = 1 if case.has("mean") or case.has("maximum") else matrix.row_lengths()[:, None, None]
@@ -65,6 +83,3 @@ class Spmm(DenseOperation):
         if case.dtype != sum_dtype(case.dtype):
             return ("cusparse_csr_alg3", "cusparse_coo_alg2")
         return tuple(dict.fromkeys(("cusparse_csr_alg3", "cusparse_coo_alg4", "cusparse_csr_alg2", *SPMM_ALGORITHMS)))
-
-    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
-        return VendorSpmm(resident, case, kernel)

@@ -1,63 +1,77 @@
 """y = alpha * (A x) + beta * y"""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.gpu.bound import Program
-from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr, count_each
-from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Operation, Request
-from autotune_lib.ops.resident import Resident
-from autotune_lib.ops.sample import Sample, scratch_array
-from autotune_lib.ops.vendor_spmv import ALGORITHMS, VendorSpmv
+from autotune_lib.ops.operation import Arguments, Operand, Shape
+from autotune_lib.ops.sample import Result, Sample
+from autotune_lib.ops.sparse import Request, SparseOperation
 
+# kernel name -> (layout, cuSPARSE's algorithm, rows in a slice)
+SPMV_ALGORITHMS = {
+    "cusparse_csr_alg1": ("csr", "CSR_ALG1", 0),
+    "cusparse_coo_alg1": ("coo", "COO_ALG1", 0),
+    **{f"cusparse_sell{rows}_alg1": ("sell", "SELL_ALG1", rows) for rows in (32, 8, 128)},
+    "cusparse_csr_alg2": ("csr", "CSR_ALG2", 0),
+    "cusparse_coo_alg2": ("coo", "COO_ALG2", 0),
+}
 _GATHER_BYTES = 24  # a 32-byte sector, which neighbouring entries sometimes share
 
 
-class Spmv(Operation):
+class Spmv(SparseOperation):
     name = "spmv"
     dtypes = ("float32", "float64")
-    vendor_kernels = tuple(ALGORITHMS)
+    operands = (Operand("x", ("cols",)), Operand("out", ("rows",), role="output"), Operand("alpha"), Operand("beta"))
+    vendor_kernels = tuple(SPMV_ALGORITHMS)
+    reads_values = True
+
+    def arguments(self, x: Any, alpha: Any = 1.0, beta: Any = 0.0, out: Any = None) -> Arguments:
+        if out is None and beta:
+            raise ValueError("beta scales what `out` holds: pass `out`, or leave beta at 0")
+        return (x, out), (alpha, beta)
+
+    def planned(self, x: Any) -> tuple[Sequence[Any], dict[str, Any]]:
+        return (x,), {}
+
+    def default_numbers(self, case: Case) -> Sequence[float]:
+        return 1.0, 0.0
+
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+        return Request(dtype)
+
+    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+        return [matrix.shape[1:], matrix.shape[:1]]
 
     def case(self, matrix: Csr, request: Request) -> Case:
         return Case(self.name, request.dtype, "unweighted" if matrix.values is None else "weighted")
 
-    def operand_codes(self, case: Case) -> str:
-        return "QQ" + 2 * np.dtype(case.dtype).char
-
-    def sample(self, matrix: Csr, case: Case) -> Sample:
-        xp, (rows, cols), number = matrix.xp, matrix.shape, np.dtype(case.dtype).type
+    def sample(self, subject: Csr, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
+        (rows, cols), number = subject.shape, np.dtype(case.dtype).type
         x, y = random_values(xp, cols, "x").astype(case.dtype), xp.empty(rows, case.dtype)
-        products = matrix.values_as(case.dtype).astype("float64") * x[matrix.indices]
-        entry_rows = matrix.entry_rows()
+        products = subject.values_as(case.dtype).astype("float64") * x[subject.indices]
+        entry_rows = subject.entry_rows()
         # Rounding errors of mixed sign grow about as fast as the sum of magnitudes, in any order of summation.
-        slack = float(np.finfo(case.dtype).eps) * (8 + xp.log2(matrix.row_lengths() + 1.0))
+        slack = float(np.finfo(case.dtype).eps) * (8 + xp.log2(subject.row_lengths() + 1.0))
         tolerance = slack * count_each(entry_rows, rows, xp.abs(products))
-        return Sample((x, y, number(1), number(0)), y, count_each(entry_rows, rows, products), tolerance)
-
-    def scratch_operands(self, device: Device, matrix: Csr, case: Case) -> list[Any]:
-        y, x = (scratch_array(device, length * BYTES[case.dtype]) for length in matrix.shape)
-        return [x, y, *map(np.dtype(case.dtype).type, (1, 0))]
+        result = Result(y, count_each(entry_rows, rows, products), tolerance)
+        return Sample((x, y, number(1), number(0)), {"out": result})
 
     def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
-        return (facts["rows"] + facts["cols"]) * facts["value_bytes"], _GATHER_BYTES
-
-    def vendor_program(self, resident: Resident, case: Case, kernel: str) -> Program:
-        return VendorSpmv(resident, case.dtype, kernel)
+        return super().traffic(facts)[0], _GATHER_BYTES
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         return sum(matrix.shape) * np.dtype(case.dtype).itemsize
 
-    def on_host(self, matrix: Csr, case: Case) -> Callable[..., None]:
-        array = scipy.sparse.csr_array(
-            (matrix.values_as(case.dtype), matrix.indices, matrix.indptr), shape=matrix.shape
-        )
+    def on_host(self, subject: Csr, case: Case) -> Callable[..., None]:
+        arrays = (subject.values_as(case.dtype), subject.indices, subject.indptr)
+        array = scipy.sparse.csr_array(arrays, shape=subject.shape)
 
         def multiply(x: np.ndarray, y: np.ndarray, alpha: float, beta: float) -> None:
             y[...] = alpha * (array @ x) + beta * y if beta else alpha * (array @ x)

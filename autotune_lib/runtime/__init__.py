@@ -1,1 +1,1 @@
-"""Choosing a kernel for a matrix, and launching it."""
+"""Plans, and the ladder that a matrix climbs as it is used."""

@@ -4,7 +4,7 @@ import statistics
 from collections import deque
 
 from autotune_lib.gpu.stopwatch import Stopwatch
-from autotune_lib.runtime.challengers import Challenger
+from autotune_lib.selection.challengers import Challenger
 
 _TURNS = (True, True, False, False)  # a round of calls: whether each is the challenger's. The first warms the cache
 _ROUNDS, _HOPELESS = 3, 1.15

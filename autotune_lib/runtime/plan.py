@@ -1,74 +1,272 @@
-"""A chosen kernel with its matrix, and what every operation's call has in common."""
+"""The one way from a caller's operands to a launch.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+An operand that is misaligned, or whose rows are not packed, goes through a copy. One kernel then serves every layout,
+so a plan gives the same bits for all of them.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from numbers import Integral
+from operator import call, is_, itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotune_lib.gpu.arrays import HOST, Library, View, library_of
 from autotune_lib.gpu.device import Device
-from autotune_lib.matrix.dtypes import sum_dtype
+from autotune_lib.gpu.foreign_context import borrowed
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Shape
-from autotune_lib.runtime.explanation import Explanation
-from autotune_lib.runtime.quick_start import QuickStart
-from autotune_lib.runtime.schedule import Schedule
+from autotune_lib.ops.operation import Operand, Operation, Shape
+from autotune_lib.ops.sparse import item_bytes
+from autotune_lib.runtime.layout import Layout, layout_of, overlap
+from autotune_lib.selection.choice import Choice
+from autotune_lib.selection.explanation import Explanation, explained
 
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float32", "float64")}
+_MOST_FORMS, _LEARNING_CALLS = 4, range(2, 50)  # a plan that is called once would not win back the learning
+_is_absent = partial(is_, None)
+
+Places = dict[int, tuple[int, Layout]]  # for each array that is present, its address and layout
 
 
-def place(device: int) -> str:
-    return "the host" if device == HOST else f"GPU {device}"
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """`run` takes a stream and addresses if there is a device, and NumPy arrays if not."""
-
-    explanation: Explanation
-    case: Case
-    device: Device | None
-    run: Callable[..., None]
-    schedule: Schedule | QuickStart | None = None  # if the kernel may change; `explanation` is then the first's
-
-
-class Plan:
-    """Made by `at.plan`. Calling it checks the operands and launches, and does nothing else."""
-
-    def __init__(self, prepared: Prepared) -> None:
-        self._case, self._device = prepared.case, prepared.device
-        self._explanation, self._run, self._schedule = prepared.explanation, prepared.run, prepared.schedule
-        self._device_index = self._device.gpu.index if self._device else HOST
-        self._largest = _LARGEST[sum_dtype(self._case.dtype)]
-
-    @property
-    def explanation(self) -> Explanation:
-        return self._schedule.choice.explanation if self._schedule else self._explanation
-
-    def __repr__(self) -> str:
-        return f"<{self._case.op} plan, {self._case.dtype} on {place(self._device_index)}: {self.explanation.kernel}>"
-
-    def _check(self, operand: str, library: Library, view: View, shape: Shape, dtype: str) -> None:
-        if view.shape != shape:
-            raise ValueError(f"{operand} has shape {tuple(view.shape)}: for this call it must be {shape}")
-        if (name := library.dtype_name(view.dtype)) != dtype:
-            raise TypeError(f"{operand} has dtype {name}, but the call is in {dtype}: convert it")
-        if view.device != self._device_index:
-            raise ValueError(
-                f"{operand} is on {place(view.device)}, but the call runs on {place(self._device_index)}: move it"
-            )
-
-    def _number(self, name: str, value: Any) -> float:
-        if isinstance(value, str | complex | np.complexfloating) or not hasattr(value, "__float__"):
-            raise TypeError(f"{name} is a {type(value).__name__}: pass a real number")
-        if getattr(value, "requires_grad", False):
-            raise TypeError(f"{name} has no gradient here: to learn it, multiply by it outside the call")
-        if self._largest < abs(float(value)) < float("inf"):
-            raise ValueError(f"{name} is {value}, which {sum_dtype(self._case.dtype)} cannot hold")
-        return float(value)
+def place_name(index: int) -> str:
+    return "the host" if index == HOST else f"GPU {index}"
 
 
 def check_library(library: Library, array: Any, operand: str) -> None:
     if library_of(array, operand) is not library:
         raise TypeError(f"{operand} must be a {library.name} array, as the first operand is")
+
+
+def _address_or_null(address: Callable[[Any], int], array: Any) -> int:
+    return 0 if array is None else address(array)
+
+
+class _Form(NamedTuple):
+    """The arrays of a call that has passed every check, but for their addresses."""
+
+    library: Library
+    tests: list[Callable[[Any], bool]]  # each recognises one array
+    address: Callable[[Any], int]
+    strides: list[int]
+    missing: list[int]  # the outputs to allocate
+    written: list[int]  # those that the caller gives
+    reaches: list[tuple[int, int, int, int]]  # two arrays, and the distances between which they may overlap
+
+
+class Plan:
+    """A kernel that is ready for operands of one dtype, device and set of shapes. `at.plan` makes one.
+
+    Call it as its operation, without the matrix and `reduce`. It then checks the operands and launches, and does
+    nothing else. `explanation` says which kernel that is.
+
+    >>> A = at.SparseMatrix.from_edges([0, 1], [1, 0], [2.0, 3.0])
+    >>> x, y = np.ones(2), np.zeros(2)
+    >>> plan = at.plan("spmv", A, x)
+    >>> plan(x, out=y)
+    array([2., 3.])
+    """
+
+    def __init__(
+        self,
+        operation: Operation[Any],
+        case: Case,
+        shapes: Sequence[Shape | None],
+        device: Device | None,
+        run: Callable[..., None],
+        choice: Callable[[], Choice],
+        may_be_vendors: bool = False,
+        numbers: Sequence[Any] = (),
+    ) -> None:
+        """`run` takes a stream and the operation's slots if there is a device, and else NumPy arrays and the numbers.
+
+        `shapes` has None for an array that is absent. `numbers` replace the operation's defaults.
+        """
+        self._operation, self._case, self._shapes, self._run, self._choice = operation, case, shapes, run, choice
+        self._device, self._index = device, device.gpu.index if device else HOST
+        self._arguments, self._written = operation.arguments, operation.written
+        self._results = itemgetter(*operation.written)
+        self._dtypes = [operand.dtype_in(case) for operand in operation.arrays]
+        self._alignments = operation.alignments(case, may_be_vendors)
+        self._alignment, self._row_alignments = max(self._alignments), operation.alignments(case, False)
+        self._defaults = operation.default_numbers(case)
+        self._defaults = self._checked_numbers(numbers) if numbers else self._defaults
+        # Python's floats up to this size need no further check.
+        self._largest = min((_LARGEST.get(each.dtype_in(case), -1) for each in operation.numbers), default=0)
+        self._layouts: dict[tuple[int, Hashable], Layout] = {}  # of the arrays that have passed the checks
+        self._forms: list[_Form] = []
+        self._checked_calls = 0
+
+    @property
+    def explanation(self) -> Explanation:
+        return explained(self._choice())
+
+    def __repr__(self) -> str:
+        kernel = self._choice().candidate.kernel
+        return f"<{self._case.op} plan, {self._case.dtype} on {place_name(self._index)}: {kernel}>"
+
+    def __call__(self, /, *operands: Any, **named: Any) -> Any:
+        """Every microsecond counts here, so arrays of a known form are checked only for where they lie."""
+        given, numbers = self._arguments(*operands, **named)
+        for number in numbers:
+            if type(number) is not float or not abs(number) <= self._largest:
+                numbers = self._checked_numbers(numbers)
+                break
+        for library, tests, address, strides, missing, written, reaches in self._forms:
+            if not all(map(call, tests, given)):
+                continue
+            arrays = [*given]
+            for place in missing:
+                arrays[place] = library.empty(arrays[0], self._shapes[place])  # type: ignore[arg-type]
+            addresses = [*map(address, arrays)]
+            for one, other, low, high in reaches:
+                if low < addresses[one] - addresses[other] < high:
+                    return self._check_and_launch(given, numbers)
+            if math.gcd(*addresses) % self._alignment:
+                break
+            for place in written:
+                library.written(arrays[place])
+            self._run(library.stream(arrays[0], self._index), *addresses, *strides, *numbers)
+            return self._results(arrays)
+        return self._check_and_launch(given, numbers)
+
+    def _check_and_launch(self, given: Sequence[Any], numbers: Sequence[Any]) -> Any:
+        library, first, places = self._check(given)
+        self._checked_calls += 1
+        if self._checked_calls in _LEARNING_CALLS and self._index != HOST and not library.ambient_context:
+            self._learn(library, given, places)
+        arrays = list(given)
+        for place in self._written:
+            if place in places:
+                self._check_written(library, given[place], place, places)
+        for place in self._written:
+            if place in places:
+                library.written(given[place])
+            else:
+                arrays[place] = self._allocate(library, first, place)
+                places[place] = self._locate(place, library, arrays[place])
+        if self._device is None:
+            self._run(*(None if array is None else library.on_host(array) for array in arrays), *numbers)
+            return self._results(arrays)
+
+        usable = list(arrays)
+        for place, (address, layout) in places.items():
+            if not layout.usable or address % self._alignments[place]:
+                usable[place] = library.contiguous(arrays[place])
+                places[place] = self._locate(place, library, usable[place])
+        addresses = [places[place][0] if place in places else 0 for place in range(len(arrays))]
+        strides = self._strides(places)
+        if library.ambient_context and not self._device.is_current():
+            extents = [(each, places[place][1].high if place in places else 0) for place, each in enumerate(addresses)]
+            with borrowed(self._device, *extents, written=self._written) as copies:
+                self._run(self._device.stream, *copies, *strides, *numbers)
+        else:
+            self._run(0 if self._index == HOST else library.stream(first, self._index), *addresses, *strides, *numbers)
+        for place in self._written:
+            if usable[place] is not arrays[place]:
+                library.assign(arrays[place], usable[place])
+        return self._results(arrays)
+
+    def _strides(self, places: Places) -> list[int]:
+        strided = (place for place, operand in enumerate(self._operation.arrays) if operand.has_stride)
+        return [places[place][1].stride if place in places else self._packed_stride(place) for place in strided]
+
+    def _packed_stride(self, place: int) -> int:
+        shape = self._shapes[place]
+        return math.prod(shape[1:]) * item_bytes(self._dtypes[place]) if shape else 0
+
+    def _check(self, arrays: Sequence[Any]) -> tuple[Library, Any, Places]:
+        """Returns their library, the first that is present, and where each lies."""
+        library, first, places = None, None, {}
+        for place, (operand, shape, array) in enumerate(zip(self._operation.arrays, self._shapes, arrays, strict=True)):
+            if operand.only_if and (array is None) != (shape is None):
+                made = "with" if array is None else "without"
+                raise ValueError(f"this plan was made {made} {operand.name}: make another with at.plan")
+            if array is None and (operand.only_if or operand.role == "output"):
+                continue
+            if library is None:
+                library, first = library_of(array, operand.name), array
+                library.check_untraced()
+            elif type(array) is not type(first):
+                check_library(library, array, operand.name)
+            places[place] = self._locate(place, library, array)
+        assert library
+        return library, first, places
+
+    def _locate(self, place: int, library: Library, array: Any) -> tuple[int, Layout]:
+        address, form = library.probe(array)
+        layout = self._layouts.get((place, form))
+        if layout is None:
+            operand, view, dtype = self._operation.arrays[place], library.view(array), self._dtypes[place]
+            check_view(operand.name, library, view, self._shapes[place] or (), dtype, self._index)
+            if self._device and not getattr(view.dtype, "isnative", True):
+                raise TypeError(f"{operand.name} has a foreign byte order: convert it to {dtype}")
+            layout = layout_of(view, item_bytes(dtype), self._row_alignments[place], operand.has_stride)
+            self._layouts[place, form] = layout
+        return address, layout
+
+    def _check_written(self, library: Library, array: Any, place: int, places: Places) -> None:
+        name = self._operation.arrays[place].name
+        if places[place][1].repeats:
+            raise ValueError(f"{name} is broadcast, so its elements share memory: pass an array of its own")
+        for other, location in places.items():
+            if other != place and overlap(*location, *places[place]):
+                other_name = self._operation.arrays[other].name
+                raise ValueError(f"{name} overlaps {other_name}, and is written: pass a separate array")
+        if self._index == HOST and not library.on_host(array).flags.writeable:
+            raise ValueError(f"{name} is read-only, but the call writes it")
+
+    def _allocate(self, library: Library, like: Any, place: int) -> Any:
+        is_alike = library.dtype_name(like.dtype) == self._dtypes[place]
+        return library.empty(like, self._shapes[place] or (), None if is_alike else self._dtypes[place])
+
+    def _learn(self, library: Library, arrays: Sequence[Any], places: Places) -> None:
+        """Remembers the form of arrays that need no copy, and whose missing outputs are in the first one's dtype."""
+        missing = [place for place in self._written if place not in places]
+        is_plain = all(layout.usable for _, layout in places.values()) and 0 in places
+        if len(self._forms) >= _MOST_FORMS or not is_plain or any(self._dtypes[p] != self._dtypes[0] for p in missing):
+            return
+        if any(all(map(call, form.tests, arrays)) for form in self._forms):
+            return
+        tests = [_is_absent if array is None else library.recogniser(array) for array in arrays]
+        if all(tests):
+            written = [place for place in self._written if place in places]
+            pairs = ((one, other) for one in written for other in places if other != one)
+            reaches = [(one, other, -places[one][1].high, places[other][1].high) for one, other in pairs]
+            address = partial(_address_or_null, library.address) if None in self._shapes else library.address
+            form = _Form(library, list(filter(None, tests)), address, self._strides(places), missing, written, reaches)
+            self._forms = [*self._forms, form]
+
+    def _checked_numbers(self, numbers: Sequence[Any]) -> list[Any]:
+        return [
+            default if value is None and default is not None else _checked_number(operand, self._case, value)
+            for operand, value, default in zip(self._operation.numbers, numbers, self._defaults, strict=True)
+        ]
+
+
+def check_view(name: str, library: Library, view: View, shape: Shape, dtype: str, index: int) -> None:
+    if view.shape != shape:
+        raise ValueError(f"{name} has shape {tuple(view.shape)}: for this call it must be {shape}")
+    if (found := library.dtype_name(view.dtype)) != dtype:
+        raise TypeError(f"{name} has dtype {found}: for this call it must be {dtype}, so convert it")
+    if view.device != index:
+        raise ValueError(f"{name} is on {place_name(view.device)}, but the call runs on {place_name(index)}: move it")
+
+
+def _checked_number(operand: Operand, case: Case, value: Any) -> float:
+    name, dtype = operand.name, operand.dtype_in(case)
+    if dtype not in _LARGEST:
+        if not isinstance(value, Integral):
+            raise TypeError(f"{name} is a {type(value).__name__}: pass a whole number")
+        number: float = int(value)
+        fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+    elif isinstance(value, str | complex | np.complexfloating) or not hasattr(value, "__float__"):
+        raise TypeError(f"{name} is a {type(value).__name__}: pass a real number")
+    elif getattr(value, "requires_grad", False):
+        raise TypeError(f"{name} has no gradient here: to learn it, multiply by it outside the call")
+    else:
+        fits = not _LARGEST[dtype] < abs(number := float(value)) < math.inf
+    if not fits:
+        raise ValueError(f"{name} is {value}, which {dtype} cannot hold")
+    return number

@@ -1,120 +1,148 @@
-"""Makes the plans of one matrix, and remembers them."""
+"""Makes the plans of one matrix, or of one kernel on plain arrays, and remembers them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.listing import Listing
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import on_host
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, Library, View, device_of, library_of
-from autotune_lib.gpu.bound import Bound
+from autotune_lib.gpu.arrays import HOST, Library, device_of, library_of
 from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import NORMAL_RANGE
 from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.dense import DenseOperation
-from autotune_lib.ops.operation import Request, Shape
-from autotune_lib.ops.resident import on_host
-from autotune_lib.runtime import energy_choice, one_offs
-from autotune_lib.runtime.dense_plans import DENSE_PLANS
-from autotune_lib.runtime.explanation import Explanation
-from autotune_lib.runtime.options import Options, current_options
-from autotune_lib.runtime.plan import Plan, Prepared, check_library
-from autotune_lib.runtime.quick_start import QuickStart
-from autotune_lib.runtime.spmv_plan import SpmvPlan
-from autotune_lib.runtime.starts import Starter, Structure, refuse_capture
-from autotune_lib.runtime.usage import Usage
-from autotune_lib.runtime.workload import Choice
+from autotune_lib.ops.operation import Operation, Shape
+from autotune_lib.runtime.call_log import CallLog
+from autotune_lib.runtime.ladder import Ladder
+from autotune_lib.runtime.placement import Placement
+from autotune_lib.runtime.plan import Plan, check_library, check_view, place_name
+from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.options import Options, current_options
+from autotune_lib.selection.sources import admitted, choose
 
-_ON_HOST = Explanation("scipy", {}, "host", "the operand is on the host; pass a GPU array to use a GPU kernel")
-_NOTHING_TO_DO = Explanation("none", {}, "default", "the result is empty")
-_NAMES = {
-    name: [operand.name for operand in operation.operands] if isinstance(operation, DenseOperation) else ["x"]
-    for name, operation in OPERATIONS.items()
-}
+_NOTHING_TO_DO = Choice(Candidate("none"), Basis.DEFAULT, "the result is empty")
+
+
+def _refuse_capture(device: Device, stream: int, what: str) -> None:
+    if device.is_capturing(stream):
+        raise RuntimeError(
+            f"{what}, which cannot happen while a CUDA graph is being captured: "
+            "call it, or at.plan, once before the capture"
+        )
+
+
+def _on_the_host(kernel: str, case: Case, options: Options) -> Callable[[], Choice]:
+    why = "the operands are on the host; pass GPU arrays to use a GPU kernel"
+    choice = admitted(Choice(Candidate(kernel), Basis.HOST, why), case, options)
+    return lambda: choice
+
+
+def _has_no_result(operation: Operation[Any], shapes: Sequence[Shape | None]) -> bool:
+    return all(0 in (shapes[place] or ()) for place in operation.written)
 
 
 class Planner:
     def __init__(self, matrix: Csr, parent: "Planner | None" = None) -> None:
         """`parent` differs only in its values."""
         self.matrix = matrix
-        self.structure: Structure = parent.structure if parent else Structure()
-        self._by_operands: dict[tuple[Any, ...], Plan] = {}
-        self._by_case: dict[tuple[Case, int, Options], Prepared] = {}
+        with parent._lock if parent else nullcontext():
+            self._placement: Placement = Placement(matrix, parent._placement if parent else None)
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._ladders: dict[tuple[Case, int, Options], Ladder] = {}
+        self._references: dict[Case, Callable[..., None]] = {}
         self._fits: dict[str, bool] = {}
         self._listings: dict[tuple[int, str | None], Bound] = {}
-        self._starter, self._usage, self._lock = Starter(matrix, self.structure), Usage(matrix), Lock()
-        if parent:
-            with parent._lock:
-                self._starter.inherit(parent._starter)
+        self._call_log = CallLog(matrix)
+        self._lock: Lock = Lock()
 
-    def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
+    def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Plan:
         """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change."""
-        library, options = library_of(first, _NAMES[op][0]), current_options()
-        key: tuple[Any, ...] = (op, reduce, options, library.probe(first)[1])
-        if others:
-            for name, other in zip(_NAMES[op][1:], others, strict=False):
-                if other is not None and type(other) is not type(first):
-                    check_library(library, other, name)
-                key += (None if other is None else library.probe(other)[1],)
-        plan = self._by_operands.get(key)
+        operands = OPERATIONS[op].arrays
+        library, options = library_of(first, operands[0].name), current_options()
+        key: tuple[Any, ...] = (library.probe(first)[1],)
+        for other in others:
+            if other is not None and type(other) is not type(first):
+                check_library(library, other, operands[len(key)].name)
+            key += (None if other is None else library.probe(other)[1],)
+        plan = self._plans.get(key := (op, reduce, options, key))
         if plan is None:
-            plan = self._by_operands[key] = self._new_plan(op, library, (first, *others), reduce, options)
+            plan = self._plans[key] = self._new_plan(op, library, (first, *others), {"reduce": reduce}, options, False)
         return plan
 
-    def fixed_plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Any:
-        """A plan that stays with the kernel that is the choice now."""
-        library = library_of(first, _NAMES[op][0])
-        for name, other in zip(_NAMES[op][1:], others, strict=False):
-            if other is not None:
-                check_library(library, other, name)
-        return self._new_plan(op, library, (first, *others), reduce, current_options(), is_fixed=True)
+    def fixed_plan(self, op: str, inputs: Sequence[Any], settings: Mapping[str, Any]) -> Plan:
+        """A plan that stays with the kernel that is the choice now. It does not wait for use to pay for a choice."""
+        operands = OPERATIONS[op].arrays
+        library = library_of(inputs[0], operands[0].name)
+        for operand, array in zip(operands, inputs, strict=False):
+            if array is not None:
+                check_library(library, array, operand.name)
+        return self._new_plan(op, library, inputs, settings, current_options(), True)
 
     def _new_plan(
-        self, op: str, library: Library, inputs: Sequence[Any], reduce: str, options: Options, is_fixed: bool = False
+        self,
+        op: str,
+        library: Library,
+        inputs: Sequence[Any],
+        settings: Mapping[str, Any],
+        options: Options,
+        is_fixed: bool,
     ) -> Plan:
-        operation, matrix, names = OPERATIONS[op], self.matrix, _NAMES[op]
+        operation, matrix = OPERATIONS[op], self.matrix
         views: list[Any] = [None if array is None else library.view(array) for array in inputs]
-        shapes: list[Shape | None] = [view and tuple(view.shape) for view in views]
-        dtype = library.dtype_name(views[0].dtype)
+        given: list[Shape | None] = [view and tuple(view.shape) for view in views]
+        dtype, index = library.dtype_name(views[0].dtype), views[0].device
         if dtype not in operation.dtypes:
-            raise TypeError(f"{names[0]} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}")
-
-        def prepare(request: Request, result: Shape) -> Prepared:
-            request = replace(request, allow_tf32=True) if options.allow_tf32 else request
-            case = operation.case(matrix, request)
-            if is_fixed:
-                one_offs.note_reuse(case, matrix)
-            with self._lock:
-                prepared = self._prepare(case, library, inputs[0], views[0], 0 in result, options)
-                if options.record:
-                    self._usage.record(Path(options.record), op, request)
-            if is_fixed and prepared.schedule:
-                if isinstance(prepared.schedule, QuickStart):
-                    prepared.schedule.settle(library.stream(inputs[0], views[0].device))
-                return _of_choice(prepared.schedule.choice, case, prepared.device)
-            return prepared
-
-        plan: Plan
-        if isinstance(operation, DenseOperation):
-            request, result = operation.request(matrix, dtype, shapes, reduce), operation.result_shape(matrix, shapes)
-            if op == "spmm" and dtype in NORMAL_RANGE:
-                is_wide = (
-                    library.dtype_name(views[1].dtype) == "float32" if views[1] else not self.fits_values_in(dtype)
-                )
-                request = replace(request, wide_values=is_wide)
-            plan = DENSE_PLANS[op](prepare(request, result), operation, [*shapes, result])
-            dtypes = [operand.dtype(plan._case) for operand in operation.operands]
-        else:
-            shapes, dtypes = [matrix.shape[1:]], [dtype]
-            plan = SpmvPlan(prepare(Request(dtype), matrix.shape[:1]), matrix.shape)
-        for name, view, shape, wanted in zip(names, views, shapes, dtypes, strict=False):
+            raise TypeError(
+                f"{operation.arrays[0].name} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}"
+            )
+        request = operation.request(matrix, dtype, given, settings.get("reduce", "sum"))
+        if operation.reads_values and dtype in NORMAL_RANGE:
+            is_wide = library.dtype_name(views[1].dtype) == "float32" if views[1] else not self.fits_values_in(dtype)
+            request = replace(request, wide_values=is_wide)
+        request = replace(request, allow_tf32=True) if options.allow_tf32 else request
+        case, shapes = operation.case(matrix, request), operation.call_shapes(matrix, given)
+        for operand, view, shape in zip(operation.arrays, views, shapes, strict=False):
             if view and shape:
-                plan._check(name, library, view, shape, wanted)
-        return plan
+                check_view(operand.name, library, view, shape, operand.dtype_in(case), index)
+        if options.record:
+            with self._lock:
+                self._call_log.add(Path(options.record), op, request)
+
+        numbers = [settings.get(each.name) for each in operation.numbers] if is_fixed else ()
+        make = partial(Plan, operation, case, shapes, numbers=numbers)
+        if index == HOST:
+            if case not in self._references:
+                self._references[case] = operation.on_host(on_host(matrix), case)
+            return make(None, self._references[case], _on_the_host("scipy", case, options))
+        device, stream = devices.open_device(index), library.stream(inputs[0], index)
+        if _has_no_result(operation, shapes):
+            return make(device, lambda *_: None, lambda: _NOTHING_TO_DO)
+        ladder = self._ladder(device, case, options, stream, is_fixed)
+        if not is_fixed:
+            may_be_vendors = ladder.may_change or ladder.serving[0].candidate.is_vendors
+            return make(device, ladder.launch, lambda: ladder.serving[0], may_be_vendors)
+        ladder.leave_the_bottom(stream)
+        choice, bound = ladder.serving
+        return make(device, bound.__call__, lambda: choice, choice.candidate.is_vendors)
+
+    def _ladder(self, device: Device, case: Case, options: Options, stream: int, is_planned: bool) -> Ladder:
+        with self._lock:
+            if (key := (case, device.gpu.index, options)) not in self._ladders:
+                _refuse_capture(device, stream, f"the first {case.dtype} {case.op} on a matrix sets its kernel up")
+                (ladder := Ladder(self._placement, device, case, options)).start(stream, is_planned)
+                self._ladders[key] = ladder
+            return self._ladders[key]
 
     def fits_values_in(self, half_dtype: str) -> bool:
         """If not, SpMM in that type keeps them in float32."""
@@ -125,32 +153,58 @@ class Planner:
         return self._fits[half_dtype]
 
     def listing(self, index: int, stream: int, dtype: str | None = None) -> Bound:
-        """Launches `ops.listing.Listing` on that GPU."""
+        """Launches `binding.listing.Listing` on that GPU."""
         if (index, dtype) not in self._listings:
-            refuse_capture(device := devices.open_device(index), stream, "listing a matrix's entries needs set-up")
-            self._listings[index, dtype] = self._starter.listing(device, dtype)
+            _refuse_capture(device := devices.open_device(index), stream, "listing a matrix's entries needs set-up")
+            with device.setup():
+                self._listings[index, dtype] = Bound(device, Listing(self._placement.resident(device), dtype))
         return self._listings[index, dtype]
 
-    def _prepare(self, case: Case, library: Library, array: Any, view: View, empty: bool, options: Options) -> Prepared:
-        key = (case, view.device, options)
-        if key in self._by_case:
-            return self._by_case[key]
-        if view.device == HOST:
-            explanation = energy_choice.admitted(_ON_HOST, case, options)
-            prepared = Prepared(explanation, case, None, OPERATIONS[case.op].on_host(on_host(self.matrix), case))
-        elif empty:
-            prepared = Prepared(_NOTHING_TO_DO, case, devices.open_device(view.device), lambda *_: None)
-        else:
-            prepared = self.on_device(case, view.device, library.stream(array, view.device), options)
-        return self._by_case.setdefault(key, prepared)
 
-    def on_device(self, case: Case, index: int, stream: int, options: Options) -> Prepared:
-        device = devices.open_device(index)
-        start = self._starter.start(device, case, options, stream)
-        if isinstance(start, Choice):
-            return _of_choice(start, case, device)
-        return Prepared(start.choice.explanation, case, device, start.__call__, start)
+class ArrayPlanner:
+    def __init__(self, operation: ArrayOperation) -> None:
+        self._operation = operation
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._chosen: dict[tuple[Any, ...], tuple[Choice, Bound]] = {}  # so that another layout needs no set-up
 
+    def plan(self, arrays: Sequence[Any]) -> Plan:
+        """An output that is left out is None."""
+        operation, options = self._operation, current_options()
+        given = {each.name: array for each, array in zip(operation.arrays, arrays, strict=True) if array is not None}
+        if not given:
+            raise TypeError(f"{operation.name} needs an array to tell its sizes: pass {operation.spec.file.written[0]}")
+        name, first = next(iter(given.items()))
+        (library := library_of(first, name)).check_untraced()
+        for name, array in given.items():
+            check_library(library, array, name)
+        key = (options, library, *((name, library.probe(array)[1]) for name, array in given.items()))
+        return self._plans.get(key) or self._plans.setdefault(key, self._new_plan(library, given, options))
 
-def _of_choice(choice: Choice, case: Case, device: Device | None) -> Prepared:
-    return Prepared(choice.explanation, case, device, choice.bound.__call__)  # quicker to call than the object
+    def _new_plan(self, library: Library, given: Mapping[str, Any], options: Options) -> Plan:
+        operation, file = self._operation, self._operation.spec.file
+        views = {name: library.view(array) for name, array in given.items()}
+        sizes = operation.sizes_of({name: tuple(view.shape) for name, view in views.items()})
+        lead, first = next((name for name in views if not file.operands[name].dtype), None), next(iter(views))
+        dtype, index = library.dtype_name(views[lead].dtype) if lead else file.dtypes[0], views[first].device
+        if dtype not in file.dtypes:
+            raise TypeError(f"{lead} has dtype {dtype}: convert it to {' or '.join(file.dtypes)}")
+        case, shapes = operation.case(dtype), list(file.shapes(sizes).values())
+        for operand, shape in zip(operation.arrays, shapes, strict=True):
+            if operand.name in views:
+                check_view(operand.name, library, views[operand.name], shape, operand.dtype_in(case), index)
+        if file.is_c and index != HOST:
+            raise ValueError(f"{first} is on {place_name(index)}, but {file.name} is in C: pass arrays on the host")
+
+        make = partial(Plan, operation, case, shapes)
+        if _has_no_result(operation, shapes):
+            return make(None if index == HOST else devices.open_device(index), lambda *_: None, lambda: _NOTHING_TO_DO)
+        if index == HOST and not file.is_c:
+            return make(None, operation.on_host(sizes, case), _on_the_host("reference", case, options))
+        device = open_host() if file.is_c else devices.open_device(index)
+        if (key := (options, index, dtype, *sizes.values())) not in self._chosen:
+            if not file.is_c and device.is_capturing(library.stream(given[first], index)):
+                raise RuntimeError(f"the first call of {file.name} compiles it: make one before capturing a CUDA graph")
+            with device.setup():
+                self._chosen.setdefault(key, choose(Problem.of_arrays(device, operation.spec, dtype, sizes), options))
+        choice, bound = self._chosen[key]
+        return make(device, bound.__call__, lambda: choice)

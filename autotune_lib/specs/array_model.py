@@ -66,9 +66,6 @@ class ArrayFile(Tunable):
                 raise ValueError(f"with {dict(sizes)}, {name} would have the shape {shape}")
         return shapes
 
-    def operand_dtypes(self, dtype: str) -> dict[str, str]:
-        return {name: operand.dtype or dtype for name, operand in self.operands.items()}
-
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
         facts = {"value_bytes", *GPU_FACTS}

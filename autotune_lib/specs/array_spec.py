@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,20 +12,15 @@ from typing import Any
 
 from autotune_lib import paths
 from autotune_lib.specs.array_model import ArrayFile
-from autotune_lib.specs.documents import read_fields, validated
-from autotune_lib.specs.spec import Spec, source_of
+from autotune_lib.specs.documents import validated
+from autotune_lib.specs.spec import Spec, read_spec_fields, source_of
 
 _SYSTEM_INCLUDE = re.compile(r"^[ \t]*#include *<[^>]+>", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
 class ArraySpec(Spec[ArrayFile]):
-    path: Path
     reference_text: bytes
-
-    @property
-    def is_shipped(self) -> bool:
-        return self.path.parent == paths.AFFINE_SPECS
 
     @property
     def reference_path(self) -> Path:
@@ -49,6 +44,9 @@ class ArraySpec(Spec[ArrayFile]):
     @property
     def defines_all(self) -> bool:
         return not self.is_shipped
+
+    def signature(self, slots: Sequence[str]) -> list[str | int]:
+        return [slots.index(name) if name in slots else name for name in self.file.arguments]
 
     def is_edited(self) -> bool:
         """Whether its source or reference has changed since it was loaded."""
@@ -96,7 +94,7 @@ def find_spec(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Pa
 
 
 def load_array_spec(path: Path) -> ArraySpec:
-    fields = read_fields(path)
+    fields = read_spec_fields(path)
     if "operation" in fields:
         raise ValueError(f"{path} is a sparse kernel, which needs a matrix: tune it with `autotune campaign`")
     file = validated(ArrayFile, fields, path)

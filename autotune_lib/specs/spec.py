@@ -1,13 +1,15 @@
-"""A spec with its source, and the catalogue of specs."""
+"""A spec with its source."""
 
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
+import yaml
 from typing_extensions import TypeVar
 
 from autotune_lib import paths
@@ -36,6 +38,11 @@ def _words_in(text: str, names: set[str]) -> frozenset[str]:
 class Spec(Generic[File]):
     file: File
     source: str  # includes inlined
+    path: Path
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.path.parent in (paths.SPECS, paths.AFFINE_SPECS)
 
     @property
     def name(self) -> str:
@@ -79,6 +86,10 @@ class Spec(Generic[File]):
         """Whether every constant is also a macro. Our own sources reuse such names for templates' parameters."""
         return False
 
+    def signature(self, slots: Sequence[str]) -> list[str | int]:
+        """The kernel's parameters: a name for what is bound once, and a place among `slots` for what a call gives."""
+        return [*self.file.arguments, *range(len(slots))]
+
     def render(self, dtype: str, constants: dict[str, int]) -> str:
         """The one text that is tuned, tested and run. Constants that it never names are left out.
 
@@ -107,9 +118,15 @@ class Spec(Generic[File]):
             raise ValueError(f"{path}: parameters.{unused[0]}: neither {file.source} nor the launch uses it: remove it")
 
 
+def read_spec_fields(path: Path) -> dict[str, Any]:
+    """Our own files need none of the guards on a user's, so the much quicker parser in C reads them."""
+    is_ours = path.parent in (paths.SPECS, paths.AFFINE_SPECS)
+    return yaml.load(path.read_bytes(), yaml.CSafeLoader) if is_ours else read_fields(path)
+
+
 def load_spec(path: Path) -> Spec:
-    file = validated(SpecFile, read_fields(path), path)
-    (spec := Spec(file, source_of(file, path))).check_use(path)
+    file = validated(SpecFile, read_spec_fields(path), path)
+    (spec := Spec(file, source_of(file, path), path)).check_use(path)
     return spec
 
 
@@ -142,17 +159,3 @@ def _inline(name: str, wanted_by: Path, seen: set[Path], marked: bool) -> str:
         return _inline(match[1], path, seen, marked) + mark(text.count("\n", 0, match.start()))
 
     return mark(0) + _INCLUDE.sub(included, text)
-
-
-@cache
-def catalogue() -> dict[str, Spec]:
-    specs: dict[str, Spec] = {}
-    for path in sorted(paths.SPECS.glob("*.yaml")):
-        spec = load_spec(path)
-        if specs.setdefault(spec.name, spec) is not spec:
-            raise ValueError(f"{path}: name: another spec is already called {spec.name}")
-    return specs
-
-
-def specs_for(operation: str, dtype: str) -> list[Spec]:
-    return [spec for spec in catalogue().values() if spec.file.operation == operation and dtype in spec.file.dtypes]

@@ -4,6 +4,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident, own_arrays
 from autotune_lib.database import rejections
 from autotune_lib.database.front import ranked
 from autotune_lib.gpu.arrays import HOST
@@ -14,12 +17,8 @@ from autotune_lib.gpu.sharing import other_processes
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.ops.array_problem import AnyProblem, ArrayProblem, sizes_label
-from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.ops.resident import Resident, own_arrays
-from autotune_lib.runtime.explanation import listed
+from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.journal import Journal, Journals
 from autotune_lib.tuning.recording import records_of
@@ -31,7 +30,7 @@ from autotune_lib.tuning.settings import Settings
 def tune(
     device: Device, name: str, matrix: Csr, cases: Sequence[Case], settings: Settings, journal_path: Path
 ) -> Iterator[CaseResult]:
-    """`matrix` is on the device and has values near 1, if any. A case with a pipeline must come after its stages.
+    """`matrix` is on the device and has values near 1, if any. A case with a composite must come after its steps.
 
     Run this inside `device.setup`.
     """
@@ -39,39 +38,41 @@ def tune(
     features, identity = features_of(matrix), fingerprint(matrix)
     journals, results = Journals(journal_path, identity, settings), dict[Case, CaseResult]()
 
-    def best(stage: Problem, from_vendor: bool) -> Candidate | None:
-        records = (record for record in results[stage.case].records if record.candidate.is_vendors == from_vendor)
+    def best(step: Problem, from_vendor: bool) -> Candidate | None:
+        records = (record for record in results[step.case].records if record.candidate.is_vendors == from_vendor)
         return next((r.candidate for r in ranked(records, settings.objective, settings.max_slowdown)), None)
 
     for case in cases:
-        problem = Problem(resident, features, case)
-        results[case] = _tune_case(problem, name, identity, settings, journals.of(case), problem.pipelines(best))
+        problem = Problem.of_matrix(resident, features, case, identity)
+        results[case] = _tune_case(problem, name, settings, journals.of(case), problem.composites(best))
         yield results[case]
 
 
-def tune_arrays(problem: ArrayProblem, settings: Settings, journal_path: Path) -> CaseResult:
+def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_path: Path) -> CaseResult:
     """Raises ValueError if no configuration is right. Run this inside `device.setup`."""
-    sizes, spec = sizes_label(problem.features), problem.spec
+    sizes = problem.fingerprint
     journal = Journals(journal_path, f"{sizes} {spec.check_hash}", settings).of(problem.case)
-    result = _tune_case(problem, sizes, sizes, settings, journal, [])
+    result = _tune_case(problem, sizes, settings, journal, [])
     wrong = [trial for trial in result.trials if trial.is_wrong]
     rejections.add(spec.source_hash, rejected := [spec.token(trial.parameters) for trial in wrong])
     result.records = [each.model_copy(update={"owner": spec.owner, "rejected": rejected}) for each in result.records]
     if all(record.candidate.is_vendors for record in result.records):
         causes = result.failure_counts().most_common(2)
         why = "; ".join([f"{count} of {len(result.trials)}: {cause}" for cause, count in causes] or result.skipped)
-        raise ValueError(f"no configuration works in {problem.dtype}: {why or 'none is legal and can be launched'}")
+        raise ValueError(
+            f"no configuration works in {problem.case.dtype}: {why or 'none is legal and can be launched'}"
+        )
     default = problem.space(spec).default()
     if trial := next((each for each in wrong if each.parameters == default), None):
         result.error = (
-            f"{spec.path}: the default, {listed(Candidate(spec.name, default))}, gives a {trial.failure}. "
+            f"{spec.path}: the default, {Candidate(spec.name, default).listed()}, gives a {trial.failure}. "
             "The records of the others are stored. Mend the kernel, or change the default"
         )
     return result
 
 
 def _tune_case(
-    problem: AnyProblem, name: str, identity: str, settings: Settings, journal: Journal, pipelines: list[Candidate]
+    problem: Problem, name: str, settings: Settings, journal: Journal, composites: list[Candidate]
 ) -> CaseResult:
     started, sensor, sample = time.perf_counter(), _sensor(problem.device, settings), problem.sample()
     search = Search(problem, sample, settings, journal, sensor)
@@ -80,7 +81,7 @@ def _tune_case(
     candidates = [
         *finals.shortlist(trials, for_energy=settings.objective != "time"),
         *map(Candidate, problem.vendor_kernels),
-        *pipelines,
+        *composites,
     ]
     entered = finals.enter(problem, sample, candidates, search.skipped)
     for finalist in (each for each in entered if each.mistake):
@@ -98,10 +99,10 @@ def _tune_case(
     most_others = max((count for count in others if count is not None), default=None)
     return CaseResult(
         case=problem.case,
-        fingerprint=identity,
+        fingerprint=problem.fingerprint,
         trials=trials,
         skipped=search.skipped,
-        records=records_of(problem, name, identity, raced, trials, search.backend, most_others),
+        records=records_of(problem, name, raced, trials, search.backend, most_others),
         new_trials=journal.added,
         compile_s=search.compile_s,
         tuning_s=time.perf_counter() - started - search.compile_s,

@@ -6,18 +6,17 @@ The fastest of many quick trials is biased low, so only these fresh times are st
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
 from autotune_lib.files import is_disk_full
-from autotune_lib.gpu.bound import Bound
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.ops.array_problem import AnyProblem
-from autotune_lib.ops.array_sample import AnySample
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.ops.sample import launch_values
+from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.tuning.results import Trial
 
 _OVERALL_FINALISTS, _ENERGY_FINALISTS = 5, 12
@@ -54,9 +53,7 @@ def shortlist(trials: Sequence[Trial], for_energy: bool = False) -> list[Candida
     return [Candidate(trial.kernel, trial.parameters) for trial in chosen]
 
 
-def enter(
-    problem: AnyProblem, sample: AnySample, candidates: Sequence[Candidate], skipped: list[str]
-) -> list[Finalist]:
+def enter(problem: Problem, sample: Sample, candidates: Sequence[Candidate], skipped: list[str]) -> list[Finalist]:
     """Binds and checks each candidate. Those that cannot run are named in `skipped`."""
     finalists = []
     for candidate in candidates:
@@ -69,14 +66,14 @@ def enter(
     return finalists
 
 
-def entrant(problem: AnyProblem, sample: AnySample, candidate: Candidate, bound: Bound) -> Finalist:
+def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound) -> Finalist:
     operands = launch_values(problem.device, sample.operands)
     sample.spoil()
     bound(problem.device.stream, *operands)
     return Finalist(candidate, lambda stream: bound(stream, *operands), sample.mistake())
 
 
-def race(problem: AnyProblem, finalists: Sequence[Finalist]) -> list[Finalist]:
+def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:
     """The finalists with their times, fastest first."""
     times = time_us(problem.device, [finalist.launch for finalist in finalists], problem.device.stream, CAREFUL)
     for finalist, time in zip(finalists, times, strict=True):
@@ -84,7 +81,7 @@ def race(problem: AnyProblem, finalists: Sequence[Finalist]) -> list[Finalist]:
     return sorted(finalists, key=lambda finalist: finalist.time_us)
 
 
-def add_energy(problem: AnyProblem, finalists: Sequence[Finalist], sensor: EnergySensor) -> None:
+def add_energy(problem: Problem, finalists: Sequence[Finalist], sensor: EnergySensor) -> None:
     for finalist in finalists:
         finalist.reading = sensor.read(problem.device, finalist.launch, problem.device.stream)
 

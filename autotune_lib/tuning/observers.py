@@ -16,7 +16,7 @@ from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.energy import TRIAL_STEPS, EnergySensor
 from autotune_lib.gpu.timing import QUICK, Launch, time_us
 from autotune_lib.matrix.csr import Array
-from autotune_lib.ops.array_sample import AnySample
+from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.journal import Journal
@@ -30,7 +30,7 @@ class Rig:
     device: Device
     spec: Spec[Any]
     journal: Journal
-    sample: AnySample
+    sample: Sample
     workspaces: Sequence[Array]
     arguments: list[Any]
     geometry: Callable[[Configuration], Geometry]

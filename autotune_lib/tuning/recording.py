@@ -7,18 +7,17 @@ from collections.abc import Sequence
 import kernel_tuner
 
 import autotune_lib
+from autotune_lib.binding.problem import Problem
 from autotune_lib.database.records import Record
 from autotune_lib.gpu import cublas, cusparse
-from autotune_lib.ops.array_problem import AnyProblem
 from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.tuning.finals import Finalist, worth_keeping
 from autotune_lib.tuning.results import Trial, slowdowns
 
 
 def records_of(
-    problem: AnyProblem,
+    problem: Problem,
     name: str,
-    identity: str,
     raced: Sequence[Finalist],
     trials: Sequence[Trial],
     backend: str,
@@ -40,7 +39,7 @@ def records_of(
         Record(
             gpu=device.gpu.model,
             **dataclasses.asdict(problem.case),
-            fingerprint=identity,
+            fingerprint=problem.fingerprint,
             kernel=finalist.candidate.kernel,
             source_hash=problem.source_hash(finalist.candidate),
             parameters=finalist.candidate.parameters,

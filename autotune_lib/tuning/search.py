@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from autotune_lib.binding.problem import Problem
 from autotune_lib.database.front import cost
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.compiler import CompileError
@@ -16,14 +17,12 @@ from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.launcher import addresses
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
-from autotune_lib.ops.array_problem import AnyProblem
-from autotune_lib.ops.array_sample import AnySample
-from autotune_lib.ops.binding import Problem
-from autotune_lib.runtime import knowledge
-from autotune_lib.runtime.options import current_options
-from autotune_lib.runtime.prediction import Predictor
-from autotune_lib.runtime.spaces import model_of, tree_of
+from autotune_lib.ops.sample import Sample
 from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.selection import lookups
+from autotune_lib.selection.options import current_options
+from autotune_lib.selection.prediction import Predictor
+from autotune_lib.selection.spaces import model_of, tree_of
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table, worth_trying
@@ -47,7 +46,7 @@ class Search:
     """The searches of all kernels on one problem. Use it inside `device.setup`."""
 
     def __init__(
-        self, problem: AnyProblem, sample: AnySample, settings: Settings, journal: Journal, sensor: EnergySensor | None
+        self, problem: Problem, sample: Sample, settings: Settings, journal: Journal, sensor: EnergySensor | None
     ) -> None:
         self._problem, self._sample, self._settings = problem, sample, settings
         self._journal, self._sensor = journal, sensor
@@ -63,7 +62,7 @@ class Search:
         if tables is None:
             tables = [table for spec in problem.specs if len(table := worth_trying(problem.space(spec)))]
         if strategy == "hierarchical":
-            for table in tables if not isinstance(problem, Problem) and not problem.spec.is_shipped else ():
+            for table in (each for each in tables if not each.space.spec.is_shipped):
                 self._search(Table.of(table.space, [table[0]]), "brute_force")  # the default, which untuned calls run
             self._walk(tables)
         elif strategy == "eatss":
@@ -82,7 +81,7 @@ class Search:
         if self.backend == "c":
             raise ValueError("the strategy eatss models a GPU, so it cannot tune a kernel in C")
         for table in tables:
-            if isinstance(problem, Problem) and not table.space.spec.file.nest:
+            if problem.has_matrix and not table.space.spec.file.nest:
                 unmodelled.append(table)
             else:
                 picks = shortlist(table, problem.device.limits())
@@ -94,8 +93,8 @@ class Search:
         if not tables:
             return
         problem, budget, model = self._problem, self._settings.max_evaluations, None
-        if isinstance(problem, Problem):
-            predictor = Predictor(problem.device.gpu, knowledge.neighbours(problem, current_options()))
+        if problem.has_matrix:
+            predictor = Predictor(problem.device.gpu, lookups.neighbours(problem, current_options()))
             model = model_of(tables, predictor.times_us)
         walk = Walk(HierarchicalSearch(tree_of(tables), model), budget)
         by_name = {table.space.spec.name: table for table in tables}
@@ -218,7 +217,8 @@ class Search:
         workspaces = {name: device.xp.zeros(max(1, *(need[name] for need in needs)), "uint8") for name in needs[0]}
         named = self._problem.arguments(spec, stored) | workspaces
         # Holding them also keeps shared arrays for the next setting.
-        self._held = self._problem.in_order(spec, named, self._sample.operands)
+        signature, operands = spec.signature(self._problem.operation.slots), self._sample.operands
+        self._held = [named[each] if isinstance(each, str) else operands[each] for each in signature]
         return Rig(
             device,
             spec,

@@ -52,7 +52,7 @@ def test_an_empty_result(array):
         ("gemm", lambda a: (a(U[0]), a(U)), ValueError, r"it must be \[m, k\]"),
         ("gemm", lambda a: (a(U),), TypeError, "b is missing"),
         ("gemm", lambda a: (a(U), [[1]]), TypeError, "b is a list"),
-        ("jacobi_2d", lambda a: [a(U)] * 2, ValueError, "out is written and overlaps u"),
+        ("jacobi_2d", lambda a: [a(U)] * 2, ValueError, "out overlaps u"),
         ("jacobi_2d", lambda a: (a(U), a(U), a(U)), TypeError, "takes u, out"),
         ("conv_2d", lambda a: (a(U[:2]), a(U)), ValueError, "out would have the shape"),
         ("fdtd_2d", lambda a: (*[a(U)] * 3, None, None, None, "1"), TypeError, "source is a str"),

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from autotune_lib.ops.array_problem import ArrayProblem
-from autotune_lib.ops.operation import Candidate
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
 from autotune_lib.specs.array_spec import load_array_spec, shipped
 from autotune_lib.specs.table import legal, worth_trying
 from autotune_lib.tuning.finals import entrant
@@ -33,7 +33,7 @@ def spec_of(name):
 
 
 def problem_of(device, name, dtype, sides):
-    return ArrayProblem(device, spec_of(name), dtype, dict(zip(spec_of(name).file.sizes, sides, strict=True)))
+    return Problem.of_arrays(device, spec_of(name), dtype, dict(zip(spec_of(name).file.sizes, sides, strict=True)))
 
 
 @cache
@@ -55,7 +55,7 @@ def covering(name):
 
 def assert_right(problem, configuration):
     with problem.device.setup():
-        sample, candidate = problem.sample(), Candidate(problem.spec.name, configuration)
+        sample, candidate = problem.sample(), Candidate(problem.case.op, configuration)
         bound = problem.bind(candidate)
         for _ in range(2):  # the second launch finds the workspace as the first left it
             assert entrant(problem, sample, candidate, bound).is_right, (problem.dtype, problem.features, configuration)
@@ -70,7 +70,7 @@ def test_configurations(device, name):
 @pytest.mark.parametrize("name", shipped())
 def test_the_smallest_problem(device, name):
     problem = problem_of(device, name, "float32", [1] * len(SIZES[name][0]))
-    assert_right(problem, problem.space(problem.spec).default())
+    assert_right(problem, problem.space(problem.specs[0]).default())
 
 
 @pytest.mark.parametrize("name", shipped())

@@ -44,7 +44,7 @@ def test_a_cuda_kernel_is_tuned_and_its_record_is_used(autotune, starter, tuner,
 
 
 def test_files_saved_on_windows(autotune, starter):
-    clean = at.kernel(starter.c)._spec.source_hash
+    clean = at.kernel(starter.c)._operation.spec.source_hash
     for path in starter.folder.iterdir():
         path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
     autotune("tune", starter.c, "--size", "rows=8, cols=9")

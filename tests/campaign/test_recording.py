@@ -8,7 +8,7 @@ from autotune_lib.campaign.config import load_campaign
 from autotune_lib.campaign.jobs import jobs_of
 from autotune_lib.campaign.summary import label
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.runtime import usage
+from autotune_lib.runtime import call_log
 
 
 def test_a_campaign_tunes_the_very_structures_and_cases(emulated, array, tmp_path):
@@ -34,7 +34,7 @@ def test_a_campaign_tunes_the_very_structures_and_cases(emulated, array, tmp_pat
 
 
 def test_a_full_or_unwritable_folder_costs_only_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(usage, "MOST_MATRICES", 2)
+    monkeypatch.setattr(call_log, "MOST_MATRICES", 2)
     (tmp_path / "file").touch()
     for folder, cause in (("calls", "has 2 matrices"), ("file", "cannot be recorded")):
         with at.options(record=folder), pytest.warns(UserWarning, match=cause):

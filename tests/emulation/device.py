@@ -161,6 +161,10 @@ class DeviceArray:
     def ndim(self):
         return self.memory.ndim
 
+    @property
+    def dtype(self):
+        return self.memory.dtype
+
     def get(self):
         return self.memory.copy()
 
@@ -172,8 +176,9 @@ class DeviceArrays(Library):
         memory = array.memory
         return View(memory.ctypes.data, memory.shape, memory.dtype, GPU.index, memory.strides)
 
-    def empty(self, like, shape):
-        return DeviceArray(np.full(shape, np.nan, like.memory.dtype))
+    def empty(self, like, shape, dtype=None):
+        dtype = np.dtype(dtype or like.dtype)
+        return DeviceArray(np.full(shape, np.nan if dtype.kind == "f" else 77, dtype))
 
     def contiguous(self, array):
         return DeviceArray(array.memory.copy(order="C"))

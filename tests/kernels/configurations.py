@@ -2,15 +2,15 @@
 
 from functools import cache
 
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.features import FEATURE_NAMES, features_of
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.binding import Problem
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.resident import Resident
 from autotune_lib.specs import table
+from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
-from autotune_lib.specs.spec import catalogue
 from tests.emulation.device import GPU
 
 _PRECISIONS = [("float64", True), ("float32", True), ("float32", False), ("float64", False)]
@@ -19,7 +19,7 @@ _HALVES = [("float16", True), ("bfloat16", False)]
 
 def problem_of(device, matrix, op, request):
     moved = matrix.moved(device.xp)
-    return Problem(Resident(device, moved), features_of(moved), OPERATIONS[op].case(moved, request))
+    return Problem.of_matrix(Resident(device, moved), features_of(moved), OPERATIONS[op].case(moved, request))
 
 
 def space_of(spec, dtype, weighted, width=1, **features):

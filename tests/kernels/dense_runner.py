@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.csr import to_host
 from autotune_lib.matrix.dtypes import EPSILON, SMALLEST, narrowed, sum_dtype, widened
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import problem_of
 from tests.matrices import signed
 
@@ -57,9 +57,7 @@ def default_of(problem, kernel):
     if kernel.endswith("_pipeline"):
         ours = {"sddmm": "sddmm_rows", "softmax": "softmax_rows", "spmm": "spmm_rows"}
         names = ours | {"sddmm": "cusparse_sddmm", "spmm": "cusparse_csr_alg2"} if "cusparse" in kernel else ours
-        return Candidate.pipeline(
-            kernel, {key: default_of(stage, names[key]) for key, stage in problem.stages().items()}
-        )
+        return Candidate.composite(kernel, {key: default_of(stage, names[key]) for key, stage in problem.steps.items()})
     return Candidate(kernel, problem.space(catalogue()[kernel]).default() if kernel in catalogue() else {})
 
 
@@ -73,28 +71,28 @@ class Runner:
                 Candidate(kernel, configuration) if configuration else default_of(problem, kernel)
             )
         self.operation, self.case = problem.operation, problem.case
-        self.shapes = [operand.shape(matrix, self.case) for operand in self.operation.operands]
+        self.shapes = self.operation.shapes(matrix, self.case)
 
     def _guarded(self, operand, shape, values):
         """Rows with NaN around them, and the index of the values."""
-        rows, length = (shape[0], math.prod(shape[1:])) if operand.is_dense else (1, math.prod(shape))
+        rows, length = (shape[0], math.prod(shape[1:])) if operand.has_stride else (1, math.prod(shape))
         # Our kernels need no alignment of per-entry arrays. The vendor's do.
-        guard = GUARD if operand.is_dense else GUARD - length % GUARD if "cusparse" in self.kernel else 1
+        guard = GUARD if operand.has_stride else GUARD - length % GUARD if "cusparse" in self.kernel else 1
         memory = np.full((rows + 2, length + guard), np.nan)
         inside = (slice(1, -1), slice(0, length))
         memory[inside] = np.broadcast_to(values, math.prod(shape)).reshape(rows, length)
         return self.device.xp.asarray(narrowed(memory, self.case.dtype)), inside
 
     def __call__(self, *inputs, scale=None):
-        scalars = self.operation.default_scalars(self.case) if scale is None else (scale,)
+        scalars = self.operation.default_numbers(self.case) if scale is None else (scale,)
         inputs = [*inputs, *[None] * (len(self.shapes) - 1 - len(inputs)), np.nan]
         held, addresses, strides = [], [], []
         with self.device.setup():
-            for operand, shape, values in zip(self.operation.operands, self.shapes, inputs, strict=True):
+            for operand, shape, values in zip(self.operation.arrays, self.shapes, inputs, strict=True):
                 if shape:
                     memory, inside = self._guarded(operand, shape, np.ravel(values))
                     held.append(memory)
-                    strides += [memory.strides[0]] * operand.is_dense
+                    strides += [memory.strides[0]] * operand.has_stride
                 addresses.append(self.device.address(memory[1:]) if shape else 0)
             self.bound(self.device.stream, *addresses, *strides, *scalars)
             written = widened(to_host(memory)).astype("float64")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from autotune_lib.matrix.csr import to_host
-from autotune_lib.ops.operation import Request
+from autotune_lib.ops.sparse import Request
 from tests.kernels.configurations import problem_of
 from tests.matrices import signed
 

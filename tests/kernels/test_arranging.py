@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from autotune_lib.api import conversion
+from autotune_lib.binding import arranging
+from autotune_lib.binding.setup_kernels import setup_kernel
 from autotune_lib.matrix import construct
 from autotune_lib.matrix.csr import to_host
-from autotune_lib.ops import arranging
-from autotune_lib.ops.setup_kernels import setup_kernel
 from tests.matrices import signed
 
 

@@ -9,8 +9,8 @@ from autotune_lib.matrix.construct import from_entries
 from autotune_lib.matrix.dtypes import DTYPES
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.operation import Request
-from autotune_lib.specs.spec import specs_for
+from autotune_lib.ops.sparse import Request
+from autotune_lib.specs.registry import specs_for
 from tests.kernels.dense_runner import NO_REPEATS, ON_TENSOR_CORES, ONE_TILE, Runner, shuffled
 from tests.matrices import csr, signed, with_diagonals, with_row_lengths
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from autotune_lib.matrix.dtypes import BYTES
-from autotune_lib.ops.operation import Request
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.ops.sparse import Request
+from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import covering
 from tests.kernels.dense_runner import NO_REPEATS, ON_TENSOR_CORES, ONE_TILE, Runner, shuffled
 from tests.matrices import around, with_row_lengths

@@ -8,8 +8,8 @@ import pytest
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.matrix.dtypes import narrowed, widened
-from autotune_lib.ops.operation import Request
-from autotune_lib.specs.spec import specs_for
+from autotune_lib.ops.sparse import Request
+from autotune_lib.specs.registry import specs_for
 from tests.kernels import spmv_runner
 from tests.kernels.configurations import problem_of
 from tests.kernels.dense_runner import Runner, default_of, row_by_row, shuffled

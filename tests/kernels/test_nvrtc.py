@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
+from autotune_lib.binding import arranging, listing, survey
+from autotune_lib.binding.setup_kernels import setup_source
 from autotune_lib.gpu import compiler
-from autotune_lib.ops import arranging, listing, survey
-from autotune_lib.ops.setup_kernels import setup_source
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import covering, space_of
 
 ARCHITECTURES = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])

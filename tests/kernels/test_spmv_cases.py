@@ -5,11 +5,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.formats import stored
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.specs.spec import specs_for
+from autotune_lib.specs.registry import specs_for
 from tests.kernels.configurations import space_of
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import csr, signed, with_diagonals, with_row_lengths

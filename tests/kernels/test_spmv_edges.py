@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.specs.spec import specs_for
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.specs.registry import specs_for
 from tests.kernels.configurations import covering
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import around, with_diagonals, with_row_lengths

@@ -7,7 +7,7 @@ import pytest
 
 from autotune_lib.matrix.formats import strips
 from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.ops.operation import Request
+from autotune_lib.ops.sparse import Request
 from tests.kernels.dense_runner import Runner, row_by_row
 from tests.matrices import csr, signed, with_row_lengths
 

@@ -5,9 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.ops.operation import Candidate, Request
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.ops.sparse import Request
+from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.table import worth_trying
 from autotune_lib.tuning.finals import entrant
 from tests.kernels.configurations import problem_of
@@ -47,8 +48,8 @@ def test_attentions_weights_keep_the_precision_of_a_sum(device, dtype):
     with device.setup():
         problem = problem_of(device, shuffled_blocks(4), "attention", Request(dtype, 32))
         names = {"sddmm": "sddmm_tiles", "softmax": "softmax_rows", "spmm": "spmm_tiles"}
-        stages = {key: default_of(stage, names[key]) for key, stage in problem.stages().items()}
-        pipeline = Candidate.pipeline("attention_pipeline", stages)
+        stages = {key: default_of(stage, names[key]) for key, stage in problem.steps.items()}
+        pipeline = Candidate.composite("attention_pipeline", stages)
         assert entrant(problem, problem.sample(), pipeline, problem.bind(pipeline)).is_right
 
 

@@ -23,12 +23,12 @@ def test_gradcheck(place, name):
 def test_both_passes_run_our_kernels(on_device):
     A, (x,) = matrix(), tensors(on_device, [(5, 3)])
     (A @ x).sum().backward()
-    chosen = [each.explanation for side in (A, A.T) for each in side._planner._by_case.values()]
-    assert [each.kernel[:5] for each in chosen] == ["spmm_"] * 2
+    chosen = [each.serving[0] for side in (A, A.T) for each in side._planner._ladders.values()]
+    assert [each.candidate.kernel[:5] for each in chosen] == ["spmm_"] * 2
 
 
 def test_opcheck(place):
-    from autotune_lib import ops
+    from autotune_lib.integrations import torch_ops as ops
     from autotune_lib.integrations.torch_calls import _handle
 
     A, (q, k, scores) = matrix(), tensors(place, [(4, 2, 3), (5, 2, 3), (7, 2)])

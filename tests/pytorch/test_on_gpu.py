@@ -1,8 +1,7 @@
-"""torch's streams, CUDA graphs and memory, and one-off graphs."""
+"""torch's streams, CUDA graphs and memory."""
 
 import gc
 
-import numpy as np
 import pytest
 
 import autotune_lib as at
@@ -25,56 +24,28 @@ def test_a_training_step_in_a_cuda_graph():
     torch.testing.assert_close(captured, gradients(call(A, *inputs), inputs))
 
 
-@pytest.mark.parametrize("reduce", ["sum", "mean"])
-def test_one_off_graphs_stay_unsorted_until_they_need_more(reduce):
-    edges, weights = torch.tensor([COLUMNS, ROWS], device=PLACE), torch.tensor(WEIGHTS, device=PLACE)
-    (x,), outcomes = tensors(PLACE, [(5, 3)], "float32"), []
-
-    def outcome(A, spmm=at.spmm):
-        y = spmm(A, x, None, reduce)
-        (first,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
-        return y, first, torch.autograd.grad(first.sum(), x)
-
-    for _ in range(5):
-        outcomes.append(outcome(A := at.SparseMatrix.from_edge_index(edges, (5, 4), weights)))
-    with pytest.raises(ValueError, match="cols holds 5"):
-        at.SparseMatrix.from_edge_index(edges + torch.tensor([[1], [0]], device=PLACE), (5, 4), weights)
-    compiled = torch.compile(at.spmm, fullgraph=True, backend="aot_eager")
-    other = at.SparseMatrix.from_edge_index(edges, (5, 4), weights)
-    torch.testing.assert_close(compiled(other, x, None, reduce), outcomes[0][0])
-    edges.zero_(), weights.zero_(), torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        outcomes.append(outcome(A))
-        torch.cuda.synchronize()
-    assert A._stored.edges and (A.shape, A.nnz) == ((4, 5), 7)
-    outcomes += [outcome(A) for _ in range(40)]
-    assert not A._stored.edges and np.array_equal(A.to_scipy().toarray(), matrix().to_scipy().toarray())
-    for each in outcomes:
-        torch.testing.assert_close(each, outcomes[0])
-
-
-def one_off(values):
+def unsorted(values):
     """A graph of one row that gathers from all of 4 columns."""
     edges = torch.tensor([[0, 1, 2, 3], [0] * 4], device=PLACE)
-    for _ in range(4):
-        A = at.SparseMatrix.from_edge_index(edges, (4, 1), torch.tensor(values, device=PLACE))
-        A @ torch.ones(4, 2, device=PLACE)
+    A = at.SparseMatrix.from_edge_index(edges, (4, 1), torch.tensor(values, device=PLACE))
+    A @ torch.ones(4, 2, device=PLACE)
     assert A._stored.edges
     return A
 
 
-def test_a_one_off_graph_keeps_subnormal_sums():
-    x = torch.tensor([[1e-42, 1e-39]] * 4)
-    torch.testing.assert_close((one_off([1.0, 2, 3, 4]) @ x.to(PLACE)).cpu(), 10 * x[:1], rtol=1e-6, atol=0)
+def test_unsorted_edges_serve_another_stream():
+    A = unsorted([1.0, 2, 3, 4])
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert (A @ torch.ones(4, 2, device=PLACE)).tolist() == [[10, 10]] and A._stored.edges
 
 
-def test_a_graph_outlives_a_one_off_matrix():
-    A, x = one_off([1.0, 2, 3, 4]), torch.ones(4, 2, device=PLACE)
+def test_a_graph_outlives_its_unsorted_edges():
+    A, x = unsorted([1.0, 2, 3, 4]), torch.ones(4, 2, device=PLACE)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         y = A @ x
     del A
     gc.collect()
-    others = [one_off([9.0] * 4) for _ in range(3)]
+    others = [unsorted([9.0] * 4) for _ in range(3)]
     graph.replay()
     assert (y.tolist(), len(others)) == ([[10, 10]], 3)
 

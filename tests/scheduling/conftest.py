@@ -6,7 +6,7 @@ import pytest
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.database import decisions
-from autotune_lib.runtime import background
+from autotune_lib.selection import background
 from tests.matrices import signed, with_row_lengths
 
 MATRIX = with_row_lengths([3, 0, 9, 5] * 20, 70, distinct=True)
@@ -28,10 +28,14 @@ class Use:
         host = [signed(np.prod(shape), seed).reshape(shape) for seed, shape in enumerate(shapes)]
         self.expected, self.operands = getattr(at, op)(self.A, *host), list(map(put, host))
 
-    def call(self, times=1):
+    def run(self, times=1):
         for _ in range(times):
             result = getattr(at, self.op)(self.A, *self.operands).get()
             assert np.abs(result - self.expected).max() < 1e-11
+        return self.A
+
+    def call(self, times=1):
+        self.run(times)
         return self.explain()
 
     def explain(self):

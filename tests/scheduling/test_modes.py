@@ -11,7 +11,7 @@ from autotune_lib import paths
 from autotune_lib.cli.main import app
 from autotune_lib.database import store
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.runtime import options
+from autotune_lib.selection import options
 from tests.matrices import SMALL, csr, with_row_lengths
 from tests.scheduling.conftest import stored
 

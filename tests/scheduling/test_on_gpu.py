@@ -8,11 +8,13 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident
+from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.generators import Hubs, Uniform
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.binding import Problem
-from autotune_lib.ops.operation import Candidate, Request
-from autotune_lib.ops.resident import Resident
+from autotune_lib.ops.sparse import Request
 from autotune_lib.tuning import finals
 from tests.matrices import with_row_lengths
 
@@ -31,9 +33,11 @@ def test_the_vendors_that_we_dispatch_take_unsorted_and_repeated_columns(device,
         np.random.default_rng(0).shuffle(row)
     with device.setup():
         matrix = matrix.moved(device.xp)
-        problem = Problem(Resident(device, matrix), {}, OPERATIONS[op].case(matrix, Request(dtype, 32)))
+        problem = Problem.of_matrix(
+            Resident(device, matrix), features_of(matrix), OPERATIONS[op].case(matrix, Request(dtype, 32))
+        )
         vendors = list(map(Candidate, problem.operation.exact_vendors(problem.case)))
-        entered = finals.enter(problem, problem.operation.sample(matrix, problem.case), vendors, [])
+        entered = finals.enter(problem, problem.sample(), vendors, [])
     assert [each.candidate.kernel for each in entered if not each.is_right] == []
     assert entered or dtype == "bfloat16" or not vendors
 
@@ -79,7 +83,7 @@ def test_threads_on_their_own_streams_may_wait_for_the_device(device, mode):
         assert all(pool.map(work, range(1, 5)))
 
 
-def test_one_off_graphs_do_not_grow_device_memory(device):
+def test_briefly_used_graphs_do_not_grow_device_memory(device):
     cupy, held = device.xp, []
     for seed in range(60):
         edges = Uniform(generate="uniform", nodes=5000, edges=50_000 + 99 * seed, seed=seed).build(np)

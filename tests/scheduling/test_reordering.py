@@ -10,15 +10,16 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.matrix.formats import row_order
 from autotune_lib.matrix.hashing import fingerprint
-from autotune_lib.ops.binding import source_hash
-from autotune_lib.ops.operation import Candidate, Request
-from autotune_lib.runtime import reordering, schedule
-from autotune_lib.runtime.estimate import Estimate
-from autotune_lib.runtime.options import Options
+from autotune_lib.ops.sparse import Request
+from autotune_lib.runtime import ladder
+from autotune_lib.selection import reordering
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.options import Options
 from tests.kernels.configurations import problem_of
 from tests.kernels.dense_runner import default_of
 from tests.matrices import shuffled_blocks
@@ -49,7 +50,7 @@ def database(device, request):
     common = dict(gpu=device.gpu.model, fingerprint=fingerprint(TUNED), matrix="blocks", features=problem.features)
     common |= dict(energy_uj=None, vendor=None, vendor_us=None, versions={}, date="2026-01-01", origin="measured")
     records = [
-        Record(**common, **asdict(problem.case), **asdict(each), source_hash=source_hash(each), time_us=time)
+        Record(**common, **asdict(problem.case), **asdict(each), source_hash=problem.source_hash(each), time_us=time)
         for each, time in [(tiles, 2), (default_of(problem, "sddmm_rows"), 12)]
         if problem.accepts(each)
     ]
@@ -72,7 +73,7 @@ def test_a_record_reorders_at_once_and_says_when_that_has_paid(emulated, put, cl
 
 def test_another_matrix_is_reordered_only_once_its_calls_have_paid(emulated, put, clustered, monkeypatch):
     monkeypatch.setattr(reordering, "_LEAST_US", 30e6)
-    monkeypatch.setattr(schedule, "_PAYBACK", 1e-4)  # which makes that 150 calls of 20 us
+    monkeypatch.setattr(ladder, "_PAYBACK", 1e-4)  # which makes that 150 calls of 20 us
     with at.options(database=database(emulated, Request("float16", 32)), probe_ms=0.001):
         A = wrap(SIMILAR)
         assert {scores(put, A).basis for _ in range(145)} == {"estimate"} and not clustered

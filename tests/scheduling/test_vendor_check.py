@@ -5,7 +5,7 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.runtime import workload
+from autotune_lib.binding import verification
 from tests.emulation import libraries
 from tests.emulation.device import DeviceArray
 from tests.scheduling.conftest import MATRIX, Use, stored
@@ -43,7 +43,7 @@ def test_a_stored_decision_is_checked_with_today_s_cusparse(emulated, monkeypatc
     emulated.vendor_us = 0.01
     with at.options(mode="probe", probe_ms=0.01):
         assert Use(on_device).call().kernel == "cusparse_coo_alg1"
-        workload._exact.clear()
+        verification._passed.clear()
         spoil(monkeypatch, lambda y: y.fill(0))
         assert Use(on_device).call().kernel != "cusparse_coo_alg1"
 

@@ -8,10 +8,11 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.binding.resident import Resident
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.ops.resident import Resident
-from autotune_lib.runtime import knowledge, starts
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.runtime import ladder
+from autotune_lib.selection import lookups
+from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import space_of
 from tests.matrices import signed, with_diagonals
 from tests.scheduling.conftest import MATRIX
@@ -21,8 +22,8 @@ from tests.scheduling.conftest import MATRIX
 def test_the_choice_and_the_structures_format_are_kept(put, in_step, monkeypatch, shape):
     A, x, op = wrap(MATRIX), signed(np.prod(shape)).reshape(shape), "spmv" if len(shape) == 1 else "spmm"
     first = at.explain(op, A, put(x))
-    monkeypatch.setattr(starts, "survey", None)
-    monkeypatch.setattr(knowledge, "neighbours", None)
+    monkeypatch.setattr(ladder, "survey", None)
+    monkeypatch.setattr(lookups, "neighbours", None)
     if op == "spmm":
         monkeypatch.setattr(Resident, "format", None)
     for seed in range(1, 6):

@@ -10,7 +10,7 @@ from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.search.recorded import Recorded
 from autotune_lib.search.tree import Family, Tree, guess_family
 from autotune_lib.specs import table
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import space_of
 
 GRID = [{"switch": s, "a": 2**a, "b": b} for s in (0, 1) for a in range(9) for b in range(9)]

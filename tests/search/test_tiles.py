@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import z3
 
+from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.driver import Gpu, Limits
-from autotune_lib.ops.array_problem import ArrayProblem
 from autotune_lib.search.tile_model import Block, Setting, TileModel
 from autotune_lib.search.tile_shortlist import shortlist
 from autotune_lib.search.tile_solver import TileSolver, one_of
@@ -90,6 +90,6 @@ def test_the_limits_that_the_paper_lacks(tiles, threads, blocks, extent, broken)
 @pytest.mark.parametrize(("name", "side"), [("gemm", 4096), ("conv_2d", 7), ("mvt", 1), ("heat_3d", 100)])
 def test_a_shortlist_is_short_and_legal(name, side):
     spec, device = load_array_spec(shipped()[name]), SimpleNamespace(gpu=Gpu(0, "H100", "", 132, 232448))
-    space = ArrayProblem(device, spec, "float64", dict.fromkeys(spec.file.sizes, side)).space(spec)
+    space = Problem.of_arrays(device, spec, "float64", dict.fromkeys(spec.file.sizes, side)).space(spec)
     picks = shortlist(worth_trying(space), H100)
     assert 0 < len({tuple(each.values()) for each in picks}) == len(picks) <= 12 and all(map(space.is_legal, picks))

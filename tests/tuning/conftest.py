@@ -3,7 +3,7 @@ import pytest
 
 from autotune_lib import paths
 from autotune_lib.campaign.work import Work
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning import driver
 from tests.emulation.install import install_tuner
 from tests.matrices import with_row_lengths

@@ -5,8 +5,8 @@ import scipy.io
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.jobs import JobResult
-from autotune_lib.ops import binding
-from autotune_lib.specs.spec import catalogue
+from autotune_lib.ops import sparse
+from autotune_lib.specs.registry import catalogue
 from benchmarks import clustering, tensor_cores
 from tests.matrices import shuffled_blocks
 
@@ -19,7 +19,7 @@ def campaign(tmp_path):
 
 
 def test_every_path_is_tuned_and_raced(device, tune, tmp_path, monkeypatch):
-    monkeypatch.setattr(binding, "specs_for", lambda *_: [catalogue()["sddmm_tiles"]])
+    monkeypatch.setattr(sparse, "specs_for", lambda *_: [catalogue()["sddmm_tiles"]])
     result = tune(BLOCKS, operations={"op": "sddmm", "allow_tf32": True}, dtypes="float32", widths=16)
     assert not any(trial.failure for trial in result.trials)
 

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
+from autotune_lib.binding.candidate import Candidate
 from autotune_lib.campaign.report.charts import LOSS, OURS, THEIRS, Point, plot, strips
 from autotune_lib.campaign.report.markup import table, tag
 from autotune_lib.campaign.summary import label
 from autotune_lib.database.records import Record
-from autotune_lib.ops.operation import Candidate
-from autotune_lib.runtime.explanation import listed
 from autotune_lib.tuning.results import CaseResult, Trial
 
 _FURTHEST, _MOST_FRONTS, _MOST_CAUSES = 10, 12, 50
@@ -61,7 +60,7 @@ def speed_ups(rows: Sequence[Row]) -> Iterator[Element]:
                 row.matrix + " (shared GPU)" * bool(row.pick.other_processes),
                 tag("span", _times(row.pick.gain), class_="loss" if (row.pick.gain or 1) < 1 else "gain"),
                 *(f"{time:.1f}" if time else "-" for time in (row.pick.time_us, row.pick.vendor_us)),
-                *(_times(row.over_floor), row.pick.kernel, tag("small", listed(row.pick.candidate))),
+                *(_times(row.over_floor), row.pick.kernel, tag("small", row.pick.candidate.listed())),
             )
             for row in sorted(group, key=lambda row: row.pick.gain or 0)
         ]
@@ -94,7 +93,7 @@ def _energy_points(result: CaseResult) -> list[Point]:
     for each in readings:
         if each.time_us and each.energy_uj:
             candidate = Candidate(each.kernel, each.parameters)
-            name = f"{each.kernel} ({listed(candidate)})"
+            name = f"{each.kernel} ({candidate.listed()})"
             points[name] = Point(each.time_us, each.energy_uj, name, THEIRS if candidate.is_vendors else OURS)
     return list(points.values())
 

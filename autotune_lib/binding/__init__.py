@@ -1,0 +1,1 @@
+"""Joins a candidate to a problem on a device: formats, compiled kernels and packed arguments."""

@@ -1,0 +1,60 @@
+"""Gives what `matrix.construct` does, in a few launches. Its many array operations would outlast a training step.
+
+Each function returns None where it would be slow, and for bad input, which `matrix.construct` then explains.
+"""
+
+from typing import NamedTuple
+
+from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Csr
+
+C_TYPES = {"int32": "int", "int64": "long long", "float32": "float", "float64": "double"}
+MOST_STEPS, _MOST_ITEMS = 2**31, 2**23
+_STAGES, _FINDINGS, _BLOCKS_EACH = 5, 4, 2
+
+
+class Entries(NamedTuple):
+    """The addresses of packed arrays, which cuda/setup/arrange.cu describes."""
+
+    nnz: int
+    index_dtype: str
+    rows: int
+    cols: int
+    value_dtype: str = "float32"
+    values: int = 0
+    order: int = 0
+
+
+def declarations(index_dtype: str, value_dtype: str, transposing: bool) -> str:
+    types = f"using index_t = {C_TYPES[index_dtype]};\nusing value_t = {C_TYPES[value_dtype]};"
+    return f"{types}\nconstexpr bool transposing = {int(transposing)};"
+
+
+def arranged(device: Device, entries: Entries, shape: tuple[int, int], transposing: bool = False) -> Csr | None:
+    (rows, cols), nnz, xp = shape, entries.nnz, device.xp
+    if not (0 < nnz <= _MOST_ITEMS and rows <= _MOST_ITEMS and nnz**2 <= MOST_STEPS * rows):
+        return None
+    blocks = _BLOCKS_EACH * device.gpu.multiprocessors
+    with device.setup():
+        types = declarations(entries.index_dtype, entries.value_dtype, transposing)
+        launch = setup_kernel(device, "arrange", blocks, 5, 11, types)
+        work = xp.zeros(_FINDINGS + (blocks * THREADS // 32 + rows) // 2 + 1, "uint64")
+        indptr, indices, order = (device.empty(count, "int32") for count in (rows + 1, nnz, nnz))
+        values = device.empty(nnz if entries.values else 0, entries.value_dtype)
+        arrays = (work, xp.empty(nnz, "int32"), xp.empty(nnz, "uint64"), indptr, indices, order, values)
+        addresses = [entries.rows, entries.cols, entries.values, entries.order, *map(device.address, arrays)]
+        for stage in range(_STAGES):
+            launch(stage, nnz, rows, cols, MOST_STEPS, *addresses)
+        is_outside, is_unsorted, is_weighted, steps = work[:_FINDINGS].tolist()
+    if is_outside or steps > MOST_STEPS:
+        return None
+    return Csr(indptr, indices, values if is_weighted else None, shape, order if is_unsorted or transposing else None)
+
+
+def transposed(device: Device, matrix: Csr) -> Csr | None:
+    arrays = (matrix.indices, matrix.indptr, matrix.values, matrix.order)
+    columns, starts, values, order = (0 if array is None else device.address(array) for array in arrays)
+    value_dtype = "float32" if matrix.values is None or matrix.values.itemsize == 4 else "float64"
+    entries = Entries(matrix.nnz, "int32", columns, starts, value_dtype, values, order)
+    return arranged(device, entries, (matrix.shape[1], matrix.shape[0]), transposing=True)

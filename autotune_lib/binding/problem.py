@@ -1,0 +1,200 @@
+"""A case on a device, and the candidates that can be bound to it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.binding.bound import Bound, Program
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.programs import CompositeProgram, KernelProgram
+from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.survey import survey
+from autotune_lib.binding.vendor import vendor_program
+from autotune_lib.gpu import cublas
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.formats.stored import Stored, Unsuitable
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.arrays import ArrayOperation, sizes_label
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Composite, Operation, Step
+from autotune_lib.ops.sample import Sample
+from autotune_lib.specs.array_spec import ArraySpec
+from autotune_lib.specs.facts import ARGUMENT_FACTS
+from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.spec import Spec
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Whatever builds, binds or samples goes inside `device.setup`."""
+
+    device: Device
+    operation: Operation[Any]
+    case: Case
+    features: Mapping[str, float]  # those of its matrix, or else its sizes
+    fingerprint: str  # what its records are filed under
+    _resident: Resident | None = None
+
+    @staticmethod
+    def of_matrix(resident: Resident, features: Mapping[str, float], case: Case, fingerprint: str = "") -> "Problem":
+        return Problem(resident.device, OPERATIONS[case.op], case, features, fingerprint, resident)
+
+    @staticmethod
+    def surveyed(resident: Resident, case: Case) -> "Problem":
+        """For a matrix that is on the device."""
+        found = survey(resident.device, resident.matrix)
+        return Problem.of_matrix(resident, found.features, case, found.fingerprint)
+
+    @staticmethod
+    def of_arrays(device: Device, spec: ArraySpec, dtype: str, sizes: Mapping[str, int]) -> "Problem":
+        operation = ArrayOperation(spec)
+        return Problem(device, operation, operation.case(dtype), sizes, sizes_label(sizes))
+
+    @property
+    def has_matrix(self) -> bool:
+        return self._resident is not None
+
+    @property
+    def resident(self) -> Resident:
+        assert self._resident
+        return self._resident
+
+    @property
+    def matrix(self) -> Csr:
+        return self.resident.matrix
+
+    @property
+    def _subject(self) -> Any:
+        return self._resident.matrix if self._resident else self.features
+
+    def on(self, resident: Resident) -> "Problem":
+        """With another copy of its matrix."""
+        return dataclasses.replace(self, _resident=resident)
+
+    @cached_property
+    def facts(self) -> dict[str, float]:
+        return self.operation.facts(self._subject, self.case, self.features, self.device.gpu)
+
+    @property
+    def specs(self) -> list[Spec[Any]]:
+        return self.operation.specs(self.case.dtype)
+
+    @property
+    def vendor_kernels(self) -> Sequence[str]:
+        return self.operation.vendor_kernels
+
+    def space(self, spec: Spec[Any]) -> Space[Any]:
+        return Space(spec, self.case.dtype, self.facts)
+
+    def sample(self) -> Sample:
+        return self.operation.sample(self._subject, self.case, self.facts, self.device.xp)
+
+    @cached_property
+    def steps(self) -> dict[str, "Problem"]:
+        """If the operation has a composite: for each step, the problem whose best candidates it uses."""
+        composite = self.operation.composite(self._subject, self.case)
+        return {name: self._of(step, step.tuned_as) for name, step in (composite.steps if composite else {}).items()}
+
+    def _of(self, step: Step, case: Case) -> "Problem":
+        if step.view is None:
+            return Problem.of_matrix(self.resident, self.features, case, self.fingerprint)
+        with self.device.setup():
+            return Problem.surveyed(Resident(self.device, step.view(self.matrix.moved(self.device.xp))), case)
+
+    def composites(self, best: Callable[["Problem", bool], Candidate | None]) -> list[Candidate]:
+        """Ours and the vendor's, made of best(step, from the vendor). Ours fills in where the vendor has no kernel."""
+        found = []
+        for name, vendors in ((f"{self.case.op}_pipeline", False), ("cusparse_pipeline", True)):
+            picks = {key: best(step, vendors and bool(step.vendor_kernels)) for key, step in self.steps.items()}
+            chosen = {key: pick for key, pick in picks.items() if pick}
+            if picks and len(chosen) == len(picks):
+                found.append(Candidate.composite(name, chosen))
+        return found
+
+    def knows(self, candidate: Candidate) -> bool:
+        """False for a candidate from a file that has a kernel of which there is no spec here."""
+        try:
+            return len(self.specs_of(candidate)) == len(candidate.kernels())
+        except (TypeError, AttributeError):
+            return False
+
+    def accepts(self, candidate: Candidate) -> bool:
+        """Whether a candidate from a file is one that we could have made. Its parameters become source code."""
+        if candidate.is_composite:
+            steps = self.steps
+            try:
+                parts = candidate.steps()
+                return bool(parts) and parts.keys() == steps.keys() and all(steps[n].accepts(parts[n]) for n in parts)
+            except (TypeError, AttributeError):
+                return False
+        for spec in self.specs:
+            if spec.name == candidate.kernel:
+                return self.space(spec).is_legal(candidate.parameters)
+        return candidate.kernel in self.vendor_kernels
+
+    def specs_of(self, candidate: Candidate) -> list[Spec[Any]]:
+        """Those of the kernels that it launches."""
+        return [spec for kernel in candidate.kernels() if (spec := self.operation.spec_named(kernel.kernel))]
+
+    def source_hash(self, candidate: Candidate) -> str:
+        """Empty for one of the vendor's algorithms."""
+        return "+".join(spec.source_hash for spec in self.specs_of(candidate))
+
+    def is_current(self, candidate: Candidate, source_hash: str) -> bool:
+        """Whether what was measured under this hash is what the candidate would run now."""
+        return self.source_hash(candidate) == source_hash
+
+    def store(self, spec: Spec[Any], settings: Mapping[str, int]) -> Stored:
+        """Raises Unsuitable if the matrix does not suit the spec's format."""
+        if not self._resident:
+            return Stored({}, {})
+        return self._resident.format(spec.file.format.name, self.case.dtype, settings)
+
+    def arguments(self, spec: Spec[Any], stored: Stored) -> dict[str, Any]:
+        """What the kernel is given once, by name and without its workspace: arrays and NumPy scalars."""
+        if not self._resident:
+            return {name: np.int32(size) for name, size in self.features.items()}
+        numbers = {name: int(self.facts[name]) for name in ARGUMENT_FACTS} | stored.sizes
+        known = {name: np.int32(number) for name, number in numbers.items()} | stored.arrays
+        absent = {"values": not self.facts["weighted"], "order": not self.facts["permuted"]}
+        for name in spec.file.arguments:
+            if name not in (*known, *stored.workspace_bytes, *spec.file.workspace):
+                known[name] = np.uint64(0) if absent.get(name) else self._resident.array(name, self.case.dtype)
+        return {name: known[name] for name in spec.file.arguments if name in known}
+
+    def bind(self, candidate: Candidate) -> Bound:
+        """Raises Unsuitable if the candidate cannot take this problem."""
+        return Bound(self.device, self._program(candidate))
+
+    def _program(self, candidate: Candidate) -> Program:
+        if candidate.is_composite:
+            composite = self.operation.composite(self._subject, self.case, candidate.is_vendors)
+            assert composite
+            return self._composite_program(composite, candidate.steps())
+        if candidate.is_vendors and self._resident:
+            return vendor_program(self._resident, self.case, candidate.kernel)
+        if candidate.is_vendors:
+            return cublas.Gemm(self.device, self.case.dtype, *(int(self.features[name]) for name in "mnk"))
+        (spec,), configuration = self.specs_of(candidate), candidate.parameters
+        if not (space := self.space(spec)).holds(spec.file.restrictions, configuration):
+            raise Unsuitable(f"{configuration} does not meet the restrictions of {spec.name} here")
+        if not self._resident:
+            return self.kernel_program(spec, configuration, Stored({}, {}))
+        use = (spec.file.format.name, self.case.dtype, space.settings(configuration), spec.file.arguments)
+        return self.kernel_program(spec, configuration, self._resident.kept_format(*use))
+
+    def _composite_program(self, composite: Composite, candidates: Mapping[str, Candidate]) -> Program:
+        programs = [self._of(step, step.case)._program(candidates[name]) for name, step in composite.steps.items()]
+        return CompositeProgram(self.device, self.operation, composite, programs)
+
+    def kernel_program(self, spec: Spec[Any], configuration: Configuration, stored: Stored) -> Program:
+        """On a format that is in long-lived memory."""
+        own = {"values": self.resident.array("values", "float32")} if self.case.passes_own_values else {}
+        slots = dict(zip(self.operation.slots, self.operation.slot_codes(self.case), strict=True))
+        arguments = self.arguments(spec, stored)
+        return KernelProgram(self.device, self.space(spec), configuration, stored, arguments, slots, own)

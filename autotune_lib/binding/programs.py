@@ -1,0 +1,144 @@
+"""A kernel, or a composite's steps, with all that their launches need but the call's operands."""
+
+import ctypes
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.binding.bound import Launch, Program
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.launcher import addresses, launcher
+from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.formats.stored import Stored, Unsuitable
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.operation import STRUCT_CODES, Composite, Operation, Step
+from autotune_lib.ops.sparse import item_bytes
+from autotune_lib.specs.space import Configuration, Space
+
+_C_TYPES: dict[str, Any] = {
+    **{code: np.ctypeslib.as_ctypes_type(dtype) for dtype, code in STRUCT_CODES.items()},
+    "Q": ctypes.c_void_p,
+}
+
+
+class KernelProgram:
+    """Holds the arrays that its kernel takes, and nothing else of the matrix."""
+
+    def __init__(
+        self,
+        device: Device,
+        space: Space[Any],
+        configuration: Configuration,
+        stored: Stored,
+        arguments: Mapping[str, Any],
+        slots: Mapping[str, str],
+        stand_ins: Mapping[str, Array],
+    ) -> None:
+        """`slots` has the `struct` code of each value that a call gives. `stand_ins` take the place of some."""
+        spec, self._device, self._format, self._arguments = space.spec, device, stored, arguments
+        self._geometry, self.reorder_us = space.geometry(configuration, stored.sizes), stored.reorder_us
+        self._is_c = spec.file.is_c
+        if not self._is_c and not self._geometry.fits(device.gpu):
+            raise Unsuitable(f"the GPU cannot launch {self._geometry}")
+        self._function: Any = device.compile(space.source(configuration), spec.name)
+        if self._geometry.shared_bytes:
+            device.allow_shared(self._function, self._geometry.shared_bytes)
+        self._workspace_bytes = stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes)
+        beyond_csr = [array for name, array in arguments.items() if name in (*stored.arrays, "entry_rows")]
+        self.size_bytes = sum(array.nbytes for array in beyond_csr) + sum(self._workspace_bytes.values())
+        self._codes, names = "".join(slots.values()), list(slots)
+        self._stand_ins = {names.index(name): array for name, array in stand_ins.items()}
+        self._signature = spec.signature(names)
+
+    def with_workspace(self) -> Launch:
+        device, count = self._device, len(self._codes)
+        named: dict[Any, Any] = {**self._arguments, **dict.fromkeys(self._workspace_bytes, np.uint64(0))}
+        if any(self._workspace_bytes.values()):
+            with device.setup():
+                named |= {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
+        named |= self._stand_ins
+        if self._is_c or self._stand_ins or self._signature[-count:] != list(range(count)):
+            return self._rearranging(named)
+        leading = [named[name] for name in self._signature[:-count]]
+        return launcher(device, self._function, self._geometry, leading, self._codes)
+
+    def _rearranging(self, named: Mapping[Any, Any]) -> Launch:
+        """For a kernel that does not simply take the call's values last."""
+        fixed = dict(zip(named, addresses(self._device, list(named.values())), strict=True))
+        codes = "".join(
+            self._codes[each] if isinstance(each, int) else "i" if fixed[each].itemsize == 4 else "Q"
+            for each in self._signature
+        )
+        run = self._in_c(codes) if self._is_c else launcher(self._device, self._function, self._geometry, [], codes)
+        known, signature = {name: value.item() for name, value in fixed.items()}, self._signature
+
+        def launch(stream: int, *operands: Any) -> None:
+            run(stream, *[known[each] if each in known else operands[each] for each in signature])  # type: ignore[index]
+
+        vars(launch)["arrays"] = named
+        return launch
+
+    def _in_c(self, codes: str) -> Launch:
+        """The host has no streams, so threads take turns with a workspace."""
+        function, turn = self._function, threading.Lock() if self._workspace_bytes else nullcontext()
+        function.argtypes, function.restype = [_C_TYPES[code] for code in codes], None
+
+        def run(stream: int, *arguments: Any) -> None:
+            with turn:
+                function(*arguments)
+
+        return run
+
+
+class CompositeProgram:
+    """Its workspace is its steps', and the temporaries."""
+
+    def __init__(
+        self, device: Device, operation: Operation[Any], composite: Composite, programs: Sequence[Program]
+    ) -> None:
+        self._device, self._programs, temporaries = device, programs, composite.temporaries
+        self._temporary_bytes = [math.prod(shape) * item_bytes(dtype) for shape, dtype in temporaries.values()]
+        self.size_bytes = sum(self._temporary_bytes) + sum(program.size_bytes for program in programs)
+        self.reorder_us = max(program.reorder_us for program in programs)
+        # A step's values are picked from the call's, the temporaries' addresses, and these constants.
+        self._constants: list[Any] = [math.prod(shape[1:]) * item_bytes(dtype) for shape, dtype in temporaries.values()]
+        self._names = [*operation.slots, *temporaries, *(f"{name}.stride" for name in temporaries)]
+        self._pickers = [itemgetter(*self._places(step)) for step in composite.steps.values()]
+
+    def _places(self, step: Step) -> list[int]:
+        """An array that the step is not given is absent, and such a number has its default."""
+        operation, places = OPERATIONS[step.case.op], []
+        defaults = dict(
+            zip((each.name for each in operation.numbers), operation.default_numbers(step.case), strict=True)
+        )
+        for slot in operation.slots:
+            name, dot, part = slot.partition(".")
+            if name in step.operands:
+                places.append(self._names.index(step.operands[name] + dot + part))
+            else:
+                places.append(len(self._names))
+                self._names.append("")
+                self._constants.append(defaults.get(slot, 0))
+        return places
+
+    def with_workspace(self) -> Launch:
+        with self._device.setup():
+            launches = [program.with_workspace() for program in self._programs]
+            temporaries = [self._device.zeros(size) for size in self._temporary_bytes]
+        own = (*map(self._device.address, temporaries), *self._constants)
+        steps = list(zip(launches, self._pickers, strict=True))
+        lock = threading.Lock()  # or two threads could mix their launches in one stream
+
+        def launch(stream: int, *operands: Any) -> None:
+            values = operands + own
+            with lock:
+                for step, pick in steps:
+                    step(stream, *pick(values))
+
+        vars(launch)["arrays"] = temporaries
+        return launch

@@ -1,0 +1,31 @@
+"""The features and the fingerprint of a matrix, from one launch on its device."""
+
+from dataclasses import dataclass
+
+from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Csr, to_host
+from autotune_lib.matrix.features import BUNDLE_ROWS, PANEL_ROWS, SKETCH_BITS, Counts, features_of, sketch_slots
+from autotune_lib.matrix.hashing import fingerprint_from
+
+DECLARATIONS = f"constexpr int bundle_rows = {BUNDLE_ROWS}, panel_rows = {PANEL_ROWS}, sketch_bits = {SKETCH_BITS};"
+_BLOCKS_EACH = 8
+
+
+@dataclass(frozen=True)
+class Survey:
+    features: dict[str, float]
+    fingerprint: str
+
+
+def survey(device: Device, matrix: Csr) -> Survey:
+    """The matrix is on the device. Call it inside `device.setup`."""
+    rows, cols = matrix.shape
+    totals = device.xp.zeros(len(Counts._fields) + 2, "uint64")
+    bitmaps = [device.xp.zeros(bits // 32 + 1, "uint32") for bits in (2 * SKETCH_BITS, rows + cols)]
+    arrays = [matrix.indptr, matrix.indices, totals, *bitmaps]
+    blocks = min(_BLOCKS_EACH * device.gpu.multiprocessors, max(rows, matrix.nnz) // THREADS + 1)
+    launch = setup_kernel(device, "survey", blocks, 3, len(arrays), DECLARATIONS)
+    launch(rows, matrix.nnz, sketch_slots(matrix.nnz).bit_length() - 1, *map(device.address, arrays))
+    *counts, start_hash, column_hash = to_host(totals).tolist()
+    return Survey(features_of(matrix, Counts(*counts)), fingerprint_from(matrix, [start_hash, column_hash]))

@@ -1,0 +1,235 @@
+"""What the operations on a sparse matrix have in common.
+
+An operand's first axis is `rows`, `cols` or `nnz`. Any others are `heads`, and then `width` or `value_width`.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.gpu.driver import Gpu
+from autotune_lib.matrix.csr import Array, Csr, count_each
+from autotune_lib.matrix.dtypes import DTYPES, EPSILON, SMALLEST, narrowed, storage_dtype, sum_dtype, widened
+from autotune_lib.matrix.hashing import random_values
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.operation import Operand, Operation, Shape
+from autotune_lib.ops.sample import Result, Sample
+from autotune_lib.specs.registry import catalogue, specs_for
+from autotune_lib.specs.spec import Spec
+
+MAX_FEATURES = 2**24  # heads x width
+_CUSPARSE_ALIGNMENT = 16  # its SpMM can fault on values that are aligned to less
+_ORDINARY_BYTE = 0x3C  # it makes an ordinary number in every dtype
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a call or a campaign asks for. Each operation takes the parts that concern it."""
+
+    dtype: str
+    width: int = 1
+    value_width: int | None = None
+    heads: int = 1
+    reduce: str = "sum"
+    values: bool = False
+    bias: bool = False
+    allow_tf32: bool = False
+    wide_values: bool = False  # a half type's SpMM keeps the values in float32
+
+    @property
+    def tf32(self) -> str:
+        """The word for a case's variant."""
+        return "tf32" * (self.allow_tf32 and self.dtype == "float32")
+
+
+def dense(name: str, along: str, width: str = "width", role: Any = "input") -> Operand:
+    return Operand(name, (along, "heads", width), role=role, has_stride=True)
+
+
+def per_entry(name: str, only_if: str = "", role: Any = "input") -> Operand:
+    """It is in the order in which the matrix's entries were given."""
+    return Operand(name, ("nnz", "heads"), "entry", role, only_if)
+
+
+def item_bytes(dtype: str) -> int:
+    return np.dtype(storage_dtype(dtype)).itemsize
+
+
+class SparseOperation(Operation[Csr]):
+    dtypes = DTYPES
+    reads_values = False
+    step_operations: tuple[str, ...] = ()  # those that its composite is made of
+
+    def planned(self, *operands: Any, **settings: Any) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Has the parameters of `at.plan`. Gives the inputs, and by name `reduce` and any numbers that are settled."""
+        raise NotImplementedError
+
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+        """Checks the shapes of the caller's inputs, and says what they ask for."""
+        raise NotImplementedError
+
+    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+        """The shape of every array in a call with such inputs. A caller may leave out the axis of one head."""
+        raise NotImplementedError
+
+    def case(self, matrix: Csr, request: Request) -> Case:
+        raise NotImplementedError
+
+    def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
+        """The written arrays in `dtype`, from those that are read, as `reference` takes them, and then the numbers."""
+        raise NotImplementedError
+
+    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+        """How far a right sum may be from `expected` on a sample, whose numbers have magnitudes up to 1.5."""
+        raise NotImplementedError
+
+    @cached_property
+    def has_width(self) -> bool:
+        return any("width" in operand.axes for operand in self.arrays)
+
+    def shapes(self, matrix: Csr, case: Case) -> list[Shape | None]:
+        """Of every array, with all its axes, or None for one that is absent."""
+        sizes = {"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz, "1": 1}
+        sizes |= {"heads": case.heads, "width": case.width, "value_width": case.value_width}
+        return [
+            None if each.only_if and not case.has(each.only_if) else tuple(sizes[axis] for axis in each.axes)
+            for each in self.arrays
+        ]
+
+    def alignments(self, case: Case, may_be_vendors: bool) -> list[int]:
+        least = _CUSPARSE_ALIGNMENT if may_be_vendors and self.has_width else 1
+        own = (case.load_bytes if each.has_stride else item_bytes(each.dtype_in(case)) for each in self.arrays)
+        return [max(least, each) for each in own]
+
+    def specs(self, dtype: str) -> list[Spec[Any]]:
+        return specs_for(self.name, dtype)
+
+    def spec_named(self, kernel: str) -> Spec[Any] | None:
+        return catalogue().get(kernel)
+
+    def facts(self, subject: Csr, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
+        return case.facts(features, gpu, subject.order is not None)
+
+    def _results(self, matrix: Csr, case: Case, arrays: Sequence[Any], numbers: Sequence[Any], dtype: str) -> list[Any]:
+        """`compute` in `dtype`, for arrays in their storage type and the caller's order of entries."""
+        inputs = []
+        for operand, shape, array in zip(self.arrays, self.shapes(matrix, case), arrays, strict=True):
+            if operand.role != "output":
+                if array is not None:
+                    array = widened(array).reshape(shape)
+                    if operand.axes[0] == "nnz":
+                        array = (array if matrix.order is None else array[matrix.order]).astype(dtype, copy=False)
+                inputs.append(array)
+        results = list(self.compute(matrix, case, dtype, *inputs, *numbers))
+        for place, result in zip(self.written, results, strict=True):
+            if self.arrays[place].axes[0] == "nnz" and matrix.order is not None:
+                result[matrix.order] = result.copy()
+        return results
+
+    def on_host(self, subject: Csr, case: Case) -> Callable[..., None]:
+        count = len(self.arrays)
+
+        def run(*values: Any) -> None:
+            with np.errstate(all="ignore"):
+                results = self._results(subject, case, values[:count], values[count:], sum_dtype(case.dtype))
+                for place, result in zip(self.written, results, strict=True):
+                    dtype = self.arrays[place].dtype_in(case)
+                    values[place][...] = narrowed(result, dtype).reshape(values[place].shape)
+
+        return run
+
+    def sample(self, subject: Csr, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
+        arrays, sums = [], sum_dtype(case.dtype)
+        for operand, shape in zip(self.arrays, self.shapes(subject, case), strict=True):
+            if shape is None or operand.role == "output":
+                arrays.append(shape and xp.empty(shape, storage_dtype(operand.dtype_in(case))))
+            else:
+                values = random_values(xp, math.prod(shape), operand.name)
+                arrays.append(narrowed(values, operand.dtype_in(case)).reshape(shape))
+        numbers = self._typed(case, self.default_numbers(case))
+        results = {}
+        found = self._results(subject, case, arrays, list(map(float, numbers)), "float64")
+        for place, exact in zip(self.written, found, strict=True):
+            expected, dtype = exact.astype(sums, copy=False), self.arrays[place].dtype_in(case)
+            tolerance = self.rounding(subject, case, expected) + EPSILON.get(dtype, 0) * xp.abs(expected)
+            tolerance = (tolerance + SMALLEST.get(dtype, 0)).astype(sums, copy=False)
+            results[self.arrays[place].name] = Result(arrays[place], expected, tolerance)
+        updated = {each.name: array for each, array in zip(self.arrays, arrays, strict=True) if each.role == "updated"}
+        return Sample(self._in_slots(subject, case, arrays, numbers), results).guarding(updated)
+
+    def scratch_operands(self, matrix: Csr, case: Case, xp: ModuleType) -> tuple[Any, ...]:
+        """Like a sample's operands, but quick to make and only good for timing."""
+        arrays = [
+            shape and xp.full(max(1, math.prod(shape) * item_bytes(operand.dtype_in(case))), _ORDINARY_BYTE, "uint8")
+            for operand, shape in zip(self.arrays, self.shapes(matrix, case), strict=True)
+        ]
+        return self._in_slots(matrix, case, arrays, self._typed(case, self.default_numbers(case)))
+
+    def _typed(self, case: Case, numbers: Sequence[Any]) -> list[np.generic]:
+        return [np.dtype(each.dtype_in(case)).type(value) for each, value in zip(self.numbers, numbers, strict=True)]
+
+    def _in_slots(self, matrix: Csr, case: Case, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, ...]:
+        """For packed arrays."""
+        strided = (pair for pair in zip(self.arrays, self.shapes(matrix, case), strict=True) if pair[0].has_stride)
+        return (
+            *(np.uint64(0) if array is None else array for array in arrays),
+            *(np.uint32(math.prod((shape or ())[1:]) * item_bytes(each.dtype_in(case))) for each, shape in strided),
+            *numbers,
+        )
+
+    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
+        """For the cost model: the bytes of all operands, and those that an entry gathers."""
+        present = [operand.axes for operand in self.arrays if not operand.only_if or facts[operand.only_if]]
+        row_bytes = [(axes[0], facts["value_bytes"] * math.prod(facts[axis] for axis in axes[1:])) for axes in present]
+        gathered = sum(size for along, size in row_bytes if along == "cols")
+        return sum(facts.get(along, 1) * size for along, size in row_bytes), gathered
+
+    def operand_bytes(self, matrix: Csr, case: Case) -> int:
+        """What a call must read or write at least once. Of an input, only the rows that an entry refers to count."""
+        needed = {
+            "rows": int((matrix.row_lengths() > 0).sum()),
+            "cols": int((count_each(matrix.indices, matrix.shape[1]) > 0).sum()),
+        }
+        total = 0
+        for operand, shape in zip(self.arrays, self.shapes(matrix, case), strict=True):
+            if shape:
+                length = needed.get(operand.axes[0], shape[0]) if operand.role == "input" else shape[0]
+                total += length * math.prod(shape[1:]) * item_bytes(operand.dtype_in(case))
+        return total
+
+
+def cusparse_offers(case: Case) -> bool:
+    return case.heads == 1 and not any(map(case.has, ("mean", "maximum", "inner", "wide")))
+
+
+def tf32_rounding(case: Case, terms: Any) -> Any:
+    """Factors keep 10 bits, and their errors mostly cancel. The worst case would hide a lost term."""
+    return 4 * 2.0**-10 * terms**0.5 if case.has("tf32") else 0
+
+
+def checked_dense(operand: Operand, matrix: Csr, shape: Shape | None) -> Shape:
+    """Returns (width,) or (heads, width)."""
+    length, unit = (matrix.shape[0], "rows") if operand.axes[0] == "rows" else (matrix.shape[1], "columns")
+    if shape is None or len(shape) not in (2, 3) or shape[0] != length:
+        raise ValueError(
+            f"{operand.name} has shape {shape}: the matrix has {length} {unit}, "
+            f"so it must be ({length}, width) or ({length}, heads, width)"
+        )
+    if not 1 <= math.prod(shape[1:]) <= MAX_FEATURES:
+        raise ValueError(f"{operand.name} has shape {shape}: a row must have from 1 to {MAX_FEATURES:,} features")
+    return shape[1:]
+
+
+def check_entries(name: str, matrix: Csr, shape: Shape | None, *allowed: Shape) -> None:
+    """Each of `allowed` is () or (heads,)."""
+    shapes = list(dict.fromkeys((matrix.nnz, *heads) for heads in allowed))
+    if shape is not None and shape not in shapes:
+        raise ValueError(
+            f"{name} has shape {shape}: with {matrix.nnz} entries and these heads "
+            f"it must be {' or '.join(map(str, shapes))}"
+        )

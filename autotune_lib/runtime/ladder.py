@@ -1,0 +1,199 @@
+"""The kernel that a matrix's calls of one case run, which improves as their own time pays for each further step.
+
+1. The operation's general kernel, on the CSR arrays as they are.
+2. A record, a stored decision or an estimate, with its format.
+3. A probe, which may also reorder the rows. In online mode the search takes its place.
+"""
+
+import math
+from concurrent.futures import Future
+from enum import Enum, auto
+from threading import Lock
+from typing import Any
+
+from autotune_lib.binding.bound import Bound, Launch
+from autotune_lib.binding.general import bind_general, row_tasks
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.survey import survey
+from autotune_lib.binding.verification import bind_verified
+from autotune_lib.gpu.device import Device
+from autotune_lib.ops.case import Case
+from autotune_lib.runtime.online import Online
+from autotune_lib.runtime.placement import Placement, Use
+from autotune_lib.selection import from_decisions, reordering
+from autotune_lib.selection.background import later
+from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.cost_model import unformatted_us
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.lookups import warn_once
+from autotune_lib.selection.options import Options
+from autotune_lib.selection.probe import CANNOT_RUN, budget_us, compile_all, contenders, is_first_use, probe, rehearse
+from autotune_lib.selection.sources import choose
+
+_MOST_ENTRIES = 8_000_000  # beyond these, a better kernel wins the second rung's time back in a few calls
+_CHOOSING_US = 10_000  # what the second rung takes on an H100
+_PAYBACK = 10  # a probe gains up to a tenth
+_LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
+_FIRST_LOOK, _RETRY_CALLS = 8, 16
+_WHY = "it runs on the arrays as they are, until the matrix's calls have paid for a choice"
+
+
+class Rung(Enum):
+    AS_IT_IS = auto()
+    CHOSEN = auto()
+    TOP = auto()
+
+
+def starts_at_the_bottom(options: Options, nnz: int) -> bool:
+    is_usual = options.mode == "auto" and options.objective == "time" and not options.deterministic
+    return is_usual and 0 < nnz <= _MOST_ENTRIES
+
+
+class Ladder:
+    """Call it as a Bound."""
+
+    def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
+        self._placement, self._device, self._case, self._options = placement, device, case, options
+        self._use = self._shared_use = placement.structure.uses[device.gpu.index, case, options]
+        self._lock, self._rung = Lock(), Rung.AS_IT_IS
+        self._next_look: float = _FIRST_LOOK
+        self._longest_row = 0
+        self._online: Online | None = None
+        self._estimate: Estimate | None = None
+        self._preparations: list[Future[Any]] = []
+        self._reorder_us = 0.0  # puts the probe off, if its contenders need the rows clustered
+
+    def start(self, stream: int, is_planned: bool) -> None:
+        """`stream` is not capturing."""
+        may_wait = not (is_planned or self._use.has_chosen)
+        if not (may_wait and starts_at_the_bottom(self._options, self._placement.matrix.nnz) and self._bind_as_it_is()):
+            self._choose(stream, calls=0)
+
+    @property
+    def serving(self) -> tuple[Choice, Bound]:
+        return self._online.serving if self._online else self._serving
+
+    @property
+    def may_change(self) -> bool:
+        return self._rung is not Rung.TOP or self._online is not None
+
+    @property
+    def launch(self) -> Launch:
+        """The quickest way to call it."""
+        return self._run if self._rung is Rung.TOP else self.__call__
+
+    def __call__(self, stream: int, *operands: Any) -> None:
+        use = self._use
+        use.calls += 1
+        if use.calls >= self._next_look and self._lock.acquire(blocking=False):  # any other thread just launches
+            try:
+                if self._use.calls >= self._next_look:
+                    self._look(stream)
+            finally:
+                self._lock.release()
+        self._run(stream, *operands)
+
+    def leave_the_bottom(self, stream: int) -> None:
+        """Whatever the calls have paid for, unless `stream` is capturing."""
+        if self._rung is Rung.AS_IT_IS and not self._device.is_capturing(stream):
+            with self._lock:
+                if self._rung is Rung.AS_IT_IS:
+                    self._choose(stream, self._use.calls)
+
+    def _serve(self, choice: Choice, bound: Bound) -> None:
+        self._serving = choice, bound
+        self._run: Launch = bound.__call__  # quicker to call than the object
+
+    def _look(self, stream: int) -> None:
+        calls, due = self._use.calls, self._calls_to_pay()
+        self._next_look = calls + _RETRY_CALLS if calls >= due else due
+        if calls < due or self._device.is_capturing(stream):
+            return
+        try:
+            if self._rung is Rung.AS_IT_IS:
+                self._choose(stream, calls)
+            elif self._estimate is None:
+                self._prepare_probe()
+            elif all(future.done() for future in self._preparations):
+                self._probe(self._estimate, stream)
+        except CANNOT_RUN as error:
+            self._next_look, self._estimate = math.inf, None
+            warn_once(f"a faster {self._case.op} kernel could not be set up, so the present one stays: {error}")
+
+    def _calls_to_pay(self) -> float:
+        """For the next step."""
+        matrix = self._placement.matrix
+        probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + self._reorder_us)
+        if self._rung is Rung.AS_IT_IS:
+            call_us = unformatted_us(self._case, matrix, self._device.gpu, self._longest_row)
+            return min(_CHOOSING_US, probing_us) / max(_LEAST_CALL_US, call_us)
+        return max(_CALLS_BEFORE_PROBE, probing_us / max(_LEAST_CALL_US, self._serving[0].time_us or 0))
+
+    def _bind_as_it_is(self) -> bool:
+        device, known = self._device, self._placement.structure.row_tasks
+        with device.setup():
+            resident = self._placement.resident(device)
+            row_starts = resident.array("row_starts", "")  # held, or it would be uploaded twice
+            tasks = known.get(device.gpu.index) or known.setdefault(device.gpu.index, row_tasks(resident))
+            found = bind_general(resident, self._case, tasks)
+            del row_starts
+        if found:
+            self._longest_row = tasks.longest_row
+            self._serve(Choice(found[0], Basis.DEFAULT, _WHY), found[1])
+        return bool(found)
+
+    def _choose(self, stream: int, calls: int) -> None:
+        device, options, shared = self._device, self._options, self._shared_use
+        if options.mode == "probe":
+            device.wait_for(stream)  # whose work would disturb the times
+        with device.setup():
+            choice, bound = self._upload_and_choose()
+        self._serve(choice, bound)
+        shared.has_chosen, shared.estimated = True, choice if choice.basis is Basis.ESTIMATE else shared.estimated
+        self._placement.structure.row_tasks.pop(device.gpu.index, None)
+        may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
+        if may_change and options.mode == "online":
+            self._online = Online(self._problem, options, choice, bound)
+            self._run = self._online.__call__
+            del self._serving  # or its format would outlast its turn
+        # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
+        self._use = Use(calls)
+        may_probe = may_change and options.mode == "auto" and not choice.is_settled
+        self._rung, self._next_look = (Rung.CHOSEN, _CALLS_BEFORE_PROBE) if may_probe else (Rung.TOP, math.inf)
+
+    def _upload_and_choose(self) -> tuple[Choice, Bound]:
+        """An upload lasts only as long as this call."""
+        device, structure, resident = self._device, self._placement.structure, self._placement.resident(self._device)
+        matrix = resident.matrix.moved(device.xp)
+        found = structure.survey = structure.survey or survey(device, matrix)
+        self._problem = Problem.of_matrix(resident, found.features, self._case, found.fingerprint)
+        uploaded = Resident(device, matrix, resident.shared, {} if self._options.mode == "probe" else None)
+        return choose(self._problem.on(uploaded), self._options, self._shared_use.estimated)
+
+    def _prepare_probe(self) -> None:
+        """Compiles its contenders in the background."""
+        problem = self._problem
+        self._estimate = Estimate(problem, self._options, may_reorder=True)
+        candidates = contenders(self._estimate)
+        self._reorder_us = reordering.expected_us(candidates, problem.matrix.nnz)
+        self._preparations = compile_all(problem, candidates)
+        if unloaded := [each for each in candidates if is_first_use(problem, each)]:
+            self._preparations.append(later(rehearse, problem, unloaded))
+
+    def _probe(self, estimate: Estimate, stream: int) -> None:
+        self._rung, self._next_look, self._estimate = Rung.TOP, math.inf, None
+        with self._device.setup():
+            self._device.wait_for(stream)
+            found = self._winner(estimate)
+        if found:
+            self._serve(*found)
+
+    def _winner(self, estimate: Estimate) -> tuple[Choice, Bound] | None:
+        problem, (choice, bound) = self._problem.on(self._problem.resident.for_trials()), self._serving
+        decision = from_decisions.recall(problem, *from_decisions.FINISHED) or probe(problem, self._options, estimate)
+        if not decision:
+            return None
+        winner = next(from_decisions.choices(decision, self._options.margin))
+        bound = bound if winner.candidate == choice.candidate else bind_verified(problem, winner.candidate)
+        return winner.with_break_even(bound.reorder_us), bound

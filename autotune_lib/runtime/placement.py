@@ -1,0 +1,52 @@
+"""What the plans of one matrix share on each GPU, and what it hands on to a matrix with other values."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from autotune_lib.binding.general import RowTasks
+from autotune_lib.binding.resident import Resident, Shared, on_host, own_arrays, snapshot
+from autotune_lib.binding.survey import Survey
+from autotune_lib.gpu.arrays import HOST, device_of
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.dtypes import DTYPES
+from autotune_lib.selection.choice import Choice
+
+
+@dataclass(slots=True)
+class Use:
+    """How far one case has come."""
+
+    calls: int = 0
+    has_chosen: bool = False
+    estimated: Choice | None = None
+
+
+@dataclass
+class Structure:
+    """Worked out on first use, and shared by matrices that differ only in their values."""
+
+    survey: Survey | None = None
+    row_tasks: dict[int, RowTasks] = field(default_factory=dict)  # by GPU
+    uses: dict[Hashable, Use] = field(default_factory=lambda: defaultdict(Use))  # by GPU, case and options
+
+
+class Placement:
+    def __init__(self, matrix: Csr, parent: "Placement | None" = None) -> None:
+        """`parent` differs only in its values. All else that it has on devices is taken over."""
+        self.matrix = matrix
+        self.structure: Structure = parent.structure if parent else Structure()
+        self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
+        self._inherited: list[object] = []
+        for index, shared in (parent._shared.copy() if parent else {}).items():
+            structural = {key: each for key, each in snapshot(shared).items() if key not in DTYPES}
+            self._shared.setdefault(index, WeakValueDictionary()).update(structural)
+            self._inherited += structural.values()
+
+    def resident(self, device: Device) -> Resident:
+        """A matrix on another GPU comes by way of the host, as only its own GPU may read it."""
+        is_in_reach = device_of(self.matrix.indptr) in (HOST, device.gpu.index)
+        shared = self._shared.setdefault(device.gpu.index, WeakValueDictionary())
+        return Resident(device, self.matrix if is_in_reach else on_host(self.matrix), shared)

@@ -1,0 +1,43 @@
+"""The bytes-and-balance model: a kernel's time from what it moves and from its longest serial stretch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.gpu.driver import Gpu
+from autotune_lib.matrix.csr import Csr
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.case import Case
+from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.table import Table
+
+# Rounded from a least-squares fit to the H100's recordings. Rates are in bytes a microsecond for each multiprocessor.
+_MEMORY_RATE, _CACHE_RATE, _CACHE_BYTES_EACH = 23_000, 60_000, 300_000
+_LAUNCH_US, _STEP_US = 2.0, 0.25
+_ENTRIES_EACH_STEP = 32  # of one long row, which a general kernel does not split
+
+
+def _time_us(op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any) -> Any:
+    operand_bytes, gather_bytes = OPERATIONS[op].traffic(facts)
+    streamed = (matrix_bytes + operand_bytes) / facts["multiprocessors"]
+    streaming_us = streamed / np.where(streamed > _CACHE_BYTES_EACH, _MEMORY_RATE, _CACHE_RATE)
+    gathering_us = gathers * gather_bytes / facts["multiprocessors"] / _CACHE_RATE
+    return _LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
+
+
+def modelled_us(table: Table) -> np.ndarray:
+    file = table.space.spec.file
+    return _time_us(file.operation, table.space.facts, *table.evaluate(*file.cost.terms))
+
+
+def one_modelled_us(space: Space, configuration: Configuration) -> float:
+    file = space.spec.file
+    return float(_time_us(file.operation, space.facts, *space.evaluate(file.cost.terms, configuration)))
+
+
+def unformatted_us(case: Case, matrix: Csr, gpu: Gpu, longest_row: int) -> float:
+    """A call's time on the CSR arrays as they are."""
+    facts = case.facts({"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz}, gpu)
+    matrix_bytes = matrix.nnz * (4 + facts["weighted"] * facts["value_bytes"])
+    return float(_time_us(case.op, facts, matrix_bytes, matrix.nnz, longest_row / _ENTRIES_EACH_STEP))

@@ -1,0 +1,158 @@
+"""Ranks the candidates of a problem without running any."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.database.records import Record
+from autotune_lib.selection import lookups
+from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.options import Options
+from autotune_lib.selection.prediction import Predictor
+from autotune_lib.selection.reordering import reorders
+from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.table import Table, worth_trying
+
+_REPULSION = 0.05  # the logarithm of the handicap that a candidate puts on those like it
+# Times over the most general kernel's, where no neighbour has a record.
+_VENDOR, _COMPOSITE = 2.0, 1.3
+_COMPOSITE_HANDICAP = 1.03  # its records are of tuned steps, and these are estimated
+
+
+def _estimated(candidate: Candidate, time_us: float) -> Choice:
+    return Choice(candidate, Basis.ESTIMATE, time_us=time_us)
+
+
+class Estimate:
+    def __init__(
+        self, problem: Problem, options: Options, specs: Sequence[Spec] = (), may_reorder: bool = False
+    ) -> None:
+        """`specs` narrows it to those kernels. `may_reorder` says that clustering the rows was asked for or earned."""
+        self._problem, self._options, self._may_reorder = problem, options, may_reorder
+        self._specs = specs or problem.specs
+        self._refused: list[tuple[str, dict[str, int]]] = []
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self._problem.device.gpu, lookups.neighbours(self._problem, self._options))
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        known = (spec for spec in self._specs if not spec.file.cost.needs_record or self.predictor.support(spec.name))
+        return [table for spec in known if len(table := self._affordable(spec))]
+
+    def _affordable(self, spec: Spec) -> Table:
+        """Reordering is dear, so it must also have been this kernel's best on a similar matrix."""
+        table, condition = worth_trying(self._problem.space(spec)), spec.file.cost.reorders
+        has_paid = self._may_reorder and any(reorders(each.candidate) for each in self.predictor.records(spec.name))
+        return table if has_paid or condition == "0" else table.where(f"not ({condition})")
+
+    @cached_property
+    def _times_us(self) -> list[np.ndarray]:
+        return [self.predictor.times_us(table) for table in self.tables]
+
+    @cached_property
+    def general_us(self) -> float:
+        """The time of the most general kernel, which that of composites and the vendor is counted from."""
+        levels = zip((table.space.spec.generality for table in self.tables), map(np.min, self._times_us), strict=True)
+        return float(max(levels, default=(0, 1))[1])
+
+    @cached_property
+    def steps(self) -> dict[str, "Estimate"]:
+        return {
+            name: Estimate(step, self._options, (), self._may_reorder) for name, step in self._problem.steps.items()
+        }
+
+    def refuse(self, candidate: Candidate) -> None:
+        """Says that its format does not suit the matrix, so that the others with that format are passed over."""
+        if self._problem.has_matrix and candidate.kernel in catalogue():
+            self._refused.append(self._format(candidate))
+
+    def is_refused(self, candidate: Candidate) -> bool:
+        return bool(self._refused) and candidate.kernel in catalogue() and self._format(candidate) in self._refused
+
+    def _format(self, candidate: Candidate) -> tuple[str, dict[str, int]]:
+        return candidate.kernel, self._problem.space(catalogue()[candidate.kernel]).settings(candidate.parameters)
+
+    def kernels(self, varied: bool = True) -> Iterator[Choice]:
+        """The fastest first. If `varied`, one that is much like an earlier one comes later."""
+        scores = [np.log(times) for times in self._times_us]
+        for _ in range(sum(map(len, scores))):
+            family = int(np.argmin([each.min() for each in scores]))
+            table, index = self.tables[family], int(scores[family].argmin())
+            candidate, scores[family][index] = Candidate(table.space.spec.name, table[index]), np.inf
+            if not self.is_refused(candidate):
+                yield _estimated(candidate, float(self._times_us[family][index]))
+                if varied:
+                    apart = np.abs(table.ranks - table.ranks[index]).sum(axis=1)
+                    scores[family] += _REPULSION * (0.5 + np.exp(1.0 - apart))
+
+    def composite(self) -> Choice | None:
+        picks = {name: next(step.kernels(), None) for name, step in self.steps.items()}
+        steps = {name: pick.candidate for name, pick in picks.items() if pick}
+        if not steps or len(steps) < len(picks):
+            return None
+        return _estimated(Candidate.composite(f"{self._problem.case.op}_pipeline", steps), self._composite_us)
+
+    @cached_property
+    def _composite_us(self) -> float:
+        ratio = self.predictor.over_general(f"{self._problem.case.op}_pipeline", _COMPOSITE, self._could_match)
+        return self.general_us * ratio * _COMPOSITE_HANDICAP
+
+    def _could_match(self, composite: Record) -> bool:
+        """One with a kernel that cannot take this case, as tiles cannot take float32, says nothing of it."""
+        steps = composite.parameters.values()
+        return all(isinstance(step, dict) and step.get("kernel") in self._step_kernels for step in steps)
+
+    @cached_property
+    def _step_kernels(self) -> list[str]:
+        steps = self._problem.steps.values()
+        return [spec.name for step in steps for spec in step.specs if step.space(spec).takes_input()]
+
+    @cached_property
+    def vendor_names(self) -> list[str]:
+        """The one that most neighbours found fastest comes first."""
+        names = self._problem.operation.exact_vendors(self._problem.case)
+        return sorted(names, key=lambda name: -self.predictor.support(name))
+
+    def vendor_us(self, name: str) -> float:
+        return self.general_us * self.predictor.over_general(name, _VENDOR)
+
+    def vendors(self) -> Iterator[Candidate]:
+        if not self.steps:
+            yield from map(Candidate, self.vendor_names)
+        elif self.vendor_names and (ours := self.composite()):
+            # Ours fills in where the vendor has no kernel.
+            parts = ours.candidate.steps()
+            choices = {name: [*step.vendors()] or [parts[name]] for name, step in self.steps.items()}
+            for rank in range(max(map(len, choices.values()))):
+                picks = {name: each[min(rank, len(each) - 1)] for name, each in choices.items()}
+                yield Candidate.composite(self.vendor_names[0], picks)
+
+    def choices(self) -> Iterator[Choice]:
+        """The fastest first, and none if there is no record to estimate from."""
+        if not self.predictor.neighbours:
+            return
+        near = self.predictor.neighbours[0].subject.records[0]
+        why = f"the fastest, by the cost model and the nearest records, such as {near.matrix}'s on the {near.gpu}"
+        vendor = next(iter(self.vendor_names), None)
+        for each in self._ranked():
+            yield dataclasses.replace(
+                each, why=why, vendor=vendor, vendor_us=self.vendor_us(vendor) if vendor else None
+            )
+
+    def _ranked(self) -> Iterator[Choice]:
+        """The kernels, behind the vendor and the composite if those promise more than any."""
+        leading = []
+        least_us = min(map(np.min, self._times_us), default=np.inf)
+        if self._problem.steps and self._composite_us < least_us and (composite := self.composite()):
+            leading.append(composite)
+        if self.vendor_names and (vendor_us := self.vendor_us(self.vendor_names[0])) < least_us:
+            leading += [_estimated(vendor, vendor_us) for vendor in list(self.vendors())[:1]]
+        yield from sorted(leading, key=lambda each: each.time_us or 0)
+        yield from self.kernels()

@@ -1,0 +1,79 @@
+"""What probes and online searches have measured: storing it, finding it again, and the choices that it gives."""
+
+import datetime
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.database import decisions, store
+from autotune_lib.database.decisions import Decision, Method, Timing
+from autotune_lib.selection.choice import Basis, Choice, Measured
+from autotune_lib.selection.lookups import tolerated, warn_once
+from autotune_lib.selection.reordering import unordered_us
+
+FINISHED: tuple[Method, ...] = ("online", "probe")
+_HOW = {"probe": "a probe", "online": "an online search", "unfinished": "an online search that has not ended"}
+
+
+def timing(problem: Problem, candidate: Candidate, time_us: float | None) -> Timing:
+    source_hash = problem.source_hash(candidate)
+    return Timing(kernel=candidate.kernel, parameters=candidate.parameters, source_hash=source_hash, time_us=time_us)
+
+
+def _path(problem: Problem, method: Method) -> Path:
+    return decisions.path_of(problem.device.gpu.model, problem.case, problem.fingerprint, method)
+
+
+def recall(problem: Problem, *methods: Method) -> Decision | None:
+    """The first stored decision of these kinds that was made with today's kernels, less any that we no longer have."""
+    for method in methods:
+        with tolerated():
+            if decision := decisions.read(_path(problem, method)):
+                decision.timings = [each for each in decision.timings if problem.knows(each.candidate)]
+                if decision.ranked(1) and all(_is_current(problem, each) for each in decision.timings):
+                    return decision
+    return None
+
+
+def _is_current(problem: Problem, each: Timing) -> bool:
+    return problem.accepts(each.candidate) and problem.is_current(each.candidate, each.source_hash)
+
+
+def decide(problem: Problem, method: Method, timings: Sequence[Timing], sampled_share: float = 1.0) -> Decision:
+    return Decision(
+        method=method,
+        gpu=problem.device.gpu.model,
+        case=problem.case,
+        fingerprint=problem.fingerprint,
+        shape=problem.matrix.shape,
+        nnz=problem.matrix.nnz,
+        timings=list(timings),
+        sampled_share=sampled_share,
+        date=datetime.date.today().isoformat(),
+    )
+
+
+def remember(problem: Problem, decision: Decision) -> None:
+    try:
+        decisions.write(_path(problem, decision.method), decision)
+    except store.DatabaseError as error:
+        warn_once(f"{error}; what is measured now lasts only for this process")
+
+
+def choices(decision: Decision, margin: float) -> Iterator[Choice]:
+    """Its candidates, the winner first."""
+    by_time = decision.ranked(1)
+    timed = tuple(Measured(each.kernel, each.parameters, each.time_us or 0) for each in by_time)
+    vendor = next((each for each in by_time if each.candidate.is_vendors), None)
+    name, vendor_us = (vendor.kernel, vendor.time_us) if vendor else (None, None)
+    where = f"{decision.sampled_share:.0%} of the entries" if decision.sampled_share < 1 else "this matrix"
+    origin = f"{len(timed)} timed on {where} by {_HOW[decision.method]}, on {decision.date}"
+    rival_us = unordered_us(by_time) if decision.sampled_share == 1 else None
+    basis, is_settled = Basis.PROBE if decision.method == "probe" else Basis.ONLINE, decision.method in FINISHED
+    for each in decision.ranked(margin):
+        why = f"the best of {origin}"
+        if each.candidate.is_vendors and not by_time[0].candidate.is_vendors:
+            why = f"no kernel of ours took at most {margin:g} times its time, among {origin}"
+        times = (each.time_us, name, vendor_us, timed)
+        yield Choice(each.candidate, basis, why, *times, unordered_us=rival_us, is_settled=is_settled)

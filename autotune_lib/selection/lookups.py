@@ -1,0 +1,65 @@
+"""Reads the databases that the options name. A file that cannot be used gives one warning."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from autotune_lib import paths
+from autotune_lib.binding.problem import Problem
+from autotune_lib.database import store
+from autotune_lib.database.nearest import Neighbour, nearest
+from autotune_lib.database.records import Record
+from autotune_lib.ops.case import Case
+from autotune_lib.selection.options import Options
+
+NEIGHBOURS = 16
+
+
+@cache
+def warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+@contextmanager
+def tolerated() -> Iterator[None]:
+    try:
+        yield
+    except store.DatabaseError as error:
+        warn_once(f"{error}; kernels are chosen without it")
+
+
+def databases(options: Options) -> list[Path]:
+    """The files to look in, in order."""
+    if options.database:
+        return [Path(options.database)]
+    usual = (folder / paths.DATABASE_NAME for folder in (paths.DEFAULT_RESULTS, paths.PUBLISHED))
+    return [path for path in usual if path.exists()]
+
+
+def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> Iterator[tuple[list[Record], Path]]:
+    """What `store.find` gives, from each database that has any."""
+    for path in databases(options):
+        found = []
+        with tolerated():
+            found = store.find(path, gpu, case, fingerprint)
+        if found:
+            yield found, path
+
+
+def rejected(options: Options, op: str) -> set[str]:
+    """What the databases know of wrong parameters, in any dtype and on any GPU."""
+    tokens: set[str] = set()
+    for path in databases(options):
+        with tolerated(), store.reading(path) as connection:
+            tokens.update(*(record.rejected for record in store.select(connection, "WHERE op = ?", [op])))
+    return tokens
+
+
+def neighbours(problem: Problem, options: Options) -> list[Neighbour]:
+    found = []
+    for path in databases(options):
+        with tolerated():
+            found += nearest(path, problem.device.gpu, problem.case, problem.features, NEIGHBOURS)
+    return sorted(found, key=lambda neighbour: neighbour.distance)[:NEIGHBOURS]

@@ -1,0 +1,130 @@
+"""Predicts the time of any configuration: the cost model, corrected by how it erred on the nearest records."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from autotune_lib.database.nearest import Neighbour, Subject
+from autotune_lib.database.records import Record
+from autotune_lib.gpu.driver import Gpu
+from autotune_lib.matrix.features import FEATURE_NAMES
+from autotune_lib.selection.cost_model import modelled_us, one_modelled_us
+from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.space import Space
+from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.table import Table
+
+_VOTERS = 6  # for each kernel
+_FALL_OFF, _LEAST_WEIGHT = 2.5, 0.002  # of a neighbour's weight with its distance
+# All of these are logarithms of a slowdown.
+_OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.015, 0.015, 0.5, 0.1
+_DOUBT = 0.05  # the weight of having no evidence, where the nearest neighbour has 1
+_RELATIVE_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    """What one record says about its kernel. Values are counted by their rank in the spec."""
+
+    error: float  # the logarithm of its time over the model's
+    defaults: list[int]
+    slowdowns: list[np.ndarray]  # for each parameter and rank, with as many ranks again on either side
+
+
+def _ranks(spec: Spec, configuration: dict[str, int]) -> list[int]:
+    return [sorted(each.values).index(configuration[name]) for name, each in spec.file.parameters.items()]
+
+
+def _lesson(record: Record, spec: Spec, gpu: Gpu) -> _Lesson:
+    facts = record.case.facts(dict.fromkeys(FEATURE_NAMES, 1.0) | record.features, gpu) | record.features
+    space, slowdowns = Space(spec, record.dtype, facts), []
+    for name, parameter in spec.file.parameters.items():
+        values, known = sorted(parameter.values), record.slowdowns.get(name, {}) | {record.parameters[name]: 1.0}
+        tried = [rank for rank, value in enumerate(values) if value in known]
+        logs = [min(_WORST_SLOWDOWN, math.log(known[values[rank]])) for rank in tried]
+        # Beyond the values that were tried, the slowdown grows a little with each step.
+        far = 2 * len(values)
+        edges = [logs[0] + far * _UNTRIED_STEP, *logs, logs[-1] + far * _UNTRIED_STEP]
+        slowdowns.append(np.interp(range(-len(values), far), [tried[0] - far, *tried, tried[-1] + far], edges))
+    error = math.log(record.time_us / one_modelled_us(space, record.parameters))
+    return _Lesson(error, _ranks(spec, space.default()), slowdowns)
+
+
+@dataclass(frozen=True, eq=False)
+class _Evidence:
+    """A record that can be used, with that of the operation's most general kernel on the same subject."""
+
+    record: Record
+    general: "_Evidence | None"
+    gpu: Gpu
+
+    @cached_property
+    def lesson(self) -> _Lesson:
+        return _lesson(self.record, catalogue()[self.record.kernel], self.gpu)
+
+
+@lru_cache(maxsize=1024)
+def _evidence(subject: Subject, gpu: Gpu) -> list[_Evidence]:
+    specs = catalogue()
+    fastest = {record.kernel: record for record in reversed(subject.records) if record.time_us > 0}
+    usable = [r for r in fastest.values() if r.kernel not in specs or specs[r.kernel].file.lists(r.parameters)]
+    ours = [record for record in usable if record.kernel in specs]
+    if not ours:
+        return []
+    general = _Evidence(max(ours, key=lambda record: specs[record.kernel].generality), None, gpu)
+    return [general, *(_Evidence(record, general, gpu) for record in usable if record is not general.record)]
+
+
+class Predictor:
+    def __init__(self, gpu: Gpu, neighbours: Sequence[Neighbour]) -> None:
+        """`neighbours` are nearest first."""
+        self.neighbours = neighbours
+        self._votes: dict[str, list[tuple[float, _Evidence]]] = defaultdict(list)
+        for neighbour in neighbours:
+            weight = math.exp(-_FALL_OFF * (neighbour.distance - neighbours[0].distance))
+            for evidence in _evidence(neighbour.subject, gpu):
+                votes = self._votes[evidence.record.kernel]
+                if len(votes) < _VOTERS and weight > _LEAST_WEIGHT:
+                    votes.append((weight, evidence))
+
+    def times_us(self, table: Table) -> np.ndarray:
+        space, votes = table.space, self._votes[table.space.spec.name]
+        total = self.support(space.spec.name)
+        lessons = [(weight / total, each.lesson) for weight, each in votes]
+        beside_general = sum(w * (each.lesson.error - (each.general or each).lesson.error) for w, each in votes)
+        level = (beside_general + _DOUBT * _UNPROVEN * (not space.serves_untuned())) / (total + _DOUBT)
+        logs = np.log(modelled_us(table)) + self._general_error + level
+
+        defaults = _ranks(space.spec, space.default())
+        for axis, parameter in enumerate(space.spec.file.parameters.values()):
+            count, default = len(parameter.values), defaults[axis]
+            by_rank = _OFF_DEFAULT * np.abs(np.arange(count) - default)
+            for weight, lesson in lessons:
+                # A neighbour's value counts both as it is, and as so many steps from the default for its own input.
+                slowdowns, shifted = lesson.slowdowns[axis], count + lesson.defaults[axis] - default
+                by_rank += weight * (1 - _RELATIVE_SHARE) * slowdowns[count : 2 * count]
+                by_rank += weight * _RELATIVE_SHARE * slowdowns[shifted : shifted + count]
+            logs += (by_rank - by_rank.min())[table.ranks[:, axis]]
+        return np.exp(logs)
+
+    def support(self, kernel: str) -> float:
+        """How many of the neighbours, by weight, have a record of this kernel."""
+        return sum(weight for weight, _ in self._votes[kernel])
+
+    def records(self, kernel: str) -> list[Record]:
+        return [each.record for _, each in self._votes[kernel]]
+
+    def over_general(self, kernel: str, unknown: float, counts: Callable[[Record], bool] = lambda _: True) -> float:
+        """The time of a composite or a vendor's algorithm over that of the general kernel, among the neighbours."""
+        votes = [(weight, each) for weight, each in self._votes[kernel] if counts(each.record)]
+        logs = sum(w * math.log(each.record.time_us / (each.general or each).record.time_us) for w, each in votes)
+        return math.exp((logs + _DOUBT * math.log(unknown)) / (sum(weight for weight, _ in votes) + _DOUBT))
+
+    @cached_property
+    def _general_error(self) -> float:
+        votes = [(w, each) for votes in self._votes.values() for w, each in votes if not each.general]
+        return sum(w * each.lesson.error for w, each in votes) / (sum(w for w, _ in votes) + _DOUBT)

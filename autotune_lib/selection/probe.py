@@ -1,0 +1,199 @@
+"""Times a few contenders on the device, within a budget, on scratch operands."""
+
+import itertools
+import threading
+import time
+from collections.abc import Hashable, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.verification import is_exact
+from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.gpu.compiler import CompileError
+from autotune_lib.gpu.cusparse import Unsupported
+from autotune_lib.gpu.timing import queued_time_us
+from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.matrix.row_sample import sample_rows
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.sample import launch_values
+from autotune_lib.selection import from_decisions, reordering
+from autotune_lib.selection.background import later
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.options import Options
+
+CANNOT_RUN = (Unsuitable, Unsupported, CompileError, MemoryError)
+_KERNELS, _FUSED_KERNELS, _STEP_KERNELS, _EARLY_VENDORS = 10, 6, 4, 2
+_LAUNCHES = 50  # about what its contenders take
+_COMPOSITE_IN_REACH = 1.15
+_one_at_a_time = threading.Lock()  # or two threads would time each other's launches
+_loaded: set[Hashable] = set()
+
+
+def budget_us(options: Options, nnz: int) -> float:
+    """Building formats is most of a probe, so it grows with the matrix."""
+    return options.probe_ms * 1e3 * max(1, nnz / 1e6)
+
+
+def contenders(estimate: Estimate) -> list[Candidate]:
+    """In the order in which they are timed."""
+    count = _FUSED_KERNELS if estimate.steps else _KERNELS
+    ours = [each.candidate for each in itertools.islice(estimate.kernels(), count)]
+    vendors, composite = list(estimate.vendors()), estimate.composite()
+    if composite:
+        return [*ours[:1], *vendors[:1], composite.candidate, *ours[1:], *vendors[1:_EARLY_VENDORS]]
+    return [*ours[:1], *vendors[:_EARLY_VENDORS], *ours[1:], *vendors[_EARLY_VENDORS:]]
+
+
+def compile_all(problem: Problem, candidates: Sequence[Candidate]) -> list[Future[object]]:
+    """Starts to compile those of our kernels that are not loaded."""
+    kernels = [each for each in candidates if not (each.is_vendors or each.is_composite)]
+    sources = {problem.space(problem.specs_of(each)[0]).source(each.parameters): each.kernel for each in kernels}
+    device = problem.device
+    return [later(device.compile, source, name) for source, name in sources.items() if not device.is_loaded(source)]
+
+
+def is_first_use(problem: Problem, candidate: Candidate) -> bool:
+    """Whether this process has yet to load the array kernels that build its formats. Only the first to ask is told."""
+    names = [each.kernel for each in (candidate.steps().values() if candidate.is_composite else [candidate])]
+    values = None if problem.matrix.values is None else problem.matrix.values.dtype.name
+    is_first = (key := (problem.device, *names, problem.case.dtype, values)) not in _loaded
+    _loaded.add(key)
+    return is_first
+
+
+def rehearse(problem: Problem, candidates: Sequence[Candidate]) -> None:
+    """Binds them for nothing but what that compiles and loads, which the first time ever takes seconds."""
+    with problem.device.setup():
+        uploaded = problem.on(problem.resident.for_trials())
+        for candidate in candidates:
+            with suppress(*CANNOT_RUN):
+                uploaded.bind(candidate)
+        del uploaded  # its memory is given back when the block ends
+
+
+class _Budget:
+    """Compiling and loading are not charged: they happen once, and the choice should not depend on a cache."""
+
+    def __init__(self, time_us: float) -> None:
+        self._deadline = time.perf_counter() + time_us / 1e6
+
+    def is_spent(self) -> bool:
+        return time.perf_counter() > self._deadline
+
+    def refund(self, since: float) -> None:
+        self._deadline += time.perf_counter() - since
+
+
+class _Heat:
+    """Candidates of one problem, on one set of operands."""
+
+    def __init__(self, problem: Problem, budget: _Budget, margin: float = 1) -> None:
+        self._problem, self._budget, self._margin = problem, budget, margin
+        self._scratch = OPERATIONS[problem.case.op].scratch_operands(problem.matrix, problem.case, problem.device.xp)
+        self._operands = launch_values(problem.device, self._scratch)
+        self._last: object = None  # keeps the arrays that candidates share
+        self.timings: list[Timing] = []
+
+    def run(self, candidates: Sequence[Candidate]) -> None:
+        started = time.perf_counter()
+        for future in compile_all(self._problem, candidates):
+            with suppress(CompileError, CancelledError):
+                future.result()
+        self._budget.refund(started)
+        for candidate in candidates:
+            if self._is_lacking(candidate) or not self._budget.is_spent():
+                self.add(candidate)
+
+    def add(self, candidate: Candidate) -> None:
+        time_us = self._time_us(candidate)
+        is_wrong = time_us and candidate.is_vendors and self._may_win(time_us) and not self._is_exact(candidate)
+        self.timings.append(from_decisions.timing(self._problem, candidate, None if is_wrong else time_us))
+
+    def _may_win(self, vendor_us: float) -> bool:
+        ours = (each for each in self.timings if each.time_us and not each.candidate.is_vendors)
+        return all((each.time_us or 0) >= self._margin * vendor_us for each in ours)
+
+    def _is_exact(self, candidate: Candidate) -> bool:
+        started = time.perf_counter()
+        try:
+            return is_exact(self._problem, candidate)
+        finally:
+            self._budget.refund(started)
+
+    def _is_lacking(self, candidate: Candidate) -> bool:
+        """The guardrail needs a time from either side, whatever the budget."""
+        return not any(each.time_us and each.candidate.is_vendors == candidate.is_vendors for each in self.timings)
+
+    def _time_us(self, candidate: Candidate) -> float | None:
+        started = time.perf_counter()
+        try:
+            self._last = bound = self._problem.bind(candidate)
+            return queued_time_us(self._problem.device, lambda stream: bound(stream, *self._operands))
+        except CANNOT_RUN:
+            return None
+        finally:
+            if is_first_use(self._problem, candidate):
+                self._budget.refund(started)
+
+    def best(self) -> Timing | None:
+        return min((each for each in self.timings if each.time_us), key=lambda each: each.score(1), default=None)
+
+
+def probe(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
+    """Stores and returns the decision, or None if there was no memory for a probe. Call it inside `device.setup`."""
+    with _one_at_a_time:
+        return _probe(uploaded, options, estimate)
+
+
+def _probe(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
+    candidates = contenders(estimate)
+    if not candidates:
+        return None
+    allowed_us = budget_us(options, uploaded.matrix.nnz)
+    budget = _Budget(allowed_us + reordering.expected_us(candidates, uploaded.matrix.nnz))
+    try:
+        problem = _sampled(uploaded, allowed_us / (_LAUNCHES * estimate.general_us), candidates[0])
+        heat = _Heat(problem, budget, options.margin)
+        heat.run(candidates)
+        if refined := _refined_composite(problem, estimate, heat, budget):
+            heat.add(refined)
+    except MemoryError:
+        return None
+    if not any(each.time_us and not each.candidate.is_vendors for each in heat.timings):
+        return None
+    decision = from_decisions.decide(uploaded, "probe", heat.timings, problem.matrix.nnz / uploaded.matrix.nnz)
+    from_decisions.remember(uploaded, decision)
+    return decision
+
+
+def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
+    """About `share` of the rows, unless that saves little or loses the structure that the leading kernel needs."""
+    if share > 0.5:
+        return problem
+    sample = Problem.surveyed(Resident(problem.device, sample_rows(problem.matrix, share), formats={}), problem.case)
+    try:
+        sample.bind(leader)
+    except Unsuitable:
+        return problem
+    return sample
+
+
+def _refined_composite(problem: Problem, estimate: Estimate, heat: _Heat, budget: _Budget) -> Candidate | None:
+    """If the composite may win: the one made of each step's fastest kernel."""
+    best = heat.best()
+    first = next((each for each in heat.timings if each.candidate.is_composite and not each.candidate.is_vendors), None)
+    if not (best and first) or first.score(1) > _COMPOSITE_IN_REACH * best.score(1):
+        return None
+    parts = first.candidate.steps()
+    for name, step in sorted(problem.steps.items(), key=lambda item: -estimate.steps[item[0]].general_us):
+        if not budget.is_spent():
+            step_heat = _Heat(step, budget)
+            picks = itertools.islice(estimate.steps[name].kernels(), _STEP_KERNELS)
+            step_heat.run([each.candidate for each in picks])
+            if winner := step_heat.best():
+                parts[name] = winner.candidate
+    refined = Candidate.composite(first.kernel, parts)
+    return refined if refined != first.candidate else None

@@ -1,0 +1,142 @@
+"""The sources of a choice, from the best founded to the least. The first candidate that can be bound is taken."""
+
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Iterator
+
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.verification import bind_verified
+from autotune_lib.database import rejections
+from autotune_lib.database.decisions import Method
+from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.ops.arrays import ArrayOperation
+from autotune_lib.ops.case import Case
+from autotune_lib.selection import from_decisions, from_records, lookups
+from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.from_decisions import FINISHED
+from autotune_lib.selection.options import Options
+from autotune_lib.selection.probe import probe
+from autotune_lib.specs.array_spec import ArraySpec
+from autotune_lib.specs.table import legal
+
+_RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
+
+
+def choose(problem: Problem, options: Options, estimated: Choice | None = None) -> tuple[Choice, Bound]:
+    """Its matrix, if any, is on the device. Call it inside `device.setup`.
+
+    `estimated` is what the estimate gave for the same structure with other values.
+    """
+    estimate = Estimate(problem, options, may_reorder=options.mode == "probe")
+    frugal = () if options.objective == "time" or options.deterministic else from_records.for_energy(problem, options)
+    for_time = (admitted(each, problem.case, options) for each in choices(problem, options, estimate, estimated))
+    for choice in itertools.chain(frugal, for_time):
+        try:
+            bound = bind_verified(problem, choice.candidate)
+            return choice.with_break_even(bound.reorder_us), bound
+        except Unsuitable:
+            estimate.refuse(choice.candidate)
+    raise _nothing_serves(problem)
+
+
+def predict(problem: Problem, options: Options) -> Choice:
+    """The first choice for time. Formats are tried where the matrix is, and nothing is compiled or launched."""
+    for choice in choices(problem, options, estimate := Estimate(problem, options)):
+        try:
+            if spec := problem.operation.spec_named(choice.candidate.kernel):
+                problem.store(spec, problem.space(spec).settings(choice.candidate.parameters))
+            return choice
+        except Unsuitable:
+            estimate.refuse(choice.candidate)
+    raise _nothing_serves(problem)
+
+
+def _nothing_serves(problem: Problem) -> ValueError:
+    if problem.has_matrix:
+        return ValueError(f"no {problem.case.op} kernel can take this matrix in {problem.case.dtype}")
+    return ValueError(f"no configuration of {problem.case.op} can be launched for {problem.fingerprint}")
+
+
+def admitted(for_time: Choice, case: Case, options: Options) -> Choice:
+    """A choice made for time, with a warning if something else was asked for."""
+    if options.objective == "time":
+        return for_time
+    cause = "there is no energy record for this input, GPU and source: tune it with that objective"
+    if for_time.basis is Basis.HOST:
+        cause = "it runs on the host, where energy is not measured"
+    elif options.deterministic:
+        cause = "deterministic mode reads no energy record"
+    notice = f"{case.op} in {case.dtype} is chosen for time, not for the objective {options.objective}, because {cause}"
+    warnings.warn(notice, stacklevel=2)
+    return dataclasses.replace(for_time, why=f"{for_time.why}; {notice}")
+
+
+def choices(
+    problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None = None
+) -> Iterator[Choice]:
+    """For time."""
+    if isinstance(problem.operation, ArrayOperation):
+        yield from _for_arrays(problem, problem.operation.spec, options)
+    elif options.deterministic:
+        yield from _defaults(problem, "deterministic mode reads no database")
+    elif not problem.matrix.nnz:
+        yield from _defaults(problem, "the matrix has no entries")
+    else:
+        yield from _for_matrix(problem, options, estimate, estimated)
+
+
+def _for_matrix(problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None) -> Iterator[Choice]:
+    recorded = list(from_records.for_matrix(problem, options))
+    yield from (each for each in recorded if each.basis is Basis.RECORD)
+    if decision := from_decisions.recall(problem, *_RECALLED.get(options.mode, (*FINISHED, "unfinished"))):
+        yield from from_decisions.choices(decision, options.margin)
+    if options.mode == "replay":
+        why = "replay mode, and no decision is stored for this matrix"
+        yield from (Choice(each, Basis.VENDOR, why) for each in estimate.vendors())
+        yield from _defaults(problem, f"{why}, nor can cuSPARSE take it")
+        return
+    if options.mode == "probe" and (decision := probe(problem, options, estimate)):
+        yield from from_decisions.choices(decision, options.margin)
+    yield from (each for each in recorded if each.basis is Basis.HINT)
+    if estimated:
+        yield estimated
+    yield from estimate.choices()
+    yield from _defaults(problem, f"no {problem.case.op} record to estimate from")
+
+
+def _defaults(problem: Problem, cause: str) -> Iterator[Choice]:
+    """The kernels that serve this structure when nothing is known."""
+    for spec in sorted((each for each in problem.specs if each.file.untuned), key=lambda each: each.generality):
+        space, rule = problem.space(spec), spec.file.serves_when
+        if space.serves_untuned() and space.is_legal(configuration := space.default()):
+            why = f"{cause}; this is the default for {'any matrix' if rule == '1' else f'matrices with {rule}'}"
+            yield Choice(Candidate(spec.name, configuration), Basis.DEFAULT, why)
+
+
+def _for_arrays(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[Choice]:
+    """Even deterministic mode reads the records of a user's kernel, for what was found wrong."""
+    is_read = not (options.deterministic and spec.is_shipped)
+    rejected = rejections.read(spec.source_hash) | lookups.rejected(options, spec.name) if is_read else set()
+    cause = "deterministic mode follows no record"
+    if not options.deterministic:
+        cause = "no record is near these sizes"
+        for each in from_records.for_sizes(problem, spec, options):
+            if each.basis is Basis.RECORD or spec.token(each.candidate.parameters) not in rejected:
+                yield each
+        yield from (Choice(Candidate(name), Basis.VENDOR, cause) for name in problem.vendor_kernels)
+    space = problem.space(spec)
+    if space.is_legal((default := Candidate(spec.name, space.default())).parameters):
+        if spec.token(default.parameters) in rejected:
+            raise ValueError(
+                f"{spec.path}: tuning found that the default, {default.listed()}, gives wrong results, "
+                f"and {cause}: mend the kernel, change the default, or use the database that has its records"
+            )
+        yield Choice(default, Basis.DEFAULT, f"{cause}; this is the spec's default")
+    for configuration in legal(space).configurations():
+        if spec.token(configuration) not in rejected:
+            why = f"{cause}; the spec's default cannot run, and this can"
+            yield Choice(Candidate(spec.name, configuration), Basis.DEFAULT, why)

@@ -1,0 +1,14 @@
+"""Whether a record is of kernels that have been edited since."""
+
+from collections.abc import Callable
+
+from autotune_lib.database.records import Record
+from autotune_lib.specs.array_spec import load_array_spec, shipped
+from autotune_lib.specs.registry import catalogue
+
+
+def staleness() -> Callable[[Record], bool]:
+    """A record of the user's own kernel never counts as stale, because its source is not known here."""
+    specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
+    current = {"", *(spec.source_hash for spec in specs)}
+    return lambda record: record.variant != "own" and not set(record.source_hash.split("+")) <= current

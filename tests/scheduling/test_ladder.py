@@ -1,0 +1,134 @@
+"""A matrix starts on the arrays as they are, and takes each further step when its own calls have paid for that."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import autotune_lib as at
+from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.binding import general
+from autotune_lib.matrix import features, hashing
+from autotune_lib.matrix.construct import from_entries
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.runtime import ladder
+from tests.matrices import signed, with_row_lengths
+from tests.scheduling.conftest import stored
+
+pytestmark = pytest.mark.usefixtures("in_step")
+PAID = 20
+
+
+@pytest.fixture(autouse=True)
+def _cheap_choice(monkeypatch):
+    monkeypatch.setattr(ladder, "_CHOOSING_US", PAID * ladder._LEAST_CALL_US)
+
+
+def batch(number, weighted=True):
+    """The lengths lie around where a row gets a team."""
+    return with_row_lengths([0, 64, 65, 1 + number % 7, 300 + number % 50, 2] * 3, 70 + number % 50, weighted)
+
+
+def shuffled(matrix):
+    order = np.random.default_rng(0).permutation(matrix.nnz)
+    return from_entries(matrix.entry_rows()[order], matrix.indices[order], matrix.values[order], matrix.shape)
+
+
+def serving(A):
+    (each,) = A._planner._ladders.values()
+    return each.serving[0]
+
+
+def is_at_the_bottom(A):
+    return "as they are" in serving(A).why
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_a_first_call_needs_no_survey_and_is_right(use, op, monkeypatch):
+    monkeypatch.setattr(ladder, "survey", None)
+    for matrix in (batch(3), shuffled(batch(4)), batch(5, weighted=False)):
+        assert is_at_the_bottom(use(op, matrix, 6).run(3))
+
+
+def test_values_that_a_half_type_cannot_hold_are_right_at_the_bottom(put):
+    A = at.SparseMatrix.from_edges([0, 0], [0, 1], [1e6, 2e6])
+    assert (A @ put([[2**-10] * 2, [2**-12] * 2], "float16")).get().tolist() == [[1465, 1465]] and is_at_the_bottom(A)
+
+
+@pytest.mark.parametrize("op", ["spmv", "spmm"])
+def test_use_pays_for_a_choice_whatever_other_matrices_did(use, op):
+    def history():
+        each = use(op, batch(3))
+        return [serving(each.run()) for _ in range(PAID + 1)]
+
+    first = history()
+    assert ["as they are" in choice.why for choice in first] == [True] * (PAID - 1) + [False] * 2
+    for number in range(4, 10):
+        use(op, batch(number)).run(1 if number % 3 else 2 * PAID)
+        assert history() == first
+
+
+def test_a_costly_call_pays_sooner(use, monkeypatch):
+    monkeypatch.setattr(ladder, "unformatted_us", lambda *_: 2 * ladder._LEAST_CALL_US)
+    each = use("spmm", batch(3))
+    assert is_at_the_bottom(each.run(PAID // 2 - 1)) and not is_at_the_bottom(each.run())
+
+
+def test_the_calls_of_a_series_of_values_add_up(put):
+    A, x, found = wrap(matrix := batch(3)), signed(matrix.shape[1]), []
+    for seed in range(PAID + 1):
+        A = A.with_values(signed(A.nnz, seed))
+        np.testing.assert_allclose((A @ put(x)).get(), A.to_scipy() @ x, atol=1e-12)
+        found.append(is_at_the_bottom(A))
+    assert found == [True] * (PAID - 1) + [False] * 2
+
+
+@pytest.mark.parametrize("ask", [at.explain, lambda *arguments: at.plan(*arguments).explanation])
+def test_a_plan_or_an_explanation_does_not_wait(use, ask):
+    each = use("spmm", batch(3))
+    assert is_at_the_bottom(each.run())
+    found = ask("spmm", each.A, *each.operands)
+    assert (found.basis, found.parameters) == ("estimate", serving(each.run()).candidate.parameters)
+
+
+def test_the_choice_waits_for_the_end_of_a_capture(emulated, use):
+    each = use("spmm", batch(3))
+    each.run()
+    emulated.capturing = True
+    assert each.call(2 * PAID).basis == "default" and is_at_the_bottom(each.A)
+    emulated.capturing = False
+    assert not is_at_the_bottom(each.run(PAID))
+
+
+def test_without_memory_for_a_choice_the_calls_go_on(use, monkeypatch):
+    def full(*_):
+        raise MemoryError("the GPU is full")
+
+    monkeypatch.setattr(ladder, "choose", full)
+    with pytest.warns(UserWarning, match="present one stays: the GPU is full"):
+        assert is_at_the_bottom(use("spmm", batch(3)).run(3 * PAID))
+
+
+def test_other_modes_large_matrices_and_very_long_rows_start_higher(use, monkeypatch):
+    for settings in ({"mode": "estimate"}, {"deterministic": True}):
+        with at.options(**settings):
+            assert not is_at_the_bottom(use("spmm", batch(3)).run())
+    for module, name, limit in ((general, "LONGEST_ROW", 303), (ladder, "_MOST_ENTRIES", batch(3).nnz)):
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, limit)
+            assert is_at_the_bottom(use("spmm", batch(3)).run()) and not is_at_the_bottom(use("spmm", batch(4)).run())
+
+
+@pytest.mark.parametrize("op", ["spmv", "spmm"])
+def test_briefly_used_matrices_leave_nothing_behind(emulated, use, op, monkeypatch):
+    def stream(numbers):
+        for number in numbers:
+            use(op, batch(number, weighted=False)).run(2)
+        gc.collect()
+        return len(gc.get_objects())
+
+    for module in (features, hashing):
+        monkeypatch.setattr(module, "mix", None)  # the host's hash
+    objects, compiled = stream(range(70)), len(emulated.compiled)
+    assert stream(range(70, 140)) - objects < 60
+    assert (len(emulated.compiled), emulated.timed, stored()) == (compiled, 0, [])
