@@ -55,7 +55,7 @@ def _against_vendor(subject: LeftOut, sample: Sample) -> Line:
     with device.setup():
         vendors = finals.enter(problem, sample, list(map(Candidate, problem.vendor_kernels)), [])
         vendor = finals.race(problem, vendors)[0]
-    _warm_up(subject, Estimate(problem, options))
+    _warm_up(subject, Estimate(problem, options, is_whole=True))
     operands = launch_values(device, sample.operands)
     ladder = Ladder(Placement(problem.matrix), device, problem.case, options)
     start = cache(partial(ladder.start, 0, is_planned=False))
@@ -76,7 +76,7 @@ def _against_fixed(subject: LeftOut, sample: Sample, spec: Spec) -> Line:
     with problem.device.setup():
         bound = problem.bind(start.candidate)
         rival = finals.entrant(problem, sample, start.candidate, bound)
-    _warm_up(subject, Estimate(problem, options, [spec]))
+    _warm_up(subject, Estimate(problem, options, [spec], is_whole=True))
     operands = launch_values(problem.device, sample.operands)
     with no_decisions():
         search = Online(problem, options, start, bound, [spec])

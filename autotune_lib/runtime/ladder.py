@@ -174,7 +174,7 @@ class Ladder:
     def _prepare_probe(self) -> None:
         """Compiles its contenders in the background."""
         problem = self._problem
-        self._estimate = Estimate(problem, self._options, may_reorder=True)
+        self._estimate = Estimate(problem, self._options, is_whole=True)
         candidates = contenders(self._estimate)
         self._reorder_us = reordering.expected_us(candidates, problem.matrix.nnz)
         self._preparations = compile_all(problem, candidates)

@@ -36,7 +36,7 @@ class Challengers:
         """`timings` are those of an earlier process. `specs` narrows the search to those kernels, with no vendor."""
         self.timings = list(timings)
         self._problem, self._is_narrowed = problem, bool(specs)
-        self._estimate = Estimate(problem, options, specs, may_reorder=True)
+        self._estimate = Estimate(problem, options, specs, is_whole=True)
         self._uploaded: Problem | None = None
 
     @cached_property

@@ -15,6 +15,7 @@ from autotune_lib.selection.options import Options
 from autotune_lib.selection.prediction import Predictor
 from autotune_lib.selection.reordering import reorders
 from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table, worth_trying
 
@@ -29,11 +30,13 @@ def _estimated(candidate: Candidate, time_us: float) -> Choice:
 
 
 class Estimate:
-    def __init__(
-        self, problem: Problem, options: Options, specs: Sequence[Spec] = (), may_reorder: bool = False
-    ) -> None:
-        """`specs` narrows it to those kernels. `may_reorder` says that clustering the rows was asked for or earned."""
-        self._problem, self._options, self._may_reorder = problem, options, may_reorder
+    def __init__(self, problem: Problem, options: Options, specs: Sequence[Spec] = (), is_whole: bool = False) -> None:
+        """`specs` narrows it to those kernels.
+
+        It scores a shortlist, unless it `is_whole`, as for a search that was asked for or has been paid for. Only then
+        may it also cluster the rows.
+        """
+        self._problem, self._options, self._is_whole = problem, options, is_whole
         self._specs = specs or problem.specs
         self._refused: list[tuple[str, dict[str, int]]] = []
 
@@ -43,13 +46,17 @@ class Estimate:
 
     @cached_property
     def tables(self) -> list[Table]:
-        known = (spec for spec in self._specs if not spec.file.cost.needs_record or self.predictor.support(spec.name))
-        return [table for spec in known if len(table := self._affordable(spec))]
+        predictor = self.predictor
+        known = (spec for spec in self._specs if not spec.file.cost.needs_record or predictor.support(spec.name))
+        spaces = (space for space in map(self._problem.space, known) if space.takes_input())
+        tables = (self._table(space) for space in spaces if self._is_whole or predictor.is_in_the_running(space))
+        return [table for table in tables if len(table)]
 
-    def _affordable(self, spec: Spec) -> Table:
+    def _table(self, space: Space) -> Table:
         """Reordering is dear, so it must also have been this kernel's best on a similar matrix."""
-        table, condition = worth_trying(self._problem.space(spec)), spec.file.cost.reorders
-        has_paid = self._may_reorder and any(reorders(each.candidate) for each in self.predictor.records(spec.name))
+        table = worth_trying(space, () if self._is_whole else self.predictor.likely_values(space))
+        has_paid = self._is_whole and any(reorders(each.candidate) for each in self.predictor.records(space.spec.name))
+        condition = space.spec.file.cost.reorders
         return table if has_paid or condition == "0" else table.where(f"not ({condition})")
 
     @cached_property
@@ -64,9 +71,7 @@ class Estimate:
 
     @cached_property
     def steps(self) -> dict[str, "Estimate"]:
-        return {
-            name: Estimate(step, self._options, (), self._may_reorder) for name, step in self._problem.steps.items()
-        }
+        return {name: Estimate(step, self._options, (), self._is_whole) for name, step in self._problem.steps.items()}
 
     def refuse(self, candidate: Candidate) -> None:
         """Says that its format does not suit the matrix, so that the others with that format are passed over."""

@@ -24,6 +24,7 @@ _FALL_OFF, _LEAST_WEIGHT = 2.5, 0.002  # of a neighbour's weight with its distan
 _OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.015, 0.015, 0.5, 0.1
 _DOUBT = 0.05  # the weight of having no evidence, where the nearest neighbour has 1
 _RELATIVE_SHARE = 0.6
+_LIKELY_VALUES, _IN_THE_RUNNING = 3, 1.15  # for a shortlist. With two values the picks get worse
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class _Evidence:
     record: Record
     general: "_Evidence | None"
     gpu: Gpu
+    best_us: float  # of any kernel on that subject
 
     @cached_property
     def lesson(self) -> _Lesson:
@@ -75,13 +77,15 @@ def _evidence(subject: Subject, gpu: Gpu) -> list[_Evidence]:
     ours = [record for record in usable if record.kernel in specs]
     if not ours:
         return []
-    general = _Evidence(max(ours, key=lambda record: specs[record.kernel].generality), None, gpu)
-    return [general, *(_Evidence(record, general, gpu) for record in usable if record is not general.record)]
+    best_us = min(record.time_us for record in ours)
+    general = _Evidence(max(ours, key=lambda record: specs[record.kernel].generality), None, gpu, best_us)
+    return [general, *(_Evidence(record, general, gpu, best_us) for record in usable if record is not general.record)]
 
 
 class Predictor:
     def __init__(self, gpu: Gpu, neighbours: Sequence[Neighbour]) -> None:
-        """`neighbours` are nearest first."""
+        """For one problem, whose `neighbours` are nearest first."""
+        self._known_slowdowns: dict[str, list[np.ndarray]] = {}
         self.neighbours = neighbours
         self._votes: dict[str, list[tuple[float, _Evidence]]] = defaultdict(list)
         for neighbour in neighbours:
@@ -93,13 +97,20 @@ class Predictor:
 
     def times_us(self, table: Table) -> np.ndarray:
         space, votes = table.space, self._votes[table.space.spec.name]
-        total = self.support(space.spec.name)
-        lessons = [(weight / total, each.lesson) for weight, each in votes]
         beside_general = sum(w * (each.lesson.error - (each.general or each).lesson.error) for w, each in votes)
-        level = (beside_general + _DOUBT * _UNPROVEN * (not space.serves_untuned())) / (total + _DOUBT)
+        doubt = _DOUBT * _UNPROVEN * (not space.serves_untuned())
+        level = (beside_general + doubt) / (self.support(space.spec.name) + _DOUBT)
         logs = np.log(modelled_us(table)) + self._general_error + level
+        for axis, by_rank in enumerate(self._slowdowns(space)):
+            logs += by_rank[table.ranks[:, axis]]
+        return np.exp(logs)
 
-        defaults = _ranks(space.spec, space.default())
+    def _slowdowns(self, space: Space) -> list[np.ndarray]:
+        """For each parameter, the logarithm of what each rank costs beside the best."""
+        if (name := space.spec.name) in self._known_slowdowns:
+            return self._known_slowdowns[name]
+        lessons = [(weight / self.support(name), each.lesson) for weight, each in self._votes[name]]
+        defaults, found = _ranks(space.spec, space.default()), []
         for axis, parameter in enumerate(space.spec.file.parameters.values()):
             count, default = len(parameter.values), defaults[axis]
             by_rank = _OFF_DEFAULT * np.abs(np.arange(count) - default)
@@ -108,8 +119,21 @@ class Predictor:
                 slowdowns, shifted = lesson.slowdowns[axis], count + lesson.defaults[axis] - default
                 by_rank += weight * (1 - _RELATIVE_SHARE) * slowdowns[count : 2 * count]
                 by_rank += weight * _RELATIVE_SHARE * slowdowns[shifted : shifted + count]
-            logs += (by_rank - by_rank.min())[table.ranks[:, axis]]
-        return np.exp(logs)
+            found.append(by_rank - by_rank.min())
+        return self._known_slowdowns.setdefault(name, found)
+
+    def likely_values(self, space: Space) -> list[list[int]]:
+        """Each parameter's few best, and its first if that is the only one that counts while it has no effect."""
+        found = []
+        for parameter, by_rank in zip(space.spec.file.parameters.values(), self._slowdowns(space), strict=True):
+            best = {sorted(parameter.values)[rank] for rank in by_rank.argsort(kind="stable")[:_LIKELY_VALUES]}
+            found.append([v for v in parameter.values if v in best or (parameter.when and v == parameter.values[0])])
+        return found
+
+    def is_in_the_running(self, space: Space) -> bool:
+        """Whether it is a default here, or has come near the winner on some neighbour."""
+        near = (each.record.time_us <= _IN_THE_RUNNING * each.best_us for _, each in self._votes[space.spec.name])
+        return any(near) or space.serves_untuned()
 
     def support(self, kernel: str) -> float:
         """How many of the neighbours, by weight, have a record of this kernel."""

@@ -31,7 +31,7 @@ def choose(problem: Problem, options: Options, estimated: Choice | None = None) 
 
     `estimated` is what the estimate gave for the same structure with other values.
     """
-    estimate = Estimate(problem, options, may_reorder=options.mode == "probe")
+    estimate = Estimate(problem, options, is_whole=options.mode == "probe")
     frugal = () if options.objective == "time" or options.deterministic else from_records.for_energy(problem, options)
     for_time = (admitted(each, problem.case, options) for each in choices(problem, options, estimate, estimated))
     for choice in itertools.chain(frugal, for_time):

@@ -1,4 +1,4 @@
-"""Many configurations of one space as the rows of an array, which is quick enough for a first call."""
+"""Many configurations of one space as the rows of an array."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -63,10 +63,10 @@ def _values(space: Space[Any], columns: Iterable[np.ndarray]) -> Values:
     return Values(space.spec.file.terms, known, evaluate_each)
 
 
-def legal(space: Space[File], conditions: Sequence[str] = ()) -> Table[File]:
-    """What `space.is_legal` accepts and `conditions` hold for."""
+def legal(space: Space[File], conditions: Sequence[str] = (), among: Sequence[Sequence[int]] = ()) -> Table[File]:
+    """What `space.is_legal` accepts and `conditions` hold for. `among` may narrow each parameter's values."""
     parameters = space.spec.file.parameters
-    axes = [np.array(parameter.values) for parameter in parameters.values()]
+    axes = [np.array(values) for values in among or (parameter.values for parameter in parameters.values())]
     values, allowed = _values(space, np.ix_(*axes)), np.ones(list(map(len, axes)), bool)
     inactive = [f"{name} == {each.values[0]} or ({each.when})" for name, each in parameters.items() if each.when]
     for text in (*conditions, *space.spec.file.restrictions, *inactive):
@@ -76,9 +76,9 @@ def legal(space: Space[File], conditions: Sequence[str] = ()) -> Table[File]:
     return Table(space, np.stack([axis[at] for axis, at in zip(axes, np.nonzero(allowed), strict=True)], axis=1))
 
 
-def worth_trying(space: Space[File]) -> Table[File]:
+def worth_trying(space: Space[File], among: Sequence[Sequence[int]] = ()) -> Table[File]:
     """The default, which comes first, and the others that are worth trying. None acts like another."""
-    others = legal(space, space.spec.file.worth_trying)
+    others = legal(space, space.spec.file.worth_trying, among)
     if not len(others) and not space.serves_untuned():
         return others
     default = space.default()

@@ -11,7 +11,10 @@ from autotune_lib import paths
 from autotune_lib.cli.main import app
 from autotune_lib.database import store
 from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.sparse import Request
 from autotune_lib.selection import options
+from autotune_lib.selection.estimate import Estimate
+from tests.kernels.configurations import problem_of
 from tests.matrices import SMALL, csr, with_row_lengths
 from tests.scheduling.conftest import stored
 
@@ -166,3 +169,11 @@ def test_a_first_call_adds_to_its_output_once(put, in_step, mode):
     with at.options(mode=mode, probe_ms=1):
         for calls in range(1, 60):
             assert at.spmv(A, x, beta=1, out=y).get().tolist() == [1 + 7 * calls, 1, 1 + 18 * calls]
+
+
+@pytest.mark.parametrize("op", ["spmv", "spmm", "sddmm"])
+def test_the_shortlist_is_a_part_of_the_spaces_that_has_their_best(emulated, op):
+    problem = problem_of(emulated, with_row_lengths([3, 0, 90, 50] * 200, 700), op, Request("float32", 128))
+    short, whole = (Estimate(problem, options.Options(), is_whole=is_whole) for is_whole in (False, True))
+    assert sum(map(len, short.tables)) < sum(map(len, whole.tables))
+    assert next(short.kernels()).time_us == pytest.approx(next(whole.kernels()).time_us, rel=0.01)
