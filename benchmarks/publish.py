@@ -35,7 +35,7 @@ def take_over(workflow: Workflow) -> int:
             continue
         for result in JobResult.read(recording).cases:
             ours = (record for record in result.records if record.kernel in specs)
-            unedited = {record.kernel for record in ours if record.source_hash == specs[record.kernel].source_hash}
+            unedited = {record.kernel for record in ours if record.source_hash in specs[record.kernel].hashes}
             journal = Journals(path / JOURNAL_NAME, result.fingerprint, job.work).of(result.case)
             for trial in (trial for trial in result.trials if trial.kernel in unedited):
                 journal.add(specs[trial.kernel], trial)

@@ -1,10 +1,18 @@
+import re
+from functools import cache
+from pathlib import Path
+
 import pytest
 
 from autotune_lib import paths
-from autotune_lib.specs import table
+from autotune_lib.matrix.formats import dia, stored
+from autotune_lib.specs import essence, table
+from autotune_lib.specs.array_spec import load_array_spec, shipped
+from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.first_hashes import FIRST_HASHES
 from autotune_lib.specs.registry import catalogue
-from autotune_lib.specs.spec import load_spec
+from autotune_lib.specs.spec import load_spec, read_spec_fields
 from tests.kernels.configurations import space_of
 
 DIA = (paths.SPECS / "spmv_dia.yaml").read_text()
@@ -56,8 +64,65 @@ def test_the_hash_follows_headers_and_geometry_but_not_the_values(tmp_path):
     )
     assert written(tmp_path, DIA.replace("blocks: ", "blocks: 1 + ")).source_hash != original
     (tmp_path / "spmv_dia.cu").write_text((paths.KERNELS / "spmv_dia.cu").read_text())
-    (tmp_path / "warp.cuh").write_text((paths.KERNELS / "warp.cuh").read_text() + "// edited\n")
+    (tmp_path / "warp.cuh").write_text((paths.KERNELS / "warp.cuh").read_text() + "constexpr int edited = 1;\n")
     assert written(tmp_path, DIA).source_hash != original
+
+
+def test_the_hash_ignores_comments_and_spacing(tmp_path):
+    source = (
+        re.sub("//.*", "", (paths.KERNELS / "spmv_dia.cu").read_text())
+        .replace(", ", " ,/* a\nnote */")
+        .replace(";\n", ";  // it's\n\n")
+    )
+    (tmp_path / "spmv_dia.cu").write_text(source.replace("    ", "\t").replace(" = ", "="))
+    assert written(tmp_path, DIA.replace("rows /", "rows/")).source_hash == catalogue()["spmv_dia"].source_hash
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("a = b + +c;", "a = b ++c;"),
+        ("long long a;", "longlong a;"),
+        ("#define F(x) y", "#define F (x) y"),
+        ("#define A 1\n+ 2", "#define A 1 + 2"),
+        ('asm("a  b");', 'asm("a b");'),
+        ('f("// x");', 'f("// y");'),
+        ("f('\"'); g(1); // \"", "f('\"'); g(2); // \""),
+        ("// a \\\nb();", "// a\nb();"),
+    ],
+)
+def test_spacing_that_has_a_meaning_counts(one, other):
+    assert essence.of_c(one) != essence.of_c(other)
+
+
+@pytest.mark.parametrize(
+    ("module", "old", "new", "counts"),
+    [
+        (dia, "def build(", "# A remark.\ndef build(\n", False),
+        (stored, "matrix: Csr) -> None:", 'matrix: Csr,) -> None:\n    """Raises."""', False),
+        (stored, "8 * pieces", "9 * pieces", False),
+        (dia, '"int32"', '"int64"', True),
+        (stored, "MAX_PADDING = 3", "MAX_PADDING = 4", True),
+        (stored, "        raise Unsuitable(f", "        pass\n    raise Unsuitable(f", True),
+    ],
+)
+def test_the_hash_follows_the_format_s_builder(tmp_path, monkeypatch, module, old, new, counts):
+    original, text = catalogue()["spmv_dia"].source_hash, Path(module.__file__).read_text()
+    assert old in text
+    (tmp_path / "edited.py").write_text(text.replace(old, new))
+    monkeypatch.setattr(module, "__file__", tmp_path / "edited.py")
+    monkeypatch.setattr(essence, "_definitions", cache(essence._definitions.__wrapped__))
+    assert (written(tmp_path, DIA).source_hash != original) == counts
+
+
+def test_every_first_hash_is_of_a_kernel_as_it_stands():
+    specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
+    assert FIRST_HASHES.keys() <= {spec.source_hash for spec in specs}
+
+
+def test_our_own_specs_read_the_same_as_a_user_s():
+    for path in paths.SPECS.rglob("*.yaml"):
+        assert read_spec_fields(path) == read_fields(path) and read_fields(path)["name"] == path.stem
 
 
 @pytest.mark.parametrize("text", ["().__class__", "__import__('os')", "9 ** 9 ** 9", "[1] * 5", "lambda: 1", "'a'"])

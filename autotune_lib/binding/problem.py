@@ -147,7 +147,8 @@ class Problem:
 
     def is_current(self, candidate: Candidate, source_hash: str) -> bool:
         """Whether what was measured under this hash is what the candidate would run now."""
-        return self.source_hash(candidate) == source_hash
+        specs, parts = self.specs_of(candidate), source_hash.split("+") if source_hash else []
+        return len(specs) == len(parts) and all(part in spec.hashes for spec, part in zip(specs, parts, strict=True))
 
     def store(self, spec: Spec[Any], settings: Mapping[str, int]) -> Stored:
         """Raises Unsuitable if the matrix does not suit the spec's format."""

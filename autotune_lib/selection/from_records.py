@@ -56,7 +56,7 @@ def for_sizes(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[C
 
     def may_follow(record: Record) -> bool:
         """One with the spec's name must be of this very source, or of this spec file before an edit."""
-        is_its_own = record.owner in ("", spec.owner) or record.source_hash == spec.source_hash
+        is_its_own = record.owner in ("", spec.owner) or record.source_hash in spec.hashes
         # Our defaults are tested and follow the sizes. A user's may be one that tuning found to be wrong.
         return is_its_own and (distance(record) <= _NEAR or not spec.is_shipped) and problem.accepts(record.candidate)
 

@@ -10,5 +10,5 @@ from autotune_lib.specs.registry import catalogue
 def staleness() -> Callable[[Record], bool]:
     """A record of the user's own kernel never counts as stale, because its source is not known here."""
     specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
-    current = {"", *(spec.source_hash for spec in specs)}
+    current = {"", *(each for spec in specs for each in spec.hashes)}
     return lambda record: record.variant != "own" and not set(record.source_hash.split("+")) <= current

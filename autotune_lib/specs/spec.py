@@ -13,8 +13,11 @@ import yaml
 from typing_extensions import TypeVar
 
 from autotune_lib import paths
+from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.specs import essence
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.expressions import names_in
+from autotune_lib.specs.first_hashes import FIRST_HASHES
 from autotune_lib.specs.model import SpecFile
 from autotune_lib.specs.tunable import Tunable
 
@@ -56,11 +59,23 @@ class Spec(Generic[File]):
     @cached_property
     def source_hash(self) -> str:
         """Changes with whatever changes the time of a configuration, but not with the list of configurations."""
+        builder = essence.of_function(FORMATS[self.file.format.name].build) if isinstance(self.file, SpecFile) else ""
+        return self._hash_of(essence.of_c(self.source) + builder + self._binding.replace(" ", ""))
+
+    @cached_property
+    def hashes(self) -> tuple[str, ...]:
+        """All that stand for it in stored results: today's, and that of 0.1.0."""
+        first = FIRST_HASHES.get(self.source_hash) if self.is_shipped else self._hash_of(self.source + self._binding)
+        return (self.source_hash, first) if first else (self.source_hash,)
+
+    @property
+    def _binding(self) -> str:
         fields = self.file.model_dump(mode="json")
-        binding = json.dumps(
-            {name: fields[name] for name in self.file.binding_fields if fields[name]}, separators=(",", ":")
-        )
-        return hashlib.sha256(" ".join([self.source + binding, *sorted(self._preprocessed)]).encode()).hexdigest()[:16]
+        binding = {name: fields[name] for name in self.file.binding_fields if fields[name]}
+        return json.dumps(binding, separators=(",", ":"))
+
+    def _hash_of(self, text: str) -> str:
+        return hashlib.sha256(" ".join([text, *sorted(self._preprocessed)]).encode()).hexdigest()[:16]
 
     @cached_property
     def _code(self) -> str:

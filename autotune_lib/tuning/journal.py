@@ -79,7 +79,7 @@ class Journal:
         self.added = 0
 
     def get(self, spec: Spec[Any], configuration: Configuration) -> Trial | None:
-        return self._trials.get(_key(spec.source_hash, configuration))
+        return next(filter(None, (self._trials.get(_key(each, configuration)) for each in spec.hashes)), None)
 
     def in_order(self, trials: list[Trial]) -> list[Trial]:
         """As they were measured."""

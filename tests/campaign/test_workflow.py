@@ -48,7 +48,7 @@ print(at.explain("spmv", at.load("matrices/first.mtx"), DeviceArray(numpy.ones(5
     assert "Nothing to be done" in plain.stdout and trials(project) == first
 
     with (project.root / "tuning_specs" / "other.cu").open("a") as source:
-        source.write("// edited\n")
+        source.write("constexpr int edited = 1;\n")
     shutil.rmtree(project.work / "results/local/.snakemake")  # as when the results were copied from another machine
     hashes = {record.kernel: record.source_hash for record in records(project)}
     project.autotune("campaign", "campaign.yaml")

@@ -96,3 +96,7 @@ def test_pickled_matrices(array):
         np.testing.assert_array_equal(y if isinstance(y, np.ndarray) else y.get(), dense @ x)
     in_given_order = matrices["edges"].with_values(np.array([5.0, 6, 7]))
     assert in_given_order.to_scipy().toarray().tolist() == [[0, 6, 0], [7, 0, 5]]
+
+
+def test_records_of_our_unedited_kernels_are_still_current(autotune):
+    assert "Would remove 0 of" in autotune("db", "prune", DATABASE, "--dry-run")

@@ -1,0 +1,30 @@
+"""What 0.1.0 stored for our kernels, when a hash covered the source's exact text.
+
+A line says that today's hash, on the left, stands for the same machine code and format. It is deleted when its kernel
+is edited.
+"""
+
+FIRST_HASHES = {
+    "4b3a3f9e2313e3fd": "b6a720c42845c3ce",  # sddmm_balanced
+    "6aa04603211d37f5": "a696c6b7c4e21202",  # sddmm_bundles
+    "818af67ede4318da": "6f8dd92728a9ef13",  # sddmm_columns
+    "191654f19fb50e83": "90c409d4878bc109",  # sddmm_rows
+    "b78ddb8f154b8baa": "17ec1dfd8e0eef6b",  # sddmm_tiles
+    "31b9b210a9d17a5c": "2a84ca0c0d099639",  # spmm_bundles
+    "b2bff2f4f96bed4c": "a6fbb3399e436433",  # spmm_rows
+    "008937bd663ce62e": "3f327e212b103667",  # spmm_short
+    "213a8fa19c4ba184": "770818046ea35536",  # spmm_tiles
+    "c41dbc96ec870729": "7032d85d5cb75cea",  # spmv_csr_balanced
+    "ebf763f94cb7d773": "697ddea81fafc36f",  # spmv_csr_rows
+    "8d22fee1ef61eb55": "81979f74754c3a59",  # spmv_dia
+    "28064d205e485c78": "6e2ede8bc1c9f783",  # spmv_ell
+    "a7ddac6968908f1e": "adbc305f899a0fee",  # spmv_ellr
+    "20bf9d80026d73fe": "7765eb1b9d5af749",  # spmv_sell
+    "99795ea9e31a7b32": "04bb95d26e99a694",  # conv_2d
+    "14e1c8e695301bb9": "f677a6f77f1363d6",  # fdtd_2d
+    "aa794c270de39c9e": "7ec7d0b14706a9b2",  # gemm
+    "4e03ce2f4ed722ff": "1a8ae3b74101cb73",  # heat_3d
+    "a236e3e83e407970": "e438af665177d870",  # jacobi_2d
+    "8cec1a35412c5101": "606478fafcb19466",  # mttkrp
+    "441454a02930bc88": "f88d5523fd355c6f",  # mvt
+}
