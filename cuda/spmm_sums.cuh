@@ -1,4 +1,4 @@
-// What the SpMM kernels share: an entry's weight, and the sum, mean or maximum of weighted rows.
+// What the SpMM kernels share: an entry's weight, and the sum, mean, maximum or minimum of weighted rows.
 #include "dense_rows.cuh"
 #include "entries.cuh"
 
@@ -15,10 +15,14 @@ struct Weights {
     }
 };
 
-__device__ __forceinline__ RowSums no_rows() { return RowSums::filled(maximum ? minus_infinity() : sum_t(0)); }
+__device__ __forceinline__ RowSums no_rows() {
+    return RowSums::filled(maximum ? minus_infinity() : minimum ? -minus_infinity() : sum_t(0));
+}
 
-// A maximum keeps NaN, as a sum does.
-__device__ __forceinline__ sum_t combined(sum_t a, sum_t b) { return !maximum ? a + b : b > a || b != b ? b : a; }
+// A maximum or minimum keeps NaN, as a sum does.
+__device__ __forceinline__ sum_t combined(sum_t a, sum_t b) {
+    return !maximum && !minimum ? a + b : (maximum ? b > a : b < a) || b != b ? b : a;
+}
 
 struct MergeRows {
     __device__ __forceinline__ void operator()(RowSums& sums, const RowSums& other) const {
@@ -49,7 +53,7 @@ __device__ __forceinline__ RowSums gather_rows(const Column* columns, int begin,
 }
 
 __device__ __forceinline__ void finish_row(const DenseRows& y, int row, RowSums sums, const int* row_starts) {
-    const int length = mean || maximum ? __ldg(row_starts + row + 1) - __ldg(row_starts + row) : 1;
+    const int length = mean || maximum || minimum ? __ldg(row_starts + row + 1) - __ldg(row_starts + row) : 1;
     if (!length) sums = RowSums::filled(0);
     if constexpr (mean) {
 #pragma unroll

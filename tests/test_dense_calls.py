@@ -47,7 +47,7 @@ def test_heads_order_and_a_rectangular_pattern(array):
             values(result), row_by_row(op, matrix, matrix.values, reduce, inputs, 0.5)[0], atol=1e-13
         )
 
-    for reduce in ("sum", "mean", "max"):
+    for reduce in ("sum", "mean", "max", "min"):
         check(at.spmm(A, array(v), reduce=reduce), "spmm", v, None, reduce=reduce)
         check(at.spmm(A, array(v), array(weights), reduce), "spmm", v, weights, reduce=reduce)
     check(at.spmm(A, array(v), array(weights[:, 0])), "spmm", v, weights[:, :1])
@@ -107,7 +107,7 @@ def test_empty_matrices(array, shape):
         (lambda A, v, x: at.spmm(A, v([1, 2, 3])), ValueError, r"must be \(3, width\)"),
         (lambda A, v, x: at.spmm(A, v([[]] * 3)), ValueError, "from 1 to"),
         (lambda A, v, x: at.spmm(A, v(X, "int64")), TypeError, "X has dtype int64"),
-        (lambda A, v, x: at.spmm(A, x, reduce="min"), ValueError, "choose from sum, mean, max"),
+        (lambda A, v, x: at.spmm(A, x, reduce="prod"), ValueError, "choose from sum, mean, max"),
         (lambda A, v, x: at.spmm(A, x, v([1, 2, 3])), ValueError, r"values has shape \(3,\).*\(4,\)"),
         (lambda A, v, x: at.spmm(A, x, v([1, 2, 3, 4], "float32")), TypeError, "values has dtype float32"),
         (lambda A, v, x: at.spmm(A, x, [1, 2, 3, 4]), TypeError, "values is a list"),

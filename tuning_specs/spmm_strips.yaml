@@ -20,7 +20,7 @@ parameters:
   resident: {values: [1, 2, 3], default: 1}
 
 restrictions:
-  - tensor_cores and not maximum and not wide_values
+  - tensor_cores and not (maximum or minimum) and not wide_values
   - block_size % (2 * panel_rows) == 0 and block_size * resident <= 1024 and step_columns <= 128
   - stage_bytes < max_shared_bytes
 

@@ -22,7 +22,7 @@ parameters:
   warp_steps: {values: [4, 8, 16, 64], default: 16}
 
 restrictions:
-  - tensor_cores and (value_bytes == 2 or tf32) and not maximum and not wide_values
+  - tensor_cores and (value_bytes == 2 or tf32) and not (maximum or minimum) and not wide_values
   - slab_items <= 128 and slab_items * block_size <= 32768 and spans * unroll <= 4
 
 worth_trying:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
@@ -13,6 +13,7 @@ from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops import OPERATIONS, operation_named
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.sparse import MAX_FEATURES, Request
+from autotune_lib.ops.spmm import Reduction
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.fields import one_or_many
 from autotune_lib.tuning.settings import Settings
@@ -30,7 +31,7 @@ class Use(Strict):
     widths: Widths | None = None
     value_width: Width | None = None
     heads: PositiveInt = 1
-    reduce: Literal["sum", "mean", "max"] = "sum"
+    reduce: Reduction = "sum"
     values: bool = False
     bias: bool = False
     allow_tf32: bool = False

@@ -10,6 +10,7 @@ from torch import Tensor
 from autotune_lib.api.stored_matrix import find
 from autotune_lib.integrations import torch_ops as ops
 from autotune_lib.integrations.torch_ops import FIELDS, Handle
+from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.selection.options import current_options, using
 
 Gradients = tuple[Tensor | None, ...]
@@ -25,8 +26,8 @@ def _widened(*tensors: Tensor) -> list[Tensor]:
 
 
 def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, y: Any, x: Any, values: Any, reduce: str) -> Gradients:
-    if reduce == "max":
-        x_grad, values_grad = ops.max_backward(*matrix, grad, x, values, y)
+    if reduce in EXTREMES:
+        x_grad, values_grad = ops.extreme_backward(*matrix, grad, x, values, y)
         return x_grad, None if values is None else values_grad, None
     if reduce == "mean" and values is None:
         return ops.mean_backward(*matrix, grad), None, None
@@ -39,7 +40,7 @@ def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, y: Any, x: Any, values: 
 
 
 def _for_spmm(y: Tensor, x: Tensor, values: Tensor | None, reduce: str) -> tuple[Any, ...]:
-    return y if reduce == "max" else None, x if reduce == "max" or values is not None else None, values, reduce
+    return y if reduce in EXTREMES else None, x if reduce in EXTREMES or values is not None else None, values, reduce
 
 
 def _sddmm(matrix: Handle, wanted: Wanted, grad: Tensor, q: Tensor, k: Tensor) -> Gradients:
@@ -67,7 +68,7 @@ def _attention(matrix: Handle, wanted: Wanted, grad: Tensor, *inputs: Any) -> Gr
 
 
 def _no_second_derivative(*_: Any) -> Gradients:
-    raise NotImplementedError('reduce="max" has no second derivative')
+    raise NotImplementedError('reduce="max" or "min" has no second derivative')
 
 
 def _register(op: Any, backward: Callable[..., Gradients], keeps: Callable[..., Sequence[Any]] = lambda *_: ()) -> None:
@@ -98,6 +99,6 @@ def register() -> None:
     _register(ops.softmax, _softmax, lambda weights, _: (weights,))
     _register(ops.attention, _attention, lambda _, *operands: operands)
     _register(ops.mean_backward, lambda matrix, _, grad: (ops.spmm(*matrix, grad, None, "mean"),))
-    _register(ops.max_backward, _no_second_derivative)
+    _register(ops.extreme_backward, _no_second_derivative)
     for op in (ops.row_totals, ops.per_entry):  # each is its own adjoint
         _register(op, lambda matrix, _, grad, op=op: (op(*matrix, grad),))

@@ -132,22 +132,24 @@ def mean_backward(matrix: Handle, grad: Tensor) -> Tensor:
 
 
 @_operator("Tensor grad, Tensor x, Tensor? values, Tensor y", "(Tensor, Tensor)")
-def max_backward(matrix: Handle, grad: Tensor, x: Tensor, values: Tensor | None, y: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradients of x and of the values. Entries that tie for a maximum share its gradient."""
+def extreme_backward(
+    matrix: Handle, grad: Tensor, x: Tensor, values: Tensor | None, y: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gradients of x and of the values. Entries that tie for a maximum or minimum share its gradient."""
     planner, nnz, kind = _planner(matrix), matrix.nnz, torch.promote_types(x.dtype, torch.float32)
     rows, columns, weights = entries_of(planner, x, value_dtype(planner, x) if values is None else None)
     weights = weights if values is None else values
     heads, features = weights.shape[1] if weights.dim() > 1 else 1, math.prod(x.shape[1:])
-    dense, largest, grad = (each.reshape(len(each), heads, features // heads) for each in (x, y, grad))
+    dense, extremes, grad = (each.reshape(len(each), heads, features // heads) for each in (x, y, grad))
     factors = weights.reshape(nnz, heads, 1).to(kind)
 
     def winners() -> Iterator[tuple[slice, Tensor]]:
         step = max(1, _CHUNK_NUMBERS // features)
         for part in (slice(first, first + step) for first in range(0, nnz, step)):
-            yield part, ((factors[part] * dense[columns[part]]).to(x.dtype) == largest[rows[part]]).to(kind)
+            yield part, ((factors[part] * dense[columns[part]]).to(x.dtype) == extremes[rows[part]]).to(kind)
 
     # Atomic sums in float32 would flush subnormal gradients to zero.
-    ties, x_grad = largest.new_zeros(largest.shape, dtype=kind), dense.new_zeros(dense.shape, dtype=torch.float64)
+    ties, x_grad = extremes.new_zeros(extremes.shape, dtype=kind), dense.new_zeros(dense.shape, dtype=torch.float64)
     values_grad = factors.new_empty((nnz, heads))
     for part, wins in winners():
         ties.index_add_(0, rows[part], wins)
@@ -188,7 +190,7 @@ _give_shape(mean_backward, lambda matrix, grad: grad.new_empty((matrix.cols, *gr
 _give_shape(sddmm, lambda matrix, q, k: q.new_empty((matrix.nnz, *q.shape[1:-1])))
 _give_shape(attention, lambda matrix, q, k, v, *_: v.new_empty((matrix.rows, *v.shape[1:])))
 _give_shape(
-    max_backward,
+    extreme_backward,
     lambda matrix, grad, x, values, y: (
         x.new_empty(x.shape),
         x.new_empty(0) if values is None else values.new_empty(values.shape),

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from autotune_lib.api import conversion
 from autotune_lib.api.sparse_matrix import SparseMatrix, wrap
 from autotune_lib.integrations.torch_operator import is_traced
+from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.runtime.planner import Planner
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -62,10 +63,10 @@ class Learned:
     def beside(self, x: Tensor, reduce: str = "sum") -> Tensor:
         """As SpMM with `x` takes them. A half type could round them to infinity or zero."""
         values = self.now()
-        if reduce == "max" and self._has_repeats:
+        if reduce in EXTREMES and self._has_repeats:
             raise ValueError(
-                'a sparse tensor has one gradient for each position, so reduce="max" cannot give its repeated entries '
-                "theirs: coalesce it, or use SparseMatrix.from_edges"
+                f'a sparse tensor has one gradient for each position, so reduce="{reduce}" cannot give its repeated '
+                "entries theirs: coalesce it, or use SparseMatrix.from_edges"
             )
         is_narrowed = x.dtype in _HALVES and values.dtype != x.dtype
         return values.to(x.device, torch.float32 if is_narrowed else x.dtype)

@@ -70,7 +70,7 @@ class Case:
         vector, is_wide = self.load_bytes // BYTES[self.dtype], self.has("wide")
         return {
             **features,
-            **{word: self.has(word) for word in ("mean", "maximum", "biased", "tf32")},
+            **{word: self.has(word) for word in ("mean", "maximum", "minimum", "biased", "tf32")},
             "wide_values": is_wide,
             "weighted": self.has("weighted") and not is_wide,
             "given": self.has("given") or is_wide,

@@ -24,11 +24,11 @@ def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
     """In the dtype of `weights`."""
     xp, (_, heads, width) = matrix.xp, x.shape
     y, lengths = xp.zeros((matrix.shape[0], heads, width), weights.dtype), matrix.row_lengths()
-    if reduce == "max":
-        y[lengths > 0] = -np.inf
+    if reduce in ("max", "min"):
+        extreme, y[lengths > 0] = (xp.maximum, -np.inf) if reduce == "max" else (xp.minimum, np.inf)
         rows = matrix.entry_rows()
         for chunk in _chunks(matrix, heads * width):
-            xp.maximum.at(y, rows[chunk], weights[chunk, :, None] * x[matrix.indices[chunk]])
+            extreme.at(y, rows[chunk], weights[chunk, :, None] * x[matrix.indices[chunk]])
         return y
     sparse = import_module("scipy.sparse" if xp is np else "cupyx.scipy.sparse")
     for head in range(heads if matrix.nnz else 0):

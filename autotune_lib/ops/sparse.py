@@ -204,7 +204,7 @@ class SparseOperation(Operation[Csr]):
 
 
 def cusparse_offers(case: Case) -> bool:
-    return case.heads == 1 and not any(map(case.has, ("mean", "maximum", "inner", "wide")))
+    return case.heads == 1 and not any(map(case.has, ("mean", "maximum", "minimum", "inner", "wide")))
 
 
 def tf32_rounding(case: Case, terms: Any) -> Any:

@@ -1,8 +1,8 @@
-"""Y[i] = the sum, mean or maximum of A[i, j] * X[j] over row i's entries."""
+"""Y[i] = the sum, mean, maximum or minimum of A[i, j] * X[j] over row i's entries."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype, widened
@@ -26,7 +26,9 @@ SPMM_ALGORITHMS = {
     for layout, count in (("csr", 3), ("coo", 4))
     for number in range(1, count + 1)
 }
-_WORDS = {"sum": "", "mean": "mean", "max": "maximum"}
+Reduction = Literal["sum", "mean", "max", "min"]
+EXTREMES = ("max", "min")
+_WORDS = {"sum": "", "mean": "mean", "max": "maximum", "min": "minimum"}
 
 
 class Spmm(SparseOperation):
@@ -60,7 +62,7 @@ class Spmm(SparseOperation):
         words = (
             weights,
             _WORDS[request.reduce],
-            request.tf32 * (request.reduce != "max"),
+            request.tf32 * (request.reduce not in EXTREMES),
             "wide" * request.wide_values,
         )
         return Case.of(self.name, request.dtype, width, *words, heads=heads)
@@ -73,7 +75,7 @@ class Spmm(SparseOperation):
         return [reference.spmm(matrix, x, values, reduce)]
 
     def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
-        terms = 1 if case.has("mean") or case.has("maximum") else matrix.row_lengths()[:, None, None]
+        terms = 1 if any(map(case.has, _WORDS.values())) else matrix.row_lengths()[:, None, None]
         return 32 * EPSILON[sum_dtype(case.dtype)] * terms + tf32_rounding(case, terms)
 
     def exact_vendors(self, case: Case) -> tuple[str, ...]:

@@ -3,7 +3,18 @@
 from autotune_lib.matrix.features import FEATURE_NAMES
 
 # Compiled into a kernel that names them.
-CONSTANT_FACTS = ("weighted", "given", "mean", "maximum", "biased", "inner", "many_heads", "permuted", "vector")
+CONSTANT_FACTS = (
+    "weighted",
+    "given",
+    "mean",
+    "maximum",
+    "minimum",
+    "biased",
+    "inner",
+    "many_heads",
+    "permuted",
+    "vector",
+)
 # Passed to a kernel that lists them among its arguments.
 ARGUMENT_FACTS = ("width", "value_width", "heads")
 GPU_FACTS = ("multiprocessors", "max_shared_bytes")

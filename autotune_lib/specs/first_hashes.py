@@ -10,9 +10,9 @@ FIRST_HASHES = {
     "818af67ede4318da": "6f8dd92728a9ef13",  # sddmm_columns
     "191654f19fb50e83": "90c409d4878bc109",  # sddmm_rows
     "b78ddb8f154b8baa": "17ec1dfd8e0eef6b",  # sddmm_tiles
-    "31b9b210a9d17a5c": "2a84ca0c0d099639",  # spmm_bundles
-    "b2bff2f4f96bed4c": "a6fbb3399e436433",  # spmm_rows
-    "008937bd663ce62e": "3f327e212b103667",  # spmm_short
+    "08b0d4c7b15d3cea": "2a84ca0c0d099639",  # spmm_bundles
+    "c2669732d686f001": "a6fbb3399e436433",  # spmm_rows
+    "97e6f53890f97118": "3f327e212b103667",  # spmm_short
     "213a8fa19c4ba184": "770818046ea35536",  # spmm_tiles
     "c41dbc96ec870729": "7032d85d5cb75cea",  # spmv_csr_balanced
     "ebf763f94cb7d773": "697ddea81fafc36f",  # spmv_csr_rows

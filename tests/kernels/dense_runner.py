@@ -13,7 +13,7 @@ from tests.kernels.configurations import problem_of
 from tests.matrices import signed
 
 ONE_TILE = ("sddmm_bundles", "sddmm_columns")  # the kernels whose tile must cover a row
-ON_TENSOR_CORES = ("_tiles", "_strips")  # they take neither float64 nor a maximum
+ON_TENSOR_CORES = ("_tiles", "_strips")  # they take neither float64 nor a maximum or minimum
 NO_REPEATS = ("_bundles", "_strips")
 GUARD = 8  # values around each dense row and each per-entry array; a multiple of every vector
 
@@ -35,7 +35,10 @@ def row_by_row(op, matrix, values, reduce, inputs, scale):
         columns, at = matrix.indices[entries], positions[entries]
         if op == "spmm":
             terms = (values[entries, None] if inputs[1] is None else inputs[1][at])[..., None] * first[columns]
-            result[row], size[row] = getattr(terms, reduce)(axis=0), getattr(abs(terms), reduce)(axis=0)
+            result[row], size[row] = (
+                getattr(terms, reduce)(axis=0),
+                getattr(abs(terms), reduce.replace("min", "max"))(axis=0),
+            )
         elif op == "softmax":
             result[at] = size[at] = _weights(first[at])
         else:

@@ -60,6 +60,8 @@ def test_spmm_of_small_matrices(run, kernel):
     assert listed(run(EDGE_LIST, 2, values=True)(X, [4, 1, 3, 2])) == [[11, 14], [0, 0], [29, 36]]
     if not kernel.endswith(ON_TENSOR_CORES):
         assert listed(run(PATTERN, reduce="max")([-1, -2, -3])) == [[-1], [0], [-2]]
+        assert listed(run(PATTERN, reduce="min")([3, 2, 1])) == [[1], [0], [1]]
+        assert np.isnan(run(PATTERN, reduce="min")([np.nan, 2, 1]).ravel()).tolist() == [True, False, False]
     assert listed(run(PATTERN, reduce="mean")([-1, -2, -3])) == [[-2], [0], [-2.5]]
 
 
@@ -153,11 +155,11 @@ def test_a_long_row_gives_the_same_bits_every_time(run, kernel):
     dtype=st.sampled_from(DTYPES),
     width=st.integers(1, 70),
     heads=st.integers(1, 3),
-    reduce=st.sampled_from(["sum", "mean", "max"]),
+    reduce=st.sampled_from(["sum", "mean", "max", "min"]),
     flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
 )
 def test_any_input(run, kernel, lengths, dtype, width, heads, reduce, flags):
-    assume(not kernel.endswith(ON_TENSOR_CORES) or (dtype != "float64" and reduce != "max"))
+    assume(not kernel.endswith(ON_TENSOR_CORES) or (dtype != "float64" and reduce in ("sum", "mean")))
     weighted, per_entry, shuffle = flags
     matrix = with_row_lengths(lengths, 60, weighted, distinct=kernel.endswith(NO_REPEATS))
     request = {"heads": heads, "reduce": reduce, "values": per_entry, "bias": per_entry}
@@ -175,3 +177,10 @@ def test_any_input(run, kernel, lengths, dtype, width, heads, reduce, flags):
 def test_vendor_algorithms(device, op, algorithm, values):
     matrix = with_diagonals(301, 290, [-7, -1, 0, 2, 50])
     Runner(device, op, algorithm, matrix, Request("float32", 24, values=values, bias=True)).check()
+
+
+@pytest.mark.parametrize("kernel", ["spmm_tiles", "spmm_strips", "cusparse_csr_alg2"])
+@pytest.mark.parametrize("reduce", ["max", "min"])
+def test_what_only_sums_refuses_an_extreme(device, no_reuse_needed, kernel, reduce):
+    with pytest.raises(Unsuitable):
+        Runner(device, "spmm", kernel, PATTERN, Request("float16", 16, reduce=reduce))

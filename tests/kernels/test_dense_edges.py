@@ -15,7 +15,7 @@ VARIANTS = [
     {"reduce": "max", "bias": True},
     {"values": True, "heads": 3, "bias": True},
     {"reduce": "mean", "heads": 2},
-    {"values": True, "reduce": "max"},
+    {"values": True, "reduce": "min"},
 ]
 
 
@@ -109,7 +109,9 @@ def test_tile_edges(device, name, turn, no_reuse_needed):
     (dtype, weighted, configuration), op = covering(name)[turn], catalogue()[name].file.operation
     is_distinct = name.endswith((*NO_REPEATS, "columns")) or (name.endswith("tiles") and turn % 4 > 0)
     variant = {
-        key: v for key, v in VARIANTS[turn % len(VARIANTS)].items() if v != "max" or not name.endswith(ON_TENSOR_CORES)
+        key: v
+        for key, v in VARIANTS[turn % len(VARIANTS)].items()
+        if v not in ("max", "min") or not name.endswith(ON_TENSOR_CORES)
     }
     for width in widths(name, turn, dtype, **configuration)[: 1 if op == "softmax" else 2]:
         request = Request(dtype, width, value_width=3 * width if turn == 3 else None, **variant)

@@ -68,7 +68,7 @@ def test_attention_with_extreme_scores(device, kernel):
 
 def test_a_half_type_rounds_no_value_to_infinity_or_zero(array):
     A = at.SparseMatrix.from_edges([1, 0], [1, 0], [1e-8, 1e5])
-    for reduce in ("sum", "mean", "max"):
+    for reduce in ("sum", "mean", "max", "min"):
         y = at.spmm(A, array([[1e-3], [1e4]], "float16"), reduce=reduce)
         assert (y if isinstance(y, np.ndarray) else y.get()).ravel().tolist() == pytest.approx([100, 1e-4], rel=2e-3)
 

@@ -22,6 +22,7 @@ CALLS = {
     "own values": (lambda A, x, w: A.with_values(w).T @ x, [(4, 3), (7,)]),
     "own values and a vector": (lambda A, x, w: A.with_values(w) @ x, [(5,), (7,)]),
     "max": (lambda A, x: at.spmm(A, x, reduce="max"), [(5, 3)]),
+    "min": (lambda A, x, w: at.spmm(A, x, w, "min"), [(5, 3), (7,)]),
     "max of heads": (lambda A, x, w: at.spmm(A, x, w, "max"), [(5, 2, 3), (7, 2)]),
     "sddmm": (at.sddmm, [(4, 2, 3), (5, 2, 3)]),
     "softmax": (at.softmax, [(7,)]),

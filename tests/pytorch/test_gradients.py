@@ -15,7 +15,7 @@ def test_gradcheck(place, name):
     (call, shapes), A = CALLS[name], matrix()
     checks = {"nondet_tol": 1e-12, "check_batched_grad": True}
     assert torch.autograd.gradcheck(lambda *inputs: call(A, *inputs), tensors(place, shapes), **checks)
-    if "max" not in name:
+    if not name.startswith(("max", "min")):
         inputs = tensors(place, shapes)
         assert torch.autograd.gradgradcheck(lambda *xs: call(A, *xs), inputs, nondet_tol=1e-12, fast_mode=True)
 
@@ -89,9 +89,10 @@ def test_a_sign_that_is_not_in_memory(place):
         at.plan("spmm", small(), x)
 
 
-def test_entries_that_tie_for_a_maximum_share_its_gradient(place):
-    x = torch.tensor([[1.0], [1.0], [-torch.inf]], device=place, requires_grad=True)
-    at.spmm(at.SparseMatrix.from_edges([0, 0, 0], [0, 1, 2]), x, reduce="max").sum().backward()
+@pytest.mark.parametrize(("reduce", "loser"), [("max", -torch.inf), ("min", torch.inf)])
+def test_entries_that_tie_share_the_gradient(place, reduce, loser):
+    x = torch.tensor([[1.0], [1.0], [loser]], device=place, requires_grad=True)
+    at.spmm(at.SparseMatrix.from_edges([0, 0, 0], [0, 1, 2]), x, reduce=reduce).sum().backward()
     assert x.grad.ravel().tolist() == [0.5, 0.5, 0]
 
 
