@@ -13,7 +13,7 @@ from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.readers import matrix_name
-from autotune_lib.specs.array_spec import find_spec, load_array_spec
+from autotune_lib.specs.array_spec import load_array_spec, spec_path
 from benchmarks import sparse_energy
 from benchmarks.card import first_gpu
 from benchmarks.energy import KernelStudy
@@ -31,7 +31,7 @@ def _kernel(kernel: KernelInput, dtype: str, folder: Path, database: Path, devic
 
 def _short_kernel(folder: Path, device: Device) -> Iterator[Line]:
     with device.setup():
-        problem = Problem.of_arrays(device, load_array_spec(find_spec(_SHORT_KERNEL)), "float32", _SHORT_SIZES)
+        problem = Problem.of_arrays(device, load_array_spec(spec_path(_SHORT_KERNEL)), "float32", _SHORT_SIZES)
         yield from KernelStudy(problem, folder).repeats()
 
 

@@ -9,7 +9,7 @@ from autotune_lib.campaign.summary import table
 from autotune_lib.search.contenders import evaluations, hierarchical
 from autotune_lib.search.recorded import Recorded
 from autotune_lib.search.tree import Family, Tree
-from autotune_lib.specs.array_spec import find_spec, load_array_spec
+from autotune_lib.specs.array_spec import load_array_spec, spec_path
 from benchmarks.left_out import Line
 from benchmarks.search import SEEDS
 
@@ -24,7 +24,7 @@ def _grouped(lines: Sequence[Line], *fields: str) -> dict[str, dict[str, Line]]:
 
 def _trials(fastest: Line) -> float:
     """Those that the hierarchical search needs to come within 5% of the least time, replayed."""
-    parameters = load_array_spec(find_spec(fastest["kernel"])).file.parameters
+    parameters = load_array_spec(spec_path(fastest["kernel"])).file.parameters
     rows, nominal = fastest["all_times_us"], [name for name, each in parameters.items() if each.kind == "nominal"]
     family = Family("all", [dict(zip(parameters, row, strict=False)) for row in rows], nominal)
     recorded = Recorded(Tree([family]), [row[-1] or math.inf for row in rows])

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from autotune_lib import paths
 from autotune_lib.api import kernels
 from autotune_lib.binding import verification
 from autotune_lib.cli.main import main
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.driver import visible_gpus
-from autotune_lib.selection import background, lookups
+from autotune_lib.selection import background, lookups, prediction
+from autotune_lib.specs import registry
 from tests.emulation import nvml
 from tests.emulation.device import DeviceArray
 from tests.emulation.install import install
@@ -35,6 +37,8 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     verification._passed.clear()
     kernels._kernel.cache_clear()
+    monkeypatch.delenv("AUTOTUNE_SPECS", raising=False)
+    registry._from_environment.cache_clear()
     lookups.warn_once.cache_clear()
     with ThreadPoolExecutor(4) as pool:
         monkeypatch.setattr(background, "_pool", pool)
@@ -44,6 +48,18 @@ def _own_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def emulated(monkeypatch):
     return install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def replace_specs(monkeypatch):
+    """Makes the sparse kernels in a folder take the place of ours."""
+
+    def forget():
+        registry.catalogue.cache_clear()
+        prediction._evidence.cache_clear()
+
+    yield lambda folder: (monkeypatch.setattr(paths, "SPECS", folder), forget())
+    forget()
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.construct import transposed
@@ -11,7 +10,6 @@ from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Composite, Operand, Step
 from autotune_lib.ops.sparse import Request, SparseOperation
-from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning import finals
 from tests.kernels.configurations import problem_of
 from tests.kernels.dense_runner import default_of
@@ -94,14 +92,11 @@ class Gram(Plain):
 
 
 @pytest.fixture
-def tally(tmp_path, monkeypatch):
+def tally(tmp_path, monkeypatch, replace_specs):
     (tmp_path / "tally.cu").write_text(SOURCE)
     (tmp_path / "tally.yaml").write_text(SPEC)
-    monkeypatch.setattr(paths, "SPECS", tmp_path)
+    replace_specs(tmp_path)
     monkeypatch.setitem(OPERATIONS, "tally", Tally())
-    catalogue.cache_clear()
-    yield
-    catalogue.cache_clear()
 
 
 def mistake(problem, candidate):

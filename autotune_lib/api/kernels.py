@@ -13,7 +13,7 @@ from autotune_lib.runtime.planner import ArrayPlanner
 from autotune_lib.selection.explanation import Explanation
 from autotune_lib.selection.lookups import databases
 from autotune_lib.selection.options import current_options
-from autotune_lib.specs.array_spec import ArraySpec, find_spec, load_array_spec, plain
+from autotune_lib.specs.array_spec import ArraySpec, load_array_spec, plain, spec_path
 
 
 class Kernel:
@@ -59,7 +59,7 @@ def kernel(name_or_path: str | os.PathLike[str]) -> Any:
     """
     if isinstance(name_or_path, str) and plain(name_or_path) == "2mm":
         return TwoProducts(kernel("gemm"))
-    path = find_spec(name_or_path)
+    path = spec_path(name_or_path)
     spec = _spec(path, _edition(path))
     if not spec.is_shipped and spec.is_edited():
         _spec.cache_clear()

@@ -141,6 +141,10 @@ class Problem:
         """Those of the kernels that it launches."""
         return [spec for kernel in candidate.kernels() if (spec := self.operation.spec_named(kernel.kernel))]
 
+    def is_users(self, candidate: Candidate) -> bool:
+        """Whether it launches a kernel of the user's own."""
+        return not all(spec.is_shipped for spec in self.specs_of(candidate))
+
     def source_hash(self, candidate: Candidate) -> str:
         """Empty for one of the vendor's algorithms."""
         return "+".join(spec.source_hash for spec in self.specs_of(candidate))

@@ -1,12 +1,14 @@
-"""Checks one of cuSPARSE's algorithms on a matrix's structure before it may serve calls.
+"""Checks a candidate that is not ours on a matrix's structure, before it may serve calls.
 
-Which algorithms are exact depends on cuSPARSE's version and on the structure. Some round their partial sums to a half
-type, and those that add with atomics flush subnormal float32 sums to zero.
+Which of cuSPARSE's algorithms are exact depends on its version and on the structure. Some round their partial sums to a
+half type, and those that add with atomics flush subnormal float32 sums to zero. A user's kernel was tuned on packed
+operands in the stored order, and a call may bring others.
 """
 
 import dataclasses
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 
 import numpy as np
 
@@ -17,25 +19,48 @@ from autotune_lib.binding.resident import Resident
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.matrix.hashing import random_integers
+from autotune_lib.matrix.hashing import random_integers, random_values
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sample import launch_values
 
 _passed = deque[Hashable](maxlen=256)  # so that a series of `with_values` is checked once
 
 
+class WrongResult(Unsuitable):
+    """A user's kernel has failed its check."""
+
+
 def bind_verified(problem: Problem, candidate: Candidate) -> Bound:
-    """Raises Unsuitable for a candidate that is not exact here. Call it inside `device.setup`."""
-    if candidate.is_vendors and problem.has_matrix:
-        key = (problem.device, problem.fingerprint, problem.case, repr(candidate))
-        if key not in _passed:
+    """Raises Unsuitable for a candidate that is not right here. Call it inside `device.setup`."""
+    if problem.has_matrix and (candidate.is_vendors or problem.is_users(candidate)):
+        subject = (problem.device, problem.fingerprint, problem.case, problem.facts["permuted"])
+        if (key := (*subject, repr(candidate), problem.source_hash(candidate))) not in _passed:
             if not is_exact(problem, candidate):
                 raise Unsuitable(f"{candidate.kernel} gives wrong results on this matrix")
+            if problem.is_users(candidate) and (mistake := own_mistake(problem, candidate)):
+                raise WrongResult(
+                    f"{candidate.kernel} is not used, as it gives a wrong result for this call: {mistake}"
+                )
             _passed.append(key)
     return problem.bind(candidate)
 
 
+def own_mistake(problem: Problem, candidate: Candidate) -> str | None:
+    """That of a user's sparse kernel, on an ordinary sample and then on an awkward one."""
+    device = problem.device
+    problem = _with_values(problem, lambda nnz: random_values(device.xp, nnz, "values"))
+    bound, operation = problem.bind(candidate), OPERATIONS[problem.case.op]
+    awkward = partial(operation.awkward_sample, problem.matrix, problem.case, device.xp)
+    for make, where in ((problem.sample, ""), (awkward, "with other strides and scalars, ")):
+        (sample := make()).spoil()
+        bound(device.stream, *launch_values(device, sample.operands))
+        if mistake := sample.mistake():
+            return where + mistake
+    return None
+
+
 def is_exact(problem: Problem, candidate: Candidate) -> bool:
-    """Our own kernels are. Call it inside `device.setup`."""
+    """Whether its vendor's algorithms are. Call it inside `device.setup`."""
     if candidate.is_composite:
         return all(is_exact(problem.steps[name], step) for name, step in candidate.steps().items())
     try:
@@ -44,13 +69,17 @@ def is_exact(problem: Problem, candidate: Candidate) -> bool:
         return False
 
 
-def _with_signs(problem: Problem) -> Problem:
-    """With values of 1 and -1, since the user's may be of any size, or not finite."""
+def _with_values(problem: Problem, make: Callable[[int], Array]) -> Problem:
+    """The user's may be of any size, or not finite."""
     matrix = problem.matrix.moved(problem.device.xp)
     if matrix.values is not None:
-        signs = 2 * random_integers(matrix.xp, matrix.nnz, 2, "signs") - 1
-        matrix = dataclasses.replace(matrix, values=signs.astype("float32"))
+        matrix = dataclasses.replace(matrix, values=make(matrix.nnz))
     return problem.on(Resident(problem.device, matrix))
+
+
+def _with_signs(problem: Problem) -> Problem:
+    xp = problem.device.xp
+    return _with_values(problem, lambda nnz: (2 * random_integers(xp, nnz, 2, "signs") - 1).astype("float32"))
 
 
 def _passes(problem: Problem, candidate: Candidate) -> bool:

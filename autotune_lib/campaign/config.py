@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, StrictInt, Tag, field_validator, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, StrictInt, Tag, field_validator, model_validator
 
 from autotune_lib import paths
 from autotune_lib.campaign.downloads import is_collection_name
@@ -12,9 +12,10 @@ from autotune_lib.campaign.kernel_inputs import KernelUse
 from autotune_lib.campaign.slurm import Slurm
 from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.generators import Recipe
-from autotune_lib.specs.array_spec import find_spec
+from autotune_lib.specs.array_spec import spec_path
 from autotune_lib.specs.documents import Strict, read_fields, validated
 from autotune_lib.specs.fields import one_or_many
+from autotune_lib.specs.own_specs import named_by_environment, spec_files
 
 
 class Table(Strict):
@@ -42,6 +43,7 @@ class Campaign(Work):
     version: Literal[1] = 1
     matrices: list[Entry] = []
     kernels: list[KernelUse] = []
+    specs: Annotated[list[Path], BeforeValidator(one_or_many)] = []  # the user's own sparse kernels
     gpus: list[str] = []  # parts of model names; empty means every visible GPU
     slurm: Slurm | None = None
     suitesparse_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://sparse.tamu.edu/MM"
@@ -62,6 +64,10 @@ class Campaign(Work):
     @property
     def work(self) -> Work:
         return Work(**{name: getattr(self, name) for name in Work.model_fields})
+
+    @property
+    def own_spec_files(self) -> list[Path]:
+        return list(dict.fromkeys([*self.specs, *named_by_environment()]))
 
     @property
     def database(self) -> Path:
@@ -91,6 +97,7 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
         return entry if is_collection_name(entry) and not found.parent.exists() else found
 
     matrices = list(map(located, campaign.matrices))
-    kernels = [use.model_copy(update={"spec": str(find_spec(use.spec, base("kernels")))}) for use in campaign.kernels]
+    kernels = [use.model_copy(update={"spec": str(spec_path(use.spec, base("kernels")))}) for use in campaign.kernels]
+    specs = spec_files((absolute("specs", entry) for entry in campaign.specs), "specs")
     resolved = {"matrices": matrices, "kernels": kernels, "results": absolute("results", campaign.results)}
-    return campaign.model_copy(update=resolved)
+    return campaign.model_copy(update=resolved | {"specs": specs})

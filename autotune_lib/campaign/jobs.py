@@ -22,8 +22,7 @@ from autotune_lib.files import replacing
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.readers import may_be_an_edge_list
-from autotune_lib.ops import OPERATIONS
-from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.registry import catalogue, load_own_specs
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.results import CaseResult
 
@@ -37,6 +36,7 @@ class Job(BaseModel):
     work: Work
     kernel: KernelInput | None = None
     recording: Path | None = None
+    own_specs: dict[Path, str] = {}  # the user's sparse kernels that it races, each with its edition
 
     @property
     def folder(self) -> Path:
@@ -44,7 +44,7 @@ class Job(BaseModel):
 
     def output(self) -> Path:
         """Named after all that the result depends on, so that the workflow needs no memory of earlier runs."""
-        operations = {name for use in self.work.operations for name in (use.op, *OPERATIONS[use.op].step_operations)}
+        operations = self.work.operation_names
         specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in operations]
         file = None if self.matrix.url else self.matrix.file or self.recording
         parts = [
@@ -52,6 +52,7 @@ class Job(BaseModel):
             str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",
             f"columns {self.matrix.columns}" if self.matrix.columns or (file and may_be_an_edge_list(file)) else "",
             *([self.kernel.edition()] if self.kernel else (_edition(spec) for spec in specs)),
+            *sorted(self.own_specs.values()),
         ]
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
 
@@ -119,6 +120,23 @@ def gpus_of(campaign: Campaign) -> list[driver.Gpu]:
     return [gpu for gpu in gpus if any(wanted.lower() in gpu.model.lower() for wanted in campaign.gpus or [""])]
 
 
+def _add_own_specs(jobs: list[Job], campaign: Campaign) -> None:
+    specs = load_own_specs(campaign.own_spec_files).values()
+    editions = {spec: hashlib.sha256(_edition(spec).encode()).hexdigest()[:16] for spec in specs}
+    for job in (job for job in jobs if job.gpu):
+        operations = job.work.operation_names
+        job.own_specs = {spec.path: edition for spec, edition in editions.items() if spec.file.operation in operations}
+    if campaign.specs and not any(path in job.own_specs for path in campaign.specs for job in jobs):
+        if jobs and not jobs[0].gpu:
+            raise ValueError(
+                "specs: a sparse kernel is tuned on a GPU, and none is visible: `autotune doctor` says why"
+            )
+        wanted = " or ".join(sorted({spec.file.operation for spec in specs if spec.path in campaign.specs}))
+        raise ValueError(
+            f"specs: none of these kernels would be tuned: name `matrices`, and {wanted} under `operations`"
+        )
+
+
 def jobs_of(campaign: Campaign) -> list[Job]:
     slurm, inputs, work = campaign.slurm, inputs_of(campaign), campaign.work
     models: list[str | None] = list(slurm.gpus if slurm else dict.fromkeys(gpu.model for gpu in gpus_of(campaign)))
@@ -126,6 +144,7 @@ def jobs_of(campaign: Campaign) -> list[Job]:
     if slurm and not models and (inputs or not all(kernel.is_c for kernel in kernels)):
         raise ValueError("slurm.gpus: name the cluster's GPU models, as in `gpus: {H100: {gres: 'gpu:h100:1'}}`")
     jobs = [Job(gpu=model, matrix=matrix, work=matrix.work(work)) for matrix in inputs for model in models or [None]]
+    _add_own_specs(jobs, campaign)
     if not (models or slurm) and campaign.without_gpu == "replay_published":
         jobs = [
             Job(gpu=None, matrix=Input(name=path.name.removesuffix(".json.gz")), work=work, recording=path)

@@ -20,6 +20,7 @@ from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.specs.array_spec import load_array_spec
+from autotune_lib.specs.registry import using_specs
 from autotune_lib.tuning.driver import tune, tune_arrays
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import CaseResult
@@ -46,6 +47,7 @@ def run_job(job: Job, output: Path) -> None:
             result.cases = [replay(case, job.work) for case in recorded]
         elif not job.kernel:
             result.cases = _tune_cases(job, matrix, journal)
+            result.error = next(filter(None, (case.error for case in result.cases)), None)
     result.write(output)
 
 
@@ -76,7 +78,7 @@ def _device(job: Job) -> Iterator[Device]:
 
 
 def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]:
-    with _device(job) as device:
+    with using_specs(job.own_specs), _device(job) as device:
         matrix = job.work.as_measured(matrix.moved(device.xp) if matrix else job.matrix.load(device.xp))
         results = list(tune(device, job.matrix.name, matrix, job.work.cases(matrix), job.work, journal))
         copy_gb_s = copy_bandwidth_gb_s(device)

@@ -63,6 +63,11 @@ class Work(Settings):
     def _dtypes(self, use: Use) -> list[Dtype]:
         return [dtype for dtype in use.dtypes or self.dtypes if dtype in OPERATIONS[use.op].dtypes]
 
+    @property
+    def operation_names(self) -> set[str]:
+        """With those of their composites' steps."""
+        return {name for use in self.operations for name in (use.op, *OPERATIONS[use.op].step_operations)}
+
     def includes(self, op: str, dtype: str) -> bool:
         return any(use.op == op and dtype in self._dtypes(use) for use in self.operations)
 

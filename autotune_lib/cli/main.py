@@ -106,6 +106,8 @@ def _announce(database: Path) -> None:
 def tune(
     spec: Annotated[str, typer.Argument(help="A spec file, or the name of an affine kernel, such as gemm.")],
     size: Annotated[list[str] | None, typer.Option(help="In place of one of the spec's sizes: rows=1024.")] = None,
+    matrices: Annotated[list[Path] | None, typer.Option(help="For a sparse kernel: a matrix file or folder.")] = None,
+    width: Annotated[list[int] | None, typer.Option(help="For a sparse kernel. Without it, 32 and 128.")] = None,
     dtype: Annotated[list[str] | None, typer.Option(help="Without it, all of the spec's.")] = None,
     objective: Annotated[str, typer.Option(help="time, energy or edp.")] = "time",
     max_slowdown: Annotated[float | None, typer.Option(help="1.05 allows 5% more than the best time.")] = None,
@@ -114,11 +116,11 @@ def tune(
     cross_check: Annotated[bool, typer.Option("--cross-check", help="Also run Kernel Tuner's NVMLObserver.")] = False,
     results: Results = None,
 ) -> None:
-    """Tune one kernel on plain arrays, yours or ours, and add it to the database."""
-    from autotune_lib.cli.own_kernels import parsed_sizes, tune_here
+    """Tune one kernel and add it to the database. A sparse kernel races ours on the matrices that you name."""
+    from autotune_lib.cli.own_kernels import fields_for, tune_here
 
-    config = _config(None, None, results) | {
-        "kernels": {"spec": spec, "sizes": parsed_sizes(size or []), "dtypes": dtype or None},
+    config = _config(None, matrices, results) | {
+        **fields_for(spec, bool(matrices), size or [], dtype or [], width or []),
         **{"objective": objective, "max_slowdown": max_slowdown, "cross_check": cross_check},
         **{"strategy": strategy, "max_evaluations": max_evaluations},
     }
@@ -127,12 +129,14 @@ def tune(
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(help="Where to write. No file in it is replaced.")]) -> None:
-    """Write a starter for your own kernel: one in CUDA and one in C, with specs, references and a program."""
+    """Write starters for your own kernel: in CUDA, in C and a sparse one, with specs, references and a program."""
     from autotune_lib.cli.own_kernels import write_starter
 
     print(f"Written to {folder}: {', '.join(write_starter(folder))}\nNext:")
-    cuda, c, program = (shlex.quote(str(folder / name)) for name in ("smooth.yaml", "transpose.yaml", "run.py"))
+    names = ("smooth.yaml", "transpose.yaml", "run.py", "spmv_lanes.yaml")
+    cuda, c, program, sparse = (shlex.quote(str(folder / name)) for name in names)
     print(f"  autotune tune {cuda}  # with a GPU\n  autotune tune {c}  # with none\n  python {program}")
+    print(f"  autotune tune {sparse} --matrices PATH  # races our SpMV kernels, with a GPU")
 
 
 @app.command()
@@ -155,6 +159,7 @@ def bench(
     from autotune_lib.campaign.workflow import campaign_from
     from autotune_lib.files import write_lines
     from autotune_lib.gpu.device import open_device
+    from autotune_lib.specs.registry import using_specs
 
     settings = campaign_from(_config(file, matrices, results))
     inputs, gpus = inputs_of(settings), gpus_of(settings)
@@ -164,7 +169,8 @@ def bench(
         raise GpuError("a benchmark needs a GPU and none is visible: `autotune doctor` says why")
     output = output or settings.results / ("host_cost.jsonl" if host_cost else "bench.jsonl")
     database = at.options(database=settings.database) if settings.database.exists() else nullcontext()
-    with free_gpu([gpu for gpu in gpus if gpu.model == gpus[0].model]) as gpu, database:
+    specs = using_specs(settings.own_spec_files)
+    with free_gpu([gpu for gpu in gpus if gpu.model == gpus[0].model]) as gpu, database, specs:
         device = open_device(gpu.index)
         if host_cost:
             lines = list(host_costs(device))

@@ -10,9 +10,12 @@ from typing import Any
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.campaign.outcome import merge_results
-from autotune_lib.campaign.summary import label, summarise
+from autotune_lib.campaign.summary import label, pick, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.front import ranked
+from autotune_lib.specs.array_spec import spec_path
+from autotune_lib.specs.own_specs import OWN, VARIABLE, is_sparse_spec
+from autotune_lib.specs.spec import load_spec
 
 
 def write_starter(folder: Path) -> list[str]:
@@ -26,7 +29,24 @@ def write_starter(folder: Path) -> list[str]:
     return [path.name for path in files]
 
 
-def parsed_sizes(texts: Sequence[str]) -> dict[str, str]:
+def fields_for(
+    spec: str, has_matrices: bool, sizes: Sequence[str], dtypes: Sequence[str], widths: Sequence[int]
+) -> dict[str, Any]:
+    """The campaign fields that tune this spec."""
+    if (path := spec_path(spec)).parent == paths.AFFINE_SPECS or not is_sparse_spec(path):
+        if has_matrices or widths:
+            raise ValueError(f"{spec} is a kernel on plain arrays, which takes --size, and no --matrices or --width")
+        return {"kernels": {"spec": spec, "sizes": _parsed_sizes(sizes), "dtypes": dtypes or None}}
+    if sizes or not has_matrices:
+        raise ValueError(f"{spec} is a sparse kernel, which takes no --size: name its matrices with --matrices PATH")
+    file = load_spec(path).file
+    if unknown := set(dtypes) - set(file.dtypes):
+        raise ValueError(f"--dtype is {min(unknown)}: {file.name} runs only in {' and '.join(file.dtypes)}")
+    fields = {"specs": [] if path.parent == paths.SPECS else [str(path)], "dtypes": dtypes or file.dtypes}
+    return fields | {"operations": [file.operation]} | ({"widths": widths} if widths else {})
+
+
+def _parsed_sizes(texts: Sequence[str]) -> dict[str, str]:
     pairs = [part.partition("=") for text in texts for part in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError("--size takes a name and a number, such as --size rows=1024")
@@ -39,7 +59,14 @@ def _details(results: Sequence[JobResult]) -> Iterator[str]:
         for case in job.cases:
             ours = (record for record in case.records if not record.candidate.is_vendors)
             best = ranked(ours, job.objective, job.max_slowdown)[0]
-            yield f"{label(case.case)}: {best.candidate.listed()}, in {best.time_us:.1f} us"
+            if own := ranked((each for each in case.records if each.source_hash.startswith(OWN)), job.objective):
+                winner = pick(job, case)
+                verdict = f"it wins: name its folder in {VARIABLE} to run it"
+                verdict = verdict if winner is own[0] else f"{winner.kernel} wins, in {winner.time_us:.1f} us"
+                mine = f"{own[0].kernel} with {own[0].candidate.listed()}, in {own[0].time_us:.1f} us"
+                yield f"{job.matrix}, {label(case.case)}: {mine}; {verdict}"
+            else:
+                yield f"{label(case.case)}: {best.candidate.listed()}, in {best.time_us:.1f} us"
             yield from (f"  {count} failed: {cause}" for cause, count in case.failure_counts().most_common(3))
 
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.gpu.driver import Gpu
-from autotune_lib.matrix.csr import Array, Csr, count_each
+from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
 from autotune_lib.matrix.dtypes import DTYPES, EPSILON, SMALLEST, narrowed, storage_dtype, sum_dtype, widened
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operand, Operation, Shape
 from autotune_lib.ops.sample import Result, Sample
-from autotune_lib.specs.registry import catalogue, specs_for
+from autotune_lib.specs.registry import spec_named, specs_for
 from autotune_lib.specs.spec import Spec
 
 MAX_FEATURES = 2**24  # heads x width
@@ -110,7 +110,7 @@ class SparseOperation(Operation[Csr]):
         return specs_for(self.name, dtype)
 
     def spec_named(self, kernel: str) -> Spec[Any] | None:
-        return catalogue().get(kernel)
+        return spec_named(kernel)
 
     def facts(self, subject: Csr, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
         return case.facts(features, gpu, subject.order is not None)
@@ -144,14 +144,24 @@ class SparseOperation(Operation[Csr]):
         return run
 
     def sample(self, subject: Csr, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
-        arrays, sums = [], sum_dtype(case.dtype)
-        for operand, shape in zip(self.arrays, self.shapes(subject, case), strict=True):
+        return self._sample(subject, case, xp, is_awkward=False)
+
+    def awkward_sample(self, matrix: Csr, case: Case, xp: ModuleType) -> Sample:
+        """With unusual strides and numbers, which a kernel could ignore and still pass on an ordinary sample."""
+        return self._sample(matrix, case, xp, is_awkward=True)
+
+    def _sample(self, subject: Csr, case: Case, xp: ModuleType, is_awkward: bool) -> Sample:
+        arrays: list[Any] = []
+        for place, (operand, shape) in enumerate(zip(self.arrays, self.shapes(subject, case), strict=True)):
+            dtype = operand.dtype_in(case)
             if shape is None or operand.role == "output":
-                arrays.append(shape and xp.empty(shape, storage_dtype(operand.dtype_in(case))))
+                array = shape and xp.empty(shape, storage_dtype(dtype))
             else:
-                values = random_values(xp, math.prod(shape), operand.name)
-                arrays.append(narrowed(values, operand.dtype_in(case)).reshape(shape))
-        numbers = self._typed(case, self.default_numbers(case))
+                array = narrowed(random_values(xp, math.prod(shape), operand.name), dtype).reshape(shape)
+            is_spread = is_awkward and operand.has_stride and shape
+            arrays.append(_spread(array, (place + 1) * case.load_bytes) if is_spread else array)
+        numbers = self._typed(case, [(each or 0) * (0.75 if is_awkward else 1) for each in self.default_numbers(case)])
+        sums = sum_dtype(case.dtype)
         results = {}
         found = self._results(subject, case, arrays, list(map(float, numbers)), "float64")
         for place, exact in zip(self.written, found, strict=True):
@@ -160,7 +170,9 @@ class SparseOperation(Operation[Csr]):
             tolerance = (tolerance + SMALLEST.get(dtype, 0)).astype(sums, copy=False)
             results[self.arrays[place].name] = Result(arrays[place], expected, tolerance)
         updated = {each.name: array for each, array in zip(self.arrays, arrays, strict=True) if each.role == "updated"}
-        return Sample(self._in_slots(subject, case, arrays, numbers), results).guarding(updated)
+        strided = (array for each, array in zip(self.arrays, arrays, strict=True) if each.has_stride)
+        strides = [0 if array is None else _stride_of(array) for array in strided]
+        return Sample(_in_slots(arrays, strides, numbers), results).guarding(updated)
 
     def scratch_operands(self, matrix: Csr, case: Case, xp: ModuleType) -> tuple[Any, ...]:
         """Like a sample's operands, but quick to make and only good for timing."""
@@ -168,19 +180,12 @@ class SparseOperation(Operation[Csr]):
             shape and xp.full(max(1, math.prod(shape) * item_bytes(operand.dtype_in(case))), _ORDINARY_BYTE, "uint8")
             for operand, shape in zip(self.arrays, self.shapes(matrix, case), strict=True)
         ]
-        return self._in_slots(matrix, case, arrays, self._typed(case, self.default_numbers(case)))
+        strided = (pair for pair in zip(self.arrays, self.shapes(matrix, case), strict=True) if pair[0].has_stride)
+        strides = [math.prod((shape or ())[1:]) * item_bytes(each.dtype_in(case)) for each, shape in strided]
+        return _in_slots(arrays, strides, self._typed(case, self.default_numbers(case)))
 
     def _typed(self, case: Case, numbers: Sequence[Any]) -> list[np.generic]:
         return [np.dtype(each.dtype_in(case)).type(value) for each, value in zip(self.numbers, numbers, strict=True)]
-
-    def _in_slots(self, matrix: Csr, case: Case, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, ...]:
-        """For packed arrays."""
-        strided = (pair for pair in zip(self.arrays, self.shapes(matrix, case), strict=True) if pair[0].has_stride)
-        return (
-            *(np.uint64(0) if array is None else array for array in arrays),
-            *(np.uint32(math.prod((shape or ())[1:]) * item_bytes(each.dtype_in(case))) for each, shape in strided),
-            *numbers,
-        )
 
     def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
         """For the cost model: the bytes of all operands, and those that an entry gathers."""
@@ -201,6 +206,23 @@ class SparseOperation(Operation[Csr]):
                 length = needed.get(operand.axes[0], shape[0]) if operand.role == "input" else shape[0]
                 total += length * math.prod(shape[1:]) * item_bytes(operand.dtype_in(case))
         return total
+
+
+def _in_slots(arrays: Sequence[Any], strides: Sequence[int], numbers: Sequence[Any]) -> tuple[Any, ...]:
+    return *(np.uint64(0) if array is None else array for array in arrays), *map(np.uint32, strides), *numbers
+
+
+def _stride_of(array: Array) -> int:
+    """A library may give an axis of one row any stride."""
+    return array.strides[0] if len(array) > 1 else math.prod(array.shape[1:]) * array.itemsize
+
+
+def _spread(array: Array, gap_bytes: int) -> Array:
+    """A copy with a gap after each row."""
+    xp, row = array_module(array), math.prod(array.shape[1:])
+    copy = xp.zeros((len(array), row + gap_bytes // array.itemsize), array.dtype)[:, :row].reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def cusparse_offers(case: Case) -> bool:

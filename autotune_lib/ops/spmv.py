@@ -52,7 +52,7 @@ class Spmv(SparseOperation):
     def case(self, matrix: Csr, request: Request) -> Case:
         return Case(self.name, request.dtype, "unweighted" if matrix.values is None else "weighted")
 
-    def sample(self, subject: Csr, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
+    def _sample(self, subject: Csr, case: Case, xp: ModuleType, is_awkward: bool) -> Sample:
         (rows, cols), number = subject.shape, np.dtype(case.dtype).type
         x, y = random_values(xp, cols, "x").astype(case.dtype), xp.empty(rows, case.dtype)
         products = subject.values_as(case.dtype).astype("float64") * x[subject.indices]
@@ -60,8 +60,12 @@ class Spmv(SparseOperation):
         # Rounding errors of mixed sign grow about as fast as the sum of magnitudes, in any order of summation.
         slack = float(np.finfo(case.dtype).eps) * (8 + xp.log2(subject.row_lengths() + 1.0))
         tolerance = slack * count_each(entry_rows, rows, xp.abs(products))
-        result = Result(y, count_each(entry_rows, rows, products), tolerance)
-        return Sample((x, y, number(1), number(0)), {"out": result})
+        sums = count_each(entry_rows, rows, products)
+        if not is_awkward:
+            return Sample((x, y, number(1), number(0)), {"out": Result(y, sums, tolerance)})
+        y[...] = random_values(xp, rows, "y")
+        result = Result(y, 2 * y - sums / 2, tolerance + 3 * slack)
+        return Sample((x, y, number(-0.5), number(2)), {"out": result}).guarding({"out": y})
 
     def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
         return super().traffic(facts)[0], _GATHER_BYTES

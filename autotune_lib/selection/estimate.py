@@ -34,10 +34,10 @@ class Estimate:
         """`specs` narrows it to those kernels.
 
         It scores a shortlist, unless it `is_whole`, as for a search that was asked for or has been paid for. Only then
-        may it also cluster the rows.
+        may it also cluster the rows. A user's kernels are left out, since only a record shows one to be right.
         """
         self._problem, self._options, self._is_whole = problem, options, is_whole
-        self._specs = specs or problem.specs
+        self._specs = specs or [spec for spec in problem.specs if spec.is_shipped]
         self._refused: list[tuple[str, dict[str, int]]] = []
 
     @cached_property

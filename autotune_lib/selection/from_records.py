@@ -13,6 +13,7 @@ from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.reordering import reorders, unordered_us
 from autotune_lib.specs.array_spec import ArraySpec
+from autotune_lib.specs.own_specs import OWN
 
 _NEAR = math.log(4)  # a record is a hint if no size differs by more
 
@@ -20,6 +21,14 @@ _NEAR = math.log(4)  # a record is a hint if no size differs by more
 def _measured(record: Record, why: str, **evidence: Any) -> Choice:
     times = (record.time_us, record.vendor, record.vendor_us)
     return Choice(record.candidate, Basis.RECORD, why, *times, is_settled=True, **evidence)
+
+
+def _is_in_the_race(problem: Problem, record: Record) -> bool:
+    """Not with a kernel that is unknown here, or a user's that has been edited. The others' race still stands."""
+    candidate = record.candidate
+    return problem.knows(candidate) and (
+        OWN not in record.source_hash or problem.is_current(candidate, record.source_hash)
+    )
 
 
 def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
@@ -31,8 +40,7 @@ def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
     for case in dict.fromkeys([problem.case, problem.case.without("tf32").without("wide")]):
         for found, path in lookups.records(options, model, case, problem.fingerprint):
             # Only the winner counts. If it cannot be used, a slower record is no better founded than an estimate.
-            # But without a kernel that we do not have, the others' race still stands.
-            winner = next((each for each in found if problem.knows(each.candidate)), None)
+            winner = next((each for each in found if _is_in_the_race(problem, each)), None)
             if not (winner and problem.accepts(winner.candidate)):
                 continue
             if winner.gpu != model:

@@ -13,6 +13,7 @@ from autotune_lib.database.records import Record
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.selection.cost_model import modelled_us, one_modelled_us
+from autotune_lib.specs.own_specs import OWN
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
@@ -73,6 +74,7 @@ class _Evidence:
 def _evidence(subject: Subject, gpu: Gpu) -> list[_Evidence]:
     specs = catalogue()
     fastest = {record.kernel: record for record in reversed(subject.records) if record.time_us > 0}
+    fastest = {kernel: record for kernel, record in fastest.items() if OWN not in record.source_hash}
     usable = [r for r in fastest.values() if r.kernel not in specs or specs[r.kernel].file.lists(r.parameters)]
     ours = [record for record in usable if record.kernel in specs]
     if not ours:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.specs.expressions import evaluate
-from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.registry import spec_named
 
 _LEAST_US, _US_EACH_ENTRY = 30_000, 0.003  # as on an H100
 
@@ -20,7 +20,8 @@ class Timed(Protocol):
 
 def reorders(candidate: Candidate) -> bool:
     """Of a candidate that its problem accepts."""
-    return any(evaluate(catalogue()[each.kernel].file.cost.reorders, each.parameters) for each in candidate.kernels())
+    kernels = ((spec_named(each.kernel), each.parameters) for each in candidate.kernels())
+    return any(spec and evaluate(spec.file.cost.reorders, parameters) for spec, parameters in kernels)
 
 
 def expected_us(candidates: Iterable[Candidate], nnz: int) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.verification import bind_verified
+from autotune_lib.binding.verification import WrongResult, bind_verified
 from autotune_lib.database import rejections
 from autotune_lib.database.decisions import Method
 from autotune_lib.matrix.formats.stored import Unsuitable
@@ -38,6 +38,8 @@ def choose(problem: Problem, options: Options, estimated: Choice | None = None) 
         try:
             bound = bind_verified(problem, choice.candidate)
             return choice.with_break_even(bound.reorder_us), bound
+        except WrongResult as reason:
+            lookups.warn_once(str(reason))
         except Unsuitable:
             estimate.refuse(choice.candidate)
     raise _nothing_serves(problem)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from autotune_lib.database.records import Record
 from autotune_lib.specs.array_spec import load_array_spec, shipped
+from autotune_lib.specs.own_specs import OWN
 from autotune_lib.specs.registry import catalogue
 
 
@@ -11,4 +12,7 @@ def staleness() -> Callable[[Record], bool]:
     """A record of the user's own kernel never counts as stale, because its source is not known here."""
     specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
     current = {"", *(each for spec in specs for each in spec.hashes)}
-    return lambda record: record.variant != "own" and not set(record.source_hash.split("+")) <= current
+    return lambda record: (
+        record.variant != "own"
+        and not all(part in current or part.startswith(OWN) for part in record.source_hash.split("+"))
+    )

@@ -100,8 +100,6 @@ class ArrayFile(Tunable):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if self.name.startswith(("cusparse_", "cublas_")) or self.name.endswith("_pipeline"):
-            raise ValueError("name: cusparse_*, cublas_* and *_pipeline are reserved")
         if not self.written:
             raise ValueError("operands: none has `role: output` or `role: updated`, so there is nothing to check")
         if self.is_c == bool(self.launch.block):

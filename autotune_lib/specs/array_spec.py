@@ -80,7 +80,7 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(paths.AFFINE_SPECS.glob("*.yaml"))}
 
 
-def find_spec(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Path:
+def spec_path(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Path:
     """A relative path starts from `folder`."""
     for name, path in shipped().items():
         if isinstance(name_or_path, str) and plain(name_or_path) == plain(name):
@@ -96,7 +96,7 @@ def find_spec(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Pa
 def load_array_spec(path: Path) -> ArraySpec:
     fields = read_spec_fields(path)
     if "operation" in fields:
-        raise ValueError(f"{path} is a sparse kernel, which needs a matrix: tune it with `autotune campaign`")
+        raise ValueError(f"{path} is a sparse kernel: tune it with --matrices, or under a campaign's `specs`")
     file = validated(ArrayFile, fields, path)
     if not (path.parent / file.reference).is_file():
         raise ValueError(f"{path}: reference: there is no file {file.reference} beside it")

@@ -22,7 +22,7 @@ class Strict(BaseModel):
 _TEXT = "tag:yaml.org,2002:str"
 # YAML 1.1 reads 0123 as 83, 2:00:00 as 7200 and 2024-01-01 as a date.
 _LOOKS_LIKE_A_NUMBER = re.compile(r"[-+]?0[\d_]+|[-+]?[\d_]+(:[\d.]+)+|\d{4}-\d.*")
-_TEXT_FIELDS = ("slurm", "results", "gpus", "matrices", "kernels")
+_TEXT_FIELDS = ("slurm", "results", "gpus", "matrices", "kernels", "specs")
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:

@@ -1,14 +1,17 @@
-"""The specs of the sparse kernels."""
+"""The specs of the sparse kernels: ours, and those that a user names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 from autotune_lib import paths
+from autotune_lib.specs.own_specs import load_own_spec, named_by_environment
 from autotune_lib.specs.spec import Spec, load_spec
 
 
 class Catalogue(Mapping[str, Spec]):
-    """By the kernels' names. Each is loaded when it is first wanted, so a call pays only for its own operation's."""
+    """Ours, by the kernels' names. Each is loaded when it is first wanted, so a call pays only for its operation's."""
 
     def __init__(self) -> None:
         self._paths = {path.stem: path for path in sorted(paths.SPECS.glob("*.yaml"))}
@@ -40,5 +43,47 @@ def catalogue() -> Catalogue:
     return Catalogue()
 
 
+def load_own_specs(files: Iterable[Path]) -> dict[str, Spec]:
+    specs: dict[str, Spec] = {}
+    for spec in map(load_own_spec, files):
+        if spec.name in catalogue() or spec.name in specs:
+            taken_by = specs[spec.name].path if spec.name in specs else "one of our kernels"
+            raise ValueError(f"{spec.path}: name: {taken_by} is already called {spec.name}")
+        if not (ours := catalogue().of(spec.file.operation)):
+            known = ", ".join(sorted({each.file.operation for each in catalogue().values()}))
+            raise ValueError(f"{spec.path}: operation: `{spec.file.operation}` is unknown: choose from {known}")
+        if unknown := set(spec.file.dtypes).difference(*(each.file.dtypes for each in ours)):
+            raise ValueError(f"{spec.path}: dtypes: {spec.file.operation} does not run in {min(unknown)}")
+        specs[spec.name] = spec
+    return specs
+
+
+_chosen: list[dict[str, Spec]] = []
+
+
+@cache
+def _from_environment() -> dict[str, Spec]:
+    return load_own_specs(named_by_environment())
+
+
+def own_specs() -> dict[str, Spec]:
+    return _chosen[-1] if _chosen else _from_environment()
+
+
+@contextmanager
+def using_specs(files: Iterable[Path]) -> Iterator[None]:
+    """In place of the environment's, for every thread."""
+    _chosen.append(load_own_specs(files))
+    try:
+        yield
+    finally:
+        _chosen.pop()
+
+
+def spec_named(kernel: str) -> Spec | None:
+    return catalogue()[kernel] if kernel in catalogue() else own_specs().get(kernel)
+
+
 def specs_for(operation: str, dtype: str) -> list[Spec]:
-    return [spec for spec in catalogue().of(operation) if dtype in spec.file.dtypes]
+    own = (spec for spec in own_specs().values() if spec.file.operation == operation)
+    return [spec for spec in (*catalogue().of(operation), *own) if dtype in spec.file.dtypes]

@@ -87,6 +87,8 @@ class Tunable(Strict):
 
     def _check_space(self, facts: Collection[str], stored_sizes: Collection[str] = ()) -> set[str]:
         """Returns every name that an expression may use."""
+        if self.name.startswith(("cusparse_", "cublas_")) or self.name.endswith("_pipeline"):
+            raise ValueError("name: cusparse_*, cublas_* and *_pipeline are reserved")
         known = set(facts)
         for name, parameter in self.parameters.items():
             if name.startswith(("nvml_", "tegra_")):

@@ -45,7 +45,17 @@ def tune(
     for case in cases:
         problem = Problem.of_matrix(resident, features, case, identity)
         results[case] = _tune_case(problem, name, settings, journals.of(case), problem.composites(best))
+        results[case].error = _failure_of_own_kernels(problem, results[case])
         yield results[case]
+
+
+def _failure_of_own_kernels(problem: Problem, result: CaseResult) -> str | None:
+    """One that was tried and left no record would otherwise just seem to have lost."""
+    for spec in (each for each in problem.specs if not each.is_shipped):
+        causes = [trial.failure for trial in result.trials if trial.kernel == spec.name and trial.failure]
+        if causes and all(record.kernel != spec.name for record in result.records):
+            return f"{spec.path}: no configuration works in {problem.case.dtype}: {causes[-1]}"
+    return None
 
 
 def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_path: Path) -> CaseResult:

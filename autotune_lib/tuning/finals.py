@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.verification import own_mistake
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.cusparse import Unsupported
@@ -70,7 +71,10 @@ def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound
     operands = launch_values(problem.device, sample.operands)
     sample.spoil()
     bound(problem.device.stream, *operands)
-    return Finalist(candidate, lambda stream: bound(stream, *operands), sample.mistake())
+    mistake = sample.mistake()
+    if problem.has_matrix and problem.is_users(candidate):
+        mistake = mistake or own_mistake(problem, candidate)
+    return Finalist(candidate, lambda stream: bound(stream, *operands), mistake)
 
 
 def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from autotune_lib.binding.problem import Problem
 from autotune_lib.database.front import cost
 from autotune_lib.files import is_disk_full
@@ -204,9 +206,11 @@ class Search:
                 self._problem.device.synchronize()
             except GpuError:
                 raise ContextLost(f"{spec.name} faulted with {rig.trial.parameters}") from error
+            rig.sample.spoil()
             return False
         finally:
             watch.announce(None)
+        rig.sample.spoil()  # which puts back any input that the last configuration changed
         for configuration in self._untried(spec, visited):  # Kernel Tuner skipped them without asking observers
             journal.add_failure(spec, configuration, _TOO_LARGE)
         return True
@@ -219,11 +223,17 @@ class Search:
         # Holding them also keeps shared arrays for the next setting.
         signature, operands = spec.signature(self._problem.operation.slots), self._sample.operands
         self._held = [named[each] if isinstance(each, str) else operands[each] for each in signature]
+        sample = self._sample
+        if self._problem.has_matrix and not spec.is_shipped:  # it could spoil what the other kernels read
+            given = {f"A.{name}": each for name, each in named.items() if name not in workspaces}
+            given |= {each.name: operands[place] for place, each in enumerate(self._problem.operation.arrays)}
+            inputs = {name: each for name, each in given.items() if name not in sample.results}
+            sample = sample.guarding({name: each for name, each in inputs.items() if not isinstance(each, np.generic)})
         return Rig(
             device,
             spec,
             self._journal,
-            self._sample,
+            sample,
             list(workspaces.values()),
             # Addresses, as integers, suit both back ends and make Kernel Tuner copy nothing.
             addresses(device, self._held),

@@ -44,7 +44,7 @@ class Project:
     @staticmethod
     def create(folder):
         root, work = folder / "project", folder / "my work"
-        for name in ("autotune_lib", "benchmarks", "config", "cuda", "profiles", "tests"):
+        for name in ("autotune_lib", "benchmarks", "config", "cuda", "examples", "profiles", "tests"):
             shutil.copytree(paths.ROOT / name, root / name)
         shutil.copy(paths.SNAKEFILE, root)
         (root / "emulated").mkdir()

@@ -169,3 +169,11 @@ def test_mistakes_end_in_one_line(project):
 def test_the_doctor_names_a_remedy_for_a_missing_gpu(project):
     output = project.autotune("doctor", gpu=False, status=1)
     assert "FAILED   GPU: none is visible\n         remedy: check nvidia-smi" in output and "ok       tuner" in output
+
+
+def test_a_user_s_sparse_kernel_reaches_the_jobs(project):
+    project.autotune("init", "my kernels")
+    spec = project.work / "my kernels" / "spmv_lanes.yaml"
+    spec.write_text(spec.read_text().replace("[1, 4, 16, 32]", "[4]").replace("[128, 256]", "[256]"))
+    project.autotune("campaign", "campaign.yaml", AUTOTUNE_SPECS="my kernels")
+    assert "spmv_lanes" in {record.kernel for record in records(project)}

@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from autotune_lib import paths
 from autotune_lib.campaign.work import Work
-from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning import driver
 from tests.emulation.install import install_tuner
 from tests.matrices import with_row_lengths
@@ -13,16 +11,14 @@ MATRIX = with_row_lengths([3, 2, 4] * 30, 50)
 
 
 @pytest.fixture
-def toy(tmp_path, monkeypatch):
+def toy(tmp_path, replace_specs):
     """Writes toy kernels, which take the place of the real ones."""
-    monkeypatch.setattr(paths, "SPECS", tmp_path / "specs")
 
     def write(**fields):
-        write_toy(paths.SPECS, **fields)
-        catalogue.cache_clear()
+        write_toy(tmp_path / "specs", **fields)
+        replace_specs(tmp_path / "specs")
 
-    yield write
-    catalogue.cache_clear()
+    return write
 
 
 @pytest.fixture
