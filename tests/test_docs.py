@@ -1,5 +1,7 @@
 """The docs' examples run, and their links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import shlex
 import sys
@@ -78,3 +80,15 @@ def test_links(page):
 
 def test_the_chart_is_that_of_the_published_benchmark():
     assert headline() == (paths.ROOT / "docs" / "speed_up.svg").read_bytes()
+
+
+PUBLIC = {name: getattr(at, name) for name in at.__all__}
+PUBLIC |= {name: getattr(at.SparseMatrix, name) for name in vars(at.SparseMatrix) if not name.startswith("_")}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_has_an_example_that_runs(name):
+    names = {"at": at, "np": np, "scipy": scipy}
+    test = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), names, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert attempted and not failed

@@ -6,14 +6,17 @@ operands of shape [n, heads, width] they are [nnz, heads].
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import is_tensor
 from autotune_lib.ops import operation_named
 from autotune_lib.ops.sparse import SparseOperation
+from autotune_lib.ops.spmm import Reduction
 from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.explanation import Explanation
+
+Array = TypeVar("Array")  # CuPy's, torch's, PyCUDA's or NumPy's
 
 
 def _checked(A: SparseMatrix) -> SparseMatrix:
@@ -37,8 +40,15 @@ def _operators(A: SparseMatrix, out: Any, first: Any, *others: Any) -> Any:
     return torch_calls if torch_calls.are_needed(A, first, *others) else None
 
 
-def spmv(A: SparseMatrix, x: Any, alpha: float = 1.0, beta: float = 0.0, out: Any = None) -> Any:
-    """Returns alpha * (A @ x) + beta * out, in float32 or float64. With beta = 0, what `out` held is never read."""
+def spmv(A: SparseMatrix, x: Array, alpha: float = 1.0, beta: float = 0.0, out: Array | None = None) -> Array:
+    """Returns alpha * (A @ x) + beta * out, in float32 or float64. `x` is [cols], and `out` and the result are [rows].
+
+    With beta = 0, what `out` held plays no part.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    >>> at.spmv(A, np.array([1.0, 10.0]), alpha=2.0)
+    array([42., 60.])
+    """
     if (operators := _operators(A, out, x, alpha)) is not None:
         return operators.spmv(A, x, alpha, beta)
     if A._learned is not None:
@@ -54,10 +64,18 @@ def _with_values(A: SparseMatrix, X: Any, values: Any, reduce: str) -> tuple[Spa
     return (A, A._learned.beside(X, reduce)) if is_tensor(X) else (A._constant(), None)
 
 
-def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: Any = None) -> Any:
-    """Row i is the "sum", "mean" or "max" of A[i, j] * X[j] over row i's entries, or zeros if it has none.
+def spmm(
+    A: SparseMatrix, X: Array, values: Array | None = None, reduce: Reduction = "sum", out: Array | None = None
+) -> Array:
+    """Row i is the "sum", "mean", "max" or "min" of A[i, j] * X[j] over row i's entries, or zeros if it has none.
 
-    `values` takes the place of the matrix's values.
+    `X` is [cols, width] or [cols, heads, width], and the result has `rows` in place of `cols`. `values`, which is
+    [nnz] or [nnz, heads], takes the place of the matrix's values.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    >>> at.spmm(A, np.array([[5.0], [1.0]]), reduce="min")
+    array([[2.],
+           [3.]])
     """
     A, values = _with_values(A, X, values, reduce)
     if (operators := _operators(A, out, X, values)) is not None:
@@ -65,24 +83,52 @@ def spmm(A: SparseMatrix, X: Any, values: Any = None, reduce: str = "sum", out: 
     return A._planner.plan("spmm", X, values, reduce=reduce)(X, values, out=out)
 
 
-def sddmm(A: SparseMatrix, Q: Any, K: Any, out: Any = None) -> Any:
-    """The dot product of Q[i] and K[j] for each entry (i, j). The matrix's values play no part."""
+def sddmm(A: SparseMatrix, Q: Array, K: Array, out: Array | None = None) -> Array:
+    """The dot product of Q[i] and K[j] for each entry (i, j). The matrix's values play no part.
+
+    `Q` is [rows, width], `K` is [cols, width] and the result is [nnz]. With an axis of heads in the middle of both,
+    the result is [nnz, heads].
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    >>> at.sddmm(A, np.array([[1.0], [2.0]]), np.array([[3.0], [4.0]]))
+    array([3., 4., 8.])
+    """
     if (operators := _operators(A, out, Q, K)) is not None:
         return operators.sddmm(A, Q, K)
     return A._planner.plan("sddmm", Q, K)(Q, K, out)
 
 
-def softmax(A: SparseMatrix, s: Any, out: Any = None) -> Any:
-    """The softmax of the per-entry scores `s` over each row. A row of only -inf gives zeros."""
+def softmax(A: SparseMatrix, s: Array, out: Array | None = None) -> Array:
+    """The softmax of the scores `s`, which are [nnz] or [nnz, heads], over each row. A row of only -inf gives zeros.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    >>> at.softmax(A, np.zeros(3))
+    array([0.5, 0.5, 1. ])
+    """
     if (operators := _operators(A, out, s)) is not None:
         return operators.softmax(A, s)
     return A._planner.plan("softmax", s, None)(s, out)
 
 
 def attention(
-    A: SparseMatrix, Q: Any, K: Any, V: Any, scale: float | None = None, bias: Any = None, out: Any = None
-) -> Any:
-    """spmm(A, V, values=softmax(A, scale * sddmm(A, Q, K) + bias)). `scale` defaults to 1 / sqrt(Q's width)."""
+    A: SparseMatrix,
+    Q: Array,
+    K: Array,
+    V: Array,
+    scale: float | None = None,
+    bias: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """spmm(A, V, values=softmax(A, scale * sddmm(A, Q, K) + bias)). `scale` defaults to 1 / sqrt(Q's width).
+
+    `Q` is [rows, width], `K` is [cols, width], `V` is [cols, value width] and `bias` is [nnz]. The result is
+    [rows, value width]. Either none of them has an axis of heads after its first, or all do.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    >>> at.attention(A, np.ones((2, 4)), np.ones((2, 4)), np.array([[2.0], [4.0]]))
+    array([[3.],
+           [4.]])
+    """
     if (operators := _operators(A, out, Q, K, V, bias, scale)) is not None:
         return operators.attention(A, Q, K, V, scale, bias)
     return A._planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
@@ -93,7 +139,15 @@ def _reads_learned_values(operation: SparseOperation, A: SparseMatrix, inputs: S
 
 
 def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Plan:
-    """Prepares the kernel for operands like these, and keeps to it. Call it as `op`, without A or `reduce`."""
+    """Chooses the kernel of `op` for operands like these now, and keeps to it.
+
+    It takes the inputs of `op`, and its `reduce` or `scale`. Call the plan as `op`, without A or `reduce`.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    >>> X = np.ones((2, 8))
+    >>> at.plan("spmm", A, X, reduce="mean")(X).shape
+    (2, 8)
+    """
     inputs, settings = (operation := operation_named(op)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         raise ValueError(
@@ -104,7 +158,14 @@ def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Plan:
 
 
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
-    """The kernel that `op` now uses for these operands, its parameters, the reason, and the expected gain."""
+    """The kernel that `op` uses for these operands from now on, its parameters, the reason, and the expected gain.
+
+    It takes what `plan` does, and like that it makes the matrix choose, whatever its calls have paid for.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    >>> at.explain("spmv", A, np.ones(2)).kernel
+    'scipy'
+    """
     inputs, settings = (operation := operation_named(op)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         if is_tensor(x := inputs[0]):

@@ -52,14 +52,22 @@ class TwoProducts:
         return self._gemm.explain(a, b), self._gemm.explain(self._gemm(a, b), c, d)
 
 
-def kernel(name_or_path: str | os.PathLike[str]) -> Any:
+def kernel(name_or_path: str | os.PathLike[str]) -> Kernel | TwoProducts:
     """A shipped kernel by name, such as "gemm", or the one that a spec file describes, with its tuned parameters.
 
-    Outputs that a call leaves out are allocated. `.explain(*operands)` says which parameters it uses.
+    Its spec gives the operands' shapes. Outputs that a call leaves out are allocated. `.explain(*operands)` says which
+    parameters it uses.
+
+    >>> at.kernel("gemm")(np.ones((2, 3)), np.ones((3, 4))).shape
+    (2, 4)
     """
     if isinstance(name_or_path, str) and plain(name_or_path) == "2mm":
-        return TwoProducts(kernel("gemm"))
-    path = spec_path(name_or_path)
+        return TwoProducts(_current(spec_path("gemm")))
+    return _current(spec_path(name_or_path))
+
+
+def _current(path: Path) -> Kernel:
+    """A new one, once its files or its records have changed."""
     spec = _spec(path, _edition(path))
     if not spec.is_shipped and spec.is_edited():
         _spec.cache_clear()

@@ -40,6 +40,10 @@ class SparseMatrix:
 
     Make it once and reuse it: it remembers its kernels and their storage formats. Values that require a gradient are
     not copied. Each call reads them as they then are, and gives them their gradient.
+
+    >>> A = at.SparseMatrix(scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]]))
+    >>> A @ np.ones(2)
+    array([3., 3.])
     """
 
     _stored: StoredMatrix
@@ -56,9 +60,12 @@ class SparseMatrix:
 
     @staticmethod
     def from_edges(rows: Any, cols: Any, values: Any = None, shape: tuple[int, int] | None = None) -> "SparseMatrix":
-        """Entry e is values[e], or 1, at (rows[e], cols[e]). Any order will do, and repeats stay separate.
+        """Entry e is values[e], or 1, at (rows[e], cols[e]). All three are [nnz], in any order. Repeats stay separate.
 
         Without `shape`, each side is one more than its largest index.
+
+        >>> at.SparseMatrix.from_edges([0, 2], [1, 0], shape=(3, 4))
+        <SparseMatrix 3 x 4, 2 entries>
         """
         if is_tensor(rows) or is_tensor(cols) or is_tensor(values):
             return _from_torch().from_edges(rows, cols, values, shape)
@@ -68,7 +75,10 @@ class SparseMatrix:
     def from_edge_index(edge_index: Any, num_nodes: int | tuple[int, int], values: Any = None) -> "SparseMatrix":
         """PyG's edges, from edge_index[0] to edge_index[1]. Rows are targets: `A @ X` sums what flows into a node.
 
-        `num_nodes` may be (sources, targets). Per-entry arrays are in the order of the edges.
+        `edge_index` is [2, nnz], and `num_nodes` may be (sources, targets). Per-entry arrays are in the edges' order.
+
+        >>> at.SparseMatrix.from_edge_index(np.array([[0], [1]]), 2) @ np.array([5.0, 0.0])
+        array([0., 5.])
         """
         shape: Any = getattr(edge_index, "shape", ())
         if len(shape) != 2 or shape[0] != 2:
@@ -94,15 +104,29 @@ class SparseMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """(rows, cols).
+
+        >>> at.SparseMatrix.from_edges([0], [2]).shape
+        (1, 3)
+        """
         return self._sizes()[1:3]
 
     @property
     def nnz(self) -> int:
+        """The number of entries, with repeats and stored zeros.
+
+        >>> at.SparseMatrix.from_edges([0, 0], [2, 2]).nnz
+        2
+        """
         return self._sizes()[3]
 
     @property
     def T(self) -> "SparseMatrix":
-        """The transpose, which its first call builds. Its entries are in the same order as this matrix's."""
+        """The transpose, which its first call builds. Its entries are in the same order as this matrix's.
+
+        >>> at.SparseMatrix.from_edges([0], [2]).T.shape
+        (3, 1)
+        """
         if is_compiling():
             return self._flipped()
         if self._transpose is None:
@@ -122,7 +146,11 @@ class SparseMatrix:
         return constant.T if self._is_transposed else constant
 
     def to_scipy(self) -> scipy.sparse.csr_array:
-        """A copy on the host, in float64."""
+        """A copy on the host, in float64.
+
+        >>> at.SparseMatrix.from_edges([0], [1]).to_scipy().toarray()
+        array([[0., 1.]])
+        """
         host = on_host(self._constant()._planner.matrix)
         return scipy.sparse.csr_array((host.values_as("float64"), host.indices, host.indptr), host.shape, copy=True)
 
@@ -130,6 +158,9 @@ class SparseMatrix:
         """New arrays of `nnz` rows, columns and values, in the order that `with_values` and per-entry arrays use.
 
         They are torch tensors if the matrix was made from any, and else CuPy or NumPy arrays, where the matrix is.
+
+        >>> at.SparseMatrix.from_edges([1, 0], [0, 1]).to_edges()
+        (array([1, 0]), array([0, 1]), array([1., 1.]))
         """
         if self._is_from_torch:
             return _from_torch().to_edges(self)
@@ -148,15 +179,24 @@ class SparseMatrix:
         return of_ones if values is None else values.dtype.name
 
     def with_values(self, new: Any) -> "SparseMatrix":
-        """The same structure with other values, given in the order in which the entries were."""
+        """The same structure with other values, which are [nnz] and in the order in which the entries were given.
+
+        >>> at.SparseMatrix.from_edges([1, 0], [0, 1]).with_values(np.array([2.0, 3.0])) @ np.ones(2)
+        array([3., 2.])
+        """
         if is_tensor(new) and (learning := _from_torch().with_learned(self, new)) is not None:
             return learning
         changed = wrap(conversion.with_values(self._planner.matrix, new), self._planner)
         changed._is_from_torch = self._is_from_torch or is_tensor(new)
         return changed
 
-    def aslinearoperator(self, dtype: Any = None) -> Any:
-        """For the solvers of SciPy and CuPy. `dtype` defaults to float32 if the values were that, and else float64."""
+    def aslinearoperator(self, dtype: Any = None) -> "scipy.sparse.linalg.LinearOperator":
+        """For the solvers of SciPy and CuPy. `dtype` defaults to float32 if the values were that, and else float64.
+
+        >>> A = at.SparseMatrix.from_edges([0, 1], [0, 1], [2.0, 4.0])
+        >>> scipy.sparse.linalg.cg(A.aslinearoperator(), np.ones(2))[0]
+        array([0.5 , 0.25])
+        """
         from autotune_lib.integrations.linear_operator import of_matrix
 
         constant = self._constant()
@@ -203,6 +243,10 @@ def load(path: str | os.PathLike[str], columns: Sequence[str | int] | None = Non
     """Reads Matrix Market, SuiteSparse's .tar.gz and .mat, .npz, .smtx or an edge list. Repeated entries are summed.
 
     `columns` has the names, or the positions from 0, of an edge list's source, target and optionally weight.
+
+    >>> scipy.io.mmwrite("matrix.mtx", scipy.sparse.eye_array(3))
+    >>> at.load("matrix.mtx")
+    <SparseMatrix 3 x 3, 3 entries>
     """
     return wrap(read_matrix(Path(path).expanduser(), columns=columns))
 

@@ -99,6 +99,11 @@ def options(
     max_slowdown: leaves out records that take more than this times the best time. Below 1 it is the excess: 0.05.
     allow_tf32: float32 SpMM and SDDMM may round their factors to 10 bits, to use tensor cores.
     record: a folder that gets the matrices and operations of the calls, for a campaign to tune.
+
+    >>> A = at.SparseMatrix.from_edges([0], [0])
+    >>> with at.options(deterministic=True):
+    ...     at.spmv(A, np.ones(1))
+    array([1.])
     """
     for name, switch in (("deterministic", deterministic), ("allow_tf32", allow_tf32)):
         if switch is not None and not isinstance(switch, bool):
