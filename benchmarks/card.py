@@ -2,9 +2,9 @@
 
 from contextlib import AbstractContextManager
 
+from autotune_lib.campaign.cards import free_gpu
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.jobs import gpus_of
-from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.gpu.driver import Gpu, GpuError
 
 

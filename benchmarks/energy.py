@@ -16,9 +16,8 @@ from autotune_lib.search.tile_shortlist import shortlist, tiles_of
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import Table, legal, worth_trying
 from autotune_lib.tuning import finals
-from autotune_lib.tuning.finals import Finalist
+from autotune_lib.tuning.finals import Finalist, records_of
 from autotune_lib.tuning.journal import Journals
-from autotune_lib.tuning.recording import records_of
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings

@@ -7,7 +7,7 @@ from pathlib import Path
 from autotune_lib import paths
 from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
-from autotune_lib.campaign.config import Campaign, Table
+from autotune_lib.campaign.config import Campaign, EdgeList
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu import device as devices
@@ -50,7 +50,7 @@ def run_study(campaign: Campaign, output: Path) -> list[Line]:
             parts[f"{kernel.name} {dtype}"] = partial(_kernel, kernel, dtype, campaign.results, database)
     parts["repeats"] = partial(_short_kernel, campaign.results)
     for entry in campaign.matrices:
-        source = entry.file if isinstance(entry, Table) else entry
+        source = entry.file if isinstance(entry, EdgeList) else entry
         name = matrix_name(source) if isinstance(source, Path) else source.name
         parts[name] = partial(_matrix, campaign.model_copy(update={"matrices": [entry]}))
 

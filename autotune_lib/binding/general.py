@@ -29,7 +29,7 @@ _HUB_OVER_MEAN = 512  # beyond this a row would outlast all the others, so each 
 _USUAL = dict.fromkeys(FEATURE_NAMES, 1.0) | {"rows": 1e5, "cols": 1e5, "nnz": 1e6, "row_mean": 10, "row_max": 64}
 
 
-class RowTasks(NamedTuple):
+class QuickTasks(NamedTuple):
     """A task for each short row, and a team of them for each other."""
 
     array: Array
@@ -37,7 +37,7 @@ class RowTasks(NamedTuple):
     longest_row: int  # 0 if all are short
 
 
-def row_tasks(resident: Resident) -> RowTasks:
+def quick_tasks(resident: Resident) -> QuickTasks:
     """One launch. Call it inside `device.setup`."""
     device, rows = resident.device, resident.matrix.shape[0]
     room = resident.matrix.nnz // (_SHORT_ROW + 1) * _TEAM
@@ -46,7 +46,7 @@ def row_tasks(resident: Resident) -> RowTasks:
     launch = setup_kernel(device, "quick_tasks", 2 * device.gpu.multiprocessors, 4, len(arrays))
     launch(rows, rows + _BLOCK_SIZE, _SHORT_ROW, _TEAM, *map(device.address, arrays))
     teams, longest = findings.tolist()
-    return RowTasks(tasks[_TASK_INTEGERS * (room - _TEAM * teams) :], _TEAM * teams + rows, longest)
+    return QuickTasks(tasks[_TASK_INTEGERS * (room - _TEAM * teams) :], _TEAM * teams + rows, longest)
 
 
 @cache
@@ -55,7 +55,7 @@ def _configuration(spec: Spec, case: Case, gpu: Gpu, row_mean: int) -> Configura
     return space.default({"block_size": _BLOCK_SIZE})
 
 
-def bind_general(resident: Resident, case: Case, tasks: RowTasks) -> tuple[Candidate, Bound] | None:
+def bind_general(resident: Resident, case: Case, tasks: QuickTasks) -> tuple[Candidate, Bound] | None:
     """None if a row is too long for that, or if the kernel needs a format. Call it inside `device.setup`."""
     spec = max(specs_for(case.op, case.dtype), key=lambda each: each.generality)
     storage, (rows, _) = FORMATS[spec.file.format.name], resident.matrix.shape

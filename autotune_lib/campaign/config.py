@@ -18,7 +18,7 @@ from autotune_lib.specs.fields import one_or_many
 from autotune_lib.specs.own_specs import named_by_environment, spec_files
 
 
-class Table(Strict):
+class EdgeList(Strict):
     """An edge list, with the names or positions of its source, target and optionally weight."""
 
     file: Path
@@ -26,7 +26,7 @@ class Table(Strict):
 
 
 def _kind_of(entry: Any) -> str:
-    if isinstance(entry, Table) or (
+    if isinstance(entry, EdgeList) or (
         isinstance(entry, dict) and "generate" not in entry and entry.keys() & {"file", "columns"}
     ):
         return "table"
@@ -34,7 +34,7 @@ def _kind_of(entry: Any) -> str:
 
 
 Entry = Annotated[
-    Annotated[Path, Tag("path")] | Annotated[Table, Tag("table")] | Annotated[Recipe, Tag("recipe")],
+    Annotated[Path, Tag("path")] | Annotated[EdgeList, Tag("table")] | Annotated[Recipe, Tag("recipe")],
     Discriminator(_kind_of),
 ]
 
@@ -89,7 +89,7 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
 
     def located(entry: Any) -> Any:
         """A name in the SuiteSparse collection stays relative. A folder called like its group comes first."""
-        if isinstance(entry, Table):
+        if isinstance(entry, EdgeList):
             return entry.model_copy(update={"file": absolute("matrices", entry.file)})
         if not isinstance(entry, Path):
             return entry

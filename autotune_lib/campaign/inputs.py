@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from autotune_lib.campaign import downloads
-from autotune_lib.campaign.config import Campaign, Table
+from autotune_lib.campaign.config import Campaign, EdgeList
 from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.generators import Recipe
@@ -57,9 +57,9 @@ def inputs_of(campaign: Campaign) -> list[Input]:
 
     A file that is listed with its columns is not also taken from its folder.
     """
-    recipes = dict.fromkeys(entry for entry in campaign.matrices if not isinstance(entry, Path | Table))
+    recipes = dict.fromkeys(entry for entry in campaign.matrices if not isinstance(entry, Path | EdgeList))
     entries = dict.fromkeys(entry for entry in campaign.matrices if isinstance(entry, Path))
-    listed = (entry for entry in campaign.matrices if isinstance(entry, Table))
+    listed = (entry for entry in campaign.matrices if isinstance(entry, EdgeList))
     tables = dict.fromkeys((file, table.columns) for table in listed for file in _files(table.file))
     plain = (file for entry in entries if entry.is_absolute() for file in _files(entry))
     taken = {file for file, _ in tables}

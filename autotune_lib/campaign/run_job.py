@@ -8,9 +8,9 @@ import numpy as np
 
 from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, floor_us
+from autotune_lib.campaign.cards import free_gpu
 from autotune_lib.campaign.jobs import JOURNAL_NAME, Job, JobResult, recordings
 from autotune_lib.campaign.kernel_inputs import KernelInput
-from autotune_lib.campaign.locks import free_gpu
 from autotune_lib.campaign.summary import label
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu import device as devices
@@ -21,7 +21,7 @@ from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.specs.registry import using_specs
-from autotune_lib.tuning.driver import tune, tune_arrays
+from autotune_lib.tuning.cases import tune, tune_arrays
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import CaseResult
 

@@ -151,10 +151,10 @@ def bench(
     """Time what the public call picks against cuSPARSE's best algorithm, with the results folder's database."""
     import autotune_lib as at
     from autotune_lib.campaign.bench import case_key, run_bench
+    from autotune_lib.campaign.cards import free_gpu
     from autotune_lib.campaign.host_cost import host_costs
     from autotune_lib.campaign.inputs import inputs_of
     from autotune_lib.campaign.jobs import gpus_of
-    from autotune_lib.campaign.locks import free_gpu
     from autotune_lib.campaign.summary import label, speed_ups
     from autotune_lib.campaign.workflow import campaign_from
     from autotune_lib.files import write_lines

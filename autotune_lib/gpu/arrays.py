@@ -32,7 +32,7 @@ class Library:
     def view(self, array: Any) -> View:
         raise NotImplementedError
 
-    def probe(self, array: Any) -> tuple[int, Hashable]:
+    def address_and_form(self, array: Any) -> tuple[int, Hashable]:
         """The address, and a cheap token that is equal for arrays whose views differ only in their address."""
         view = self.view(array)
         return view.address, view[1:]
@@ -40,11 +40,11 @@ class Library:
     def recogniser(self, array: Any) -> Callable[[Any], bool] | None:
         """A test that passes only arrays of its very type and form, and only where `view` and `check_untraced` would
         refuse nothing. None if there can be no such test."""
-        kind, form = type(array), self.probe(array)[1]
-        return lambda other: type(other) is kind and self.probe(other)[1] == form
+        kind, form = type(array), self.address_and_form(array)[1]
+        return lambda other: type(other) is kind and self.address_and_form(other)[1] == form
 
     def address(self, array: Any) -> int:
-        return self.probe(array)[0]
+        return self.address_and_form(array)[0]
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
         """On the device of `like`, and by default in its dtype."""
@@ -116,7 +116,7 @@ class _CuPy(Library):
         data = array.data
         return View(data.ptr, array.shape, array.dtype, data.device_id, array.strides)
 
-    def probe(self, array: Any) -> tuple[int, Hashable]:
+    def address_and_form(self, array: Any) -> tuple[int, Hashable]:
         data = array.data
         return data.ptr, (array.shape, array.dtype, data.device_id, array.strides)
 
@@ -180,13 +180,13 @@ class _Torch(Library):
         strides = tuple(stride * array.element_size() for stride in array.stride())
         return View(array.data_ptr(), array.shape, array.dtype, array.get_device(), strides)
 
-    def probe(self, array: Any) -> tuple[int, Hashable]:
+    def address_and_form(self, array: Any) -> tuple[int, Hashable]:
         try:
             if not ((array.requires_grad and self._wants_grad()) or self._forward_mode._current_level >= 0):
                 return array.data_ptr(), (array.shape, array.dtype, array.device, array.stride(), array.is_neg())
         except RuntimeError:  # it has no dense storage, which `view` explains
             pass
-        return super().probe(array)
+        return super().address_and_form(array)
 
     def recogniser(self, array: Any, any_shape: bool = False) -> Callable[[Any], bool] | None:
         """torch.compile's guard, which also sees whether jit.trace, a transform or autocast has begun."""

@@ -302,7 +302,7 @@ class Device:
         handle = ctypes.c_void_p(int(function.handle))
         return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
-    def record(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
+    def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
         """A graph that replays on `stream`. One of our own may be waited for at any time, so another stands in."""
         recorded = self.xp.cuda.Stream(non_blocking=True) if stream in self._own_streams else None
         return Graph(launch, count, stream, recorded.ptr if recorded else stream)

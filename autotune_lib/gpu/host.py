@@ -83,7 +83,7 @@ class Host:
         except (OSError, AttributeError) as error:
             raise CompileError(f"{name} does not link: {error}") from None
 
-    def record(self, launch: Callable[[int], None], count: int, stream: int) -> _Loop:
+    def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> _Loop:
         return _Loop(launch, count)
 
 

@@ -28,10 +28,10 @@ _QUEUED_LAUNCHES = 16
 
 def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[Graph, int, float]:
     """A graph with as many launches as fit the effort's time, their number, and the time of one on its own."""
-    once = device.record(launch, 1, stream)
+    once = device.graph_of(launch, 1, stream)
     alone_us = min(once.time_us() for _ in range(effort.sizings))
     count = max(1, min(effort.max_launches, int(effort.graph_us / alone_us)))
-    return device.record(launch, count, stream) if count > 1 else once, count, alone_us
+    return device.graph_of(launch, count, stream) if count > 1 else once, count, alone_us
 
 
 def fill_graph(device: Device, launch: Launch, stream: int, effort: Effort) -> Graph:

@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Any
 
 from autotune_lib.binding.bound import Bound, Launch
-from autotune_lib.binding.general import bind_general, row_tasks
+from autotune_lib.binding.general import bind_general, quick_tasks
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.survey import survey
@@ -20,7 +20,7 @@ from autotune_lib.binding.verification import bind_verified
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
 from autotune_lib.runtime.online import Online
-from autotune_lib.runtime.placement import Placement, Use
+from autotune_lib.runtime.placement import Placement, Progress
 from autotune_lib.selection import from_decisions, reordering
 from autotune_lib.selection.background import later
 from autotune_lib.selection.choice import Basis, Choice
@@ -55,7 +55,7 @@ class Ladder:
 
     def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
         self._placement, self._device, self._case, self._options = placement, device, case, options
-        self._use = self._shared_use = placement.structure.uses[device.gpu.index, case, options]
+        self._progress = self._shared_progress = placement.structure.progress[device.gpu.index, case, options]
         self._lock, self._rung = Lock(), Rung.AS_IT_IS
         self._next_look: float = _FIRST_LOOK
         self._longest_row = 0
@@ -66,7 +66,7 @@ class Ladder:
 
     def start(self, stream: int, is_planned: bool) -> None:
         """`stream` is not capturing."""
-        may_wait = not (is_planned or self._use.has_chosen)
+        may_wait = not (is_planned or self._progress.has_chosen)
         if not (may_wait and starts_at_the_bottom(self._options, self._placement.matrix.nnz) and self._bind_as_it_is()):
             self._choose(stream, calls=0)
 
@@ -84,11 +84,11 @@ class Ladder:
         return self._run if self._rung is Rung.TOP else self.__call__
 
     def __call__(self, stream: int, *operands: Any) -> None:
-        use = self._use
-        use.calls += 1
-        if use.calls >= self._next_look and self._lock.acquire(blocking=False):  # any other thread just launches
+        progress = self._progress
+        progress.calls += 1
+        if progress.calls >= self._next_look and self._lock.acquire(blocking=False):  # any other thread just launches
             try:
-                if self._use.calls >= self._next_look:
+                if self._progress.calls >= self._next_look:
                     self._look(stream)
             finally:
                 self._lock.release()
@@ -99,14 +99,14 @@ class Ladder:
         if self._rung is Rung.AS_IT_IS and not self._device.is_capturing(stream):
             with self._lock:
                 if self._rung is Rung.AS_IT_IS:
-                    self._choose(stream, self._use.calls)
+                    self._choose(stream, self._progress.calls)
 
     def _serve(self, choice: Choice, bound: Bound) -> None:
         self._serving = choice, bound
         self._run: Launch = bound.__call__  # quicker to call than the object
 
     def _look(self, stream: int) -> None:
-        calls, due = self._use.calls, self._calls_to_pay()
+        calls, due = self._progress.calls, self._calls_to_pay()
         self._next_look = calls + _RETRY_CALLS if calls >= due else due
         if calls < due or self._device.is_capturing(stream):
             return
@@ -131,11 +131,11 @@ class Ladder:
         return max(_CALLS_BEFORE_PROBE, probing_us / max(_LEAST_CALL_US, self._serving[0].time_us or 0))
 
     def _bind_as_it_is(self) -> bool:
-        device, known = self._device, self._placement.structure.row_tasks
+        device, known = self._device, self._placement.structure.quick_tasks
         with device.setup():
             resident = self._placement.resident(device)
             row_starts = resident.array("row_starts", "")  # held, or it would be uploaded twice
-            tasks = known.get(device.gpu.index) or known.setdefault(device.gpu.index, row_tasks(resident))
+            tasks = known.get(device.gpu.index) or known.setdefault(device.gpu.index, quick_tasks(resident))
             found = bind_general(resident, self._case, tasks)
             del row_starts
         if found:
@@ -144,21 +144,21 @@ class Ladder:
         return bool(found)
 
     def _choose(self, stream: int, calls: int) -> None:
-        device, options, shared = self._device, self._options, self._shared_use
+        device, options, shared = self._device, self._options, self._shared_progress
         if options.mode == "probe":
             device.wait_for(stream)  # whose work would disturb the times
         with device.setup():
             choice, bound = self._upload_and_choose()
         self._serve(choice, bound)
         shared.has_chosen, shared.estimated = True, choice if choice.basis is Basis.ESTIMATE else shared.estimated
-        self._placement.structure.row_tasks.pop(device.gpu.index, None)
+        self._placement.structure.quick_tasks.pop(device.gpu.index, None)
         may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
         if may_change and options.mode == "online":
             self._online = Online(self._problem, options, choice, bound)
             self._run = self._online.__call__
             del self._serving  # or its format would outlast its turn
         # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
-        self._use = Use(calls)
+        self._progress = Progress(calls)
         may_probe = may_change and options.mode == "auto" and not choice.is_settled
         self._rung, self._next_look = (Rung.CHOSEN, _CALLS_BEFORE_PROBE) if may_probe else (Rung.TOP, math.inf)
 
@@ -169,7 +169,7 @@ class Ladder:
         found = structure.survey = structure.survey or survey(device, matrix)
         self._problem = Problem.of_matrix(resident, found.features, self._case, found.fingerprint)
         uploaded = Resident(device, matrix, resident.shared, {} if self._options.mode == "probe" else None)
-        return choose(self._problem.on(uploaded), self._options, self._shared_use.estimated)
+        return choose(self._problem.on(uploaded), self._options, self._shared_progress.estimated)
 
     def _prepare_probe(self) -> None:
         """Compiles its contenders in the background."""

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from autotune_lib.binding.general import RowTasks
+from autotune_lib.binding.general import QuickTasks
 from autotune_lib.binding.resident import Resident, Shared, on_host, own_arrays, snapshot
 from autotune_lib.binding.survey import Survey
 from autotune_lib.gpu.arrays import HOST, device_of
@@ -16,7 +16,7 @@ from autotune_lib.selection.choice import Choice
 
 
 @dataclass(slots=True)
-class Use:
+class Progress:
     """How far one case has come."""
 
     calls: int = 0
@@ -29,8 +29,10 @@ class Structure:
     """Worked out on first use, and shared by matrices that differ only in their values."""
 
     survey: Survey | None = None
-    row_tasks: dict[int, RowTasks] = field(default_factory=dict)  # by GPU
-    uses: dict[Hashable, Use] = field(default_factory=lambda: defaultdict(Use))  # by GPU, case and options
+    quick_tasks: dict[int, QuickTasks] = field(default_factory=dict)  # by GPU
+    progress: dict[Hashable, Progress] = field(
+        default_factory=lambda: defaultdict(Progress)
+    )  # by GPU, case and options
 
 
 class Placement:

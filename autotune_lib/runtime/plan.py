@@ -7,36 +7,24 @@ so a plan gives the same bits for all of them.
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from numbers import Integral
 from operator import call, is_, itemgetter
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from autotune_lib.gpu.arrays import HOST, Library, View, library_of
+from autotune_lib.gpu.arrays import HOST, Library, library_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.foreign_context import borrowed
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Operand, Operation, Shape
+from autotune_lib.ops.operation import Operation, Shape
 from autotune_lib.ops.sparse import item_bytes
+from autotune_lib.runtime.checks import LARGEST, check_library, check_view, checked_number, place_name
 from autotune_lib.runtime.layout import Layout, layout_of, overlap
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.explanation import Explanation, explained
 
-_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float32", "float64")}
 _MOST_FORMS, _LEARNING_CALLS = 4, range(2, 50)  # a plan that is called once would not win back the learning
 _is_absent = partial(is_, None)
 
 Places = dict[int, tuple[int, Layout]]  # for each array that is present, its address and layout
-
-
-def place_name(index: int) -> str:
-    return "the host" if index == HOST else f"GPU {index}"
-
-
-def check_library(library: Library, array: Any, operand: str) -> None:
-    if library_of(array, operand) is not library:
-        raise TypeError(f"{operand} must be a {library.name} array, as the first operand is")
 
 
 def _address_or_null(address: Callable[[Any], int], array: Any) -> int:
@@ -93,7 +81,7 @@ class Plan:
         self._defaults = operation.default_numbers(case)
         self._defaults = self._checked_numbers(numbers) if numbers else self._defaults
         # Python's floats up to this size need no further check.
-        self._largest = min((_LARGEST.get(each.dtype_in(case), -1) for each in operation.numbers), default=0)
+        self._largest = min((LARGEST.get(each.dtype_in(case), -1) for each in operation.numbers), default=0)
         self._layouts: dict[tuple[int, Hashable], Layout] = {}  # of the arrays that have passed the checks
         self._forms: list[_Form] = []
         self._checked_calls = 0
@@ -195,7 +183,7 @@ class Plan:
         return library, first, places
 
     def _locate(self, place: int, library: Library, array: Any) -> tuple[int, Layout]:
-        address, form = library.probe(array)
+        address, form = library.address_and_form(array)
         layout = self._layouts.get((place, form))
         if layout is None:
             operand, view, dtype = self._operation.arrays[place], library.view(array), self._dtypes[place]
@@ -240,33 +228,6 @@ class Plan:
 
     def _checked_numbers(self, numbers: Sequence[Any]) -> list[Any]:
         return [
-            default if value is None and default is not None else _checked_number(operand, self._case, value)
+            default if value is None and default is not None else checked_number(operand, self._case, value)
             for operand, value, default in zip(self._operation.numbers, numbers, self._defaults, strict=True)
         ]
-
-
-def check_view(name: str, library: Library, view: View, shape: Shape, dtype: str, index: int) -> None:
-    if view.shape != shape:
-        raise ValueError(f"{name} has shape {tuple(view.shape)}: for this call it must be {shape}")
-    if (found := library.dtype_name(view.dtype)) != dtype:
-        raise TypeError(f"{name} has dtype {found}: for this call it must be {dtype}, so convert it")
-    if view.device != index:
-        raise ValueError(f"{name} is on {place_name(view.device)}, but the call runs on {place_name(index)}: move it")
-
-
-def _checked_number(operand: Operand, case: Case, value: Any) -> float:
-    name, dtype = operand.name, operand.dtype_in(case)
-    if dtype not in _LARGEST:
-        if not isinstance(value, Integral):
-            raise TypeError(f"{name} is a {type(value).__name__}: pass a whole number")
-        number: float = int(value)
-        fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
-    elif isinstance(value, str | complex | np.complexfloating) or not hasattr(value, "__float__"):
-        raise TypeError(f"{name} is a {type(value).__name__}: pass a real number")
-    elif getattr(value, "requires_grad", False):
-        raise TypeError(f"{name} has no gradient here: to learn it, multiply by it outside the call")
-    else:
-        fits = not _LARGEST[dtype] < abs(number := float(value)) < math.inf
-    if not fits:
-        raise ValueError(f"{name} is {value}, which {dtype} cannot hold")
-    return number

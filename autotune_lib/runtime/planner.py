@@ -24,9 +24,10 @@ from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operation, Shape
 from autotune_lib.runtime.call_log import CallLog
+from autotune_lib.runtime.checks import check_library, check_view, place_name
 from autotune_lib.runtime.ladder import Ladder
 from autotune_lib.runtime.placement import Placement
-from autotune_lib.runtime.plan import Plan, check_library, check_view, place_name
+from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.sources import admitted, choose
@@ -70,11 +71,11 @@ class Planner:
         """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change."""
         operands = OPERATIONS[op].arrays
         library, options = library_of(first, operands[0].name), current_options()
-        key: tuple[Any, ...] = (library.probe(first)[1],)
+        key: tuple[Any, ...] = (library.address_and_form(first)[1],)
         for other in others:
             if other is not None and type(other) is not type(first):
                 check_library(library, other, operands[len(key)].name)
-            key += (None if other is None else library.probe(other)[1],)
+            key += (None if other is None else library.address_and_form(other)[1],)
         plan = self._plans.get(key := (op, reduce, options, key))
         if plan is None:
             plan = self._plans[key] = self._new_plan(op, library, (first, *others), {"reduce": reduce}, options, False)
@@ -177,7 +178,7 @@ class ArrayPlanner:
         (library := library_of(first, name)).check_untraced()
         for name, array in given.items():
             check_library(library, array, name)
-        key = (options, library, *((name, library.probe(array)[1]) for name, array in given.items()))
+        key = (options, library, *((name, library.address_and_form(array)[1]) for name, array in given.items()))
         return self._plans.get(key) or self._plans.setdefault(key, self._new_plan(library, given, options))
 
     def _new_plan(self, library: Library, given: Mapping[str, Any], options: Options) -> Plan:

@@ -16,7 +16,7 @@ Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 _NO_LAUNCH = LaunchGeometry(threads=[], blocks="1")
 
 
-class Operand(Strict):
+class OperandFields(Strict):
     shape: Annotated[list[Expression], Field(min_length=1)] | None = None  # a number has none
     dtype: Literal["float32", "float64", "int32", "int64", "uint8"] | None = None  # without one, the call's
     role: Literal["input", "output", "updated"] = "input"
@@ -38,7 +38,7 @@ class ArrayFile(Tunable):
     launch: LaunchGeometry = _NO_LAUNCH
     reference: str
     sizes: dict[Name, Size]
-    operands: dict[Name, Operand]
+    operands: dict[Name, OperandFields]
     tolerance: Expression = "1000"
     vendor: Literal["cublas_gemm"] | None = None
 

@@ -1,16 +1,23 @@
 """Times the best of every kernel again, beside the vendor's, through the runtime's own launch path.
 
-The fastest of many quick trials is biased low, so only these fresh times are stored.
+The fastest of many quick trials is biased low, so only these fresh times become records.
 """
 
+import dataclasses
+import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import kernel_tuner
+
+import autotune_lib
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.verification import own_mistake
+from autotune_lib.database.records import Record
 from autotune_lib.files import is_disk_full
+from autotune_lib.gpu import cublas, cusparse
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.energy import EnergySensor
@@ -18,7 +25,8 @@ from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sample import Sample, launch_values
-from autotune_lib.tuning.results import Trial
+from autotune_lib.specs.facts import GPU_FACTS
+from autotune_lib.tuning.results import Trial, slowdowns
 
 _OVERALL_FINALISTS, _ENERGY_FINALISTS = 5, 12
 
@@ -40,7 +48,7 @@ class Finalist:
         return self.reading.energy_uj if self.reading else None
 
 
-def shortlist(trials: Sequence[Trial], for_energy: bool = False) -> list[Candidate]:
+def qualifiers(trials: Sequence[Trial], for_energy: bool = False) -> list[Candidate]:
     """The fastest few, the fastest of each kernel, and any that no faster trial beats on energy."""
     chosen: list[Trial] = []
     least_energy = float("inf")
@@ -90,7 +98,7 @@ def add_energy(problem: Problem, finalists: Sequence[Finalist], sensor: EnergySe
         finalist.reading = sensor.read(problem.device, finalist.launch, problem.device.stream)
 
 
-def worth_keeping(ranked: Sequence[Finalist]) -> list[Finalist]:
+def _worth_keeping(ranked: Sequence[Finalist]) -> list[Finalist]:
     """The fastest of each kernel, and the time/energy front."""
     kept: list[Finalist] = []
     for finalist in ranked:
@@ -99,3 +107,48 @@ def worth_keeping(ranked: Sequence[Finalist]) -> list[Finalist]:
         if on_front or all(other.candidate.kernel != finalist.candidate.kernel for other in kept):
             kept.append(finalist)
     return kept
+
+
+def records_of(
+    problem: Problem,
+    name: str,
+    raced: Sequence[Finalist],
+    trials: Sequence[Trial],
+    backend: str,
+    other_processes: int | None = None,
+) -> list[Record]:
+    """`raced` is fastest first."""
+    device = problem.device
+    vendor = next((finalist for finalist in raced if finalist.candidate.is_vendors), None)
+    versions = {
+        "autotune_lib": autotune_lib.__version__,
+        "kernel_tuner": kernel_tuner.__version__,
+        "backend": backend,
+        **device.versions(),
+    }
+    if vendor:
+        library = vendor.candidate.kernel.partition("_")[0]
+        versions[library] = {"cublas": cublas, "cusparse": cusparse}[library].version(device)
+    return [
+        Record(
+            gpu=device.gpu.model,
+            **dataclasses.asdict(problem.case),
+            fingerprint=problem.fingerprint,
+            kernel=finalist.candidate.kernel,
+            source_hash=problem.source_hash(finalist.candidate),
+            parameters=finalist.candidate.parameters,
+            time_us=finalist.time_us,
+            energy_uj=finalist.energy_uj,
+            reading=finalist.reading,
+            vendor=vendor.candidate.kernel if vendor else None,
+            vendor_us=vendor.time_us if vendor else None,
+            matrix=name,
+            features={**problem.features, **{fact: problem.facts[fact] for fact in GPU_FACTS}},
+            versions=versions,
+            date=datetime.date.today().isoformat(),
+            origin="measured",
+            other_processes=other_processes,
+            slowdowns=slowdowns(trials, finalist.candidate.kernel),
+        )
+        for finalist in _worth_keeping(raced)
+    ]

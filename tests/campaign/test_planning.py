@@ -7,7 +7,7 @@ import pytest
 
 from autotune_lib.campaign.forecast import job_s
 from autotune_lib.campaign.workflow import Workflow
-from autotune_lib.gpu.sharing import other_processes
+from autotune_lib.gpu.nvml import other_processes
 
 SMALL, LARGE = ({"generate": "uniform", "nodes": 10**6, "edges": edges} for edges in (10**5, 10**9))
 

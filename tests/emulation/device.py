@@ -108,7 +108,7 @@ class EmulatedDevice:
             self.faulted = failure == b"trap"
             raise GpuError(failure.decode())
 
-    def record(self, launch, count, stream):
+    def graph_of(self, launch, count, stream):
         return EmulatedGraph(self, lambda: launch(stream))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from autotune_lib.campaign.work import Work
-from autotune_lib.tuning import driver
+from autotune_lib.tuning import cases
 from tests.emulation.install import install_tuner
 from tests.matrices import with_row_lengths
 from tests.tuning.toy import write_toy
@@ -31,6 +31,6 @@ def tune(device, tmp_path, monkeypatch):
         work = Work(**{"energy": "none", "dtypes": "float64"} | fields)
         with device.setup():
             matrix = work.as_measured(matrix.moved(device.xp))
-            return list(driver.tune(device, "example", matrix, work.cases(matrix), work, tmp_path / journal))[-1]
+            return list(cases.tune(device, "example", matrix, work.cases(matrix), work, tmp_path / journal))[-1]
 
     return run

@@ -32,7 +32,7 @@ def slower_is_cooler(emulated, watts, monkeypatch):
     """Power falls with the cube of a launch's time."""
 
     def read(sensor, device, launch, stream, *steps, read=EnergySensor.read):
-        watts[device.gpu.uuid] = 300 / device.record(launch, 1, stream).time_us() ** 3 + 1
+        watts[device.gpu.uuid] = 300 / device.graph_of(launch, 1, stream).time_us() ** 3 + 1
         return read(sensor, device, launch, stream, *steps)
 
     monkeypatch.setattr(EnergySensor, "read", read)

@@ -13,15 +13,15 @@ from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
-from autotune_lib.gpu.sharing import other_processes
+from autotune_lib.gpu.nvml import other_processes
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.tuning import finals
+from autotune_lib.tuning.finals import records_of
 from autotune_lib.tuning.journal import Journal, Journals
-from autotune_lib.tuning.recording import records_of
 from autotune_lib.tuning.results import WRONG, CaseResult
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings
@@ -89,7 +89,7 @@ def _tune_case(
     trials = journal.in_order(search.run())
     others = [other_processes(problem.device.gpu.uuid)]
     candidates = [
-        *finals.shortlist(trials, for_energy=settings.objective != "time"),
+        *finals.qualifiers(trials, for_energy=settings.objective != "time"),
         *map(Candidate, problem.vendor_kernels),
         *composites,
     ]
