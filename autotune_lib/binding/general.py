@@ -15,7 +15,7 @@ from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.plain import CSR_BUFFERS
-from autotune_lib.matrix.formats.stored import Stored
+from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.registry import specs_for
 from autotune_lib.specs.space import Configuration, Space
@@ -50,13 +50,13 @@ def quick_tasks(resident: Resident) -> QuickTasks:
 
 
 @cache
-def _configuration(spec: Spec, case: Case, gpu: Gpu, row_mean: int) -> Configuration:
+def _configuration(spec: Spec, case: Case, gpu: Gpu, row_mean: int) -> Configuration | None:
     space = Space(spec, case.dtype, case.facts(_USUAL | {"row_mean": row_mean}, gpu))
-    return space.default({"block_size": _BLOCK_SIZE})
+    return configuration if space.is_legal(configuration := space.default({"block_size": _BLOCK_SIZE})) else None
 
 
 def bind_general(resident: Resident, case: Case, tasks: QuickTasks) -> tuple[Candidate, Bound] | None:
-    """None if a row is too long for that, or if the kernel needs a format. Call it inside `device.setup`."""
+    """None if a row is too long for that, or if the kernel cannot do it. Call it inside `device.setup`."""
     spec = max(specs_for(case.op, case.dtype), key=lambda each: each.generality)
     storage, (rows, _) = FORMATS[spec.file.format.name], resident.matrix.shape
     if tasks.longest_row > LONGEST_ROW or not storage.is_optional:
@@ -64,11 +64,15 @@ def bind_general(resident: Resident, case: Case, tasks: QuickTasks) -> tuple[Can
     # Tasks balance the rows. A kernel without them needs its lanes fitted to the rows' lengths.
     row_mean = max(1, resident.matrix.nnz // rows, tasks.longest_row // _HUB_OVER_MEAN)
     row_mean = int(_USUAL["row_mean"]) if "tasks" in storage.buffers else min(row_mean, LONGEST_ROW)
-    configuration = _configuration(spec, case, resident.device.gpu, row_mean)
+    if not (configuration := _configuration(spec, case, resident.device.gpu, row_mean)):
+        return None
     task_blocks = -(-tasks.used * configuration.get("lanes", 1) // _BLOCK_SIZE)
     sizes = {"rows": rows, "long_row": LONGEST_ROW, "task_count": tasks.used, "task_blocks": task_blocks}
     arrays = {name: np.uint64(0) for name in storage.buffers if name not in CSR_BUFFERS}
     arrays |= {"tasks": tasks.array} if "tasks" in arrays else {}
     stored = Stored(arrays, {name: sizes.get(name, 0) for name in storage.sizes})
-    program = Problem.of_matrix(resident, _USUAL, case).kernel_program(spec, configuration, stored)
+    try:
+        program = Problem.of_matrix(resident, _USUAL, case).kernel_program(spec, configuration, stored)
+    except Unsuitable:
+        return None
     return Candidate(spec.name, dict(configuration)), Bound(resident.device, program)

@@ -28,8 +28,8 @@ def _gpu_of(tensor: Any, dtype: torch.dtype, dimensions: int) -> int:
     return library_of(tensor, "edges").view(tensor).device
 
 
-def _may_stay_unsorted(nnz: int) -> bool:
-    return starts_at_the_bottom(options := current_options(), nnz) and not options.record
+def _may_stay_unsorted(shape: tuple[int, int], nnz: int) -> bool:
+    return starts_at_the_bottom(options := current_options(), shape[0], nnz) and not options.record
 
 
 def _address(tensor: Tensor | None) -> int:
@@ -54,7 +54,7 @@ class Edges:
 
     def takes(self, x: Tensor, is_mean: bool, transposed: bool, is_sorted: bool) -> bool:
         """Whether `spmm` should serve this call. `is_sorted` says that the matrix has been made anyway."""
-        if _gpu_of(x, torch.float32, 2) != self._device.gpu.index or not _may_stay_unsorted(self.nnz):
+        if _gpu_of(x, torch.float32, 2) != self._device.gpu.index or not _may_stay_unsorted(self.shape, self.nnz):
             return False
         if x.shape[0] != self.shape[not transposed] or not 0 < x.shape[1] <= MAX_FEATURES:
             return False
@@ -96,7 +96,7 @@ class Edges:
 
 def unsorted(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Edges | None:
     """None if anything is unusual or wrong."""
-    if (index := _gpu_of(rows, torch.int64, 1)) == HOST or not _may_stay_unsorted(rows.numel()):
+    if (index := _gpu_of(rows, torch.int64, 1)) == HOST or not _may_stay_unsorted(shape, rows.numel()):
         return None
     others = [(cols, torch.int64), *[(values, torch.float32)] * (values is not None)]
     if not all(_gpu_of(each, dtype, 1) == index and each.shape == rows.shape for each, dtype in others):

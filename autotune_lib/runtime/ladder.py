@@ -45,9 +45,9 @@ class Rung(Enum):
     TOP = auto()
 
 
-def starts_at_the_bottom(options: Options, nnz: int) -> bool:
+def starts_at_the_bottom(options: Options, rows: int, nnz: int) -> bool:
     is_usual = options.mode == "auto" and options.objective == "time" and not options.deterministic
-    return is_usual and 0 < nnz <= _MOST_ENTRIES
+    return is_usual and nnz > 0 and max(rows, nnz) <= _MOST_ENTRIES
 
 
 class Ladder:
@@ -66,8 +66,10 @@ class Ladder:
 
     def start(self, stream: int, is_planned: bool) -> None:
         """`stream` is not capturing."""
-        may_wait = not (is_planned or self._progress.has_chosen)
-        if not (may_wait and starts_at_the_bottom(self._options, self._placement.matrix.nnz) and self._bind_as_it_is()):
+        matrix, may_wait = self._placement.matrix, not (is_planned or self._progress.has_chosen)
+        if not (
+            may_wait and starts_at_the_bottom(self._options, matrix.shape[0], matrix.nnz) and self._bind_as_it_is()
+        ):
             self._choose(stream, calls=0)
 
     @property

@@ -169,3 +169,18 @@ def test_a_plan_checks_each_new_kind_of_vector(place):
                 call(wrong)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
         plan(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def test_a_plan_that_knows_its_tensors_still_refuses_what_it_should(on_device):
+    A, x, y = matrix(), torch.ones(5, 4, device=on_device), torch.zeros(4, 4, device=on_device)
+    plan = at.plan("spmm", A, x)
+    for _ in range(3):
+        plan(x, out=y)
+    version = y._version
+    assert plan._forms and plan(x, out=y).equal(plan(x)) and y._version == version + 1
+    assert plan(x.T.contiguous().T).equal(y)
+    for changed, message in ((x.clone().requires_grad_(), "requires a gradient"), (torch._neg_view(x), "resolve_neg")):
+        with pytest.raises(ValueError, match=message):
+            plan(changed, out=y)
+    with pytest.raises(RuntimeError, match="cannot record"):
+        torch.jit.trace(lambda each: plan(each, out=y), x)

@@ -1,9 +1,12 @@
 """A matrix starts on the arrays as they are, and takes each further step when its own calls have paid for that."""
 
 import gc
+from functools import partial
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
@@ -110,8 +113,8 @@ def test_without_memory_for_a_choice_the_calls_go_on(use, monkeypatch):
 
 
 def test_other_modes_large_matrices_and_very_long_rows_start_higher(use, monkeypatch):
-    for settings in ({"mode": "estimate"}, {"deterministic": True}):
-        with at.options(**settings):
+    for chosen in ({"mode": "estimate"}, {"deterministic": True}):
+        with at.options(**chosen):
             assert not is_at_the_bottom(use("spmm", batch(3)).run())
     for module, name, limit in ((general, "LONGEST_ROW", 303), (ladder, "_MOST_ENTRIES", batch(3).nnz)):
         with monkeypatch.context() as patch:
@@ -132,3 +135,25 @@ def test_briefly_used_matrices_leave_nothing_behind(emulated, use, op, monkeypat
     objects, compiled = stream(range(70)), len(emulated.compiled)
     assert stream(range(70, 140)) - objects < 60
     assert (len(emulated.compiled), emulated.timed, stored()) == (compiled, 0, [])
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    op=st.sampled_from(["spmm", "sddmm", "softmax", "attention"]),
+    dtype=st.sampled_from(["float16", "float32", "float64"]),
+    widths=st.tuples(*[st.sampled_from([1, 7, 64, 130, 1100])] * 2),
+    heads=st.sampled_from([1, 3]),
+    reduce=st.sampled_from(["sum", "mean", "max", "min"]),
+    has_entries=st.booleans(),
+)
+def test_any_first_call_agrees_with_the_host(put, op, dtype, widths, heads, reduce, has_entries):
+    A = wrap(shuffled(with_row_lengths([0, 64, 65, 3, 130, 2], 40)))
+    (rows, cols), entries = A.shape, (A.nnz, heads)
+    q, k, v = (rows, heads, widths[0]), (cols, heads, widths[0]), (cols, heads, widths[1])
+    shapes = {"spmm": {"X": v}, "sddmm": {"Q": q, "K": k}, "softmax": {"s": entries}}.get(op, {"Q": q, "K": k, "V": v})
+    if has_entries and op in ("spmm", "attention"):
+        shapes["values" if op == "spmm" else "bias"] = entries
+    host = {name: signed(np.prod(each), ord(name[0])).reshape(each).astype(dtype) for name, each in shapes.items()}
+    call = partial(getattr(at, op), A, **({"reduce": reduce} if op == "spmm" else {}))
+    found, wanted = call(**{name: put(each, dtype) for name, each in host.items()}).get(), call(**host)
+    assert abs(found - wanted).max() <= (4 if dtype == "float16" else 200) * np.finfo(dtype).eps * abs(wanted).max()

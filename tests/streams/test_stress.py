@@ -39,6 +39,9 @@ class Worker:
         values = np.full(A.nnz, value, "float32")
         is_new = self.random.random() < 0.3
         self.shared[slot] = at.SparseMatrix.from_edges(*self.edges, values) if is_new else A.with_values(values), value
+        if self.random.random() < 0.5:  # the chosen kernels have workspaces, and the first rung's have none
+            for op, *operands in [("spmv", self.vector), ("spmm", self.x), ("attention", *[self.x] * 3)]:
+                at.explain(op, self.shared[slot][0], *operands)
 
     def capture(self, kind, slot, out):
         cuda, (A, value) = self.cupy.cuda, self.shared[slot]
