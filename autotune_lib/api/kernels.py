@@ -3,7 +3,7 @@
 import os
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from autotune_lib.database import rejections
 from autotune_lib.files import edition_of
@@ -52,6 +52,10 @@ class TwoProducts:
         return self._gemm.explain(a, b), self._gemm.explain(self._gemm(a, b), c, d)
 
 
+@overload
+def kernel(name_or_path: Literal["2mm"]) -> TwoProducts: ...  # type: ignore[overload-overlap]
+@overload
+def kernel(name_or_path: str | os.PathLike[str]) -> Kernel: ...
 def kernel(name_or_path: str | os.PathLike[str]) -> Kernel | TwoProducts:
     """A shipped kernel by name, such as "gemm", or the one that a spec file describes, with its tuned parameters.
 

@@ -31,7 +31,7 @@ from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import CANNOT_RUN, budget_us, compile_all, contenders, is_first_use, probe, rehearse
 from autotune_lib.selection.sources import choose
 
-_MOST_ENTRIES = 8_000_000  # beyond these, a better kernel wins the second rung's time back in a few calls
+_MOST_ENTRIES = 8_000_000  # beyond these the general kernel loses too much in each call
 _CHOOSING_US = 10_000  # what the second rung takes on an H100
 _PAYBACK = 10  # a probe gains up to a tenth
 _LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
@@ -66,10 +66,9 @@ class Ladder:
 
     def start(self, stream: int, is_planned: bool) -> None:
         """`stream` is not capturing."""
-        matrix, may_wait = self._placement.matrix, not (is_planned or self._progress.has_chosen)
-        if not (
-            may_wait and starts_at_the_bottom(self._options, matrix.shape[0], matrix.nnz) and self._bind_as_it_is()
-        ):
+        matrix, has_asked = self._placement.matrix, is_planned or self._progress.has_chosen
+        may_wait = not has_asked and starts_at_the_bottom(self._options, matrix.shape[0], matrix.nnz)
+        if not (may_wait and self._bind_as_it_is()):
             self._choose(stream, calls=0)
 
     @property

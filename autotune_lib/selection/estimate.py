@@ -84,8 +84,8 @@ class Estimate:
     def _format(self, candidate: Candidate) -> tuple[str, dict[str, int]]:
         return candidate.kernel, self._problem.space(catalogue()[candidate.kernel]).settings(candidate.parameters)
 
-    def kernels(self, varied: bool = True) -> Iterator[Choice]:
-        """The fastest first. If `varied`, one that is much like an earlier one comes later."""
+    def kernels(self) -> Iterator[Choice]:
+        """The fastest first, but one that is much like an earlier one comes later."""
         scores = [np.log(times) for times in self._times_us]
         for _ in range(sum(map(len, scores))):
             family = int(np.argmin([each.min() for each in scores]))
@@ -93,9 +93,8 @@ class Estimate:
             candidate, scores[family][index] = Candidate(table.space.spec.name, table[index]), np.inf
             if not self.is_refused(candidate):
                 yield _estimated(candidate, float(self._times_us[family][index]))
-                if varied:
-                    apart = np.abs(table.ranks - table.ranks[index]).sum(axis=1)
-                    scores[family] += _REPULSION * (0.5 + np.exp(1.0 - apart))
+                apart = np.abs(table.ranks - table.ranks[index]).sum(axis=1)
+                scores[family] += _REPULSION * (0.5 + np.exp(1.0 - apart))
 
     def composite(self) -> Choice | None:
         picks = {name: next(step.kernels(), None) for name, step in self.steps.items()}

@@ -22,7 +22,8 @@ class OwnSpec(Spec):
 def is_sparse_spec(path: Path) -> bool:
     """A folder may also hold campaign files, the specs of kernels on plain arrays, and YAML that is none of ours."""
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".") and path.is_file()
-    return is_yaml and bool(_NAMES_AN_OPERATION.search(path.read_bytes())) and "operation" in read_fields(path)
+    text = path.read_bytes().replace(b"\0", b"") if is_yaml else b""  # YAML may be in UTF-16
+    return bool(_NAMES_AN_OPERATION.search(text)) and "operation" in read_fields(path)
 
 
 def spec_files(entries: Iterable[Path], origin: str) -> list[Path]:

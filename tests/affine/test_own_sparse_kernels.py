@@ -184,3 +184,13 @@ def test_the_command_says_what_each_kind_of_spec_takes(autotune, starter, sparse
 def test_the_starter_compiles_for_hopper():
     space = space_of(load_own_spec(paths.STARTER / "spmv_lanes.yaml"), "float32", True)
     assert b"spmv_lanes" in compiler.compiled(space.source(space.default()), "spmv_lanes", "sm_90")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_spec_saved_on_windows_is_found_among_other_files(starter, monkeypatch, encoding):
+    spec = starter.folder / "spmv_lanes.yaml"
+    clean = load_own_spec(spec).source_hash
+    spec.write_text(spec.read_text(), encoding, newline="\r\n")
+    (starter.folder / "other.yml").write_text("- a list\n---\n- of another tool\n")
+    name_specs(monkeypatch, starter.folder)
+    assert [each.source_hash for each in registry.own_specs().values()] == [clean]
