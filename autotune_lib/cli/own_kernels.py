@@ -38,7 +38,7 @@ def fields_for(
             raise ValueError(f"{spec} is a kernel on plain arrays, which takes --size, and no --matrices or --width")
         return {"kernels": {"spec": spec, "sizes": _parsed_sizes(sizes), "dtypes": dtypes or None}}
     if sizes or not has_matrices:
-        raise ValueError(f"{spec} is a sparse kernel, which takes no --size: name its matrices with --matrices PATH")
+        raise ValueError(f"{spec} is a sparse kernel: give it --matrices PATH, and no --size")
     file = load_spec(path).file
     if unknown := set(dtypes) - set(file.dtypes):
         raise ValueError(f"--dtype is {min(unknown)}: {file.name} runs only in {' and '.join(file.dtypes)}")
