@@ -23,12 +23,12 @@ def measure(device: Device, campaign: Campaign) -> Iterator[Line]:
             resident, found = upload(device, campaign, source)
             for case in campaign.cases(resident.matrix):
                 about = {"gpu": device.gpu.model, "matrix": source.name, "op": case.op, "case": label(case)}
-                yield from _race(Problem.of_matrix(resident, found.features, case), found.fingerprint, about)
+                yield from _race(Problem.of_matrix(resident, found.features, case, found.fingerprint), about)
 
 
-def _race(problem: Problem, fingerprint: str, about: Line) -> Iterator[Line]:
+def _race(problem: Problem, about: Line) -> Iterator[Line]:
     model = problem.device.gpu.model
-    records = store.find(paths.PUBLISHED / paths.DATABASE_NAME, model, problem.case, fingerprint)
+    records = store.find(paths.PUBLISHED / paths.DATABASE_NAME, model, problem.case, problem.fingerprint)
     winners = {record.gpu: record.candidate for record in reversed(records)}
     if model not in winners or len(winners) < 2:
         raise ValueError("{matrix}, {case} needs published records for the {gpu} and another model".format(**about))

@@ -11,7 +11,6 @@ from autotune_lib.binding.problem import Problem
 from autotune_lib.database import store
 from autotune_lib.database.front import Objective, ranked
 from autotune_lib.gpu.energy import EnergySensor
-from autotune_lib.ops.arrays import sizes_label
 from autotune_lib.search.tile_shortlist import shortlist, tiles_of
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import Table, legal, worth_trying
@@ -48,7 +47,7 @@ class KernelStudy:
     def __init__(self, problem: Problem, folder: Path) -> None:
         self._problem, self._folder, self._sample = problem, folder, problem.sample()
         self._space, self._sensor = problem.space(problem.specs[0]), EnergySensor(problem.device.gpu.uuid)
-        self._sizes = sizes_label(problem.features)
+        self._sizes = problem.fingerprint
         named = {"gpu": problem.device.gpu.model, "kernel": problem.case.op, "dtype": problem.case.dtype}
         self._line = named | {"sizes": self._sizes, "origin": "measured"}
         self.table = worth_trying(self._space)

@@ -87,7 +87,7 @@ def _arranged(arrays: list[Any], shape: Any) -> Csr | None:
     sizes = (np.dtype(name).itemsize for name in (rows, cols, *values))
     packed = [a if v.strides == (n,) else library.contiguous(a) for a, v, n in zip(arrays, views, sizes, strict=True)]
     _finished(packed[0])
-    addresses = [library.address_and_form(each)[0] for each in packed]
+    addresses = [library.address(each) for each in packed]
     entries = arranging.Entries(views[0].shape[0], rows, addresses[0], addresses[1])
     if values:
         entries = entries._replace(value_dtype=values[0], values=addresses[2])

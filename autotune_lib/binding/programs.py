@@ -14,10 +14,10 @@ from autotune_lib.binding.bound import Launch, Program
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import addresses, launcher
 from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.dtypes import item_bytes, packed_stride
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import STRUCT_CODES, Composite, Operation, Step
-from autotune_lib.ops.sparse import item_bytes
 from autotune_lib.specs.space import Configuration, Space
 
 _C_TYPES: dict[str, Any] = {
@@ -106,7 +106,7 @@ class CompositeProgram:
         self.size_bytes = sum(self._temporary_bytes) + sum(program.size_bytes for program in programs)
         self.reorder_us = max(program.reorder_us for program in programs)
         # A step's values are picked from the call's, the temporaries' addresses, and these constants.
-        self._constants: list[Any] = [math.prod(shape[1:]) * item_bytes(dtype) for shape, dtype in temporaries.values()]
+        self._constants: list[Any] = [packed_stride(shape, dtype) for shape, dtype in temporaries.values()]
         self._names = [*operation.slots, *temporaries, *(f"{name}.stride" for name in temporaries)]
         self._pickers = [itemgetter(*self._places(step)) for step in composite.steps.values()]
 

@@ -17,11 +17,12 @@ from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.resident import Resident
 from autotune_lib.gpu.cusparse import Unsupported
+from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.matrix.hashing import random_integers, random_values
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.sample import launch_values
+from autotune_lib.ops.sample import Sample, launch_values
 
 _passed = deque[Hashable](maxlen=256)  # so that a series of `with_values` is checked once
 
@@ -45,6 +46,13 @@ def bind_verified(problem: Problem, candidate: Candidate) -> Bound:
     return problem.bind(candidate)
 
 
+def mistake_on(sample: Sample, device: Device, bound: Bound) -> str | None:
+    """What is wrong after one launch, if anything."""
+    sample.spoil()
+    bound(device.stream, *launch_values(device, sample.operands))
+    return sample.mistake()
+
+
 def own_mistake(problem: Problem, candidate: Candidate) -> str | None:
     """That of a user's sparse kernel, on an ordinary sample and then on an awkward one."""
     device = problem.device
@@ -52,9 +60,7 @@ def own_mistake(problem: Problem, candidate: Candidate) -> str | None:
     bound, operation = problem.bind(candidate), OPERATIONS[problem.case.op]
     awkward = partial(operation.awkward_sample, problem.matrix, problem.case, device.xp)
     for make, where in ((problem.sample, ""), (awkward, "with other strides and scalars, ")):
-        (sample := make()).spoil()
-        bound(device.stream, *launch_values(device, sample.operands))
-        if mistake := sample.mistake():
+        if mistake := mistake_on(make(), device, bound):
             return where + mistake
     return None
 
@@ -91,8 +97,7 @@ def _passes(problem: Problem, candidate: Candidate) -> bool:
         bound(device.stream, *launch_values(device, sample.operands))
         return output
 
-    result()
-    if sample.mistake():
+    if mistake_on(sample, device, bound):
         return False
     if problem.case.dtype != "float32":
         return True

@@ -17,7 +17,7 @@ from autotune_lib.ops.sparse import MAX_FEATURES
 from autotune_lib.runtime.ladder import starts_at_the_bottom
 from autotune_lib.selection.options import current_options
 
-CALLS_BEFORE_SORTING = 32
+_CALLS_BEFORE_SORTING = 32
 _BLOCKS_EACH = 8
 
 
@@ -60,7 +60,7 @@ class Edges:
             return False
         self._calls += 1
         use = (x.shape[1], is_mean, transposed)
-        if self._calls < CALLS_BEFORE_SORTING and not is_sorted:
+        if self._calls < _CALLS_BEFORE_SORTING and not is_sorted:
             self.uses.add(use)
             return True
         if self._device.is_capturing(self._stream()):

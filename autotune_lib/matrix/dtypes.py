@@ -1,5 +1,6 @@
 """The four value types. NumPy has no bfloat16, so our own arrays hold its bits as uint16."""
 
+import math
 import sys
 from functools import cache
 from typing import Any, Literal, get_args
@@ -22,6 +23,16 @@ def sum_dtype(dtype: str) -> str:
 
 def storage_dtype(dtype: str) -> str:
     return "uint16" if dtype == "bfloat16" else dtype
+
+
+def item_bytes(dtype: str) -> int:
+    """Of an integer type too."""
+    return np.dtype(storage_dtype(dtype)).itemsize
+
+
+def packed_stride(shape: tuple[int, ...], dtype: str) -> int:
+    """The bytes from row to row, in an array without gaps."""
+    return math.prod(shape[1:]) * item_bytes(dtype)
 
 
 def converted(array: Any, dtype: str) -> Any:

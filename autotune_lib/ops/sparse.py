@@ -14,7 +14,17 @@ import numpy as np
 
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
-from autotune_lib.matrix.dtypes import DTYPES, EPSILON, SMALLEST, narrowed, storage_dtype, sum_dtype, widened
+from autotune_lib.matrix.dtypes import (
+    DTYPES,
+    EPSILON,
+    SMALLEST,
+    item_bytes,
+    narrowed,
+    packed_stride,
+    storage_dtype,
+    sum_dtype,
+    widened,
+)
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operand, Operation, Shape
@@ -54,10 +64,6 @@ def dense(name: str, along: str, width: str = "width", role: Any = "input") -> O
 def per_entry(name: str, only_if: str = "", role: Any = "input") -> Operand:
     """It is in the order in which the matrix's entries were given."""
     return Operand(name, ("nnz", "heads"), "entry", role, only_if)
-
-
-def item_bytes(dtype: str) -> int:
-    return np.dtype(storage_dtype(dtype)).itemsize
 
 
 class SparseOperation(Operation[Csr]):
@@ -181,7 +187,7 @@ class SparseOperation(Operation[Csr]):
             for operand, shape in zip(self.arrays, self.shapes(matrix, case), strict=True)
         ]
         strided = (pair for pair in zip(self.arrays, self.shapes(matrix, case), strict=True) if pair[0].has_stride)
-        strides = [math.prod((shape or ())[1:]) * item_bytes(each.dtype_in(case)) for each, shape in strided]
+        strides = [packed_stride(shape or (), each.dtype_in(case)) for each, shape in strided]
         return _in_slots(arrays, strides, self._typed(case, self.default_numbers(case)))
 
     def _typed(self, case: Case, numbers: Sequence[Any]) -> list[np.generic]:
@@ -204,7 +210,7 @@ class SparseOperation(Operation[Csr]):
         for operand, shape in zip(self.arrays, self.shapes(matrix, case), strict=True):
             if shape:
                 length = needed.get(operand.axes[0], shape[0]) if operand.role == "input" else shape[0]
-                total += length * math.prod(shape[1:]) * item_bytes(operand.dtype_in(case))
+                total += length * packed_stride(shape, operand.dtype_in(case))
         return total
 
 

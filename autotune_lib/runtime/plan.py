@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from autotune_lib.gpu.arrays import HOST, Library, library_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.foreign_context import borrowed
+from autotune_lib.matrix.dtypes import item_bytes, packed_stride
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operation, Shape
-from autotune_lib.ops.sparse import item_bytes
 from autotune_lib.runtime.checks import LARGEST, check_library, check_view, checked_number, place_name
 from autotune_lib.runtime.layout import Layout, layout_of, overlap
 from autotune_lib.selection.choice import Choice
@@ -162,7 +162,7 @@ class Plan:
 
     def _packed_stride(self, place: int) -> int:
         shape = self._shapes[place]
-        return math.prod(shape[1:]) * item_bytes(self._dtypes[place]) if shape else 0
+        return packed_stride(shape, self._dtypes[place]) if shape else 0
 
     def _check(self, arrays: Sequence[Any]) -> tuple[Library, Any, Places]:
         """Returns their library, the first that is present, and where each lies."""

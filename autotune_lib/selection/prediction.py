@@ -25,7 +25,7 @@ _FALL_OFF, _LEAST_WEIGHT = 2.5, 0.002  # of a neighbour's weight with its distan
 _OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.015, 0.015, 0.5, 0.1
 _DOUBT = 0.05  # the weight of having no evidence, where the nearest neighbour has 1
 _RELATIVE_SHARE = 0.6
-_LIKELY_VALUES, _IN_THE_RUNNING = 3, 1.15  # for a shortlist. With two values the picks get worse
+_LIKELY_VALUES, _IN_THE_RUNNING = 3, 1.15  # for a shortlist
 
 
 @dataclass(frozen=True)

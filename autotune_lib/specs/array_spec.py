@@ -101,7 +101,7 @@ def load_array_spec(path: Path) -> ArraySpec:
     if not (path.parent / file.reference).is_file():
         raise ValueError(f"{path}: reference: there is no file {file.reference} beside it")
     spec = ArraySpec(file, _source(file, path), path, (path.parent / file.reference).read_bytes())
-    spec.check_use(path)
+    spec.check_use()
     return spec
 
 

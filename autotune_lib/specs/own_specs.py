@@ -51,5 +51,5 @@ def load_own_spec(path: Path) -> OwnSpec:
         raise ValueError(f"{path}: untuned: your kernel runs only where tuning found it right and fastest: remove this")
     if file.is_c or 'extern "C"' not in (source := source_of(file, path, marked=True)):
         raise ValueError(f'{path}: source: write {file.name} in CUDA, and declare it as `extern "C" __global__`')
-    (spec := OwnSpec(file, source, path)).check_use(path)
+    (spec := OwnSpec(file, source, path)).check_use()
     return spec

@@ -32,8 +32,12 @@ _UNCHANGED = """#if defined({name}) && ({name}) != {value}
 File = TypeVar("File", bound=Tunable, default=SpecFile, covariant=True)
 
 
+def _is_shipped(path: Path) -> bool:
+    return path.parent in (paths.SPECS, paths.AFFINE_SPECS)
+
+
 def _words_in(text: str, names: set[str]) -> frozenset[str]:
-    """Every process asks this of every spec, and a pattern that begins with plain text is found many times sooner."""
+    """The pattern begins with the name, since one that begins with plain text is found many times sooner."""
     return frozenset(name for name in names if re.search(rf"{name}\b(?<!\w{name})", text))
 
 
@@ -45,7 +49,7 @@ class Spec(Generic[File]):
 
     @property
     def is_shipped(self) -> bool:
-        return self.path.parent in (paths.SPECS, paths.AFFINE_SPECS)
+        return _is_shipped(self.path)
 
     @property
     def name(self) -> str:
@@ -122,7 +126,7 @@ class Spec(Generic[File]):
             ]
         )
 
-    def check_use(self, path: Path) -> None:
+    def check_use(self) -> None:
         """Tuning a parameter that changes nothing would time the same code, and name a winner by chance."""
         file, launch = self.file, self.file.launch
         texts = [*launch.block, *launch.grid, launch.shared_bytes, *file.settings.values()]
@@ -130,18 +134,19 @@ class Spec(Generic[File]):
         for name, text in reversed(file.terms.items()):
             used |= names_in(text) if name in used else set()
         if unused := [name for name in file.parameters if name not in used]:
-            raise ValueError(f"{path}: parameters.{unused[0]}: neither {file.source} nor the launch uses it: remove it")
+            raise ValueError(
+                f"{self.path}: parameters.{unused[0]}: neither {file.source} nor the launch uses it: remove it"
+            )
 
 
 def read_spec_fields(path: Path) -> dict[str, Any]:
     """Our own files need none of the guards on a user's, so the much quicker parser in C reads them."""
-    is_ours = path.parent in (paths.SPECS, paths.AFFINE_SPECS)
-    return yaml.load(path.read_bytes(), yaml.CSafeLoader) if is_ours else read_fields(path)
+    return yaml.load(path.read_bytes(), yaml.CSafeLoader) if _is_shipped(path) else read_fields(path)
 
 
 def load_spec(path: Path) -> Spec:
     file = validated(SpecFile, read_spec_fields(path), path)
-    (spec := Spec(file, source_of(file, path), path)).check_use(path)
+    (spec := Spec(file, source_of(file, path), path)).check_use()
     return spec
 
 

@@ -14,7 +14,7 @@ import autotune_lib
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.verification import own_mistake
+from autotune_lib.binding.verification import mistake_on, own_mistake
 from autotune_lib.database.records import Record
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu import cublas, cusparse
@@ -77,9 +77,7 @@ def enter(problem: Problem, sample: Sample, candidates: Sequence[Candidate], ski
 
 def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound) -> Finalist:
     operands = launch_values(problem.device, sample.operands)
-    sample.spoil()
-    bound(problem.device.stream, *operands)
-    mistake = sample.mistake()
+    mistake = mistake_on(sample, problem.device, bound)
     if problem.has_matrix and problem.is_users(candidate):
         mistake = mistake or own_mistake(problem, candidate)
     return Finalist(candidate, lambda stream: bound(stream, *operands), mistake)
