@@ -110,7 +110,10 @@ def transposed(matrix: Csr) -> Csr:
 
 def _convert_compressed(indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Csr:
     with beside(indptr, indices, values) as (indptr, indices, values):
-        return kept(from_csr_arrays(indptr, indices, values, shape, copy=device_of(indptr) == HOST))
+        index = device_of(indptr)
+        if index != HOST and (found := arranging.copied(devices.open_device(index), indptr, indices, values, shape)):
+            return found
+        return kept(from_csr_arrays(indptr, indices, values, shape, copy=index == HOST))
 
 
 def convert(matrix: Any) -> Csr:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
 from autotune_lib.gpu.device import Device
-from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr
 
 C_TYPES = {"int32": "int", "int64": "long long", "float32": "float", "float64": "double"}
 MOST_STEPS, _MOST_ITEMS = 2**31, 2**23
-_STAGES, _FINDINGS, _BLOCKS_EACH = 5, 4, 2
+_STAGES, _FINDINGS, _BLOCKS_EACH, _COPYING_BLOCKS_EACH = 5, 4, 2, 8
 
 
 class Entries(NamedTuple):
@@ -50,6 +50,25 @@ def arranged(device: Device, entries: Entries, shape: tuple[int, int], transposi
     if is_outside or steps > MOST_STEPS:
         return None
     return Csr(indptr, indices, values if is_weighted else None, shape, order if is_unsorted or transposing else None)
+
+
+def copied(device: Device, indptr: Array, indices: Array, values: Array, shape: tuple[int, int]) -> Csr | None:
+    """From CSR arrays on the device. Call it inside `device.setup`."""
+    (rows, cols), nnz, given = shape, indices.size, (indptr, indices, values)
+    is_packed = [each.shape for each in given] == [(rows + 1,), (nnz,), (nnz,)] and all(
+        a.flags.c_contiguous for a in given
+    )
+    is_usual = (
+        indptr.dtype == indices.dtype and indices.dtype in ("int32", "int64") and values.dtype in ("float32", "float64")
+    )
+    if not (is_packed and is_usual and nnz <= MAX_SIZE):
+        return None
+    types = declarations(indices.dtype.name, values.dtype.name, transposing=False)
+    launch = setup_kernel(device, "copy_csr", _COPYING_BLOCKS_EACH * device.gpu.multiprocessors, 3, 6, types)
+    arrays = (device.empty(rows + 1, "int32"), device.empty(nnz, "int32"), device.xp.zeros(2, "int32"))
+    launch(nnz, rows, cols, *map(device.address, (*given, *arrays)))
+    is_wrong, is_weighted = arrays[2].tolist()
+    return None if is_wrong else Csr(arrays[0], arrays[1], device.keep(values) if is_weighted else None, shape)
 
 
 def transposed(device: Device, matrix: Csr) -> Csr | None:

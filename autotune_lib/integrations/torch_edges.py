@@ -18,6 +18,7 @@ from autotune_lib.runtime.ladder import starts_at_the_bottom
 from autotune_lib.selection.options import current_options
 
 _CALLS_BEFORE_SORTING = 32
+_MOST_EDGES = 8_000_000  # beyond these the atomics lose too much in each call
 _BLOCKS_EACH = 8
 
 
@@ -29,7 +30,8 @@ def _gpu_of(tensor: Any, dtype: torch.dtype, dimensions: int) -> int:
 
 
 def _may_stay_unsorted(shape: tuple[int, int], nnz: int) -> bool:
-    return starts_at_the_bottom(options := current_options(), shape[0], nnz) and not options.record
+    options = current_options()
+    return starts_at_the_bottom(options) and not options.record and nnz > 0 and max(shape[0], nnz) <= _MOST_EDGES
 
 
 def _address(tensor: Tensor | None) -> int:

@@ -12,7 +12,7 @@ from threading import Lock
 from typing import Any
 
 from autotune_lib.binding.bound import Bound, Launch
-from autotune_lib.binding.general import bind_general, quick_tasks
+from autotune_lib.binding.general import bind_general
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.survey import survey
@@ -31,8 +31,7 @@ from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import CANNOT_RUN, budget_us, compile_all, contenders, is_first_use, probe, rehearse
 from autotune_lib.selection.sources import choose
 
-_MOST_ENTRIES = 8_000_000  # beyond these the general kernel loses too much in each call
-_CHOOSING_US = 10_000  # what the second rung takes on an H100
+_CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
 _PAYBACK = 10  # a probe gains up to a tenth
 _LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
 _FIRST_LOOK, _RETRY_CALLS = 8, 16
@@ -45,9 +44,8 @@ class Rung(Enum):
     TOP = auto()
 
 
-def starts_at_the_bottom(options: Options, rows: int, nnz: int) -> bool:
-    is_usual = options.mode == "auto" and options.objective == "time" and not options.deterministic
-    return is_usual and nnz > 0 and max(rows, nnz) <= _MOST_ENTRIES
+def starts_at_the_bottom(options: Options) -> bool:
+    return options.mode == "auto" and options.objective == "time" and not options.deterministic
 
 
 class Ladder:
@@ -58,7 +56,6 @@ class Ladder:
         self._progress = self._shared_progress = placement.structure.progress[device.gpu.index, case, options]
         self._lock, self._rung = Lock(), Rung.AS_IT_IS
         self._next_look: float = _FIRST_LOOK
-        self._longest_row = 0
         self._online: Online | None = None
         self._estimate: Estimate | None = None
         self._preparations: list[Future[Any]] = []
@@ -66,8 +63,8 @@ class Ladder:
 
     def start(self, stream: int, is_planned: bool) -> None:
         """`stream` is not capturing."""
-        matrix, has_asked = self._placement.matrix, is_planned or self._progress.has_chosen
-        may_wait = not has_asked and starts_at_the_bottom(self._options, matrix.shape[0], matrix.nnz)
+        has_asked = is_planned or self._progress.has_chosen
+        may_wait = not has_asked and starts_at_the_bottom(self._options) and self._placement.matrix.nnz > 0
         if not (may_wait and self._bind_as_it_is()):
             self._choose(stream, calls=0)
 
@@ -93,14 +90,26 @@ class Ladder:
                     self._look(stream)
             finally:
                 self._lock.release()
+        if stream and self._rung is Rung.AS_IT_IS and self._device.is_capturing(stream):
+            self._leave_for_a_graph(stream)
         self._run(stream, *operands)
 
+    def _leave_for_a_graph(self, stream: int) -> None:
+        """A graph keeps its kernel for all its replays, which no call would count."""
+        try:
+            self.leave_the_bottom(stream)
+        except CANNOT_RUN as error:
+            self._stay(error)
+
+    def _stay(self, error: Exception) -> None:
+        self._next_look, self._estimate = math.inf, None
+        warn_once(f"a faster {self._case.op} kernel could not be set up, so the present one stays: {error}")
+
     def leave_the_bottom(self, stream: int) -> None:
-        """Whatever the calls have paid for, unless `stream` is capturing."""
-        if self._rung is Rung.AS_IT_IS and not self._device.is_capturing(stream):
-            with self._lock:
-                if self._rung is Rung.AS_IT_IS:
-                    self._choose(stream, self._progress.calls)
+        """Whatever the calls have paid for."""
+        with self._lock:
+            if self._rung is Rung.AS_IT_IS:
+                self._choose(stream, self._progress.calls)
 
     def _serve(self, choice: Choice, bound: Bound) -> None:
         self._serving = choice, bound
@@ -119,28 +128,23 @@ class Ladder:
             elif all(future.done() for future in self._preparations):
                 self._probe(self._estimate, stream)
         except CANNOT_RUN as error:
-            self._next_look, self._estimate = math.inf, None
-            warn_once(f"a faster {self._case.op} kernel could not be set up, so the present one stays: {error}")
+            self._stay(error)
 
     def _calls_to_pay(self) -> float:
         """For the next step."""
         matrix = self._placement.matrix
         probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + self._reorder_us)
         if self._rung is Rung.AS_IT_IS:
-            call_us = unformatted_us(self._case, matrix, self._device.gpu, self._longest_row)
-            return min(_CHOOSING_US, probing_us) / max(_LEAST_CALL_US, call_us)
+            call_us = unformatted_us(self._case, matrix, self._device.gpu)
+            return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(_LEAST_CALL_US, call_us)
         return max(_CALLS_BEFORE_PROBE, probing_us / max(_LEAST_CALL_US, self._serving[0].time_us or 0))
 
     def _bind_as_it_is(self) -> bool:
-        device, known = self._device, self._placement.structure.quick_tasks
+        device = self._device
+        formats = self._placement.structure.quick_formats.setdefault(device.gpu.index, {})
         with device.setup():
-            resident = self._placement.resident(device)
-            row_starts = resident.array("row_starts", "")  # held, or it would be uploaded twice
-            tasks = known.get(device.gpu.index) or known.setdefault(device.gpu.index, quick_tasks(resident))
-            found = bind_general(resident, self._case, tasks)
-            del row_starts
+            found = bind_general(self._placement.resident(device), self._case, formats)
         if found:
-            self._longest_row = tasks.longest_row
             self._serve(Choice(found[0], Basis.DEFAULT, _WHY), found[1])
         return bool(found)
 
@@ -152,7 +156,7 @@ class Ladder:
             choice, bound = self._upload_and_choose()
         self._serve(choice, bound)
         shared.has_chosen, shared.estimated = True, choice if choice.basis is Basis.ESTIMATE else shared.estimated
-        self._placement.structure.quick_tasks.pop(device.gpu.index, None)
+        self._placement.structure.quick_formats.pop(device.gpu.index, None)
         may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
         if may_change and options.mode == "online":
             self._online = Online(self._problem, options, choice, bound)

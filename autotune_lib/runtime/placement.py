@@ -5,13 +5,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from autotune_lib.binding.general import QuickTasks
 from autotune_lib.binding.resident import Resident, Shared, on_host, own_arrays, snapshot
 from autotune_lib.binding.survey import Survey
 from autotune_lib.gpu.arrays import HOST, device_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import DTYPES
+from autotune_lib.matrix.formats.stored import Stored
 from autotune_lib.selection.choice import Choice
 
 
@@ -29,7 +29,7 @@ class Structure:
     """Worked out on first use, and shared by matrices that differ only in their values."""
 
     survey: Survey | None = None
-    quick_tasks: dict[int, QuickTasks] = field(default_factory=dict)  # by GPU
+    quick_formats: dict[int, dict[Hashable, Stored]] = field(default_factory=dict)  # by GPU
     progress: dict[Hashable, Progress] = field(
         default_factory=lambda: defaultdict(Progress)
     )  # by GPU, case and options

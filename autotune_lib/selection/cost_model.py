@@ -15,7 +15,6 @@ from autotune_lib.specs.table import Table
 # Rounded from a least-squares fit to the H100's recordings. Rates are in bytes a microsecond for each multiprocessor.
 _MEMORY_RATE, _CACHE_RATE, _CACHE_BYTES_EACH = 23_000, 60_000, 300_000
 _LAUNCH_US, _STEP_US = 2.0, 0.25
-_ENTRIES_EACH_STEP = 32  # of one long row, which a general kernel does not split
 
 
 def _time_us(op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any) -> Any:
@@ -36,8 +35,8 @@ def one_modelled_us(space: Space, configuration: Configuration) -> float:
     return float(_time_us(file.operation, space.facts, *space.evaluate(file.cost.terms, configuration)))
 
 
-def unformatted_us(case: Case, matrix: Csr, gpu: Gpu, longest_row: int) -> float:
+def unformatted_us(case: Case, matrix: Csr, gpu: Gpu) -> float:
     """A call's time on the CSR arrays as they are."""
     facts = case.facts({"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz}, gpu)
     matrix_bytes = matrix.nnz * (4 + facts["weighted"] * facts["value_bytes"])
-    return float(_time_us(case.op, facts, matrix_bytes, matrix.nnz, longest_row / _ENTRIES_EACH_STEP))
+    return float(_time_us(case.op, facts, matrix_bytes, matrix.nnz, 1))

@@ -70,3 +70,33 @@ def test_the_mean_over_unsorted_edges(device, transposed):
         assert not made[2][30]
         setup_kernel(device, "copy_edges", 1, 6, 6)(400, 30, 19, 2, 2, 0, edges, edges + 8, 0, ids, 0, counts)
         assert made[2][30]
+
+
+def copied(device, indptr, indices, values, dtypes=("int32", "float64")):
+    arrays = [np.array(indptr, dtypes[0]), np.array(indices, dtypes[0]), np.array(values, dtypes[1])]
+    with device.setup():
+        found = arranging.copied(device, *map(device.xp.asarray, arrays), (3, 4))
+        return found and found.moved(np)
+
+
+@pytest.mark.parametrize("dtypes", [("int32", "float64"), ("int64", "float32")])
+def test_a_csr_matrix_is_copied_and_keeps_no_values_that_are_all_one(device, dtypes):
+    found = copied(device, [0, 2, 2, 3], [3, 0, 1], [1, 1, 2], dtypes)
+    assert (found.indptr.tolist(), found.indices.tolist(), found.values.tolist()) == (
+        [0, 2, 2, 3],
+        [3, 0, 1],
+        [1, 1, 2],
+    )
+    assert (found.indptr.dtype, found.indices.dtype, found.values.dtype) == ("int32", "int32", dtypes[1])
+    assert copied(device, [0, 2, 2, 3], [3, 0, 1], [1, 1, 1], dtypes).values is None
+
+
+@pytest.mark.parametrize(
+    ("indptr", "indices"),
+    [
+        *((indptr, [3, 0, 1]) for indptr in ([1, 2, 2, 3], [0, 2, 1, 3], [0, 2, 2, 2], [0, 2, 3], [0, 2**32, 2, 3])),
+        *(([0, 2, 2, 3], [3, 0, column]) for column in (4, -1, 2**32)),
+    ],
+)
+def test_a_wrong_csr_matrix_is_not_copied(device, indptr, indices):
+    assert copied(device, indptr, indices, [1, 1, 1], ("int64", "float32")) is None

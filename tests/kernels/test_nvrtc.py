@@ -38,9 +38,9 @@ def test_the_setup_kernels_compile(architecture):
     variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
     for name, declarations in [
         ("survey", survey.DECLARATIONS),
-        *((name, "") for name in ("quick_tasks", "copy_edges", "scatter")),
+        *((name, "") for name in ("quick_tasks", "quick_segments", "copy_edges", "scatter")),
         ("list_entries", listing.declarations("float16")),
-        *(("arrange", v) for v in variants),
+        *((name, v) for name in ("arrange", "copy_csr") for v in variants),
     ]:
         check(setup_source(name, declarations), name, architecture)
 

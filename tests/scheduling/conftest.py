@@ -9,6 +9,7 @@ from autotune_lib.database import decisions
 from autotune_lib.selection import background
 from tests.matrices import signed, with_row_lengths
 
+CALLS = ("spmv", "spmm", "sddmm", "softmax", "attention")
 MATRIX = with_row_lengths([3, 0, 9, 5] * 20, 70, distinct=True)
 
 

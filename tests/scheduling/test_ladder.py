@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding import general
 from autotune_lib.matrix import features, hashing
 from autotune_lib.matrix.construct import from_entries
-from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime import ladder
+from autotune_lib.selection.choice import Basis
+from tests.emulation.device import DeviceArrays
 from tests.matrices import signed, with_row_lengths
-from tests.scheduling.conftest import stored
+from tests.scheduling.conftest import CALLS, stored
 
 pytestmark = pytest.mark.usefixtures("in_step")
 PAID = 20
@@ -25,6 +25,7 @@ PAID = 20
 @pytest.fixture(autouse=True)
 def _cheap_choice(monkeypatch):
     monkeypatch.setattr(ladder, "_CHOOSING_US", PAID * ladder._LEAST_CALL_US)
+    monkeypatch.setattr(ladder, "_CHOOSING_US_EACH_ENTRY", 0)
 
 
 def batch(number, weighted=True):
@@ -46,7 +47,7 @@ def is_at_the_bottom(A):
     return "as they are" in serving(A).why
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", CALLS)
 def test_a_first_call_needs_no_survey_and_is_right(use, op, monkeypatch):
     monkeypatch.setattr(ladder, "survey", None)
     for matrix in (batch(3), shuffled(batch(4)), batch(5, weighted=False)):
@@ -94,13 +95,12 @@ def test_a_plan_or_an_explanation_does_not_wait(use, ask):
     assert (found.basis, found.parameters) == ("estimate", serving(each.run()).candidate.parameters)
 
 
-def test_the_choice_waits_for_the_end_of_a_capture(emulated, use):
+def test_a_graph_does_not_capture_the_first_rung(emulated, use, monkeypatch):
+    monkeypatch.setattr(DeviceArrays, "stream", lambda *_: emulated.stream)
     each = use("spmm", batch(3))
-    each.run()
+    assert is_at_the_bottom(each.run(2))
     emulated.capturing = True
-    assert each.call(2 * PAID).basis == "default" and is_at_the_bottom(each.A)
-    emulated.capturing = False
-    assert not is_at_the_bottom(each.run(PAID))
+    assert serving(each.run()).basis is Basis.ESTIMATE
 
 
 def test_without_memory_for_a_choice_the_calls_go_on(use, monkeypatch):
@@ -112,14 +112,17 @@ def test_without_memory_for_a_choice_the_calls_go_on(use, monkeypatch):
         assert is_at_the_bottom(use("spmm", batch(3)).run(3 * PAID))
 
 
-def test_other_modes_large_matrices_and_very_long_rows_start_higher(use, monkeypatch):
+def test_other_modes_start_higher(use):
     for chosen in ({"mode": "estimate"}, {"deterministic": True}):
         with at.options(**chosen):
             assert not is_at_the_bottom(use("spmm", batch(3)).run())
-    for module, name, limit in ((general, "LONGEST_ROW", 303), (ladder, "_MOST_ENTRIES", batch(3).nnz)):
-        with monkeypatch.context() as patch:
-            patch.setattr(module, name, limit)
-            assert is_at_the_bottom(use("spmm", batch(3)).run()) and not is_at_the_bottom(use("spmm", batch(4)).run())
+
+
+@pytest.mark.parametrize("width", [1, 6, 70])
+@pytest.mark.parametrize("op", CALLS)
+def test_hub_rows_are_split_at_the_bottom(use, op, width):
+    matrix = with_row_lengths([3, 2048, 0, 4097, 65, 2049, 1], 50)
+    assert is_at_the_bottom(use(op, shuffled(matrix), width).run(2))
 
 
 @pytest.mark.parametrize("op", ["spmv", "spmm"])

@@ -10,19 +10,18 @@ import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.cli.main import app
 from autotune_lib.database import store
-from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sparse import Request
 from autotune_lib.selection import options
 from autotune_lib.selection.estimate import Estimate
 from tests.kernels.configurations import problem_of
 from tests.matrices import SMALL, csr, with_row_lengths
-from tests.scheduling.conftest import stored
+from tests.scheduling.conftest import CALLS, stored
 
 pytestmark = pytest.mark.usefixtures("in_step")
 AMPLE = {"probe_ms": 60_000}
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", CALLS)
 def test_a_probe_is_stored_and_every_mode_reuses_it(use, op):
     with at.options(mode="probe", **AMPLE):
         first = use(op).call()
@@ -52,7 +51,7 @@ def test_the_estimate_never_measures(emulated, use):
     assert (emulated.timed, stored()) == (0, [])
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", CALLS)
 def test_a_miss_in_replay_mode_goes_to_the_vendor(use, op):
     with at.options(mode="replay"):
         found = use(op).call()

@@ -5,10 +5,9 @@ import threading
 import pytest
 
 import autotune_lib as at
-from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime import online
 from tests.emulation.device import EmulatedStopwatch
-from tests.scheduling.conftest import stored
+from tests.scheduling.conftest import CALLS, stored
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +25,7 @@ def finish(matrix):
     raise AssertionError(f"the search does not end: {found}")
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", CALLS)
 def test_every_call_is_right_and_the_end_is_kept(use, op):
     found = finish(use(op))
     assert found.basis == "online" and len(found.timings) > 1

@@ -28,5 +28,4 @@ FORMAT = Format(
     sizes=("rows", "long_row", "segment_count"),
     buffers=("row_starts", "columns", "values", "segments", "pieces_in_row", "tickets", "slots"),
     holds_values=True,
-    is_optional=True,
 )

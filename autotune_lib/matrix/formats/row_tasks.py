@@ -81,8 +81,5 @@ TEAMS = Format(
     settings=("groups", "piece_length", "hub_length", "sort_window"),
     sizes=("task_blocks", "hub_blocks"),
     buffers=("tasks", "hubs", *CSR_BUFFERS),
-    is_optional=True,
 )
-PIECES = Format(
-    _pieces, ("piece_length", "sort_window"), sizes=("task_count",), buffers=("tasks", *CSR_BUFFERS), is_optional=True
-)
+PIECES = Format(_pieces, ("piece_length", "sort_window"), sizes=("task_count",), buffers=("tasks", *CSR_BUFFERS))

@@ -30,7 +30,6 @@ class Format:
     sizes: tuple[str, ...]
     buffers: tuple[str, ...]  # those that `build` does not return are the matrix's own
     holds_values: bool = False  # if not, it serves every matrix of that structure
-    is_optional: bool = False  # its kernels can also run on plain CSR, as `binding.general` has them do
 
 
 def check_padding(name: str, slots: int, matrix: Csr) -> None:
