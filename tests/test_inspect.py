@@ -9,7 +9,7 @@ from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.cli.main import app
 from autotune_lib.database import store
 from autotune_lib.gpu import driver
-from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops import PLANNED
 from tests.matrices import csr, shuffled_blocks
 from tests.records import example_record
 
@@ -30,7 +30,7 @@ def inspect(tmp_path, monkeypatch):
 def test_structure_predictions_and_picture(inspect):
     output = inspect(shuffled_blocks(60), "--plot")
     assert "960 x 960 with 46,080 entries" in output and "reordered: 100% of the entries lie in 180 dense" in output
-    assert [line.split()[0] for line in output.splitlines() if " estimate " in line] == list(OPERATIONS)
+    assert [line.split()[0] for line in output.splitlines() if " estimate " in line] == [each.name for each in PLANNED]
     picture = imread(f"{NAME}.png")[100:-100]
     is_orange = picture[..., 0] - picture[..., 2] > 0.3
     before, after = is_orange[:, : picture.shape[1] // 2].sum(), is_orange[:, picture.shape[1] // 2 :].sum()

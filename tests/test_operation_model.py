@@ -40,16 +40,13 @@ untuned: {rank: 1}
 
 
 class Plain(SparseOperation):
-    def request(self, matrix, dtype, shapes, reduce):
+    def request(self, matrix, dtype, shapes, kind):
         return Request(dtype)
 
     def case(self, matrix, request):
         return Case.of(self.name, request.dtype, 1)
 
-    def call_shapes(self, matrix, shapes):
-        return self.shapes(matrix, Case.of(self.name, "float64", 1))
-
-    def rounding(self, matrix, case, expected):
+    def rounding(self, matrix, case, operand, expected):
         return 1e-12
 
 

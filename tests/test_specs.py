@@ -13,7 +13,7 @@ from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.first_hashes import FIRST_HASHES
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec, read_spec_fields
-from tests.kernels.configurations import space_of
+from tests.kernels.configurations import BASIC, space_of
 
 DIA = (paths.SPECS / "spmv_dia.yaml").read_text()
 
@@ -137,7 +137,7 @@ def test_an_inactive_parameter_has_one_value():
     assert {c["prefetch_type"] for c in legal if c["prefetch_factor"] > 0} == {0, 1}
 
 
-@pytest.mark.parametrize("name", catalogue())
+@pytest.mark.parametrize("name", BASIC)
 @pytest.mark.parametrize("row_mean", [0, 0.5, 3, 40, 700, 10**6])
 def test_the_default_is_always_legal(name, row_mean):
     for rows in (1, 1000, 10**7):

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.gpu.arrays import is_tensor
-from autotune_lib.ops import operation_named
+from autotune_lib.gpu.arrays import is_tensor, library_of
+from autotune_lib.ops import PLANNED, operation_named
+from autotune_lib.ops.attend import ATTENDED, USUAL_SLOPE
 from autotune_lib.ops.sparse import SparseOperation
 from autotune_lib.ops.spmm import Reduction
 from autotune_lib.runtime.plan import Plan
@@ -80,7 +81,7 @@ def spmm(
     A, values = _with_values(A, X, values, reduce)
     if (operators := _operators(A, out, X, values)) is not None:
         return operators.spmm(A, X, values, reduce)
-    return A._planner.plan("spmm", X, values, reduce=reduce)(X, values, out=out)
+    return A._planner.plan("spmm", X, values, kind=reduce)(X, values, out=out)
 
 
 def sddmm(A: SparseMatrix, Q: Array, K: Array, out: Array | None = None) -> Array:
@@ -118,20 +119,106 @@ def attention(
     scale: float | None = None,
     bias: Array | None = None,
     out: Array | None = None,
+    *,
+    dropout: float = 0.0,
+    edges: Array | None = None,
 ) -> Array:
     """spmm(A, V, values=softmax(A, scale * sddmm(A, Q, K) + bias)). `scale` defaults to 1 / sqrt(Q's width).
 
     `Q` is [rows, width], `K` is [cols, width], `V` is [cols, value width] and `bias` is [nnz]. The result is
-    [rows, value width]. Either none of them has an axis of heads after its first, or all do.
+    [rows, value width]. Either none of them has an axis of heads after its first, or all do, though heads may share a
+    bias. `edges`, which is [nnz, width] or [nnz, heads, width], is added to each entry's key and value. `dropout` is
+    the share of the weights to drop, and needs torch tensors.
 
     >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
     >>> at.attention(A, np.ones((2, 4)), np.ones((2, 4)), np.array([[2.0], [4.0]]))
     array([[3.],
            [4.]])
     """
+    is_shared = bias is not None and getattr(bias, "ndim", 0) == 1 and getattr(Q, "ndim", 0) == 3
+    if dropout or edges is not None or is_shared:
+        factor = max(1, (getattr(Q, "shape", None) or (1,))[-1]) ** -0.5 if scale is None else scale
+        return _attend(A, "dot", {"V": V, "Q": Q, "K": K, "bias": bias, "edges": edges}, factor, dropout, out)
     if (operators := _operators(A, out, Q, K, V, bias, scale)) is not None:
         return operators.attention(A, Q, K, V, scale, bias)
     return A._planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
+
+
+def _attend(A: SparseMatrix, score: str, arrays: dict[str, Any], factor: Any, dropout: Any, out: Any = None) -> Any:
+    if not isinstance(dropout, int | float) or not 0 <= dropout <= 1:
+        raise ValueError(f"dropout is {dropout!r}: pass a number from 0 to 1")
+    if out is None and is_tensor(arrays["V"]):
+        return _torch_calls().attend(_checked(A), score, arrays, factor, dropout)
+    if dropout:
+        raise ValueError("dropout is drawn from torch's seed, so it needs torch tensors and no `out`")
+    for name in (name for name, array in arrays.items() if array is None and name not in ("bias", "edges")):
+        raise TypeError(f"{name} is None: pass an array")
+    given = [*map(arrays.get, ATTENDED), None]
+    return _checked(A)._planner.plan("attend", *given, kind=score)(*given, factor, 0.0, out=out)
+
+
+def gat(
+    A: SparseMatrix,
+    Q: Array,
+    K: Array,
+    V: Array,
+    slope: float = USUAL_SLOPE,
+    bias: Array | None = None,
+    *,
+    dropout: float = 0.0,
+) -> Array:
+    """Attention with GAT's additive score, leaky_relu(Q[i] + K[j] + bias, slope), for each entry (i, j).
+
+    `Q` is [rows, heads], `K` is [cols, heads], `V` is [cols, heads, width] and `bias` is [nnz, heads] or [nnz]. The
+    result is [rows, heads, width]. With one head, all may leave that axis out. `dropout` is as in `attention`.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1])
+    >>> at.gat(A, np.ones(2), np.log([1.0, 3.0]), np.array([[4.0], [8.0]])).round(6)
+    array([[7.],
+           [8.]])
+    """
+    return _attend(A, "gat", {"V": V, "Q": Q, "K": K, "bias": bias}, slope, dropout)
+
+
+def gatv2(
+    A: SparseMatrix,
+    Q: Array,
+    V: Array,
+    att: Array,
+    slope: float = USUAL_SLOPE,
+    bias: Array | None = None,
+    *,
+    dropout: float = 0.0,
+    edges: Array | None = None,
+) -> Array:
+    """Attention with GATv2's score, att . leaky_relu(Q[i] + V[j] + edges, slope) + bias, for each entry (i, j).
+
+    `Q` and the result are [rows, heads, width], `V` is [cols, heads, width], `att` is [heads, width], `edges` is
+    [nnz, heads, width] and `bias` is [nnz, heads] or [nnz]. With one head, all may leave that axis out. `dropout` is as
+    in `attention`.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1])
+    >>> at.gatv2(A, np.ones((2, 1)), np.array([[1.0], [2.0]]), np.log([3.0])).round(6)
+    array([[1.75],
+           [2.  ]])
+    """
+    return _attend(A, "gatv2", {"V": V, "Q": Q, "att": att, "bias": bias, "edges": edges}, slope, dropout)
+
+
+def gine(A: SparseMatrix, X: Array, edges: Array) -> Array:
+    """Row i is the sum of relu(X[j] + edges[e]) over its entries e = (i, j). The messages are never stored.
+
+    `X` is [cols, width], `edges` is [nnz, width] and the result is [rows, width]. The matrix's values play no part.
+
+    >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1])
+    >>> at.gine(A, np.array([[1.0], [2.0]]), np.array([[1.0], [-5.0], [3.0]]))
+    array([[2.],
+           [5.]])
+    """
+    library_of(edges, "edges")
+    if (operators := _operators(A, None, X, edges)) is not None:
+        return operators.gine(A, X, edges)
+    return A._planner.plan("gine", X, edges)(X, edges)
 
 
 def _reads_learned_values(operation: SparseOperation, A: SparseMatrix, inputs: Sequence[Any]) -> bool:
@@ -148,7 +235,7 @@ def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Plan:
     >>> at.plan("spmm", A, X, reduce="mean")(X).shape
     (2, 8)
     """
-    inputs, settings = (operation := operation_named(op)).planned(*operands, **settings)
+    inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         raise ValueError(
             "the matrix's values require a gradient, which a plan does not give: "
@@ -166,7 +253,7 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
     >>> at.explain("spmv", A, np.ones(2)).kernel
     'scipy'
     """
-    inputs, settings = (operation := operation_named(op)).planned(*operands, **settings)
+    inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         if is_tensor(x := inputs[0]):
             op, inputs = "spmm", (x[:, None] if op == "spmv" else x, A._learned.beside(x))

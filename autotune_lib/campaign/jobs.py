@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.inputs import Input, inputs_of
+from autotune_lib.campaign.inputs import Input, with_transposes
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
 from autotune_lib.campaign.work import Work
 from autotune_lib.database.front import Objective
@@ -138,7 +138,7 @@ def _add_own_specs(jobs: list[Job], campaign: Campaign) -> None:
 
 
 def jobs_of(campaign: Campaign) -> list[Job]:
-    slurm, inputs, work = campaign.slurm, inputs_of(campaign), campaign.work
+    slurm, inputs, work = campaign.slurm, with_transposes(campaign), campaign.work
     models: list[str | None] = list(slurm.gpus if slurm else dict.fromkeys(gpu.model for gpu in gpus_of(campaign)))
     kernels = kernel_inputs(campaign.kernels, campaign.dtypes)
     if slurm and not models and (inputs or not all(kernel.is_c for kernel in kernels)):

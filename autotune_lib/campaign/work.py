@@ -12,7 +12,7 @@ from autotune_lib.matrix.dtypes import Dtype
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops import OPERATIONS, operation_named
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.sparse import MAX_FEATURES, Request
+from autotune_lib.ops.sparse import MAX_FEATURES, Request, Score
 from autotune_lib.ops.spmm import Reduction
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.fields import one_or_many
@@ -35,6 +35,11 @@ class Use(Strict):
     values: bool = False
     bias: bool = False
     allow_tf32: bool = False
+    score: Score = "dot"
+    dropout: bool = False
+    edges: bool = False
+    shared_bias: bool = False
+    backward: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -45,6 +50,15 @@ class Use(Strict):
     @classmethod
     def _exists(cls, name: str) -> str:
         return operation_named(name).name
+
+    @model_validator(mode="after")
+    def _attention_is_plain(self) -> Self:
+        if self.op == "attention" and (self.score != "dot" or self.dropout or self.edges or self.shared_bias):
+            raise ValueError("op: attention with a score, dropout, edges or a shared bias is called `attend`")
+        return self
+
+    def request(self, dtype: str, width: int) -> Request:
+        return Request(dtype, width, **self.model_dump(exclude={"op", "dtypes", "widths", "backward"}))
 
 
 class Work(Settings):
@@ -86,12 +100,19 @@ class Work(Settings):
             widths = use.widths or self.widths if OPERATIONS[use.op].has_width else [1]
             yield from itertools.product([use], self._dtypes(use), widths)
 
+    def on_one_side(self, is_transposed: bool) -> "Work | None":
+        """With the launches of backward passes listed as operations: those on the matrix, or those on its transpose."""
+        uses = [] if is_transposed else [use.model_copy(update={"backward": False}) for use in self.operations]
+        for use, dtype, width in (each for each in self.requests() if each[0].backward):
+            passes = OPERATIONS[use.op].backward(use.request(dtype, width))
+            uses += [Use(op=each.op, **each.request.as_use()) for each in passes if each.is_transposed == is_transposed]
+        return self.model_copy(update={"operations": uses}) if uses else None
+
     def cases(self, matrix: Csr) -> list[Case]:
         """What is asked for, each after the steps of its composite."""
         found: list[Case] = []
         for use, dtype, width in self.requests():
-            operation, settings = OPERATIONS[use.op], use.model_dump(exclude={"op", "dtypes", "widths"})
-            case = operation.case(matrix, Request(dtype, width, **settings))
+            case = (operation := OPERATIONS[use.op]).case(matrix, use.request(dtype, width))
             composite = operation.composite(matrix, case)
             found += [*(step.tuned_as for step in (composite.steps.values() if composite else ())), case]
         return list(dict.fromkeys(found))

@@ -19,7 +19,7 @@ from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.formats.row_order import USUAL_SIMILARITY, row_order
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
-from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops import PLANNED
 from autotune_lib.ops.sparse import Request
 from autotune_lib.selection.explanation import explained
 from autotune_lib.selection.options import current_options
@@ -38,7 +38,7 @@ def _gpu() -> driver.Gpu:
 def _predictions(matrix: Csr, features: dict[str, float], dtype: str, width: int) -> list[str]:
     gpu, options, identity, rows = _gpu(), current_options()._replace(mode="estimate"), fingerprint(matrix), []
     resident = Resident(cast(Device, SimpleNamespace(gpu=gpu)), matrix)
-    for operation in (each for each in OPERATIONS.values() if dtype in each.dtypes):
+    for operation in (each for each in PLANNED if dtype in each.dtypes):
         case = operation.case(matrix, Request(dtype, width, allow_tf32=options.allow_tf32))
         pick = explained(choice := predict(Problem.of_matrix(resident, features, case, identity), options))
         gain = f"{pick.expected_gain:.2f}x" if pick.expected_gain else "-"

@@ -52,6 +52,8 @@ def _position(case: Case, features: Mapping[str, float]) -> list[float]:
         (0.5, case.load_bytes),
         (0.4, 1 + (case.has("weighted") or case.has("given"))),
         (1.0, 1 + case.has("tf32")),
+        (1.0, 1 + (case.heads > 1)),
+        *((2.0, 1 + case.has(word)) for word in ("gat", "gatv2", "edged")),
     ]
     return [weight * math.log(max(1, size)) for weight, size in weighted_sizes]
 

@@ -9,15 +9,20 @@ from torch import Tensor
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import library_of
+from autotune_lib.integrations import torch_fused as fused
 from autotune_lib.integrations import torch_gradients
 from autotune_lib.integrations import torch_ops as ops
+from autotune_lib.integrations import torch_unfused as unfused
+from autotune_lib.integrations.torch_handles import Handle, hold
 from autotune_lib.integrations.torch_operator import is_plain, is_traced, is_transformed
-from autotune_lib.integrations.torch_ops import Handle
 from autotune_lib.integrations.torch_values import is_variable
+from autotune_lib.ops.attend import ATTENDED
+from autotune_lib.ops.spmm import EXTREMES
 
 torch_gradients.register()
 
 _CAST = (torch.float32, torch.float16, torch.bfloat16)  # autocast leaves float64 alone
+_OPTIONAL = ("values", "bias", "edges")
 _MOST_USUAL = 8
 _usual: list[Callable[[Any], bool]] = []  # each recognises a kind of tensor that needs no operator
 
@@ -47,16 +52,16 @@ def _needs_operator(tensor: Tensor) -> bool:
     return False
 
 
-def _handle(A: SparseMatrix, like: Tensor) -> Handle:
+def handle_of(A: SparseMatrix, like: Tensor) -> Handle:
     key, rows, cols, nnz = A._sizes()
     is_held = torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled() and not is_transformed()
-    return Handle(key, A._is_transposed, rows, cols, nnz, ops.hold(key, like.detach()) if is_held else None)
+    return Handle(key, A._is_transposed, rows, cols, nnz, hold(key, like.detach()) if is_held else None)
 
 
 def _cast(operands: dict[str, Any], dtype: torch.dtype | None = None) -> list[Any]:
     """As autocast would."""
     for name, each in operands.items():
-        if not isinstance(each, Tensor) and (each is not None or name not in ("values", "bias")):
+        if not isinstance(each, Tensor) and (each is not None or name not in _OPTIONAL):
             raise TypeError(f"{name} must be a torch array, as another operand is")
     tensors = list(operands.values())
     if not torch.is_autocast_enabled(place := tensors[0].device.type):
@@ -72,9 +77,9 @@ def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
         raise TypeError(f"alpha is a {type(alpha).__name__}: pass a real number")
     (x,) = _cast({"x": x}, torch.float32)
     if A._learned is None or x.dim() != 1 or x.dtype not in (torch.float32, torch.float64):
-        y = ops.spmv(*_handle(A, x), x)  # which also names what is wrong with x
+        y = ops.spmv(*handle_of(A, x), x)  # which also names what is wrong with x
     else:
-        y = ops.spmm(*_handle(A, x), x[:, None], A._learned.beside(x), "sum").squeeze(1)
+        y = ops.spmm(*handle_of(A, x), x[:, None], A._learned.beside(x), "sum").squeeze(1)
     return y if not isinstance(alpha, Tensor) and alpha == 1 else alpha * y
 
 
@@ -82,19 +87,55 @@ def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
     cast_x, cast_values = _cast({"X": x, "values": values})
     if cast_values is not values and cast_values.dtype == torch.float16:  # which would round some to infinity or zero
         cast_values = values.float()
-    return ops.spmm(*_handle(A, x), cast_x, cast_values, reduce)
+    return reduced(handle_of(A, x), cast_x, cast_values, reduce)
+
+
+def reduced(matrix: Handle, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
+    is_learning = torch.is_grad_enabled() and (x.requires_grad or (values is not None and values.requires_grad))
+    if is_learning and reduce in EXTREMES:
+        return fused.extremes(*matrix, x, values, reduce)[0]
+    return ops.spmm(*matrix, x, values, reduce)
 
 
 def sddmm(A: SparseMatrix, q: Tensor, k: Any) -> Tensor:
-    return ops.sddmm(*_handle(A, q), *_cast({"Q": q, "K": k}))
+    return ops.sddmm(*handle_of(A, q), *_cast({"Q": q, "K": k}))
 
 
 def softmax(A: SparseMatrix, scores: Tensor) -> Tensor:
-    return ops.softmax(*_handle(A, scores), *_cast({"s": scores}, torch.float32))
+    return ops.softmax(*handle_of(A, scores), *_cast({"s": scores}, torch.float32))
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, Tensor) and is_variable(value):
+        raise TypeError(
+            f"{name} has no gradient, and is not traced: pass a number" + ", or multiply Q by it" * (name == "scale")
+        )
+    return float(value)
 
 
 def attention(A: SparseMatrix, q: Tensor, k: Any, v: Any, scale: float | None, bias: Any) -> Tensor:
-    if isinstance(scale, Tensor) and is_variable(scale):
-        raise TypeError("scale has no gradient, and is not traced: pass a number, or multiply Q by it")
     q, k, v, bias = _cast({"Q": q, "K": k, "V": v, "bias": bias})
-    return ops.attention(*_handle(A, q), q, k, v, None if scale is None else float(scale), bias)
+    return ops.attention(*handle_of(A, q), q, k, v, None if scale is None else number("scale", scale), bias)
+
+
+def attend(A: SparseMatrix, score: str, arrays: dict[str, Any], factor: float, dropout: float) -> Tensor:
+    """`arrays` has the operands that the score takes, by name."""
+    given = dict(zip(arrays, _cast(arrays), strict=True))
+    return attended(
+        handle_of(A, given["V"]), score, given, number("scale" if score == "dot" else "slope", factor), dropout
+    )
+
+
+def attended(matrix: Handle, score: str, arrays: dict[str, Any], factor: float, dropout: float) -> Tensor:
+    v, q, k, att, bias, edges = (arrays.get(name) for name in ATTENDED)
+    if score == "dot" and bias is None and edges is None and not dropout:
+        return ops.attention(*matrix, q, k, v, factor, None)
+    seed = torch.randint(2**62, (1,), device=arrays["V"].device) if dropout else None
+    operands = (v, q, k, att, bias, edges, seed, score, factor, float(dropout))
+    if torch_gradients.fits_the_kernels(v, *[q] * (score == "dot")):
+        return fused.attend(*matrix, *operands)
+    return unfused.attend(matrix, *operands)
+
+
+def gine(A: SparseMatrix, x: Tensor, edges: Tensor) -> Tensor:
+    return fused.gine(*handle_of(A, x), *_cast({"X": x, "edges": edges}))

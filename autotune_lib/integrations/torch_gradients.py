@@ -1,15 +1,20 @@
-"""The operators' backward passes. They are made of the same operators, so they run on tuned kernels."""
+"""The operators' backward passes. They are made of operators, so they run on tuned kernels."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from autotune_lib.api.stored_matrix import find
+from autotune_lib.integrations import torch_fused as fused
 from autotune_lib.integrations import torch_ops as ops
-from autotune_lib.integrations.torch_ops import FIELDS, Handle
+from autotune_lib.integrations import torch_unfused as unfused
+from autotune_lib.integrations.torch_handles import FIELDS, Handle
+from autotune_lib.integrations.torch_unfused import widened
+from autotune_lib.ops.attend import widest_head
 from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.selection.options import current_options, using
 
@@ -21,14 +26,10 @@ def _summed(matrix: Handle, x: Tensor, values: Tensor | None) -> Tensor:
     return ops.spmm(*matrix, x, values, "sum")
 
 
-def _widened(*tensors: Tensor) -> list[Tensor]:
-    return [each.to(torch.promote_types(each.dtype, torch.float32)) for each in tensors]
-
-
-def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, y: Any, x: Any, values: Any, reduce: str) -> Gradients:
-    if reduce in EXTREMES:
-        x_grad, values_grad = ops.extreme_backward(*matrix, grad, x, values, y)
-        return x_grad, None if values is None else values_grad, None
+def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, x: Any, values: Any, reduce: str) -> Gradients:
+    if reduce in EXTREMES:  # only a program that was traced without gradients has not counted the ties
+        found = fused.extremes(*matrix, x, values, reduce)
+        return _extremes(matrix, wanted, grad, None, x, values, reduce, *found)
     if reduce == "mean" and values is None:
         return ops.mean_backward(*matrix, grad), None, None
     grad, values_grad = ops.per_entry(*matrix, grad) if reduce == "mean" else grad, None
@@ -40,7 +41,7 @@ def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, y: Any, x: Any, values: 
 
 
 def _for_spmm(y: Tensor, x: Tensor, values: Tensor | None, reduce: str) -> tuple[Any, ...]:
-    return y if reduce in EXTREMES else None, x if reduce in EXTREMES or values is not None else None, values, reduce
+    return x if reduce in EXTREMES or values is not None else None, values, reduce
 
 
 def _sddmm(matrix: Handle, wanted: Wanted, grad: Tensor, q: Tensor, k: Tensor) -> Gradients:
@@ -52,29 +53,75 @@ def _through_softmax(matrix: Handle, weights: Tensor, grad: Tensor) -> Tensor:
 
 
 def _softmax(matrix: Handle, wanted: Wanted, grad: Tensor, weights: Tensor) -> Gradients:
-    return (_through_softmax(matrix, *_widened(weights, grad)).to(grad.dtype),)
+    return (_through_softmax(matrix, *widened(weights, grad)).to(grad.dtype),)
+
+
+def _present(gradients: Sequence[Tensor], operands: Sequence[Any]) -> Gradients:
+    """One for each of the operands."""
+    found = (None if each is None else gradient for gradient, each in zip(gradients, operands, strict=False))
+    return *found, *[None] * (len(operands) - len(gradients))
+
+
+def _fused(backward: Any, matrix: Handle, wanted: Wanted, grad: Tensor, *operands: Any) -> Gradients:
+    return _present(backward(*matrix, grad, *operands), operands)
+
+
+def _extremes(matrix: Handle, wanted: Wanted, grad: Any, _: Any, x: Tensor, values: Any, *others: Any) -> Gradients:
+    if grad is None:
+        return None, None, None
+    of_values = values is not None and wanted[1]
+    x_grad, values_grad = fused.extremes_backward(*matrix, grad, x, values, *others, of_values)
+    return x_grad, values_grad if of_values else None, None
 
 
 def _attention(matrix: Handle, wanted: Wanted, grad: Tensor, *inputs: Any) -> Gradients:
-    """The weights are worked out again, in float32 or more, so that the forward pass keeps nothing for each entry."""
-    (q, k, v, wide_grad), (scale, bias) = _widened(*inputs[:3], grad), inputs[3:]
-    scale = q.shape[-1] ** -0.5 if scale is None else scale
-    scores = scale * ops.sddmm(*matrix, q, k)
-    weights = ops.softmax(*matrix, scores if bias is None else scores + bias)
-    v_grad = _summed(matrix.T, wide_grad, weights) if wanted[2] else None
-    scores_grad = _through_softmax(matrix, weights, ops.sddmm(*matrix, wide_grad, v))
-    found = (*_sddmm(matrix, wanted, scale * scores_grad, q, k), v_grad, None, None if bias is None else scores_grad)
-    return tuple(None if each is None else each.to(grad.dtype) for each in found)
+    q, k, v, scale, bias = inputs
+    operands = (v, q, k, None, bias, None, None, "dot", q.shape[-1] ** -0.5 if scale is None else scale, 0.0)
+    if fits_the_kernels(q, v):
+        found = _fused(fused.attend_backward, matrix, wanted, grad, *operands)
+    else:
+        found = _pulled_back(partial(unfused.attend, matrix), operands, grad)
+    return found[1], found[2], found[0], None, found[4]
 
 
-def _no_second_derivative(*_: Any) -> Gradients:
-    raise NotImplementedError('reduce="max" or "min" has no second derivative')
+def fits_the_kernels(*tensors: Tensor) -> bool:
+    widest = widest_head("float64" if tensors[0].dtype == torch.float64 else "float32")
+    return all(each.dim() < 2 or each.shape[-1] <= widest for each in tensors)
+
+
+def _pulled_back(function: Callable[..., Any], operands: Sequence[Any], grads: Any) -> Gradients:
+    places = [place for place, each in enumerate(operands) if isinstance(each, Tensor) and each.is_floating_point()]
+
+    def of_tensors(*tensors: Tensor) -> Any:
+        given = dict(zip(places, tensors, strict=True))
+        return function(*(given.get(place, each) for place, each in enumerate(operands)))
+
+    found = torch.func.vjp(of_tensors, *(operands[place] for place in places))[1](grads)
+    return tuple(map(dict(zip(places, found, strict=True)).get, range(len(operands))))
+
+
+def _second(forward: Callable[..., Tensor], count: int, matrix: Handle, wanted: Wanted, *inputs: Any) -> Gradients:
+    """Of a fused backward operator with `count` results, by way of its unfused forward pass."""
+    grads, operands = inputs[:count], inputs[count:]
+    places = [place for place in range(count) if operands[1 + place] is not None]
+
+    def backward(grad: Tensor, *others: Any) -> list[Any]:
+        found = _pulled_back(partial(forward, matrix), others, grad)
+        return [found[place] for place in places]
+
+    return _pulled_back(backward, operands, [grads[place] for place in places])
+
+
+def _operands(_: Any, *operands: Any) -> Sequence[Any]:
+    return operands
 
 
 def _register(op: Any, backward: Callable[..., Gradients], keeps: Callable[..., Sequence[Any]] = lambda *_: ()) -> None:
     """`keeps` takes the result and the operands, and gives what `backward` needs of them."""
 
     def set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        if op is fused.extremes:
+            ctx.mark_non_differentiable(output[1]), ctx.set_materialize_grads(False)
         kept = (*inputs[:FIELDS], *keeps(output, *inputs[FIELDS:]))
         ctx.save_for_backward(*(each for each in kept if isinstance(each, Tensor)))
         ctx.others = {place: each for place, each in enumerate(kept) if not isinstance(each, Tensor)}
@@ -95,10 +142,16 @@ def _register(op: Any, backward: Callable[..., Gradients], keeps: Callable[..., 
 def register() -> None:
     _register(ops.spmv, lambda matrix, _, grad: (ops.spmv(*matrix.T, grad),))
     _register(ops.spmm, _spmm, _for_spmm)
-    _register(ops.sddmm, _sddmm, lambda _, *operands: operands)
+    _register(ops.sddmm, _sddmm, _operands)
     _register(ops.softmax, _softmax, lambda weights, _: (weights,))
-    _register(ops.attention, _attention, lambda _, *operands: operands)
+    _register(ops.attention, _attention, _operands)
     _register(ops.mean_backward, lambda matrix, _, grad: (ops.spmm(*matrix, grad, None, "mean"),))
-    _register(ops.extreme_backward, _no_second_derivative)
+    _register(ops.entries, lambda *_: (None,))
+    _register(fused.extremes, _extremes, lambda results, *operands: (*operands, *results))
+    _register(fused.attend, partial(_fused, fused.attend_backward), _operands)
+    _register(fused.gine, partial(_fused, fused.gine_backward), _operands)
+    _register(fused.extremes_backward, partial(_second, unfused.extremes, 2), _operands)
+    _register(fused.attend_backward, partial(_second, unfused.attend, 6), _operands)
+    _register(fused.gine_backward, partial(_second, unfused.gine, 2), _operands)
     for op in (ops.row_totals, ops.per_entry):  # each is its own adjoint
         _register(op, lambda matrix, _, grad, op=op: (op(*matrix, grad),))

@@ -1,6 +1,7 @@
 """A torch custom operator whose eager calls skip the dispatcher, which costs the host more than the rest of a call."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,10 +39,16 @@ def _refuse_forward_mode(*_: Any) -> None:
 
 
 class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], schema: str) -> None:
-        self._function, self._name = function, name
-        self.registered = torch.library.custom_op(f"autotune::{name}", function, mutates_args=(), schema=schema)
-        self.registered.register_vmap(self._vmap)
+    def __init__(self, name: str, function: Callable[..., Any], fake: Callable[..., Any], schema: str) -> None:
+        """`schema` lacks its bracket and its first parameter, which is a matrix's key or a recipe."""
+        self._function, self._name, define = function, name, partial(torch.library.custom_op, mutates_args=())
+        self._by_key = define(f"autotune::{name}", function, schema=f"(SymInt key, {schema}")
+        # A CUDA graph would go on using the matrix of the edges that it had captured.
+        unsafe = (torch.Tag.cudagraph_unsafe,)
+        self._by_recipe = define(f"autotune::{name}_on_edges", function, schema=f"(str key, {schema}", tags=unsafe)
+        self._by_key.register_vmap(self._vmap)
+        for each in (self._by_key, self._by_recipe):
+            each.register_fake(fake)
         # A quicker way than a call for each sample, which may decline with None. It takes the batch dimensions first.
         self.batched: Callable[..., tuple[Tensor, int] | None] = lambda *_: None
 
@@ -54,7 +61,8 @@ class Operator:
             static = {name: staticmethod(method) for name, method in methods.items()}
             return type(self._name.title(), (torch.autograd.Function,), static)
 
-        self.registered.register_autograd(backward, setup_context=set_up)
+        for each in (self._by_key, self._by_recipe):
+            each.register_autograd(backward, setup_context=set_up)
         self._recorded = as_function(forward=forward, backward=backward).apply
         # torch.func takes only this form, which costs the host several times as much.
         transformable = as_function(
@@ -66,11 +74,14 @@ class Operator:
         if is_transformed():
             return self._transformed(*inputs)
         if self._needs_dispatcher(inputs):
-            return self.registered(*inputs)
+            return self._registered(*inputs)
         return self._recorded(*inputs) if torch.is_grad_enabled() else self._function(*inputs)
 
+    def _registered(self, *inputs: Any) -> Any:
+        return (self._by_recipe if isinstance(inputs[0], str) else self._by_key)(*inputs)
+
     def _unrecorded(self, *inputs: Any) -> Any:
-        return (self.registered if self._needs_dispatcher(inputs) else self._function)(*inputs)
+        return (self._registered if self._needs_dispatcher(inputs) else self._function)(*inputs)
 
     @staticmethod
     def _needs_dispatcher(inputs: Sequence[Any]) -> bool:

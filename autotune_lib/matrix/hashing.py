@@ -7,12 +7,13 @@ import numpy as np
 
 from autotune_lib.matrix.csr import Array, Csr
 
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15
+MIXING = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 
 
 def mix(words: Array) -> Array:
     """The SplitMix64 finaliser, in place."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, factor in MIXING:
         words ^= words >> np.uint64(shift)
         words *= np.uint64(factor)
     words ^= words >> np.uint64(31)
@@ -21,7 +22,7 @@ def mix(words: Array) -> Array:
 
 def random_words(xp: ModuleType, count: int, *seed: int | str) -> Array:
     start = int.from_bytes(hashlib.sha256(repr(seed).encode()).digest()[:8], "little")
-    return mix(xp.arange(count, dtype="uint64") * np.uint64(_GOLDEN) + np.uint64(start))
+    return mix(xp.arange(count, dtype="uint64") * np.uint64(GOLDEN) + np.uint64(start))
 
 
 def random_integers(xp: ModuleType, count: int, limit: int, *seed: int | str) -> Array:

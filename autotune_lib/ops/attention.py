@@ -7,11 +7,12 @@ from typing import Any
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import sum_dtype
 from autotune_lib.ops import reference
+from autotune_lib.ops.attend import backward_passes
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Arguments, Composite, Shape, Step
+from autotune_lib.ops.operation import Arguments, Composite, Operand, Shape, Step
 from autotune_lib.ops.sddmm import KEYS, QUERIES, Sddmm, checked_pair
 from autotune_lib.ops.softmax import BIAS, SCALE, Softmax, weight_rounding
-from autotune_lib.ops.sparse import Request, SparseOperation, check_entries, checked_dense, cusparse_offers, dense
+from autotune_lib.ops.sparse import Pass, Request, SparseOperation, check_entries, checked_dense, cusparse_offers, dense
 from autotune_lib.ops.spmm import Spmm
 
 _VALUES = dense("V", "cols", "value_width")
@@ -30,7 +31,7 @@ class Attention(SparseOperation):
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         return (Q, K, V, bias), {"scale": scale}
 
-    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], kind: str) -> Request:
         q, k, v, bias = shapes
         features, value_features = checked_pair(matrix, q, k), checked_dense(_VALUES, matrix, v)
         if value_features[:-1] != features[:-1]:
@@ -38,7 +39,7 @@ class Attention(SparseOperation):
         check_entries("bias", matrix, bias, features[:-1])
         return Request(dtype, features[-1], value_features[-1], math.prod(features[:-1]), bias=bias is not None)
 
-    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+    def call_shapes(self, matrix: Csr, case: Case, shapes: Sequence[Any]) -> list[Shape | None]:
         return [*shapes, (matrix.shape[0], *shapes[2][1:])]
 
     def case(self, matrix: Csr, request: Request) -> Case:
@@ -53,7 +54,10 @@ class Attention(SparseOperation):
         scores = reference.sddmm(matrix, q, k, dtype)
         return [reference.spmm(matrix, v, *Softmax().compute(matrix, case, dtype, scores, bias, scale))]
 
-    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+    def backward(self, request: Request) -> Sequence[Pass]:
+        return backward_passes(request)
+
+    def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
         return 2 * weight_rounding(matrix, case)
 
     def exact_vendors(self, case: Case) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import BYTES, sum_dtype
+from autotune_lib.specs.facts import WORD_FACTS
 
 _WIDEST_LOAD_BYTES = 16
 
@@ -50,6 +51,15 @@ class Case:
     def value_width(self) -> int:
         return self._traits.get("value_width", self.width)
 
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The lengths of the axes that do not depend on the matrix."""
+        sizes = {"heads": self.heads, "width": self.width, "value_width": self.value_width}
+        return sizes | {
+            "key_width": 1 if self.has("gat") else self.width,
+            "bias_heads": 1 if self.has("shared_bias") else self.heads,
+        }
+
     @property
     def entry_dtype(self) -> str:
         """The type of per-entry numbers. Those inside a composite, and wide values, keep the precision of a sum."""
@@ -70,7 +80,7 @@ class Case:
         vector, is_wide = self.load_bytes // BYTES[self.dtype], self.has("wide")
         return {
             **features,
-            **{word: self.has(word) for word in ("mean", "maximum", "minimum", "biased", "tf32")},
+            **{word: self.has(word) for word in (*WORD_FACTS, "tf32")},
             "wide_values": is_wide,
             "weighted": self.has("weighted") and not is_wide,
             "given": self.has("given") or is_wide,
@@ -78,9 +88,7 @@ class Case:
             "many_heads": self.heads > 1,
             "permuted": permuted and not self.passes_own_values,
             "vector": vector,
-            "width": self.width,
-            "value_width": self.value_width,
-            "heads": self.heads,
+            **self.sizes,
             "packs": max(self.width, self.value_width) // vector,
             "value_bytes": BYTES[self.dtype],
             "sum_bytes": BYTES[sum_dtype(self.dtype)],

@@ -30,6 +30,14 @@ class Operand:
     role: Literal["input", "output", "updated"] = "input"
     only_if: str = ""  # the word in a case's variant without which it is absent
     has_stride: bool = False  # its rows may be any aligned distance apart, which a kernel is told
+    unless: str = ""  # the word with which it is absent
+
+    @property
+    def is_optional(self) -> bool:
+        return bool(self.only_if or self.unless)
+
+    def is_present(self, has: Callable[[str], Any]) -> bool:
+        return bool((not self.only_if or has(self.only_if)) and not (self.unless and has(self.unless)))
 
     def dtype_in(self, case: Case) -> str:
         rules = {"call": case.dtype, "entry": case.entry_dtype, "sum": sum_dtype(case.dtype)}

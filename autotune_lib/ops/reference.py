@@ -9,15 +9,24 @@ from importlib import import_module
 
 import numpy as np
 
-from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.matrix.csr import Array, Csr, array_module, run_starts
 
 _SLAB = 64
 
 
-def _chunks(matrix: Csr, numbers_per_entry: int) -> Iterator[slice]:
+def chunks(matrix: Csr, numbers_per_entry: int) -> Iterator[slice]:
     """Ranges of entries, so that no temporary has the size nnz x width."""
     step = max(1, (2**21 if matrix.xp is np else 2**27) // numbers_per_entry)
     return (slice(first, first + step) for first in range(0, matrix.nnz, step))
+
+
+def add_to_rows(sums: Array, rows: Array, terms: Array) -> None:
+    """`rows` is sorted."""
+    if not isinstance(sums, np.ndarray):
+        array_module(sums).add.at(sums, rows, terms)
+    elif len(rows):
+        firsts = np.flatnonzero(run_starts(rows))
+        sums[rows[firsts]] += np.add.reduceat(terms, firsts)
 
 
 def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
@@ -27,7 +36,7 @@ def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
     if reduce in ("max", "min"):
         extreme, y[lengths > 0] = (xp.maximum, -np.inf) if reduce == "max" else (xp.minimum, np.inf)
         rows = matrix.entry_rows()
-        for chunk in _chunks(matrix, heads * width):
+        for chunk in chunks(matrix, heads * width):
             extreme.at(y, rows[chunk], weights[chunk, :, None] * x[matrix.indices[chunk]])
         return y
     sparse = import_module("scipy.sparse" if xp is np else "cupyx.scipy.sparse")
@@ -45,15 +54,20 @@ def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
 def sddmm(matrix: Csr, q: Array, k: Array, dtype: str) -> Array:
     xp, (_, heads, width), rows = matrix.xp, q.shape, matrix.entry_rows()
     scores = xp.empty((matrix.nnz, heads), dtype)
-    for chunk in _chunks(matrix, heads * width):
+    for chunk in chunks(matrix, heads * width):
         scores[chunk] = (q[rows[chunk]].astype(dtype, copy=False) * k[matrix.indices[chunk]]).sum(axis=2)
     return scores
 
 
 def softmax(matrix: Csr, scores: Array) -> Array:
+    return softmax_parts(matrix, scores)[0]
+
+
+def softmax_parts(matrix: Csr, scores: Array) -> tuple[Array, Array, Array]:
+    """The weights, each row's largest score, and its sum of exp(score - largest)."""
     xp, rows = matrix.xp, matrix.entry_rows()
     largest = xp.full((matrix.shape[0], scores.shape[1]), np.finfo(scores.dtype).min, scores.dtype)
     xp.maximum.at(largest, rows, scores)
     weights, totals = xp.exp(scores - largest[rows]), xp.zeros_like(largest)
     xp.add.at(totals, rows, weights)
-    return weights / xp.where(totals == 0, 1, totals)[rows]
+    return weights / xp.where(totals == 0, 1, totals)[rows], largest, totals

@@ -8,8 +8,9 @@ from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Arguments, Shape
+from autotune_lib.ops.operation import Arguments, Operand, Shape
 from autotune_lib.ops.sparse import (
+    Pass,
     Request,
     SparseOperation,
     checked_dense,
@@ -41,11 +42,11 @@ class Sddmm(SparseOperation):
     def planned(self, Q: Any, K: Any) -> tuple[Sequence[Any], dict[str, Any]]:
         return (Q, K), {}
 
-    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], kind: str) -> Request:
         features = checked_pair(matrix, shapes[0], shapes[1])
         return Request(dtype, features[-1], heads=math.prod(features[:-1]))
 
-    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+    def call_shapes(self, matrix: Csr, case: Case, shapes: Sequence[Any]) -> list[Shape | None]:
         return [*shapes, (matrix.nnz, *shapes[0][1:-1])]
 
     def case(self, matrix: Csr, request: Request) -> Case:
@@ -55,7 +56,11 @@ class Sddmm(SparseOperation):
         q, k = inputs
         return [reference.sddmm(matrix, q, k, dtype)]
 
-    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+    def backward(self, request: Request) -> Sequence[Pass]:
+        weighted = request._replace(values=True)
+        return [Pass("spmm", weighted), Pass("spmm", weighted, is_transposed=True)]
+
+    def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
         return 8 * EPSILON[sum_dtype(case.dtype)] * case.width + tf32_rounding(case, case.width)
 
     def exact_vendors(self, case: Case) -> Sequence[str]:

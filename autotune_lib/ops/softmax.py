@@ -9,7 +9,7 @@ from autotune_lib.matrix.dtypes import EPSILON, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Arguments, Operand, Shape
-from autotune_lib.ops.sparse import MAX_FEATURES, Request, SparseOperation, per_entry
+from autotune_lib.ops.sparse import MAX_FEATURES, Pass, Request, SparseOperation, per_entry
 
 BIAS, SCALE = per_entry("bias", "biased"), Operand("scale", dtype="sum")
 
@@ -29,13 +29,13 @@ class Softmax(SparseOperation):
     def planned(self, s: Any) -> tuple[Sequence[Any], dict[str, Any]]:
         return (s, None), {}
 
-    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], kind: str) -> Request:
         shape, nnz = shapes[0] or (), matrix.nnz
         if shape[:1] != (nnz,) or len(shape) > 2 or not 1 <= math.prod(shape[1:]) <= MAX_FEATURES:
             raise ValueError(f"s has shape {shape}: with {nnz} entries it must be ({nnz},) or ({nnz}, heads)")
         return Request(dtype, heads=math.prod(shape[1:]))
 
-    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+    def call_shapes(self, matrix: Csr, case: Case, shapes: Sequence[Any]) -> list[Shape | None]:
         return [*shapes, shapes[0]]
 
     def case(self, matrix: Csr, request: Request) -> Case:
@@ -48,5 +48,10 @@ class Softmax(SparseOperation):
         scores, bias, scale = inputs
         return [reference.softmax(matrix, scores * scale + (0 if bias is None else bias))]
 
-    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+    def backward(self, request: Request) -> Sequence[Pass]:
+        """Each row's total, and that for each of its entries."""
+        narrow = Request(sum_dtype(request.dtype), heads=request.heads, values=True)
+        return [Pass("spmm", narrow), Pass("sddmm", narrow)]
+
+    def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
         return weight_rounding(matrix, case) * expected

@@ -1,14 +1,13 @@
 """What the operations on a sparse matrix have in common.
 
-An operand's first axis is `rows`, `cols` or `nnz`. Any others are `heads`, and then `width` or `value_width`.
+An operand's first axis is `rows`, `cols` or `nnz`. Any others are among `Case.sizes`, or are a number.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,18 +26,20 @@ from autotune_lib.matrix.dtypes import (
 )
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Operand, Operation, Shape
+from autotune_lib.ops.operation import Arguments, Operand, Operation, Shape
 from autotune_lib.ops.sample import Result, Sample
 from autotune_lib.specs.registry import spec_named, specs_for
 from autotune_lib.specs.spec import Spec
 
 MAX_FEATURES = 2**24  # heads x width
 _CUSPARSE_ALIGNMENT = 16  # its SpMM can fault on values that are aligned to less
+_WIDEST_ALIGNMENT = 16
 _ORDINARY_BYTE = 0x3C  # it makes an ordinary number in every dtype
 
+Score = Literal["dot", "gat", "gatv2"]
 
-@dataclass(frozen=True)
-class Request:
+
+class Request(NamedTuple):
     """What a call or a campaign asks for. Each operation takes the parts that concern it."""
 
     dtype: str
@@ -50,11 +51,29 @@ class Request:
     bias: bool = False
     allow_tf32: bool = False
     wide_values: bool = False  # a half type's SpMM keeps the values in float32
+    score: str = "dot"
+    dropout: bool = False
+    edges: bool = False
+    shared_bias: bool = False
 
     @property
     def tf32(self) -> str:
         """The word for a case's variant."""
         return "tf32" * (self.allow_tf32 and self.dtype == "float32")
+
+    def as_use(self) -> dict[str, Any]:
+        """As a campaign file's `operations` has it."""
+        fields = self._asdict()
+        del fields["wide_values"]
+        return {"dtypes": fields.pop("dtype"), "widths": fields.pop("width"), **fields}
+
+
+class Pass(NamedTuple):
+    """A launch that autograd makes for an operation."""
+
+    op: str
+    request: Request
+    is_transposed: bool = False
 
 
 def dense(name: str, along: str, width: str = "width", role: Any = "input") -> Operand:
@@ -71,17 +90,32 @@ class SparseOperation(Operation[Csr]):
     reads_values = False
     step_operations: tuple[str, ...] = ()  # those that its composite is made of
 
+    def arguments(self, *inputs: Any, **named: Any) -> Arguments:
+        """By default the arrays that it reads, and then the numbers. `out` is its first output."""
+        count = len(self.arrays) - len(self.written)
+        return (*inputs[:count], named.get("out"), *[None] * (len(self.written) - 1)), inputs[count:]
+
     def planned(self, *operands: Any, **settings: Any) -> tuple[Sequence[Any], dict[str, Any]]:
         """Has the parameters of `at.plan`. Gives the inputs, and by name `reduce` and any numbers that are settled."""
         raise NotImplementedError
 
-    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
-        """Checks the shapes of the caller's inputs, and says what they ask for."""
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], kind: str) -> Request:
+        """Checks the shapes of the caller's inputs, and says what they ask for. `kind` is a reduction or a score."""
         raise NotImplementedError
 
-    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+    def call_shapes(self, matrix: Csr, case: Case, shapes: Sequence[Any]) -> list[Shape | None]:
         """The shape of every array in a call with such inputs. A caller may leave out the axis of one head."""
-        raise NotImplementedError
+        return self.shapes(matrix, case, self.axes_left_out(case, has_heads=len(shapes[0]) == 3))
+
+    def axes_left_out(self, case: Case, has_heads: bool) -> set[str]:
+        return set() if has_heads else {"heads"}
+
+    def backward(self, request: Request) -> Sequence[Pass]:
+        """What a call launches besides, or in its own place, if its inputs require gradients."""
+        return ()
+
+    def make_realistic(self, matrix: Csr, case: Case, arrays: dict[str, Array]) -> None:
+        """Changes a sample's random inputs in place, where those would not exercise a kernel."""
 
     def case(self, matrix: Csr, request: Request) -> Case:
         raise NotImplementedError
@@ -90,7 +124,7 @@ class SparseOperation(Operation[Csr]):
         """The written arrays in `dtype`, from those that are read, as `reference` takes them, and then the numbers."""
         raise NotImplementedError
 
-    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+    def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
         """How far a right sum may be from `expected` on a sample, whose numbers have magnitudes up to 1.5."""
         raise NotImplementedError
 
@@ -98,19 +132,23 @@ class SparseOperation(Operation[Csr]):
     def has_width(self) -> bool:
         return any("width" in operand.axes for operand in self.arrays)
 
-    def shapes(self, matrix: Csr, case: Case) -> list[Shape | None]:
+    @property
+    def has_vendors(self) -> bool:
+        return bool(self.vendor_kernels or self.step_operations)
+
+    def shapes(self, matrix: Csr, case: Case, left_out: Collection[str] = ()) -> list[Shape | None]:
         """Of every array, with all its axes, or None for one that is absent."""
-        sizes = {"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz, "1": 1}
-        sizes |= {"heads": case.heads, "width": case.width, "value_width": case.value_width}
+        sizes = {"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz, **case.sizes}
         return [
-            None if each.only_if and not case.has(each.only_if) else tuple(sizes[axis] for axis in each.axes)
+            tuple(_length(axis, sizes) for axis in each.axes if axis not in left_out)
+            if each.is_present(case.has)
+            else None
             for each in self.arrays
         ]
 
     def alignments(self, case: Case, may_be_vendors: bool) -> list[int]:
-        least = _CUSPARSE_ALIGNMENT if may_be_vendors and self.has_width else 1
-        own = (case.load_bytes if each.has_stride else item_bytes(each.dtype_in(case)) for each in self.arrays)
-        return [max(least, each) for each in own]
+        least = _CUSPARSE_ALIGNMENT if may_be_vendors and self.has_width and self.has_vendors else 1
+        return [max(least, _alignment(operand, case)) for operand in self.arrays]
 
     def specs(self, dtype: str) -> list[Spec[Any]]:
         return specs_for(self.name, dtype)
@@ -133,7 +171,7 @@ class SparseOperation(Operation[Csr]):
                 inputs.append(array)
         results = list(self.compute(matrix, case, dtype, *inputs, *numbers))
         for place, result in zip(self.written, results, strict=True):
-            if self.arrays[place].axes[0] == "nnz" and matrix.order is not None:
+            if result is not None and self.arrays[place].axes[0] == "nnz" and matrix.order is not None:
                 result[matrix.order] = result.copy()
         return results
 
@@ -144,8 +182,9 @@ class SparseOperation(Operation[Csr]):
             with np.errstate(all="ignore"):
                 results = self._results(subject, case, values[:count], values[count:], sum_dtype(case.dtype))
                 for place, result in zip(self.written, results, strict=True):
-                    dtype = self.arrays[place].dtype_in(case)
-                    values[place][...] = narrowed(result, dtype).reshape(values[place].shape)
+                    if result is not None:
+                        dtype = self.arrays[place].dtype_in(case)
+                        values[place][...] = narrowed(result, dtype).reshape(values[place].shape)
 
         return run
 
@@ -166,13 +205,18 @@ class SparseOperation(Operation[Csr]):
                 array = narrowed(random_values(xp, math.prod(shape), operand.name), dtype).reshape(shape)
             is_spread = is_awkward and operand.has_stride and shape
             arrays.append(_spread(array, (place + 1) * case.load_bytes) if is_spread else array)
+        self.make_realistic(subject, case, {each.name: array for each, array in zip(self.arrays, arrays, strict=True)})
         numbers = self._typed(case, [(each or 0) * (0.75 if is_awkward else 1) for each in self.default_numbers(case)])
         sums = sum_dtype(case.dtype)
         results = {}
         found = self._results(subject, case, arrays, list(map(float, numbers)), "float64")
         for place, exact in zip(self.written, found, strict=True):
+            if exact is None:
+                continue
             expected, dtype = exact.astype(sums, copy=False), self.arrays[place].dtype_in(case)
-            tolerance = self.rounding(subject, case, expected) + EPSILON.get(dtype, 0) * xp.abs(expected)
+            tolerance = self.rounding(subject, case, self.arrays[place], expected) + EPSILON.get(dtype, 0) * xp.abs(
+                expected
+            )
             tolerance = (tolerance + SMALLEST.get(dtype, 0)).astype(sums, copy=False)
             results[self.arrays[place].name] = Result(arrays[place], expected, tolerance)
         updated = {each.name: array for each, array in zip(self.arrays, arrays, strict=True) if each.role == "updated"}
@@ -195,8 +239,10 @@ class SparseOperation(Operation[Csr]):
 
     def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
         """For the cost model: the bytes of all operands, and those that an entry gathers."""
-        present = [operand.axes for operand in self.arrays if not operand.only_if or facts[operand.only_if]]
-        row_bytes = [(axes[0], facts["value_bytes"] * math.prod(facts[axis] for axis in axes[1:])) for axes in present]
+        present = [operand.axes for operand in self.arrays if operand.is_present(facts.get)]
+        row_bytes = [
+            (axes[0], facts["value_bytes"] * math.prod(_length(axis, facts) for axis in axes[1:])) for axes in present
+        ]
         gathered = sum(size for along, size in row_bytes if along == "cols")
         return sum(facts.get(along, 1) * size for along, size in row_bytes), gathered
 
@@ -212,6 +258,19 @@ class SparseOperation(Operation[Csr]):
                 length = needed.get(operand.axes[0], shape[0]) if operand.role == "input" else shape[0]
                 total += length * packed_stride(shape, operand.dtype_in(case))
         return total
+
+
+def _length(axis: str, sizes: Mapping[str, Any]) -> int:
+    return int(axis) if axis.isdigit() else sizes[axis]
+
+
+def _alignment(operand: Operand, case: Case) -> int:
+    """Kernels read the features of a head in packs, and all else one by one."""
+    last, size = operand.axes[-1], item_bytes(operand.dtype_in(case))
+    if last.isdigit():
+        return math.gcd(_WIDEST_ALIGNMENT, int(last) * size)
+    is_packed = "width" in last and case.sizes[last] > 1
+    return min(_WIDEST_ALIGNMENT, size * case.load_bytes // item_bytes(case.dtype)) if is_packed else size
 
 
 def _in_slots(arrays: Sequence[Any], strides: Sequence[int], numbers: Sequence[Any]) -> tuple[Any, ...]:

@@ -8,8 +8,9 @@ from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import EPSILON, sum_dtype, widened
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.operation import Arguments, Shape
+from autotune_lib.ops.operation import Arguments, Operand, Shape
 from autotune_lib.ops.sparse import (
+    Pass,
     Request,
     SparseOperation,
     check_entries,
@@ -31,6 +32,21 @@ EXTREMES = ("max", "min")
 _WORDS = {"sum": "", "mean": "mean", "max": "maximum", "min": "minimum"}
 
 
+def weights_of(matrix: Csr, case: Case, values: Array | None, dtype: str) -> Array:
+    """Those that a call gives, or else the matrix's own."""
+    return widened(matrix.values_as(case.entry_dtype)).astype(dtype)[:, None] if values is None else values
+
+
+def request_for(x: Operand, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+    """`shapes` begins with those of `x` and of the values."""
+    if reduce not in _WORDS:
+        raise ValueError(f"reduce is {reduce!r}: choose from {', '.join(_WORDS)}")
+    features, values = checked_dense(x, matrix, shapes[0]), shapes[1]
+    check_entries("values", matrix, values, (), features[:-1])
+    heads = math.prod(values[1:]) if values else 1
+    return Request(dtype, math.prod(features) // heads, heads=heads, reduce=reduce, values=values is not None)
+
+
 class Spmm(SparseOperation):
     name = "spmm"
     operands = (dense("X", "cols"), per_entry("values", "given"), dense("out", "rows", role="output"))
@@ -43,15 +59,10 @@ class Spmm(SparseOperation):
     def planned(self, X: Any, values: Any = None, reduce: str = "sum") -> tuple[Sequence[Any], dict[str, Any]]:
         return (X, values), {"reduce": reduce}
 
-    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
-        if reduce not in _WORDS:
-            raise ValueError(f"reduce is {reduce!r}: choose from {', '.join(_WORDS)}")
-        features, values = checked_dense(self.operands[0], matrix, shapes[0]), shapes[1]
-        check_entries("values", matrix, values, (), features[:-1])
-        heads = math.prod(values[1:]) if values else 1
-        return Request(dtype, math.prod(features) // heads, heads=heads, reduce=reduce, values=values is not None)
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], kind: str) -> Request:
+        return request_for(self.operands[0], matrix, dtype, shapes, kind)
 
-    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+    def call_shapes(self, matrix: Csr, case: Case, shapes: Sequence[Any]) -> list[Shape | None]:
         return [*shapes, (matrix.shape[0], *shapes[0][1:])]
 
     def case(self, matrix: Csr, request: Request) -> Case:
@@ -69,12 +80,16 @@ class Spmm(SparseOperation):
 
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
         x, values = inputs
-        if values is None:
-            values = widened(matrix.values_as(case.entry_dtype)).astype(dtype)[:, None]
         reduce = next((name for name, word in _WORDS.items() if case.has(word)), "sum")
-        return [reference.spmm(matrix, x, values, reduce)]
+        return [reference.spmm(matrix, x, weights_of(matrix, case, values, dtype), reduce)]
 
-    def rounding(self, matrix: Csr, case: Case, expected: Array) -> Any:
+    def backward(self, request: Request) -> Sequence[Pass]:
+        if request.reduce in EXTREMES:
+            return [Pass("extremes", request), Pass("extremes_backward", request, is_transposed=True)]
+        summed = request._replace(reduce="sum")
+        return [Pass(self.name, summed, is_transposed=True), *[Pass("sddmm", summed)] * request.values]
+
+    def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
         terms = 1 if any(map(case.has, _WORDS.values())) else matrix.row_lengths()[:, None, None]
         return 32 * EPSILON[sum_dtype(case.dtype)] * terms + tf32_rounding(case, terms)
 

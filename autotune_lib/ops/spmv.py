@@ -12,7 +12,7 @@ from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Arguments, Operand, Shape
 from autotune_lib.ops.sample import Result, Sample
-from autotune_lib.ops.sparse import Request, SparseOperation
+from autotune_lib.ops.sparse import Pass, Request, SparseOperation
 
 # kernel name -> (layout, cuSPARSE's algorithm, rows in a slice)
 SPMV_ALGORITHMS = {
@@ -43,14 +43,17 @@ class Spmv(SparseOperation):
     def default_numbers(self, case: Case) -> Sequence[float]:
         return 1.0, 0.0
 
-    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], reduce: str) -> Request:
+    def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], kind: str) -> Request:
         return Request(dtype)
 
-    def call_shapes(self, matrix: Csr, shapes: Sequence[Any]) -> list[Shape | None]:
+    def call_shapes(self, matrix: Csr, case: Case, shapes: Sequence[Any]) -> list[Shape | None]:
         return [matrix.shape[1:], matrix.shape[:1]]
 
     def case(self, matrix: Csr, request: Request) -> Case:
         return Case(self.name, request.dtype, "unweighted" if matrix.values is None else "weighted")
+
+    def backward(self, request: Request) -> Sequence[Pass]:
+        return [Pass(self.name, request, is_transposed=True)]
 
     def _sample(self, subject: Csr, case: Case, xp: ModuleType, is_awkward: bool) -> Sample:
         (rows, cols), number = subject.shape, np.dtype(case.dtype).type

@@ -28,12 +28,9 @@ class CallLog:
         if (folder, op, request) in self._written:
             return
         self._written.add((folder, op, request))
-        fields = dataclasses.asdict(request)
-        del fields["wide_values"]
-        line = {"op": op, "dtypes": fields.pop("dtype"), "widths": fields.pop("width"), **fields}
         try:
             if self._matrix.nnz and self._store(folder):
-                append_line(folder / f"{self._name}{CALLS_SUFFIX}", line)
+                append_line(folder / f"{self._name}{CALLS_SUFFIX}", {"op": op, **request.as_use()})
         except OSError as error:
             warn_once(f"calls cannot be recorded in {folder}: {error.strerror}")
 

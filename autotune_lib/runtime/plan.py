@@ -73,7 +73,8 @@ class Plan:
         """
         self._operation, self._case, self._shapes, self._run, self._choice = operation, case, shapes, run, choice
         self._device, self._index = device, device.gpu.index if device else HOST
-        self._arguments, self._written = operation.arguments, operation.written
+        self._arguments = operation.arguments
+        self._written = [place for place in operation.written if shapes[place] is not None]
         self._results = itemgetter(*operation.written)
         self._dtypes = [operand.dtype_in(case) for operand in operation.arrays]
         self._alignments = operation.alignments(case, may_be_vendors)
@@ -168,11 +169,11 @@ class Plan:
         """Returns their library, the first that is present, and where each lies."""
         library, first, places = None, None, {}
         for place, (operand, shape, array) in enumerate(zip(self._operation.arrays, self._shapes, arrays, strict=True)):
-            if operand.only_if and (array is None) != (shape is None):
+            if array is None and (shape is None or operand.role == "output"):
+                continue
+            if operand.is_optional and (array is None) != (shape is None):
                 made = "with" if array is None else "without"
                 raise ValueError(f"this plan was made {made} {operand.name}: make another with at.plan")
-            if array is None and (operand.only_if or operand.role == "output"):
-                continue
             if library is None:
                 library, first = library_of(array, operand.name), array
                 library.check_untraced()

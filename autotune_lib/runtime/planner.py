@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -50,7 +49,7 @@ def _on_the_host(kernel: str, case: Case, options: Options) -> Callable[[], Choi
 
 
 def _has_no_result(operation: Operation[Any], shapes: Sequence[Shape | None]) -> bool:
-    return all(0 in (shapes[place] or ()) for place in operation.written)
+    return all(0 in (shapes[place] or (0,)) for place in operation.written)
 
 
 class Planner:
@@ -67,8 +66,11 @@ class Planner:
         self._call_log = CallLog(matrix)
         self._lock: Lock = Lock()
 
-    def plan(self, op: str, first: Any, *others: Any, reduce: str = "sum") -> Plan:
-        """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change."""
+    def plan(self, op: str, first: Any, *others: Any, kind: str = "sum") -> Plan:
+        """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change.
+
+        `kind` is the reduction or the score, if the operation has one.
+        """
         operands = OPERATIONS[op].arrays
         library, options = library_of(first, operands[0].name), current_options()
         key: tuple[Any, ...] = (library.address_and_form(first)[1],)
@@ -76,9 +78,9 @@ class Planner:
             if other is not None and type(other) is not type(first):
                 check_library(library, other, operands[len(key)].name)
             key += (None if other is None else library.address_and_form(other)[1],)
-        plan = self._plans.get(key := (op, reduce, options, key))
+        plan = self._plans.get(key := (op, kind, options, key))
         if plan is None:
-            plan = self._plans[key] = self._new_plan(op, library, (first, *others), {"reduce": reduce}, options, False)
+            plan = self._plans[key] = self._new_plan(op, library, (first, *others), {"reduce": kind}, options, False)
         return plan
 
     def fixed_plan(self, op: str, inputs: Sequence[Any], settings: Mapping[str, Any]) -> Plan:
@@ -110,9 +112,9 @@ class Planner:
         request = operation.request(matrix, dtype, given, settings.get("reduce", "sum"))
         if operation.reads_values and dtype in NORMAL_RANGE:
             is_wide = library.dtype_name(views[1].dtype) == "float32" if views[1] else not self.fits_values_in(dtype)
-            request = replace(request, wide_values=is_wide)
-        request = replace(request, allow_tf32=True) if options.allow_tf32 else request
-        case, shapes = operation.case(matrix, request), operation.call_shapes(matrix, given)
+            request = request._replace(wide_values=is_wide)
+        request = request._replace(allow_tf32=True) if options.allow_tf32 else request
+        shapes = operation.call_shapes(matrix, case := operation.case(matrix, request), given)
         for operand, view, shape in zip(operation.arrays, views, shapes, strict=False):
             if view and shape:
                 check_view(operand.name, library, view, shape, operand.dtype_in(case), index)

@@ -6,14 +6,14 @@ is edited.
 
 FIRST_HASHES = {
     "4b3a3f9e2313e3fd": "b6a720c42845c3ce",  # sddmm_balanced
-    "6aa04603211d37f5": "a696c6b7c4e21202",  # sddmm_bundles
+    "7c932740101e6218": "a696c6b7c4e21202",  # sddmm_bundles
     "818af67ede4318da": "6f8dd92728a9ef13",  # sddmm_columns
-    "191654f19fb50e83": "90c409d4878bc109",  # sddmm_rows
-    "b78ddb8f154b8baa": "17ec1dfd8e0eef6b",  # sddmm_tiles
-    "08b0d4c7b15d3cea": "2a84ca0c0d099639",  # spmm_bundles
-    "c2669732d686f001": "a6fbb3399e436433",  # spmm_rows
+    "a93d4573718e4b33": "90c409d4878bc109",  # sddmm_rows
+    "46c10835c71a22af": "17ec1dfd8e0eef6b",  # sddmm_tiles
+    "0837b9660e4bfd24": "2a84ca0c0d099639",  # spmm_bundles
+    "b0c26d911abeff49": "a6fbb3399e436433",  # spmm_rows
     "97e6f53890f97118": "3f327e212b103667",  # spmm_short
-    "213a8fa19c4ba184": "770818046ea35536",  # spmm_tiles
+    "3838b5722327ae7a": "770818046ea35536",  # spmm_tiles
     "c41dbc96ec870729": "7032d85d5cb75cea",  # spmv_csr_balanced
     "ebf763f94cb7d773": "697ddea81fafc36f",  # spmv_csr_rows
     "8d22fee1ef61eb55": "81979f74754c3a59",  # spmv_dia

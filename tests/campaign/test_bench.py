@@ -7,7 +7,7 @@ from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import Input, inputs_of
 from autotune_lib.campaign.work import Work
 from autotune_lib.files import write_lines
-from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops import PLANNED
 from autotune_lib.ops.sparse import Request
 from benchmarks import first_call, furthest
 from tests.matrices import SMALL, with_row_lengths
@@ -42,6 +42,6 @@ def test_the_tuned_cases_furthest_from_their_floors_are_launched(emulated, tmp_p
 
 def test_the_first_call_study_takes_every_operation(device):
     matrix = with_row_lengths([3, 5], 9)
-    for operation in OPERATIONS.values():
+    for operation in PLANNED:
         line = first_call.first_calls(0, matrix, operation.case(matrix, Request("float32", 4)))
         assert line.keys() == {"gpu", "origin", "setup_ms", "new_process_ms"} and line["gpu"] == device.gpu.model

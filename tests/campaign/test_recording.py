@@ -41,3 +41,35 @@ def test_a_full_or_unwritable_folder_costs_only_a_warning(tmp_path, monkeypatch)
             for size in range(1, 5):
                 assert (at.SparseMatrix.from_edges([0], [size - 1]) @ np.ones(size)).tolist() == [1]
     assert len(list((tmp_path / "calls").iterdir())) == 4
+
+
+def cases_of(fields):
+    """By whether the job's matrix is the wide one or its transpose."""
+    found = {}
+    for job in jobs_of(load_campaign(None, fields)):
+        matrix = job.matrix.load(np)
+        found[matrix.shape[0] < matrix.shape[1]] = sorted(map(label, job.work.cases(matrix)))
+    return found
+
+
+def test_a_campaign_tunes_backward_passes_on_the_side_that_runs_them(emulated):
+    operations = [
+        {"op": "attend", "score": "gat", "heads": 2, "dropout": True, "backward": True},
+        {"op": "spmm", "reduce": "min", "backward": True},
+        {"op": "spmm", "reduce": "mean", "backward": True},
+        {"op": "gine"},
+    ]
+    matrices = [{"generate": "banded", "rows": 4, "cols": 9, "diagonals": 3}]
+    found = cases_of({"matrices": matrices, "operations": operations, "dtypes": "float32", "widths": 8})
+    gat = "float32 width 8 gat dropping heads=2"
+    assert found == {
+        True: [
+            f"attend {gat}",
+            f"attend_backward_rows {gat}",
+            "extremes float32 width 8 minimum",
+            "gine float32 width 8",
+            "spmm float32 width 8 mean",
+            "spmm float32 width 8 minimum",
+        ],
+        False: [f"attend_backward_columns {gat}", "extremes_backward float32 width 8 minimum", "spmm float32 width 8"],
+    }

@@ -53,6 +53,7 @@ template <typename... Arguments> void call(void (*kernel)(Arguments...), void** 
 
 inline void __syncthreads() { emulation::meet_block(); }
 inline void __syncwarp() { emulation::meet_warp(0); }
+#define assert(holds) ((holds) ? void() : emulation::fault("device-side assert"))
 inline void __trap() { emulation::fault("trap"); }
 
 template <typename T> T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {

@@ -13,6 +13,9 @@ from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
 from tests.emulation.device import GPU
 
+# tests/kernels/test_fused.py has the kernels that take only heads of some widths, or give several results.
+FUSED = [name for name in catalogue() if name.startswith(("attend", "attention_heads", "extremes", "gine"))]
+BASIC = [name for name in catalogue() if name not in FUSED]
 _PRECISIONS = [("float64", True), ("float32", True), ("float32", False), ("float64", False)]
 _HALVES = [("float16", True), ("bfloat16", False)]
 

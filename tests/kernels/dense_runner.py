@@ -66,7 +66,7 @@ def default_of(problem, kernel):
 
 class Runner:
     def __init__(self, device, op, kernel, matrix, request, configuration=None):
-        request = dataclasses.replace(request, allow_tf32=request.allow_tf32 or kernel.endswith("_tiles"))
+        request = request._replace(allow_tf32=request.allow_tf32 or kernel.endswith("_tiles"))
         self.device, self.kernel, self.matrix, self.request = device, kernel, matrix, request
         with device.setup():
             problem = problem_of(device, matrix, op, request)

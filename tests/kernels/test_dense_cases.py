@@ -102,7 +102,8 @@ def test_sddmm_of_small_matrices(run):
 @kernels("spmm", "sddmm", "attention")
 @pytest.mark.parametrize("width", [1, 3, 7, 33, 143, 602])
 def test_odd_widths(run, kernel, width):
-    if (kernel in ONE_TILE and width > 128) or (kernel in ("sddmm_strips", "attention_strips") and width > 256):
+    widest = dict.fromkeys(ONE_TILE, 128) | {"sddmm_strips": 256, "attention_strips": 256, "attention_heads": 512}
+    if width > widest.get(kernel, width):
         with pytest.raises(Unsuitable, match="restrictions"):
             run(A, width)
     else:

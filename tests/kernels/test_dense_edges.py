@@ -6,7 +6,7 @@ import pytest
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.sparse import Request
 from autotune_lib.specs.registry import catalogue
-from tests.kernels.configurations import covering
+from tests.kernels.configurations import BASIC, covering
 from tests.kernels.dense_runner import NO_REPEATS, ON_TENSOR_CORES, ONE_TILE, Runner, shuffled
 from tests.matrices import around, with_row_lengths
 
@@ -103,7 +103,7 @@ def widths(name, turn, dtype, lanes=4, vectors=1, depth=1, spans=0, slab_feature
 
 @pytest.mark.parametrize(
     ("name", "turn"),
-    [(name, turn) for name, spec in catalogue().items() if "spmv" not in name for turn in range(len(covering(name)))],
+    [(name, turn) for name in BASIC if "spmv" not in name for turn in range(len(covering(name)))],
 )
 def test_tile_edges(device, name, turn, no_reuse_needed):
     (dtype, weighted, configuration), op = covering(name)[turn], catalogue()[name].file.operation

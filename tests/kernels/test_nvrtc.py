@@ -8,7 +8,7 @@ from autotune_lib.binding import arranging, listing, survey
 from autotune_lib.binding.setup_kernels import setup_source
 from autotune_lib.gpu import compiler
 from autotune_lib.specs.registry import catalogue
-from tests.kernels.configurations import covering, space_of
+from tests.kernels.configurations import BASIC, covering, space_of
 
 ARCHITECTURES = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 
@@ -18,7 +18,7 @@ def check(source, name, architecture):
 
 
 @ARCHITECTURES
-@pytest.mark.parametrize("name", catalogue())
+@pytest.mark.parametrize("name", BASIC)
 def test_compiles(name, architecture):
     for dtype, weighted, configuration in covering(name):
         space = space_of(catalogue()[name], dtype, weighted, width=8 * configuration.get("lanes", 1))
@@ -38,7 +38,7 @@ def test_the_setup_kernels_compile(architecture):
     variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
     for name, declarations in [
         ("survey", survey.DECLARATIONS),
-        *((name, "") for name in ("quick_tasks", "quick_segments", "copy_edges", "scatter")),
+        *((name, "") for name in ("quick_tasks", "quick_segments", "copy_edges", "checksums", "scatter")),
         ("list_entries", listing.declarations("float16")),
         *((name, v) for name in ("arrange", "copy_csr") for v in variants),
     ]:

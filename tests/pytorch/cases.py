@@ -28,6 +28,16 @@ CALLS = {
     "softmax": (at.softmax, [(7,)]),
     "attention": (at.attention, [(4, 3), (5, 3), (5, 2)]),
     "biased": (lambda A, q, k, v, b: at.attention(A, q, k, v, 0.7, b), [(4, 2, 3), (5, 2, 3), (5, 2, 1), (7, 2)]),
+    "shared bias": (lambda A, q, k, v, b: at.attention(A, q, k, v, None, b), [(4, 2, 3), (5, 2, 3), (5, 2, 1), (7,)]),
+    "edges": (lambda A, q, k, v, e: at.attention(A, q, k, v, edges=e), [(4, 2, 3), (5, 2, 3), (5, 2, 3), (7, 2, 3)]),
+    "gat": (at.gat, [(4,), (5,), (5, 3)]),
+    "gat with a bias": (lambda A, q, k, v, b: at.gat(A, q, k, v, 0.1, b), [(4, 2), (5, 2), (5, 2, 3), (7, 2)]),
+    "gatv2": (at.gatv2, [(4, 3), (5, 3), (3,)]),
+    "gatv2 with edges": (
+        lambda A, q, v, a, b, e: at.gatv2(A, q, v, a, 0.1, b, edges=e),
+        [(4, 2, 3), (5, 2, 3), (2, 3), (7,), (7, 2, 3)],
+    ),
+    "gine": (at.gine, [(5, 3), (7, 3)]),
 }
 
 # A = [[1, 0, 2], [0, 0, 0], [0, 3, 4]]

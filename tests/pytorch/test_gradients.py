@@ -15,9 +15,8 @@ def test_gradcheck(place, name):
     (call, shapes), A = CALLS[name], matrix()
     checks = {"nondet_tol": 1e-12, "check_batched_grad": True}
     assert torch.autograd.gradcheck(lambda *inputs: call(A, *inputs), tensors(place, shapes), **checks)
-    if not name.startswith(("max", "min")):
-        inputs = tensors(place, shapes)
-        assert torch.autograd.gradgradcheck(lambda *xs: call(A, *xs), inputs, nondet_tol=1e-12, fast_mode=True)
+    inputs = tensors(place, shapes)
+    assert torch.autograd.gradgradcheck(lambda *xs: call(A, *xs), inputs, nondet_tol=1e-12, fast_mode=True)
 
 
 def test_both_passes_run_our_kernels(on_device):
@@ -28,15 +27,19 @@ def test_both_passes_run_our_kernels(on_device):
 
 
 def test_opcheck(place):
-    from autotune_lib.integrations import torch_ops as ops
-    from autotune_lib.integrations.torch_calls import _handle
+    from autotune_lib.integrations.torch_calls import handle_of
 
-    A, (q, k, scores) = matrix(), tensors(place, [(4, 2, 3), (5, 2, 3), (7, 2)])
-    handle = _handle(A, q)
-    torch.library.opcheck(ops.spmm.registered, (*handle, k, scores, "max"))
-    torch.library.opcheck(ops.sddmm.registered, (*handle, q, k))
-    torch.library.opcheck(ops.softmax.registered, (*handle, scores))
-    torch.library.opcheck(ops.attention.registered, (*handle, q, k, k, None, scores))
+    A, (q, k, att, scores, edges) = matrix(), tensors(place, [(4, 2, 3), (5, 2, 3), (2, 3), (7, 2), (7, 2, 3)])
+    for name, *operands in [
+        ("spmm", k, scores, "max"),
+        ("extremes", k, scores, "max"),
+        ("sddmm", q, k),
+        ("softmax", scores),
+        ("attention", q, k, k, None, scores),
+        ("attend", k, q, None, att, scores, edges, torch.tensor([5], device=place), "gatv2", 0.2, 0.5),
+        ("gine", k[:, 0], edges[:, 0]),
+    ]:
+        torch.library.opcheck(getattr(torch.ops.autotune, name).default, (*handle_of(A, q), *operands))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -96,7 +99,9 @@ def test_entries_that_tie_share_the_gradient(place, reduce, loser):
     assert x.grad.ravel().tolist() == [0.5, 0.5, 0]
 
 
-@pytest.mark.parametrize("name", ["spmv", "mean", "max", "max of heads", "sddmm", "softmax", "biased"])
+@pytest.mark.parametrize(
+    "name", ["spmv", "mean", "max", "max of heads", "sddmm", "softmax", "biased", "gat with a bias", "gine"]
+)
 def test_a_matrix_with_no_entries(place, name):
     (call, shapes), A = CALLS[name], at.SparseMatrix.from_edges([], [], shape=(4, 5))
     inputs = tensors(place, [(0, *shape[1:]) if shape[:1] == (7,) else shape for shape in shapes])

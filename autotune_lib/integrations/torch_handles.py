@@ -1,0 +1,100 @@
+"""How a torch operator takes a matrix: as the fields of a `Handle`, which come before its operands.
+
+An operator keeps no tensor that it has allocated, because torch.compile's CUDA graphs refuse that.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from autotune_lib.api.stored_matrix import StoredMatrix, find
+from autotune_lib.integrations.torch_operator import Operator
+from autotune_lib.runtime.planner import Planner
+from autotune_lib.selection.options import current_options, using
+
+
+class Handle(NamedTuple):
+    key: int | str  # a stored matrix's, or the recipe of `pyg.graphs` that makes one from the ticket
+    is_transposed: bool
+    rows: int
+    cols: int
+    nnz: int  # with a recipe, only if an operand has that length
+    ticket: Tensor | None  # from `hold`, or with a recipe the edges
+
+    @property
+    def T(self) -> "Handle":
+        return Handle(self.key, not self.is_transposed, self.cols, self.rows, self.nnz, self.ticket)
+
+
+FIELDS = len(Handle._fields)
+_AFTER_KEY = "bool is_transposed, SymInt rows, SymInt cols, SymInt nnz, Tensor? ticket"
+
+
+class Found(NamedTuple):
+    """The matrix that a handle stands for."""
+
+    stored: StoredMatrix
+    is_transposed: bool
+
+    @property
+    def T(self) -> "Found":
+        return Found(self.stored, not self.is_transposed)
+
+    @property
+    def planner(self) -> Planner:
+        return self.stored.planner(self.is_transposed)
+
+    def run(self, op: str, *arrays: Any, numbers: tuple[Any, ...] = (), kind: str = "sum") -> Any:
+        return self.planner.plan(op, *arrays, kind=kind)(*arrays, *numbers)
+
+
+@torch.library.custom_op("autotune::hold", mutates_args=())
+def hold(key: int, like: Tensor) -> Tensor:
+    """A compiled backward pass keeps only tensors. This one keeps the matrix and the forward call's options."""
+    ticket = like.new_empty(1, dtype=torch.uint8)
+    ticket.untyped_storage().autotune_call = find(key), current_options()
+    return ticket
+
+
+hold.register_fake(lambda key, like: like.new_empty(1, dtype=torch.uint8))
+
+
+def _options_of(ticket: Tensor | None) -> AbstractContextManager[None]:
+    held = None if ticket is None else getattr(ticket.untyped_storage(), "autotune_call", None)
+    is_strict = torch.are_deterministic_algorithms_enabled()
+    if not (held or is_strict):
+        return nullcontext()
+    options = held[1] if held else current_options()
+    return using(options._replace(deterministic=True) if is_strict else options)
+
+
+def _found(key: int | str, is_transposed: bool, rows: int, cols: int, nnz: int, ticket: Tensor) -> Found:
+    if not isinstance(key, str):
+        return Found(find(key), is_transposed)
+    from autotune_lib.integrations.pyg.graphs import compiled_graph
+
+    shape = (cols, rows) if is_transposed else (rows, cols)
+    return Found(compiled_graph(key, shape, ticket, is_backward=is_transposed).matrix._stored, is_transposed)
+
+
+def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Callable[[Any], Operator]:
+    """Makes an operator of a function of a `Found` and these operands.
+
+    `like` takes the `Handle` and the operands, and gives empty tensors in the shapes of the results.
+    """
+
+    def make(function: Any) -> Operator:
+        def run(*inputs: Any) -> Any:
+            with _options_of(inputs[FIELDS - 1]):
+                return function(_found(*inputs[:FIELDS]), *inputs[FIELDS:])
+
+        def fake(*inputs: Any) -> Any:
+            return like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:])
+
+        returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
+        return Operator(function.__name__, run, fake, f"{_AFTER_KEY}, {operands}) -> {returns}")
+
+    return make
