@@ -1,7 +1,8 @@
 """Tuned sparse GPU kernels, picked for your own matrix. The names here are the whole public interface."""
 
-from autotune_lib.api.calls import attention, explain, plan, sddmm, softmax, spmm, spmv
+from autotune_lib.api.calls import attention, explain, gat, gatv2, gine, plan, sddmm, softmax, spmm, spmv
 from autotune_lib.api.kernels import kernel
+from autotune_lib.api.models import Layer, accelerate, layers
 from autotune_lib.api.sparse_matrix import SparseMatrix, load
 from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.explanation import Explanation
@@ -10,11 +11,17 @@ from autotune_lib.selection.options import options
 __version__ = "0.1.0"
 __all__ = [
     "Explanation",
+    "Layer",
     "Plan",
     "SparseMatrix",
+    "accelerate",
     "attention",
     "explain",
+    "gat",
+    "gatv2",
+    "gine",
     "kernel",
+    "layers",
     "load",
     "options",
     "plan",

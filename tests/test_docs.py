@@ -89,6 +89,8 @@ PUBLIC |= {name: getattr(at.SparseMatrix, name) for name in vars(at.SparseMatrix
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_public_name_has_an_example_that_runs(name):
     names = {"at": at, "np": np, "scipy": scipy}
+    if "torch_geometric" in inspect.getdoc(PUBLIC[name]):
+        names |= {module: pytest.importorskip(module) for module in ("torch", "torch_geometric")}
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), names, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(test)
     assert attempted and not failed

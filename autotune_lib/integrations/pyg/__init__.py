@@ -1,0 +1,1 @@
+"""Runs PyTorch Geometric's own layers on our kernels."""

@@ -1,0 +1,116 @@
+"""The matrix of an `edge_index`, made once for all the layers and steps that take it.
+
+A graph is kept on the storage of its `edge_index`, so it ends with that. It also ends when a layer that took it goes on
+to another, so a list of batches holds none. One that is then wanted again is kept for as long as its storage.
+
+A kind of graph is one of these words, with its settings after it:
+
+- `plain`: the edges as they are.
+- `looped`: without their self loops, and then one for each node.
+- `normalised LOOPS DTYPE`: with a GCN's weights.
+- `typed RELATIONS`: a row for each target and type of edge.
+"""
+
+import weakref
+from collections.abc import Hashable, Sequence
+
+import torch
+from torch import Tensor
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.integrations.pyg.witness import Witness, form_of
+
+_MOST_REMEMBERED = 1024  # of the graphs that one storage has had
+
+
+class _Shelf(dict[Hashable, "Graph | None"]):
+    """One storage's graphs, with None for each that has ended."""
+
+
+class Graph:
+    def __init__(
+        self, kind: str, shape: tuple[int, int], sources: Sequence[Tensor], shelf: _Shelf, key: Hashable
+    ) -> None:
+        self.witnesses = [Witness(each) for each in sources]  # first, since making the matrix waits for their launches
+        self.matrix = _matrix(kind, shape, *sources)
+        self._shelf, self._key, self._is_lasting = weakref.ref(shelf), key, key in shelf and shelf[key] is None
+        self._loops: tuple[Tensor, Tensor] | None = None
+
+    def leave(self) -> None:
+        if not self._is_lasting and (shelf := self._shelf()) is not None and shelf.get(self._key) is self:
+            shelf[self._key] = None
+
+    def loops(self, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+        """Which edges a looped graph has kept, and each node's last self loop, or -1."""
+        if self._loops is None:
+            is_loop = edge_index[0] == edge_index[1]
+            loops, last = is_loop.nonzero().squeeze(1), edge_index.new_full((min(self.matrix.shape),), -1)
+            last.scatter_reduce_(0, edge_index[0, loops], loops, "amax")
+            self._loops = (~is_loop).nonzero().squeeze(1), last  # which waits, so that any stream may read both
+        return self._loops
+
+
+def _matrix(kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor | None = None) -> SparseMatrix:
+    (word, *settings), weights = kind.split(), None
+    if word == "looped":
+        nodes = torch.arange(min(shape), device=edge_index.device)
+        edge_index = torch.cat([edge_index[:, edge_index[0] != edge_index[1]], nodes.expand(2, -1)], dim=1)
+    elif word == "normalised":
+        has_loops, dtype = settings[0] == "True", getattr(torch, settings[1].removeprefix("torch."))
+        with torch.autocast(edge_index.device.type, enabled=False):
+            edge_index, weights = gcn_norm(edge_index, None, shape[0], add_self_loops=has_loops, dtype=dtype)
+    elif types is not None:
+        relations = int(settings[0])
+        typed = torch.stack([edge_index[0], edge_index[1] * relations + types])
+        edge_index = typed[:, (types >= 0) & (types < relations)]
+    return SparseMatrix.from_edge_index(edge_index, shape[::-1], weights)
+
+
+_taken_last = weakref.WeakValueDictionary[int, Graph]()
+
+
+def graph_of(
+    layer: int,
+    kind: str,
+    shape: tuple[int, int],
+    sources: Sequence[Tensor],
+    is_counted: bool = True,
+    is_checked: bool = False,
+) -> Graph:
+    """`sources` has the `edge_index`, and for a typed graph the edges' types. `Witness.holds` explains the flags."""
+    attributes, key = vars(sources[0].untyped_storage()), (kind, shape, form_of(sources[0]))
+    if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
+        shelf = attributes["autotune_graphs"] = _Shelf()
+    graph = shelf.get(key)
+    if not (graph and all(w.holds(s, is_counted, is_checked) for w, s in zip(graph.witnesses, sources, strict=True))):
+        graph = shelf[key] = Graph(kind, shape, sources, shelf, key)
+    if (previous := _taken_last.get(layer)) is not graph:
+        _taken_last[layer] = graph
+        if previous:
+            previous.leave()
+    return graph
+
+
+def compiled_graph(recipe: str, shape: tuple[int, int], edges: Tensor, is_backward: bool) -> Graph:
+    """For a compiled program's operators. A typed graph's `edges` have the types as a third row."""
+    if edges.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "a compiled, accelerated model cannot be captured by hand, as its graph would not follow edge_index"
+        )
+    layer, is_input, kind = recipe.split(maxsplit=2)
+    sources = (edges,) if len(edges) == 2 else (edges[:2], edges[2])
+    return graph_of(int(layer), kind, shape, sources, is_input == "True", is_backward)
+
+
+@torch.library.custom_op("autotune::loops", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def compiled_loops(recipe: str, rows: int, cols: int, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    kept, last = compiled_graph(recipe, (rows, cols), edge_index, is_backward=False).loops(edge_index)
+    return kept.clone(), last.clone()
+
+
+@compiled_loops.register_fake
+def _like_loops(recipe: str, rows: int, cols: int, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    return edge_index.new_empty(torch.library.get_ctx().new_dynamic_size()), edge_index.new_empty(
+        torch.sym_min(rows, cols)
+    )

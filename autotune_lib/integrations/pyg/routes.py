@@ -1,0 +1,82 @@
+"""What a layer's own `forward` gets in place of `edge_index`. torch.compile traces this file.
+
+It is no tensor, so that code skips its self loops and its normalisation, and hands it on to `propagate`.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dynamo.comptime import comptime
+
+from autotune_lib.integrations import torch_calls
+from autotune_lib.integrations import torch_ops as ops
+from autotune_lib.integrations.pyg.graphs import compiled_loops, graph_of
+from autotune_lib.integrations.torch_handles import Handle
+
+_noted = [False]
+
+
+def _note_origin(context: Any) -> None:
+    _noted[0] = context.get_local("tensor").as_proxy().node.op == "placeholder"
+
+
+@torch.compiler.assume_constant_result
+def _noted_origin() -> bool:
+    return _noted[0]
+
+
+def _is_input(tensor: Tensor) -> bool:
+    """Whether it comes from outside the compiled graph. One made inside may get another's memory unnoticed."""
+    comptime(_note_origin)
+    return _noted_origin()
+
+
+class Route:
+    def __init__(
+        self,
+        layer: Any,
+        kind: str,
+        shape: tuple[int, int],
+        edge_index: Tensor,
+        types: Tensor | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        """`shape` is (targets, sources), `pyg.graphs` has the kinds, and `dtype` is a normalised one's."""
+        self.edge_index, self._dtype = edge_index, dtype
+        if torch.compiler.is_dynamo_compiling():
+            edges = edge_index if types is None else torch.cat([edge_index, types[None]])
+            self._graph, self._handle = None, Handle(f"{id(layer)} {_is_input(edges)} {kind}", False, *shape, 0, edges)
+        else:
+            self._graph = graph_of(id(layer), kind, shape, (edge_index,) if types is None else (edge_index, types))
+            self._handle = torch_calls.handle_of(self._graph.matrix, edge_index)
+
+    def handle(self, per_entry: Tensor | None = None) -> Handle:
+        key, _, rows, cols, nnz, ticket = self._handle
+        return Handle(key, False, rows, cols, nnz if per_entry is None else per_entry.shape[0], ticket)
+
+    def loops(self) -> tuple[Tensor, Tensor]:
+        """As `Graph.loops`. They are copies, which autograd can keep even if inference mode made the first."""
+        if self._graph is None:
+            return compiled_loops(self._handle.key, self._handle.rows, self._handle.cols, self.edge_index)
+        kept, last = self._graph.loops(self.edge_index)
+        return kept.clone(), last.clone()
+
+    def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
+        """In the type that the product of the two has."""
+        if weights is not None:
+            dtype = torch.promote_types(x.dtype, weights.dtype)
+            x, weights = x.to(dtype), weights.to(dtype)
+        elif self._dtype is not None:
+            x = x.to(torch.promote_types(x.dtype, self._dtype))
+        return torch_calls.reduced(self.handle(weights), x, weights, reduce)
+
+    def normalised(self, weights: Tensor, loop_weight: float | None) -> Tensor:
+        """A GCN's, for a plain graph. With a `loop_weight` it is a looped one, in which a self loop keeps its own."""
+        if loop_weight is not None:
+            kept, last = self.loops()
+            weights = torch.cat([weights[kept], torch.cat([weights, weights.new_full((1,), loop_weight)])[last]])
+        handle = self.handle(weights)
+        roots = ops.spmm(*handle, weights.new_ones((handle.cols, 1)), weights, "sum").pow(-0.5).to(weights.dtype)
+        roots = roots.masked_fill(roots == torch.inf, 0)
+        return weights * ops.sddmm(*handle, roots, roots)

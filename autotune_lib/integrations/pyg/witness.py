@@ -1,0 +1,57 @@
+"""Tells whether a tensor of ids still holds what it did."""
+
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from autotune_lib.binding.setup_kernels import stream_kernel
+from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.arrays import HOST, library_of
+
+_RUN, _BLOCKS_EACH = 256, 8
+
+
+def form_of(ids: Tensor) -> tuple[object, ...]:
+    return ids.storage_offset(), ids.shape, ids.stride()
+
+
+def _version(ids: Tensor) -> int | None:
+    return None if ids.is_inference() else ids._version
+
+
+class Witness:
+    """Waiting for the GPU would stall a training step, so it relies on torch's count of the edits where it can.
+
+    A launch then makes sure, and stops the program if something has written past that count, as CuPy or `.data` can.
+    """
+
+    def __init__(self, ids: Tensor) -> None:
+        self._library = library_of(ids, "edge_index")
+        self._index, self._storage = self._library.view(ids).device, StorageWeakRef(ids.untyped_storage())
+        self._state = (form_of(ids), _version(ids))
+        self._stream = self._library.stream(ids, self._index) if self._index != HOST else 0
+        self._record = self._recorded(ids)
+
+    def holds(self, ids: Tensor, is_counted: bool, is_checked: bool) -> bool:
+        """`is_counted` says that torch counts its edits, and `is_checked` that this step has made sure already."""
+        if ids.untyped_storage()._cdata != self._storage.cdata or (form_of(ids), _version(ids)) != self._state:
+            return False
+        if self._index != HOST and self._library.stream(ids, self._index) != self._stream:
+            self._record.record_stream(torch.cuda.current_stream(self._index))
+        if self._index == HOST or not is_counted or ids.is_inference():
+            return self._recorded(ids).equal(self._record)
+        if not is_checked:
+            self._launch(ids, self._record, is_storing=False)
+        return True
+
+    def _recorded(self, ids: Tensor) -> Tensor:
+        if self._index == HOST:
+            return ids.clone()
+        self._launch(ids, sums := ids.new_empty(-(-ids.shape[-1] // _RUN)), is_storing=True)
+        return sums
+
+    def _launch(self, ids: Tensor, sums: Tensor, is_storing: bool) -> None:
+        device, (rows, row_stride) = devices.open_device(self._index), (2, ids.stride(0)) if ids.dim() > 1 else (1, 0)
+        launch = stream_kernel(device, "checksums", _BLOCKS_EACH * device.gpu.multiprocessors, 6, 2, "")
+        sizes = (is_storing, _RUN, rows, ids.shape[-1], row_stride, ids.stride(-1))
+        launch(self._library.stream(ids, self._index), *sizes, ids.data_ptr(), sums.data_ptr())

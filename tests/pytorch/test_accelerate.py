@@ -1,0 +1,191 @@
+"""An accelerated model among torch's and PyG's other tools, and the calls that stay on PyG's code."""
+
+import copy
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import autotune_lib as at
+from autotune_lib import paths
+from tests.pytorch.cases import torch
+from tests.pytorch.layers import NODES, WIDTH, assert_alike, inputs, nn, outcome, pair, runs_on_ours
+
+pytestmark = pytest.mark.filterwarnings("ignore:The usage of")
+
+
+def gat():
+    return nn.GAT(WIDTH, 4, num_layers=2, heads=2)
+
+
+def why_not(model):
+    return at.layers(model)[0].why_not
+
+
+def test_it_returns_the_very_model_and_may_be_repeated():
+    model = gat()
+    assert why_not(model) == "it has not been accelerated"
+    assert at.accelerate(at.accelerate(model)) is model
+    assert list(map(str, at.layers(model))) == [f"convs.{number} (GATConv): our kernels" for number in range(2)]
+    assert at.layers(at.accelerate(torch.nn.Linear(1, 1))) == []
+    with pytest.raises(TypeError, match=r"model is a function: pass a torch\.nn\.Module"):
+        at.accelerate(gat)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_is_accelerated_too(on_device, clone):
+    plain, ours = pair(gat, on_device)
+    ours(*inputs(on_device))
+    assert_alike(plain, cloned := clone(ours), *inputs(on_device))
+    assert runs_on_ours(cloned) and not runs_on_ours(clone(plain))
+
+
+def test_a_pickle_runs_in_another_process(tmp_path):
+    plain, ours = pair(gat, "cpu")
+    torch.save((ours, given := inputs("cpu"), plain(*given)), tmp_path / "model.pt")
+    program = f"""
+import torch, autotune_lib as at
+model, given, expected = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
+torch.testing.assert_close(model(*given), expected)
+model.convs[0].explain = False
+assert all(each.is_accelerated for each in at.layers(model))"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=paths.ROOT)
+
+
+def test_distributed_data_parallel(place, tmp_path):
+    plain, ours = pair(gat, place)
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/ranks", rank=0, world_size=1)
+    try:
+        for model in (plain, torch.nn.parallel.DistributedDataParallel(ours)):
+            for _ in range(2):
+                model(*inputs(place)).sin().sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    torch.testing.assert_close(*([each.grad for each in model.parameters()] for model in (ours, plain)))
+
+
+def test_checkpointing(on_device):
+    plain, ours = pair(gat, on_device)
+    forward = ours.forward
+    ours.forward = lambda *given: torch.utils.checkpoint.checkpoint(forward, *given, use_reentrant=False)
+    assert_alike(plain, ours, *inputs(on_device))
+
+
+class Doubled(nn.GCNConv):
+    def message(self, x_j, edge_weight):
+        return 2 * super().message(x_j, edge_weight)
+
+
+def hooked(register):
+    layer = nn.GATConv(WIDTH, 4)
+    getattr(layer, register)(lambda _, __, result: 2 * result)
+    return layer
+
+
+def patched():
+    layer = nn.SAGEConv(WIDTH, 4)
+    layer.update = torch.tanh
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: Doubled(WIDTH, 4), "subclass of GCNConv"),
+        (lambda: nn.ChebConv(WIDTH, 4, 2), "no kernel"),
+        (lambda: nn.SAGEConv(WIDTH, 4, ["mean", "max"]), "MultiAggregation"),
+        (lambda: nn.GATConv(WIDTH, 4, aggr="mean"), "MeanAggregation"),
+        (lambda: nn.GCNConv(WIDTH, 4, flow="target_to_source"), "flow"),
+        (lambda: nn.GCNConv(WIDTH, 4, decomposed_layers=2), "decomposed_layers"),
+        (lambda: nn.TransformerConv(WIDTH, 300), "too wide"),
+        (lambda: hooked("register_message_forward_hook"), "hooks"),
+        (lambda: hooked("register_edge_update_forward_hook"), "hooks"),
+        (lambda: hooked("register_propagate_forward_hook"), "hooks"),
+    ],
+)
+def test_layers_that_stay_on_pyg_s_code(make, reason):
+    plain, ours = pair(make, "cpu")
+    assert_alike(plain, ours, *inputs("cpu"))
+    assert reason in why_not(ours)
+
+
+def test_a_replaced_method_is_noticed():
+    assert why_not(at.accelerate(patched())) == "its update has been replaced"
+
+
+@pytest.mark.parametrize("kind", [nn.GATConv, nn.GATv2Conv, nn.TransformerConv])
+def test_attention_weights_come_from_pyg_s_code(kind):
+    (plain, ours), given = pair(lambda: kind(WIDTH, 4, 2), "cpu"), inputs("cpu")
+    torch.testing.assert_close(*(each(*given, return_attention_weights=True) for each in (ours, plain)))
+    assert why_not(ours) == "the attention weights are returned"
+    ours(*given)
+    assert runs_on_ours(ours)
+
+
+def test_other_inputs_go_to_pyg_s_code():
+    (plain, ours), (x, edges) = pair(lambda: nn.GCNConv(WIDTH, 4), "cpu"), inputs("cpu")
+    adjacency = torch.sparse_coo_tensor(
+        edges, x.new_ones(edges.shape[1]), (NODES, NODES), check_invariants=True
+    ).coalesce()
+    for given, reason in [((x, adjacency), "edge_index is not"), ((x.expand(2, -1, -1), edges), "x is not")]:
+        torch.testing.assert_close(ours(*given), plain(*given))
+        assert why_not(ours).startswith(reason)
+    with pytest.raises(ValueError, match="expected size 3"):
+        at.accelerate(nn.SAGEConv(WIDTH, 4).double())(x, edges, (3, 3))
+
+
+def test_transforms_and_tracers_go_to_pyg_s_code():
+    (plain, ours), (x, edges) = pair(lambda: nn.SAGEConv(WIDTH, 4), "cpu"), inputs("cpu")
+    x = x.detach()
+    torch.testing.assert_close(*(torch.func.jacfwd(each)(x, edges) for each in (ours, plain)))
+    for traced in (torch.jit.trace(ours, (x, edges)), torch.export.export(ours, (x, edges)).module()):
+        torch.testing.assert_close(traced(x, edges.flip(0)), plain(x, edges.flip(0)))
+
+
+@pytest.mark.parametrize("was_explained", [False, True])
+def test_an_explainer_sees_the_messages_and_leaves_it_accelerated(was_explained):
+    from torch_geometric.explain import Explainer, GNNExplainer
+
+    def mask(model):
+        torch.manual_seed(0)
+        settings = {"mode": "regression", "task_level": "node", "return_type": "raw"}
+        return Explainer(model, GNNExplainer(epochs=3), "model", settings, edge_mask_type="object")(x, edges).edge_mask
+
+    (plain, ours), (x, edges) = (
+        pair(lambda: nn.GCN(WIDTH, 4, 2), "cpu", torch.float32),
+        inputs("cpu", dtype=torch.float32),
+    )
+    x = x.detach()
+    expected = mask(plain)
+    ours = at.accelerate(plain) if was_explained else ours
+    torch.testing.assert_close(mask(ours), expected)
+    outcome(ours, x, edges)
+    assert runs_on_ours(ours)
+
+
+def test_a_recorded_step_is_tuned_and_its_records_are_used(on_device, request, monkeypatch):
+    from autotune_lib.campaign.config import load_campaign
+    from autotune_lib.campaign.jobs import JobResult, jobs_of
+    from autotune_lib.campaign.run_job import run_job
+    from autotune_lib.database import store
+    from autotune_lib.runtime import ladder
+    from tests.emulation.install import install_tuner
+
+    if on_device == "cpu":
+        install_tuner(request.getfixturevalue("emulated"), monkeypatch.setattr)
+    plain, ours = pair(lambda: nn.GATConv(WIDTH, 4, 2), on_device)
+    with at.options(record="calls"):
+        outcome(ours, *inputs(on_device))
+    fields = {"matrices": "calls", "energy": "none", "strategy": "hierarchical", "max_evaluations": 2}
+    for job in jobs_of(load_campaign(None, fields)):
+        run_job(job, output := Path(job.matrix.name) / "result")
+        store.merge_into(Path("tuned.sqlite"), JobResult.read(output).records)
+    chosen, choose = [], ladder.choose
+    monkeypatch.setattr(ladder, "choose", lambda *given: chosen.append(choose(*given)) or chosen[-1])
+    with at.options(database="tuned.sqlite", mode="estimate"):
+        assert_alike(plain, ours, *inputs(on_device))
+    assert [(each.candidate.kernel, each.basis.value) for each, _ in chosen] == [
+        (name, "record") for name in ("attend", "attend_backward_rows", "attend_backward_columns")
+    ]

@@ -1,0 +1,164 @@
+"""An accelerated model analyses each graph once, never takes one for another, and keeps none for too long."""
+
+import gc
+import weakref
+
+import pytest
+
+from autotune_lib.gpu.driver import GpuError
+from tests.conftest import HAS_GPU
+from tests.pytorch.cases import torch
+from tests.pytorch.layers import WIDTH, assert_alike, inputs, nn, pair
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """A weak reference to each matrix that has been made."""
+    from autotune_lib.integrations.pyg import graphs
+
+    found, make = [], graphs._matrix
+
+    def noting(*arguments):
+        found.append(weakref.ref((matrix := make(*arguments))._stored))
+        return matrix
+
+    monkeypatch.setattr(graphs, "_matrix", noting)
+    return found
+
+
+def alive(made):
+    return sum(each() is not None for each in made)
+
+
+def models(place, is_compiled=False, kind=nn.GCN):
+    plain, ours = pair(lambda: kind(WIDTH, 4, num_layers=3), place)
+    return plain, torch.compile(ours, fullgraph=True, backend="aot_eager") if is_compiled else ours
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("kind", [nn.GCN, nn.GAT])
+def test_one_matrix_serves_all_layers_and_steps(place, made, kind, is_compiled):
+    (plain, ours), (x, edges) = models(place, is_compiled, kind), inputs(place)
+    for _ in range(3):
+        assert_alike(plain, ours, x, edges[:, :])
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_later_steps_never_compare_contents(on_device, monkeypatch, is_compiled):
+    """That would wait for the GPU."""
+    (_, ours), given = models(on_device, is_compiled), inputs(on_device)
+    ours(*given).sum().backward()
+    monkeypatch.setattr("autotune_lib.integrations.pyg.witness.Witness._recorded", None)
+    if HAS_GPU:
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        ours(*given).sum().backward()
+    finally:
+        if HAS_GPU:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_an_edit_in_place_makes_a_new_graph(place, is_compiled):
+    (plain, ours), (x, edges) = models(place, is_compiled), inputs(place)
+    for edit in (lambda: None, lambda: edges[0, :3].fill_(8), lambda: edges.copy_(edges.flip(0))):
+        edit()
+        assert_alike(plain, ours, x, edges)
+
+
+def test_so_does_one_in_inference_mode(place, made):
+    plain, ours = models(place)
+    with torch.inference_mode():
+        x, edges = inputs(place)
+        for node in (8, 8, 7):
+            edges[0, 0] = node
+            torch.testing.assert_close(ours(x, edges), plain(x, edges))
+    assert len(made) == 2
+
+
+def test_and_one_of_the_types(on_device):
+    (plain, ours), given = pair(lambda: nn.RGCNConv(WIDTH, 4, 3), on_device), inputs(on_device, "types")
+    for edit in (lambda: None, lambda: given[2][:5].zero_(), lambda: given.append(given.pop().flip(0))):
+        edit()
+        assert_alike(plain, ours, *given)
+
+
+def test_an_edit_that_torch_does_not_count_is_seen_on_the_host():
+    (plain, ours), (x, edges) = models("cpu"), inputs("cpu")
+    ours(x, edges)
+    edges.numpy()[0, 0] = 8
+    assert_alike(plain, ours, x, edges)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="it would end the process's use of the GPU")
+def test_and_stops_the_program_on_the_device(on_device):
+    (_, ours), (x, edges) = models(on_device), inputs(on_device)
+    ours(x, edges)
+    edges.data[0, :2] = edges[0, :2].flip(0)
+    with pytest.raises(GpuError, match="device-side assert"):
+        ours(x, edges)
+
+
+def test_an_address_that_is_used_again_is_a_new_graph(place):
+    (plain, ours), (x, edges) = models(place), inputs(place)
+    for shift in range(6):
+        assert_alike(plain, ours, x, (edges + shift) % 9)
+
+
+def test_edges_that_a_compiled_program_makes_may_share_their_memory(on_device, monkeypatch):
+    from autotune_lib.integrations.pyg import graphs
+
+    (plain, ours), (x, edges) = pair(lambda: nn.SAGEConv(WIDTH, WIDTH), on_device), inputs(on_device)
+    counted, graph_of = [], graphs.graph_of
+    monkeypatch.setattr(graphs, "graph_of", lambda *given: counted.append(given[4]) or graph_of(*given))
+
+    def chain(layer):
+        return layer(layer(layer(x, edges), (edges + 1) % 9), (edges + 2) % 9)
+
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(chain, fullgraph=True)(ours), chain(plain))
+    assert counted == [True, False, False]
+
+
+@pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GAT])
+def test_batches_hold_nothing_after_their_step(on_device, made, kind):
+    (_, ours), (x, edges) = models(on_device, kind=kind), inputs(on_device)
+    batches = [edges.roll(shift, 1) for shift in range(5)]
+    gc.disable()
+    try:
+        for number in range(len(batches)):
+            ours(x, batches[number]).sum().backward()
+            assert alive(made) == 1
+        batches.clear()
+        assert (len(made), alive(made)) == (5, 0)
+    finally:
+        gc.enable()
+
+
+def test_graphs_that_take_turns_are_kept(on_device, made):
+    (_, ours), (x, edges) = models(on_device), inputs(on_device)
+    graphs = [edges, edges.flip(0)]
+    for turn in range(12):
+        ours(x, graphs[turn % 2])
+    assert (len(made), alive(made)) == (4, 2)
+
+
+@pytest.mark.gpu
+def test_a_captured_step_follows_its_edge_index():
+    (plain, ours), (x, edges) = models("cuda", kind=nn.GraphSAGE), inputs("cuda")
+    with torch.no_grad():
+        ours(x, edges), plain(x, edges)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            result = ours(x, edges)
+        edges.copy_(edges.flip(0))
+        graph.replay()
+        torch.testing.assert_close(result, plain(x, edges))
+
+
+@pytest.mark.gpu
+def test_so_does_reduce_overhead():
+    (plain, ours), (x, edges) = models("cuda", kind=nn.GAT), inputs("cuda")
+    compiled = torch.compile(ours, fullgraph=True, mode="reduce-overhead")
+    for shift in (0, 0, 0, 1, 2, 0):
+        assert_alike(plain, compiled, x, (edges + shift) % 9)
