@@ -13,6 +13,7 @@ from autotune_lib.cli.main import run
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import open_device
 from benchmarks.card import first_gpu
+from benchmarks.edition import source_hash
 from benchmarks.left_out import Line, left_out
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -54,6 +55,22 @@ def first_call(files: list[Path], output: Path = paths.PUBLISHED / "first_call.j
     from benchmarks import first_call
 
     print(first_call.summarise(_on_gpu(files, output, first_call.measure)))
+
+
+@app.command()
+def passes(files: list[Path], output: Path = paths.PUBLISHED / "passes.jsonl") -> None:
+    """Time forward and backward passes together, beside one SpMM. It needs torch."""
+    from benchmarks import passes
+
+    print(passes.summarise(_on_gpu(files, output, passes.measure)))
+
+
+@app.command()
+def training(files: list[Path], output: Path = paths.PUBLISHED / "training.jsonl") -> None:
+    """Time training steps of PyTorch Geometric's models, with `at.accelerate` and in each of PyG's own modes."""
+    from benchmarks import training
+
+    print(training.summarise(_on_gpu(files, output, training.measure)))
 
 
 @app.command()
@@ -169,7 +186,7 @@ def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], 
     for campaign in (load_campaign(file, {}) for file in files):
         with first_gpu(campaign) as gpu:
             for line in measure(gpu.index, campaign):
-                lines.append(line)
+                lines.append(line | {"source": source_hash()})
                 write_lines(output, lines)
     return lines
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 
@@ -13,46 +14,71 @@ import autotune_lib as at
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import label, table
-from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.driver import visible_gpus
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from benchmarks.left_out import Line, no_decisions
 
-_FIGURES = ("setup_ms", "new_process_ms")
-_REPEATS = 7
+_REPEATS, _MOST_ENTRIES = 7, 1_100_000
 
 
 def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
-    """Each case runs in two new processes, of which the first only fills the binary cache."""
-    for source in inputs_of(campaign):
-        matrix = campaign.as_measured(source.load(np))
-        for case in (case for case in campaign.cases(matrix) if campaign.includes(case.op, case.dtype)):
-            for _ in range(2):
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    times = pool.submit(first_calls, gpu, matrix, case).result()
-            yield {"op": case.op, "matrix": source.name, "nnz": matrix.nnz, "case": label(case)} | times
+    """Each operation gets a new process. Others have gone before, only to fill the binary cache."""
+    loaded = ((source.name, campaign.as_measured(source.load(np))) for source in inputs_of(campaign))
+    matrices = {name: matrix for name, matrix in loaded if matrix.nnz <= _MOST_ENTRIES}
+    calls = [
+        [
+            (name, matrix, OPERATIONS[use.op].case(matrix, use.request(dtype, width)))
+            for name, matrix in matrices.items()
+        ]
+        for use, dtype, width in campaign.requests()
+    ]
+    spawning = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(mp_context=spawning) as pool:
+        list(
+            pool.map(
+                _in_a_new_process, *zip(*((gpu, each[part::3]) for each in calls for part in range(3)), strict=True)
+            )
+        )
+    for each in calls:
+        with ProcessPoolExecutor(1, spawning) as pool:
+            lines = pool.submit(_in_a_new_process, gpu, each).result()
+        yield from ({"gpu": visible_gpus()[gpu].model} | line for line in lines)
 
 
-def first_calls(gpu: int, matrix: Csr, case: Case) -> Line:
-    """`new_process_ms` is the process's first, and `setup_ms` the median of the later ones."""
-    device, operation, times = devices.open_device(gpu), OPERATIONS[case.op], []
-    xp, shapes = device.xp, zip(operation.arrays, operation.shapes(matrix, case), strict=True)
-    with device.current(), no_decisions():
-        sparse = import_module("scipy.sparse" if xp is np else "cupyx.scipy.sparse")
-        arrays = (matrix.values_as("float32"), matrix.indices, matrix.indptr)
-        native = sparse.csr_matrix(tuple(map(xp.asarray, arrays)), matrix.shape)
-        operands = [xp.ones(shape, case.dtype) for operand, shape in shapes if shape and operand.role == "input"]
-        for _ in range(1 + _REPEATS):
-            device.synchronize()
-            started = time.perf_counter()
-            getattr(at, case.op)(at.SparseMatrix(native), *operands)
-            device.synchronize()
-            times.append(round((time.perf_counter() - started) * 1e3, 2))
+def _in_a_new_process(gpu: int, calls: Sequence[tuple[str, Csr, Case]]) -> list[Line]:
+    import cupy
+
+    with cupy.cuda.Device(gpu), no_decisions():
+        lines = [{"matrix": name} | first_calls(cupy, matrix, case) for name, matrix, case in calls]
+    return [line | {"new_process_ms": None} if place else line for place, line in enumerate(lines)]
+
+
+def first_calls(xp: ModuleType, matrix: Csr, case: Case) -> Line:
+    """`new_process_ms` is the very first, and `setup_ms` the median of the later ones, each on a new matrix."""
+    operation, times, wait = OPERATIONS[case.op], [], (lambda: None) if xp is np else xp.cuda.Device().synchronize
+    sparse = import_module("scipy.sparse" if xp is np else "cupyx.scipy.sparse")
+    arrays = (matrix.values_as("float32"), matrix.indices, matrix.indptr)
+    native = sparse.csr_matrix(tuple(map(xp.asarray, arrays)), matrix.shape)
+    shapes = zip(operation.arrays, operation.shapes(matrix, case), strict=True)
+    operands = [xp.ones(shape, case.dtype) for operand, shape in shapes if shape and operand.role == "input"]
+    for _ in range(1 + _REPEATS):
+        wait()
+        started = time.perf_counter()
+        getattr(at, case.op)(at.SparseMatrix(native), *operands)
+        wait()
+        times.append(round((time.perf_counter() - started) * 1e3, 2))
     figures = {"setup_ms": statistics.median(times[1:]), "new_process_ms": times[0]}
-    return {"gpu": device.gpu.model, "origin": "measured", **figures}
+    return {"op": case.op, "nnz": matrix.nnz, "case": label(case), "origin": "measured", **figures}
 
 
 def summarise(lines: Sequence[Line]) -> str:
-    rows = [[line["matrix"], line["case"], *(str(line[name]) for name in _FIGURES)] for line in lines]
-    return "\n".join(table(("measured", "case", *_FIGURES), rows))
+    rows = []
+    for case in dict.fromkeys(line["case"] for line in lines):
+        own = [line for line in lines if line["case"] == case]
+        times = [line["setup_ms"] for line in own]
+        rows.append(
+            [case, *(f"{each:.2f}" for each in (statistics.median(times), max(times), own[0]["new_process_ms"]))]
+        )
+    return "\n".join(table(("measured", "median ms", "worst", "the first of a process"), rows))

@@ -18,6 +18,7 @@ from autotune_lib.campaign.summary import label
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Csr
 
 Line = dict[str, Any]
 
@@ -44,17 +45,21 @@ def no_decisions() -> Iterator[Path]:
         yield Path(folder)
 
 
-def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
+def each_left_out(device: Device, campaign: Campaign) -> Iterator[tuple[str, Csr, str]]:
+    """Each matrix's name, the matrix on the device as it was read, and the published records of all others."""
     published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
     for source in inputs_of(campaign):
         with device.setup():
-            matrix = campaign.as_measured(source.load(device.xp))
-            found = survey(device, matrix)
+            identity = survey(device, (matrices := [source.load(device.xp)])[0]).fingerprint
         with no_decisions() as folder:
-            database = str(database_without(published, found.fingerprint, folder))
-            for case in campaign.cases(matrix):
-                line = {"gpu": device.gpu.model, "matrix": source.name, "case": label(case), "origin": "measured"}
-                problem = Problem.of_matrix(
-                    Resident(device, matrix, own_arrays(matrix)), found.features, case, found.fingerprint
-                )
-                yield LeftOut(line, problem, database)
+            yield source.name, matrices.pop(), str(database_without(published, identity, folder))
+
+
+def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
+    for name, matrix, database in each_left_out(device, campaign):
+        with device.setup():
+            found = survey(device, matrix := campaign.as_measured(matrix))
+        for case in campaign.cases(matrix):
+            line = {"gpu": device.gpu.model, "matrix": name, "case": label(case), "origin": "measured"}
+            resident = Resident(device, matrix, own_arrays(matrix))
+            yield LeftOut(line, Problem.of_matrix(resident, found.features, case, found.fingerprint), database)

@@ -33,7 +33,7 @@ def _race(subject: LeftOut, steps: dict[Case, Line]) -> Line:
         "estimate": first_choice(problem, Options(subject.database, mode="estimate")),
         "probe": first_choice(problem, Options(subject.database, mode="probe")),
     }
-    if choices["tuned"][0].basis is not Basis.RECORD:
+    if choices["tuned"][0].basis not in (Basis.RECORD, Basis.HINT):
         raise ValueError("{matrix}, {case} has no published record for the {gpu}".format(**subject.line))
     sample = problem.sample()
     ours = {name: finals.entrant(problem, sample, each.candidate, bound) for name, (each, bound) in choices.items()}

@@ -1,36 +1,33 @@
-"""python examples/graph_transformer.py: two multi-head attention layers, beside the same in PyTorch Geometric."""
-
-import copy
+"""python examples/graph_transformer.py: a PyTorch Geometric model of your own, with edge features and dropout."""
 
 import torch
+from torch_geometric.datasets import FakeDataset
 from torch_geometric.nn import TransformerConv
 
 import autotune_lib as at
 
-NODES, EDGES, HEADS, WIDTH = 2000, 20_000, 4, 16
-place = "cuda" if torch.cuda.is_available() else "cpu"
 
+class Transformer(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = TransformerConv(32, 8, heads=4, dropout=0.1, edge_dim=3)
+        self.second = TransformerConv(32, 4, edge_dim=3)
 
-def attend(layer: TransformerConv, x: torch.Tensor, A: at.SparseMatrix) -> torch.Tensor:
-    q, k, v = (project(x).view(-1, HEADS, WIDTH) for project in (layer.lin_query, layer.lin_key, layer.lin_value))
-    return at.attention(A, q, k, v).flatten(1) + layer.lin_skip(x)
+    def forward(self, x: torch.Tensor, edge_index: torch.Tensor, edge_attr: torch.Tensor) -> torch.Tensor:
+        return self.second(self.first(x, edge_index, edge_attr).relu(), edge_index, edge_attr)
 
 
 torch.manual_seed(0)
-edge_index, x = torch.randint(NODES, (2, EDGES), device=place), torch.randn(NODES, HEADS * WIDTH, device=place)
-labels = torch.randint(HEADS * WIDTH, (NODES,), device=place)
-first, second = (TransformerConv(HEADS * WIDTH, WIDTH, HEADS).to(place) for _ in range(2))
-A = at.SparseMatrix.from_edge_index(edge_index, NODES)
+place = "cuda" if torch.cuda.is_available() else "cpu"
+data = FakeDataset(avg_num_nodes=500, num_channels=32, edge_dim=3, num_classes=4)[0].to(place)
 
-ours = attend(second, attend(first, x, A).relu(), A)
+model = at.accelerate(Transformer().to(place))  # the one line
 
-# PyG's side is in float64. In float32 on the CPU, the first exp of a process is now and then 1e-4 off.
-exact = [copy.deepcopy(layer).double() for layer in (first, second)]
-theirs = exact[1](exact[0](x.double(), edge_index).relu(), edge_index)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
+for _ in range(40):
+    optimizer.zero_grad()
+    torch.nn.functional.cross_entropy(model(data.x, data.edge_index, data.edge_attr), data.y).backward()
+    optimizer.step()
 
-results = []
-for y, layers in ((ours, [first, second]), (theirs, exact)):
-    parameters = [parameter for layer in layers for parameter in layer.parameters()]
-    results.append((y, torch.autograd.grad(torch.nn.functional.cross_entropy(y, labels), parameters)))
-torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4, check_dtype=False)
-print("Outputs and gradients match PyTorch Geometric's TransformerConv.")
+accuracy = (model.eval()(data.x, data.edge_index, data.edge_attr).argmax(dim=1) == data.y).float().mean().item()
+print(*at.layers(model), f"training accuracy: {accuracy:.2f}", sep="\n")

@@ -42,11 +42,11 @@ class EnergySensor:
         self._has_failed = False
         try:
             self._handle = handles_of(uuid).board
-            self._millijoules()
+            self.millijoules()
         except pynvml.NVMLError as error:
             raise GpuError(f"NVML has no energy counter for {uuid}: {error}") from None
 
-    def _millijoules(self) -> int:
+    def millijoules(self) -> int:
         return pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)
 
     @property
@@ -57,9 +57,9 @@ class EnergySensor:
     def _steps(self, graph: Graph, count: int) -> list[_Step]:
         """The next moves of the counter."""
         steps: list[_Step] = []
-        last, deadline = self._millijoules(), time.perf_counter() + _PATIENCE_S
+        last, deadline = self.millijoules(), time.perf_counter() + _PATIENCE_S
         while len(steps) < count:
-            reading, now = self._millijoules(), time.perf_counter()
+            reading, now = self.millijoules(), time.perf_counter()
             if reading != last:
                 self._periods.extend(now - step.time_s for step in steps[-1:])
                 steps.append(_Step(now, reading, len(graph.sustained_us)))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from statistics import NormalDist
 from types import ModuleType
 from typing import Annotated, Literal, Self
 
@@ -9,6 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, count_each, starts_of
 from autotune_lib.matrix.hashing import random_integers, random_values, random_words
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_DEGREE_SPREAD, _LEVELS = 1.1, 4096
 
 
 class _Recipe(BaseModel):
@@ -149,6 +153,47 @@ class Skewed(Uniform):
         return rows, cols
 
 
+class Communities(Uniform):
+    """A symmetric graph with log-normal degrees, shuffled node ids, and fine communities inside coarse ones.
+
+    `fine` and `coarse` are their mean sizes. `in_fine` and `in_coarse` are the shares of edges that stay inside one.
+    """
+
+    generate: Literal["communities"]  # type: ignore[assignment]
+    fine: PositiveInt
+    coarse: PositiveInt
+    in_fine: Share
+    in_coarse: Share
+    title: Annotated[str, Field(min_length=1)] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.title or super().name
+
+    def entries(self, xp: ModuleType) -> tuple[Array, Array]:
+        """A node owns a stretch of the number line as long as its degree should be, and a community a run of those."""
+        quantiles = (NormalDist(0, _DEGREE_SPREAD).inv_cdf((level + 0.5) / _LEVELS) for level in range(_LEVELS))
+        lengths = xp.asarray([round(64 * math.exp(each)) for each in quantiles])
+        starts = starts_of(lengths[random_integers(xp, self.nodes, _LEVELS, self.seed, "degrees")])
+        count, end = self.edges // 2, int(starts[-1])
+        points, percent = (
+            random_integers(xp, count, end, self.seed),
+            random_integers(xp, count, 100, self.seed, "kinds"),
+        )
+        low, high, borders = xp.zeros(count, "int64"), xp.full(count, end), xp.asarray([0, end])
+        for level, (size, share) in enumerate(
+            [(self.coarse, self.in_fine + self.in_coarse), (self.fine, self.in_fine)]
+        ):
+            cuts = starts[random_integers(xp, self.nodes // size, self.nodes, self.seed, "cuts", level)]
+            borders = xp.unique(xp.concatenate([borders, cuts]))
+            after, stays = xp.searchsorted(borders, points, side="right"), percent < round(100 * share)
+            low, high = xp.where(stays, borders[after - 1], low), xp.where(stays, borders[after], high)
+        others = low + random_integers(xp, count, 2**62, self.seed, "others") % (high - low)
+        shuffle = xp.argsort(random_words(xp, self.nodes, self.seed, "shuffle"))
+        ends = [shuffle[xp.searchsorted(starts, each, side="right") - 1] for each in (points, others)]
+        return xp.concatenate(ends), xp.concatenate(ends[::-1])
+
+
 class Hubs(_Recipe):
     """A graph of short rows, with a few evenly spaced hub rows that are far longer."""
 
@@ -200,4 +245,6 @@ class Blocks(_Recipe):
         return new_rows[rows], new_cols[cols]
 
 
-Recipe = Annotated[Stencil | Banded | Rmat | Uniform | Skewed | Hubs | Blocks, Field(discriminator="generate")]
+Recipe = Annotated[
+    Stencil | Banded | Rmat | Uniform | Skewed | Communities | Hubs | Blocks, Field(discriminator="generate")
+]

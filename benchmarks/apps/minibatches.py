@@ -1,4 +1,4 @@
-"""Training on sampled neighbourhoods, each a new graph. Sampling is not timed."""
+"""Training on sampled neighbourhoods or on batches of small graphs, each a new graph. Making those is not timed."""
 
 import math
 from collections.abc import Iterator
@@ -8,17 +8,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from benchmarks.apps.meters import MB, held_bytes, tidy, wall_ms
-from benchmarks.apps.models import MODES, WIDTH, Trainer, random_data
 from benchmarks.left_out import Line
+from benchmarks.meters import MB, held_bytes, tidy, wall_ms
+from benchmarks.models import WIDTH, Trainer, random_data
 
 SEEDS, FAN_OUTS = 1024, (15, 10)
-_PARTS, _WARM_UP_SHARE = 10, 0.04
+_GRAPHS, _GRAPH_NODES = 128, (10, 50)  # in a batch, and the least and most in each, as in molecules
+_MODES = ("edge_index", "sparse_tensor")
+_PARTS, _TRIAL_SHARE = 10, 0.04
 
 
 class Batch(NamedTuple):
     nodes: Tensor  # the seeds come first
     edge_index: Tensor
+    members: Tensor | None = None  # each node's graph, if there are several
 
 
 def sampled(edge_index: Tensor, nodes: int, count: int) -> Iterator[Batch]:
@@ -41,34 +44,47 @@ def sampled(edge_index: Tensor, nodes: int, count: int) -> Iterator[Batch]:
         yield Batch(reached, local[torch.cat(edges, 1)])
 
 
-def measure(kind: str, edge_index: Tensor, nodes: int, count: int = 500) -> Iterator[Line]:
-    """The sides take turns on parts of the batches. PyG keeps the mode that was faster on others, which come first."""
+def small_graphs(edge_index: Tensor, nodes: int, count: int) -> Iterator[Batch]:
+    """Random trees with their edges in both directions. Only their nodes' features are from the large graph."""
+    torch.manual_seed(2)
+    place = edge_index.device
+    for _ in range(count):
+        sizes = torch.randint(*_GRAPH_NODES, (_GRAPHS,), device=place)
+        members = torch.repeat_interleave(sizes)
+        roots, own = (sizes.cumsum(0) - sizes)[members], torch.arange(len(members), device=place)
+        parents = roots + torch.randint_like(own, 2**62) % (own - roots).clamp(min=1)
+        edges = torch.stack([own, parents])[:, own != roots]
+        yield Batch(torch.randint_like(own, nodes), torch.cat([edges, edges.flip(0)], 1), members)
+
+
+def measure(app: str, edge_index: Tensor, nodes: int, count: int = 500) -> Iterator[Line]:
+    """The sides take turns on parts of the batches. Ours starts cold, while PyG has tried its modes on others."""
     tidy()
-    place, warm_up = edge_index.device.type, math.ceil(count * _WARM_UP_SHARE)
-    batches, (x, labels) = list(sampled(edge_index, nodes, count + 2 * warm_up)), random_data(nodes, WIDTH, place)
-    trainers, losses = {mode: Trainer(kind, mode, WIDTH, place) for mode in ("ours", *MODES)}, {}
+    (source, _, kind), place, trials = app.rpartition("_"), edge_index.device.type, math.ceil(count * _TRIAL_SHARE)
+    batches = list((sampled if source == "minibatch" else small_graphs)(edge_index, nodes, count + 2 * trials))
+    (x, labels), labelled, losses = random_data(nodes, place), SEEDS if source == "minibatch" else _GRAPHS, {}
+    trainers = {mode: Trainer(kind, mode, place) for mode in _MODES}
 
     def train(mode: str, part: list[Batch]) -> None:
         for batch in part:
-            graph = trainers[mode].graph(batch.edge_index, len(batch.nodes))
-            losses[mode] = trainers[mode].step(graph, x[batch.nodes], labels[batch.nodes[:SEEDS]])
+            edges = trainers[mode].edges(batch.edge_index, len(batch.nodes))
+            losses[mode] = trainers[mode].step(x[batch.nodes], edges, labels[batch.nodes[:labelled]], batch.members)
 
-    first_ms, second_ms = (
-        {mode: wall_ms(partial(train, mode, batches[start : start + warm_up])) for mode in trainers}
-        for start in (count, count + warm_up)
-    )
-    peer = min(MODES, key=second_ms.__getitem__)
-    if not math.isclose(losses["ours"], losses[peer], rel_tol=0.02):
-        raise ValueError(f"the {kind}'s loss is {losses['ours']}, and in PyG {losses[peer]}")
-    totals, held_mb = {peer: 0.0, "ours": 0.0}, []
+    for start in (count, count + trials):
+        trial_ms = {mode: wall_ms(partial(train, mode, batches[start : start + trials])) for mode in _MODES}
+    peer = min(trial_ms, key=trial_ms.__getitem__)
+    trainers = {mode: Trainer(kind, mode, place) for mode in (peer, "ours")}
+    parts, held_mb = {mode: list[float]() for mode in trainers}, []
     for part in range(_PARTS):
-        for mode in totals:
+        for mode, times in parts.items():
             held_bytes()
-            totals[mode] += wall_ms(partial(train, mode, batches[part:count:_PARTS]))
+            times.append(round(wall_ms(partial(train, mode, batches[part:count:_PARTS])), 1))
         held_mb.append(round(sum(held_bytes()) / MB, 1))
+        if not part and not math.isclose(losses["ours"], losses[peer], rel_tol=0.02):
+            raise ValueError(f"the {kind}'s loss is {losses['ours']}, and in PyG {losses[peer]}")
     yield {
-        **{"app": f"minibatch_{kind}", "width": WIDTH, "batches": count},
+        **{"app": app, "width": WIDTH, "batches": count},
         "nnz": sum(batch.edge_index.shape[1] for batch in batches) // len(batches),
-        **{"time_ms": round(totals["ours"], 1), "peer": f"pyg_{peer}", "peer_ms": round(totals[peer], 1)},
-        **{"warm_up_ms": round(first_ms["ours"], 1), "peer_warm_up_ms": round(first_ms[peer], 1), "held_mb": held_mb},
+        **{"time_ms": round(sum(parts["ours"]), 1), "peer": f"pyg_{peer}", "peer_ms": round(sum(parts[peer]), 1)},
+        **{"first_tenth_ms": parts["ours"][0], "peer_first_tenth_ms": parts[peer][0], "held_mb": held_mb},
     }

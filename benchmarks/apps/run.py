@@ -5,20 +5,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import autotune_lib as at
-from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import table
-from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix.csr import Csr
-from autotune_lib.matrix.hashing import fingerprint
 from benchmarks.apps import solving
 from benchmarks.card import first_gpu
-from benchmarks.left_out import Line, database_without, no_decisions
+from benchmarks.edition import source_hash
+from benchmarks.left_out import Line, each_left_out
 
-APPS = ("gcn", "transformer", "minibatch_gcn", "minibatch_sage", "cg", "pagerank")
+APPS = ("minibatch_gcn", "minibatch_sage", "minibatch_gat", "small_graphs_gcn", "small_graphs_gat", "cg", "pagerank")
 
 
 def lines_of(app: str, matrix: Csr, is_generated: bool) -> Iterator[Line]:
@@ -29,32 +27,27 @@ def lines_of(app: str, matrix: Csr, is_generated: bool) -> Iterator[Line]:
         return solving.pagerank(matrix)
     import torch
 
-    from benchmarks.apps import minibatches, training
+    from benchmarks.apps import minibatches
 
     edge_index = torch.stack([torch.from_dlpack(each).long() for each in (matrix.indices, matrix.entry_rows())])
-    study = minibatches if app.startswith("minibatch_") else training
-    return study.measure(app.removeprefix("minibatch_"), edge_index, matrix.shape[0])
+    return minibatches.measure(app, edge_index, matrix.shape[0])
 
 
 def run_study(campaign: Campaign, apps: Sequence[str], output: Path) -> list[Line]:
     """New lines take the place of those of the same application and matrix."""
     if unknown := set(apps) - set(APPS):
         raise ValueError(f"there is no application {unknown.pop()}: choose from {', '.join(APPS)}")
-    lines, published = resume_lines(output), store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
+    lines = resume_lines(output)
     with first_gpu(campaign) as gpu:
-        xp = open_device(gpu.index).xp
-        for source in inputs_of(campaign):
-            matrix = source.load(xp)
-            with (
-                no_decisions() as folder,
-                at.options(database=database_without(published, fingerprint(matrix), folder)),
-            ):
-                for app in apps:
-                    xp.get_default_memory_pool().free_all_blocks()
-                    about = {"gpu": gpu.model, "matrix": source.name, "origin": "measured"}
-                    new = [about | line for line in lines_of(app, matrix, source.recipe is not None)]
-                    lines = [old for old in lines if (old["app"], old["matrix"]) != (app, source.name)] + new
-                    write_lines(output, lines)
+        device, generated = open_device(gpu.index), {each.name for each in inputs_of(campaign) if each.recipe}
+        for name, matrix, database in each_left_out(device, campaign):
+            about = {"gpu": gpu.model, "matrix": name, "origin": "measured", "source": source_hash()}
+            for app in apps:
+                device.xp.get_default_memory_pool().free_all_blocks()
+                with at.options(database=database):
+                    new = [about | line for line in lines_of(app, matrix, name in generated)]
+                lines = [old for old in lines if (old["app"], old["matrix"]) != (app, name)] + new
+                write_lines(output, lines)
     return lines
 
 

@@ -1,4 +1,4 @@
-# The suite's graphs and one the size of Reddit, for the study of whole applications.
+# The suite's graphs and one the size of Reddit, for the study of PageRank.
 version: 1
 matrices:
   - ../../matrices/BlogCatalog.mtx.gz

@@ -43,5 +43,5 @@ def test_the_tuned_cases_furthest_from_their_floors_are_launched(emulated, tmp_p
 def test_the_first_call_study_takes_every_operation(device):
     matrix = with_row_lengths([3, 5], 9)
     for operation in PLANNED:
-        line = first_call.first_calls(0, matrix, operation.case(matrix, Request("float32", 4)))
-        assert line.keys() == {"gpu", "origin", "setup_ms", "new_process_ms"} and line["gpu"] == device.gpu.model
+        line = first_call.first_calls(device.xp, matrix, operation.case(matrix, Request("float32", 4)))
+        assert (line["op"], line["nnz"]) == (operation.name, 8) and line.keys() > {"setup_ms", "new_process_ms"}

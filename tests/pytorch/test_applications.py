@@ -1,9 +1,10 @@
-"""Whole models, beside PyTorch Geometric's."""
+"""The examples, and the studies of whole models."""
 
 import runpy
 
 import pytest
 
+import autotune_lib as at
 from autotune_lib import paths
 from tests.conftest import HAS_GPU
 from tests.pytorch.cases import torch
@@ -12,21 +13,20 @@ PLACE = "cuda" if HAS_GPU else "cpu"
 
 
 @pytest.mark.parametrize("example", ["gcn", "graph_transformer"])
-def test_the_examples_match_pytorch_geometric(example, capsys):
+def test_the_examples_learn_on_our_kernels(example):
     pytest.importorskip("torch_geometric")
-    runpy.run_path(str(paths.ROOT / "examples" / f"{example}.py"), run_name="__main__")
-    assert "match PyTorch Geometric" in capsys.readouterr().out
+    names = runpy.run_path(str(paths.ROOT / "examples" / f"{example}.py"), run_name="__main__")
+    assert names["accuracy"] > 0.9 and [each.is_accelerated for each in at.layers(names["model"])] == [True, True]
 
 
-@pytest.mark.parametrize("kind", ["gcn", "sage", "transformer"])
-def test_the_applications_study_trains_alike_on_both_sides(kind):
+@pytest.mark.parametrize("app", ["minibatch_sage", "small_graphs_gat"])
+def test_the_mini_batch_study_trains_alike_on_both_sides(app):
     pytest.importorskip("torch_geometric")
-    from benchmarks.apps import minibatches, training
+    from benchmarks.apps import minibatches
 
     keys = torch.randperm(1600, generator=torch.Generator().manual_seed(0))[:200].sort().values.to(PLACE)
     edge_index = torch.stack([keys % 40, keys // 40])
-    lines = [*training.measure(kind, edge_index, 40), *minibatches.measure(kind, edge_index, 40, count=5)]
-    assert [(line["app"], line["peer"][:4]) for line in lines] == [(kind, "pyg_"), (f"minibatch_{kind}", "pyg_")]
+    assert [(line["app"], line["peer"][:4]) for line in minibatches.measure(app, edge_index, 40, 2)] == [(app, "pyg_")]
     for batch in minibatches.sampled(edge_index, 40, 2):
         sources, targets = batch.nodes[batch.edge_index]
         assert torch.isin(40 * targets + sources, keys).all()
