@@ -20,30 +20,35 @@ terms:
 constants: [head_lanes, tile, ragged]
 
 parameters:
-  block_size: {values: [64, 128, 256], default: 128}
+  block_size: {values: [64, 128, 256, 1024], default: 128}
   vectors:
     values: [1, 2, 4, 8, 16]
-    default: 16 if packs > 256 else 8 if packs > 128 else 4 if packs > 64 else 2 if packs > 32 or packs >= 16 and vector <= 4 else 1
-  lanes: {values: [1, 2, 4, 8, 16, 32], default: "max(head_lanes, min(1.4 * heads * head_lanes, 256 / (items * value_bytes)))"}
-  unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / gathered, 2 if row_mean < 4 else 4)"}
+    default: 16 if packs > 256 else 8 if packs > 128 else 4 if packs > 64 else 2 if packs > 32 or packs % 2 == 0 and vector <= 4 else 1
+  lanes: {values: [1, 2, 4, 8, 16, 32], default: "max(head_lanes, min(1.4 * heads * head_lanes, 128 / (items * value_bytes)))"}
+  unroll: {values: [1, 2, 4, 8], default: "min(lanes, 16 / gathered, 2 if row_mean < 4 else 4)"}
   piece_length:
-    values: [16, 32, 64, 128, 256, 512]
-    default: min(256, max(16, share / 2 if skewed else share))
+    values: [16, 32, 64, 128, 256, 2048]
+    default: min(share, max(32, row_mean / 2))
     acts_as: min(piece_length, row_max)
-  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if uneven and (skewed or lanes < 32) else 1}
+  sort_window: {kind: nominal, values: [1, 1024, 16777216], default: 1024 if uneven and (skewed or lanes < 32) else 1}
 
 restrictions:
   - least_lanes <= 32 and lanes >= head_lanes and items * sum_bytes <= 64
+  - block_size * words * lanes * sum_bytes <= 32 * 48000  # the warps' shares in static shared memory
   - unroll <= lanes and (unroll == 1 or unroll * gathered <= 16)
 
 worth_trying:
   - many_heads
   - lanes < 2 * heads * head_lanes and lanes * items * value_bytes >= min(128, heads * width * value_bytes)
-  - vectors == 1 or vectors <= packs and (items <= 8 or least_lanes > 16)
-  - unroll * gathered >= min(4, lanes) and (unroll == 1 or unroll * gathered <= 8)
-  - piece_length >= min(share / 4, 128, row_max) and piece_length <= max(1.5 * share, 32)
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
+  - vectors == 1 or vectors <= packs and (vectors == 2 or least_lanes > 16)
+  - unroll * gathered >= min(2, lanes) and unroll <= 4 and (unroll > 1 or gathered > 4 or lanes == 1)
+  - lanes == head_lanes or lanes * items * value_bytes <= 256
+  - piece_length == 2048 or piece_length >= min(share / 3, row_mean / 3, 128) and piece_length <= max(32, min(share, max(64, 2 * row_mean)))
+  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048)
   - block_size < 256 or row_max > 400 and row_mean > 12
+  # Long rows of equal length, taken whole, pass each column at about the same time. That helps where L2 overflows.
+  - (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
+  - piece_length < 2048 or row_mean >= 100 and block_size >= 256 and tile * value_bytes >= 512
 
 format:
   name: row_teams

@@ -20,11 +20,11 @@ constants: [tile, ragged]
 parameters:
   block_size: {values: [64, 128, 256], default: 128}
   vectors: {values: [1, 2, 4], default: packs / 22 if vector == 1 else 1}
-  lanes: {values: [1, 2, 4, 8, 16, 32], default: "min(1.5 * packs / vectors, 256 / (vector * value_bytes))"}
-  unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / gathered, 2 if row_mean < 4 else 4)"}
+  lanes: {values: [1, 2, 4, 8, 16, 32], default: "min(1.5 * packs / vectors, 128 / (vector * value_bytes))"}
+  unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / gathered, 2 if row_mean < 4 else 8)"}
   piece_length:
-    values: [16, 32, 64, 128, 256, 512]
-    default: min(256, max(16, share / 2 if skewed else share))
+    values: [16, 32, 64, 128, 256]
+    default: min(share, max(32, row_mean / 2))
     acts_as: min(piece_length, row_max)
   sort_window: {kind: nominal, values: [1, 1024], default: 1024 if uneven and (skewed or lanes < 32) else 1}
 
@@ -33,9 +33,9 @@ restrictions:
   - unroll <= lanes and (unroll == 1 or unroll * gathered <= 16)
 
 worth_trying:
-  - lanes >= min(8, packs) and lanes * vectors < 2 * packs and (vector == 1 or items <= 8)
+  - lanes >= min(8, packs) and lanes * vectors < 2 * packs and (vector == 1 or items <= 8 and tile * value_bytes <= 256)
   - unroll * gathered >= min(4, lanes) and (unroll == 1 or unroll * gathered <= 8)
-  - piece_length >= min(share / 4, 128, row_max) and piece_length <= max(1.5 * share, 32)
+  - piece_length >= min(share / 3, row_mean / 3, 128) and piece_length <= max(32, min(share, max(64, 2 * row_mean)))
   - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
   - block_size < 256 or row_max > 400 and row_mean > 12
 

@@ -15,14 +15,15 @@ from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_e
 from autotune_lib.matrix.csr import Csr, to_host
 
 
-def _finished(array: Any) -> tuple[Any, int]:
-    """An array with its GPU or HOST, once its library's current stream has written it."""
+def _finished(array: Any, waited: set[tuple[int, int]]) -> tuple[Any, int]:
+    """An array with its GPU or HOST, once its library's current stream has written it, unless that was `waited` for."""
     if not (library := known_library(array)) or library.ambient_context:
         library = library_of(array := as_array(array), "array")
     array = array.detach().resolve_neg() if hasattr(array, "detach") else array
-    if (index := library.view(array).device) != HOST:
-        device, stream = devices.open_device(index), library.stream(array, index)
-        if device.is_capturing(stream):
+    index = library.view(array).device
+    if index != HOST and (index, stream := library.stream(array, index)) not in waited:
+        waited.add((index, stream))
+        if (device := devices.open_device(index)).is_capturing(stream):
             raise RuntimeError("a matrix cannot be made while a CUDA graph is being captured: make it before")
         device.wait_for(stream)
     return array, index
@@ -31,7 +32,8 @@ def _finished(array: Any) -> tuple[Any, int]:
 @contextmanager
 def beside(*arrays: Any, index: int | None = None) -> Iterator[list[Any]]:
     """A block for array work on a GPU or the HOST, by default where the first array is. It yields the arrays there."""
-    found = [(None, HOST) if array is None else _finished(array) for array in arrays]
+    waited: set[tuple[int, int]] = set()
+    found = [(None, HOST) if array is None else _finished(array, waited) for array in arrays]
     index = found[0][1] if index is None else index
     # Those from another GPU come by way of the host.
     ready = [array if place in (index, HOST) else _on_host(array, place) for array, place in found]
@@ -86,7 +88,7 @@ def _arranged(arrays: list[Any], shape: Any) -> Csr | None:
         return None
     sizes = (np.dtype(name).itemsize for name in (rows, cols, *values))
     packed = [a if v.strides == (n,) else library.contiguous(a) for a, v, n in zip(arrays, views, sizes, strict=True)]
-    _finished(packed[0])
+    _finished(packed[0], set())
     addresses = [library.address(each) for each in packed]
     entries = arranging.Entries(views[0].shape[0], rows, addresses[0], addresses[1])
     if values:

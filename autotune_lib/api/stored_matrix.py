@@ -39,13 +39,13 @@ class StoredMatrix:
         self.edges = edges if edges.uses else None
         return self._planners[False]
 
-    def edges_for(self, x: Any, is_mean: bool, is_transposed: bool) -> Any:
-        """The edges, if they are to serve this sum or mean."""
-        if (edges := self.edges) is None or edges.takes(x, is_mean, is_transposed, bool(self._planners)):
-            return edges
-        if self._planners and not edges.uses:
+    def on_edges(self, *call: Any) -> Any:
+        """What `Edges.run` gives."""
+        if (edges := self.edges) is None:
+            return None
+        if (found := edges.run(*call, bool(self._planners))) is None and self._planners and not edges.uses:
             self.edges = None
-        return None
+        return found
 
 
 def find(key: int) -> StoredMatrix:

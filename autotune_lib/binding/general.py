@@ -1,17 +1,22 @@
 """Binds an operation's most general kernel to the CSR arrays as they are, with no survey or estimate."""
 
-from collections.abc import Hashable
-from functools import cache
+from functools import cache, lru_cache
+from operator import itemgetter
 
-from autotune_lib.binding.bound import Bound
+import numpy as np
+
+from autotune_lib.binding.bound import Bound, Launch
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.quick_formats import BLOCK_SIZE, QUICK_FORMATS
+from autotune_lib.binding.quick_formats import BLOCK_SIZE, QUICK_FORMATS, Known
 from autotune_lib.binding.resident import Resident
+from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import Gpu
+from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.matrix.formats.stored import Stored, Unsuitable
+from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.registry import specs_for
 from autotune_lib.specs.space import Configuration, Space
@@ -20,6 +25,7 @@ from autotune_lib.specs.spec import Spec
 # Those of a sampled graph, so that few binaries serve every matrix. With so many columns, indices keep their 32 bits.
 _USUAL = dict.fromkeys(FEATURE_NAMES, 1.0) | {"rows": 1e5, "cols": 1e5, "nnz": 1e6, "row_mean": 10, "row_max": 64}
 _LONGEST_MEAN = 1024
+_GIVEN = ("tasks", "row_starts", "columns", "order")
 
 
 @cache
@@ -31,9 +37,13 @@ def _configured(spec: Spec, case: Case, gpu: Gpu, row_mean: int) -> tuple[Config
     return (configuration, space.settings(configuration)) if space.is_legal(configuration) else None
 
 
-def bind_general(resident: Resident, case: Case, formats: dict[Hashable, Stored]) -> tuple[Candidate, Bound] | None:
-    """None if the kernel cannot do that. `formats` has those made so far. Call it inside `device.setup`."""
-    spec, matrix = max(specs_for(case.op, case.dtype), key=lambda each: each.generality), resident.matrix
+def _general(case: Case) -> Spec:
+    return max(specs_for(case.op, case.dtype), key=lambda each: each.generality)
+
+
+def bind_general(resident: Resident, case: Case, formats: Known) -> tuple[Candidate, Bound] | None:
+    """None if the kernel cannot do that. Call it inside `device.setup`."""
+    spec, matrix = _general(case), resident.matrix
     name = spec.file.format.name
     is_balanced = "tasks" in FORMATS[name].buffers
     row_mean = 0 if is_balanced else min(max(1, matrix.nnz // matrix.shape[0]), _LONGEST_MEAN)
@@ -41,13 +51,32 @@ def bind_general(resident: Resident, case: Case, formats: dict[Hashable, Stored]
         return None
     configuration, settings = found
     row_starts = resident.array("row_starts", "")  # held, or it would be uploaded twice
-    if (stored := formats.get(key := (name, *settings.items()))) is None:
-        stored = QUICK_FORMATS[name](resident, **settings)
-        resident.device.wait_for(resident.device.stream)  # another thread may use it at once
-        formats[key] = stored
+    stored = QUICK_FORMATS[name](resident, formats, **settings)
     try:
         program = Problem.of_matrix(resident, _USUAL, case).kernel_program(spec, configuration, stored)
     except Unsuitable:
         return None
     del row_starts
     return Candidate(spec.name, dict(configuration)), Bound(resident.device, program)
+
+
+@lru_cache(maxsize=512)
+def shared_launch(device: Device, case: Case, tasks: int) -> Launch | None:
+    """For any matrix without values or hubs that has this many tasks, which fill their blocks.
+
+    After the stream it takes the addresses of the tasks, the row starts, the columns and the order, and then the slots.
+    """
+    spec = _general(case)
+    if "tasks" not in spec.file.arguments or not (found := _configured(spec, case, device.gpu, 0)):
+        return None
+    space, configuration = Space(spec, case.dtype, case.facts(_USUAL, device.gpu, permuted=True)), found[0]
+    sizes = {"task_count": tasks, "task_blocks": tasks * configuration["lanes"] // BLOCK_SIZE, "hub_blocks": 0}
+    if not (geometry := space.geometry(configuration, sizes)).fits(device.gpu):
+        return None
+    numbers = case.sizes | sizes
+    leading = [np.int32(numbers[name]) for name in spec.file.arguments if name in numbers]
+    names = spec.file.arguments[len(leading) :]
+    pick = itemgetter(*(_GIVEN.index(name) if name in _GIVEN else len(_GIVEN) for name in names))
+    codes = "Q" * len(names) + OPERATIONS[case.op].slot_codes(case)
+    launch = launcher(device, device.compile(space.source(configuration), spec.name), geometry, leading, codes)
+    return lambda stream, *values: launch(stream, *pick((*values[: len(_GIVEN)], 0)), *values[len(_GIVEN) :])

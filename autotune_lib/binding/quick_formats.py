@@ -3,7 +3,7 @@
 They are less evenly balanced than those that `matrix.formats` builds, which takes many array operations.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -11,33 +11,49 @@ from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.setup_kernels import setup_kernel
 from autotune_lib.matrix.formats.stored import Stored, split_row_workspace
 
+Known = dict[Hashable, Stored]  # those that a structure has on one GPU
 BLOCK_SIZE = 256  # of the kernels that run on them. A block then has at least a team's groups
-_TEAM, _SHORT_ROW, _HUB_LENGTH = 8, 64, 2048
+TEAM, SHORT_ROW, _HUB_LENGTH = 8, 64, 2048
 _TASK_INTEGERS, _BLOCKS_EACH = 4, 2
 
 
-def _tasks(resident: Resident, groups: int = _TEAM, **_: int) -> Stored:
+def _tasks(resident: Resident, known: Known, groups: int = TEAM, **_: int) -> Stored:
+    """Without hubs, one list serves every kernel."""
+    if (listed := known.get("no hubs") or known.get(groups)) is None:
+        listed = _listed(resident, groups)
+        known[groups if listed.sizes["hub_blocks"] else "no hubs"] = listed
+    return Stored(listed.arrays, listed.sizes | {"task_blocks": -(-listed.sizes["task_count"] // groups)})
+
+
+def _listed(resident: Resident, groups: int) -> Stored:
     """A task for each short row, a team for each longer one, and blocks of `groups` tasks for each hub."""
     device, (rows, _cols), nnz = resident.device, resident.matrix.shape, resident.matrix.nnz
-    room = max(nnz * _TEAM // _SHORT_ROW, 2 * nnz * groups // _HUB_LENGTH)
+    room = max(nnz * TEAM // SHORT_ROW, 2 * nnz * groups // _HUB_LENGTH)
     tasks, counts = device.empty(_TASK_INTEGERS * (room + rows + BLOCK_SIZE), "int32"), device.xp.zeros(3, "int32")
     starts = resident.array("row_starts", "")
     kernel = setup_kernel(device, "quick_tasks", _BLOCKS_EACH * device.gpu.multiprocessors, 6, 4)
 
     def launch(first_task: int, hubs: int) -> None:
         arrays = (device.address(starts), device.address(tasks[_TASK_INTEGERS * first_task :]), hubs)
-        kernel(rows, rows + BLOCK_SIZE, _SHORT_ROW, _TEAM, _HUB_LENGTH, groups, *arrays, device.address(counts))
+        kernel(rows, rows + BLOCK_SIZE, SHORT_ROW, TEAM, _HUB_LENGTH, groups, *arrays, device.address(counts))
 
     launch(room, 0)
     teams, hub_blocks = counts[:2].tolist()
-    shared, hubs = _TEAM * teams + groups * hub_blocks, np.uint64(0)
+    shared, hubs = TEAM * teams + groups * hub_blocks, np.uint64(0)
     if hub_blocks:
         launch(room - shared, device.address(hubs := device.empty(2 * hub_blocks, "int32")))
-    sizes = {"task_count": shared + rows, "task_blocks": -(-(shared + rows) // groups), "hub_blocks": hub_blocks}
+        device.wait_for(device.stream)  # another thread may use them at once
+    sizes = {"task_count": shared + rows, "hub_blocks": hub_blocks}
     return Stored({"tasks": tasks[_TASK_INTEGERS * (room - shared) :], "hubs": hubs}, sizes)
 
 
-def _segments(resident: Resident, long_row: int, segment_length: int, **_: int) -> Stored:
+def _segments(resident: Resident, known: Known, long_row: int, segment_length: int, **_: int) -> Stored:
+    if (key := (long_row, segment_length)) not in known:
+        known[key] = _cut(resident, long_row, segment_length)
+    return known[key]
+
+
+def _cut(resident: Resident, long_row: int, segment_length: int) -> Stored:
     device, (rows, _cols), nnz = resident.device, resident.matrix.shape, resident.matrix.nnz
     room = nnz // long_row + nnz // segment_length + 1
     lists, count = device.empty((_TASK_INTEGERS + 1) * room, "int32"), device.xp.zeros(1, "int32")

@@ -1,108 +1,205 @@
-"""A graph from torch as a checked copy of its edges, which serves SpMM until use has paid for sorting them.
+"""A graph from torch as a checked copy of its edges, which serves calls until use has paid for a matrix and its plans.
 
-Sorting would cost the host more than a training step on a mini-batch has.
+Making those would cost the host more than a training step on a mini-batch has. So the edges are only grouped, in
+torch's own memory, and the general kernels run on them through launchers that all such graphs share.
 """
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from autotune_lib.binding.general import shared_launch
+from autotune_lib.binding.quick_formats import BLOCK_SIZE, SHORT_ROW, TEAM
 from autotune_lib.binding.setup_kernels import stream_kernel
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.integrations.torch_operator import is_plain
-from autotune_lib.ops.sparse import MAX_FEATURES
+from autotune_lib.matrix.dtypes import packed_stride
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.case import Case
 from autotune_lib.runtime.ladder import starts_at_the_bottom
 from autotune_lib.selection.options import current_options
 
-_CALLS_BEFORE_SORTING = 32
-_MOST_EDGES = 8_000_000  # beyond these the atomics lose too much in each call
-_BLOCKS_EACH = 8
+_CALLS_BEFORE_SORTING = 64
+_MOST_EDGES = 8_000_000  # beyond these a hub row, which only a team shares, could take too long
+_BLOCKS_EACH, _FINDINGS, _ALIGNMENT = 8, 3, 16
+_IDS, _COLUMNS, _ORDER, _WEIGHTS = 0, 2, 3, 4  # the parts of cuda/setup/group_edges.cu
+_LARGEST = torch.finfo(torch.float32).max
+_ALONG = ("rows", "cols", "nnz")
 
 
-def _gpu_of(tensor: Any, dtype: torch.dtype, dimensions: int) -> int:
-    """HOST also for whatever is not a plain tensor of this form."""
-    if not (is_plain(tensor) and tensor.dtype is dtype and tensor.dim() == dimensions):
-        return HOST
-    return library_of(tensor, "edges").view(tensor).device
+class _Call(NamedTuple):
+    """What is the same on every graph for operands of some dtypes and features."""
+
+    case: Case
+    inputs: list[Any]  # each one's first axis, or its length if that is not the matrix's
+    outputs: list[tuple[Any, tuple[int, ...], torch.dtype] | None]
+    strides: list[int]
+    defaults: Sequence[Any]
 
 
-def _may_stay_unsorted(shape: tuple[int, int], nnz: int) -> bool:
-    options = current_options()
-    return starts_at_the_bottom(options) and not options.record and nnz > 0 and max(shape[0], nnz) <= _MOST_EDGES
+_calls: dict[Hashable, _Call] = {}
 
 
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
+def _learned(op: str, kind: str, inputs: Sequence[Any], sizes: dict[Any, int]) -> _Call | None:
+    """None for wrong operands, which a plan then explains."""
+    operation, given = OPERATIONS[op], [None if each is None else tuple(each.shape) for each in inputs]
+    matrix: Any = SimpleNamespace(shape=(sizes["rows"], sizes["cols"]), nnz=sizes["nnz"], values=None)
+    dtypes = [None if each is None else str(each.dtype).removeprefix("torch.") for each in inputs]
+    if dtypes[0] not in operation.dtypes:
+        return None
+    try:
+        case = operation.case(matrix, operation.request(matrix, dtypes[0], given, kind))
+    except ValueError:
+        return None
+    shapes, count = operation.call_shapes(matrix, case, given), len(inputs)
+    operands = list(zip(operation.arrays, shapes, strict=True))
+    if shapes[:count] != given or [shape and each.dtype_in(case) for each, shape in operands[:count]] != dtypes:
+        return None
+    forms: list[Any] = [
+        shape and (each.axes[0] if each.axes[0] in _ALONG else shape[0], shape[1:], getattr(torch, each.dtype_in(case)))
+        for each, shape in operands
+    ]
+    strides = [packed_stride(shape, each.dtype_in(case)) if shape else 0 for each, shape in operands if each.has_stride]
+    return _Call(
+        case, [form and form[0] for form in forms[:count]], forms[count:], strides, operation.default_numbers(case)
+    )
+
+
+def may_stay_unsorted() -> bool:
+    return starts_at_the_bottom(options := current_options()) and not options.record
+
+
+def _capacity(tasks: int) -> int:
+    """Rounded up, so that few launchers serve every graph."""
+    step = max(BLOCK_SIZE, 1 << tasks.bit_length() >> 3)
+    return -(-tasks // step) * step
 
 
 class Edges:
     def __init__(self, index: int, rows: Tensor, cols: Tensor, values: Tensor | None, shape: tuple[int, int]) -> None:
-        self.shape, self.nnz, self._calls = shape, rows.numel(), 0
-        self._device, self._library = devices.open_device(index), library_of(rows, "rows")
+        self.shape, self.nnz, self._calls, self._is_weighted = shape, (nnz := rows.shape[0]), 0, values is not None
+        self._device, self._library, self.place = devices.open_device(index), library_of(rows, "rows"), rows.device
         # The kinds of call that only the edges have served. A capture could not plan those, so they keep the edges.
         self.uses: set[Hashable] = set()
+        room, nodes = nnz // (SHORT_ROW + 1) * TEAM, shape[0] + shape[1]
+        self._tasks = _capacity(room + shape[0]), _capacity(room + shape[1])
+        self._first_part, stream = 4 * sum(self._tasks), self._library.stream(rows, index)
+        launch = stream_kernel(self._device, "group_edges", _BLOCKS_EACH * self._device.gpu.multiprocessors, 11, 6, "")
+        weights = (0, 0) if values is None else (values.stride(0), values.data_ptr())
+        sizes = (nnz, *shape, rows.stride(0), cols.stride(0), weights[0], SHORT_ROW, TEAM, room, *self._tasks)
         with self._device.current():  # in which waiting spoils no other thread's capture
-            self.ids = rows.new_empty((2, self.nnz))
-            self.values = None if values is None else values.new_empty(self.nnz)
-            self._counts = rows.new_zeros(shape[0] + 1, dtype=torch.float32)
-            self._streams = {self._stream()}
-            strides = [0 if each is None else each.stride(0) for each in (rows, cols, values)]
-            arrays = (rows, cols, values, self.ids, self.values, self._counts)
-            self._launch("copy_edges", [self.nnz, *shape, *strides], list(map(_address, arrays)))
-            self.is_valid = not self._counts[-1].item()  # which also waits for the copy
+            self._memory = rows.new_empty(self._first_part + (2 * _WEIGHTS + 1) * nnz, dtype=torch.int32)
+            self._counts = self._memory.new_zeros(1 + nodes + _FINDINGS)
+            given = (stream, *sizes, rows.data_ptr(), cols.data_ptr(), weights[1], self._counts.data_ptr())
+            launch(*given, 0, self._memory.data_ptr())
+            self._starts = self._counts.cumsum(0, dtype=torch.int32)
+            launch(*given, self._starts.data_ptr(), self._memory.data_ptr())
+            self.is_valid = not self._counts[-_FINDINGS].item()  # which also waits for the launches
+        self._streams = {stream}
 
-    def takes(self, x: Tensor, is_mean: bool, transposed: bool, is_sorted: bool) -> bool:
-        """Whether `spmm` should serve this call. `is_sorted` says that the matrix has been made anyway."""
-        if _gpu_of(x, torch.float32, 2) != self._device.gpu.index or not _may_stay_unsorted(self.shape, self.nnz):
-            return False
-        if x.shape[0] != self.shape[not transposed] or not 0 < x.shape[1] <= MAX_FEATURES:
-            return False
+    def _part(self, which: int, length: int) -> Tensor:
+        return self._memory.narrow(0, self._first_part + 2 * which * self.nnz, length)
+
+    @property
+    def ids(self) -> Tensor:
+        return self._part(_IDS, 2 * self.nnz).view(2, -1)
+
+    @property
+    def values(self) -> Tensor | None:
+        return self._part(_WEIGHTS, self.nnz).view(torch.float32) if self._is_weighted else None
+
+    def divisors(self, is_transposed: bool) -> Tensor:
+        """Each row's number of entries, or 1, as a float."""
+        self._hold()
+        return self._counts.view(torch.float32).narrow(0, 1 + self.shape[0] * is_transposed, self.shape[is_transposed])
+
+    def _hold(self) -> int:
+        """Makes torch keep their memory for the work that follows on the current stream, which it returns."""
+        self._device.keep_for_capture(stream := self._library.stream(self._memory, self._device.gpu.index), self)
+        if stream not in self._streams:
+            self._streams.add(stream)
+            for each in (self._memory, self._counts, self._starts):
+                each.record_stream(torch.cuda.current_stream(self._device.gpu.index))
+        return stream
+
+    def _takes(self, use: Hashable, is_sorted: bool) -> bool:
         self._calls += 1
-        use = (x.shape[1], is_mean, transposed)
         if self._calls < _CALLS_BEFORE_SORTING and not is_sorted:
             self.uses.add(use)
             return True
-        if self._device.is_capturing(self._stream()):
+        if self._device.is_capturing(self._library.stream(self._memory, self._device.gpu.index)):
             return use in self.uses or not is_sorted
         self.uses.discard(use)
         return False
 
-    def _stream(self) -> int:
-        return self._library.stream(self.ids, self._device.gpu.index)
+    def run(
+        self, op: str, kind: str, is_transposed: bool, inputs: Sequence[Any], numbers: Sequence[Any], is_sorted: bool
+    ) -> Any:
+        """The results, or None if the call is for a plan. `is_sorted` says that the matrix has been made anyway."""
+        if self._is_weighted and OPERATIONS[op].reads_values and len(inputs) > 1 and inputs[1] is None:
+            inputs = [inputs[0], self.values, *inputs[2:]]
+        sizes = {"rows": self.shape[is_transposed], "cols": self.shape[not is_transposed], "nnz": self.nnz}
+        key = (
+            op,
+            kind,
+            *[None if each is None else (each.dtype, each.layout, each.shape[1:], each.dim()) for each in inputs],
+        )
+        if not may_stay_unsorted() or not (call := _calls.get(key) or _learned(op, kind, inputs, sizes)):
+            return None
+        for each, axis in zip(inputs, _calls.setdefault(key, call).inputs, strict=True):
+            if each is not None and (
+                each.shape[0] != sizes.get(axis, axis) or each.device != self.place or not is_plain(each)
+            ):
+                return None
+        if any(each is not None and not abs(each) <= _LARGEST for each in numbers):
+            return None
+        tasks, memory = self._tasks[is_transposed], self._memory
+        if not (launch := shared_launch(self._device, call.case, tasks)) or not self._takes(
+            (key, is_transposed), is_sorted
+        ):
+            return None
 
-    def _launch(self, name: str, sizes: list[int], addresses: list[int]) -> None:
-        blocks = _BLOCKS_EACH * self._device.gpu.multiprocessors
-        stream_kernel(self._device, name, blocks, len(sizes), len(addresses), "")(self._stream(), *sizes, *addresses)
+        inputs = [
+            each
+            if each is None or (each.is_contiguous() and not each.data_ptr() % _ALIGNMENT)
+            else self._library.contiguous(each)
+            for each in inputs
+        ]
+        outputs = [form and memory.new_empty((sizes[form[0]], *form[1]), dtype=form[2]) for form in call.outputs]
+        parts, part_bytes = memory.data_ptr() + 4 * self._first_part, 8 * self.nnz
+        launch(
+            self._hold(),
+            memory.data_ptr() + 16 * self._tasks[0] * is_transposed,
+            self._starts.data_ptr() + 4 * self.shape[0] * is_transposed,
+            parts + _COLUMNS * part_bytes,
+            parts + _ORDER * part_bytes,
+            *[0 if each is None else each.data_ptr() for each in (*inputs, *outputs)],
+            *call.strides,
+            *[default if each is None else each for each, default in zip(numbers, call.defaults, strict=True)],
+        )
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _hold(self) -> None:
-        """Makes torch keep their memory for the work that follows on the current stream."""
-        self._device.keep_for_capture(stream := self._stream(), self)
-        if stream not in self._streams:
-            self._streams.add(stream)
-            for each in (each for each in (self.ids, self._counts, self.values) if each is not None):
-                each.record_stream(torch.cuda.current_stream(self._device.gpu.index))
 
-    def spmm(self, x: Tensor, is_mean: bool, transposed: bool) -> Tensor:
-        """A mean is over the rows as they were given, so its transpose is the mean's backward pass."""
-        self._hold()
-        x, y = x.contiguous(), x.new_zeros((self.shape[transposed], x.shape[1]))
-        ends = [rows := self.ids.data_ptr(), rows + 8 * self.nnz]
-        weights = [_address(self.values), rows, self._counts.data_ptr() * is_mean]
-        addresses = [ends[transposed], ends[not transposed], *weights, x.data_ptr(), y.data_ptr()]
-        self._launch("scatter", [self.nnz, x.shape[1]], addresses)
-        return y
+def _gpu_of(tensor: Any, dtype: torch.dtype) -> int:
+    """HOST also for whatever is not a plain vector of this dtype."""
+    if not (is_plain(tensor) and tensor.dtype is dtype and tensor.dim() == 1):
+        return HOST
+    return library_of(tensor, "edges").view(tensor).device
 
 
 def unsorted(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Edges | None:
     """None if anything is unusual or wrong."""
-    if (index := _gpu_of(rows, torch.int64, 1)) == HOST or not _may_stay_unsorted(shape, rows.numel()):
+    if (index := _gpu_of(rows, torch.int64)) == HOST or not may_stay_unsorted():
         return None
-    others = [(cols, torch.int64), *[(values, torch.float32)] * (values is not None)]
-    if not all(_gpu_of(each, dtype, 1) == index and each.shape == rows.shape for each, dtype in others):
+    if not rows.shape[0] or max(*shape, rows.shape[0]) > _MOST_EDGES:
         return None
+    for each, dtype in ((cols, torch.int64), *[(values, torch.float32)] * (values is not None)):
+        if not (is_plain(each) and each.dtype is dtype and each.shape == rows.shape and each.device == rows.device):
+            return None
     if devices.open_device(index).is_capturing(library_of(rows, "rows").stream(rows, index)):
         return None
     edges = Edges(index, rows, cols, values, shape)

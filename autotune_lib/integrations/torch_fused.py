@@ -30,17 +30,16 @@ def _gradients_like(count: int) -> Any:
 
 @operator(_ATTEND, gathered)
 def attend(matrix: Found, *operands: Any) -> Tensor:
-    return matrix.run("attend", *operands[:7], kind=operands[7], numbers=operands[8:])
+    return matrix.run("attend", *operands[:7], *operands[8:], kind=operands[7])
 
 
 @operator(f"Tensor grad, {_ATTEND}", _gradients_like(6), 6)
 def attend_backward(matrix: Found, grad: Tensor, *operands: Any) -> tuple[Tensor, ...]:
-    arrays, bias = (*operands[:7], grad.contiguous()), operands[4]
-    settings: dict[str, Any] = {"kind": operands[7], "numbers": operands[8:]}
-    q_grad, summaries = matrix.run("attend_backward_rows", *arrays, **settings)
-    found = matrix.T.run("attend_backward_columns", *arrays, summaries, **settings)
+    arrays, bias, score, numbers = (*operands[:7], grad.contiguous()), operands[4], operands[7], operands[8:]
+    q_grad, summaries = matrix.run("attend_backward_rows", *arrays, *numbers, kind=score)
+    found = matrix.T.run("attend_backward_columns", *arrays, summaries, *numbers, kind=score)
     v_grad, k_grad, bias_grad, edges_grad = found
-    k_grad, att_grad = (None, k_grad.sum(dim=0, dtype=grad.dtype)) if operands[7] == "gatv2" else (k_grad, None)
+    k_grad, att_grad = (None, k_grad.sum(dim=0, dtype=grad.dtype)) if score == "gatv2" else (k_grad, None)
     if bias is not None and bias_grad.dim() > bias.dim():
         bias_grad = bias_grad.sum(dim=1, dtype=grad.dtype)
     found = (v_grad, q_grad, k_grad, att_grad, bias_grad, edges_grad)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from autotune_lib.api.stored_matrix import StoredMatrix, find
 from autotune_lib.integrations.torch_operator import Operator
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime.planner import Planner
 from autotune_lib.selection.options import current_options, using
 
@@ -47,8 +48,13 @@ class Found(NamedTuple):
     def planner(self) -> Planner:
         return self.stored.planner(self.is_transposed)
 
-    def run(self, op: str, *arrays: Any, numbers: tuple[Any, ...] = (), kind: str = "sum") -> Any:
-        return self.planner.plan(op, *arrays, kind=kind)(*arrays, *numbers)
+    def run(self, op: str, *arguments: Any, kind: str = "sum") -> Any:
+        """Takes what a plan's call does."""
+        operation = OPERATIONS[op]
+        arrays, numbers = operation.arguments(*arguments)
+        inputs = arrays[: len(arrays) - len(operation.written)]
+        found = self.stored.on_edges(op, kind, self.is_transposed, inputs, numbers)
+        return self.planner.plan(op, *inputs, kind=kind)(*arguments) if found is None else found
 
 
 @torch.library.custom_op("autotune::hold", mutates_args=())

@@ -25,9 +25,6 @@ def spmv(matrix: Found, x: Tensor) -> Tensor:
 
 @operator("Tensor x, Tensor? values, str reduce", gathered)
 def spmm(matrix: Found, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
-    is_plain = values is None and reduce in ("sum", "sum" if matrix.is_transposed else "mean")
-    if is_plain and (edges := matrix.stored.edges_for(x, reduce == "mean", matrix.is_transposed)):
-        return edges.spmm(x, reduce == "mean", matrix.is_transposed)
     return matrix.run("spmm", x, values, kind=reduce)
 
 
@@ -38,18 +35,18 @@ def sddmm(matrix: Found, q: Tensor, k: Tensor) -> Tensor:
 
 @operator("Tensor scores", _alike)
 def softmax(matrix: Found, scores: Tensor) -> Tensor:
-    return matrix.planner.plan("softmax", scores, None)(scores)
+    return matrix.run("softmax", scores)
 
 
 @operator("Tensor q, Tensor k, Tensor v, float? scale, Tensor? bias", lambda matrix, q, k, v, *_: gathered(matrix, v))
 def attention(matrix: Found, q: Tensor, k: Tensor, v: Tensor, scale: float | None, bias: Tensor | None) -> Tensor:
-    return matrix.planner.plan("attention", q, k, v, bias)(q, k, v, scale, bias)
+    return matrix.run("attention", q, k, v, scale, bias)
 
 
 @operator("Tensor numbers", _alike)
 def row_totals(matrix: Found, numbers: Tensor) -> Tensor:
     """For each entry, the sum of its row's numbers."""
-    ones = numbers.new_ones((matrix.planner.matrix.shape[1], *numbers.shape[1:], 1))
+    ones = numbers.new_ones((matrix.stored.shape[not matrix.is_transposed], *numbers.shape[1:], 1))
     return matrix.run("sddmm", matrix.run("spmm", ones, numbers), ones)
 
 
@@ -60,15 +57,16 @@ def per_entry(matrix: Found, dense: Tensor) -> Tensor:
 
 
 def _per_entry(matrix: Found, dense: Tensor) -> Tensor:
-    divisors = row_lengths(matrix.planner, dense).clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
+    if (edges := matrix.stored.edges) is not None and edges.place == dense.device:
+        divisors = edges.divisors(matrix.is_transposed)
+    else:
+        divisors = row_lengths(matrix.planner, dense).clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
     return (dense / divisors.view(-1, *[1] * (dense.dim() - 1))).to(dense.dtype).contiguous()
 
 
 @operator("Tensor grad", lambda matrix, grad: gathered(matrix.T, grad))
 def mean_backward(matrix: Found, grad: Tensor) -> Tensor:
-    """The gradient of x, with the stored values. Unsorted edges take it in one launch."""
-    if not matrix.is_transposed and (edges := matrix.stored.edges_for(grad, is_mean=True, is_transposed=True)):
-        return edges.spmm(grad, is_mean=True, transposed=True)
+    """The gradient of x, with the stored values."""
     return matrix.T.run("spmm", _per_entry(matrix, grad), None)
 
 

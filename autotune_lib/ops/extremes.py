@@ -1,5 +1,6 @@
 """The two passes of SpMM's maximum or minimum under autograd. Entries that tie for a result share its gradient."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,12 +21,10 @@ def _products(case: Case, weights: Array, x: Array) -> Array:
 
 
 def _extremes(matrix: Csr, case: Case, weights: Array, x: Array, targets: Array, sources: Array, count: int) -> Array:
-    xp = matrix.xp
-    extreme, start = (xp.maximum, -xp.inf) if case.has("maximum") else (xp.minimum, xp.inf)
-    y = xp.zeros((count, *x.shape[1:]), x.dtype)
-    y[targets] = start
+    y, is_maximum = matrix.xp.zeros((count, *x.shape[1:]), x.dtype), case.has("maximum")
+    y[targets] = -math.inf if is_maximum else math.inf
     for chunk in reference.chunks(matrix, case.heads * case.width):
-        extreme.at(y, targets[chunk], _products(case, weights[chunk], x[sources[chunk]]))
+        reference.extreme_at(y, targets[chunk], _products(case, weights[chunk], x[sources[chunk]]), is_maximum)
     return y
 
 

@@ -29,15 +29,31 @@ def add_to_rows(sums: Array, rows: Array, terms: Array) -> None:
         sums[rows[firsts]] += np.add.reduceat(terms, firsts)
 
 
+def extreme_at(array: Array, rows: Array, terms: Array, is_maximum: bool = True) -> None:
+    """`maximum.at` or `minimum.at`. CuPy's round float64 to float32, so it gets integers of the same order."""
+    xp = array_module(array)
+    extreme = xp.maximum if is_maximum else xp.minimum
+    if xp is np or array.dtype != "float64":
+        extreme.at(array, rows, terms)
+        return
+    sign, ones = np.uint64(2**63), np.uint64(2**64 - 1)
+    keys, others = (
+        xp.where(bits >= sign, bits ^ ones, bits ^ sign)
+        for bits in (array.view("uint64"), terms.astype("float64").view("uint64"))
+    )
+    extreme.at(keys, rows, others)
+    array.view("uint64")[...] = xp.where(keys >= sign, keys ^ sign, keys ^ ones)
+
+
 def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
     """In the dtype of `weights`."""
     xp, (_, heads, width) = matrix.xp, x.shape
     y, lengths = xp.zeros((matrix.shape[0], heads, width), weights.dtype), matrix.row_lengths()
     if reduce in ("max", "min"):
-        extreme, y[lengths > 0] = (xp.maximum, -np.inf) if reduce == "max" else (xp.minimum, np.inf)
+        y[lengths > 0] = -np.inf if reduce == "max" else np.inf
         rows = matrix.entry_rows()
         for chunk in chunks(matrix, heads * width):
-            extreme.at(y, rows[chunk], weights[chunk, :, None] * x[matrix.indices[chunk]])
+            extreme_at(y, rows[chunk], weights[chunk, :, None] * x[matrix.indices[chunk]], reduce == "max")
         return y
     sparse = import_module("scipy.sparse" if xp is np else "cupyx.scipy.sparse")
     for head in range(heads if matrix.nnz else 0):
@@ -67,7 +83,7 @@ def softmax_parts(matrix: Csr, scores: Array) -> tuple[Array, Array, Array]:
     """The weights, each row's largest score, and its sum of exp(score - largest)."""
     xp, rows = matrix.xp, matrix.entry_rows()
     largest = xp.full((matrix.shape[0], scores.shape[1]), np.finfo(scores.dtype).min, scores.dtype)
-    xp.maximum.at(largest, rows, scores)
+    extreme_at(largest, rows, scores)
     weights, totals = xp.exp(scores - largest[rows]), xp.zeros_like(largest)
     xp.add.at(totals, rows, weights)
     return weights / xp.where(totals == 0, 1, totals)[rows], largest, totals

@@ -5,9 +5,7 @@ import pytest
 
 from autotune_lib.api import conversion
 from autotune_lib.binding import arranging
-from autotune_lib.binding.setup_kernels import setup_kernel
 from autotune_lib.matrix import construct
-from autotune_lib.matrix.csr import to_host
 from tests.matrices import signed
 
 
@@ -40,36 +38,6 @@ def test_entries_and_their_transpose(device, put, shape, count, is_sorted, ids, 
 def test_bad_input_and_long_rows_are_left_to_the_general_way(put, monkeypatch, rows, cols):
     monkeypatch.setattr(arranging, "MOST_STEPS", 35)
     assert conversion._arranged([put(rows, "int64"), put(cols, "int64")], (2, 3)) is None
-
-
-@pytest.mark.parametrize("transposed", [False, True])
-def test_the_mean_over_unsorted_edges(device, transposed):
-    xp, pairs, x = (
-        device.xp,
-        np.random.default_rng(0).integers((30, 20), size=(400, 2)),
-        signed(30 * 41).reshape(30, 41),
-    )
-    dense = np.zeros((30, 20))
-    np.add.at(dense, tuple(pairs.T), signed(400) / np.bincount(pairs[:, 0])[pairs[:, 0]])
-    dense = dense.T if transposed else dense
-    with device.setup():
-        given = xp.asarray(pairs), xp.asarray(signed(400), "float32"), xp.asarray(x, "float32")
-        made = (
-            xp.zeros(800, "int64"),
-            xp.zeros(400, "float32"),
-            xp.zeros(31, "float32"),
-            xp.zeros((len(dense), 41), "f4"),
-        )
-        (edges, weights, source), (ids, copied, counts, y) = map(device.address, given), map(device.address, made)
-        setup_kernel(device, "copy_edges", 1, 6, 6)(
-            400, 30, 20, 2, 2, 1, edges, edges + 8, weights, ids, copied, counts
-        )
-        ends = [ids, ids + 8 * 400][:: -1 if transposed else 1]
-        setup_kernel(device, "scatter", 2, 2, 7)(400, 41, *ends, copied, ids, counts, source, y)
-        np.testing.assert_allclose(to_host(made[3]), dense @ x[: dense.shape[1]], atol=1e-5)
-        assert not made[2][30]
-        setup_kernel(device, "copy_edges", 1, 6, 6)(400, 30, 19, 2, 2, 0, edges, edges + 8, 0, ids, 0, counts)
-        assert made[2][30]
 
 
 def copied(device, indptr, indices, values, dtypes=("int32", "float64")):

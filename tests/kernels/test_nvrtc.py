@@ -38,7 +38,7 @@ def test_the_setup_kernels_compile(architecture):
     variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
     for name, declarations in [
         ("survey", survey.DECLARATIONS),
-        *((name, "") for name in ("quick_tasks", "quick_segments", "copy_edges", "checksums", "scatter")),
+        *((name, "") for name in ("quick_tasks", "quick_segments", "group_edges", "checksums")),
         ("list_entries", listing.declarations("float16")),
         *((name, v) for name in ("arrange", "copy_csr") for v in variants),
     ]:

@@ -1,10 +1,10 @@
-"""A graph from torch serves its first SpMM calls from its unsorted edges."""
+"""A graph from torch serves its first calls from its unsorted edges."""
 
 import numpy as np
 import pytest
 
 import autotune_lib as at
-from tests.pytorch.cases import COLUMNS, ROWS, WEIGHTS, matrix, tensors, torch
+from tests.pytorch.cases import CALLS, COLUMNS, ROWS, WEIGHTS, matrix, tensors, torch
 
 
 def graph(place):
@@ -32,10 +32,43 @@ def test_they_stay_unsorted_until_use_has_paid(on_device, reduce):
     compiled = torch.compile(at.spmm, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(A, x, None, reduce), outcomes[0][0])
     assert not is_sorted(A) and (A.shape, A.nnz) == ((4, 5), 7)
-    outcomes += [outcome(A, x, reduce) for _ in range(12)]
+    outcomes += [outcome(A, x, reduce) for _ in range(24)]
     assert not A._stored.edges and np.array_equal(A.to_scipy().toarray(), matrix().to_scipy().toarray())
     for each in outcomes:
         torch.testing.assert_close(each, outcomes[-1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize("name", [name for name in CALLS if "vector" not in name and name != "spmv"])
+def test_they_serve_every_call_but_spmv(on_device, name, dtype):
+    """On a graph with long rows and columns, as well as short and empty ones."""
+    (call, shapes), random = CALLS[name], torch.Generator().manual_seed(0)
+    edges = torch.stack([(torch.rand(900, generator=random) ** 4 * count).long() for count in (50, 40)]).to(on_device)
+    lengths = {4: 41, 5: 52, 7: 900}
+    inputs = tensors(on_device, [(lengths.get(shape[0], shape[0]), *shape[1:]) for shape in shapes], dtype)
+    A, found = at.SparseMatrix.from_edge_index(edges, (52, 41)), []
+    for each in (A, at.SparseMatrix.from_edge_index(edges.int(), (52, 41))):
+        found.append(
+            [
+                result := call(each, *inputs),
+                *torch.autograd.grad(result, inputs, torch.ones_like(result).cumsum(0) / 32),
+            ]
+        )
+    tolerance = {"float64": 1e-13, "float32": 4e-5, "bfloat16": 0.02}[dtype]
+    for ours, expected in zip(*found, strict=True):
+        assert (ours - expected).abs().max() <= tolerance * (1 + expected.abs().max())
+    assert is_sorted(A) == (name in ("min", "max of heads"))  # their values' gradient needs the entries listed
+
+
+def test_wrong_operands_get_a_plan_s_messages(on_device):
+    A, x = graph(on_device), torch.ones(5, 2, device=on_device)
+    A @ x
+    for wrong, message in [(x[:4], "the matrix has 5 columns"), (x.long(), "dtype int64"), (x.to_sparse(), "sparse")]:
+        with pytest.raises((ValueError, TypeError, NotImplementedError), match=message):
+            graph(on_device) @ wrong
+    with pytest.raises(ValueError, match="which float32 cannot hold"):
+        at.attention(graph(on_device), x[:4], x, x, scale=1e300)
+    assert (A @ torch.ones(11, device=on_device)[1:].view(5, 2)).equal(A @ x)
 
 
 def test_an_id_outside_the_graph_is_refused(on_device):
@@ -48,14 +81,14 @@ def test_a_call_that_only_the_edges_have_served_can_be_captured(emulated, monkey
         pytest.skip("it pretends to capture")
     A, x = graph(on_device), torch.ones(5, 2)
     expected = A @ x
-    at.sddmm(A, expected, x)
+    A @ x[:, 0]
     emulated.capturing = True
     assert is_sorted(A) and (A @ x).equal(expected)
     emulated.capturing = False
     assert (A @ x).equal(expected) and not A._stored.edges
 
 
-def test_deterministic_mode_never_adds_with_atomics(on_device):
+def test_deterministic_mode_sums_in_a_fixed_order(on_device):
     A = graph(on_device)
     with at.options(deterministic=True):
         A @ torch.ones(5, 2, device=on_device)

@@ -122,7 +122,8 @@ def test_edges_that_a_compiled_program_makes_may_share_their_memory(on_device, m
 
 
 @pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GAT])
-def test_batches_hold_nothing_after_their_step(on_device, made, kind):
+def test_batches_hold_nothing_after_their_step(on_device, made, kind, monkeypatch):
+    monkeypatch.setattr("autotune_lib.integrations.pyg.glances.MOST_NUMBERS", 0)
     (_, ours), (x, edges) = models(on_device, kind=kind), inputs(on_device)
     batches = [edges.roll(shift, 1) for shift in range(5)]
     gc.disable()
@@ -134,6 +135,14 @@ def test_batches_hold_nothing_after_their_step(on_device, made, kind):
         assert (len(made), alive(made)) == (5, 0)
     finally:
         gc.enable()
+
+
+def test_a_small_graph_s_sums_are_analysed_only_when_it_comes_again(on_device, made):
+    (_, ours), (x, edges) = models(on_device, kind=nn.GraphSAGE), inputs(on_device)
+    for _ in range(3):
+        ours(x, edges.clone())
+    counts = [(ours(x, edges), len(made))[1] for _ in range(3)]
+    assert counts == [0, 1, 1]
 
 
 def test_graphs_that_take_turns_are_kept(on_device, made):

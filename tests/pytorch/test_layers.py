@@ -20,9 +20,7 @@ def test_outputs_and_gradients_are_pyg_s(place, name, no_messages):
     make, extra = LAYERS[name]
     plain, ours = pair(make, place)
     no_messages(ours)
-    given = inputs(place, extra)
-    for _ in range(2):
-        assert_alike(plain, ours, *given)
+    assert_alike(plain, ours, *inputs(place, extra))
     assert runs_on_ours(ours) and repr(ours) == repr(plain) and isinstance(ours, type(plain))
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
 
@@ -48,7 +46,8 @@ def test_targets_without_features(on_device, name, targets, no_messages):
     plain, ours = pair(LAYERS[name][0], on_device)
     no_messages(ours)
     (x, edges), size = inputs(on_device), targets and (NODES, targets)
-    torch.testing.assert_close(*(outcome(each, (x, None), edges, size=size) for each in (ours, plain)))
+    for _ in range(2):
+        torch.testing.assert_close(*(outcome(each, (x, None), edges, size=size) for each in (ours, plain)))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, aggr
 
+from autotune_lib.integrations.pyg.glances import Glance
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch_operator import is_traced, is_transformed
 
@@ -44,8 +45,14 @@ def is_ids(tensor: Any, dimensions: int) -> bool:
     )
 
 
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Asked outside the trace, since torch 2.11 answers yes inside any."""
+    return torch.compiler.is_exporting()
+
+
 def _setting(edge_index: Tensor) -> str:
-    if torch.compiler.is_exporting() or is_transformed() or (not torch.compiler.is_dynamo_compiling() and is_traced()):
+    if _is_exporting() or is_transformed() or (not torch.compiler.is_dynamo_compiling() and is_traced()):
         return "the call is traced or transformed"
     if not torch.compiler.is_dynamo_compiling() and edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
         return "a CUDA graph is being captured, and must follow what edge_index holds at each replay"
@@ -107,13 +114,13 @@ class Accelerated(MessagePassing):
         return REDUCTIONS[type(self.aggr_module)]
 
     def propagate(self, edge_index: Any, size: Any = None, **named: Any) -> Tensor:
-        if isinstance(edge_index, Route):
+        if isinstance(edge_index, Route | Glance):
             return self.on_route(edge_index, **named)
         if self._explain or self._decomposed_layers != 1:  # which the code that PyG generates for a class leaves out
             return MessagePassing.propagate(self, edge_index, size, **named)
         return super().propagate(edge_index, size=size, **named)
 
-    def on_route(self, route: Route, **named: Any) -> Tensor:
+    def on_route(self, route: Any, **named: Any) -> Tensor:
         """Takes what PyG's `forward` gives `propagate`."""
         x = named["x"]
         return route.reduced(x if isinstance(x, Tensor) else x[0], named.get("edge_weight"), self.reduction)

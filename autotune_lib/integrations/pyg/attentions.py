@@ -12,6 +12,8 @@ from autotune_lib.integrations.pyg.accelerated import Accelerated, is_per_edge
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.ops.attend import widest_head
 
+_WIDEST_OF_ANY = widest_head("float64")
+
 
 def _result_dtype(values: Tensor, scores: torch.dtype) -> torch.dtype:
     """A GPU's autocast has PyG work its weights out in float32, and the result follows them."""
@@ -24,10 +26,11 @@ class _Attending(Accelerated):
     node_axis, reductions = 0, ("sum",)
 
     def obstacle(self) -> str:
-        is_wide = self.out_channels > widest_head(
-            "float64" if next(self.parameters()).dtype is torch.float64 else "float32"
-        )
+        is_wide = self.out_channels > _WIDEST_OF_ANY and self.out_channels > widest_head(self._dtype_name())
         return "its heads are too wide" if is_wide else super().obstacle()
+
+    def _dtype_name(self) -> str:
+        return "float64" if next(self.parameters()).dtype is torch.float64 else "float32"
 
     def routed(self, x: Any, edge_index: Any, edge_attr: Any, size: Any, wants_weights: Any) -> tuple[Any, Any]:
         """What its `forward` takes in place of `edge_index` and `edge_attr`."""

@@ -9,7 +9,9 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from autotune_lib.integrations import torch_fused as fused
 from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge
+from autotune_lib.integrations.pyg.glances import Glance, is_glance
 from autotune_lib.integrations.pyg.routes import Route
+from autotune_lib.ops.spmm import EXTREMES
 
 _NO_WEIGHTS = "edge_weight is not one float for each edge"
 _MOST_TYPED_NUMBERS = 2**30
@@ -77,9 +79,15 @@ class APPNP(_Normalising, nn.APPNP):
 
 
 class _Plain(Accelerated):
+    may_glance = True
+
     def routed(self, x: Any, edge_index: Any, size: Any) -> Any:
-        shape = self.shape_of(x, edge_index, size)
-        return edge_index if shape is None else Route(self, "plain", shape, edge_index)
+        if (shape := self.shape_of(x, edge_index, size)) is None:
+            return edge_index
+        may_glance = self.may_glance and not torch.compiler.is_dynamo_compiling() and self.reduction not in EXTREMES
+        if may_glance and is_glance(id(self), x if isinstance(x, Tensor) else x[0], edge_index):
+            return Glance(shape[0], edge_index)
+        return Route(self, "plain", shape, edge_index)
 
 
 class SAGEConv(_Plain, nn.SAGEConv):
@@ -102,7 +110,7 @@ class GraphConv(_Plain, nn.GraphConv):
 
 
 class GINEConv(_Plain, nn.GINEConv):
-    reductions = ("sum",)
+    reductions, may_glance = ("sum",), False
 
     def forward(self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None) -> Tensor:
         width = (x[0] if isinstance(x, tuple | list) else x).shape[-1]

@@ -1,0 +1,41 @@
+"""A sum or mean over a small graph that a layer sees for the first time, in a few of torch's own operations.
+
+Such a step waits for the host, and even grouping the edges would cost that more than our kernels could save.
+"""
+
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from autotune_lib.integrations.torch_edges import may_stay_unsorted
+
+MOST_NUMBERS = 2**23  # in all the messages
+_seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
+
+
+def is_glance(layer: int, x: Tensor, edge_index: Tensor) -> bool:
+    if edge_index.shape[1] * x.shape[1] > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted():
+        return False
+    is_new = _seen_last.get(layer) is not (storage := edge_index.untyped_storage())
+    _seen_last[layer] = storage
+    return is_new
+
+
+class Glance:
+    """Stands in for a `Route`."""
+
+    def __init__(self, rows: int, edge_index: Tensor) -> None:
+        self._rows, (self._sources, self._targets) = rows, edge_index.unbind()
+
+    def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
+        messages = x.index_select(0, self._sources)
+        messages = messages if weights is None else messages * weights[:, None]
+        # Unlike `index_add`, this keeps no messages for the backward pass.
+        sums = messages.new_zeros((self._rows, x.shape[1])).scatter_add_(
+            0, self._targets[:, None].expand_as(messages), messages
+        )
+        if reduce == "sum":
+            return sums
+        counts = sums.new_zeros(self._rows).scatter_(0, self._targets, 1, reduce="add")
+        return sums / counts.clamp_(min=1)[:, None]
