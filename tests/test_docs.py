@@ -38,6 +38,8 @@ def test_python(text, put, autotune, monkeypatch):
 
     shapes = {"x": 3, "y": 3, "w": 4, **dict.fromkeys(("X", "Y", "a", "b", "u", "out"), (3, 3))}
     names = {"at": at, "A": at.SparseMatrix(SMALL)} | {name: ones(shape) for name, shape in shapes.items()}
+    if "import torch_geometric" in text:
+        pytest.importorskip("torch_geometric")
     if "edge_index" in text:
         torch = pytest.importorskip("torch")
         names |= {

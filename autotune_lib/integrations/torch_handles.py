@@ -18,18 +18,19 @@ from autotune_lib.selection.options import current_options, using
 
 
 class Handle(NamedTuple):
-    key: int | str  # a stored matrix's, or the recipe of `pyg.graphs` that makes one from the ticket
+    key: int | str  # a stored matrix's, or ON_TICKET
     is_transposed: bool
     rows: int
     cols: int
-    nnz: int  # with a recipe, only if an operand has that length
-    ticket: Tensor | None  # from `hold`, or with a recipe the edges
+    nnz: int  # with ON_TICKET, only if an operand has that length
+    ticket: Tensor | None  # see `ticket_for`
 
     @property
     def T(self) -> "Handle":
         return Handle(self.key, not self.is_transposed, self.cols, self.rows, self.nnz, self.ticket)
 
 
+ON_TICKET = "ticket"  # for a matrix that a compiled program finds only as it runs
 FIELDS = len(Handle._fields)
 _AFTER_KEY = "bool is_transposed, SymInt rows, SymInt cols, SymInt nnz, Tensor? ticket"
 
@@ -57,12 +58,16 @@ class Found(NamedTuple):
         return self.planner.plan(op, *inputs, kind=kind)(*arguments) if found is None else found
 
 
-@torch.library.custom_op("autotune::hold", mutates_args=())
-def hold(key: int, like: Tensor) -> Tensor:
+def ticket_for(matrix: StoredMatrix, like: Tensor) -> Tensor:
     """A compiled backward pass keeps only tensors. This one keeps the matrix and the forward call's options."""
     ticket = like.new_empty(1, dtype=torch.uint8)
-    ticket.untyped_storage().autotune_call = find(key), current_options()
+    ticket.untyped_storage().autotune_call = matrix, current_options()
     return ticket
+
+
+@torch.library.custom_op("autotune::hold", mutates_args=())
+def hold(key: int, like: Tensor) -> Tensor:
+    return ticket_for(find(key), like)
 
 
 hold.register_fake(lambda key, like: like.new_empty(1, dtype=torch.uint8))
@@ -77,13 +82,8 @@ def _options_of(ticket: Tensor | None) -> AbstractContextManager[None]:
     return using(options._replace(deterministic=True) if is_strict else options)
 
 
-def _found(key: int | str, is_transposed: bool, rows: int, cols: int, nnz: int, ticket: Tensor) -> Found:
-    if not isinstance(key, str):
-        return Found(find(key), is_transposed)
-    from autotune_lib.integrations.pyg.graphs import compiled_graph
-
-    shape = (cols, rows) if is_transposed else (rows, cols)
-    return Found(compiled_graph(key, shape, ticket, is_backward=is_transposed).matrix._stored, is_transposed)
+def _found(key: int | str, is_transposed: bool, ticket: Any) -> Found:
+    return Found(ticket.untyped_storage().autotune_call[0] if key == ON_TICKET else find(int(key)), is_transposed)
 
 
 def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Callable[[Any], Operator]:
@@ -95,7 +95,7 @@ def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Calla
     def make(function: Any) -> Operator:
         def run(*inputs: Any) -> Any:
             with _options_of(inputs[FIELDS - 1]):
-                return function(_found(*inputs[:FIELDS]), *inputs[FIELDS:])
+                return function(_found(inputs[0], inputs[1], inputs[FIELDS - 1]), *inputs[FIELDS:])
 
         def fake(*inputs: Any) -> Any:
             return like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:])

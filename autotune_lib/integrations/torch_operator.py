@@ -40,14 +40,14 @@ def _refuse_forward_mode(*_: Any) -> None:
 
 class Operator:
     def __init__(self, name: str, function: Callable[..., Any], fake: Callable[..., Any], schema: str) -> None:
-        """`schema` lacks its bracket and its first parameter, which is a matrix's key or a recipe."""
+        """`schema` lacks its bracket and its first parameter, which is a handle's key."""
         self._function, self._name, define = function, name, partial(torch.library.custom_op, mutates_args=())
         self._by_key = define(f"autotune::{name}", function, schema=f"(SymInt key, {schema}")
-        # A CUDA graph would go on using the matrix of the edges that it had captured.
+        # A CUDA graph would go on using the matrix that the ticket had when it was captured.
         unsafe = (torch.Tag.cudagraph_unsafe,)
-        self._by_recipe = define(f"autotune::{name}_on_edges", function, schema=f"(str key, {schema}", tags=unsafe)
+        self._by_ticket = define(f"autotune::{name}_on_ticket", function, schema=f"(str key, {schema}", tags=unsafe)
         self._by_key.register_vmap(self._vmap)
-        for each in (self._by_key, self._by_recipe):
+        for each in (self._by_key, self._by_ticket):
             each.register_fake(fake)
         # A quicker way than a call for each sample, which may decline with None. It takes the batch dimensions first.
         self.batched: Callable[..., tuple[Tensor, int] | None] = lambda *_: None
@@ -61,7 +61,7 @@ class Operator:
             static = {name: staticmethod(method) for name, method in methods.items()}
             return type(self._name.title(), (torch.autograd.Function,), static)
 
-        for each in (self._by_key, self._by_recipe):
+        for each in (self._by_key, self._by_ticket):
             each.register_autograd(backward, setup_context=set_up)
         self._recorded = as_function(forward=forward, backward=backward).apply
         # torch.func takes only this form, which costs the host several times as much.
@@ -78,7 +78,7 @@ class Operator:
         return self._recorded(*inputs) if torch.is_grad_enabled() else self._function(*inputs)
 
     def _registered(self, *inputs: Any) -> Any:
-        return (self._by_recipe if isinstance(inputs[0], str) else self._by_key)(*inputs)
+        return (self._by_ticket if isinstance(inputs[0], str) else self._by_key)(*inputs)
 
     def _unrecorded(self, *inputs: Any) -> Any:
         return (self._registered if self._needs_dispatcher(inputs) else self._function)(*inputs)

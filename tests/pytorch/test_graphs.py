@@ -77,7 +77,13 @@ def test_so_does_one_in_inference_mode(place, made):
     assert len(made) == 2
 
 
-def test_and_one_of_the_types(on_device):
+def test_a_compiled_layer_with_types_analyses_its_graph_once(on_device, made):
+    (plain, ours), given = pair(lambda: nn.RGCNConv(WIDTH, 4, 3), on_device), inputs(on_device, "types")
+    assert_alike(plain, torch.compile(ours, fullgraph=True, backend="aot_eager"), *given)
+    assert len(made) == 1
+
+
+def test_an_edit_of_the_types_makes_a_new_graph(on_device):
     (plain, ours), given = pair(lambda: nn.RGCNConv(WIDTH, 4, 3), on_device), inputs(on_device, "types")
     for edit in (lambda: None, lambda: given[2][:5].zero_(), lambda: given.append(given.pop().flip(0))):
         edit()
@@ -118,7 +124,7 @@ def test_edges_that_a_compiled_program_makes_may_share_their_memory(on_device, m
 
     with torch.no_grad():
         torch.testing.assert_close(torch.compile(chain, fullgraph=True)(ours), chain(plain))
-    assert counted == [True, False, False]
+    assert sorted(counted) == [False, False, True]
 
 
 @pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GAT])

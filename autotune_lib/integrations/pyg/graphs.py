@@ -20,6 +20,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.integrations.pyg.witness import Witness, form_of
+from autotune_lib.integrations.torch_handles import ticket_for
 
 _MOST_REMEMBERED = 1024  # of the graphs that one storage has had
 
@@ -42,13 +43,16 @@ class Graph:
             shelf[self._key] = None
 
     def loops(self, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-        """Which edges a looped graph has kept, and each node's last self loop, or -1."""
+        """Which edges a looped graph has kept, and each node's last self loop, or -1.
+
+        They are copies, which autograd can keep even if inference mode made the first.
+        """
         if self._loops is None:
             is_loop = edge_index[0] == edge_index[1]
             loops, last = is_loop.nonzero().squeeze(1), edge_index.new_full((min(self.matrix.shape),), -1)
             last.scatter_reduce_(0, edge_index[0, loops], loops, "amax")
             self._loops = (~is_loop).nonzero().squeeze(1), last  # which waits, so that any stream may read both
-        return self._loops
+        return self._loops[0].clone(), self._loops[1].clone()
 
 
 def _matrix(kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor | None = None) -> SparseMatrix:
@@ -76,14 +80,13 @@ def graph_of(
     shape: tuple[int, int],
     sources: Sequence[Tensor],
     is_counted: bool = True,
-    is_checked: bool = False,
 ) -> Graph:
-    """`sources` has the `edge_index`, and for a typed graph the edges' types. `Witness.holds` explains the flags."""
+    """`sources` has the `edge_index`, and for a typed graph the edges' types. `Witness.holds` explains the flag."""
     attributes, key = vars(sources[0].untyped_storage()), (kind, shape, form_of(sources[0]))
     if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
         shelf = attributes["autotune_graphs"] = _Shelf()
     graph = shelf.get(key)
-    if not (graph and all(w.holds(s, is_counted, is_checked) for w, s in zip(graph.witnesses, sources, strict=True))):
+    if not (graph and all(w.holds(s, is_counted) for w, s in zip(graph.witnesses, sources, strict=True))):
         graph = shelf[key] = Graph(kind, shape, sources, shelf, key)
     if (previous := _taken_last.get(layer)) is not graph:
         _taken_last[layer] = graph
@@ -92,25 +95,25 @@ def graph_of(
     return graph
 
 
-def compiled_graph(recipe: str, shape: tuple[int, int], edges: Tensor, is_backward: bool) -> Graph:
-    """For a compiled program's operators. A typed graph's `edges` have the types as a third row."""
-    if edges.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            "a compiled, accelerated model cannot be captured by hand, as its graph would not follow edge_index"
-        )
-    layer, is_input, kind = recipe.split(maxsplit=2)
-    sources = (edges,) if len(edges) == 2 else (edges[:2], edges[2])
-    return graph_of(int(layer), kind, shape, sources, is_input == "True", is_backward)
+_UNSAFE = (torch.Tag.cudagraph_unsafe,)
 
 
-@torch.library.custom_op("autotune::loops", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
-def compiled_loops(recipe: str, rows: int, cols: int, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-    kept, last = compiled_graph(recipe, (rows, cols), edge_index, is_backward=False).loops(edge_index)
-    return kept.clone(), last.clone()
+@torch.library.custom_op("autotune::graph_ticket", mutates_args=(), tags=_UNSAFE)
+def graph_ticket(layer: str, kind: str, rows: int, cols: int, sources: list[Tensor], is_counted: bool) -> Tensor:
+    """`graph_of` for a compiled program."""
+    if sources[0].is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("a compiled, accelerated model cannot be captured, as a replay would not follow edge_index")
+    graph = graph_of(int(layer), kind, (rows, cols), sources, is_counted)
+    (ticket := ticket_for(graph.matrix._stored, sources[0])).untyped_storage().autotune_graph = graph
+    return ticket
 
 
-@compiled_loops.register_fake
-def _like_loops(recipe: str, rows: int, cols: int, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-    return edge_index.new_empty(torch.library.get_ctx().new_dynamic_size()), edge_index.new_empty(
-        torch.sym_min(rows, cols)
-    )
+@torch.library.custom_op("autotune::loops", mutates_args=(), tags=_UNSAFE)
+def loops_on(ticket: Tensor, nodes: int, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    return ticket.untyped_storage().autotune_graph.loops(edge_index)
+
+
+graph_ticket.register_fake(lambda layer, kind, rows, cols, sources, _: sources[0].new_empty(1, dtype=torch.uint8))
+loops_on.register_fake(
+    lambda _, nodes, edges: (edges.new_empty(torch.library.get_ctx().new_dynamic_size()), edges.new_empty(nodes))
+)

@@ -11,8 +11,8 @@ from torch._dynamo.comptime import comptime
 
 from autotune_lib.integrations import torch_calls
 from autotune_lib.integrations import torch_ops as ops
-from autotune_lib.integrations.pyg.graphs import compiled_loops, graph_of
-from autotune_lib.integrations.torch_handles import Handle
+from autotune_lib.integrations.pyg.graphs import graph_of, graph_ticket, loops_on
+from autotune_lib.integrations.torch_handles import ON_TICKET, Handle
 
 _noted = [False]
 
@@ -44,11 +44,13 @@ class Route:
     ) -> None:
         """`shape` is (targets, sources), `pyg.graphs` has the kinds, and `dtype` is a normalised one's."""
         self.edge_index, self._dtype = edge_index, dtype
+        sources = [edge_index] if types is None else [edge_index, types]
         if torch.compiler.is_dynamo_compiling():
-            edges = edge_index if types is None else torch.cat([edge_index, types[None]])
-            self._graph, self._handle = None, Handle(f"{id(layer)} {_is_input(edges)} {kind}", False, *shape, 0, edges)
+            is_counted = _is_input(edge_index) and (types is None or _is_input(types))
+            ticket = graph_ticket(f"{id(layer)}", kind, *shape, sources, is_counted)
+            self._graph, self._handle = None, Handle(ON_TICKET, False, *shape, 0, ticket)
         else:
-            self._graph = graph_of(id(layer), kind, shape, (edge_index,) if types is None else (edge_index, types))
+            self._graph = graph_of(id(layer), kind, shape, sources)
             self._handle = torch_calls.handle_of(self._graph.matrix, edge_index)
 
     def handle(self, per_entry: Tensor | None = None) -> Handle:
@@ -56,11 +58,10 @@ class Route:
         return Handle(key, False, rows, cols, nnz if per_entry is None else per_entry.shape[0], ticket)
 
     def loops(self) -> tuple[Tensor, Tensor]:
-        """As `Graph.loops`. They are copies, which autograd can keep even if inference mode made the first."""
+        """As `Graph.loops`."""
         if self._graph is None:
-            return compiled_loops(self._handle.key, self._handle.rows, self._handle.cols, self.edge_index)
-        kept, last = self._graph.loops(self.edge_index)
-        return kept.clone(), last.clone()
+            return loops_on(self._handle.ticket, min(self._handle.rows, self._handle.cols), self.edge_index)
+        return self._graph.loops(self.edge_index)
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
         """In the type that the product of the two has."""

@@ -32,16 +32,15 @@ class Witness:
         self._stream = self._library.stream(ids, self._index) if self._index != HOST else 0
         self._record = self._recorded(ids)
 
-    def holds(self, ids: Tensor, is_counted: bool, is_checked: bool) -> bool:
-        """`is_counted` says that torch counts its edits, and `is_checked` that this step has made sure already."""
+    def holds(self, ids: Tensor, is_counted: bool) -> bool:
+        """`is_counted` says that torch counts its edits."""
         if ids.untyped_storage()._cdata != self._storage.cdata or (form_of(ids), _version(ids)) != self._state:
             return False
         if self._index != HOST and self._library.stream(ids, self._index) != self._stream:
             self._record.record_stream(torch.cuda.current_stream(self._index))
         if self._index == HOST or not is_counted or ids.is_inference():
             return self._recorded(ids).equal(self._record)
-        if not is_checked:
-            self._launch(ids, self._record, is_storing=False)
+        self._launch(ids, self._record, is_storing=False)
         return True
 
     def _recorded(self, ids: Tensor) -> Tensor:
