@@ -43,15 +43,16 @@ class _Workers(dict[object, ProcessPoolExecutor]):
     def outcome(self, task: Task, best_ms: float) -> Run | str:
         """Or else why there is none."""
         try:
-            found = self.of(task).submit(training_worker.train, task, best_ms).result()
-            self.of(task).submit(tidy).result()
-            return found or "out of memory"
+            found = self.of(task).submit(training_worker.train, task, best_ms).result() or "out of memory"
+        except NotImplementedError:
+            found = "not supported"
         except Exception as error:
             if task.mode in _OURS:
                 raise
-            if not isinstance(error, NotImplementedError):  # a fault leaves the process without a GPU
-                self.pop(self._key(task)).shutdown()
+            self.pop(self._key(task)).shutdown()  # a fault leaves the process without a GPU
             return f"fails: {str(error).splitlines()[0][:80]}"
+        self.of(task).submit(tidy).result()
+        return found
 
 
 def measure(gpu: int, campaign: Campaign, models: Sequence[str] = tuple(LAYERS)) -> Iterator[Line]:
@@ -98,8 +99,9 @@ def _compared(outcomes: dict[str, Run | str], watts: Callable[[float, float], fl
         values = run and (round(run.time_ms, 3), round(run.peak_mb, 1), power and round(power * run.time_ms / 1e3, 3))
         return dict(zip(names, values or (None,) * 3, strict=True))
 
-    runs = [run for run in outcomes.values() if isinstance(run, Run)]
-    if not all(math.isclose(run.loss, runs[0].loss, rel_tol=1e-3) for run in runs):
+    # A sparse tensor's existing self loops are kept beside the added ones, which makes it a slightly different model.
+    runs = [(run.loss, 1e-2 if "sparse" in name else 1e-3) for name, run in outcomes.items() if isinstance(run, Run)]
+    if not all(math.isclose(loss, runs[0][0], rel_tol=tolerance) for loss, tolerance in runs):
         raise ValueError(f"the losses differ: {outcomes}")
     (mode, ours), (peer, theirs) = (_fastest(outcomes, each) or (None, None) for each in (_OURS, _PEERS))
     return {

@@ -17,6 +17,8 @@ _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 def is_glance(layer: int, x: Tensor, edge_index: Tensor) -> bool:
     if edge_index.shape[1] * x.shape[1] > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted():
         return False
+    if torch.are_deterministic_algorithms_enabled():
+        return False
     is_new = _seen_last.get(layer) is not (storage := edge_index.untyped_storage())
     _seen_last[layer] = storage
     return is_new
