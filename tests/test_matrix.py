@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from pydantic import TypeAdapter
 
 from autotune_lib.api.sparse_matrix import wrap
@@ -83,3 +84,13 @@ def test_pieces_by_column_cover_each_entry_once_and_lie_beside_their_like():
     assert matrix.row_lengths()[tasks[:, 2]].tolist() == [256] * 32 + [64] * 12 + [3]
     for alike in (tasks[:32], tasks[32:44]):
         assert (np.diff(matrix.indices[alike[:, 0] + 8]) >= 0).all()
+
+
+def test_communities_are_symmetric_and_keep_their_share_of_the_edges():
+    def components(share):
+        fields = {"nodes": 600, "edges": 30_000, "fine": 10, "coarse": 100, "in_fine": 0.3, "in_coarse": share}
+        matrix = wrap(generate("communities", **fields)).to_scipy()
+        assert (matrix != matrix.T).nnz == 0
+        return (np.bincount(scipy.sparse.csgraph.connected_components(matrix)[1]) > 1).sum()
+
+    assert components(0.6) == 1 and 3 <= components(0.7) <= 7
