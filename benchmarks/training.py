@@ -2,9 +2,12 @@
 
 import math
 import multiprocessing
+import os
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +32,13 @@ def _modes(model: str) -> list[str]:
     return [*_OURS, *(mode for mode in _PEERS if model in _FUSED_BY_PYG or mode != "sparse_tensor_compiled")]
 
 
+def _end(worker: ProcessPoolExecutor) -> None:
+    """At once, since a process whose GPU has faulted can take long to tidy up."""
+    with suppress(BrokenProcessPool):
+        worker.submit(os._exit, 0)
+    worker.shutdown()
+
+
 class _Workers(dict[object, ProcessPoolExecutor]):
     """One for each compiled model, so that they compile side by side, and one for all else."""
 
@@ -47,9 +57,7 @@ class _Workers(dict[object, ProcessPoolExecutor]):
         except NotImplementedError:
             found = "not supported"
         except Exception as error:
-            if task.mode in _OURS:
-                raise
-            self.pop(self._key(task)).shutdown()  # a fault leaves the process without a GPU
+            _end(self.pop(self._key(task)))  # a fault leaves the process without a GPU
             return f"fails: {str(error).splitlines()[0][:80]}"
         self.of(task).submit(tidy).result()
         return found
@@ -70,7 +78,7 @@ def measure(gpu: int, campaign: Campaign, models: Sequence[str] = tuple(LAYERS))
                 yield from (about | line for line in _lines(workers, tasks, watts))
     finally:
         for worker in workers.values():
-            worker.shutdown()
+            _end(worker)
 
 
 def _lines(workers: _Workers, tasks: Sequence[Task], watts: Callable[[float, float], float | None]) -> Iterator[Line]:
@@ -80,8 +88,6 @@ def _lines(workers: _Workers, tasks: Sequence[Task], watts: Callable[[float, flo
         outcomes: dict[str, Run | str] = {}
         for task in (each for each in tasks if each.model == model):
             best = _fastest(outcomes, _OURS if task.mode in _OURS else _PEERS)
-            if task in failures and task.mode in _OURS:
-                raise failures[task]
             outcomes[task.mode] = (
                 "does not compile" if task in failures else workers.outcome(task, best[1].time_ms if best else math.inf)
             )

@@ -64,6 +64,7 @@ launch:
   blocks: slabs * task_blocks
 
 cost:
+  gathers: nnz * (max(1, 128 / (width * value_bytes)) if many_heads else 1)  # a narrow head still takes a whole line
   steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
 
 untuned:

@@ -14,7 +14,7 @@ from autotune_lib.api import conversion
 from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.binding.listing import host_entries
 from autotune_lib.binding.resident import on_host
-from autotune_lib.gpu.arrays import HOST, device_of, is_tensor, library_of
+from autotune_lib.gpu.arrays import HOST, device_of, has_torch, is_tensor, library_of
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.readers import read_matrix
 from autotune_lib.runtime.planner import Planner
@@ -22,8 +22,11 @@ from autotune_lib.runtime.planner import Planner
 
 def is_compiling() -> bool:
     """Whether torch.compile is reading this code, which it then does not run."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    if not has_torch():
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
 
 
 class _TorchHook(classmethod):

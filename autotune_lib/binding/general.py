@@ -24,16 +24,19 @@ from autotune_lib.specs.spec import Spec
 
 # Those of a sampled graph, so that few binaries serve every matrix. With so many columns, indices keep their 32 bits.
 _USUAL = dict.fromkeys(FEATURE_NAMES, 1.0) | {"rows": 1e5, "cols": 1e5, "nnz": 1e6, "row_mean": 10, "row_max": 64}
-_LONGEST_MEAN = 1024
+_LONGEST_MEAN, _LARGE = 1024, 4_000_000
 _GIVEN = ("tasks", "row_starts", "columns", "order")
 
 
 @cache
-def _configured(spec: Spec, case: Case, gpu: Gpu, row_mean: int) -> tuple[Configuration, dict[str, int]] | None:
+def _configured(
+    spec: Spec, case: Case, gpu: Gpu, row_mean: int = 0, is_large: bool = False
+) -> tuple[Configuration, dict[str, int]] | None:
     """With its format's settings. A `row_mean` fits the lanes to the rows, of which a few may be far longer."""
     features = _USUAL | ({"row_mean": row_mean, "row_max": 1e6} if row_mean else {})
-    space = Space(spec, case.dtype, case.facts(features, gpu))
-    configuration = space.default({"block_size": BLOCK_SIZE})
+    space = Space(spec, case.dtype, case.facts(features | ({"nnz": _LARGE} if is_large else {}), gpu))
+    given = {"long_row": 2048 if row_mean >= 64 else 256} if is_large else {}  # it has work enough to hide those
+    configuration = space.default({"block_size": BLOCK_SIZE} | given)
     return (configuration, space.settings(configuration)) if space.is_legal(configuration) else None
 
 
@@ -45,9 +48,9 @@ def bind_general(resident: Resident, case: Case, formats: Known) -> tuple[Candid
     """None if the kernel cannot do that. Call it inside `device.setup`."""
     spec, matrix = _general(case), resident.matrix
     name = spec.file.format.name
-    is_balanced = "tasks" in FORMATS[name].buffers
-    row_mean = 0 if is_balanced else min(max(1, matrix.nnz // matrix.shape[0]), _LONGEST_MEAN)
-    if name not in QUICK_FORMATS or not (found := _configured(spec, case, resident.device.gpu, row_mean)):
+    row_mean = min(max(1, matrix.nnz // matrix.shape[0]), _LONGEST_MEAN)
+    rows = () if "tasks" in FORMATS[name].buffers else (row_mean, matrix.nnz >= _LARGE)  # tasks balance any rows
+    if name not in QUICK_FORMATS or not (found := _configured(spec, case, resident.device.gpu, *rows)):
         return None
     configuration, settings = found
     row_starts = resident.array("row_starts", "")  # held, or it would be uploaded twice
@@ -67,7 +70,7 @@ def shared_launch(device: Device, case: Case, tasks: int) -> Launch | None:
     After the stream it takes the addresses of the tasks, the row starts, the columns and the order, and then the slots.
     """
     spec = _general(case)
-    if "tasks" not in spec.file.arguments or not (found := _configured(spec, case, device.gpu, 0)):
+    if "tasks" not in spec.file.arguments or not (found := _configured(spec, case, device.gpu)):
         return None
     space, configuration = Space(spec, case.dtype, case.facts(_USUAL, device.gpu, permuted=True)), found[0]
     sizes = {"task_count": tasks, "task_blocks": tasks * configuration["lanes"] // BLOCK_SIZE, "hub_blocks": 0}

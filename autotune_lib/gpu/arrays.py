@@ -278,8 +278,20 @@ class _ByType(dict[type, Library | None]):
 _by_type = _ByType()
 
 
+def has_torch() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+# What torch.compiler.assume_constant_result does. The compiler would fail on reading `sys.modules` while that grows.
+vars(has_torch)["_dynamo_marked_constant"] = True
+
+
 def is_tensor(array: Any) -> bool:
-    return hasattr(array, "requires_grad") and isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+    if not (hasattr(array, "requires_grad") and has_torch()):
+        return False
+    import torch
+
+    return isinstance(array, torch.Tensor)
 
 
 def known_library(array: Any) -> Library | None:

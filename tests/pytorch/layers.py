@@ -39,6 +39,7 @@ LAYERS = {
     "gine, projected": (lambda: nn.GINEConv(mlp(), edge_dim=WIDTH), "features"),
     "gat": (lambda: nn.GATConv(WIDTH, 4, heads=3), None),
     "gat, averaged": (lambda: nn.GATConv(WIDTH, 5, 2, False, 0.1, add_self_loops=False, residual=True), None),
+    "gat, two projections": (lambda: nn.GATConv((WIDTH, WIDTH), 4, 2, bias=False), None),
     "gat, edges": (lambda: nn.GATConv(WIDTH, 4, 2, edge_dim=WIDTH), "features"),
     "gat, weighted": (lambda: nn.GATConv(WIDTH, 4, 2, edge_dim=1, fill_value=0.5), "weights"),
     "gatv2": (lambda: nn.GATv2Conv(WIDTH, 4, heads=3), None),

@@ -8,7 +8,13 @@ import pytest
 from autotune_lib.gpu.driver import GpuError
 from tests.conftest import HAS_GPU
 from tests.pytorch.cases import torch
-from tests.pytorch.layers import WIDTH, assert_alike, inputs, nn, pair
+from tests.pytorch.layers import WIDTH, assert_alike, inputs, nn, outcome, pair
+
+
+@pytest.fixture(autouse=True)
+def _no_glances(request, monkeypatch):
+    if "small_graph" not in request.node.name:
+        monkeypatch.setattr("autotune_lib.integrations.pyg.glances.MOST_NUMBERS", 0)
 
 
 @pytest.fixture
@@ -128,8 +134,7 @@ def test_edges_that_a_compiled_program_makes_may_share_their_memory(on_device, m
 
 
 @pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GAT])
-def test_batches_hold_nothing_after_their_step(on_device, made, kind, monkeypatch):
-    monkeypatch.setattr("autotune_lib.integrations.pyg.glances.MOST_NUMBERS", 0)
+def test_batches_hold_nothing_after_their_step(on_device, made, kind):
     (_, ours), (x, edges) = models(on_device, kind=kind), inputs(on_device)
     batches = [edges.roll(shift, 1) for shift in range(5)]
     gc.disable()
@@ -143,8 +148,9 @@ def test_batches_hold_nothing_after_their_step(on_device, made, kind, monkeypatc
         gc.enable()
 
 
-def test_a_small_graph_s_sums_are_analysed_only_when_it_comes_again(on_device, made):
-    (_, ours), (x, edges) = models(on_device, kind=nn.GraphSAGE), inputs(on_device)
+@pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GCN])
+def test_a_small_graph_s_sums_are_analysed_only_when_it_comes_again(on_device, made, kind):
+    (_, ours), (x, edges) = models(on_device, kind=kind), inputs(on_device)
     for _ in range(3):
         ours(x, edges.clone())
     counts = [(ours(x, edges), len(made))[1] for _ in range(3)]
@@ -177,3 +183,12 @@ def test_so_does_reduce_overhead():
     compiled = torch.compile(ours, fullgraph=True, mode="reduce-overhead")
     for shift in (0, 0, 0, 1, 2, 0):
         assert_alike(plain, compiled, x, (edges + shift) % 9)
+
+
+@pytest.mark.gpu
+def test_a_compiled_gat_on_a_graph_of_real_size():
+    plain, ours = pair(lambda: nn.GAT(128, 128, num_layers=2, heads=4, act="tanh"), "cuda", torch.float32)
+    x, edges = torch.randn(169_343, 128, device="cuda"), torch.randint(169_343, (2, 1_000_000), device="cuda")
+    found, expected = (outcome(each, x, edges) for each in (torch.compile(ours, fullgraph=True), plain))
+    for one, other in zip([*found[0], *found[1]], [*expected[0], *expected[1]], strict=True):
+        assert (one - other).norm() <= 1e-3 * other.norm()

@@ -32,6 +32,17 @@ def test_a_graph_with_no_edges(on_device, name):
     assert_alike(plain, ours, *inputs(on_device, extra, [[], []]))
 
 
+@pytest.mark.parametrize("is_cast", [False, True])
+@pytest.mark.parametrize("name", ["gat", "gat, edges", "gat, two projections"])
+def test_gat_s_terms_as_a_matrix_product(on_device, name, is_cast, monkeypatch):
+    monkeypatch.setattr("autotune_lib.integrations.pyg.attentions._FEW_FEATURES", 0)
+    models = pair(LAYERS[name][0], on_device, torch.float32)
+    for each in models:
+        each.forward = torch.autocast(on_device, enabled=is_cast)(each.forward)
+    tolerances = {"atol": 0.15, "rtol": 0.05} if is_cast else {}
+    assert_alike(*models, *inputs(on_device, LAYERS[name][1], dtype=torch.float32), **tolerances)
+
+
 @pytest.mark.parametrize("name", BIPARTITE)
 def test_bipartite_inputs(on_device, name, no_messages):
     make, extra = LAYERS[name]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.binding import general
 from autotune_lib.matrix import features, hashing
 from autotune_lib.matrix.construct import from_entries
 from autotune_lib.runtime import ladder
@@ -110,6 +111,17 @@ def test_without_memory_for_a_choice_the_calls_go_on(use, monkeypatch):
     monkeypatch.setattr(ladder, "choose", full)
     with pytest.warns(UserWarning, match="present one stays: the GPU is full"):
         assert is_at_the_bottom(use("spmm", batch(3)).run(3 * PAID))
+
+
+def test_a_large_matrix_starts_at_the_bottom_too(use, monkeypatch):
+    monkeypatch.setattr(general, "_LARGE", 100)
+    for lengths in ([3, 2049, 0, 257], [3] * 200 + [256, 257, 1025]):
+        assert is_at_the_bottom(use("spmv", with_row_lengths(lengths, 50)).run(2))
+
+
+def test_narrow_heads_are_estimated_to_share_their_gathers(put):
+    A, x = wrap(with_row_lengths([20] * 3000, 3000)), put(np.ones((3000, 8, 8)), "float32")
+    assert at.explain("attention", A, x, x, x).kernel == "attention_heads"
 
 
 def test_other_modes_start_higher(use):

@@ -1,5 +1,6 @@
 """The layers that attend to their neighbours. Each has the name of PyG's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from autotune_lib.integrations.pyg.accelerated import Accelerated, is_per_edge
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.ops.attend import widest_head
 
+_FEW_FEATURES = 2**23
 _WIDEST_OF_ANY = widest_head("float64")
 
 
@@ -20,6 +22,20 @@ def _result_dtype(values: Tensor, scores: torch.dtype) -> torch.dtype:
     if values.is_cuda and torch.is_autocast_enabled("cuda"):
         scores = torch.promote_types(scores, torch.float32)
     return torch.promote_types(values.dtype, scores)
+
+
+def _terms(features: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
+    """Each head's dot product with each of GAT's vectors.
+
+    The elementwise form costs the host least. But it goes over the features many times, and torch 2.11 compiles its
+    gradient into a kernel that can fault. So all but small eager calls make it one matrix product.
+    """
+    if not torch.compiler.is_dynamo_compiling() and features.numel() <= _FEW_FEATURES:
+        return [(features * each).sum(dim=-1) for each in vectors]
+    (_, heads, width), dtype = features.shape, torch.promote_types(features.dtype, vectors[0].dtype)
+    blocks = torch.cat(vectors)[:, :, None] * torch.eye(heads, dtype=dtype, device=features.device)[:, :, None]
+    with torch.autocast(features.device.type, enabled=False):
+        return (features.flatten(1).to(dtype) @ blocks.reshape(-1, heads * width).T).chunk(len(vectors), dim=1)
 
 
 class _Attending(Accelerated):
@@ -53,10 +69,6 @@ class _Attending(Accelerated):
             [edge_attr, compute_loop_attr(route.edge_index[:, kept], edge_attr, nodes, False, self.fill_value)]
         )
 
-    def edge_updater(self, edge_index: Any, size: Any = None, **named: Any) -> Any:
-        """No weight is ever stored, so what they are made of takes their place."""
-        return named if isinstance(edge_index, Route) else super().edge_updater(edge_index, size=size, **named)
-
     def edge_features(self, edge_attr: Tensor | None) -> Tensor | None:
         if edge_attr is None:
             return None
@@ -73,22 +85,37 @@ class GATConv(_Attending, nn.GATConv):
     def forward(
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None, return_attention_weights: Any = None
     ) -> Any:
-        routed = self.routed(x, edge_index, edge_attr, size, return_attention_weights)
-        return super().forward(x, *routed, size, return_attention_weights)
-
-    def on_route(self, route: Route, **named: Any) -> Tensor:
-        v, (k, q), edges = named["x"][0], named["alpha"]["alpha"], self.edge_features(named["alpha"]["edge_attr"])
-        q = k.new_zeros((route.handle().rows, self.heads)) if q is None else q
-        bias = None if edges is None else (edges * self.att_edge).sum(dim=-1)
-        return self.attended(
-            route, "gat", {"V": v, "Q": q, "K": k, "bias": bias}, self.negative_slope, _result_dtype(v, k.dtype)
+        route, edge_attr = self.routed(x, edge_index, edge_attr, size, return_attention_weights)
+        if not isinstance(route, Route):
+            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+        sources, targets = (x, x) if isinstance(x, Tensor) else x
+        v, edges = (
+            (self.lin_src if self.lin is None else self.lin)(sources).unflatten(1, (self.heads, -1)),
+            self.edge_features(edge_attr),
         )
+        if isinstance(x, Tensor) and self.lin is not None:
+            k, q = _terms(v, self.att_src, self.att_dst)
+        else:
+            (k,) = _terms(v, self.att_src)
+            q = k.new_zeros((route.handle().rows, self.heads))
+            if targets is not None:
+                projected = (self.lin_dst if self.lin is None else self.lin)(targets)
+                (q,) = _terms(projected.unflatten(1, (self.heads, -1)), self.att_dst)
+        arrays = {"V": v, "Q": q, "K": k, "bias": None if edges is None else _terms(edges, self.att_edge)[0]}
+        out = self.attended(route, "gat", arrays, self.negative_slope, _result_dtype(v, k.dtype))
+        out = out.flatten(1) if self.concat else out.mean(dim=1)
+        out = out if self.res is None or targets is None else out + self.res(targets)
+        return out if self.bias is None else out + self.bias
 
 
 class GATv2Conv(_Attending, nn.GATv2Conv):
     def forward(self, x: Any, edge_index: Any, edge_attr: Any = None, return_attention_weights: Any = None) -> Any:
         routed = self.routed(x, edge_index, edge_attr, None, return_attention_weights)
         return super().forward(x, *routed, return_attention_weights)
+
+    def edge_updater(self, edge_index: Any, size: Any = None, **named: Any) -> Any:
+        """No weight is ever stored, so what they are made of takes their place."""
+        return named if isinstance(edge_index, Route) else super().edge_updater(edge_index, size=size, **named)
 
     def on_route(self, route: Route, **named: Any) -> Tensor:
         (v, q), edges = named["x"], self.edge_features(named["alpha"]["edge_attr"])

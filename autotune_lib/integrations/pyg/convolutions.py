@@ -9,7 +9,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from autotune_lib.integrations import torch_fused as fused
 from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge
-from autotune_lib.integrations.pyg.glances import Glance, is_glance
+from autotune_lib.integrations.pyg.glances import Glance, NormalisedGlance, is_glance
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.ops.spmm import EXTREMES
 
@@ -22,6 +22,8 @@ def _are_weights(weights: Any, edge_index: Tensor) -> bool:
 
 
 class _Normalising(Accelerated):
+    may_glance = False  # the others go over a graph several times
+
     def routed(self, x: Any, edge_index: Any, weights: Any, wants_weights: bool = False) -> tuple[Any, Any]:
         """What its `forward` takes in place of the last two. A route's own values are used if it gets no weights."""
         is_normalising, has_loops = getattr(self, "normalize", True), getattr(self, "add_self_loops", False)
@@ -40,6 +42,9 @@ class _Normalising(Accelerated):
         if not is_normalising:
             return Route(self, "plain", shape, edge_index), weights
         if weights is None and not wants_weights:
+            may_glance = self.may_glance and has_loops and not torch.compiler.is_dynamo_compiling()
+            if may_glance and self.reduction == "sum" and is_glance(id(self), x, self.out_channels, edge_index):
+                return NormalisedGlance(shape[0], edge_index, x.dtype), None
             return Route(self, f"normalised {bool(has_loops)} {x.dtype}", shape, edge_index, dtype=x.dtype), None
         route = Route(self, "looped" if has_loops else "plain", shape, edge_index)
         weights = x.new_ones(edge_index.shape[1]) if weights is None else weights
@@ -47,6 +52,8 @@ class _Normalising(Accelerated):
 
 
 class GCNConv(_Normalising, nn.GCNConv):
+    may_glance = True
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor:
         return super().forward(x, *self.routed(x, edge_index, edge_weight))
 
@@ -84,8 +91,9 @@ class _Plain(Accelerated):
     def routed(self, x: Any, edge_index: Any, size: Any) -> Any:
         if (shape := self.shape_of(x, edge_index, size)) is None:
             return edge_index
+        sources = x if isinstance(x, Tensor) else x[0]
         may_glance = self.may_glance and not torch.compiler.is_dynamo_compiling() and self.reduction not in EXTREMES
-        if may_glance and is_glance(id(self), x if isinstance(x, Tensor) else x[0], edge_index):
+        if may_glance and is_glance(id(self), sources, sources.shape[1], edge_index):
             return Glance(shape[0], edge_index)
         return Route(self, "plain", shape, edge_index)
 

@@ -14,8 +14,8 @@ MOST_NUMBERS = 2**23  # in all the messages
 _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 
 
-def is_glance(layer: int, x: Tensor, edge_index: Tensor) -> bool:
-    if edge_index.shape[1] * x.shape[1] > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted():
+def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
+    if edge_index.shape[1] * width > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted():
         return False
     if torch.are_deterministic_algorithms_enabled():
         return False
@@ -27,7 +27,9 @@ def is_glance(layer: int, x: Tensor, edge_index: Tensor) -> bool:
 class Glance:
     """Stands in for a `Route`."""
 
-    def __init__(self, rows: int, edge_index: Tensor) -> None:
+    def __init__(self, rows: int, edge_index: Tensor, dtype: torch.dtype | None = None) -> None:
+        """`dtype` is that of a normalised one's weights."""
+        self._dtype = dtype
         self._rows, (self._sources, self._targets) = rows, edge_index.unbind()
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
@@ -41,3 +43,13 @@ class Glance:
             return sums
         counts = sums.new_zeros(self._rows).scatter_(0, self._targets, 1, reduce="add")
         return sums / counts.clamp_(min=1)[:, None]
+
+
+class NormalisedGlance(Glance):
+    """A GCN's sum, in which each node has one self loop."""
+
+    def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
+        is_kept = (self._sources != self._targets).to(self._dtype)
+        roots = is_kept.new_ones(self._rows).scatter_add_(0, self._targets, is_kept).rsqrt_()[:, None]
+        messages = (scaled := x * roots).index_select(0, self._sources) * is_kept[:, None]
+        return scaled.scatter_add(0, self._targets[:, None].expand_as(messages), messages) * roots
