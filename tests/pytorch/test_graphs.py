@@ -83,6 +83,16 @@ def test_so_does_one_in_inference_mode(place, made):
     assert len(made) == 2
 
 
+def test_one_compiled_program_serves_every_copy_of_a_model(on_device):
+    from torch._dynamo.testing import CompileCounter
+
+    backend = CompileCounter()
+    for _ in range(3):
+        plain, ours = models(on_device, kind=nn.GAT)
+        assert_alike(plain, torch.compile(ours, fullgraph=True, backend=backend), *inputs(on_device))
+    assert backend.frame_count == 1
+
+
 def test_a_compiled_layer_with_types_analyses_its_graph_once(on_device, made):
     (plain, ours), given = pair(lambda: nn.RGCNConv(WIDTH, 4, 3), on_device), inputs(on_device, "types")
     assert_alike(plain, torch.compile(ours, fullgraph=True, backend="aot_eager"), *given)

@@ -89,10 +89,8 @@ class GATConv(_Attending, nn.GATConv):
         if not isinstance(route, Route):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         sources, targets = (x, x) if isinstance(x, Tensor) else x
-        v, edges = (
-            (self.lin_src if self.lin is None else self.lin)(sources).unflatten(1, (self.heads, -1)),
-            self.edge_features(edge_attr),
-        )
+        v = (self.lin_src if self.lin is None else self.lin)(sources).unflatten(1, (self.heads, -1))
+        edges = self.edge_features(edge_attr)
         if isinstance(x, Tensor) and self.lin is not None:
             k, q = _terms(v, self.att_src, self.att_dst)
         else:

@@ -42,10 +42,12 @@ class _Normalising(Accelerated):
         if not is_normalising:
             return Route(self, "plain", shape, edge_index), weights
         if weights is None and not wants_weights:
-            may_glance = self.may_glance and has_loops and not torch.compiler.is_dynamo_compiling()
+            may_glance = self.may_glance and has_loops and not is_improved and not torch.compiler.is_dynamo_compiling()
             if may_glance and self.reduction == "sum" and is_glance(id(self), x, self.out_channels, edge_index):
                 return NormalisedGlance(shape[0], edge_index, x.dtype), None
-            return Route(self, f"normalised {bool(has_loops)} {x.dtype}", shape, edge_index, dtype=x.dtype), None
+            return Route(
+                self, f"normalised {bool(is_improved)} {bool(has_loops)} {x.dtype}", shape, edge_index, dtype=x.dtype
+            ), None
         route = Route(self, "looped" if has_loops else "plain", shape, edge_index)
         weights = x.new_ones(edge_index.shape[1]) if weights is None else weights
         return route, route.normalised(weights, 1.0 + is_improved if has_loops else None)

@@ -7,7 +7,7 @@ A kind of graph is one of these words, with its settings after it:
 
 - `plain`: the edges as they are.
 - `looped`: without their self loops, and then one for each node.
-- `normalised LOOPS DTYPE`: with a GCN's weights.
+- `normalised IMPROVED LOOPS DTYPE`: with a GCN's weights.
 - `typed RELATIONS`: a row for each target and type of edge.
 """
 
@@ -61,9 +61,9 @@ def _matrix(kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor
         nodes = torch.arange(min(shape), device=edge_index.device)
         edge_index = torch.cat([edge_index[:, edge_index[0] != edge_index[1]], nodes.expand(2, -1)], dim=1)
     elif word == "normalised":
-        has_loops, dtype = settings[0] == "True", getattr(torch, settings[1].removeprefix("torch."))
+        flags, dtype = (each == "True" for each in settings[:2]), getattr(torch, settings[2].removeprefix("torch."))
         with torch.autocast(edge_index.device.type, enabled=False):
-            edge_index, weights = gcn_norm(edge_index, None, shape[0], add_self_loops=has_loops, dtype=dtype)
+            edge_index, weights = gcn_norm(edge_index, None, shape[0], *flags, dtype=dtype)
     elif types is not None:
         relations = int(settings[0])
         typed = torch.stack([edge_index[0], edge_index[1] * relations + types])
@@ -75,11 +75,7 @@ _taken_last = weakref.WeakValueDictionary[int, Graph]()
 
 
 def graph_of(
-    layer: int,
-    kind: str,
-    shape: tuple[int, int],
-    sources: Sequence[Tensor],
-    is_counted: bool = True,
+    layer: int, kind: str, shape: tuple[int, int], sources: Sequence[Tensor], is_counted: bool = True
 ) -> Graph:
     """`sources` has the `edge_index`, and for a typed graph the edges' types. `Witness.holds` explains the flag."""
     attributes, key = vars(sources[0].untyped_storage()), (kind, shape, form_of(sources[0]))
@@ -99,11 +95,11 @@ _UNSAFE = (torch.Tag.cudagraph_unsafe,)
 
 
 @torch.library.custom_op("autotune::graph_ticket", mutates_args=(), tags=_UNSAFE)
-def graph_ticket(layer: str, kind: str, rows: int, cols: int, sources: list[Tensor], is_counted: bool) -> Tensor:
+def graph_ticket(layer: int, kind: str, rows: int, cols: int, sources: list[Tensor], is_counted: bool) -> Tensor:
     """`graph_of` for a compiled program."""
     if sources[0].is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("a compiled, accelerated model cannot be captured, as a replay would not follow edge_index")
-    graph = graph_of(int(layer), kind, (rows, cols), sources, is_counted)
+    graph = graph_of(layer, kind, (rows, cols), sources, is_counted)
     (ticket := ticket_for(graph.matrix._stored, sources[0])).untyped_storage().autotune_graph = graph
     return ticket
 

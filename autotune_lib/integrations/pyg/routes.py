@@ -14,22 +14,27 @@ from autotune_lib.integrations import torch_ops as ops
 from autotune_lib.integrations.pyg.graphs import graph_of, graph_ticket, loops_on
 from autotune_lib.integrations.torch_handles import ON_TICKET, Handle
 
-_noted = [False]
+_noted: list[tuple[int, bool]] = [(0, False)]
 
 
-def _note_origin(context: Any) -> None:
-    _noted[0] = context.get_local("tensor").as_proxy().node.op == "placeholder"
+def _note(context: Any) -> None:
+    origins = (each.as_proxy().node.op for each in map(context.get_local, ("first", "last")))
+    _noted[0] = len(context.graph().nodes), all(origin == "placeholder" for origin in origins)
 
 
 @torch.compiler.assume_constant_result
-def _noted_origin() -> bool:
+def _last_noted() -> tuple[int, bool]:
     return _noted[0]
 
 
-def _is_input(tensor: Tensor) -> bool:
-    """Whether it comes from outside the compiled graph. One made inside may get another's memory unnoticed."""
-    comptime(_note_origin)
-    return _noted_origin()
+def _as_traced(first: Tensor, last: Tensor) -> tuple[int, bool]:
+    """This call's place in the compiled graph, and whether both tensors come from outside that.
+
+    The place stands for the layer, whose identity would make each model compile anew. A tensor that is made inside may
+    get another's memory unnoticed.
+    """
+    comptime(_note)
+    return _last_noted()
 
 
 class Route:
@@ -46,8 +51,8 @@ class Route:
         self.edge_index, self._dtype = edge_index, dtype
         sources = [edge_index] if types is None else [edge_index, types]
         if torch.compiler.is_dynamo_compiling():
-            is_counted = _is_input(edge_index) and (types is None or _is_input(types))
-            ticket = graph_ticket(f"{id(layer)}", kind, *shape, sources, is_counted)
+            place, is_counted = _as_traced(sources[0], sources[-1])
+            ticket = graph_ticket(place, kind, *shape, sources, is_counted)
             self._graph, self._handle = None, Handle(ON_TICKET, False, *shape, 0, ticket)
         else:
             self._graph = graph_of(id(layer), kind, shape, sources)
