@@ -15,12 +15,14 @@ from autotune_lib.database import store
 from autotune_lib.gpu import compiler, driver
 from autotune_lib.specs import registry
 from autotune_lib.specs.own_specs import load_own_spec
+from tests.conftest import HAS_GPU
 from tests.kernels.configurations import space_of
 from tests.matrices import signed, with_row_lengths
 from tests.tuning.toy import write_toy
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
 MATRIX = with_row_lengths([3, 0, 9, 5] * 20, 70, distinct=True)
+RIVAL = "spmv_csr_rows" if HAS_GPU else "toy"
 TUNE = ("--matrices", "m.mtx", "--dtype", "float64")
 SDDMM = """
 extern "C" __global__ void dots(int entries, int width, const int* entry_rows, const int* columns, const value_t* q,
@@ -40,13 +42,14 @@ launch: {threads: block_size, blocks: ceil(entries / block_size)}}"""
 
 @pytest.fixture
 def sparse(starter, tuner, tmp_path, replace_specs):
-    """The starter's spec. Its rivals are one toy kernel, and one configuration of SDDMM, which are quick to tune."""
+    """The starter's spec. On the emulation its rivals are a toy kernel and one configuration of SDDMM, for speed."""
     write_toy(ours := tmp_path / "ours", block_sizes=[64], spare_blocks=[9])
     only = "worth_trying:\n  - 0\n"
     (ours / "sddmm_rows.yaml").write_text(
         (paths.SPECS / "sddmm_rows.yaml").read_text().replace("worth_trying:\n", only)
     )
-    replace_specs(ours)
+    if not HAS_GPU:  # where a job is a new process, which would not see this
+        replace_specs(ours)
     starter.edit("spmv_lanes.yaml", "[1, 4, 16, 32]", "[1, 4]")
     starter.edit("spmv_lanes.yaml", "[128, 256], default: 256", "[128], default: 128")
     scipy.io.mmwrite("m.mtx", wrap(MATRIX).to_scipy())
@@ -74,7 +77,7 @@ def serving(put, matrix=MATRIX):
 
 def test_it_races_ours_and_runs_where_it_has_won(autotune, starter, sparse, put, monkeypatch):
     assert "m, spmv float64: spmv_lanes with block_size=128, lanes=" in autotune("tune", sparse, *TUNE)
-    assert {"spmv_lanes", "toy"} < {record.kernel for record in store.read_all(DATABASE)}
+    assert {"spmv_lanes", RIVAL} < {record.kernel for record in store.read_all(DATABASE)}
     make_winner("spmv_lanes")
     assert (serving(put).basis, serving(put).kernel != "spmv_lanes") == ("record", True)
     name_specs(monkeypatch, starter.folder)
@@ -107,7 +110,8 @@ def test_a_wrong_one_fails_and_spoils_no_other_record(autotune, starter, sparse,
     starter.edit("spmv_lanes.cu", old, new)
     assert message in autotune("tune", sparse, *TUNE, fails=True)
     kernels = {record.kernel for record in store.read_all(DATABASE)}
-    assert "toy" in kernels and "spmv_lanes" not in kernels and len(kernels) == 2
+    assert RIVAL in kernels and "spmv_lanes" not in kernels
+    assert sum(name.startswith("cusparse") for name in kernels) == 1
 
 
 def test_one_that_ignores_the_entries_order_serves_only_sorted_matrices(autotune, starter, sparse, put, monkeypatch):
