@@ -52,9 +52,9 @@ def _inductor(graph: Any, inputs: Any) -> Callable[..., Any]:
     return run
 
 
-def _inputs(task: Task, trainer: Trainer) -> tuple[torch.Tensor, ...]:
-    x, labels = random_data(task.nodes, task.place)
-    edge_index = torch.from_numpy(np.load(task.edge_file, mmap_mode="c")).to(task.place).long()
+def _inputs(task: Task, trainer: Trainer, will_run: bool = True) -> tuple[torch.Tensor, ...]:
+    (x, labels), ids = random_data(task.nodes, task.place), torch.from_numpy(np.load(task.edge_file, mmap_mode="c"))
+    edge_index = ids.to(task.place).long() if will_run else labels.new_empty(ids.shape)
     return x, trainer.edges(edge_index, task.nodes), labels
 
 
@@ -84,7 +84,7 @@ def _compile(task: Task, is_whole: bool) -> None:
     limit = torch.cuda.set_per_process_memory_fraction if task.place == "cuda" else lambda _: None
     limit(_COMPILING_SHARE)
     try:
-        trainer.model(*_inputs(task, trainer))
+        trainer.model(*_inputs(task, trainer, will_run=not is_whole))
     except (_Compiled, torch.OutOfMemoryError):
         _compiled["may_run"] = True
     finally:

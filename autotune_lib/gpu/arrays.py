@@ -190,13 +190,17 @@ class _Torch(Library):
 
     def recogniser(self, array: Any, any_shape: bool = False) -> Callable[[Any], bool] | None:
         """torch.compile's guard, which also sees whether jit.trace, a transform or autocast has begun."""
-        if array.requires_grad or self._modes() or self._torch.compiler.is_compiling():
+        if (array.requires_grad and self._wants_grad()) or self._modes() or self._torch.compiler.is_compiling():
             return None
         sizes, strides = ([[None] * array.dim() if any_shape else list(each)] for each in (array.shape, array.stride()))
         guard = self._torch._C._dynamo.guards.TensorGuards(
             array, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
         )
         check, forward_mode, modes = guard.check, self._forward_mode, self._modes
+        if array.requires_grad:
+            return lambda tensor: (
+                check(tensor) and not self._wants_grad() and forward_mode._current_level < 0 and not modes()
+            )
         return lambda tensor: check(tensor) and forward_mode._current_level < 0 and not modes()
 
     def check_untraced(self, what: str = _HIDDEN) -> None:

@@ -4,7 +4,6 @@ An operator keeps no tensor that it has allocated, because torch.compile's CUDA 
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +13,7 @@ from autotune_lib.api.stored_matrix import StoredMatrix, find
 from autotune_lib.integrations.torch_operator import Operator
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime.planner import Planner
-from autotune_lib.selection.options import current_options, using
+from autotune_lib.selection.options import Options, current_options, using
 
 
 class Handle(NamedTuple):
@@ -73,17 +72,9 @@ def hold(key: int, like: Tensor) -> Tensor:
 hold.register_fake(lambda key, like: like.new_empty(1, dtype=torch.uint8))
 
 
-def _options_of(ticket: Tensor | None) -> AbstractContextManager[None]:
-    held = None if ticket is None else getattr(ticket.untyped_storage(), "autotune_call", None)
-    is_strict = torch.are_deterministic_algorithms_enabled()
-    if not (held or is_strict):
-        return nullcontext()
+def _options_of(held: tuple[StoredMatrix, Options] | None) -> Options:
     options = held[1] if held else current_options()
-    return using(options._replace(deterministic=True) if is_strict else options)
-
-
-def _found(key: int | str, is_transposed: bool, ticket: Any) -> Found:
-    return Found(ticket.untyped_storage().autotune_call[0] if key == ON_TICKET else find(int(key)), is_transposed)
+    return options._replace(deterministic=True) if torch.are_deterministic_algorithms_enabled() else options
 
 
 def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Callable[[Any], Operator]:
@@ -94,8 +85,13 @@ def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Calla
 
     def make(function: Any) -> Operator:
         def run(*inputs: Any) -> Any:
-            with _options_of(inputs[FIELDS - 1]):
-                return function(_found(inputs[0], inputs[1], inputs[FIELDS - 1]), *inputs[FIELDS:])
+            key, ticket = inputs[0], inputs[FIELDS - 1]
+            held: Any = None if ticket is None else getattr(ticket.untyped_storage(), "autotune_call", None)
+            found = Found(held[0] if key == ON_TICKET else find(int(key)), inputs[1])
+            if (options := _options_of(held)) is current_options():
+                return function(found, *inputs[FIELDS:])
+            with using(options):
+                return function(found, *inputs[FIELDS:])
 
         def fake(*inputs: Any) -> Any:
             return like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:])

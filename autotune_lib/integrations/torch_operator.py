@@ -34,6 +34,25 @@ def is_plain(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN_TENSORS and torch._C._has_storage(tensor) and not tensor.is_neg()
 
 
+def _needs_dispatcher(inputs: Sequence[Any]) -> bool:
+    return is_traced() or not all(is_plain(each) for each in inputs if isinstance(each, Tensor))
+
+
+_shortcuts = torch.library.Library("autotune", "FRAGMENT")
+
+
+def shorten(name: str, function: Callable[..., Any]) -> None:
+    """Lets a compiled program, which has its own backward pass, reach a custom operator's function in one dispatch."""
+
+    def run(usual: Any, keys: Any, *inputs: Any) -> Any:
+        if torch.is_grad_enabled() or _needs_dispatcher(inputs):
+            return usual.call_boxed(keys, *inputs)
+        return function(*inputs)
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        _shortcuts.impl(name, partial(run, torch.library.get_kernel(f"autotune::{name}", key)), key, with_keyset=True)
+
+
 def _refuse_forward_mode(*_: Any) -> None:
     raise NotImplementedError(NO_FORWARD_MODE)
 
@@ -63,6 +82,8 @@ class Operator:
 
         for each in (self._by_key, self._by_ticket):
             each.register_autograd(backward, setup_context=set_up)
+        for name in (self._name, f"{self._name}_on_ticket"):
+            shorten(name, self._function)
         self._recorded = as_function(forward=forward, backward=backward).apply
         # torch.func takes only this form, which costs the host several times as much.
         transformable = as_function(
@@ -73,7 +94,7 @@ class Operator:
     def __call__(self, *inputs: Any) -> Any:
         if is_transformed():
             return self._transformed(*inputs)
-        if self._needs_dispatcher(inputs):
+        if _needs_dispatcher(inputs):
             return self._registered(*inputs)
         return self._recorded(*inputs) if torch.is_grad_enabled() else self._function(*inputs)
 
@@ -81,11 +102,7 @@ class Operator:
         return (self._by_ticket if isinstance(inputs[0], str) else self._by_key)(*inputs)
 
     def _unrecorded(self, *inputs: Any) -> Any:
-        return (self._registered if self._needs_dispatcher(inputs) else self._function)(*inputs)
-
-    @staticmethod
-    def _needs_dispatcher(inputs: Sequence[Any]) -> bool:
-        return is_traced() or not all(is_plain(each) for each in inputs if isinstance(each, Tensor))
+        return (self._registered if _needs_dispatcher(inputs) else self._function)(*inputs)
 
     def _vmap(self, info: Any, dimensions: Sequence[int | None], *inputs: Any) -> tuple[Any, Any]:
         if found := self.batched(dimensions, *inputs):

@@ -30,6 +30,6 @@ operations:
 dtypes: float32
 widths: 32
 strategy: hierarchical
-max_evaluations: 24
+max_evaluations: 16
 energy: none
 results: ../../results/learning

@@ -133,7 +133,7 @@ def test_edges_that_a_compiled_program_makes_may_share_their_memory(on_device, m
 
     (plain, ours), (x, edges) = pair(lambda: nn.SAGEConv(WIDTH, WIDTH), on_device), inputs(on_device)
     counted, graph_of = [], graphs.graph_of
-    monkeypatch.setattr(graphs, "graph_of", lambda *given: counted.append(given[4]) or graph_of(*given))
+    monkeypatch.setattr(graphs, "graph_of", lambda *given: counted.append(given[5]) or graph_of(*given))
 
     def chain(layer):
         return layer(layer(layer(x, edges), (edges + 1) % 9), (edges + 2) % 9)

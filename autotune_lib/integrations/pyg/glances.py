@@ -10,7 +10,7 @@ from torch import Tensor
 
 from autotune_lib.integrations.torch_edges import may_stay_unsorted
 
-MOST_NUMBERS = 2**23  # in all the messages
+MOST_NUMBERS = 2**25  # in all the messages
 _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 
 

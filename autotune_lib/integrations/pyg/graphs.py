@@ -21,6 +21,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.integrations.pyg.witness import Witness, form_of
 from autotune_lib.integrations.torch_handles import ticket_for
+from autotune_lib.integrations.torch_operator import shorten
 
 _MOST_REMEMBERED = 1024  # of the graphs that one storage has had
 
@@ -71,14 +72,20 @@ def _matrix(kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor
     return SparseMatrix.from_edge_index(edge_index, shape[::-1], weights)
 
 
-_taken_last = weakref.WeakValueDictionary[int, Graph]()
+_taken_last = weakref.WeakValueDictionary[Hashable, Graph]()
 
 
 def graph_of(
-    layer: int, kind: str, shape: tuple[int, int], sources: Sequence[Tensor], is_counted: bool = True
+    layer: Hashable,
+    kind: str,
+    shape: tuple[int, int],
+    edge_index: Tensor,
+    types: Tensor | None,
+    is_counted: bool = True,
 ) -> Graph:
-    """`sources` has the `edge_index`, and for a typed graph the edges' types. `Witness.holds` explains the flag."""
-    attributes, key = vars(sources[0].untyped_storage()), (kind, shape, form_of(sources[0]))
+    """Only a typed graph has `types`. `Witness.holds` explains the flag."""
+    sources = [edge_index] if types is None else [edge_index, types]
+    attributes, key = vars(edge_index.untyped_storage()), (kind, shape, form_of(edge_index))
     if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
         shelf = attributes["autotune_graphs"] = _Shelf()
     graph = shelf.get(key)
@@ -94,14 +101,19 @@ def graph_of(
 _UNSAFE = (torch.Tag.cudagraph_unsafe,)
 
 
-@torch.library.custom_op("autotune::graph_ticket", mutates_args=(), tags=_UNSAFE)
-def graph_ticket(layer: int, kind: str, rows: int, cols: int, sources: list[Tensor], is_counted: bool) -> Tensor:
+def _ticket(
+    names: str, kind: str, rows: int, cols: int, edge_index: Tensor, types: Tensor | None, is_counted: bool
+) -> Tensor:
     """`graph_of` for a compiled program."""
-    if sources[0].is_cuda and torch.cuda.is_current_stream_capturing():
+    if edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("a compiled, accelerated model cannot be captured, as a replay would not follow edge_index")
-    graph = graph_of(layer, kind, (rows, cols), sources, is_counted)
-    (ticket := ticket_for(graph.matrix._stored, sources[0])).untyped_storage().autotune_graph = graph
+    graph = graph_of((names, kind), kind, (rows, cols), edge_index, types, is_counted)
+    (ticket := ticket_for(graph.matrix._stored, edge_index)).untyped_storage().autotune_graph = graph
     return ticket
+
+
+graph_ticket = torch.library.custom_op("autotune::graph_ticket", _ticket, mutates_args=(), tags=_UNSAFE)
+shorten("graph_ticket", _ticket)
 
 
 @torch.library.custom_op("autotune::loops", mutates_args=(), tags=_UNSAFE)
@@ -109,7 +121,7 @@ def loops_on(ticket: Tensor, nodes: int, edge_index: Tensor) -> tuple[Tensor, Te
     return ticket.untyped_storage().autotune_graph.loops(edge_index)
 
 
-graph_ticket.register_fake(lambda layer, kind, rows, cols, sources, _: sources[0].new_empty(1, dtype=torch.uint8))
+graph_ticket.register_fake(lambda names, kind, rows, cols, edge_index, *_: edge_index.new_empty(1, dtype=torch.uint8))
 loops_on.register_fake(
     lambda _, nodes, edges: (edges.new_empty(torch.library.get_ctx().new_dynamic_size()), edges.new_empty(nodes))
 )

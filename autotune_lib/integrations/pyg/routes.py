@@ -14,24 +14,24 @@ from autotune_lib.integrations import torch_ops as ops
 from autotune_lib.integrations.pyg.graphs import graph_of, graph_ticket, loops_on
 from autotune_lib.integrations.torch_handles import ON_TICKET, Handle
 
-_noted: list[tuple[int, bool]] = [(0, False)]
+_noted: list[tuple[str, bool]] = [("", False)]
 
 
 def _note(context: Any) -> None:
-    origins = (each.as_proxy().node.op for each in map(context.get_local, ("first", "last")))
-    _noted[0] = len(context.graph().nodes), all(origin == "placeholder" for origin in origins)
+    nodes = [each.as_proxy().node for each in map(context.get_local, ("first", "last"))]
+    _noted[0] = f"{nodes[0].name} {nodes[1].name}", all(node.op == "placeholder" for node in nodes)
 
 
 @torch.compiler.assume_constant_result
-def _last_noted() -> tuple[int, bool]:
+def _last_noted() -> tuple[str, bool]:
     return _noted[0]
 
 
-def _as_traced(first: Tensor, last: Tensor) -> tuple[int, bool]:
-    """This call's place in the compiled graph, and whether both tensors come from outside that.
+def _as_traced(first: Tensor, last: Tensor) -> tuple[str, bool]:
+    """Both tensors' names in the compiled graph, and whether they come from outside that.
 
-    The place stands for the layer, whose identity would make each model compile anew. A tensor that is made inside may
-    get another's memory unnoticed.
+    The names stand for the layer, whose identity would make each model compile anew. The compiler then also merges the
+    layers' lookups of one graph. A tensor that is made inside may get another's memory unnoticed.
     """
     comptime(_note)
     return _last_noted()
@@ -49,13 +49,12 @@ class Route:
     ) -> None:
         """`shape` is (targets, sources), `pyg.graphs` has the kinds, and `dtype` is a normalised one's."""
         self.edge_index, self._dtype = edge_index, dtype
-        sources = [edge_index] if types is None else [edge_index, types]
         if torch.compiler.is_dynamo_compiling():
-            place, is_counted = _as_traced(sources[0], sources[-1])
-            ticket = graph_ticket(place, kind, *shape, sources, is_counted)
+            names, is_counted = _as_traced(edge_index, edge_index if types is None else types)
+            ticket = graph_ticket(names, kind, *shape, edge_index, types, is_counted)
             self._graph, self._handle = None, Handle(ON_TICKET, False, *shape, 0, ticket)
         else:
-            self._graph = graph_of(id(layer), kind, shape, sources)
+            self._graph = graph_of(id(layer), kind, shape, edge_index, types)
             self._handle = torch_calls.handle_of(self._graph.matrix, edge_index)
 
     def handle(self, per_entry: Tensor | None = None) -> Handle:
