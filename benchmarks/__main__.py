@@ -74,6 +74,14 @@ def training(files: list[Path], output: Path = paths.PUBLISHED / "training.jsonl
 
 
 @app.command()
+def solves(files: list[Path], output: Path = paths.PUBLISHED / "solves.jsonl") -> None:
+    """Time whole linear solves beside CuPy's, and beside a CUDA graph of cuSPARSE and cuBLAS."""
+    from benchmarks import solves
+
+    print(solves.summarise(_on_gpu(files, output, solves.measure)))
+
+
+@app.command()
 def energy(file: Path, output: Path = paths.PUBLISHED / "energy.jsonl") -> None:
     """Measure a campaign file's kernels and matrices for energy. Adds what the output lacks, which needs a GPU."""
     from benchmarks import energy_run, energy_summary

@@ -62,4 +62,6 @@ def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
         for case in campaign.cases(matrix):
             line = {"gpu": device.gpu.model, "matrix": name, "case": label(case), "origin": "measured"}
             resident = Resident(device, matrix, own_arrays(matrix))
-            yield LeftOut(line, Problem.of_matrix(resident, found.features, case, found.fingerprint), database)
+            yield LeftOut(
+                line, Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed(), database
+            )

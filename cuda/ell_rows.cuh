@@ -8,6 +8,7 @@
 //
 // Entry j of row r is at j * pitch + r. Padding has a negative column.
 #include "spmv_output.cuh"
+#include "stored_values.cuh"
 #include "warp.cuh"
 
 constexpr int rows_per_block = block_size / threads_per_row;
@@ -19,7 +20,7 @@ __device__ __forceinline__ T load(const T* address) { return special_loads ? __l
 
 struct EllRow {
     const int* columns;
-    const value_t* values;
+    const stored_t* values;
     const value_t* x;
     long long pitch;
 
@@ -30,17 +31,18 @@ struct EllRow {
     // Adds this thread's next batch, from entry `first`. Returns whether its last slot held an entry.
     __device__ __forceinline__ bool add(int first, int length, value_t& sum) const {
         int column[batch];
-        value_t weight[batch], operand[batch];
+        stored_t weight[batch];
+        value_t operand[batch];
 #pragma unroll
         for (int k = 0; k < batch; k++) {
             const int entry = first + k * threads_per_row;
             column[k] = entry < length ? load(columns + entry * pitch + index()) : -1;
-            weight[k] = weighted && entry < length ? load(values + entry * pitch + index()) : value_t(1);
+            weight[k] = weighted && entry < length ? load(values + entry * pitch + index()) : stored_t(0);
         }
 #pragma unroll
         for (int k = 0; k < batch; k++) operand[k] = column[k] >= 0 ? __ldg(x + column[k]) : value_t(0);
 #pragma unroll
-        for (int k = 0; k < batch; k++) sum += weight[k] * operand[k];
+        for (int k = 0; k < batch; k++) sum += value_of(weight[k], values) * operand[k];
         return column[batch - 1] >= 0;
     }
 
@@ -62,14 +64,16 @@ struct EllRow {
 };
 
 // Joins the shares of each row and writes it. The whole block calls this.
-__device__ __forceinline__ void finish_rows(value_t sum, unsigned rows, const Output& output) {
+__device__ __forceinline__ void finish_rows(value_t sum, unsigned rows, Output output) {
     if constexpr (threads_per_row > 1) {
         __shared__ value_t shares[block_size];
         shares[threadIdx.x] = sum;
         __syncthreads();
-        if (threadIdx.x >= rows_per_block) return;
+        if (threadIdx.x < rows_per_block) {
 #pragma unroll
-        for (int other = 1; other < threads_per_row; other++) sum += shares[threadIdx.x + other * rows_per_block];
+            for (int other = 1; other < threads_per_row; other++) sum += shares[threadIdx.x + other * rows_per_block];
+        }
     }
-    if (EllRow::index() < rows) output.store(EllRow::index(), sum);
+    if (threadIdx.x < rows_per_block && EllRow::index() < rows) output.store(EllRow::index(), sum);
+    output.finish();
 }

@@ -12,6 +12,7 @@
 // a cached column, and cached_columns + 1 + c for column c.
 #include "split_rows.cuh"
 #include "spmv_output.cuh"
+#include "stored_values.cuh"
 
 using code_t = Select<narrow_columns != 0, unsigned short, unsigned>::type;
 constexpr unsigned ends_row = 1u << (8 * sizeof(code_t) - 1);
@@ -49,12 +50,12 @@ __device__ __forceinline__ value_t running_sum(value_t open, unsigned lanes_with
 // shared_rows[t] is (the head's first slot, its pieces or 0, this tile's slot, the tail's pieces or 0).
 // The tail's slots follow the head's.
 extern "C" __global__ void __launch_bounds__(block_size)
-spmv_csr_balanced(int tile_count, const code_t* __restrict__ codes, const value_t* __restrict__ values,
+spmv_csr_balanced(int tile_count, const code_t* __restrict__ codes, const stored_t* __restrict__ values,
                   const int* __restrict__ first_rows, const int4* __restrict__ shared_rows,
                   const int* __restrict__ popular_columns, unsigned* tickets, unsigned long long* slots,
-                  const value_t* __restrict__ x, value_t* y, value_t alpha, value_t beta) {
+                  const value_t* __restrict__ x, OUTPUT_PARAMETERS) {
     __shared__ value_t stages[staged_output ? warps_per_block * tile_size : 1];
-    const Output output{y, alpha, beta};
+    Output output = OUTPUT;
     const SplitRows split{tickets, slots};
     const int lane = threadIdx.x % warp_size, warp = threadIdx.x / warp_size;
 
@@ -71,11 +72,12 @@ spmv_csr_balanced(int tile_count, const code_t* __restrict__ codes, const value_
         const int4 shared = __ldg(shared_rows + tile);
         const int first_row = __ldg(first_rows + tile);
         unsigned code[items_per_lane];
+        stored_t weight[items_per_lane];
         value_t product[items_per_lane];
 #pragma unroll
         for (int k = 0; k < items_per_lane; k++) {
             code[k] = __ldcs(codes + start + k * warp_size);
-            product[k] = weighted ? __ldcs(values + start + k * warp_size) : value_t(1);
+            weight[k] = weighted ? __ldcs(values + start + k * warp_size) : stored_t(0);
         }
         const int head_pieces = shared.y, head_slot = shared.z, tail_pieces = shared.w, tail_slot = shared.z + 1;
         const int my_pieces = lane == 0 ? head_pieces : lane == 1 ? tail_pieces : 0;
@@ -85,7 +87,7 @@ spmv_csr_balanced(int tile_count, const code_t* __restrict__ codes, const value_
         int ends = 0;
 #pragma unroll
         for (int k = 0; k < items_per_lane; k++) {
-            product[k] *= gather(x, code[k] & ~ends_row);
+            product[k] = value_of(weight[k], values) * gather(x, code[k] & ~ends_row);
             ends += code[k] >= ends_row;
         }
         const int ends_so_far = inclusive_count(ends, lane);
@@ -124,8 +126,9 @@ spmv_csr_balanced(int tile_count, const code_t* __restrict__ codes, const value_
         for (int tail = 0; tail < 2; tail++) {
             if (!(collects >> tail & 1)) continue;
             sum = split.collect(tail ? tail_slot : shared.x, tail ? tail_pieces : head_pieces, lane);
-            if (lane == 0) output.store(first_row + (tail ? rows_ended : 0), sum);
+            if (lane == 0) output.store_shared(first_row + (tail ? rows_ended : 0), sum);
         }
         if (!cached_columns) break;
     }
+    output.finish();
 }

@@ -7,6 +7,7 @@
 // narrow_columns  column indices are stored in 16 bits
 #include "split_rows.cuh"
 #include "spmv_output.cuh"
+#include "stored_values.cuh"
 
 using column_t = Select<narrow_columns != 0, unsigned short, int>::type;
 constexpr int warps_per_block = block_size / warp_size;
@@ -17,23 +18,24 @@ static_assert(block_size % lanes_per_row == 0, "a row's lanes must lie in one bl
 // The products of entries first, first + stride, ... before `end`.
 template <int stride, int in_flight>
 __device__ __forceinline__ value_t strided_dot(const column_t* __restrict__ columns,
-                                               const value_t* __restrict__ values,
+                                               const stored_t* __restrict__ values,
                                                const value_t* __restrict__ x, int first, int end) {
     value_t sum = 0;
 #pragma unroll 1
     for (int entry = first; entry < end; entry += stride * in_flight) {
         int column[in_flight];
-        value_t weight[in_flight], operand[in_flight];
+        stored_t weight[in_flight];
+        value_t operand[in_flight];
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
             const bool inside = entry + k * stride < end;
             column[k] = inside ? int(__ldg(columns + entry + k * stride)) : -1;
-            weight[k] = weighted && inside ? __ldg(values + entry + k * stride) : value_t(1);
+            weight[k] = weighted && inside ? __ldg(values + entry + k * stride) : stored_t(0);
         }
 #pragma unroll
         for (int k = 0; k < in_flight; k++) operand[k] = column[k] >= 0 ? __ldg(x + column[k]) : value_t(0);
 #pragma unroll
-        for (int k = 0; k < in_flight; k++) sum += weight[k] * operand[k];
+        for (int k = 0; k < in_flight; k++) sum += value_of(weight[k], values) * operand[k];
     }
     return sum;
 }
@@ -57,11 +59,10 @@ __device__ __forceinline__ value_t row_sum(value_t sum) {
 // segments[s] is (first entry, end entry, row, the row's first segment).
 extern "C" __global__ void __launch_bounds__(block_size)
 spmv_csr_rows(int rows, int long_row, int segment_count, const int* __restrict__ row_starts,
-              const column_t* __restrict__ columns, const value_t* __restrict__ values,
+              const column_t* __restrict__ columns, const stored_t* __restrict__ values,
               const int4* __restrict__ segments, const int* __restrict__ pieces_in_row, unsigned* tickets,
-              unsigned long long* slots, const value_t* __restrict__ x, value_t* y, value_t alpha,
-              value_t beta) {
-    const Output output{y, alpha, beta};
+              unsigned long long* slots, const value_t* __restrict__ x, OUTPUT_PARAMETERS) {
+    Output output = OUTPUT;
     const unsigned segment_blocks = (segment_count + warps_per_block - 1) / warps_per_block;
 
     if (blockIdx.x >= segment_blocks) {
@@ -76,24 +77,21 @@ spmv_csr_rows(int rows, int long_row, int segment_count, const int* __restrict__
         const value_t sum =
             row_sum(strided_dot<lanes_per_row, unroll>(columns, values, x, begin + lane, mine ? end : begin));
         if (mine && lane == 0) output.store(row, sum);
-        return;
-    }
+    } else if (const int index = blockIdx.x * warps_per_block + threadIdx.x / warp_size; index < segment_count) {
+        const int lane = threadIdx.x % warp_size;
+        const int4 segment = __ldg(segments + index);
+        const int pieces = __ldg(pieces_in_row + index);
+        const SplitRows split{tickets, slots};
+        int ticket = 0;
+        if (pieces > 1 && lane == 0) ticket = split.draw_ticket(segment.w, pieces);
 
-    const int index = blockIdx.x * warps_per_block + threadIdx.x / warp_size;
-    if (index >= segment_count) return;
-    const int lane = threadIdx.x % warp_size;
-    const int4 segment = __ldg(segments + index);
-    const int pieces = __ldg(pieces_in_row + index);
-    const SplitRows split{tickets, slots};
-    int ticket = 0;
-    if (pieces > 1 && lane == 0) ticket = split.draw_ticket(segment.w, pieces);
-
-    value_t sum = group_sum<warp_size>(
-        strided_dot<warp_size, segment_unroll>(columns, values, x, segment.x + lane, segment.y));
-    if (pieces > 1) {
-        if (lane == 0) split.publish(index, sum);
-        if (__shfl_sync(whole_warp, ticket, 0) != pieces - 1) return;
-        sum = split.collect(segment.w, pieces, lane);
+        value_t sum = group_sum<warp_size>(
+            strided_dot<warp_size, segment_unroll>(columns, values, x, segment.x + lane, segment.y));
+        if (pieces > 1 && lane == 0) split.publish(index, sum);
+        if (pieces == 1 || __shfl_sync(whole_warp, ticket, 0) == pieces - 1) {
+            if (pieces > 1) sum = split.collect(segment.w, pieces, lane);
+            if (lane == 0) output.store_shared(segment.z, sum);  // segments are listed in no fixed order
+        }
     }
-    if (lane == 0) output.store(segment.z, sum);
+    output.finish();
 }

@@ -7,12 +7,13 @@
 // staged_offsets   the diagonals' offsets are read through shared memory
 // rows_per_thread  rows of a thread, block_size apart
 //
-// Padding is -0.0, which no stored value is, so a NaN in x reaches only the rows that refer to it.
+// Padding is -0.0 or the code 0, which no stored value is, so a NaN in x reaches only the rows that refer to it.
 // A matrix without values stores one byte a slot: 1 for an entry and 0 for padding.
 #include "spmv_output.cuh"
+#include "stored_values.cuh"
 #include "warp.cuh"
 
-using slot_t = Select<weighted != 0, value_t, unsigned char>::type;
+using slot_t = Select<weighted != 0, stored_t, unsigned char>::type;
 constexpr int batch = prefetch_factor ? prefetch_factor : 1;
 
 __device__ __forceinline__ bool is_entry(double slot) { return __double_as_longlong(slot) != 1ull << 63; }
@@ -22,6 +23,7 @@ __device__ __forceinline__ bool is_entry(unsigned char slot) { return slot; }
 struct Rows {
     unsigned first, rows, cols;
     const value_t* x;
+    const stored_t* values;
     value_t sum[rows_per_thread];
 
     // Adds the first `available` of `count` diagonals. `slots` points at the first one's row 0.
@@ -45,7 +47,7 @@ struct Rows {
         for (int d = 0; d < count; d++) {
 #pragma unroll
             for (int r = 0; r < rows_per_thread; r++)
-                sum[r] += value_t(slot[d][r]) * (is_entry(slot[d][r]) ? operand[d][r] : value_t(0));
+                sum[r] += value_of(slot[d][r], values) * (is_entry(slot[d][r]) ? operand[d][r] : value_t(0));
         }
     }
 
@@ -66,8 +68,9 @@ struct Rows {
 // slots[d * pitch + r] is the value in row r and column r + offsets[d].
 extern "C" __global__ void __launch_bounds__(block_size)
 spmv_dia(int rows, int cols, int diagonals, int pitch, const int* __restrict__ offsets, const slot_t* slots,
-         const value_t* x, value_t* y, value_t alpha, value_t beta) {
-    Rows mine{blockIdx.x * block_size * rows_per_thread + threadIdx.x, unsigned(rows), unsigned(cols), x, {}};
+         const value_t* x, OUTPUT_PARAMETERS) {
+    Rows mine{blockIdx.x * block_size * rows_per_thread + threadIdx.x, unsigned(rows), unsigned(cols), x,
+              (const stored_t*)slots, {}};
 
     if constexpr (staged_offsets) {
         __shared__ int staged[block_size];
@@ -82,9 +85,11 @@ spmv_dia(int rows, int cols, int diagonals, int pitch, const int* __restrict__ o
         mine.add_all(slots, pitch, offsets, diagonals);
     }
 
+    Output output = OUTPUT;
 #pragma unroll
     for (int r = 0; r < rows_per_thread; r++) {
         const unsigned row = mine.first + r * block_size;
-        if (row < mine.rows) Output{y, alpha, beta}.store(row, mine.sum[r]);
+        if (row < mine.rows) output.store(row, mine.sum[r]);
     }
+    output.finish();
 }

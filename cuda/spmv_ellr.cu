@@ -2,9 +2,9 @@
 #include "ell_rows.cuh"
 
 extern "C" __global__ void __launch_bounds__(block_size)
-spmv_ellr(int rows, int pitch, const int* row_lengths, const int* columns, const value_t* values,
-          const value_t* x, value_t* y, value_t alpha, value_t beta) {
+spmv_ellr(int rows, int pitch, const int* row_lengths, const int* columns, const stored_t* values,
+          const value_t* x, OUTPUT_PARAMETERS) {
     const int length = EllRow::index() < unsigned(rows) ? row_lengths[EllRow::index()] : 0;
     const value_t sum = EllRow{columns, values, x, pitch}.dot<false>(length);
-    finish_rows(sum, rows, Output{y, alpha, beta});
+    finish_rows(sum, rows, OUTPUT);
 }

@@ -7,6 +7,7 @@
 // slices_per_warp  slices that a warp works on at once, for very short rows
 // unroll           steps in flight
 #include "spmv_output.cuh"
+#include "stored_values.cuh"
 #include "warp.cuh"
 
 constexpr int rows_per_slice = warp_size / lanes_per_row;
@@ -16,8 +17,7 @@ constexpr unsigned padding_half = 0xffffu, padding = 0xffffffffu;
 extern "C" __global__ void __launch_bounds__(block_size)
 spmv_sell(int rows, int slice_count, const int4* __restrict__ slices,
           const unsigned short* __restrict__ low_halves, const unsigned short* __restrict__ high_halves,
-          const value_t* __restrict__ values, const value_t* __restrict__ x, value_t* y, value_t alpha,
-          value_t beta) {
+          const stored_t* __restrict__ values, const value_t* __restrict__ x, OUTPUT_PARAMETERS) {
     const int lane = threadIdx.x % warp_size;
     const unsigned first = (blockIdx.x * (block_size / warp_size) + threadIdx.x / warp_size) * slices_per_warp;
 
@@ -33,7 +33,8 @@ spmv_sell(int rows, int slice_count, const int4* __restrict__ slices,
 #pragma unroll 1
     for (int step = 0; step < steps; step += unroll) {
         unsigned low[slices_per_warp][unroll], high[slices_per_warp][unroll];
-        value_t weight[slices_per_warp][unroll], operand[slices_per_warp][unroll];
+        stored_t weight[slices_per_warp][unroll];
+        value_t operand[slices_per_warp][unroll];
 #pragma unroll
         for (int s = 0; s < slices_per_warp; s++) {
             const long long at = (long long)(slice[s].x + step) * warp_size + lane;
@@ -43,7 +44,7 @@ spmv_sell(int rows, int slice_count, const int4* __restrict__ slices,
                 const bool inside = step + k < slice[s].y;
                 low[s][k] = inside ? __ldg(low_halves + at + k * warp_size) : padding_half;
                 high[s][k] = inside && slice[s].w >= 0 ? __ldg(high_halves + high_at + k * warp_size) : padding_half;
-                weight[s][k] = weighted && inside ? __ldg(values + at + k * warp_size) : value_t(1);
+                weight[s][k] = weighted && inside ? __ldg(values + at + k * warp_size) : stored_t(0);
             }
         }
 #pragma unroll
@@ -58,14 +59,16 @@ spmv_sell(int rows, int slice_count, const int4* __restrict__ slices,
 #pragma unroll
         for (int s = 0; s < slices_per_warp; s++) {
 #pragma unroll
-            for (int k = 0; k < unroll; k++) sum[s] += weight[s][k] * operand[s][k];
+            for (int k = 0; k < unroll; k++) sum[s] += value_of(weight[s][k], values) * operand[s][k];
         }
     }
 
+    Output output = OUTPUT;
 #pragma unroll
     for (int s = 0; s < slices_per_warp; s++) {
         const value_t total = group_sum<lanes_per_row>(sum[s]);
         const unsigned row = (first + s) * rows_per_slice + lane / lanes_per_row;
-        if (lane % lanes_per_row == 0 && row < unsigned(rows)) Output{y, alpha, beta}.store(row, total);
+        if (lane % lanes_per_row == 0 && row < unsigned(rows)) output.store(row, total);
     }
+    output.finish();
 }

@@ -1,10 +1,9 @@
-"""python examples/conjugate_gradients.py [MATRIX]: solves A x = b with CuPy's `cg`, or with no GPU with SciPy's."""
+"""python examples/conjugate_gradients.py [MATRIX]: solves A x = b on the GPU, or with no GPU on the host."""
 
 import sys
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.linalg import cg
 
 import autotune_lib as at
 
@@ -14,8 +13,6 @@ try:
     xp = cupy if cupy.is_available() else np
 except ImportError:
     xp = np
-if xp is not np:
-    from cupyx.scipy.sparse.linalg import cg
 
 if len(sys.argv) > 1:
     A = at.load(sys.argv[1])  # symmetric and positive definite
@@ -24,7 +21,7 @@ else:
     A = at.SparseMatrix(scipy.sparse.kronsum(line, line))
 
 b = xp.ones(A.shape[0])
-x, status = cg(A.aslinearoperator("float64"), b)
+x, status = at.linalg.cg(A, b, M="jacobi")
 print(
     "gave up" if status else "converged", f"at a relative residual of {xp.linalg.norm(A @ x - b) / len(b) ** 0.5:.1e}"
 )

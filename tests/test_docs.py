@@ -84,8 +84,9 @@ def test_the_chart_is_that_of_the_published_benchmark():
     assert headline() == (paths.ROOT / "docs" / "speed_up.svg").read_bytes()
 
 
-PUBLIC = {name: getattr(at, name) for name in at.__all__}
-PUBLIC |= {name: getattr(at.SparseMatrix, name) for name in vars(at.SparseMatrix) if not name.startswith("_")}
+PUBLIC = {name: getattr(at, name) for name in at.__all__ if name != "linalg"}
+PUBLIC |= {name: getattr(at.linalg, name) for name in at.linalg.__all__}
+PUBLIC |= {name: each for name, each in vars(at.SparseMatrix).items() if name[0] != "_" and name != "ndim"}
 
 
 @pytest.mark.parametrize("name", PUBLIC)

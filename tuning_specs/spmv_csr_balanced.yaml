@@ -38,7 +38,7 @@ launch:
   shared_bytes: (cached_columns + 1) * value_bytes if cached_columns else 0
 
 cost:
-  matrix_bytes: (nnz + rows / 2) * ((2 if cols + cached_columns < 32768 else 4) + weighted * value_bytes)
+  matrix_bytes: (nnz + rows / 2) * ((2 if cols + cached_columns < 32768 else 4) + weighted * stored_bytes)
   gathers: nnz * (0.6 if cached_columns else 1)
   steps: 4 + items_per_lane / 4
 

@@ -34,7 +34,7 @@ launch:
   blocks: ceil(segment_count * 32 / block_size) + ceil(rows * lanes_per_row / block_size)
 
 cost:
-  matrix_bytes: nnz * ((2 if cols <= 65536 else 4) + weighted * value_bytes) + 4 * rows
+  matrix_bytes: nnz * ((2 if cols <= 65536 else 4) + weighted * stored_bytes) + 4 * rows
   steps: max(ceil(min(row_max, long_row) / (lanes_per_row * unroll)), 4 * (row_max > long_row)) + 1
 
 untuned:

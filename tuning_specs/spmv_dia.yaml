@@ -29,7 +29,7 @@ launch:
   blocks: ceil(rows / (block_size * rows_per_thread))
 
 cost:
-  matrix_bytes: nnz * dia_padding * (value_bytes if weighted else 1)
+  matrix_bytes: nnz * dia_padding * (stored_bytes if weighted else 1)
   gathers: nnz * dia_padding / 4
   steps: ceil(row_mean * dia_padding / max(2, prefetch_factor))
 

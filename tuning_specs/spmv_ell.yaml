@@ -34,5 +34,5 @@ launch:
   blocks: ceil(rows * threads_per_row / block_size)
 
 cost:
-  matrix_bytes: nnz * ell_padding * (4 + weighted * value_bytes)
+  matrix_bytes: nnz * ell_padding * (4 + weighted * stored_bytes)
   steps: ceil(row_max / (threads_per_row * max(2, prefetch_factor)))

@@ -33,4 +33,5 @@ launch:
   blocks: ceil(rows * threads_per_row / block_size)
 
 cost:
+  matrix_bytes: nnz * (4 + weighted * stored_bytes) + 4 * rows
   steps: ceil(row_max / (threads_per_row * max(2, prefetch_factor))) + 1

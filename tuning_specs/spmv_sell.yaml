@@ -32,7 +32,7 @@ launch:
   blocks: ceil(slice_count * 32 / (block_size * slices_per_warp))
 
 cost:
-  matrix_bytes: nnz * min(slice_padding, 2) * (2 + weighted * value_bytes)
+  matrix_bytes: nnz * min(slice_padding, 2) * (2 + weighted * stored_bytes)
   steps: ceil(row_max / (lanes_per_row * unroll)) + 1
 
 untuned:

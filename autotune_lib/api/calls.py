@@ -8,13 +8,15 @@ operands of shape [n, heads, width] they are [nnz, heads].
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from autotune_lib.api.solve_arguments import square_matrix, task_of
+from autotune_lib.api.solves import SolvePlan
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import is_tensor, library_of
 from autotune_lib.ops import PLANNED, operation_named
 from autotune_lib.ops.attend import ATTENDED, USUAL_SLOPE
+from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.ops.sparse import SparseOperation
 from autotune_lib.ops.spmm import Reduction
-from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.explanation import Explanation
 
 Array = TypeVar("Array")  # CuPy's, torch's, PyCUDA's or NumPy's
@@ -225,16 +227,23 @@ def _reads_learned_values(operation: SparseOperation, A: SparseMatrix, inputs: S
     return _checked(A)._learned is not None and operation.reads_values and all(each is None for each in inputs[1:])
 
 
-def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Plan:
+def _solve_plan(op: str, A: SparseMatrix, b: Any, **settings: Any) -> SolvePlan:
+    return SolvePlan(A := square_matrix(A), b, task_of(op, A.shape[0], **settings))
+
+
+def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
     """Chooses the kernel of `op` for operands like these now, and keeps to it.
 
-    It takes the inputs of `op`, and its `reduce` or `scale`. Call the plan as `op`, without A or `reduce`.
+    It takes the inputs of `op`, and its `reduce` or `scale`. Call the plan as `op`, without A or `reduce`. For a solver
+    it takes `b` and the solver's settings, and the plan takes `b` and optionally `x0`.
 
     >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
     >>> X = np.ones((2, 8))
     >>> at.plan("spmm", A, X, reduce="mean")(X).shape
     (2, 8)
     """
+    if op in SOLVERS:
+        return _solve_plan(op, A, *operands, **settings)
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         raise ValueError(
@@ -253,6 +262,8 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
     >>> at.explain("spmv", A, np.ones(2)).kernel
     'scipy'
     """
+    if op in SOLVERS:
+        return _solve_plan(op, square_matrix(A)._constant(), *operands, **settings).explanation
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         if is_tensor(x := inputs[0]):

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from autotune_lib.api import conversion
 from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.binding.listing import host_entries
 from autotune_lib.binding.resident import on_host
-from autotune_lib.gpu.arrays import HOST, device_of, has_torch, is_tensor, library_of
-from autotune_lib.matrix.csr import Csr
+from autotune_lib.gpu.arrays import HOST, device_of, has_torch, is_tensor, known_library, library_of
+from autotune_lib.matrix.csr import Csr, count_each
+from autotune_lib.matrix.dtypes import converted
 from autotune_lib.matrix.readers import read_matrix
 from autotune_lib.runtime.planner import Planner
 
@@ -54,6 +56,7 @@ class SparseMatrix:
     _learned: Any = None  # `integrations.torch_values.Learned`, which then stands in for the stored values
     _is_from_torch = False
     _transpose: "SparseMatrix | None" = None
+    ndim, __array_ufunc__ = 2, None  # the second makes NumPy and CuPy leave `x @ A` to this class
 
     def __init__(self, matrix: Any) -> None:
         if not isinstance(matrix, SparseMatrix):
@@ -122,6 +125,32 @@ class SparseMatrix:
         2
         """
         return self._sizes()[3]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's float32 if the values were given in that or a half type and are not all 1, and else float64.
+
+        >>> at.SparseMatrix.from_edges([0], [0], np.array([2], "float32")).dtype
+        dtype('float32')
+        """
+        if self._learned is not None:
+            return np.dtype("float64" if self._learned.now().element_size() == 8 else "float32")
+        return np.dtype(self._value_dtype("float64"))
+
+    def diagonal(self) -> Any:
+        """A new array of the main diagonal, from the same library as those of `to_edges`. Repeats are summed.
+
+        >>> at.SparseMatrix.from_edges([0, 0, 1], [0, 0, 2], [1.0, 2.0, 5.0]).diagonal()
+        array([3., 0.])
+        """
+        rows, cols, values = self.to_edges()
+        if is_tensor(values):
+            return values.new_zeros(min(self.shape)).index_put(
+                (rows[rows == cols],), values[rows == cols], accumulate=True
+            )
+        with nullcontext() if isinstance(rows, np.ndarray) else rows.device:
+            sums = count_each(rows[rows == cols], min(self.shape), converted(values[rows == cols], "float64"))
+            return converted(sums, values.dtype.name)
 
     @property
     def T(self) -> "SparseMatrix":
@@ -214,13 +243,39 @@ class SparseMatrix:
 
         return calls.spmm(self, x) if getattr(x, "ndim", 1) > 1 else calls.spmv(self, x)
 
+    def __rmatmul__(self, x: Any) -> Any:
+        """`x` is [rows], or [count, rows]."""
+        if getattr(x, "ndim", 1) > 2:
+            raise ValueError(f"x has shape {tuple(x.shape)}: in `x @ A` it must be a vector or a matrix")
+        return (self.T @ x.T).T if getattr(x, "ndim", 1) == 2 else self.T @ x
+
+    def matvec(self, x: Any) -> Any:
+        """`A @ x` for an `x` of [cols] or [cols, 1] in any dtype, as the solvers of SciPy and CuPy ask for it.
+
+        >>> A = at.SparseMatrix.from_edges([0, 1], [0, 1], [2.0, 4.0])
+        >>> scipy.sparse.linalg.cg(A, np.ones(2))[0]
+        array([0.5 , 0.25])
+        """
+        if is_tensor(x):
+            return self @ x
+        from autotune_lib.integrations.linear_operator import product
+
+        return product(self, self.dtype, x if known_library(x) else np.asarray(x))
+
+    def rmatvec(self, x: Any) -> Any:
+        """`matvec` of the transpose.
+
+        >>> at.SparseMatrix.from_edges([0], [1], [2.0]).rmatvec([3])
+        array([0., 6.])
+        """
+        return self.T.matvec(x)
+
     @_TorchHook
     def __torch_function__(cls: Any, /, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
         """torch.compile reaches `A @ x` only in this way."""
         if function.__name__ in ("matmul", "__matmul__", "__rmatmul__") and not named:
             left, right = arguments[::-1] if function.__name__ == "__rmatmul__" else arguments
-            if isinstance(left, SparseMatrix):
-                return left.__matmul__(right)
+            return left.__matmul__(right) if isinstance(left, SparseMatrix) else right.__rmatmul__(left)
         return NotImplemented
 
     def __reduce__(self) -> tuple[Any, ...]:

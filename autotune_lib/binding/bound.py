@@ -44,7 +44,7 @@ class Bound:
     """
 
     def __init__(self, device: Device, program: Program) -> None:
-        self._device, self._program = device, program
+        self._device, self.program = device, program
         self.size_bytes, self.reorder_us = program.size_bytes, program.reorder_us
         self._workspaces = [_Workspace(program)]
         self._unmarked: dict[int, Launch] = {}
@@ -81,7 +81,7 @@ class Bound:
         assert capture
         key = (capture.number, stream, threading.get_ident())
         if (workspace := self._captured.get(key)) is None:
-            capture.keep(workspace := _Workspace(self._program))
+            capture.keep(workspace := _Workspace(self.program))
             self._captured[key] = workspace
         return workspace
 
@@ -102,7 +102,7 @@ class Bound:
                     workspace.stream_id = stream_id
                     return workspace
                 workspace.lock.release()
-        workspace = _Workspace(self._program)
+        workspace = _Workspace(self.program)
         workspace.stream_id = stream_id
         workspace.lock.acquire()
         self._workspaces.append(workspace)

@@ -12,11 +12,13 @@ from autotune_lib.binding.bound import Bound, Program
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.programs import CompositeProgram, KernelProgram
 from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.stored_values import fewest_bytes, placed
 from autotune_lib.binding.survey import survey
 from autotune_lib.binding.vendor import vendor_program
 from autotune_lib.gpu import cublas
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.arrays import ArrayOperation, sizes_label
@@ -48,7 +50,7 @@ class Problem:
     def surveyed(resident: Resident, case: Case) -> "Problem":
         """For a matrix that is on the device."""
         found = survey(resident.device, resident.matrix)
-        return Problem.of_matrix(resident, found.features, case, found.fingerprint)
+        return Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed()
 
     @staticmethod
     def of_arrays(device: Device, spec: ArraySpec, dtype: str, sizes: Mapping[str, int]) -> "Problem":
@@ -76,6 +78,13 @@ class Problem:
         """With another copy of its matrix."""
         return dataclasses.replace(self, _resident=resident)
 
+    def narrowed(self) -> "Problem":
+        """With the values in the fewest bytes that hold them, if its kernels can read them so."""
+        if not (self.case.has("weighted") and any(spec.names("stored_bytes") for spec in self.specs)):
+            return self
+        size = fewest_bytes(self.device, self.resident.array("values", self.case.dtype))
+        return dataclasses.replace(self, features={**self.features, "stored_bytes": size})
+
     @cached_property
     def facts(self) -> dict[str, float]:
         return self.operation.facts(self._subject, self.case, self.features, self.device.gpu)
@@ -89,7 +98,11 @@ class Problem:
         return self.operation.vendor_kernels
 
     def space(self, spec: Spec[Any]) -> Space[Any]:
-        return Space(spec, self.case.dtype, self.facts)
+        """A user's kernel always gets the values in the call's type."""
+        is_wide = self.has_matrix and not spec.is_shipped
+        return Space(
+            spec, self.case.dtype, self.facts | {"stored_bytes": self.facts["value_bytes"]} if is_wide else self.facts
+        )
 
     def sample(self) -> Sample:
         return self.operation.sample(self._subject, self.case, self.facts, self.device.xp)
@@ -167,6 +180,10 @@ class Problem:
         numbers = {name: int(self.facts[name]) for name in ARGUMENT_FACTS} | stored.sizes
         known = {name: np.int32(number) for name, number in numbers.items()} | stored.arrays
         absent = {"values": not self.facts["weighted"], "order": not self.facts["permuted"]}
+        if (buffer := FORMATS[spec.file.format.name].values_in) and self.facts["weighted"]:
+            size = int(self.space(spec).facts["stored_bytes" if spec.names("stored_bytes") else "value_bytes"])
+            values, places = self._resident.array("values", self.case.dtype), stored.arrays.get("places")
+            known[buffer] = placed(self.device, values, size, places, stored.slot_count)
         for name in spec.file.arguments:
             if name not in (*known, *stored.workspace_bytes, *spec.file.workspace):
                 known[name] = np.uint64(0) if absent.get(name) else self._resident.array(name, self.case.dtype)

@@ -1,6 +1,7 @@
 """A kernel, or a composite's steps, with all that their launches need but the call's operands."""
 
 import ctypes
+import dataclasses
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,9 +16,11 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import addresses, launcher
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.dtypes import item_bytes, packed_stride
+from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import STRUCT_CODES, Composite, Operation, Step
+from autotune_lib.specs.model import SpecFile
 from autotune_lib.specs.space import Configuration, Space
 
 _C_TYPES: dict[str, Any] = {
@@ -49,11 +52,27 @@ class KernelProgram:
         if self._geometry.shared_bytes:
             device.allow_shared(self._function, self._geometry.shared_bytes)
         self._workspace_bytes = stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes)
-        beyond_csr = [array for name, array in arguments.items() if name in (*stored.arrays, "entry_rows")]
-        self.size_bytes = sum(array.nbytes for array in beyond_csr) + sum(self._workspace_bytes.values())
+        is_whole = isinstance(spec.file, SpecFile) and FORMATS[spec.file.format.name].values_in
+        own = [array for name, array in arguments.items() if is_whole or name in (*stored.arrays, "entry_rows")]
+        self.size_bytes = sum(array.nbytes for array in own if array.ndim) + sum(self._workspace_bytes.values())
         self._codes, names = "".join(slots.values()), list(slots)
         self._stand_ins = {names.index(name): array for name, array in stand_ins.items()}
         self._signature = spec.signature(names)
+        self._space, self._configuration, self._fused = space, configuration, dict[int, Program]()
+
+    def with_inner_products(self, count: int) -> Program | None:
+        """Our SpMV kernel on the same arrays, as cuda/spmv_output.cuh has it for a solver. None for any other."""
+        space = self._space
+        if count not in self._fused and space.spec.is_shipped and space.spec.names("inner_products"):
+            space = dataclasses.replace(space, facts={**space.facts, "inner_products": count})
+            given = (
+                self._configuration,
+                self._format,
+                self._arguments,
+                dict.fromkeys(("x", "y", "partner", "sums"), "Q"),
+            )
+            self._fused[count] = KernelProgram(self._device, space, *given, {})
+        return self._fused.get(count)
 
     def with_workspace(self) -> Launch:
         device, count = self._device, len(self._codes)

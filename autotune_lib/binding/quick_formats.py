@@ -9,6 +9,7 @@ import numpy as np
 
 from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.setup_kernels import setup_kernel
+from autotune_lib.matrix.formats.plain import CSR
 from autotune_lib.matrix.formats.stored import Stored, split_row_workspace
 
 Known = dict[Hashable, Stored]  # those that a structure has on one GPU
@@ -65,4 +66,13 @@ def _cut(resident: Resident, long_row: int, segment_length: int) -> Stored:
     return Stored(arrays, sizes, split_row_workspace(sizes["segment_count"]))
 
 
-QUICK_FORMATS: dict[str, Callable[..., Stored]] = {"row_teams": _tasks, "row_pieces": _tasks, "csr_segments": _segments}
+def _plain(resident: Resident, known: Known) -> Stored:
+    return CSR.build(resident.matrix, "")
+
+
+QUICK_FORMATS: dict[str, Callable[..., Stored]] = {
+    "csr": _plain,
+    "row_teams": _tasks,
+    "row_pieces": _tasks,
+    "csr_segments": _segments,
+}

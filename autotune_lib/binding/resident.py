@@ -38,10 +38,11 @@ class Resident:
 
     def kept_format(self, name: str, dtype: str, settings: Mapping[str, int], wanted: Sequence[str]) -> Stored:
         """With only the `wanted` arrays, in long-lived memory."""
-        key = repr((name, dtype, *settings.items(), *wanted))
+        key = repr((name, dtype, self.matrix.values is None, *settings.items(), *wanted))
         if (kept := self.shared.get(key)) is None:
             built = self.format(name, dtype, settings)
-            kept = replace(built, arrays={k: self.device.keep(a) for k, a in built.arrays.items() if k in wanted})
+            arrays = {k: self.device.keep(a) for k, a in built.arrays.items() if k in (*wanted, "places")}
+            kept = replace(built, arrays=arrays)
             if not FORMATS[name].holds_values:
                 self._share(key, kept)
         return kept

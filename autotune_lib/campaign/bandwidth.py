@@ -1,9 +1,6 @@
 """The memory bandwidth that a plain copy reaches: the ceiling for a kernel that streams its matrix."""
 
-from cuda.bindings import driver
-
 from autotune_lib.gpu.device import Device, Geometry
-from autotune_lib.gpu.driver import checked
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.gpu.timing import CAREFUL, time_us
 from autotune_lib.matrix.csr import Csr
@@ -33,7 +30,7 @@ def copy_bandwidth_gb_s(device: Device) -> float:
             copy(stream, to, source)
 
         def by_driver(stream: int) -> None:
-            checked(driver.cuMemcpyDtoDAsync(to, source, _BYTES, stream))
+            device.copy(to, source, _BYTES, stream)
 
         return 2 * _BYTES / min(time_us(device, [by_kernel, by_driver], device.stream, CAREFUL)) / 1e3
 

@@ -48,7 +48,9 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
                 if key not in done:
                     line = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                     steps = {each: done[other] for each, other in keys.items() if other in done}
-                    done[key] = line | _measure(Problem.of_matrix(resident, features, case), steps, copy_gb_s)
+                    done[key] = line | _measure(
+                        Problem.of_matrix(resident, features, case).narrowed(), steps, copy_gb_s
+                    )
                     write_lines(output, done.values())
             del matrix, resident
         yield from (done[key] for key in keys.values())

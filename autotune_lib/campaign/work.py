@@ -7,12 +7,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from autotune_lib.binding.stored_values import CODES
 from autotune_lib.matrix.csr import Csr
-from autotune_lib.matrix.dtypes import Dtype
+from autotune_lib.matrix.dtypes import Dtype, converted
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops import OPERATIONS, operation_named
 from autotune_lib.ops.case import Case
-from autotune_lib.ops.sparse import MAX_FEATURES, Request, Score
+from autotune_lib.ops.sparse import MAX_FEATURES, Preconditioner, Request, Score
 from autotune_lib.ops.spmm import Reduction
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.fields import one_or_many
@@ -39,6 +40,7 @@ class Use(Strict):
     dropout: bool = False
     edges: bool = False
     shared_bias: bool = False
+    preconditioner: Preconditioner = "none"
     backward: bool = False
 
     @model_validator(mode="before")
@@ -88,16 +90,22 @@ class Work(Settings):
     def as_measured(self, matrix: Csr) -> Csr:
         """With random values near 1 in place of any that it has.
 
-        Records and times hold for any values on a structure. With these every lost or misplaced term shows, and they
-        suit the check's tolerance and float16's range.
+        Records hold for any values on a structure. With these every lost or misplaced term shows, and they suit the
+        check's tolerance and float16's range. Unless `random_values` is set, they need as many bytes as its own.
         """
         if matrix.values is None and not self.random_values:
             return matrix
-        return dataclasses.replace(matrix, values=random_values(matrix.xp, matrix.nnz, "values"))
+        xp, own, values = matrix.xp, matrix.values, random_values(matrix.xp, matrix.nnz, "values")
+        if own is not None and not self.random_values:
+            if (distinct := len(xp.unique(own))) < CODES:
+                values = values[xp.arange(matrix.nnz) % max(1, distinct)]
+            elif (converted(converted(own, "float32"), "float64") == own).all():
+                values = values.astype("float32")
+        return dataclasses.replace(matrix, values=values)
 
     def requests(self) -> Iterator[tuple[Use, Dtype, int]]:
         for use in self.operations:
-            widths = use.widths or self.widths if OPERATIONS[use.op].has_width else [1]
+            widths = use.widths or (self.widths if OPERATIONS[use.op].has_width else [1])
             yield from itertools.product([use], self._dtypes(use), widths)
 
     def on_one_side(self, is_transposed: bool) -> "Work | None":
@@ -109,10 +117,11 @@ class Work(Settings):
         return self.model_copy(update={"operations": uses}) if uses else None
 
     def cases(self, matrix: Csr) -> list[Case]:
-        """What is asked for, each after the steps of its composite."""
+        """What is asked for, each after its companions and the steps of its composite."""
         found: list[Case] = []
         for use, dtype, width in self.requests():
             case = (operation := OPERATIONS[use.op]).case(matrix, use.request(dtype, width))
             composite = operation.composite(matrix, case)
+            found += [OPERATIONS[each.op].case(matrix, each.request) for each in operation.companions(case)]
             found += [*(step.tuned_as for step in (composite.steps.values() if composite else ())), case]
         return list(dict.fromkeys(found))

@@ -303,9 +303,13 @@ class Device:
         return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
     def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
-        """A graph that replays on `stream`. One of our own may be waited for at any time, so another stands in."""
-        recorded = self.xp.cuda.Stream(non_blocking=True) if stream in self._own_streams else None
-        return Graph(launch, count, stream, recorded.ptr if recorded else stream)
+        """A graph that replays on `stream`. Another thread may use that at any time, so a new one records."""
+        recorded = self.xp.cuda.Stream(non_blocking=True)
+        return Graph(launch, count, stream, recorded.ptr)
+
+    def copy(self, target: int, source: int, size_bytes: int, stream: int) -> None:
+        """Either address may be the host's. Call it with the context current."""
+        checked(driver.cuMemcpyAsync(target, source, size_bytes, stream))
 
     def hold(self, time_us: float) -> None:
         """Keeps `stream` busy for at least about this long. Call it inside `setup`."""

@@ -1,4 +1,4 @@
-"""A CUDA graph of repeated launches: the only way to time a kernel of a few microseconds."""
+"""A CUDA graph of repeated launches: the only way to time, or to keep up with, kernels of a few microseconds."""
 
 import itertools
 import threading
@@ -67,8 +67,11 @@ class Graph:
                 stop.set()
             feeding.result()
 
-    def _replay_until(self, event: Any) -> None:
+    def replay(self) -> None:
         checked(driver.cuGraphLaunch(self._executable, self._stream))
+
+    def _replay_until(self, event: Any) -> None:
+        self.replay()
         checked(driver.cuEventRecord(event, self._stream))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import reduce
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -139,12 +139,15 @@ def _product(left: Any, right: Any) -> Operator:
     return Operator(shape, dtype, lambda x: left @ (right @ x), lambda: _product(right.T, left.T))
 
 
-def of_matrix(matrix: Any, dtype: np.dtype[Any]) -> Operator:
-    def apply(x: Any) -> Any:
-        if x.dtype.kind == "c":
-            return apply(x.real) + 1j * apply(x.imag)
-        if x.dtype != (wanted := np.result_type(dtype, x.dtype)):
-            x = converted(x, wanted.name)
-        return (matrix @ x[:, 0])[:, None] if x.shape[1:] == (1,) else matrix @ x
+def product(matrix: Any, dtype: np.dtype[Any], x: Any) -> Any:
+    """In at least that dtype."""
+    x = np.asarray(x) if isinstance(x, np.matrix) else x
+    if x.dtype.kind == "c":
+        return product(matrix, dtype, x.real) + 1j * product(matrix, dtype, x.imag)
+    if x.dtype != (wanted := np.result_type(dtype, x.dtype)):
+        x = converted(x, wanted.name)
+    return (matrix @ x[:, 0])[:, None] if x.ndim == 2 and x.shape[1] == 1 else matrix @ x
 
-    return Operator(matrix.shape, dtype, apply, lambda: of_matrix(matrix.T, dtype))
+
+def of_matrix(matrix: Any, dtype: np.dtype[Any]) -> Operator:
+    return Operator(matrix.shape, dtype, partial(product, matrix, dtype), lambda: of_matrix(matrix.T, dtype))

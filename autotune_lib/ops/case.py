@@ -79,7 +79,9 @@ class Case:
         """The values of `specs.facts.FACT_NAMES`."""
         vector, is_wide = self.load_bytes // BYTES[self.dtype], self.has("wide")
         return {
+            "stored_bytes": BYTES[self.dtype],  # unless the features say that fewer hold this matrix's values
             **features,
+            "inner_products": 0,
             **{word: self.has(word) for word in (*WORD_FACTS, "tf32")},
             "wide_values": is_wide,
             "weighted": self.has("weighted") and not is_wide,

@@ -37,6 +37,7 @@ _WIDEST_ALIGNMENT = 16
 _ORDINARY_BYTE = 0x3C  # it makes an ordinary number in every dtype
 
 Score = Literal["dot", "gat", "gatv2"]
+Preconditioner = Literal["none", "jacobi", "other"]
 
 
 class Request(NamedTuple):
@@ -55,6 +56,7 @@ class Request(NamedTuple):
     dropout: bool = False
     edges: bool = False
     shared_bias: bool = False
+    preconditioner: Preconditioner = "none"
 
     @property
     def tf32(self) -> str:
@@ -69,7 +71,7 @@ class Request(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """A launch that autograd makes for an operation."""
+    """A launch that autograd or a solver makes for an operation."""
 
     op: str
     request: Request
@@ -88,7 +90,7 @@ def per_entry(name: str, only_if: str = "", role: Any = "input") -> Operand:
 class SparseOperation(Operation[Csr]):
     dtypes = DTYPES
     reads_values = False
-    step_operations: tuple[str, ...] = ()  # those that its composite is made of
+    step_operations: tuple[str, ...] = ()  # those that its composite is made of, or that its companions are
 
     def arguments(self, *inputs: Any, **named: Any) -> Arguments:
         """By default the arrays that it reads, and then the numbers. `out` is its first output."""
@@ -112,6 +114,10 @@ class SparseOperation(Operation[Csr]):
 
     def backward(self, request: Request) -> Sequence[Pass]:
         """What a call launches besides, or in its own place, if its inputs require gradients."""
+        return ()
+
+    def companions(self, case: Case) -> Sequence[Pass]:
+        """What runs between its own launches."""
         return ()
 
     def make_realistic(self, matrix: Csr, case: Case, arrays: dict[str, Array]) -> None:

@@ -33,7 +33,7 @@ from autotune_lib.selection.sources import choose
 
 _CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
 _PAYBACK = 10  # a probe gains up to a tenth
-_LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
+LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
 _FIRST_LOOK, _RETRY_CALLS = 8, 16
 _WHY = "it runs on the arrays as they are, until the matrix's calls have paid for a choice"
 
@@ -115,14 +115,24 @@ class Ladder:
         self._serving = choice, bound
         self._run: Launch = bound.__call__  # quicker to call than the object
 
-    def _look(self, stream: int) -> None:
-        calls, due = self._progress.calls, self._calls_to_pay()
+    def count(self, calls: float) -> None:
+        """Of launches that went past it, as a solver's do."""
+        self._progress.calls += round(calls)
+
+    def expect(self, stream: int, calls: float) -> None:
+        """Takes the next step now if the calls so far and these, which are about to come, pay for it."""
+        with self._lock:
+            if self._rung is not Rung.TOP and self._progress.calls + calls >= self._next_look:
+                self._look(stream, round(calls))
+
+    def _look(self, stream: int, coming: int = 0) -> None:
+        calls, due = self._progress.calls + coming, self._calls_to_pay()
         self._next_look = calls + _RETRY_CALLS if calls >= due else due
         if calls < due or self._device.is_capturing(stream):
             return
         try:
             if self._rung is Rung.AS_IT_IS:
-                self._choose(stream, calls)
+                self._choose(stream, calls - coming)
             elif self._estimate is None:
                 self._prepare_probe()
             elif all(future.done() for future in self._preparations):
@@ -136,8 +146,8 @@ class Ladder:
         probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + self._reorder_us)
         if self._rung is Rung.AS_IT_IS:
             call_us = unformatted_us(self._case, matrix, self._device.gpu)
-            return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(_LEAST_CALL_US, call_us)
-        return max(_CALLS_BEFORE_PROBE, probing_us / max(_LEAST_CALL_US, self._serving[0].time_us or 0))
+            return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(LEAST_CALL_US, call_us)
+        return max(_CALLS_BEFORE_PROBE, probing_us / max(LEAST_CALL_US, self._serving[0].time_us or 0))
 
     def _bind_as_it_is(self) -> bool:
         device = self._device
@@ -172,9 +182,11 @@ class Ladder:
         device, structure, resident = self._device, self._placement.structure, self._placement.resident(self._device)
         matrix = resident.matrix.moved(device.xp)
         found = structure.survey = structure.survey or survey(device, matrix)
-        self._problem = Problem.of_matrix(resident, found.features, self._case, found.fingerprint)
         uploaded = Resident(device, matrix, resident.shared, {} if self._options.mode == "probe" else None)
-        return choose(self._problem.on(uploaded), self._options, self._shared_progress.estimated)
+        problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
+        self._problem, chosen = problem.on(resident), choose(problem, self._options, self._shared_progress.estimated)
+        self._placement.hand_on(device.gpu.index)
+        return chosen
 
     def _prepare_probe(self) -> None:
         """Compiles its contenders in the background."""

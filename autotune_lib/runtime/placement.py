@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakValueDictionary
 
 from autotune_lib.binding.resident import Resident, Shared, on_host, own_arrays, snapshot
@@ -30,6 +31,7 @@ class Structure:
 
     survey: Survey | None = None
     quick_formats: dict[int, dict[Hashable, Stored]] = field(default_factory=dict)  # by GPU
+    formats: dict[int, dict[str, Any]] = field(default_factory=dict)  # by GPU, those of the latest in a series
     progress: dict[Hashable, Progress] = field(
         default_factory=lambda: defaultdict(Progress)
     )  # by GPU, case and options
@@ -42,10 +44,19 @@ class Placement:
         self.structure: Structure = parent.structure if parent else Structure()
         self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
         self._inherited: list[object] = []
-        for index, shared in (parent._shared.copy() if parent else {}).items():
-            structural = {key: each for key, each in snapshot(shared).items() if key not in DTYPES}
+        self._is_in_a_series = parent is not None
+        parents = {index: parent._structural(index) for index in parent._shared.copy()} if parent else {}
+        for index, structural in (*self.structure.formats.copy().items(), *parents.items()):
             self._shared.setdefault(index, WeakValueDictionary()).update(structural)
             self._inherited += structural.values()
+
+    def _structural(self, index: int) -> dict[str, Any]:
+        return {key: each for key, each in snapshot(self._shared[index]).items() if key not in DTYPES}
+
+    def hand_on(self, index: int) -> None:
+        """Keeps its formats on that GPU for the next of a series, whose common parent may never be called."""
+        if self._is_in_a_series:
+            self.structure.formats[index] = self._structural(index)
 
     def resident(self, device: Device) -> Resident:
         """A matrix on another GPU comes by way of the host, as only its own GPU may read it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -9,6 +10,7 @@ from typing import Any
 
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.diagonal import inverse_diagonal
 from autotune_lib.binding.listing import Listing
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.resident import on_host
@@ -16,18 +18,19 @@ from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, device_of, library_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.host import open_host
-from autotune_lib.matrix.csr import Csr
+from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import NORMAL_RANGE
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operation, Shape
+from autotune_lib.ops.sparse import Request
 from autotune_lib.runtime.call_log import CallLog
 from autotune_lib.runtime.checks import check_library, check_view, place_name
 from autotune_lib.runtime.ladder import Ladder
 from autotune_lib.runtime.placement import Placement
 from autotune_lib.runtime.plan import Plan
-from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.choice import ON_THE_HOST, Basis, Choice
 from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.sources import admitted, choose
 
@@ -43,8 +46,7 @@ def _refuse_capture(device: Device, stream: int, what: str) -> None:
 
 
 def _on_the_host(kernel: str, case: Case, options: Options) -> Callable[[], Choice]:
-    why = "the operands are on the host; pass GPU arrays to use a GPU kernel"
-    choice = admitted(Choice(Candidate(kernel), Basis.HOST, why), case, options)
+    choice = admitted(replace(ON_THE_HOST, candidate=Candidate(kernel)), case, options)
     return lambda: choice
 
 
@@ -63,6 +65,7 @@ class Planner:
         self._references: dict[Case, Callable[..., None]] = {}
         self._fits: dict[str, bool] = {}
         self._listings: dict[tuple[int, str | None], Bound] = {}
+        self._jacobi: tuple[Any, Array] = None, None
         self._call_log = CallLog(matrix)
         self._lock: Lock = Lock()
 
@@ -118,9 +121,7 @@ class Planner:
         for operand, view, shape in zip(operation.arrays, views, shapes, strict=False):
             if view and shape:
                 check_view(operand.name, library, view, shape, operand.dtype_in(case), index)
-        if options.record:
-            with self._lock:
-                self._call_log.add(Path(options.record), op, request)
+        self.log(op, request, options)
 
         numbers = [settings.get(each.name) for each in operation.numbers] if is_fixed else ()
         make = partial(Plan, operation, case, shapes, numbers=numbers)
@@ -131,7 +132,7 @@ class Planner:
         device, stream = devices.open_device(index), library.stream(inputs[0], index)
         if _has_no_result(operation, shapes):
             return make(device, lambda *_: None, lambda: _NOTHING_TO_DO)
-        ladder = self._ladder(device, case, options, stream, is_fixed)
+        ladder = self.ladder(device, case, options, stream, is_fixed)
         if not is_fixed:
             may_be_vendors = ladder.may_change or ladder.serving[0].candidate.is_vendors
             return make(device, ladder.launch, lambda: ladder.serving[0], may_be_vendors)
@@ -139,7 +140,12 @@ class Planner:
         choice, bound = ladder.serving
         return make(device, bound.__call__, lambda: choice, choice.candidate.is_vendors)
 
-    def _ladder(self, device: Device, case: Case, options: Options, stream: int, is_planned: bool) -> Ladder:
+    def log(self, op: str, request: Request, options: Options) -> None:
+        if options.record:
+            with self._lock:
+                self._call_log.add(Path(options.record), op, request)
+
+    def ladder(self, device: Device, case: Case, options: Options, stream: int, is_planned: bool) -> Ladder:
         with self._lock:
             if (key := (case, device.gpu.index, options)) not in self._ladders:
                 _refuse_capture(device, stream, f"the first {case.dtype} {case.op} on a matrix sets its kernel up")
@@ -154,6 +160,13 @@ class Planner:
             with nullcontext() if index == HOST else devices.open_device(index).setup():
                 self._fits[half_dtype] = self.matrix.fits_values_in(half_dtype)
         return self._fits[half_dtype]
+
+    def inverse_diagonal(self, device: Device, dtype: str, shift: float | None) -> Array:
+        """What `binding.diagonal` gives. The last one is remembered."""
+        if (known := self._jacobi)[0] != (key := (device, dtype, shift)):
+            with device.setup():
+                known = self._jacobi = key, inverse_diagonal(self._placement.resident(device), dtype, shift)
+        return known[1]
 
     def listing(self, index: int, stream: int, dtype: str | None = None) -> Bound:
         """Launches `binding.listing.Listing` on that GPU."""

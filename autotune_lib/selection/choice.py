@@ -49,3 +49,8 @@ class Choice:
             return self
         gain_us = self.unordered_us - self.time_us
         return dataclasses.replace(self, break_even_calls=math.ceil(reorder_us / gain_us) if gain_us > 0 else math.inf)
+
+
+ON_THE_HOST = Choice(
+    Candidate("scipy"), Basis.HOST, "the operands are on the host; pass GPU arrays to use a GPU kernel"
+)

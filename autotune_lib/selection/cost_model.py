@@ -14,7 +14,7 @@ from autotune_lib.specs.table import Table
 
 # Rounded from a least-squares fit to the H100's recordings. Rates are in bytes a microsecond for each multiprocessor.
 _MEMORY_RATE, _CACHE_RATE, _CACHE_BYTES_EACH = 23_000, 60_000, 300_000
-_LAUNCH_US, _STEP_US = 2.0, 0.25
+LAUNCH_US, _STEP_US = 2.0, 0.25
 
 
 def _time_us(op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any) -> Any:
@@ -22,7 +22,7 @@ def _time_us(op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: An
     streamed = (matrix_bytes + operand_bytes) / facts["multiprocessors"]
     streaming_us = streamed / np.where(streamed > _CACHE_BYTES_EACH, _MEMORY_RATE, _CACHE_RATE)
     gathering_us = gathers * gather_bytes / facts["multiprocessors"] / _CACHE_RATE
-    return _LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
+    return LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
 
 
 def modelled_us(table: Table) -> np.ndarray:

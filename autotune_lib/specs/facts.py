@@ -3,9 +3,31 @@
 from autotune_lib.matrix.features import FEATURE_NAMES
 
 # Whether a case's variant has that word.
-WORD_FACTS = ("mean", "maximum", "minimum", "biased", "shared_bias", "gat", "gatv2", "edged", "dropping")
+WORD_FACTS = (
+    "mean",
+    "maximum",
+    "minimum",
+    "biased",
+    "shared_bias",
+    "gat",
+    "gatv2",
+    "edged",
+    "dropping",
+    "jacobi",
+    "preconditioned",
+)
 # Compiled into a kernel that names them.
-CONSTANT_FACTS = ("weighted", "given", *WORD_FACTS, "inner", "many_heads", "permuted", "vector")
+CONSTANT_FACTS = (
+    "weighted",
+    "given",
+    *WORD_FACTS,
+    "inner",
+    "many_heads",
+    "permuted",
+    "vector",
+    "stored_bytes",
+    "inner_products",
+)
 # Passed to a kernel that lists them among its arguments.
 ARGUMENT_FACTS = ("width", "value_width", "heads")
 GPU_FACTS = ("multiprocessors", "max_shared_bytes")

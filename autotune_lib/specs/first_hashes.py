@@ -14,12 +14,7 @@ FIRST_HASHES = {
     "b0c26d911abeff49": "a6fbb3399e436433",  # spmm_rows
     "97e6f53890f97118": "3f327e212b103667",  # spmm_short
     "3838b5722327ae7a": "770818046ea35536",  # spmm_tiles
-    "c41dbc96ec870729": "7032d85d5cb75cea",  # spmv_csr_balanced
-    "ebf763f94cb7d773": "697ddea81fafc36f",  # spmv_csr_rows
-    "8d22fee1ef61eb55": "81979f74754c3a59",  # spmv_dia
-    "28064d205e485c78": "6e2ede8bc1c9f783",  # spmv_ell
-    "a7ddac6968908f1e": "adbc305f899a0fee",  # spmv_ellr
-    "20bf9d80026d73fe": "7765eb1b9d5af749",  # spmv_sell
+    "287c8af1dcb5fc05": "7032d85d5cb75cea",  # spmv_csr_balanced
     "99795ea9e31a7b32": "04bb95d26e99a694",  # conv_2d
     "14e1c8e695301bb9": "f677a6f77f1363d6",  # fdtd_2d
     "aa794c270de39c9e": "7ec7d0b14706a9b2",  # gemm

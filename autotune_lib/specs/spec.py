@@ -94,6 +94,9 @@ class Spec(Generic[File]):
         """The constants that the code names."""
         return _words_in(self._code, self._constant_names)
 
+    def names(self, constant: str) -> bool:
+        return constant in self._named
+
     @cached_property
     def _preprocessed(self) -> frozenset[str]:
         """The constants that mean something to the preprocessor, as all may where a macro pastes tokens."""

@@ -43,7 +43,7 @@ def tune(
         return next((r.candidate for r in ranked(records, settings.objective, settings.max_slowdown)), None)
 
     for case in cases:
-        problem = Problem.of_matrix(resident, features, case, identity)
+        problem = Problem.of_matrix(resident, features, case, identity).narrowed()
         results[case] = _tune_case(problem, name, settings, journals.of(case), problem.composites(best))
         results[case].error = _failure_of_own_kernels(problem, results[case])
         yield results[case]

@@ -6,25 +6,21 @@ from pathlib import Path
 
 import autotune_lib as at
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import table
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix.csr import Csr
-from benchmarks.apps import solving
+from benchmarks.apps.pagerank import pagerank
 from benchmarks.card import first_gpu
 from benchmarks.edition import source_hash
 from benchmarks.left_out import Line, each_left_out
 
-APPS = ("minibatch_gcn", "minibatch_sage", "minibatch_gat", "small_graphs_gcn", "small_graphs_gat", "cg", "pagerank")
+APPS = ("minibatch_gcn", "minibatch_sage", "minibatch_gat", "small_graphs_gcn", "small_graphs_gat", "pagerank")
 
 
-def lines_of(app: str, matrix: Csr, is_generated: bool) -> Iterator[Line]:
-    if app == "cg":
-        values = solving.laplacian_values(matrix) if is_generated else matrix.values_as("float64")
-        return solving.conjugate_gradients(matrix, values)
+def lines_of(app: str, matrix: Csr) -> Iterator[Line]:
     if app == "pagerank":
-        return solving.pagerank(matrix)
+        return pagerank(matrix)
     import torch
 
     from benchmarks.apps import minibatches
@@ -39,13 +35,13 @@ def run_study(campaign: Campaign, apps: Sequence[str], output: Path) -> list[Lin
         raise ValueError(f"there is no application {unknown.pop()}: choose from {', '.join(APPS)}")
     lines = resume_lines(output)
     with first_gpu(campaign) as gpu:
-        device, generated = open_device(gpu.index), {each.name for each in inputs_of(campaign) if each.recipe}
+        device = open_device(gpu.index)
         for name, matrix, database in each_left_out(device, campaign):
             about = {"gpu": gpu.model, "matrix": name, "origin": "measured", "source": source_hash()}
             for app in apps:
                 device.xp.get_default_memory_pool().free_all_blocks()
                 with at.options(database=database):
-                    new = [about | line for line in lines_of(app, matrix, name in generated)]
+                    new = [about | line for line in lines_of(app, matrix)]
                 lines = [old for old in lines if (old["app"], old["matrix"]) != (app, name)] + new
                 write_lines(output, lines)
     return lines

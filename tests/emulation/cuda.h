@@ -128,6 +128,12 @@ inline float power_of_two(float exponent) { return exponent < -126 ? 0 : __built
 inline float reciprocal(float total) { return 1 / total; }
 #define __expf __builtin_expf
 #define exp __builtin_exp
+#define ldexp __builtin_ldexp
+#define ilogb __builtin_ilogb
+#define sqrt __builtin_sqrt
+#define fabs __builtin_fabs
+#define hypot __builtin_hypot
+#define isfinite __builtin_isfinite
 
 inline float half_to_float(unsigned pair, bool upper) { return emulation::bits<_Float16>(pair >> 16 * upper); }
 inline unsigned short float_to_half(float value) { return emulation::bits<unsigned short>(_Float16(value)); }

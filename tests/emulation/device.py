@@ -83,7 +83,6 @@ class EmulatedDevice:
     def copy(self, to, source, size_bytes, stream):
         ctypes.memmove(to, source, size_bytes)
         self.clock_us += 1
-        return (0,)
 
     def address(self, array):
         return array.ctypes.data
@@ -136,11 +135,13 @@ class EmulatedStopwatch:
 
 class EmulatedGraph:
     def __init__(self, device, launch):
-        before = device.clock_us
-        launch()
-        self._time_us, self.sustained_us = round(device.clock_us - before, 6), []
+        self._device, self.replay, self.sustained_us, self._time_us = device, launch, [], None
 
     def time_us(self):
+        if self._time_us is None:
+            before = self._device.clock_us
+            self.replay()
+            self._time_us = round(self._device.clock_us - before, 6)
         return self._time_us
 
     def running(self, context):

@@ -1,7 +1,5 @@
 """Puts the emulated GPU in the place of the real ones."""
 
-from types import SimpleNamespace
-
 from autotune_lib.campaign import bandwidth
 from autotune_lib.gpu import arrays, cublas, cusparse, device, driver
 from tests.emulation import libraries
@@ -21,7 +19,6 @@ def install(patch=setattr):
     patch(cublas, "Gemm", libraries.Gemm)
     patch(cublas, "version", lambda _: "emulated")
     patch(bandwidth, "_BYTES", 2**13)
-    patch(bandwidth, "driver", SimpleNamespace(cuMemcpyDtoDAsync=emulated.copy))
     return emulated
 
 

@@ -8,6 +8,7 @@ from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.features import FEATURE_NAMES, features_of
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.specs import table
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
@@ -15,14 +16,16 @@ from tests.emulation.device import GPU
 
 # tests/kernels/test_fused.py has the kernels that take only heads of some widths, or give several results.
 FUSED = [name for name in catalogue() if name.startswith(("attend", "attention_heads", "extremes", "gine"))]
-BASIC = [name for name in catalogue() if name not in FUSED]
+BASIC = [name for name in catalogue() if name not in (*FUSED, *SOLVERS)]
 _PRECISIONS = [("float64", True), ("float32", True), ("float32", False), ("float64", False)]
 _HALVES = [("float16", True), ("bfloat16", False)]
 
 
 def problem_of(device, matrix, op, request):
     moved = matrix.moved(device.xp)
-    return Problem.of_matrix(Resident(device, moved), features_of(moved), OPERATIONS[op].case(moved, request))
+    return Problem.of_matrix(
+        Resident(device, moved), features_of(moved), OPERATIONS[op].case(moved, request)
+    ).narrowed()
 
 
 def space_of(spec, dtype, weighted, width=1, **features):

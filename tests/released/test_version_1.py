@@ -12,10 +12,13 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
+from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign.config import load_campaign
 from autotune_lib.campaign.jobs import JobResult, jobs_of
 from autotune_lib.database import decisions, store
+from autotune_lib.matrix.generators import Stencil
 from autotune_lib.tuning.journal import read_journal
+from tests.emulation.device import DeviceArray
 
 DENSE = np.array([[0, 2.0, 0], [3, 0, 4]])
 DATABASE = Path("results/tuned.sqlite")
@@ -98,5 +101,13 @@ def test_pickled_matrices(array):
     assert in_given_order.to_scipy().toarray().tolist() == [[0, 6, 0], [7, 0, 5]]
 
 
-def test_records_of_our_unedited_kernels_are_still_current(autotune):
-    assert "Would remove 0 of" in autotune("db", "prune", DATABASE, "--dry-run")
+def test_records_of_our_kernels_still_serve(autotune, emulated):
+    """That of an unedited kernel is current, and the winner is followed although it has been edited."""
+    records = [each for each in store.read_all(DATABASE) if each.op == "spmv"]
+    matrix = Stencil(generate="stencil", points=5, side=6).build(np)
+    with at.options(database=DATABASE):
+        found = at.explain("spmv", wrap(matrix), DeviceArray(np.ones(36, records[0].dtype)))
+    winner = min(records, key=lambda record: record.time_us)
+    assert (found.kernel, found.parameters) == (winner.kernel, winner.parameters) and "on this matrix" in found.why
+    autotune("db", "prune", DATABASE)
+    assert "spmv_csr_balanced" in {record.kernel for record in store.read_all(DATABASE)}

@@ -25,7 +25,7 @@ PAID = 20
 
 @pytest.fixture(autouse=True)
 def _cheap_choice(monkeypatch):
-    monkeypatch.setattr(ladder, "_CHOOSING_US", PAID * ladder._LEAST_CALL_US)
+    monkeypatch.setattr(ladder, "_CHOOSING_US", PAID * ladder.LEAST_CALL_US)
     monkeypatch.setattr(ladder, "_CHOOSING_US_EACH_ENTRY", 0)
 
 
@@ -74,7 +74,7 @@ def test_use_pays_for_a_choice_whatever_other_matrices_did(use, op):
 
 
 def test_a_costly_call_pays_sooner(use, monkeypatch):
-    monkeypatch.setattr(ladder, "unformatted_us", lambda *_: 2 * ladder._LEAST_CALL_US)
+    monkeypatch.setattr(ladder, "unformatted_us", lambda *_: 2 * ladder.LEAST_CALL_US)
     each = use("spmm", batch(3))
     assert is_at_the_bottom(each.run(PAID // 2 - 1)) and not is_at_the_bottom(each.run())
 

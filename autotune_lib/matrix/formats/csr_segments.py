@@ -12,9 +12,7 @@ def build(matrix: Csr, dtype: str, long_row: int, segment_length: int, narrow_co
     begins = matrix.indptr[rows] + (xp.arange(len(rows)) - first_pieces[rows]) * segment_length
     ends = xp.minimum(begins + segment_length, matrix.indptr[rows + 1])
     arrays = {
-        "row_starts": matrix.indptr,
-        "columns": matrix.indices.astype("uint16") if narrow_columns else matrix.indices,
-        "values": xp.zeros(0, dtype) if matrix.values is None else matrix.values_as(dtype),
+        **({"columns": matrix.indices.astype("uint16")} if narrow_columns else {}),
         "segments": xp.stack([begins, ends, rows, first_pieces[rows]], axis=1).astype("int32"),
         "pieces_in_row": pieces[rows].astype("int32"),
     }
@@ -27,5 +25,5 @@ FORMAT = Format(
     settings=("long_row", "segment_length", "narrow_columns"),
     sizes=("rows", "long_row", "segment_count"),
     buffers=("row_starts", "columns", "values", "segments", "pieces_in_row", "tickets", "slots"),
-    holds_values=True,
+    values_in="values",
 )

@@ -6,7 +6,7 @@ from autotune_lib.matrix.formats.stored import (
     Format,
     Stored,
     Unsuitable,
-    scattered_values,
+    places_of_values,
     split_row_workspace,
 )
 
@@ -33,12 +33,12 @@ def build(matrix: Csr, dtype: str, items_per_lane: int, cached_columns: int, nar
     first_rows, shared_rows, pieces = _shared_rows(starts, tile_count, tile_size)
     arrays = {
         "codes": codes.astype(code_type),
-        "values": scattered_values(matrix, dtype, positions, len(codes)),
+        **places_of_values(matrix, positions, len(codes)),
         "first_rows": first_rows.astype("int32"),
         "shared_rows": shared_rows.astype("int32"),
         "popular_columns": popular.astype("int32"),
     }
-    return Stored(arrays, {"tile_count": tile_count}, split_row_workspace(pieces))
+    return Stored(arrays, {"tile_count": tile_count}, split_row_workspace(pieces), slot_count=len(codes))
 
 
 def _column_codes(matrix: Csr, cached_columns: int) -> tuple[Array, Array]:
@@ -78,5 +78,5 @@ FORMAT = Format(
     settings=("items_per_lane", "cached_columns", "narrow_columns"),
     sizes=("tile_count",),
     buffers=("codes", "values", "first_rows", "shared_rows", "popular_columns", "tickets", "slots"),
-    holds_values=True,
+    values_in="values",
 )

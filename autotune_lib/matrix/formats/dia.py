@@ -1,10 +1,7 @@
 """Every diagonal that holds an entry, stored whole."""
 
-import numpy as np
-
 from autotune_lib.matrix.csr import Csr
-from autotune_lib.matrix.dtypes import BYTES
-from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable, check_padding, whole_warps
+from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable, check_padding, places_of_values, whole_warps
 
 
 def build(matrix: Csr, dtype: str) -> Stored:
@@ -20,21 +17,16 @@ def build(matrix: Csr, dtype: str) -> Stored:
         raise Unsuitable("DIA has no room for repeated entries")
     pitch = whole_warps(rows)
     entry_rows += ((xp.cumsum(is_used) - 1) * pitch).take(positions)
-    positions = entry_rows
+    slot_count = len(offsets) * pitch
+    arrays = {"offsets": offsets.astype("int32"), **places_of_values(matrix, entry_rows, slot_count)}
     if matrix.values is None:
-        slots = xp.zeros(len(offsets) * pitch, "uint8")
-        slots[positions] = 1
-    else:
-        # -0.0 marks padding, so a stored one becomes 0.0. Arithmetic in CuPy would flush subnormal values.
-        word = f"int{8 * BYTES[dtype]}"
-        minus_zero, bits = np.iinfo(word).min, matrix.values_as(dtype).view(word)
-        slots = xp.full(len(offsets) * pitch, minus_zero, word)
-        slots[positions] = bits * (bits != minus_zero)
-        slots = slots.view(dtype)
-    sizes = {"rows": rows, "cols": cols, "diagonals": len(offsets), "pitch": pitch}
-    return Stored({"offsets": offsets.astype("int32"), "slots": slots}, sizes)
+        arrays["slots"] = xp.zeros(slot_count, "uint8")
+        arrays["slots"][entry_rows] = 1
+    return Stored(
+        arrays, {"rows": rows, "cols": cols, "diagonals": len(offsets), "pitch": pitch}, slot_count=slot_count
+    )
 
 
 FORMAT = Format(
-    build, settings=(), sizes=("rows", "cols", "diagonals", "pitch"), buffers=("offsets", "slots"), holds_values=True
+    build, settings=(), sizes=("rows", "cols", "diagonals", "pitch"), buffers=("offsets", "slots"), values_in="slots"
 )

@@ -1,7 +1,7 @@
 """Rows padded to the longest and stored column by column, with their lengths for ELL-R."""
 
 from autotune_lib.matrix.csr import Csr
-from autotune_lib.matrix.formats.stored import Format, Stored, check_padding, scattered_values, whole_warps
+from autotune_lib.matrix.formats.stored import Format, Stored, check_padding, places_of_values, whole_warps
 
 
 def build(matrix: Csr, dtype: str) -> Stored:
@@ -15,9 +15,9 @@ def build(matrix: Csr, dtype: str) -> Stored:
     arrays = {
         "row_lengths": lengths.astype("int32"),
         "columns": columns,
-        "values": scattered_values(matrix, dtype, positions, len(columns)),
+        **places_of_values(matrix, positions, len(columns)),
     }
-    return Stored(arrays, {"rows": rows, "width": width, "pitch": pitch})
+    return Stored(arrays, {"rows": rows, "width": width, "pitch": pitch}, slot_count=len(columns))
 
 
 FORMAT = Format(
@@ -25,5 +25,5 @@ FORMAT = Format(
     settings=(),
     sizes=("rows", "width", "pitch"),
     buffers=("row_lengths", "columns", "values"),
-    holds_values=True,
+    values_in="values",
 )

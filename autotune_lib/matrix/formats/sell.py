@@ -1,7 +1,7 @@
 """Sliced ELL, with 16-bit column offsets in the slices where they fit."""
 
 from autotune_lib.matrix.csr import MAX_SIZE, Csr, starts_of
-from autotune_lib.matrix.formats.stored import WARP, Format, Stored, check_padding, scattered_values
+from autotune_lib.matrix.formats.stored import WARP, Format, Stored, check_padding, places_of_values
 
 _PADDING = 0xFFFF
 
@@ -40,9 +40,9 @@ def build(matrix: Csr, dtype: str, lanes_per_row: int) -> Stored:
         "slices": xp.stack(slices, axis=1).astype("int32"),
         "low_halves": low_halves,
         "high_halves": high_halves,
-        "values": scattered_values(matrix, dtype, positions, slots),
+        **places_of_values(matrix, positions, slots),
     }
-    return Stored(arrays, {"rows": rows, "slice_count": slice_count})
+    return Stored(arrays, {"rows": rows, "slice_count": slice_count}, slot_count=slots)
 
 
 FORMAT = Format(
@@ -50,5 +50,5 @@ FORMAT = Format(
     settings=("lanes_per_row",),
     sizes=("rows", "slice_count"),
     buffers=("slices", "low_halves", "high_halves", "values"),
-    holds_values=True,
+    values_in="values",
 )

@@ -21,6 +21,7 @@ class Stored:
     sizes: dict[str, int]  # passed to kernels as 32-bit integers
     workspace_bytes: dict[str, int] = field(default_factory=dict)  # zeroed once for each stream
     reorder_us: float = 0.0  # what clustering its rows took
+    slot_count: int = 0  # for values and padding, if it has `places`
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Format:
     sizes: tuple[str, ...]
     buffers: tuple[str, ...]  # those that `build` does not return are the matrix's own
     holds_values: bool = False  # if not, it serves every matrix of that structure
+    values_in: str = ""  # the buffer that gets each matrix's values, at the `places` if `build` returns those
 
 
 def check_padding(name: str, slots: int, matrix: Csr) -> None:
@@ -41,13 +43,9 @@ def whole_warps(count: int) -> int:
     return -(-count // WARP) * WARP
 
 
-def scattered_values(matrix: Csr, dtype: str, positions: Array, slots: int) -> Array:
-    """The values at their positions among zeros. A matrix without values stores none."""
-    if matrix.values is None:
-        return matrix.xp.zeros(0, dtype)
-    values = matrix.xp.zeros(slots, dtype)
-    values[positions] = matrix.values_as(dtype)
-    return values
+def places_of_values(matrix: Csr, positions: Array, slot_count: int) -> dict[str, Array]:
+    """The array that says where each entry's value goes. A matrix without values needs none."""
+    return {} if matrix.values is None else {"places": positions.astype("int32" if slot_count < 2**31 else "int64")}
 
 
 def split_row_workspace(pieces: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Whole solves in CuPy, on its own CSR matrix and on ours. Ours is made anew from that matrix in each."""
+"""PageRank in CuPy, on its own CSR matrix and on ours. Ours is made anew from that matrix in each."""
 
 import statistics
 import time
@@ -13,7 +13,7 @@ from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
 from benchmarks.left_out import Line
 
 _ROUNDS = 3
-_RTOL, _DAMPING, _MOST_STEPS = 1e-8, 0.85, 10_000
+_DAMPING, _MOST_STEPS = 0.85, 10_000
 
 
 def _sparse(matrix: Csr) -> Any:
@@ -38,28 +38,6 @@ def _compared(app: str, native: Any, solve: Callable[[Any], tuple[Array, int]]) 
         raise ValueError(f"the results of {app} differ by {difference:.1e}")
     times = {name: round(statistics.median(each[name][0] for each in rounds[1:]), 2) for name in sides}
     return {"app": app, "nnz": int(native.nnz), "peer": "cupy_csr", **times, "steps": steps, "peer_steps": peer_steps}
-
-
-def laplacian_values(matrix: Csr) -> Array:
-    """For a stencil, with a fixed boundary."""
-    return matrix.xp.where(matrix.indices == matrix.entry_rows(), float(matrix.row_lengths().max() - 1), -1.0)
-
-
-def conjugate_gradients(matrix: Csr, values: Array) -> Iterator[Line]:
-    sparse = _sparse(matrix)
-    cg = import_module(f"{sparse.__name__}.linalg").cg
-    native = sparse.csr_matrix((values.astype("float64"), matrix.indices, matrix.indptr), matrix.shape)
-    b = matrix.xp.ones(matrix.shape[0])
-
-    def solve(A: Any) -> tuple[Array, int]:
-        steps: list[None] = []
-        operator = A if A is native else A.aslinearoperator()
-        x, status = cg(operator, b, rtol=_RTOL, maxiter=_MOST_STEPS, callback=lambda _: steps.append(None))
-        if status:
-            raise ValueError(f"cg has not converged after {_MOST_STEPS} steps")
-        return x, len(steps)
-
-    yield _compared("cg", native, solve)
 
 
 def pagerank(matrix: Csr) -> Iterator[Line]:

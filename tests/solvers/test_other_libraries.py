@@ -1,4 +1,4 @@
-"""`aslinearoperator` in the solvers of SciPy and CuPy."""
+"""A matrix, and its `aslinearoperator`, in the solvers of SciPy and CuPy."""
 
 import subprocess
 import sys
@@ -11,6 +11,7 @@ import scipy.sparse
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.matrix.generators import Stencil
+from benchmarks import solves
 from benchmarks.apps.run import lines_of
 from tests.matrices import SMALL
 
@@ -78,8 +79,39 @@ def test_examples(example, words):
     assert words in subprocess.check_output([sys.executable, paths.ROOT / "examples" / f"{example}.py"], text=True)
 
 
-@pytest.mark.parametrize("app", ["cg", "pagerank"])
-def test_the_applications_study_solves_alike_on_both_sides(library, app):
-    matrix = Stencil(generate="stencil", points=5, side=12).build(library[0])
-    (line,) = lines_of(app, matrix, is_generated=True)
-    assert line["app"] == app and line["steps"] == line["peer_steps"] > 9
+def test_the_pagerank_study_ranks_alike_on_both_sides(library):
+    (line,) = lines_of("pagerank", Stencil(generate="stencil", points=5, side=12).build(library[0]))
+    assert line["steps"] == line["peer_steps"] > 9
+
+
+def test_the_solves_study_solves_on_both_sides(library):
+    matrix, lines = Stencil(generate="stencil", points=7, side=7).build(library[0]), []
+    for coefficients, values, solvers in solves.systems_on(matrix, is_generated=True):
+        native = import_module(library[1].__package__.removesuffix(".linalg")).csr_matrix(
+            (values, matrix.indices, matrix.indptr)
+        )
+        lines += [
+            solves.compared(each, native, lambda *_: None, 0) | {"coefficients": coefficients} for each in solvers
+        ]
+    assert [line["solver"] for line in lines] == ["cg", "minres", "bicgstab", "gmres"]
+    assert all(
+        line["steps"] > 9 and line["peer_residual"] < 2e-8 for line in lines
+    ) and "cg, small" in solves.summarise(lines)
+
+
+@pytest.mark.parametrize("solver", ["cg", "gmres", "minres", "lsmr"])
+def test_their_solvers_take_a_matrix_itself(library, solver):
+    (xp, linalg), wanted = library, np.linspace(-1, 1, 40)
+    x = getattr(linalg, solver)(at.SparseMatrix(LAPLACIAN), xp.asarray(LAPLACIAN @ wanted))[0]
+    assert x.tolist() == pytest.approx(wanted, abs=1e-3)
+
+
+def test_a_matrix_as_an_operator(library):
+    xp, dense = library[0], SMALL.toarray()[:, 1:]
+    A = at.SparseMatrix.from_edges(*map(xp.asarray, ([0, 2, 2, 1, 1], [1, 0, 1, 1, 1], np.float32([2, 3, 4, 7, -7]))))
+    assert (A.dtype, A.diagonal().dtype, A.diagonal().tolist()) == ("float32", "float32", [0, 0])
+    assert A.with_values(xp.arange(5.0)).T.diagonal().tolist() == [0, 7] and isinstance(A.diagonal(), xp.ndarray)
+    assert A.matvec(xp.asarray([[1], [2]])).tolist() == (dense @ [[1], [2]]).tolist()
+    for x in (np.arange(3.0), np.arange(6.0).reshape(2, 3)):
+        assert (xp.asarray(x) @ A).tolist() == (x @ dense).tolist()
+    assert A.rmatvec(xp.arange(3)).tolist() == (np.arange(3) @ dense).tolist()

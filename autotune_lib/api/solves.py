@@ -1,0 +1,175 @@
+"""Takes a solve's arrays to where it runs: a GPU, or SciPy on the host."""
+
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.arrays import HOST, Library, is_tensor, library_of
+from autotune_lib.matrix.dtypes import converted
+from autotune_lib.ops.krylov import MOST_SYSTEMS
+from autotune_lib.ops.solvers import MOST_TOTALS
+from autotune_lib.ops.sparse import Request
+from autotune_lib.runtime.checks import check_library, place_name
+from autotune_lib.runtime.solve_kernels import SolveKernels
+from autotune_lib.runtime.solve_task import Task, worst
+from autotune_lib.runtime.solving import Solve
+from autotune_lib.selection.choice import ON_THE_HOST
+from autotune_lib.selection.explanation import Explanation, explained
+
+Fixed = dict[Request, SolveKernels]
+
+
+def solve(A: SparseMatrix, b: Any, x0: Any, task: Task, fixed: Fixed | None = None) -> tuple[Any, int]:
+    """`fixed` has a plan's kernels."""
+    if is_tensor(b):
+        from autotune_lib.integrations import torch_solves
+
+        return torch_solves.solve(A, b, x0, task, fixed)
+    return Systems(A._constant(), b, task).solve(x0, fixed)
+
+
+def _dtype(name: str, library: Library, array: Any) -> str:
+    dtype = library.dtype_name(library.view(array).dtype)
+    if dtype not in ("float32", "float64") and not dtype.startswith(("int", "uint", "bool")):
+        raise TypeError(f"{name} has dtype {dtype}: convert it to float32 or float64")
+    return "float32" if dtype == "float32" else "float64"
+
+
+class Systems:
+    """A matrix with constant values, and its right-hand sides."""
+
+    def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
+        b = np.asarray(b) if isinstance(b, list | tuple | np.matrix) else b
+        self._A, self._task, self._library, self._rows = A, task, library_of(b, "b"), A.shape[0]
+        if self._library.ambient_context:
+            raise TypeError("b is a PyCUDA array: a solve takes those of CuPy, torch or NumPy")
+        view = self._library.view(b)
+        if len(view.shape) not in (1, 2) or view.shape[0] != self._rows:
+            rows = self._rows
+            raise ValueError(f"b has shape {tuple(view.shape)}: it must be ({rows},), or ({rows}, systems)")
+        self._b = b[:, 0] if tuple(view.shape[1:]) == (1,) else b
+        self.shape, self.index = tuple(self._library.view(self._b).shape), view.device
+        own = _dtype("b", self._library, b)
+        self.dtype = max(own, A._value_dtype(of_ones=own))
+        if task.callback and len(self.shape) > 1:
+            raise ValueError("a callback follows one system: solve each column of b by itself")
+
+    def _start(self, x0: Any) -> Any:
+        if isinstance(x0, str) and x0 == "Mb":
+            return self._preconditioned_b()
+        if x0 is None:
+            return None
+        x0 = np.asarray(x0) if isinstance(x0, list | tuple | np.matrix) else x0
+        check_library(self._library, x0, "x0")
+        x0 = x0[:, 0] if tuple(self._library.view(x0).shape[1:]) == (1,) else x0
+        view, _ = self._library.view(x0), _dtype("x0", self._library, x0)
+        if (tuple(view.shape), view.device) != (self.shape, self.index):
+            raise ValueError(
+                f"x0 has shape {tuple(view.shape)} on {place_name(view.device)}: "
+                f"like b, it must be {self.shape} on {place_name(self.index)}"
+            )
+        return x0
+
+    def _preconditioned_b(self) -> Any:
+        if len(self.shape) > 1 or self._task.preconditioner == "jacobi":
+            raise ValueError('x0="Mb" needs one right-hand side, and an M that is not "jacobi": pass the array itself')
+        return self._task.precondition(self._b) if self._task.precondition else self._b
+
+    def solve(self, x0: Any, fixed: Fixed | None) -> tuple[Any, int]:
+        x0, x = self._start(x0), self._library.empty(self._b, self.shape, self.dtype)
+        if 0 in self.shape:
+            return x, 0
+        if self.index == HOST:
+            return x, self._on_the_host(x0, x)
+        b, infos = self._b, []
+        with devices.open_device(self.index).current():
+            if self._library.name == "CuPy" and b.dtype != self.dtype:
+                b = converted(b, self.dtype)
+            for columns, count in self._groups():
+                solve = Solve(self.kernels(count, fixed), self._task, self._library, b, self._rows, count)
+                start, systems = None if x0 is None else x0[columns], 0 if len(self.shape) == 1 else slice(count)
+                infos.append(solve.run(b[columns], start, x[columns], systems))
+        return x, worst(infos)
+
+    def _groups(self) -> list[tuple[Any, int]]:
+        """An index of the systems that are solved at once, and their number."""
+        if len(self.shape) == 1:
+            return [(..., 1)]
+        fitting = MOST_TOTALS // self._task.method.capacity(self._task.recipe)
+        size, count = min(MOST_SYSTEMS, 1 << fitting.bit_length() - 1), self.shape[1]
+        return [(np.s_[:, first : first + size], min(size, count - first)) for first in range(0, count, size)]
+
+    def kernels(self, count: int, fixed: Fixed | None) -> SolveKernels:
+        device, request = (
+            devices.open_device(self.index),
+            Request(self.dtype, count, preconditioner=self._task.preconditioner),
+        )
+        if device.is_capturing(stream := self._library.stream(self._b, self.index)):
+            raise RuntimeError("a solve waits for the GPU, so it cannot be captured in a CUDA graph")
+        if fixed and request in fixed:
+            return fixed[request]
+        kernels = SolveKernels(self._A._planner, device, self._task, request, stream, is_planned=fixed is not None)
+        return kernels if fixed is None else fixed.setdefault(request, kernels)
+
+    def planned(self) -> Fixed:
+        fixed: Fixed = {}
+        for _, count in self._groups() if self.index != HOST and 0 not in self.shape else ():
+            self.kernels(count, fixed)
+        return fixed
+
+    def _on_the_host(self, x0: Any, x: Any) -> int:
+        from autotune_lib.integrations.scipy_solves import HostSolver
+
+        library, task, infos = self._library, self._task, []
+
+        def as_given(vector: Any) -> Any:
+            library.on_host(array := library.empty(x, vector.shape))[...] = vector
+            return array
+
+        if (precondition := task.precondition) is not None:
+            task = task._replace(precondition=lambda vector: library.on_host(precondition(as_given(vector.ravel()))))
+        if (callback := task.callback) is not None and task.watched != "norm":
+            task = task._replace(callback=lambda vector: callback(as_given(vector)))
+        solver = HostSolver(self._A.to_scipy(), self.dtype, task)
+        b, start, found = (
+            None if each is None else library.on_host(each).reshape(self._rows, -1) for each in (self._b, x0, x)
+        )
+        assert b is not None and found is not None
+        for column in range(b.shape[1]):
+            found[:, column], info = solver.run(
+                b[:, column].astype(self.dtype), None if start is None else start[:, column]
+            )
+            infos.append(info)
+        return worst(infos)
+
+
+class SolvePlan:
+    """A solver whose kernels stay as they are, so that the same `b` and `x0` always give the same bits.
+
+    `at.plan("cg", A, b, ...)` makes one, and calling it with `b` and optionally `x0` returns `(x, info)`.
+    """
+
+    def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
+        if A._learned is not None:
+            raise ValueError(
+                "the matrix's values require a gradient, so they may change under a plan: "
+                f"call at.linalg.{task.method.name}, or plan for A.with_values(values.detach())"
+            )
+        systems = Systems(A, b.detach() if is_tensor(b) else b, task)
+        self._A, self._task, self._fixed, self._form = A, task, systems.planned(), self._form_of(systems)
+
+    @staticmethod
+    def _form_of(systems: Systems) -> str:
+        return f"{systems.dtype} of shape {systems.shape} on {place_name(systems.index)}"
+
+    def __call__(self, b: Any, x0: Any = None) -> tuple[Any, int]:
+        if (form := self._form_of(Systems(self._A, b.detach() if is_tensor(b) else b, self._task))) != self._form:
+            raise ValueError(f"this solve is in {form}, but the plan is for {self._form}: make another with at.plan")
+        return solve(self._A, b, x0, self._task, self._fixed)
+
+    @property
+    def explanation(self) -> Explanation:
+        """Of the method's own kernel."""
+        return explained(next((kernels.serving[0][0] for kernels in self._fixed.values()), ON_THE_HOST))

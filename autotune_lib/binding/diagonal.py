@@ -1,0 +1,37 @@
+"""Jacobi's preconditioner."""
+
+import numpy as np
+
+from autotune_lib.binding.arranging import C_TYPES
+from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.setup_kernels import setup_kernel
+from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.dtypes import converted
+
+_BLOCKS_EACH = 8
+
+
+def declarations(dtype: str) -> str:
+    return f"using value_t = {C_TYPES[dtype]};"
+
+
+def inverted(diagonal: Array, dtype: str, shift: float | None) -> Array:
+    """With a `shift` it is MINRES's, which must be positive: the inverse of |diagonal - shift|."""
+    pivots = diagonal if shift is None else abs(diagonal - shift)
+    if not pivots.all():
+        row, less = int((pivots == 0).argmax()), " less the shift" * bool(shift)
+        raise ValueError(f'M="jacobi" divides by the diagonal{less}, which is zero in row {row}: pass another M')
+    with np.errstate(over="ignore"):
+        return converted(1 / pivots, dtype)
+
+
+def inverse_diagonal(resident: Resident, dtype: str, shift: float | None) -> Array:
+    """`inverted` for a square matrix, in long-lived memory. Call it inside `device.setup`."""
+    device, matrix = resident.device, resident.matrix
+    arrays = [
+        resident.array(name, dtype) for name in ("row_starts", "columns", "values")[: 2 + (matrix.values is not None)]
+    ]
+    launch = setup_kernel(device, "add_diagonal", _BLOCKS_EACH * device.gpu.multiprocessors, 1, 4, declarations(dtype))
+    diagonal = device.xp.empty(matrix.shape[0], "float64")
+    launch(matrix.shape[0], *[*map(device.address, arrays), 0][:3], device.address(diagonal))
+    return device.keep(inverted(diagonal, dtype, shift))

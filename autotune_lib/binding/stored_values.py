@@ -1,0 +1,57 @@
+"""A matrix's values at a format's places, in as few bytes as lose nothing. Use it inside `device.setup`."""
+
+import numpy as np
+
+from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.formats.stored import Unsuitable
+
+CODES = 256  # one of them is padding
+_TYPES = {1: "unsigned char", 4: "float", 8: "double"}
+_BLOCKS_EACH = 8
+
+
+def declarations(value_bytes: int, stored_bytes: int, place_bytes: int) -> str:
+    types = {"value_t": _TYPES[value_bytes], "stored_t": _TYPES[stored_bytes]}
+    types["place_t"] = "int" if place_bytes == 4 else "long long"
+    return "\n".join(f"using {name} = {meaning};" for name, meaning in types.items())
+
+
+def _launch(device: Device, values: Array, table: Array, findings: int, places: Array, stored: Array) -> None:
+    sizes = (values.itemsize, 1 if stored is None else stored.itemsize, 4 if places is None else places.itemsize)
+    blocks = min(_BLOCKS_EACH * device.gpu.multiprocessors, len(values) // (4 * THREADS) + 1)
+    launch = setup_kernel(device, "store_values", blocks, 2, 5, declarations(*sizes))
+    targets = (0 if each is None else device.address(each) for each in (places, stored))
+    launch(stored is not None, len(values), device.address(values), device.address(table), findings, *targets)
+
+
+def _surveyed(device: Device, values: Array) -> tuple[int, Array]:
+    """The fewest bytes for each, and the table of their codes."""
+    table, findings = device.xp.full(CODES, np.iinfo("int64").min, "int64"), device.xp.zeros(2, "int32")
+    _launch(device, values, table, device.address(findings), None, None)
+    has_many, needs_doubles = findings.tolist()
+    return (8 if needs_doubles else 4) if has_many else 1, table
+
+
+def fewest_bytes(device: Device, values: Array) -> int:
+    return _surveyed(device, values)[0]
+
+
+def placed(device: Device, values: Array, stored_bytes: int, places: Array | None, slot_count: int) -> Array:
+    """In long-lived memory, as cuda/stored_values.cuh reads them. The other slots are padding."""
+    if places is None and stored_bytes == values.itemsize:
+        return values
+    fewest, table = (
+        _surveyed(device, values) if stored_bytes < values.itemsize else (0, device.xp.empty(CODES, "int64"))
+    )
+    if fewest > stored_bytes:
+        raise Unsuitable(f"the values do not fit in {stored_bytes} bytes each")
+    first = CODES * values.itemsize * (stored_bytes == 1)
+    stored = device.empty(first + (len(values) if places is None else slot_count), word := f"int{8 * stored_bytes}")[
+        first:
+    ]
+    if places is not None:
+        stored.fill(0 if stored_bytes == 1 else np.iinfo(word).min)
+    _launch(device, values, table, 0, places, stored)
+    return stored

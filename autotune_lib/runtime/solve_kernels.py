@@ -1,0 +1,54 @@
+"""The two kernels of a solve: the method's sweeps, and the matrix's product."""
+
+from autotune_lib.binding.bound import Bound
+from autotune_lib.gpu.device import Device
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.sparse import Request
+from autotune_lib.runtime.ladder import LEAST_CALL_US
+from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.solve_task import Task
+from autotune_lib.selection.choice import Choice
+from autotune_lib.selection.cost_model import LAUNCH_US, unformatted_us
+from autotune_lib.selection.options import current_options
+
+_GAIN = 1 / 3  # of a product's time, that a better kernel tends to save
+
+
+class SolveKernels:
+    """They are on the same ladders as plain calls. Those of a plan are fixed."""
+
+    def __init__(
+        self, planner: Planner, device: Device, task: Task, request: Request, stream: int, is_planned: bool
+    ) -> None:
+        options, matrix, self.device = current_options(), planner.matrix, device
+        self.case = task.method.case(matrix, request)
+        self.inverse_diagonal = None
+        if task.preconditioner == "jacobi":
+            self.inverse_diagonal = planner.inverse_diagonal(device, request.dtype, task.jacobi_shift)
+        planner.log(task.method.name, request, options)
+        (product,) = task.method.companions(self.case)
+        cases = self.case, OPERATIONS[product.op].case(matrix, product.request)
+        self._ladders = [planner.ladder(device, case, options, stream, is_planned) for case in cases]
+        self.product_us = unformatted_us(cases[1], matrix, device.gpu)
+        # In a graph a launch costs the host nothing, and no kernel can gain the time that it takes to start.
+        self._call_share = (self.product_us - LAUNCH_US) / max(LEAST_CALL_US, self.product_us)
+        for ladder in self._ladders:
+            ladder.leave_the_bottom(stream) if is_planned else ladder.expect(stream, 0)
+        self._fixed = self._serving() if is_planned else None
+
+    def _serving(self) -> list[tuple[Choice, Bound]]:
+        return [ladder.serving for ladder in self._ladders]
+
+    @property
+    def serving(self) -> list[tuple[Choice, Bound]]:
+        """The sweeps', and then the product's."""
+        return self._fixed or self._serving()
+
+    def expect(self, stream: int, products: float) -> None:
+        """A solve knows roughly how much work is left, so it need not wait until that has been done."""
+        if not self._fixed:
+            self._ladders[1].expect(stream, products * self._call_share * _GAIN)
+
+    def count(self, products: float) -> None:
+        for ladder in () if self._fixed else self._ladders:
+            ladder.count(products * self._call_share)

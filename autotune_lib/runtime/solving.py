@@ -1,0 +1,110 @@
+"""Runs a solve on a GPU. The kernels decide when it ends, and the host only looks now and then whether it has."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.gpu.arrays import Library
+from autotune_lib.ops.krylov import BANKS, MEASURE, RESIDUAL, Action, B, Multiply, Q, Status, Sweep, X
+from autotune_lib.runtime.solve_kernels import SolveKernels
+from autotune_lib.runtime.solve_launches import SolveLaunches
+from autotune_lib.runtime.solve_task import BREAKDOWN, Task, worst
+
+_GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
+_KEEPS_UP_US = 50  # with products this long, the host launches faster than the GPU works
+_LONGEST_BATCH_US = 50_000  # of products, so that Ctrl-C is soon heard
+_FORESIGHT = 16  # the steps that are expected to come are at most so many times those so far
+
+
+class Solve:
+    """Of as many systems as the kernels take at once."""
+
+    def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
+        self._kernels, self._task, self._library, self._given = kernels, task, library, given
+        self._method, self._recipe = task.method, task.recipe
+        self._launches = SolveLaunches(kernels, task, library, like, rows, given)
+        self._products = sum(isinstance(action, Multiply) for action in self._steps(0, 1))
+        self._restart: list[Action] = [Multiply(X, Q), Sweep(RESIDUAL), *self._method.begin(self._recipe)]
+
+    def run(self, b: Any, x0: Any, x: Any, systems: int | slice) -> int:
+        """Writes `x`, and returns `info`. `systems` picks the vectors' columns in the shape of these three."""
+        launches, task = self._launches, self._task
+        try:
+            for place, given in ((B, b), (X, x0))[: 1 + (x0 is not None)]:
+                self._library.assign(launches.vector(place, systems), given)
+            launches.run([Sweep(MEASURE, x0 is not None, self._given), *self._restart])
+            states = launches.states()
+            self._first_norms = states["norm"].copy()
+            while (states["status"] <= Status.RESTING).any():
+                is_watched = task.precondition or (task.callback and task.watched != "cycle")
+                states = (self._watched_cycle if is_watched else self._cycles if task.restart else self._cycle)(states)
+                if task.callback and task.watched == "cycle":
+                    task.callback(self._library.contiguous(launches.vector(X, 0)))
+            self._library.assign(x, launches.vector(X, systems))
+        finally:
+            self._kernels.device.wait_for(launches.stream)
+        self._kernels.count(self._products * states["steps"].max())
+        failed = states[states["status"] != Status.CONVERGED]
+        return worst(
+            [BREAKDOWN if s["status"] == Status.BROKEN else task.iterations(s["steps"], s["cycles"]) for s in failed]
+        )
+
+    def _steps(self, first: int, count: int) -> list[Action]:
+        return [action for number in range(first, first + count) for action in self._method.step(self._recipe, number)]
+
+    def _after(self, actions: Sequence[Action]) -> np.ndarray:
+        self._launches.run(actions)
+        return self._launches.states()
+
+    def _watched_cycle(self, states: np.ndarray) -> np.ndarray:
+        """Step by step, for a preconditioner or a callback on the host."""
+        task, number = self._task, 0
+        while (states["status"] == Status.RUNNING).any() and number < (task.restart or math.inf):
+            before, states = states["steps"][0], self._after([*self._steps(number, 1), *self._method.look()])
+            number += 1
+            if task.callback and states["steps"][0] > before and task.watched == "step":
+                task.callback(self._library.contiguous(self._launches.vector(X, 0)))
+            elif task.callback and states["steps"][0] > before and task.watched == "norm":
+                task.callback(float(states["norm"][0] / states["b_norm"][0]))
+        return self._after([*self._method.end(self._recipe), *self._restart])
+
+    def _cycle(self, states: np.ndarray) -> np.ndarray:
+        """Of a method that does not restart by itself."""
+        while (states["status"] == Status.RUNNING).any():
+            count = self._next_batch(states)
+            if self._kernels.product_us > _KEEPS_UP_US:
+                self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
+            elif states["steps"].max() < 2 * _GRAPH_STEPS:  # a short solve would not win back the making of a graph
+                self._launches.run(self._steps(0, _GRAPH_STEPS))
+            else:
+                self._launches.replay(lambda: self._steps(0, _GRAPH_STEPS), math.ceil(count / _GRAPH_STEPS))
+            states = self._launches.states()
+        return self._after(self._restart)
+
+    def _cycles(self, states: np.ndarray) -> np.ndarray:
+        """One or more whole ones of a restarted method."""
+        task = self._task
+        times = 1 if task.callback else max(1, int(self._next_batch(states) / task.restart))
+        if self._kernels.product_us > _KEEPS_UP_US or states["cycles"].max() < 2:
+            self._launches.run(self._whole_cycle() * times)
+        else:
+            self._launches.replay(self._whole_cycle, times)
+        return self._launches.states()
+
+    def _whole_cycle(self) -> list[Action]:
+        actions = [*self._steps(0, self._task.restart), *self._method.end(self._recipe), *self._restart]
+        return actions + self._method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
+
+    def _next_batch(self, states: np.ndarray) -> float:
+        """The steps to launch before looking again. Those after the end change nothing, but take some time."""
+        steps, is_running = states["steps"].max(), states["status"] == Status.RUNNING
+        with np.errstate(all="ignore"):
+            gained, wanted = np.log(self._first_norms / states["norm"]), np.log(states["norm"] / states["aim"])
+            left = steps * np.where(gained > 0, wanted / gained, np.inf)[is_running].max(initial=0) if steps else 0
+        most = min(self._task.most_steps, self._task.most_cycles * (self._task.restart or 1))
+        left = min(left, _FORESIGHT * steps, most - steps)
+        self._kernels.expect(self._launches.stream, self._products * left)
+        self._launches.follow_the_ladder()
+        return max(min(4, most - steps), min(left / 2, steps / 4, _LONGEST_BATCH_US / self._kernels.product_us), 1)

@@ -1,0 +1,124 @@
+"""Whole linear solves in float64 on a CuPy CSR matrix, by `at.linalg` and by CuPy. Our set-up is in every one."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+import autotune_lib as at
+from autotune_lib.campaign.config import Campaign
+from autotune_lib.campaign.inputs import inputs_of
+from autotune_lib.campaign.summary import table
+from autotune_lib.gpu.device import open_device
+from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
+from autotune_lib.matrix.hashing import random_values
+from benchmarks.graph_cg import GraphCg
+from benchmarks.left_out import Line, each_left_out
+from benchmarks.power import power_log
+
+RTOL, _RESTART, _SHORT_STEPS, _LARGE = 1e-8, 20, 20, 2_000_000
+_WIND, _MEASURED_S = 0.5, 0.6
+_SYMMETRIC, _UNSYMMETRIC = ("cg", "minres"), ("bicgstab", "gmres")
+
+Watts = Callable[[float, float], float | None]
+
+
+def stencil_values(matrix: Csr, is_varying: bool, wind: float) -> Array:
+    """Diffusion with a fixed boundary, and upwind convection. Varying conductances are from 0.5 to 1.5."""
+    xp, rows, columns, lengths = matrix.xp, matrix.entry_rows(), matrix.indices, matrix.row_lengths()
+    at_nodes = abs(random_values(xp, matrix.shape[0], "conductances")) if is_varying else xp.ones(matrix.shape[0])
+    flows = xp.where(columns == rows, 0, (at_nodes[rows] + at_nodes[columns]) / 2)
+    neighbours = int(lengths.max()) - 1
+    diagonal = count_each(rows, matrix.shape[0], flows) + (neighbours + 1 - lengths) + wind * neighbours / 2
+    return xp.where(columns == rows, diagonal[rows], -flows - wind * (columns < rows))
+
+
+def systems_on(matrix: Csr, is_generated: bool) -> Iterator[tuple[str, Array, Sequence[str]]]:
+    """Each one's kind of coefficients, its values and its solvers."""
+    if not is_generated:
+        yield "its own", matrix.values_as("float64"), _SYMMETRIC
+        return
+    is_large = matrix.nnz > _LARGE
+    if is_large or int(matrix.row_lengths().max()) > 5:
+        yield "constant", stencil_values(matrix, False, 0), _SYMMETRIC[: 1 if is_large else 2]
+    if is_large:
+        yield "varying", stencil_values(matrix, True, 0), _SYMMETRIC
+    yield "varying, with convection", stencil_values(matrix, True, _WIND), _UNSYMMETRIC
+
+
+def _timed(xp: Any, solve: Callable[[], Any], least_s: float, watts: Watts) -> tuple[float, float | None]:
+    """The median milliseconds of at least three in a row, and the joules of one."""
+    wait = (lambda: None) if xp is np else xp.cuda.Device().synchronize
+    wait()
+    ends = [time.perf_counter()]
+    while len(ends) < 4 or ends[-1] < ends[0] + least_s:
+        solve(), wait()
+        ends.append(time.perf_counter())
+    time_s, power = float(np.median(np.diff(ends))), watts(ends[0], ends[-1])
+    return round(time_s * 1e3, 3), power and round(power * time_s, 4)
+
+
+def compared(solver: str, native: Any, watts: Watts, least_s: float = _MEASURED_S) -> Line:
+    """A first solve on each side, which compiles and loads, is not counted."""
+    xp, steps, reused = array_module(native.data), list[None](), at.SparseMatrix(native)
+    ours, b = getattr(at.linalg, solver), xp.ones(native.shape[0])
+    theirs = getattr(import_module(f"{'scipy' if xp is np else 'cupyx.scipy'}.sparse.linalg"), solver)
+    each_step = {"callback_type": "pr_norm"} if solver == "gmres" else {}
+    ours(native, b, rtol=RTOL, callback=lambda _: steps.append(None), **each_step)
+    # The peer's MINRES tests something else than the residual, so it takes our number of steps.
+    untested = {"rtol" if xp is np else "tol": 0}
+    whole = untested | {"maxiter": len(steps)} if solver == "minres" else {"rtol": RTOL}
+    sides = {"": partial(ours, native, b, rtol=RTOL), "peer_": partial(theirs, native, b, **whole)}
+    line: Line = {"solver": solver, "nnz": int(native.nnz), "steps": len(steps), "peer": "cupy"}
+    for side, solve in sides.items():
+        line[f"{side}residual"] = float(f"{float(xp.linalg.norm(b - native @ solve()[0]) / xp.linalg.norm(b)):.3g}")
+        line[f"{side or 'time_'}ms"], line[f"{side}energy_j"] = _timed(xp, solve, least_s, watts)
+        is_in_cycles = solver == "gmres" and (not side or xp is np)
+        short = partial(solve, maxiter=_SHORT_STEPS // _RESTART if is_in_cycles else _SHORT_STEPS)
+        line[f"{side}short_ms"] = _timed(xp, short, least_s / 20, watts)[0]
+    if not line["residual"] <= 1.01 * RTOL:
+        raise ValueError(f"{solver} has not converged: {line}")
+    line["planned_ms"] = _timed(xp, partial(at.plan(solver, reused, b, rtol=RTOL), b), least_s / 20, watts)[0]
+    if solver == "cg" and xp is not np:
+        rival = GraphCg(reused)
+        if not xp.linalg.norm(b - native @ rival.solve(b, RTOL)) <= 10 * RTOL * xp.linalg.norm(b):
+            raise ValueError("the loop of cuSPARSE and cuBLAS has not converged")
+        line["graph_peer"], line["graph_peer_ms"] = (
+            rival.kernel,
+            _timed(xp, partial(rival.solve, b, RTOL), least_s / 20, watts)[0],
+        )
+    return line
+
+
+def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
+    device, generated = open_device(gpu), {each.name for each in inputs_of(campaign) if each.recipe}
+    sparse = import_module("cupyx.scipy.sparse")
+    with power_log(device.gpu.uuid) as watts:
+        for name, matrix, database in each_left_out(device, campaign):
+            for coefficients, values, solvers in systems_on(matrix, name in generated):
+                native = sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)
+                about = {"gpu": device.gpu.model, "matrix": name, "coefficients": coefficients, "origin": "measured"}
+                for solver in solvers:
+                    with at.options(database=database):
+                        line = compared(solver, native, watts)
+                    yield about | line
+
+
+def summarise(lines: Sequence[Line]) -> str:
+    """Each peer's time over ours."""
+    groups: dict[str, list[Line]] = {}
+    for line in lines:
+        size = "small" if line["nnz"] <= _LARGE else f"large, {line['coefficients'].partition(',')[0]}"
+        groups.setdefault(f"{line['solver']}, {size}", []).append(line)
+    rows = []
+    for name, group in sorted(groups.items()):
+        gains = [line["peer_ms"] / line["time_ms"] for line in group]
+        rivals = [line["graph_peer_ms"] / line["time_ms"] for line in group if "graph_peer_ms" in line] or [np.nan]
+        short = min(line["peer_short_ms"] / line["short_ms"] for line in group)
+        figures = (statistics.geometric_mean(gains), min(gains), short, np.exp(np.log(rivals).mean()))
+        rows.append([name, str(len(group)), *(f"{figure:.2f}" for figure in figures)])
+    return "\n".join(table(("measured", "systems", "speed-up", "worst", "worst in 20 steps", "over the graph"), rows))

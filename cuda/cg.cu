@@ -1,0 +1,40 @@
+// Conjugate gradients. A step is Q = A P with P . Q, then `descend`, then `redirect`. krylov.cuh has the parameters.
+constexpr int most_totals = 3 * systems;
+#include "krylov.cuh"
+
+enum Stage { descend = own_stages, redirect };
+enum Vector { P = own_vectors };
+struct State : Progress { double rho, alpha, beta, move; };
+
+extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_PARAMETERS) {
+    const Sweep<State> sweep SWEEP;
+    switch (stage) {
+    case descend:
+        return sweep.run<usual_totals>({R, Q, scaling}, [](State& s, Totals t) {
+            if (!s.is_running()) return false;
+            // A definite matrix keeps the sign of alpha.
+            const double alpha = s.rho / t[product];
+            if (!isfinite(alpha) || !alpha || (s.alpha && (alpha < 0) != (s.alpha < 0))) return s.break_down(true);
+            s.alpha = alpha;
+            return true;
+        }, [](Element at, State& s, auto& loaded) {
+            const auto [old, q, d] = loaded;
+            const double r = at.put(R, old - s.alpha * q);
+            at.add(squared_norm, r * r);
+            if (!preconditioned) at.add(product, r * scaled(r, d));
+        });
+    case redirect:  // `index` says that it starts a cycle. x moves here, where p is read anyway
+        return sweep.run<0>({X, P, preconditioned ? int(absent) : R, applied}, [=](State& s, Totals t) {
+            if (!(index ? s.begins_cycle(t) : s.is_running())) return false;
+            if (!index) s.count_step(sqrt(t[squared_norm]));
+            s.move = s.alpha / s.scale, s.beta = t[product] / s.rho, s.rho = t[product];
+            return true;
+        }, [=](Element at, State& s, auto& loaded) {
+            const auto [x, p, r, z] = loaded;
+            if (!index) at.put(X, x + s.move * p);
+            at.put(P, with_applied(r, z) + (index ? 0 : s.beta * p));
+        });
+    default:
+        sweep.run_shared(stage, index, other);
+    }
+}

@@ -1,0 +1,158 @@
+// Restarted GMRES, preconditioned on the right, with classical Gram-Schmidt. krylov.cuh has the parameters.
+//
+// Step `index` is BASIS[index + 1] = A M BASIS[index], `project` and `subtract`. A basis vector is stored before its
+// length is known, so that is kept beside it, and a step's rotation waits for the next sweep. A cycle ends with `solve`
+// and `combine`. Only block 0 writes the small least-squares problem, which follows the sums in `scalars`.
+constexpr int most_totals = 1024;
+#include "krylov.cuh"
+
+enum Stage { begin = own_stages, project, subtract, look, solve, combine, add };
+enum Vector { BASIS = own_vectors };
+struct State : Progress { double is_pending, pivot, growth, shrink, rest; };
+
+struct Column { double inverse_length, cosine, sine, weight; };
+constexpr int group = 8;  // the basis vectors that a thread has in flight
+__shared__ double factors[most_totals], cosines[most_totals], sines[most_totals];
+
+struct SmallProblem {
+    Column* columns;
+    double* triangle;  // column j starts at j * capacity
+    int capacity;
+
+    __device__ __forceinline__ SmallProblem(const Sweep<State>& sweep) : capacity(sweep.capacity) {
+        columns = (Column*)((double*)sweep.sums_of_bank(banks) + sweep.system() * capacity * (capacity + 4));
+        triangle = (double*)(columns + capacity);
+    }
+
+    // Ends the last step, now that its vector's length is known. Returns whether the cycle goes on.
+    __device__ bool rotate(State& s, Totals t) const {
+        if (!(s.is_running() && s.is_pending)) return s.is_running();
+        const double length = sqrt(t[0]), below = length * s.growth, gamma = hypot(s.pivot, below);
+        if (!(gamma > epsilon * s.growth)) return s.break_down();
+        const double cosine = s.pivot / gamma, sine = below / gamma;
+        if (const int j = s.age; blockIdx.x == 0) {
+            columns[j].cosine = cosine, columns[j].sine = sine, columns[j].weight = cosine * s.rest;
+            columns[j + 1].inverse_length = 1 / length, triangle[j * capacity + j] = gamma;
+        }
+        s.rest *= -sine, s.is_pending = 0;
+        s.count_step(fabs(s.rest));
+        return s.is_running();
+    }
+
+    // Applies the earlier rotations to the new column j of the Hessenberg matrix, and returns its last element.
+    __device__ double add_column(int j, Totals t, int system) const {
+        const auto element = [&](int i) { return t[i] * factors[i * systems + system] * factors[j * systems + system]; };
+        double upper = element(0);
+        for (int i = 0; i < j; i++) {
+            const double lower = element(i + 1), cosine = cosines[i * systems + system], sine = sines[i * systems + system];
+            triangle[j * capacity + i] = cosine * upper + sine * lower;
+            upper = cosine * lower - sine * upper;
+        }
+        return upper;
+    }
+
+    // Turns the weights into those of the stored basis vectors in the solution.
+    __device__ void substitute_back(int count, double* weights) const {
+        for (int i = 0; i < count; i++) weights[i * systems] = columns[i].weight;
+        for (int j = count - 1; j >= 0; j--) {
+            const double weight = weights[j * systems] / triangle[j * capacity + j];
+#pragma unroll 4
+            for (int i = 0; i < j; i++) weights[i * systems] -= triangle[j * capacity + i] * weight;
+            columns[j].weight = weight * columns[j].inverse_length;
+        }
+    }
+};
+
+template <typename Weight>
+__device__ __forceinline__ double combination(Element at, int count, Weight weight) {
+    double sum = 0;
+#pragma unroll 1
+    for (int first = 0; first < count; first += group) {
+        double values[group];
+#pragma unroll
+        for (int each = 0; each < group; each++) values[each] = first + each < count ? at.get(BASIS + first + each) : 0;
+#pragma unroll
+        for (int each = 0; each < group; each++)
+            if (first + each < count) sum += weight((first + each) * systems + threadIdx.x % systems) * values[each];
+    }
+    return sum;
+}
+
+extern "C" __global__ void __launch_bounds__(block_size, blocks_each) gmres(SWEEP_PARAMETERS) {
+    const Sweep<State> sweep SWEEP;
+    const SmallProblem small(sweep);
+    const int newest = BASIS + index + 1, system = sweep.system();
+    const auto rotate = [&](State& s, Totals t) { return small.rotate(s, t); };
+    const auto is_resting = [](State& s, Totals) { return s.status == resting; };
+    switch (stage) {
+    case begin:
+        return sweep.run<0>({R, scaling}, [&](State& s, Totals t) {
+            if (!s.begins_cycle(t)) return false;
+            if (blockIdx.x == 0) small.columns[0].inverse_length = 1;
+            s.rest = s.norm, s.shrink = 1 / s.norm, s.is_pending = 0;
+            return true;
+        }, [](Element at, State& s, auto& loaded) {
+            const double u = at.put(BASIS, loaded[0] * s.shrink);
+            if (jacobi) at.put(Z, u * loaded[1]);
+        });
+    case project:  // the newest vector's inner products with every other and with itself
+        for (int first = BASIS; first <= newest; first += group) {
+            int ids[group + 1] = {newest};
+#pragma unroll
+            for (int each = 0; each < group; each++) ids[each + 1] = first + each <= newest ? first + each : absent;
+            sweep.pass<group>(ids, [&] {
+                if (first == BASIS) return sweep.settle(rotate, 1);
+                __syncthreads();
+                return is_active[system];
+            }, [](Element at, State&, auto& loaded) {
+#pragma unroll
+                for (int each = 0; each < group; each++) at.add(each, loaded[0] * loaded[each + 1]);
+            }, sweep.sums(1) + (first - BASIS) * systems, min(group, newest + 1 - first));
+        }
+        return;
+    case subtract:
+        return sweep.pass<1>({newest, scaling}, [&] {
+            for (int place = threadIdx.x; place < (index + 1) * systems; place += block_size) {
+                const Column column = small.columns[place / systems];
+                factors[place] = column.inverse_length, cosines[place] = column.cosine, sines[place] = column.sine;
+            }
+            return sweep.settle([&](State& s, Totals t) {
+                if (!s.is_running()) return false;
+                const double length = sqrt(t[index + 1]);
+                if (!(length > 0 && isfinite(length))) return s.break_down();
+                s.shrink = 1 / length, s.growth = length * factors[index * systems + system], s.is_pending = 1;
+                if (blockIdx.x == 0) s.pivot = small.add_column(index, t, system);
+                return true;
+            }, index + 2);
+        }, [=](Element at, State& s, auto& loaded) {
+            const auto weight = [](int place) { return totals[place] * factors[place] * factors[place]; };
+            const double u = at.put(newest, (loaded[0] - combination(at, index + 1, weight)) * s.shrink);
+            at.add(0, u * u);
+            if (jacobi) at.put(Z, u * loaded[1]);
+        }, sweep.sums(1));
+    case look:
+        return void(sweep.settle(rotate, 1));
+    case solve:
+        return void(sweep.settle([&](State& s, Totals t) {
+            if (rotate(s, t)) s.status = resting;
+            if (s.status == resting && blockIdx.x == 0) small.substitute_back(s.age, factors + system);
+            return false;
+        }, 1));
+    case combine:  // with a preconditioner on the host, Q goes through that and then `add`
+        return sweep.pass<0>({X, scaling}, [&] {
+            for (int place = threadIdx.x; place < capacity * systems; place += block_size)
+                factors[place] = small.columns[place / systems].weight;
+            return sweep.settle(is_resting, 0);
+        }, [](Element at, State& s, auto& loaded) {
+            const double sum = combination(at, s.age, [](int place) { return factors[place]; });
+            if (preconditioned) at.put(Q, sum);
+            else at.put(X, loaded[0] + scaled(sum, loaded[1]) / s.scale);
+        }, nullptr);
+    case add:
+        return sweep.run<0>({X, Z}, is_resting, [](Element at, State& s, auto& loaded) {
+            at.put(X, loaded[0] + loaded[1] / s.scale);
+        });
+    default:
+        sweep.run_shared(stage, index, other);
+    }
+}

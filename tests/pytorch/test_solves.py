@@ -1,0 +1,73 @@
+"""Solves on torch tensors, and their gradients beside those of a dense solve."""
+
+import pytest
+
+import autotune_lib as at
+from tests.solvers.systems import METHODS, right_side, suited
+
+torch = pytest.importorskip("torch")
+
+
+def system(method, place, *systems):
+    entries = suited(method, 3, spread=2).tocoo()
+    ids = torch.tensor([entries.row.tolist(), entries.col.tolist()], device=place).flip(1)
+    values, b = (
+        torch.tensor(each.copy(), device=place, requires_grad=True)
+        for each in (entries.data[::-1], right_side(9, *systems))
+    )
+    return ids, values, b
+
+
+def gradients(x, *inputs, **settings):
+    return torch.autograd.grad((x.sin() * 1e-7).sum(), inputs, **settings)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("systems", "M"), [((), None), ((1,), "function"), ((3,), "jacobi")])
+def test_gradients(place, method, systems, M):
+    ids, values, b = system(method, place, *systems)
+    A = at.SparseMatrix.from_edges(*ids, values, (9, 9))
+    x, info = getattr(at.linalg, method)(A, b, rtol=1e-12, M=(lambda v: v / 5) if M == "function" else M)
+    wanted = torch.linalg.solve(values.new_zeros(9, 9).index_put(tuple(ids), values), b)
+    assert info == 0 and torch.allclose(x, wanted.squeeze(-1))
+    torch.testing.assert_close(gradients(x, values, b), gradients(wanted, values, b), rtol=1e-7, atol=1e-18)
+
+
+def test_second_derivatives_and_a_sparse_tensor(place):
+    ids, values, b = system("gmres", place)
+    sparse = torch.sparse_coo_tensor(ids, values, (9, 9), check_invariants=True).coalesce()
+    found = []
+    for x in (at.linalg.gmres(sparse, b, rtol=1e-12)[0], torch.linalg.solve(sparse.to_dense(), b)):
+        first = gradients(x, b, create_graph=True)[0]
+        found.append(torch.autograd.grad(first.square().sum() * 1e14, (values, b), retain_graph=True))
+    torch.testing.assert_close(*found)
+
+
+def test_an_unknown_gradient_is_an_error(place):
+    ids, values, b = system("cg", place)
+    x, _ = at.linalg.cg(at.SparseMatrix.from_edges(*ids, values, (9, 9)), b, maxiter=2)
+    with pytest.raises(RuntimeError, match="info 2 on the adjoint system"):
+        x.sum().backward()
+    with pytest.raises(RuntimeError, match="cannot transform a solve"):
+        torch.func.grad(lambda b: at.linalg.cg(suited("cg", 3), b)[0].sum())(b)
+
+
+def test_a_compiled_function_may_solve(place):
+    ids, values, b = system("cg", place)
+    A = at.SparseMatrix.from_edges(*ids, values.detach().float(), (9, 9))
+
+    def solved(b):
+        return at.linalg.cg(A, 2 * b.float())[0] @ A
+
+    assert torch.allclose(found := torch.compile(solved, backend="aot_eager")(b), 2 * b.float(), atol=1e-3)
+    assert torch.allclose(torch.autograd.grad(found.sum(), b)[0], torch.full_like(b, 2), atol=1e-3)
+
+
+def test_the_diagonal_and_a_product_from_the_left(place):
+    ids, values, b = system("gmres", place, 2)
+    A, dense = at.SparseMatrix.from_edges(*ids, values, (9, 9)), values.new_zeros(9, 9).index_put(tuple(ids), values)
+    ours, theirs = ((b.T @ each) * each.diagonal() + b[:, 0] @ each for each in (A, dense))
+    torch.testing.assert_close(
+        (ours, *gradients(ours, values, b)), (theirs, *gradients(theirs, values, b)), atol=1e-14, rtol=1e-9
+    )
+    assert A.dtype == "float64"

@@ -1,0 +1,50 @@
+"""Small systems, and what SciPy makes of them."""
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import linalg
+
+import autotune_lib as at
+
+METHODS = ["cg", "minres", "bicgstab", "gmres"]
+
+
+def poisson(side, wind=0.0, spread=1.0):
+    """On a square, with convection if there is `wind`. Rows and columns are scaled by up to `spread`."""
+    line = scipy.sparse.diags_array([-1 - wind, 2.5, wind - 1], offsets=[-1, 0, 1], shape=(side, side))
+    scales = scipy.sparse.diags_array(spread ** np.random.default_rng(0).random(side**2))
+    return scipy.sparse.csr_array(scales @ scipy.sparse.kronsum(line, line) @ scales)
+
+
+def suited(method, side=9, spread=1.0):
+    return poisson(side, wind=0.4 * (method in ("bicgstab", "gmres")), spread=spread)
+
+
+def right_side(rows, *systems):
+    return np.random.default_rng(1).standard_normal((rows, *systems))
+
+
+def host(array):
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def solve(method, matrix, b, *start, **settings):
+    x, info = getattr(at.linalg, method)(matrix, b, *start, **settings)
+    return host(x), info
+
+
+def residual(matrix, x, b):
+    size = abs(b).max(axis=0).astype("float64")
+    b, x = b / size, x / size
+    return (np.linalg.norm(b - matrix @ x, axis=0) / np.linalg.norm(b, axis=0)).max()
+
+
+def scipys_steps(method, matrix, b, rtol, **settings):
+    """Its MINRES has another test, so that counts until the true residual is small enough."""
+    seen = []
+    if method == "minres":
+        linalg.minres(matrix, b, rtol=0, callback=lambda x: seen.append(residual(matrix, x, b)), **settings)
+        return 1 + np.flatnonzero(np.array(seen) <= rtol)[0]
+    kind = {"callback_type": "pr_norm"} if method == "gmres" else {}
+    assert getattr(linalg, method)(matrix, b, rtol=rtol, callback=seen.append, **kind, **settings)[1] == 0
+    return len(seen)
