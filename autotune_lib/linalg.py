@@ -13,6 +13,7 @@ from typing import Any
 from autotune_lib.api.solve_arguments import square_matrix, task_of
 from autotune_lib.api.solves import solve
 from autotune_lib.api.sparse_matrix import is_compiling
+from autotune_lib.gpu.arrays import is_tensor
 
 __all__ = ["bicgstab", "cg", "gmres", "minres"]
 
@@ -25,7 +26,7 @@ def _solve(name: str, A: Any, b: Any, x0: Any, **settings: Any) -> tuple[Any, in
         import torch
 
         return torch.compiler.disable(_solve)(name, A, b, x0, **settings)
-    A = square_matrix(A)
+    A = square_matrix(A, may_borrow=not is_tensor(b))  # a backward pass would come later
     return solve(A, b, x0, task_of(name, A.shape[0], **settings))
 
 

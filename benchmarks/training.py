@@ -54,12 +54,14 @@ class _Workers(dict[object, ProcessPoolExecutor]):
         """Or else why there is none."""
         try:
             found = self.of(task).submit(training_worker.train, task, best_ms).result() or "out of memory"
+            self.of(task).submit(tidy).result()
         except NotImplementedError:
-            found = "not supported"
+            return "not supported"
         except Exception as error:
-            _end(self.pop(self._key(task)))  # a fault leaves the process without a GPU
-            return f"fails: {str(error).splitlines()[0][:80]}"
-        self.of(task).submit(tidy).result()
+            found = f"fails: {str(error).splitlines()[0][:80]}"
+        # A fault leaves the process without a GPU, and a step that ran out of memory may leave it holding most of that.
+        if isinstance(found, str):
+            _end(self.pop(self._key(task)))
         return found
 
 

@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(S
     const Sweep<State> sweep SWEEP;
     switch (stage) {
     case half:
-        return sweep.run<usual_totals>({R, V, scaling}, [](State& s, Totals t) {
+        return sweep.backwards().run<usual_totals>({R, V, scaling}, [](State& s, Totals t) {
             s.alpha = s.rho / t[product];
             return s.is_running() && (isfinite(s.alpha) || s.break_down());
         }, [](Element at, State& s, auto& loaded) {
@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(S
             if (jacobi) at.put(Z, r * d);
         });
     case stabilise:
-        return sweep.run<usual_totals>({X, R, Q, SHADOW, has_m ? MP : P, has_m ? Z : absent}, [](State& s, Totals t) {
+        return sweep.backwards().run<usual_totals>({X, R, Q, SHADOW, has_m ? MP : P, has_m ? Z : absent}, [](State& s, Totals t) {
             const double omega = t[product] / t[square];
             s.omega = isfinite(omega) ? omega : 0, s.unscale = 1 / s.scale;
             return s.is_running();

@@ -10,7 +10,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_P
     const Sweep<State> sweep SWEEP;
     switch (stage) {
     case descend:
-        return sweep.run<usual_totals>({R, Q, scaling}, [](State& s, Totals t) {
+        return sweep.backwards().run<usual_totals>({R, Q, scaling}, [](State& s, Totals t) {
             if (!s.is_running()) return false;
             // A definite matrix keeps the sign of alpha.
             const double alpha = s.rho / t[product];

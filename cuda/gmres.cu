@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) gmres(SWEE
             int ids[group + 1] = {newest};
 #pragma unroll
             for (int each = 0; each < group; each++) ids[each + 1] = first + each <= newest ? first + each : absent;
-            sweep.pass<group>(ids, [&] {
+            sweep.backwards().pass<group>(ids, [&] {
                 if (first == BASIS) return sweep.settle(rotate, 1);
                 __syncthreads();
                 return is_active[system];

@@ -39,7 +39,7 @@ struct Element {
 #define SWEEP_PARAMETERS                                                                                         \
     int rows, const value_t* inverse_diagonal, value_t* vectors, double* scalars, int stage, int turn, int index, \
         int other, int capacity
-#define SWEEP {rows, inverse_diagonal, vectors, scalars, turn, capacity}
+#define SWEEP {rows, inverse_diagonal, vectors, scalars, turn, capacity, false}
 
 template <typename State>
 struct Sweep {
@@ -49,6 +49,12 @@ struct Sweep {
     value_t* vectors;
     double* scalars;
     int turn, capacity;  // a bank has `capacity` sums for each system
+    bool is_backwards;
+
+    // For a sweep that follows one in the usual direction, whose last rows are still in the L2 cache.
+    __device__ __forceinline__ Sweep backwards() const {
+        return {rows, inverse_diagonal, vectors, scalars, turn, capacity, true};
+    }
 
     __device__ __forceinline__ static int system() { return threadIdx.x % systems; }
     __device__ __forceinline__ static State& state() { return *(State*)(state_words + system() * state_size); }
@@ -84,12 +90,18 @@ struct Sweep {
     __device__ __forceinline__ void pass(const int (&ids)[count], Begin begin, Update update, ExactSum* target,
                                          int used = term_count) const {
         const long long size = (long long)rows * systems, pitch = (rows + 31ll) / 32 * 32 * systems;
-        long long first = blockIdx.x * (block_size * items_per_thread) + threadIdx.x;
+        constexpr int tile_size = block_size * items_per_thread;
+        const int tile_count = (size + tile_size - 1) / tile_size;
+        int tile = blockIdx.x;
+        const auto place_of = [&](int item) {
+            const long long first = (long long)(is_backwards ? tile_count - 1 - tile : tile) * tile_size;
+            return tile < tile_count ? first + item * block_size + threadIdx.x : size;
+        };
         double values[items_per_thread][count], terms[term_count ? term_count : 1] = {};
         const auto load = [&] {
 #pragma unroll
             for (int item = 0; item < items_per_thread; item++) {
-                const long long place = first + item * block_size;
+                const long long place = place_of(item);
 #pragma unroll
                 for (int each = 0; each < count; each++)
                     values[item][each] = place >= size || ids[each] == absent ? value_t(0)
@@ -98,12 +110,12 @@ struct Sweep {
             }
         };
         load();
-        for (const bool is_wanted = begin(); is_wanted && first < size; load()) {
+        for (const bool is_wanted = begin(); is_wanted && tile < tile_count; load()) {
 #pragma unroll
             for (int item = 0; item < items_per_thread; item++)
-                if (const long long place = first + item * block_size; place < size)
+                if (const long long place = place_of(item); place < size)
                     update(Element{vectors + place, pitch, terms}, state(), values[item]);
-            first += gridDim.x * (block_size * items_per_thread);
+            tile += gridDim.x;
         }
         if constexpr (term_count > 0) add_from_block<systems>(target, terms, used);
     }

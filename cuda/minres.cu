@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) minres(SWE
             at.add(squared_norm, v * v), at.put(OTHER_R, 0), at.put(W, 0), at.put(OTHER_W, 0);
         });
     case orthogonalise:
-        return sweep.run<1>({Q, last_r, older_r, scaling, other ? int(V) : absent}, [](State& s, Totals t) {
+        return sweep.backwards().run<1>({Q, last_r, older_r, scaling, other ? int(V) : absent}, [](State& s, Totals t) {
             s.alpha = t[product] - s.shift * t[squared_norm], s.of_last = s.alpha * s.stretch;
             return s.is_running();
         }, [=](Element at, State& s, auto& loaded) {  // `other` says that there is a shift

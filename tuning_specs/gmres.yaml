@@ -10,7 +10,7 @@ terms:
 constants: [systems]
 
 parameters:
-  block_size: {values: [128, 256, 512, 1024], default: 256}
+  block_size: {values: [128, 256, 512, 1024], default: 512 if width <= 4 else 256}
   items_per_thread: {values: [1, 2, 4], default: 1}
   blocks_each:
     values: [1, 2, 4, 8]

@@ -110,15 +110,20 @@ def transposed(matrix: Csr) -> Csr:
         return kept(construct.transposed(matrix))
 
 
-def _convert_compressed(indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Csr:
+def _convert_compressed(
+    indptr: Any, indices: Any, values: Any, shape: tuple[int, int], may_borrow: bool = False
+) -> Csr:
     with beside(indptr, indices, values) as (indptr, indices, values):
         index = device_of(indptr)
-        if index != HOST and (found := arranging.copied(devices.open_device(index), indptr, indices, values, shape)):
+        if index != HOST and (
+            found := arranging.copied(devices.open_device(index), indptr, indices, values, shape, may_borrow)
+        ):
             return found
         return kept(from_csr_arrays(indptr, indices, values, shape, copy=index == HOST))
 
 
-def convert(matrix: Any) -> Csr:
+def convert(matrix: Any, may_borrow: bool = False) -> Csr:
+    """One that `may_borrow` a CuPy matrix's own arrays is only for work that ends before the call returns."""
     layout = str(getattr(matrix, "layout", "")) if hasattr(matrix, "is_sparse") else getattr(matrix, "format", None)
     if not isinstance(layout, str) or layout == "torch.strided":
         raise TypeError(
@@ -128,7 +133,7 @@ def convert(matrix: Any) -> Csr:
     shape = checked_shape(tuple(matrix.shape))
     match layout:
         case "csr":
-            return _convert_compressed(matrix.indptr, matrix.indices, matrix.data, shape)
+            return _convert_compressed(matrix.indptr, matrix.indices, matrix.data, shape, may_borrow)
         case "csc":
             return transposed(_convert_compressed(matrix.indptr, matrix.indices, matrix.data, shape[::-1]))
         case "torch.sparse_csr":

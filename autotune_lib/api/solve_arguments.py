@@ -4,10 +4,13 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
-from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.api import conversion
+from autotune_lib.api.sparse_matrix import SparseMatrix, of_stored
+from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.gpu.arrays import is_tensor, known_library, library_of
 from autotune_lib.ops.solvers import MOST_TOTALS, SOLVERS
 from autotune_lib.runtime.checks import check_library, place_name
+from autotune_lib.runtime.planner import Planner
 from autotune_lib.runtime.solve_task import Task, Watched
 
 _USUAL_RESTART, _LONGEST_RESTART = 20, MOST_TOTALS - 2
@@ -20,7 +23,8 @@ def _is_sparse(matrix: Any) -> bool:
     )
 
 
-def square_matrix(A: Any) -> SparseMatrix:
+def square_matrix(A: Any, may_borrow: bool = False) -> SparseMatrix:
+    """`conversion.convert` explains the flag."""
     if not _is_sparse(A):
         raise TypeError(
             f"A is a {type(A).__name__}: pass an at.SparseMatrix, or a SciPy, CuPy or torch sparse matrix. "
@@ -28,6 +32,8 @@ def square_matrix(A: Any) -> SparseMatrix:
         )
     if len(A.shape) != 2 or A.shape[0] != A.shape[1]:
         raise ValueError(f"A has shape {tuple(A.shape)}: a solve needs a square matrix")
+    if may_borrow and hasattr(A, "tocoo"):
+        return of_stored(StoredMatrix(Planner(conversion.convert(A, may_borrow))))
     return A if isinstance(A, SparseMatrix) else SparseMatrix(A)
 
 

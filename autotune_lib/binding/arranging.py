@@ -3,6 +3,7 @@
 Each function returns None where it would be slow, and for bad input, which `matrix.construct` then explains.
 """
 
+import math
 from typing import NamedTuple
 
 from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
@@ -11,6 +12,7 @@ from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr
 
 C_TYPES = {"int32": "int", "int64": "long long", "float32": "float", "float64": "double"}
 MOST_STEPS, _MOST_ITEMS = 2**31, 2**23
+_ALIGNMENT = 16
 _STAGES, _FINDINGS, _BLOCKS_EACH, _COPYING_BLOCKS_EACH = 5, 4, 2, 8
 
 
@@ -52,8 +54,10 @@ def arranged(device: Device, entries: Entries, shape: tuple[int, int], transposi
     return Csr(indptr, indices, values if is_weighted else None, shape, order if is_unsorted or transposing else None)
 
 
-def copied(device: Device, indptr: Array, indices: Array, values: Array, shape: tuple[int, int]) -> Csr | None:
-    """From CSR arrays on the device. Call it inside `device.setup`."""
+def copied(
+    device: Device, indptr: Array, indices: Array, values: Array, shape: tuple[int, int], may_borrow: bool = False
+) -> Csr | None:
+    """From CSR arrays on the device. Call it inside `device.setup`. If it `may_borrow`, they are only checked."""
     (rows, cols), nnz, given = shape, indices.size, (indptr, indices, values)
     is_packed = [each.shape for each in given] == [(rows + 1,), (nnz,), (nnz,)] and all(
         a.flags.c_contiguous for a in given
@@ -65,10 +69,14 @@ def copied(device: Device, indptr: Array, indices: Array, values: Array, shape: 
         return None
     types = declarations(indices.dtype.name, values.dtype.name, transposing=False)
     launch = setup_kernel(device, "copy_csr", _COPYING_BLOCKS_EACH * device.gpu.multiprocessors, 3, 6, types)
-    arrays = (device.empty(rows + 1, "int32"), device.empty(nnz, "int32"), device.xp.zeros(2, "int32"))
-    launch(nnz, rows, cols, *map(device.address, (*given, *arrays)))
-    is_wrong, is_weighted = arrays[2].tolist()
-    return None if is_wrong else Csr(arrays[0], arrays[1], device.keep(values) if is_weighted else None, shape)
+    findings, addresses = device.xp.zeros(2, "int32"), list(map(device.address, given))
+    borrows = may_borrow and indices.dtype == "int32" and not math.gcd(*addresses) % _ALIGNMENT
+    ids = given[:2] if borrows else (device.empty(rows + 1, "int32"), device.empty(nnz, "int32"))
+    launch(nnz, rows, cols, *addresses, *((0, 0) if borrows else map(device.address, ids)), device.address(findings))
+    is_wrong, is_weighted = findings.tolist()
+    if is_wrong:
+        return None
+    return Csr(*ids, None if not is_weighted else values if borrows else device.keep(values), shape)
 
 
 def transposed(device: Device, matrix: Csr) -> Csr | None:

@@ -44,8 +44,8 @@ def _general(case: Case) -> Spec:
     return max(specs_for(case.op, case.dtype), key=lambda each: each.generality)
 
 
-def bind_general(resident: Resident, case: Case, formats: Known) -> tuple[Candidate, Bound] | None:
-    """None if the kernel cannot do that. Call it inside `device.setup`."""
+def bind_general(resident: Resident, case: Case, formats: Known, narrows: bool) -> tuple[Candidate, Bound] | None:
+    """None if the kernel cannot do that. Call it inside `device.setup`. If it `narrows`, values take fewer bytes."""
     spec, matrix = _general(case), resident.matrix
     name = spec.file.format.name
     row_mean = min(max(1, matrix.nnz // matrix.shape[0]), _LONGEST_MEAN)
@@ -56,7 +56,8 @@ def bind_general(resident: Resident, case: Case, formats: Known) -> tuple[Candid
     row_starts = resident.array("row_starts", "")  # held, or it would be uploaded twice
     stored = QUICK_FORMATS[name](resident, formats, **settings)
     try:
-        program = Problem.of_matrix(resident, _USUAL, case).kernel_program(spec, configuration, stored)
+        problem = Problem.of_matrix(resident, _USUAL, case)
+        program = (problem.narrowed() if narrows else problem).kernel_program(spec, configuration, stored)
     except Unsuitable:
         return None
     del row_starts

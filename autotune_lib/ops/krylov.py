@@ -168,7 +168,7 @@ class Krylov(SparseOperation):
         for place, values in self.expected(before, applied, recipe).items():
             expected[place, :rows] = values
         numbers = map(np.int32, (sweep.stage, 0, sweep.index, sweep.other, self.capacity(recipe)))
-        result = Result(vectors, expected, 32 * EPSILON[case.dtype])
+        result = Result(vectors, expected, xp.full(1, 32 * EPSILON[case.dtype]))
         return Sample((inverse, vectors, xp.asarray(scalars), *numbers), {"vectors": result}).guarding(
             {"vectors": vectors}
         )

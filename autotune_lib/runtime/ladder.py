@@ -61,11 +61,11 @@ class Ladder:
         self._preparations: list[Future[Any]] = []
         self._reorder_us = 0.0  # puts the probe off, if its contenders need the rows clustered
 
-    def start(self, stream: int, is_planned: bool) -> None:
-        """`stream` is not capturing."""
+    def start(self, stream: int, is_planned: bool, narrows: bool) -> None:
+        """`stream` is not capturing. Work that is sure to pay for it `narrows` the values even on the first rung."""
         has_asked = is_planned or self._progress.has_chosen
         may_wait = not has_asked and starts_at_the_bottom(self._options) and self._placement.matrix.nnz > 0
-        if not (may_wait and self._bind_as_it_is()):
+        if not (may_wait and self._bind_as_it_is(narrows)):
             self._choose(stream, calls=0)
 
     @property
@@ -149,11 +149,11 @@ class Ladder:
             return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(LEAST_CALL_US, call_us)
         return max(_CALLS_BEFORE_PROBE, probing_us / max(LEAST_CALL_US, self._serving[0].time_us or 0))
 
-    def _bind_as_it_is(self) -> bool:
+    def _bind_as_it_is(self, narrows: bool) -> bool:
         device = self._device
         formats = self._placement.structure.quick_formats.setdefault(device.gpu.index, {})
         with device.setup():
-            found = bind_general(self._placement.resident(device), self._case, formats)
+            found = bind_general(self._placement.resident(device), self._case, formats, narrows)
         if found:
             self._serve(Choice(found[0], Basis.DEFAULT, _WHY), found[1])
         return bool(found)

@@ -145,11 +145,13 @@ class Planner:
             with self._lock:
                 self._call_log.add(Path(options.record), op, request)
 
-    def ladder(self, device: Device, case: Case, options: Options, stream: int, is_planned: bool) -> Ladder:
+    def ladder(
+        self, device: Device, case: Case, options: Options, stream: int, is_planned: bool, narrows: bool = False
+    ) -> Ladder:
         with self._lock:
             if (key := (case, device.gpu.index, options)) not in self._ladders:
                 _refuse_capture(device, stream, f"the first {case.dtype} {case.op} on a matrix sets its kernel up")
-                (ladder := Ladder(self._placement, device, case, options)).start(stream, is_planned)
+                (ladder := Ladder(self._placement, device, case, options)).start(stream, is_planned, narrows)
                 self._ladders[key] = ladder
             return self._ladders[key]
 

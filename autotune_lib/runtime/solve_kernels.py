@@ -11,6 +11,7 @@ from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.cost_model import LAUNCH_US, unformatted_us
 from autotune_lib.selection.options import current_options
 
+_LARGE_US = 50  # with longer products, the host keeps up without a graph, and narrow values soon pay
 _GAIN = 1 / 3  # of a product's time, that a better kernel tends to save
 
 
@@ -28,12 +29,16 @@ class SolveKernels:
         planner.log(task.method.name, request, options)
         (product,) = task.method.companions(self.case)
         cases = self.case, OPERATIONS[product.op].case(matrix, product.request)
-        self._ladders = [planner.ladder(device, case, options, stream, is_planned) for case in cases]
         self.product_us = unformatted_us(cases[1], matrix, device.gpu)
+        self.is_large = self.product_us > _LARGE_US
+        self._ladders = [planner.ladder(device, case, options, stream, is_planned, self.is_large) for case in cases]
         # In a graph a launch costs the host nothing, and no kernel can gain the time that it takes to start.
         self._call_share = (self.product_us - LAUNCH_US) / max(LEAST_CALL_US, self.product_us)
         for ladder in self._ladders:
-            ladder.leave_the_bottom(stream) if is_planned else ladder.expect(stream, 0)
+            if is_planned:
+                ladder.leave_the_bottom(stream)
+            else:
+                ladder.expect(stream, 0)
         self._fixed = self._serving() if is_planned else None
 
     def _serving(self) -> list[tuple[Choice, Bound]]:

@@ -1,7 +1,8 @@
 """A solve's vectors and scalars, and the launches that a method's actions stand for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from autotune_lib.runtime.solve_task import Task
 Call = tuple[Launch, Sequence[Any]]  # with what follows the stream
 
 
-def _make_all(calls: Sequence[Call], stream: int) -> None:
+def _make_all(calls: Iterable[Call], stream: int) -> None:
     for launch, operands in calls:
         launch(stream, *operands)
 
@@ -75,19 +76,20 @@ class SolveLaunches:
         self._device.wait_for(self.stream)
         return self._states[: self._given]
 
-    def run(self, actions: Sequence[Action]) -> None:
+    def run(self, actions: Iterable[Action]) -> None:
         _make_all(self._calls(actions), self.stream)
 
-    def replay(self, actions: Callable[[], Sequence[Action]], times: int) -> None:
+    def replay(self, actions: Iterable[Action], times: int) -> None:
         """From a CUDA graph. The actions are the same each time, and end on the turn on which they begin."""
         if self._turn not in self._graphs:
-            launch = partial(_make_all, self._calls(actions()))
+            launch = partial(_make_all, list(self._calls(actions)))
             self._graphs[self._turn] = self._device.graph_of(launch, 1, self.stream)
         for _ in range(times):
             self._graphs[self._turn].replay()
 
-    def _calls(self, actions: Sequence[Action]) -> list[Call]:
-        return [call for action in actions for call in self._calls_of(action)]
+    def _calls(self, actions: Iterable[Action]) -> Iterator[Call]:
+        """One by one, so that the GPU starts on the first at once."""
+        return chain.from_iterable(map(self._calls_of, actions))
 
     def _calls_of(self, action: Action) -> Iterator[Call]:
         match action:

@@ -1,7 +1,8 @@
 """Runs a solve on a GPU. The kernels decide when it ends, and the host only looks now and then whether it has."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from autotune_lib.runtime.solve_launches import SolveLaunches
 from autotune_lib.runtime.solve_task import BREAKDOWN, Task, worst
 
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
-_KEEPS_UP_US = 50  # with products this long, the host launches faster than the GPU works
-_LONGEST_BATCH_US = 50_000  # of products, so that Ctrl-C is soon heard
+# The time of a batch's products: enough to hide a look, and little enough for Ctrl-C to be heard soon.
+_LEAST_BATCH_US, _MOST_BATCH_US, _LEAST_STEPS = 70, 50_000, 6
 _FORESIGHT = 16  # the steps that are expected to come are at most so many times those so far
 
 
@@ -36,7 +37,7 @@ class Solve:
                 self._library.assign(launches.vector(place, systems), given)
             launches.run([Sweep(MEASURE, x0 is not None, self._given), *self._restart])
             states = launches.states()
-            self._first_norms = states["norm"].copy()
+            self._first_norms = states["norm"].tolist()
             while (states["status"] <= Status.RESTING).any():
                 is_watched = task.precondition or (task.callback and task.watched != "cycle")
                 states = (self._watched_cycle if is_watched else self._cycles if task.restart else self._cycle)(states)
@@ -51,8 +52,8 @@ class Solve:
             [BREAKDOWN if s["status"] == Status.BROKEN else task.iterations(s["steps"], s["cycles"]) for s in failed]
         )
 
-    def _steps(self, first: int, count: int) -> list[Action]:
-        return [action for number in range(first, first + count) for action in self._method.step(self._recipe, number)]
+    def _steps(self, first: int, count: int) -> Iterator[Action]:
+        return (action for number in range(first, first + count) for action in self._method.step(self._recipe, number))
 
     def _after(self, actions: Sequence[Action]) -> np.ndarray:
         self._launches.run(actions)
@@ -74,12 +75,12 @@ class Solve:
         """Of a method that does not restart by itself."""
         while (states["status"] == Status.RUNNING).any():
             count = self._next_batch(states)
-            if self._kernels.product_us > _KEEPS_UP_US:
+            if self._kernels.is_large:
                 self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
-            elif states["steps"].max() < 2 * _GRAPH_STEPS:  # a short solve would not win back the making of a graph
+            elif states["steps"].max() < _GRAPH_STEPS:  # a short solve would not win back the making of a graph
                 self._launches.run(self._steps(0, _GRAPH_STEPS))
             else:
-                self._launches.replay(lambda: self._steps(0, _GRAPH_STEPS), math.ceil(count / _GRAPH_STEPS))
+                self._launches.replay(self._steps(0, _GRAPH_STEPS), math.ceil(count / _GRAPH_STEPS))
             states = self._launches.states()
         return self._after(self._restart)
 
@@ -87,24 +88,31 @@ class Solve:
         """One or more whole ones of a restarted method."""
         task = self._task
         times = 1 if task.callback else max(1, int(self._next_batch(states) / task.restart))
-        if self._kernels.product_us > _KEEPS_UP_US or states["cycles"].max() < 2:
-            self._launches.run(self._whole_cycle() * times)
+        if self._kernels.is_large or states["cycles"].max() < 2:
+            self._launches.run(self._whole_cycle * times)
         else:
             self._launches.replay(self._whole_cycle, times)
         return self._launches.states()
 
+    @cached_property
     def _whole_cycle(self) -> list[Action]:
         actions = [*self._steps(0, self._task.restart), *self._method.end(self._recipe), *self._restart]
         return actions + self._method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
 
     def _next_batch(self, states: np.ndarray) -> float:
         """The steps to launch before looking again. Those after the end change nothing, but take some time."""
-        steps, is_running = states["steps"].max(), states["status"] == Status.RUNNING
-        with np.errstate(all="ignore"):
-            gained, wanted = np.log(self._first_norms / states["norm"]), np.log(states["norm"] / states["aim"])
-            left = steps * np.where(gained > 0, wanted / gained, np.inf)[is_running].max(initial=0) if steps else 0
-        most = min(self._task.most_steps, self._task.most_cycles * (self._task.restart or 1))
-        left = min(left, _FORESIGHT * steps, most - steps)
-        self._kernels.expect(self._launches.stream, self._products * left)
+        task, product_us, steps, left = self._task, self._kernels.product_us, float(states["steps"].max()), 0.0
+        for first, (status, norm, aim) in zip(
+            self._first_norms, states[["status", "norm", "aim"]].tolist(), strict=True
+        ):
+            if status == Status.RUNNING:  # at the rate so far
+                is_falling = 0 < aim < norm and first / norm > 1
+                left = max(
+                    left,
+                    steps * min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm) if is_falling else math.inf),
+                )
+        allowed = min(task.most_steps, task.most_cycles * (task.restart or 1)) - steps
+        self._kernels.expect(self._launches.stream, self._products * min(left, allowed))
         self._launches.follow_the_ladder()
-        return max(min(4, most - steps), min(left / 2, steps / 4, _LONGEST_BATCH_US / self._kernels.product_us), 1)
+        wanted = max(_LEAST_STEPS, _LEAST_BATCH_US / product_us, min(left, steps) / 2)
+        return max(1, min(wanted, allowed, _MOST_BATCH_US / product_us))

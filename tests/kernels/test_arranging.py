@@ -68,3 +68,12 @@ def test_a_csr_matrix_is_copied_and_keeps_no_values_that_are_all_one(device, dty
 )
 def test_a_wrong_csr_matrix_is_not_copied(device, indptr, indices):
     assert copied(device, indptr, indices, [1, 1, 1], ("int64", "float32")) is None
+
+
+@pytest.mark.parametrize(("dtype", "column"), [("int32", 1), ("int32", 4), ("int64", 1)])
+def test_borrowed_arrays_are_checked_too(device, dtype, column):
+    with device.setup():
+        arrays = [*(device.xp.array(each, dtype) for each in ([0, 2, 2, 3], [3, 0, column])), device.xp.arange(3.0)]
+        found = arranging.copied(device, *arrays, (3, 4), may_borrow=True)
+    assert (found is None) == (column == 4)
+    assert not found or (found.indices is arrays[1]) == (found.values is arrays[2]) == (dtype == "int32")

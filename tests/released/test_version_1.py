@@ -17,6 +17,9 @@ from autotune_lib.campaign.config import load_campaign
 from autotune_lib.campaign.jobs import JobResult, jobs_of
 from autotune_lib.database import decisions, store
 from autotune_lib.matrix.generators import Stencil
+from autotune_lib.specs.array_spec import load_array_spec, shipped
+from autotune_lib.specs.first_hashes import FIRST_HASHES
+from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning.journal import read_journal
 from tests.emulation.device import DeviceArray
 
@@ -101,13 +104,16 @@ def test_pickled_matrices(array):
     assert in_given_order.to_scipy().toarray().tolist() == [[0, 6, 0], [7, 0, 5]]
 
 
-def test_records_of_our_kernels_still_serve(autotune, emulated):
-    """That of an unedited kernel is current, and the winner is followed although it has been edited."""
+def test_records_of_our_kernels_still_serve(emulated):
+    """The winner is followed, although its kernel has been edited since."""
     records = [each for each in store.read_all(DATABASE) if each.op == "spmv"]
     matrix = Stencil(generate="stencil", points=5, side=6).build(np)
     with at.options(database=DATABASE):
         found = at.explain("spmv", wrap(matrix), DeviceArray(np.ones(36, records[0].dtype)))
     winner = min(records, key=lambda record: record.time_us)
     assert (found.kernel, found.parameters) == (winner.kernel, winner.parameters) and "on this matrix" in found.why
-    autotune("db", "prune", DATABASE)
-    assert "spmv_csr_balanced" in {record.kernel for record in store.read_all(DATABASE)}
+
+
+def test_each_first_hash_is_of_one_of_todays_kernels():
+    specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
+    assert FIRST_HASHES.keys() <= {spec.source_hash for spec in specs}

@@ -10,7 +10,7 @@ from scipy.sparse import linalg
 
 import autotune_lib as at
 from autotune_lib.binding.resident import Resident
-from autotune_lib.runtime import solving
+from autotune_lib.runtime import solve_kernels
 from tests.solvers.systems import METHODS, host, poisson, residual, right_side, scipys_steps, solve, suited
 
 EACH = pytest.mark.parametrize("method", METHODS)
@@ -45,9 +45,9 @@ def test_it_takes_as_many_steps_as_scipy(put, method, is_jacobi):
 
 
 @EACH
-@pytest.mark.parametrize("keeps_up_us", [0, 50], ids=["launches", "graph"])
-def test_watching_and_batching_change_no_bit(put, monkeypatch, method, keeps_up_us):
-    monkeypatch.setattr(solving, "_KEEPS_UP_US", keeps_up_us)
+@pytest.mark.parametrize("large_us", [0, 50], ids=["launches", "graph"])
+def test_watching_and_batching_change_no_bit(put, monkeypatch, method, large_us):
+    monkeypatch.setattr(solve_kernels, "_LARGE_US", large_us)
     A, b, seen = at.SparseMatrix(suited(method, spread=4)), put(right_side(81)), []
     settings = {"rtol": 1e-12} | ({"restart": 7, "callback_type": "x"} if method == "gmres" else {})
     x, info = solve(method, A, b, callback=seen.append, **settings)
@@ -182,3 +182,26 @@ def test_real_matrices(put, name):
         if method != "minres":  # which stops by the preconditioner's norm
             theirs = scipys_steps(method, matrix, b, 1e-8, M=M)
             assert steps_of(method, A, put(b), rtol=1e-8, M="jacobi") == pytest.approx(theirs, rel=0.1, abs=1)
+
+
+@pytest.mark.parametrize("settings", [{"mode": "probe"}, {"mode": "online"}, {"deterministic": True}], ids=str)
+def test_the_other_modes(put, settings):
+    matrix, b = poisson(5), right_side(25)
+    with at.options(probe_ms=0.01, **settings):
+        x, info = solve("cg", matrix, put(b), rtol=1e-9)
+    assert info == 0 and residual(matrix, x, b) <= 1e-9
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("form", ["csr", "coo"])
+def test_a_cupy_matrix_on_another_stream(form):
+    import cupy
+    import cupyx.scipy.sparse
+
+    matrix, b = poisson(20, spread=2), right_side(400)
+    with cupy.cuda.Stream(non_blocking=True):
+        native = cupyx.scipy.sparse.csr_matrix(matrix).asformat(form)
+        for factor in (1, 3):
+            native.data *= factor
+            x, info = solve("cg", native, cupy.asarray(b), rtol=1e-9, M="jacobi")
+            assert info == 0 and residual(factor * matrix, x, b) <= 1e-9
