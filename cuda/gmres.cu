@@ -7,8 +7,9 @@ constexpr int most_totals = 1024;
 #include "krylov.cuh"
 
 enum Stage { begin = own_stages, project, subtract, look, solve, combine, add };
+enum Round { only, first_of_two, second };  // of Gram-Schmidt, which `other` gives
 enum Vector { BASIS = own_vectors };
-struct State : Progress { double is_pending, pivot, growth, shrink, rest; };
+struct State : Progress { double is_pending, pivot, least_pivot, growth, shrink, rest; };
 
 struct Column { double inverse_length, cosine, sine, weight; };
 constexpr int group = 8;  // the basis vectors that a thread has in flight
@@ -28,7 +29,7 @@ struct SmallProblem {
     __device__ bool rotate(State& s, Totals t) const {
         if (!(s.is_running() && s.is_pending)) return s.is_running();
         const double length = sqrt(t[0]), below = length * s.growth, gamma = hypot(s.pivot, below);
-        if (!(gamma > epsilon * s.growth)) return s.break_down();
+        if (!(gamma > s.least_pivot)) return s.break_down();
         const double cosine = s.pivot / gamma, sine = below / gamma;
         if (const int j = s.age; blockIdx.x == 0) {
             columns[j].cosine = cosine, columns[j].sine = sine, columns[j].weight = cosine * s.rest;
@@ -39,13 +40,19 @@ struct SmallProblem {
         return s.is_running();
     }
 
-    // Applies the earlier rotations to the new column j of the Hessenberg matrix, and returns its last element.
-    __device__ double add_column(int j, Totals t, int system) const {
-        const auto element = [&](int i) { return t[i] * factors[i * systems + system] * factors[j * systems + system]; };
+    // Works column j of the Hessenberg matrix out from the inner products, which are in `unit`s. After its last round
+    // it applies the earlier rotations, and returns the last element.
+    __device__ double add_column(int j, int round, double unit, Totals t, int system) const {
+        double* column = triangle + j * capacity;
+        const auto element = [&](int i) { return t[i] * factors[i * systems + system] * unit + (round == second ? column[i] : 0); };
+        if (round == first_of_two) {
+            for (int i = 0; i <= j; i++) column[i] = element(i);
+            return 0;
+        }
         double upper = element(0);
         for (int i = 0; i < j; i++) {
             const double lower = element(i + 1), cosine = cosines[i * systems + system], sine = sines[i * systems + system];
-            triangle[j * capacity + i] = cosine * upper + sine * lower;
+            column[i] = cosine * upper + sine * lower;
             upper = cosine * lower - sine * upper;
         }
         return upper;
@@ -119,9 +126,11 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) gmres(SWEE
             return sweep.settle([&](State& s, Totals t) {
                 if (!s.is_running()) return false;
                 const double length = sqrt(t[index + 1]);
-                if (!(length > 0 && isfinite(length))) return s.break_down();
-                s.shrink = 1 / length, s.growth = length * factors[index * systems + system], s.is_pending = 1;
-                if (blockIdx.x == 0) s.pivot = small.add_column(index, t, system);
+                if (!(isfinite(length) && (length > 0 || other == second))) return s.break_down();
+                const double unit = other == second ? s.growth : factors[index * systems + system];
+                s.shrink = length ? 1 / length : 0, s.growth = length * unit, s.is_pending = other != first_of_two;
+                if (other != second) s.least_pivot = epsilon * s.growth;
+                if (blockIdx.x == 0) s.pivot = small.add_column(index, other, unit, t, system);
                 return true;
             }, index + 2);
         }, [=](Element at, State& s, auto& loaded) {

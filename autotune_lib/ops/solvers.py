@@ -21,6 +21,7 @@ from autotune_lib.ops.krylov import (
 )
 
 MOST_TOTALS = 1024  # of GMRES, over all the systems of one solve
+_MOST_FOR_ONE_ROUND = 30  # a longer basis would lose its orthogonality
 
 
 class Cg(Krylov):
@@ -91,6 +92,7 @@ class Bicgstab(Krylov):
 class Gmres(Krylov):
     name, own_fields, own_vectors = "gmres", "", 1
     BEGIN, PROJECT, SUBTRACT, LOOK, SOLVE, COMBINE, ADD = range(OWN_STAGES, OWN_STAGES + 7)
+    ONLY, FIRST_OF_TWO, SECOND = range(3)
     BASIS = OWN_VECTORS
     trial = Trial(Sweep(SUBTRACT, 9), {}, (*[1] * 10, 16), passes=12, restart=10)
 
@@ -103,7 +105,9 @@ class Gmres(Krylov):
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         last = self.BASIS + number
         product = Multiply(Z if recipe.has_m else last, last + 1)
-        return [Precondition(last, Z), product, Sweep(self.PROJECT, number), Sweep(self.SUBTRACT, number)]
+        rounds = (self.FIRST_OF_TWO, self.SECOND) if recipe.restart > _MOST_FOR_ONE_ROUND else (self.ONLY,)
+        sweeps = (Sweep(stage, number, each) for each in rounds for stage in (self.PROJECT, self.SUBTRACT))
+        return [Precondition(last, Z), product, *sweeps]
 
     def look(self) -> list[Action]:
         return [Sweep(self.LOOK)]

@@ -205,3 +205,10 @@ def test_a_cupy_matrix_on_another_stream(form):
             native.data *= factor
             x, info = solve("cg", native, cupy.asarray(b), rtol=1e-9, M="jacobi")
             assert info == 0 and residual(factor * matrix, x, b) <= 1e-9
+
+
+def test_a_long_basis_stays_orthogonal(put):
+    axes, scales = np.linalg.qr(right_side(50, 50))[0], np.geomspace(1, 30, 50)
+    matrix = scipy.sparse.csr_array(scales[:, None] * (axes * np.geomspace(1, 1e6, 50) @ axes.T) * scales)
+    x, info = solve("gmres", matrix, put(b := right_side(50)), rtol=1e-6, restart=50, maxiter=1, M="jacobi")
+    assert info == 0 and residual(matrix, x, b) <= 1e-6
