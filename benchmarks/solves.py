@@ -71,22 +71,23 @@ def compared(solver: str, native: Any, watts: Watts, least_s: float = _MEASURED_
     ours(native, b, rtol=RTOL, callback=lambda _: steps.append(None), **each_step)
     # The peer's MINRES tests something else than the residual, so it takes our number of steps.
     untested = {"rtol" if xp is np else "tol": 0}
-    whole = untested | {"maxiter": len(steps)} if solver == "minres" else {"rtol": RTOL}
+    whole = untested | {"maxiter": len(steps)} if solver == "minres" else {"rtol": RTOL, "maxiter": 4 * len(steps)}
     sides = {"": partial(ours, native, b, rtol=RTOL), "peer_": partial(theirs, native, b, **whole)}
     line: Line = {"solver": solver, "nnz": int(native.nnz), "steps": len(steps), "peer": "cupy"}
+
+    def residual(x: Array) -> float:
+        return float(f"{float(xp.linalg.norm(b - native @ x) / xp.linalg.norm(b)):.3g}")
+
     for side, solve in sides.items():
-        line[f"{side}residual"] = float(f"{float(xp.linalg.norm(b - native @ solve()[0]) / xp.linalg.norm(b)):.3g}")
+        line[f"{side}residual"] = residual(solve()[0])
         line[f"{side or 'time_'}ms"], line[f"{side}energy_j"] = _timed(xp, solve, least_s, watts)
         is_in_cycles = solver == "gmres" and (not side or xp is np)
         short = partial(solve, maxiter=_SHORT_STEPS // _RESTART if is_in_cycles else _SHORT_STEPS)
         line[f"{side}short_ms"] = _timed(xp, short, least_s / 20, watts)[0]
-    if not line["residual"] <= 1.01 * RTOL:
-        raise ValueError(f"{solver} has not converged: {line}")
     line["planned_ms"] = _timed(xp, partial(at.plan(solver, reused, b, rtol=RTOL), b), least_s / 20, watts)[0]
     if solver == "cg" and xp is not np:
         rival = GraphCg(reused)
-        if not xp.linalg.norm(b - native @ rival.solve(b, RTOL)) <= 10 * RTOL * xp.linalg.norm(b):
-            raise ValueError("the loop of cuSPARSE and cuBLAS has not converged")
+        line["graph_peer_residual"] = residual(rival.solve(b, RTOL))
         line["graph_peer"], line["graph_peer_ms"] = (
             rival.kernel,
             _timed(xp, partial(rival.solve, b, RTOL), least_s / 20, watts)[0],
@@ -112,6 +113,8 @@ def summarise(lines: Sequence[Line]) -> str:
     """Each peer's time over ours."""
     groups: dict[str, list[Line]] = {}
     for line in lines:
+        if not line["residual"] <= 1.01 * RTOL:
+            raise ValueError(f"a solve has not converged: {line}")
         size = "small" if line["nnz"] <= _LARGE else f"large, {line['coefficients'].partition(',')[0]}"
         groups.setdefault(f"{line['solver']}, {size}", []).append(line)
     rows = []
