@@ -14,17 +14,17 @@ from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.device import open_device
+from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
 from autotune_lib.matrix.hashing import random_values
 from benchmarks.graph_cg import GraphCg
 from benchmarks.left_out import Line, each_left_out
-from benchmarks.power import power_log
 
 RTOL, _RESTART, _SHORT_STEPS, _LARGE = 1e-8, 20, 20, 2_000_000
-_WIND, _MEASURED_S = 0.5, 0.6
+_WIND, _MEASURED_S = 0.5, 0.8
 _SYMMETRIC, _UNSYMMETRIC = ("cg", "minres"), ("bicgstab", "gmres")
 
-Watts = Callable[[float, float], float | None]
+Counter = Callable[[], int]  # of millijoules
 
 
 def stencil_values(matrix: Csr, is_varying: bool, wind: float) -> Array:
@@ -50,19 +50,21 @@ def systems_on(matrix: Csr, is_generated: bool) -> Iterator[tuple[str, Array, Se
     yield "varying, with convection", stencil_values(matrix, True, _WIND), _UNSYMMETRIC
 
 
-def _timed(xp: Any, solve: Callable[[], Any], least_s: float, watts: Watts) -> tuple[float, float | None]:
-    """The median milliseconds of at least three in a row, and the joules of one."""
+def _timed(xp: Any, solve: Callable[[], Any], least_s: float, millijoules: Counter = lambda: 0) -> tuple[float, float]:
+    """The median milliseconds of those in a row that fill this time, and the joules of one.
+
+    The counter is read only before and after, since reading it holds up the driver's allocations.
+    """
     wait = (lambda: None) if xp is np else xp.cuda.Device().synchronize
     wait()
-    ends = [time.perf_counter()]
-    while len(ends) < 4 or ends[-1] < ends[0] + least_s:
+    before, ends = millijoules(), [time.perf_counter()]
+    while len(ends) < 3 or ends[-1] < ends[0] + least_s:
         solve(), wait()
         ends.append(time.perf_counter())
-    time_s, power = float(np.median(np.diff(ends))), watts(ends[0], ends[-1])
-    return round(time_s * 1e3, 3), power and round(power * time_s, 4)
+    return round(float(np.median(np.diff(ends))) * 1e3, 3), round((millijoules() - before) / 1e3 / (len(ends) - 1), 3)
 
 
-def compared(solver: str, native: Any, watts: Watts, least_s: float = _MEASURED_S) -> Line:
+def compared(solver: str, native: Any, millijoules: Counter, least_s: float = _MEASURED_S) -> Line:
     """A first solve on each side, which compiles and loads, is not counted."""
     xp, steps, reused = array_module(native.data), list[None](), at.SparseMatrix(native)
     ours, b = getattr(at.linalg, solver), xp.ones(native.shape[0])
@@ -80,33 +82,32 @@ def compared(solver: str, native: Any, watts: Watts, least_s: float = _MEASURED_
 
     for side, solve in sides.items():
         line[f"{side}residual"] = residual(solve()[0])
-        line[f"{side or 'time_'}ms"], line[f"{side}energy_j"] = _timed(xp, solve, least_s, watts)
+        line[f"{side or 'time_'}ms"], line[f"{side}energy_j"] = _timed(xp, solve, least_s, millijoules)
         is_in_cycles = solver == "gmres" and (not side or xp is np)
         short = partial(solve, maxiter=_SHORT_STEPS // _RESTART if is_in_cycles else _SHORT_STEPS)
-        line[f"{side}short_ms"] = _timed(xp, short, least_s / 20, watts)[0]
-    line["planned_ms"] = _timed(xp, partial(at.plan(solver, reused, b, rtol=RTOL), b), least_s / 20, watts)[0]
+        line[f"{side}short_ms"] = _timed(xp, short, least_s / 20)[0]
+    line["planned_ms"] = _timed(xp, partial(at.plan(solver, reused, b, rtol=RTOL), b), least_s / 20)[0]
     if solver == "cg" and xp is not np:
         rival = GraphCg(reused)
         line["graph_peer_residual"] = residual(rival.solve(b, RTOL))
         line["graph_peer"], line["graph_peer_ms"] = (
             rival.kernel,
-            _timed(xp, partial(rival.solve, b, RTOL), least_s / 20, watts)[0],
+            _timed(xp, partial(rival.solve, b, RTOL), least_s / 20)[0],
         )
     return line
 
 
 def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
     device, generated = open_device(gpu), {each.name for each in inputs_of(campaign) if each.recipe}
-    sparse = import_module("cupyx.scipy.sparse")
-    with power_log(device.gpu.uuid) as watts:
-        for name, matrix, database in each_left_out(device, campaign):
-            for coefficients, values, solvers in systems_on(matrix, name in generated):
-                native = sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)
-                about = {"gpu": device.gpu.model, "matrix": name, "coefficients": coefficients, "origin": "measured"}
-                for solver in solvers:
-                    with at.options(database=database):
-                        line = compared(solver, native, watts)
-                    yield about | line
+    sparse, sensor = import_module("cupyx.scipy.sparse"), EnergySensor(device.gpu.uuid)
+    for name, matrix, database in each_left_out(device, campaign):
+        for coefficients, values, solvers in systems_on(matrix, name in generated):
+            native = sparse.csr_matrix((values, matrix.indices, matrix.indptr), matrix.shape)
+            about = {"gpu": device.gpu.model, "matrix": name, "coefficients": coefficients, "origin": "measured"}
+            for solver in solvers:
+                with at.options(database=database):
+                    line = compared(solver, native, sensor.millijoules)
+                yield about | line
 
 
 def summarise(lines: Sequence[Line]) -> str:

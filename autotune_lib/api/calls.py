@@ -153,8 +153,8 @@ def _attend(A: SparseMatrix, score: str, arrays: dict[str, Any], factor: Any, dr
         return _torch_calls().attend(_checked(A), score, arrays, factor, dropout)
     if dropout:
         raise ValueError("dropout is drawn from torch's seed, so it needs torch tensors and no `out`")
-    for name in (name for name, array in arrays.items() if array is None and name not in ("bias", "edges")):
-        raise TypeError(f"{name} is None: pass an array")
+    if missing := [name for name, array in arrays.items() if array is None and name not in ("bias", "edges")]:
+        raise TypeError(f"{missing[0]} is None: pass an array")
     given = [*map(arrays.get, ATTENDED), None]
     return _checked(A)._planner.plan("attend", *given, kind=score)(*given, factor, 0.0, out=out)
 

@@ -17,6 +17,7 @@ from autotune_lib.runtime.solve_task import Task, worst
 from autotune_lib.runtime.solving import Solve
 from autotune_lib.selection.choice import ON_THE_HOST
 from autotune_lib.selection.explanation import Explanation, explained
+from autotune_lib.selection.options import current_options
 
 Fixed = dict[Request, SolveKernels]
 
@@ -52,7 +53,7 @@ class Systems:
         self._b = b[:, 0] if tuple(view.shape[1:]) == (1,) else b
         self.shape, self.index = tuple(self._library.view(self._b).shape), view.device
         own = _dtype("b", self._library, b)
-        self.dtype = max(own, A._value_dtype(of_ones=own))
+        self.dtype = np.promote_types(own, A._value_dtype(of_ones=own)).name
         if task.callback and len(self.shape) > 1:
             raise ValueError("a callback follows one system: solve each column of b by itself")
 
@@ -101,11 +102,11 @@ class Systems:
         size, count = min(MOST_SYSTEMS, 1 << fitting.bit_length() - 1), self.shape[1]
         return [(np.s_[:, first : first + size], min(size, count - first)) for first in range(0, count, size)]
 
+    def _request(self, count: int) -> Request:
+        return Request(self.dtype, count, preconditioner=self._task.preconditioner)
+
     def kernels(self, count: int, fixed: Fixed | None) -> SolveKernels:
-        device, request = (
-            devices.open_device(self.index),
-            Request(self.dtype, count, preconditioner=self._task.preconditioner),
-        )
+        device, request = devices.open_device(self.index), self._request(count)
         if device.is_capturing(stream := self._library.stream(self._b, self.index)):
             raise RuntimeError("a solve waits for the GPU, so it cannot be captured in a CUDA graph")
         if fixed and request in fixed:
@@ -123,6 +124,8 @@ class Systems:
         from autotune_lib.integrations.scipy_solves import HostSolver
 
         library, task, infos = self._library, self._task, []
+        for _, count in self._groups():
+            self._A._planner.log(task.method.name, self._request(count), current_options())
 
         def as_given(vector: Any) -> Any:
             library.on_host(array := library.empty(x, vector.shape))[...] = vector

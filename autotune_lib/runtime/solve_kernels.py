@@ -39,6 +39,9 @@ class SolveKernels:
                 ladder.leave_the_bottom(stream)
             else:
                 ladder.expect(stream, 0)
+        if is_planned and self._ladders[1].serving[0].candidate.is_vendors:  # whose bits may change from call to call
+            strict = options._replace(deterministic=True, objective="time")
+            self._ladders[1] = planner.ladder(device, cases[1], strict, stream, is_planned)
         self._fixed = self._serving() if is_planned else None
 
     def _serving(self) -> list[tuple[Choice, Bound]]:

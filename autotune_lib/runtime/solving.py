@@ -16,7 +16,7 @@ from autotune_lib.runtime.solve_task import BREAKDOWN, Task, worst
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
 # The time of a batch's products: enough to hide a look, and little enough for Ctrl-C to be heard soon.
 _LEAST_BATCH_US, _MOST_BATCH_US, _LEAST_STEPS = 70, 50_000, 6
-_FORESIGHT = 16  # the steps that are expected to come are at most so many times those so far
+_FORESIGHT = 4  # the first steps gain little, so those to come count as at most so many times those so far
 
 
 class Solve:

@@ -90,9 +90,7 @@ def test_the_solves_study_solves_on_both_sides(library):
         native = import_module(library[1].__package__.removesuffix(".linalg")).csr_matrix(
             (values, matrix.indices, matrix.indptr)
         )
-        lines += [
-            solves.compared(each, native, lambda *_: None, 0) | {"coefficients": coefficients} for each in solvers
-        ]
+        lines += [solves.compared(each, native, lambda: 0, 0) | {"coefficients": coefficients} for each in solvers]
     assert [line["solver"] for line in lines] == ["cg", "minres", "bicgstab", "gmres"]
     assert all(
         line["steps"] > 9 and line["peer_residual"] < 2e-8 for line in lines

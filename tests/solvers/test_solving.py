@@ -150,12 +150,14 @@ def test_a_long_solve_moves_to_a_better_product(put, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["cg", "bicgstab"])
-def test_it_runs_on_the_vendors_product(put, method):
+def test_it_runs_on_the_vendors_product_unless_it_is_planned(put, method):
     matrix, b = suited(method, spread=4), right_side(81)
     with at.options(mode="replay"):
         A = at.SparseMatrix(matrix)
         assert at.explain("spmv", A, put(b)).kernel.startswith("cusparse")
         x, info = solve(method, A, put(b), rtol=1e-10)
+        (planned,) = at.plan(method, A, put(b))._fixed.values()
+    assert not planned.serving[1][0].candidate.is_vendors
     assert info == 0 and residual(matrix, x, b) <= 1e-10
 
 

@@ -45,10 +45,10 @@ def test_a_solve_follows_its_records(objective, tune, put, tmp_path):
     assert info == 0 and residual(matrix, x, b) <= 1e-5
 
 
-def test_a_recorded_solve_tunes_its_product_too(put):
+def test_a_recorded_solve_tunes_its_product_too(emulated, array):
     with at.options(record="calls"):
-        solve("minres", poisson(3), put(right_side(9)), M="jacobi")
-        solve("gmres", poisson(3), put(right_side(9, 3)))
+        solve("minres", poisson(3), array(right_side(9)), M="jacobi")
+        solve("gmres", poisson(3), array(right_side(9, 3)))
     (job,) = jobs_of(load_campaign(None, {"matrices": "calls"}))
     wanted = ["spmv float64", "minres float64 jacobi", "spmm float64 width 4", "gmres float64 width 4"]
     assert sorted(map(label, job.work.cases(job.matrix.load(np)))) == sorted(wanted)
