@@ -32,6 +32,8 @@ def held_bytes() -> tuple[int, int]:
     return peak, open_device(torch.cuda.current_device()).kept_bytes()
 
 
-def tidy() -> None:
+def tidy() -> int:
+    """Returns the bytes that torch still holds on the GPU."""
     gc.collect()
     torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved()

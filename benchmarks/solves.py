@@ -21,7 +21,7 @@ from benchmarks.graph_cg import GraphCg
 from benchmarks.left_out import Line, each_left_out
 
 RTOL, _RESTART, _SHORT_STEPS, _LARGE = 1e-8, 20, 20, 2_000_000
-_WIND, _MEASURED_S = 0.5, 0.8
+_WIND, _MEASURED_S = 0.5, 0.7
 _SYMMETRIC, _UNSYMMETRIC = ("cg", "minres"), ("bicgstab", "gmres")
 
 Counter = Callable[[], int]  # of millijoules

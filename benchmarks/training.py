@@ -25,6 +25,7 @@ from benchmarks.training_worker import Run, Task
 
 _OURS = ("ours_compiled", "ours")
 _PEERS = ("edge_index_compiled", "sparse_tensor", "edge_index", "sparse_tensor_compiled")
+_MOST_IDLE_BYTES = 2**31
 _FUSED_BY_PYG = ("gcn", "sage")  # the other layers turn a sparse tensor back into edges, or on a GPU refuse it
 
 
@@ -54,13 +55,12 @@ class _Workers(dict[object, ProcessPoolExecutor]):
         """Or else why there is none."""
         try:
             found = self.of(task).submit(training_worker.train, task, best_ms).result() or "out of memory"
-            self.of(task).submit(tidy).result()
         except NotImplementedError:
-            return "not supported"
+            found = "not supported"
         except Exception as error:
-            found = f"fails: {str(error).splitlines()[0][:80]}"
-        # A fault leaves the process without a GPU, and a step that ran out of memory may leave it holding most of that.
-        if isinstance(found, str):
+            _end(self.pop(self._key(task)))  # a fault leaves the process without a GPU
+            return f"fails: {str(error).splitlines()[0][:80]}"
+        if self.of(task).submit(tidy).result() > _MOST_IDLE_BYTES:  # as a step that ran out of memory may leave it
             _end(self.pop(self._key(task)))
         return found
 

@@ -161,7 +161,7 @@ def test_a_plan_keeps_only_its_format(device, cupy):
     before = device.kept_bytes()
     plan = at.plan("spmv", wrap(matrix), x)
     assert plan.explanation.kernel == "spmv_dia"
-    assert device.kept_bytes() - before == pytest.approx(7 * 64**3 * 8, rel=0.01)
+    assert device.kept_bytes() - before == pytest.approx(7 * 64**3 * 8 + 4 * matrix.nnz, rel=0.01)
     del plan
     assert device.kept_bytes() == before
 

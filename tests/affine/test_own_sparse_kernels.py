@@ -160,14 +160,18 @@ def test_a_campaign_s_job_follows_the_kernels_that_it_races(starter, sparse, mon
         ("operation: spmv", "op: spmv", "holds no sparse kernel's spec"),
     ],
 )
-def test_a_mistake_in_a_named_folder_is_an_error(starter, sparse, put, monkeypatch, old, new, message):
+def test_a_mistake_in_a_named_folder_is_an_error(
+    starter, sparse, put, tmp_path, replace_specs, monkeypatch, old, new, message
+):
+    replace_specs(tmp_path / "ours")
     starter.edit("spmv_lanes.yaml", old, new)
     name_specs(monkeypatch, starter.folder)
     with pytest.raises(ValueError, match=message):
         serving(put)
 
 
-def test_names_must_differ_and_folders_must_exist(starter, sparse, put, tmp_path, monkeypatch):
+def test_names_must_differ_and_folders_must_exist(starter, sparse, put, tmp_path, replace_specs, monkeypatch):
+    replace_specs(tmp_path / "ours")
     write_toy(tmp_path / "more")
     toy = tmp_path / "more" / "toy.yaml"
     toy.write_text(toy.read_text().replace("untuned: {rank: 1}", ""))

@@ -90,7 +90,7 @@ def test_torch_func_inside():
 
 
 def test_a_product_from_the_left_is_not_taken_for_one_from_the_right():
-    A, x = small(), torch.eye(3)
-    assert torch.compile(lambda: A @ x, fullgraph=True, backend="eager")().tolist() == A.to_scipy().toarray().tolist()
-    with pytest.raises(TypeError):
-        torch.compile(lambda: x @ A, backend="eager")()
+    A = small()
+    dense, x = torch.tensor(A.to_scipy().toarray()).float(), torch.arange(9.0).view(3, 3)
+    found = torch.compile(lambda: (A @ x, x @ A), fullgraph=True, backend="eager")()
+    torch.testing.assert_close(found, (dense @ x, x @ dense))
