@@ -9,6 +9,7 @@ from autotune_lib.binding.resident import Resident, own_arrays
 from autotune_lib.binding.vendor import vendor_program
 from autotune_lib.gpu.arrays import device_of
 from autotune_lib.gpu.device import Geometry, open_device
+from autotune_lib.gpu.graph import Graph
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.gpu.timing import CAREFUL, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
@@ -32,6 +33,7 @@ class GraphCg:
         self._device = device = open_device(device_of(matrix.indptr))
         self._cublas, self._handle = cublas, cublas.create()
         cublas.set_pointer_mode(self._handle, cublas.PointerMode.DEVICE)
+        self._recorded = device.xp.cuda.Stream(non_blocking=True)
         self._workspace = device.xp.empty(_WORKSPACE_BYTES, "uint8")
         self._ratio = launcher(device, device.compile(_RATIO, "ratio"), Geometry(1, 1), [], "QQQ")
         with device.setup():
@@ -70,7 +72,10 @@ class GraphCg:
                 cublas.daxpy(handle, count, device.address(one), r, 1, p, 1)
 
         scalars[0], one = b @ b, xp.ones(1)
-        graph, enough = device.graph_of(steps, 1, xp.cuda.get_current_stream().ptr), rtol**2 * float(scalars[0])
+        graph, enough = (
+            Graph(steps, 1, xp.cuda.get_current_stream().ptr, self._recorded.ptr),
+            rtol**2 * float(scalars[0]),
+        )
         while scalars.get()[0] > enough:
             graph.replay()
         return arrays[0]

@@ -16,6 +16,7 @@ from cuda.bindings import driver
 
 from autotune_lib.gpu import compiler
 from autotune_lib.gpu.captures import capture_of
+from autotune_lib.gpu.chain import Chain
 from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Mark
 from autotune_lib.gpu.driver import (
     Gpu,
@@ -86,7 +87,7 @@ class _Workplace(threading.local):
 
 
 class Device:
-    capture_of, mark, stopwatch = staticmethod(capture_of), Mark, Stopwatch
+    capture_of, chain, mark, stopwatch = staticmethod(capture_of), Chain, Mark, Stopwatch
 
     def __init__(self, gpu: Gpu) -> None:
         try:
@@ -303,9 +304,9 @@ class Device:
         return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
     def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
-        """A graph that replays on `stream`. Another thread may use that at any time, so a new one records."""
-        recorded = self.xp.cuda.Stream(non_blocking=True)
-        return Graph(launch, count, stream, recorded.ptr)
+        """A graph that replays on `stream`. One of our own may be waited for at any time, so another stands in."""
+        recorded = self.xp.cuda.Stream(non_blocking=True) if stream in self._own_streams else None
+        return Graph(launch, count, stream, recorded.ptr if recorded else stream)
 
     def copy(self, target: int, source: int, size_bytes: int, stream: int) -> None:
         """Either address may be the host's. Call it with the context current."""

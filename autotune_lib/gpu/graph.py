@@ -1,4 +1,4 @@
-"""A CUDA graph of repeated launches: the only way to time, or to keep up with, kernels of a few microseconds."""
+"""A CUDA graph of repeated launches: the only way to time a kernel of a few microseconds."""
 
 import itertools
 import threading

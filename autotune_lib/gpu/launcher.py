@@ -50,5 +50,10 @@ def launcher(
                 with device.current():
                     checked((driver.CUresult(enqueue()),))
 
-    vars(launch)["arrays"] = leading
+    def described(*values: float) -> tuple[Function, Geometry, Any]:
+        """For `gpu.chain`. The arguments that it points to last until the next use."""
+        pack(*values)
+        return function, geometry, pointers
+
+    vars(launch).update(arrays=leading, described=described)
     return launch

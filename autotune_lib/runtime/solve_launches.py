@@ -1,7 +1,6 @@
 """A solve's vectors and scalars, and the launches that a method's actions stand for."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from autotune_lib.binding.bound import Launch
 from autotune_lib.binding.programs import KernelProgram
 from autotune_lib.gpu.arrays import Library
+from autotune_lib.gpu.chain import Call, can_chain
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.krylov import (
     BANKS,
@@ -24,13 +24,6 @@ from autotune_lib.ops.krylov import (
 )
 from autotune_lib.runtime.solve_kernels import SolveKernels
 from autotune_lib.runtime.solve_task import Task
-
-Call = tuple[Launch, Sequence[Any]]  # with what follows the stream
-
-
-def _make_all(calls: Iterable[Call], stream: int) -> None:
-    for launch, operands in calls:
-        launch(stream, *operands)
 
 
 class SolveLaunches:
@@ -77,13 +70,15 @@ class SolveLaunches:
         return self._states[: self._given]
 
     def run(self, actions: Iterable[Action]) -> None:
-        _make_all(self._calls(actions), self.stream)
+        for launch, operands in self._calls(actions):
+            launch(self.stream, *operands)
 
-    def replay(self, actions: Iterable[Action], times: int) -> None:
-        """From a CUDA graph. The actions are the same each time, and end on the turn on which they begin."""
+    def replay(self, actions: Sequence[Action], times: int) -> None:
+        """From a CUDA graph, unless the product is cuSPARSE's. They never change, and end on their first turn."""
+        if not can_chain(self._product_with(0)):
+            return self.run([*actions] * times)
         if self._turn not in self._graphs:
-            launch = partial(_make_all, list(self._calls(actions)))
-            self._graphs[self._turn] = self._device.graph_of(launch, 1, self.stream)
+            self._graphs[self._turn] = self._device.chain(list(self._calls(actions)), self.stream)
         for _ in range(times):
             self._graphs[self._turn].replay()
 

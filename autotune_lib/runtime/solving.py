@@ -19,6 +19,12 @@ _LEAST_BATCH_US, _MOST_BATCH_US, _LEAST_STEPS = 70, 50_000, 6
 _FORESIGHT = 4  # the first steps gain little, so those to come count as at most so many times those so far
 
 
+def _share_left(first: float, norm: float, aim: float) -> float:
+    """The steps to come for each one so far, if the residual goes on falling at the same rate."""
+    is_falling = 0 < aim < norm and first / norm > 1
+    return min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm)) if is_falling else _FORESIGHT
+
+
 class Solve:
     """Of as many systems as the kernels take at once."""
 
@@ -78,9 +84,9 @@ class Solve:
             if self._kernels.is_large:
                 self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
             elif states["steps"].max() < _GRAPH_STEPS:  # a short solve would not win back the making of a graph
-                self._launches.run(self._steps(0, _GRAPH_STEPS))
+                self._launches.run(self._some_steps)
             else:
-                self._launches.replay(self._steps(0, _GRAPH_STEPS), math.ceil(count / _GRAPH_STEPS))
+                self._launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
             states = self._launches.states()
         return self._after(self._restart)
 
@@ -95,22 +101,21 @@ class Solve:
         return self._launches.states()
 
     @cached_property
+    def _some_steps(self) -> list[Action]:
+        return list(self._steps(0, _GRAPH_STEPS))
+
+    @cached_property
     def _whole_cycle(self) -> list[Action]:
         actions = [*self._steps(0, self._task.restart), *self._method.end(self._recipe), *self._restart]
         return actions + self._method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
 
     def _next_batch(self, states: np.ndarray) -> float:
         """The steps to launch before looking again. Those after the end change nothing, but take some time."""
-        task, product_us, steps, left = self._task, self._kernels.product_us, float(states["steps"].max()), 0.0
-        for first, (status, norm, aim) in zip(
-            self._first_norms, states[["status", "norm", "aim"]].tolist(), strict=True
-        ):
-            if status == Status.RUNNING:  # at the rate so far
-                is_falling = 0 < aim < norm and first / norm > 1
-                left = max(
-                    left,
-                    steps * min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm) if is_falling else math.inf),
-                )
+        task, product_us, steps = self._task, self._kernels.product_us, float(states["steps"].max())
+        systems = zip(self._first_norms, states[["status", "norm", "aim"]].tolist(), strict=True)
+        left = steps * max(
+            _share_left(first, norm, aim) for first, (status, norm, aim) in systems if status == Status.RUNNING
+        )
         allowed = min(task.most_steps, task.most_cycles * (task.restart or 1)) - steps
         self._kernels.expect(self._launches.stream, self._products * min(left, allowed))
         self._launches.follow_the_ladder()

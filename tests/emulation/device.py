@@ -107,6 +107,15 @@ class EmulatedDevice:
             self.faulted = failure == b"trap"
             raise GpuError(failure.decode())
 
+    def chain(self, calls, stream):
+        """Like the driver, it copies each launch's arguments."""
+        nodes = []
+        for launch, operands in calls:
+            function, geometry, pointers = launch.described(*operands)
+            copies = [ctypes.create_string_buffer(ctypes.string_at(each, 8)) for each in pointers]
+            nodes.append((function, geometry, (ctypes.c_void_p * len(copies))(*map(ctypes.addressof, copies)), copies))
+        return SimpleNamespace(replay=lambda: [self._enqueue(*node[:3]) for node in nodes])
+
     def graph_of(self, launch, count, stream):
         return EmulatedGraph(self, lambda: launch(stream))
 
@@ -135,13 +144,11 @@ class EmulatedStopwatch:
 
 class EmulatedGraph:
     def __init__(self, device, launch):
-        self._device, self.replay, self.sustained_us, self._time_us = device, launch, [], None
+        before = device.clock_us
+        launch()
+        self._time_us, self.sustained_us = round(device.clock_us - before, 6), []
 
     def time_us(self):
-        if self._time_us is None:
-            before = self._device.clock_us
-            self.replay()
-            self._time_us = round(self._device.clock_us - before, 6)
         return self._time_us
 
     def running(self, context):

@@ -1,6 +1,7 @@
 """Solves that succeed, beside SciPy's."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -214,3 +215,19 @@ def test_a_long_basis_stays_orthogonal(put):
     matrix = scipy.sparse.csr_array(scales[:, None] * (axes * np.geomspace(1, 1e6, 50) @ axes.T) * scales)
     x, info = solve("gmres", matrix, put(b := right_side(50)), rtol=1e-6, restart=50, maxiter=1, M="jacobi")
     assert info == 0 and residual(matrix, x, b) <= 1e-6
+
+
+@pytest.mark.gpu
+def test_threads_may_solve_and_wait_for_the_device(device):
+    cupy, matrix, b = device.xp, poisson(20, spread=4), right_side(400)
+    A = at.SparseMatrix(matrix)
+
+    def work(factor):
+        with cupy.cuda.Stream(non_blocking=True):
+            for _ in range(20):
+                x, info = solve("cg", A, cupy.asarray(factor * b), rtol=1e-9)
+                cupy.cuda.Device().synchronize()
+                assert info == 0 and residual(matrix, x, factor * b) <= 1.01e-9
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(1, 5)))
