@@ -66,7 +66,7 @@ def _timed(xp: Any, solve: Callable[[], Any], least_s: float, millijoules: Count
 
 def compared(solver: str, native: Any, millijoules: Counter, least_s: float = _MEASURED_S) -> Line:
     """A first solve on each side, which compiles and loads, is not counted."""
-    xp, steps, reused = array_module(native.data), list[None](), at.SparseMatrix(native)
+    xp, steps = array_module(native.data), list[None]()
     ours, b = getattr(at.linalg, solver), xp.ones(native.shape[0])
     theirs = getattr(import_module(f"{'scipy' if xp is np else 'cupyx.scipy'}.sparse.linalg"), solver)
     each_step = {"callback_type": "pr_norm"} if solver == "gmres" else {}
@@ -86,9 +86,8 @@ def compared(solver: str, native: Any, millijoules: Counter, least_s: float = _M
         is_in_cycles = solver == "gmres" and (not side or xp is np)
         short = partial(solve, maxiter=_SHORT_STEPS // _RESTART if is_in_cycles else _SHORT_STEPS)
         line[f"{side}short_ms"] = _timed(xp, short, least_s / 20)[0]
-    line["planned_ms"] = _timed(xp, partial(at.plan(solver, reused, b, rtol=RTOL), b), least_s / 20)[0]
     if solver == "cg" and xp is not np:
-        rival = GraphCg(reused)
+        rival = GraphCg(at.SparseMatrix(native))
         line["graph_peer_residual"] = residual(rival.solve(b, RTOL))
         line["graph_peer"], line["graph_peer_ms"] = (
             rival.kernel,

@@ -1,8 +1,10 @@
 """The two kernels of a solve: the method's sweeps, and the matrix's product."""
 
-from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.bound import Bound, Program
+from autotune_lib.binding.programs import KernelProgram
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.krylov import Multiply
 from autotune_lib.ops.sparse import Request
 from autotune_lib.runtime.ladder import LEAST_CALL_US
 from autotune_lib.runtime.planner import Planner
@@ -13,6 +15,13 @@ from autotune_lib.selection.options import current_options
 
 _LARGE_US = 50  # with longer products, the host keeps up without a graph, and narrow values soon pay
 _GAIN = 1 / 3  # of a product's time, that a better kernel tends to save
+
+
+def fusing(product: Program, inner_products: int) -> Program | None:
+    """The product's kernel with that many, or None if it cannot sum them."""
+    if not inner_products:
+        return product
+    return product.with_inner_products(inner_products) if isinstance(product, KernelProgram) else None
 
 
 class SolveKernels:
@@ -43,6 +52,11 @@ class SolveKernels:
             strict = options._replace(deterministic=True, objective="time")
             self._ladders[1] = planner.ladder(device, cases[1], strict, stream, is_planned)
         self._fixed = self._serving() if is_planned else None
+        for action in (
+            task.method.step(task.recipe, 0) if self._fixed else ()
+        ):  # so that its first call compiles nothing
+            if isinstance(action, Multiply):
+                fusing(self.serving[1][1].program, action.inner_products)
 
     def _serving(self) -> list[tuple[Choice, Bound]]:
         return [ladder.serving for ladder in self._ladders]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.binding.bound import Launch
-from autotune_lib.binding.programs import KernelProgram
 from autotune_lib.gpu.arrays import Library
 from autotune_lib.gpu.chain import Call, can_chain
 from autotune_lib.matrix.dtypes import BYTES
@@ -22,7 +21,7 @@ from autotune_lib.ops.krylov import (
     Status,
     Sweep,
 )
-from autotune_lib.runtime.solve_kernels import SolveKernels
+from autotune_lib.runtime.solve_kernels import SolveKernels, fusing
 from autotune_lib.runtime.solve_task import Task
 
 
@@ -109,10 +108,8 @@ class SolveLaunches:
     def _product_with(self, inner_products: int) -> Any:
         """None if its kernel cannot fuse them."""
         if inner_products not in self._products:
-            program = self._product
-            if inner_products:
-                program = program.with_inner_products(inner_products) if isinstance(program, KernelProgram) else None
-            self._products[inner_products] = program and program.with_workspace()
+            program = fusing(self._product, inner_products)
+            self._products[inner_products] = program.with_workspace() if program else None
         return self._products[inner_products]
 
     def _precondition(self, stream: int, source: int, target: int) -> None:

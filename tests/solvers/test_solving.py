@@ -130,12 +130,13 @@ def test_what_gmres_counts(array, kind, count):
 
 
 @EACH
-def test_a_plan_keeps_its_kernels_and_its_bits(put, monkeypatch, method):
+def test_a_plan_keeps_its_kernels_and_its_bits(device, put, monkeypatch, method):
     monkeypatch.setattr("autotune_lib.runtime.ladder._CALLS_BEFORE_PROBE", 0)
     monkeypatch.setattr("autotune_lib.runtime.ladder.Ladder._prepare_probe", None)
     matrix = suited(method, 18).tolil()
     matrix[0, 1:], matrix[1:, 0], matrix[0, 0] = 0.01, 0.01, 9  # a row that several warps share
     plan = at.plan(method, matrix.tocsr(), b := put(right_side(324)), rtol=1e-6, M="jacobi")
+    monkeypatch.setattr(type(device), "compile", None)
     (x, info), *others = (plan(b) for _ in range(3))
     assert info == 0 and plan.explanation.kernel == method and all(np.array_equal(host(x), host(y)) for y, _ in others)
     with pytest.raises(ValueError, match=r"the plan is for float64 of shape \(324,\)"):
