@@ -66,6 +66,7 @@ def test_commands_and_their_options_exist(text):
         words = shlex.split(line.replace("python -m benchmarks", "studies"), comments=True)
         if words and words[0] in ("autotune", "studies"):
             command = typer.main.get_command({"autotune": app, "studies": studies}[words[0]]).commands[words[1]]
+            command = getattr(command, "commands", {}).get("".join(words[2:3]), command)
             options = {option for parameter in command.params for option in parameter.opts}
             assert set(re.findall(r"--[\w-]+", " ".join(words))) <= options
         assert all(

@@ -1,6 +1,8 @@
 """`autotune db`."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -42,15 +44,27 @@ def merge(
 def export(
     database: Database,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Without it, standard output.")] = None,
-    kind: Annotated[str | None, typer.Option("--format", help="jsonl or csv. Without it, as the output ends.")] = None,
+    kind: Annotated[
+        str | None, typer.Option("--format", help="jsonl, csv, t4 or header. Without it, as the output ends.")
+    ] = None,
+    objective: Annotated[str, typer.Option(help="What a header picks the least of: time, energy or edp.")] = "time",
 ) -> None:
-    """Write every record as JSON Lines or CSV."""
-    from autotune_lib.database import store, upkeep
+    """Write every record as JSON Lines, CSV or T4, or the winners of kernels on plain arrays as a C header."""
+    from autotune_lib.database import exports, store
+    from autotune_lib.database.header import write_header
     from autotune_lib.files import replacing
 
-    writers = {"jsonl": upkeep.write_jsonl, "csv": upkeep.write_csv}
-    if (kind := (kind or (output.suffix[1:] if output else "jsonl")).lower()) not in writers:
-        raise ValueError(f"the format is `{kind}`: pass --format jsonl or --format csv")
+    writers: dict[str, Callable[..., None]] = {
+        "jsonl": exports.write_jsonl,
+        "csv": exports.write_csv,
+        "t4": exports.write_t4,
+    }
+    writers["header"] = partial(write_header, objective=objective)
+    ending = output.suffix[1:].lower() if output else "jsonl"
+    if (kind := (kind or ("header" if ending == "h" else ending)).lower()) not in writers:
+        raise ValueError(f"the format is `{kind}`: pass --format with one of {', '.join(writers)}")
+    if objective != "time" and kind != "header":
+        raise ValueError(f"--objective is for --format header, since {kind} has every record")
     if output and output.resolve() == database.resolve():
         raise ValueError(f"{output} is the database itself: name another output")
     records = store.read_all(database)
@@ -66,10 +80,10 @@ def prune(
     database: Database, dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only count them.")] = False
 ) -> None:
     """Remove the records of kernels that have been edited since, and the cases that such a record won."""
-    from autotune_lib.database import store, upkeep
-    from autotune_lib.selection.staleness import staleness
+    from autotune_lib.database import store
+    from autotune_lib.selection.staleness import pruned, staleness
 
-    kept = upkeep.pruned(records := store.read_all(database), is_stale := staleness())
+    kept = pruned(records := store.read_all(database), is_stale := staleness())
     if len(kept) < len(records) and not dry_run:
-        store.update(database, lambda now: upkeep.pruned(now, is_stale))
+        store.update(database, lambda now: pruned(now, is_stale))
     print(f"{'Would remove' if dry_run else 'Removed'} {len(records) - len(kept)} of {len(records)} records")

@@ -7,7 +7,7 @@ from pathlib import Path
 from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import decisions, store
 from autotune_lib.database.decisions import Decision
-from autotune_lib.database.upkeep import write_jsonl
+from autotune_lib.database.exports import write_jsonl
 from autotune_lib.selection.lookups import databases
 from autotune_lib.selection.options import current_options
 from autotune_lib.selection.staleness import staleness

@@ -1,7 +1,8 @@
-"""Whether a record is of kernels that have been edited since."""
+"""Finds and leaves out the records of kernels that have been edited since."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.specs.array_spec import load_array_spec, shipped
 from autotune_lib.specs.own_specs import OWN
@@ -16,3 +17,9 @@ def staleness() -> Callable[[Record], bool]:
         record.variant != "own"
         and not all(part in current or part.startswith(OWN) for part in record.source_hash.split("+"))
     )
+
+
+def pruned(records: Iterable[Record], is_stale: Callable[[Record], bool]) -> list[Record]:
+    """A subject goes whole if its fastest record is stale, since the next would pass for a winner."""
+    subjects = (each for each in store.by_subject(records).values() if not is_stale(min(each, key=lambda r: r.time_us)))
+    return [record for each in subjects for record in each if not is_stale(record)]

@@ -1,0 +1,102 @@
+"""A C header that picks the tuned parameters of kernels on plain arrays, by device and sizes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, get_args
+
+from autotune_lib.database.front import Objective, ranked
+from autotune_lib.database.records import Record
+
+_C_TYPES = {"float32": "float", "float64": "double"}
+_START = """/* Written by `autotune db export`. It is C99, and C++ too.
+ *
+ * Each pick function gives what was tuned for the nearest sizes, among the entries of that device if it has any.
+ * The device may be NULL. `options` has the compiler's options that define the parameters and value_t. */
+#pragma once
+#include <string.h>
+"""
+_KERNEL = """
+typedef struct {{
+    const char* device;
+    long long sizes[{size_count}];
+{fields}    const char* options;
+}} {name}_parameters;
+
+static inline const {name}_parameters* {name}_pick(const char* device{arguments}) {{
+    static const {name}_parameters tuned[] = {{
+{entries}    }};
+    const long long sizes[] = {{{sizes}}};
+    const {name}_parameters* best = tuned;
+    double least = 0;
+    for (size_t entry = 0; entry < sizeof tuned / sizeof *tuned; entry++) {{
+        double apart = 1; /* the largest ratio of a size */
+        for (size_t axis = 0; axis < {size_count}; axis++) {{
+            const double ratio = (double)(sizes[axis] > 0 ? sizes[axis] : 1) / (double)tuned[entry].sizes[axis];
+            if (ratio > apart) apart = ratio;
+            if (1 / ratio > apart) apart = 1 / ratio;
+        }}
+        if (device && strcmp(device, tuned[entry].device)) apart *= 1e20;
+        if (!entry || apart < least) best = tuned + entry, least = apart;
+    }}
+    return best;
+}}
+"""
+
+
+def write_header(records: Iterable[Record], file: IO[str], objective: Any = "time") -> None:
+    if objective not in get_args(Objective):
+        raise ValueError(f"the objective is `{objective}`: choose from {', '.join(get_args(Objective))}")
+    kernels = defaultdict(list)
+    for record in records:
+        if record.variant in ("own", "shipped") and not record.candidate.is_vendors:
+            kernels[record.op, record.dtype].append(record)
+    if not kernels:
+        raise ValueError("the database has no kernel on plain arrays, and a sparse one needs the library's formats")
+    file.write(_START + "".join(_kernel(group, objective) for _, group in sorted(kernels.items())))
+
+
+def _kernel(records: Sequence[Record], objective: Objective) -> str:
+    first, winners = records[0], dict[tuple[str, str], Record]()
+    if len({(record.source_hash, *sorted(record.parameters), *_sizes(record)) for record in records}) > 1:
+        raise ValueError(
+            f"the records of {first.op} are of several sources or specs, and those of one may be wrong for another: "
+            "tune it into a new results folder, and export that"
+        )
+    for record in ranked(records, objective):
+        winners.setdefault((record.gpu, record.fingerprint), record)
+    if lacking := [record for record in records if (record.gpu, record.fingerprint) not in winners]:
+        raise ValueError(f"{first.op} has no energy for {lacking[0].matrix}: tune it with that objective")
+    parameters, sizes = list(map(_name, first.parameters)), [f"size_{_name(name)}" for name in _sizes(first)]
+    return _KERNEL.format(
+        name=_name(f"{first.op}_{first.dtype}"),
+        size_count=len(sizes) or 1,
+        fields="".join(f"    int param_{name};\n" for name in parameters),  # the bare names may be macros
+        arguments="".join(f", long long {name}" for name in sizes),
+        sizes=", ".join(sizes) or 1,
+        entries="".join(_entry(record, parameters) for _, record in sorted(winners.items())),
+    )
+
+
+def _sizes(record: Record) -> dict[str, int]:
+    return {name: int(size) for name, _, size in (part.partition("=") for part in record.fingerprint.split())}
+
+
+def _entry(record: Record, parameters: Sequence[str]) -> str:
+    values = [int(record.parameters[name]) for name in parameters]
+    defined = [("value_t", _C_TYPES[record.dtype])] if record.dtype in _C_TYPES else []
+    options = " ".join(f"-D{name}={value}" for name, value in (*defined, *zip(parameters, values, strict=True)))
+    sizes = ", ".join(str(max(1, size)) for size in _sizes(record).values()) or 1
+    return f"        {{{_text(record.gpu)}, {{{sizes}}}, {', '.join(map(str, values))}, {_text(options)}}},\n"
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name!r} is not a name in C, so it cannot be written into a header")
+    return name
+
+
+def _text(text: str) -> str:
+    """A string literal. A question mark could begin a trigraph."""
+    plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(plain)}"'

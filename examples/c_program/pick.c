@@ -1,0 +1,10 @@
+// pick ROWS COLS: prints the compiler's options for the kernel at these sizes.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tuned.h"
+
+int main(int count, char** words) {
+    if (count != 3) return fputs("usage: pick ROWS COLS\n", stderr), 2;
+    puts(transpose_float32_pick(NULL, atoll(words[1]), atoll(words[2]))->options);
+}
