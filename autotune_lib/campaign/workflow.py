@@ -109,6 +109,28 @@ class Workflow:
         return len({(self.campaign.results / output).exists() for output in self.jobs}) == 2
 
 
+class _Progress:
+    """Names each job as it ends. Snakemake's own lines give only counts."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._jobs, self._folder, self._started = workflow.jobs, workflow.campaign.results, set[str]()
+        self._done = sum((self._folder / output).exists() for output in self._jobs)
+
+    def follow(self, line: str) -> None:
+        if line.startswith("Nothing to be done"):
+            print(line, end="", flush=True)
+        elif (output := line.strip().removeprefix("output: ")) in self._jobs:
+            self._started.add(output)
+        elif " steps (" in line:
+            for output in sorted(each for each in self._started if (self._folder / each).exists()):
+                self._started.remove(output)
+                self._done, job = self._done + 1, self._jobs[output]
+                print(
+                    f"{self._done} of {len(self._jobs)} jobs done: {job.matrix.name}, {job.gpu or 'replayed'}",
+                    flush=True,
+                )
+
+
 def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path, lock: IO[str]) -> bool:
     """Shows Snakemake's progress, and keeps the rest of what it says in `log`. Snakemake shares the folder's lock."""
     if not (find_spec("snakemake") and find_spec("kernel_tuner")):
@@ -125,6 +147,7 @@ def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path, lock
             command += ["--slurm-status-command", "squeue"]  # with no accounting, no job would ever seem to end
     elif workflow.cards:
         command += ["--resources", *(f"{name}={count}" for name, count in workflow.limits().items())]
+    progress = _Progress(workflow)
     try:
         with (
             subprocess.Popen(
@@ -139,8 +162,7 @@ def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path, lock
         ):
             for line in process.stdout or ():
                 file.write(line)
-                if " steps (" in line or line.startswith("Nothing to be done"):
-                    print(line, end="", flush=True)
+                progress.follow(line)
     finally:
         settings.unlink()
     return process.returncode == 0

@@ -203,21 +203,6 @@ def bench(
     print(f"Written to {output}")
 
 
-@app.command("caches")
-def export_caches(
-    results: Annotated[
-        Path | None, typer.Argument(help="A campaign's results folder. Without it, results/local.")
-    ] = None,
-    output: Annotated[Path | None, typer.Option(help="The folder to write to. Without it, caches in that one.")] = None,
-) -> None:
-    """Write a campaign's trials as Kernel Tuner caches, one for each input, case and kernel."""
-    from autotune_lib import paths
-    from autotune_lib.campaign.caches import write_caches
-
-    results = results or paths.DEFAULT_RESULTS
-    print(*write_caches(results, output or results / "caches"), sep="\n")
-
-
 @app.command()
 def replay(
     file: Annotated[Path, typer.Argument(help="A Kernel Tuner cache file, plain or gzipped.")],

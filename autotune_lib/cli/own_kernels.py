@@ -66,7 +66,8 @@ def _details(results: Sequence[JobResult]) -> Iterator[str]:
                 mine = f"{own[0].kernel} with {own[0].candidate.listed()}, in {own[0].time_us:.1f} us"
                 yield f"{job.matrix}, {label(case.case)}: {mine}; {verdict}"
             else:
-                yield f"{label(case.case)}: {best.candidate.listed()}, in {best.time_us:.1f} us"
+                gain = f", {best.default_us / best.time_us:.2f}x the default" if best.default_us else ""
+                yield f"{label(case.case)}: {best.candidate.listed()}, in {best.time_us:.1f} us{gain}"
             yield from (f"  {count} failed: {cause}" for cause, count in case.failure_counts().most_common(3))
 
 

@@ -49,7 +49,7 @@ def write_header(records: Iterable[Record], file: IO[str], objective: Any = "tim
         raise ValueError(f"the objective is `{objective}`: choose from {', '.join(get_args(Objective))}")
     kernels = defaultdict(list)
     for record in records:
-        if record.variant in ("own", "shipped") and not record.candidate.is_vendors:
+        if record.is_of_arrays and not record.candidate.is_vendors:
             kernels[record.op, record.dtype].append(record)
     if not kernels:
         raise ValueError("the database has no kernel on plain arrays, and a sparse one needs the library's formats")

@@ -40,6 +40,7 @@ class Record(BaseModel):
     other_processes: int | None = None
     owner: str = ""  # tells apart a user's specs that have one name
     rejected: list[str] = []  # stands for the parameters that gave wrong results
+    default_us: float | None = None  # for a kernel on plain arrays, its spec's default in the same race
 
     @property
     def case(self) -> Case:
@@ -49,6 +50,11 @@ class Record(BaseModel):
     def subject(self) -> tuple[str, Case, str, str]:
         """Records with the same subject were timed side by side, and replace an older set together."""
         return self.gpu, self.case, self.fingerprint, self.owner
+
+    @property
+    def is_of_arrays(self) -> bool:
+        """Whether it is of a kernel on plain arrays."""
+        return self.variant in ("own", "shipped")
 
     @property
     def gain(self) -> float | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.aligned import aligned_copy
 
 HOST = -1
 NO_FORWARD_MODE = "forward-mode differentiation (forward_ad, jvp, jacfwd) is not supported: use grad, vjp or jacrev"
@@ -103,7 +104,7 @@ class _NumPy(Library):
         return np.empty(shape, dtype or like.dtype)
 
     def contiguous(self, array: Any) -> Any:
-        return _plain(array).copy(order="C")
+        return aligned_copy(_plain(array))
 
 
 class _CuPy(Library):

@@ -17,6 +17,7 @@ import numpy as np
 
 from autotune_lib import paths
 from autotune_lib.files import cached_binary, digest_of
+from autotune_lib.gpu.aligned import aligned_bytes
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.driver import Gpu
@@ -69,7 +70,7 @@ class Host:
         pass
 
     def zeros(self, size_bytes: int) -> np.ndarray:
-        return np.zeros(max(1, size_bytes), "uint8")
+        return aligned_bytes(max(1, size_bytes))
 
     def address(self, array: np.ndarray) -> int:
         return array.ctypes.data

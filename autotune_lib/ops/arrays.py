@@ -1,12 +1,14 @@
 """The operation of a kernel on plain arrays, which its spec and its Python reference describe."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from autotune_lib.gpu.aligned import VECTOR_BYTES, aligned_copy
 from autotune_lib.gpu.arrays import as_array
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.csr import MAX_SIZE, Array
@@ -21,6 +23,7 @@ from autotune_lib.specs.spec import Spec
 Sizes = Mapping[str, int]
 Shapes = Mapping[str, Shape]
 _ALIGNMENT = 16
+_VECTORS = re.compile(r"vector_size|__m\d{3}|align|intrin\.h|simd", re.IGNORECASE)
 
 
 def sizes_label(sizes: Mapping[str, float]) -> str:
@@ -71,7 +74,9 @@ class ArrayOperation(Operation[Sizes]):
         return {name: found[name] for name in self.spec.file.sizes}
 
     def alignments(self, case: Case, may_be_vendors: bool) -> list[int]:
-        return [_ALIGNMENT] * len(self.arrays)
+        """A compiler's own vectors take any address, so only C that spells them out is worth a copy of the arrays."""
+        has_vectors = self.spec.file.is_c and _VECTORS.search(self.spec.source)
+        return [VECTOR_BYTES if has_vectors else _ALIGNMENT] * len(self.arrays)
 
     def specs(self, dtype: str) -> list[Spec[Any]]:
         return [self.spec]
@@ -92,18 +97,21 @@ class ArrayOperation(Operation[Sizes]):
         exact = {
             name: each.astype("float64" if each.dtype.kind == "f" else each.dtype) for name, each in inputs.items()
         }
-        operands, results = dict(inputs), {}
+        operands = {
+            name: inputs[name] if name in inputs else xp.empty(shapes[name], dtypes[name]) for name in self.slots
+        }
+        if file.is_c:
+            operands |= {name: aligned_copy(operands[name]) for name in shapes}
+        results = {}
         for name, expected in zip(file.written, _run_reference(spec, xp, exact, subject, shapes), strict=True):
             size = abs(expected.astype("float64"))
             if not xp.isfinite(size).all():
                 raise ValueError(f"{spec.reference_path}: {name} is not finite: make inputs in {spec.name}_inputs")
             precision = np.finfo(dtypes[name]).eps if np.dtype(dtypes[name]).kind == "f" else 0
             tolerance = (size + (size * size).mean() ** 0.5) * float(units * precision)
-            if name not in inputs:
-                operands[name] = xp.empty(shapes[name], dtypes[name])
             results[name] = Result(operands[name], expected, tolerance)
         sample = Sample(tuple(operands[name] for name in self.slots), results, remedy=", which needs `role: updated`")
-        return sample.guarding({name: array for name, array in inputs.items() if name in shapes})
+        return sample.guarding({name: operands[name] for name in inputs if name in shapes})
 
     def on_host(self, subject: Sizes, case: Case) -> Callable[..., None]:
         file, shapes = self.spec.file, self.spec.file.shapes(subject)

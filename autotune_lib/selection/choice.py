@@ -41,6 +41,7 @@ class Choice:
     vendor_uj: float | None = None
     unordered_us: float | None = None  # the best time beside it that needs no reordering
     break_even_calls: float | None = None
+    default_us: float | None = None
     is_settled: bool = False  # its rivals have been measured, so a probe has nothing to add
 
     def with_break_even(self, reorder_us: float) -> "Choice":

@@ -17,6 +17,7 @@ class Explanation:
     timings: after a probe or an online search, each candidate's `kernel`, `parameters` and `time_us`, fastest first.
     energy_uj, vendor_uj: for an energy objective, the measured energy of a call.
     break_even_calls: for a kernel that reorders the rows, the calls after which that has paid.
+    default_us: for a tuned kernel on plain arrays, the measured time of its spec's default.
 
     >>> A = at.SparseMatrix.from_edges([0, 1], [1, 0])
     >>> at.explain("spmv", A, np.ones(2)).basis
@@ -34,6 +35,7 @@ class Explanation:
     energy_uj: float | None = None
     vendor_uj: float | None = None
     break_even_calls: float | None = None
+    default_us: float | None = None
 
     @property
     def expected_gain(self) -> float | None:
@@ -47,7 +49,12 @@ class Explanation:
             times = f"{self.time_us:.1f} us against {self.vendor_us:.1f} us, {self.vendor}"
             gain = f"{self.expected_gain:.2f}x, {source} ({times})"
         parameters = Candidate(self.kernel, self.parameters).listed()
-        lines = [f"kernel: {self.kernel}", f"parameters: {parameters}", f"why: {self.why}", f"expected gain: {gain}"]
+        lines = [f"kernel: {self.kernel}", f"parameters: {parameters}", f"why: {self.why}"]
+        if self.expected_gain or not self.default_us:
+            lines.append(f"expected gain: {gain}")
+        if self.default_us and self.time_us:
+            times = f"{self.time_us:.1f} us against {self.default_us:.1f} us"
+            lines.append(f"gain over the default: {self.default_us / self.time_us:.2f}x, measured ({times})")
         if self.break_even_calls:
             lines.append(f"break-even: {self.break_even_calls:,} calls pay for reordering the rows")
         if self.energy_uj:

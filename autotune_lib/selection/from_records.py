@@ -20,7 +20,9 @@ _NEAR = math.log(4)  # a record is a hint if no size differs by more
 
 def _measured(record: Record, why: str, **evidence: Any) -> Choice:
     times = (record.time_us, record.vendor, record.vendor_us)
-    return Choice(record.candidate, Basis.RECORD, why, *times, is_settled=True, **evidence)
+    return Choice(
+        record.candidate, Basis.RECORD, why, *times, default_us=record.default_us, is_settled=True, **evidence
+    )
 
 
 def _is_in_the_race(problem: Problem, record: Record) -> bool:

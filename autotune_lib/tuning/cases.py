@@ -22,7 +22,7 @@ from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.finals import records_of
 from autotune_lib.tuning.journal import Journal, Journals
-from autotune_lib.tuning.results import WRONG, CaseResult
+from autotune_lib.tuning.results import WRONG, CaseResult, Trial
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings
 
@@ -88,8 +88,10 @@ def _tune_case(
     search = Search(problem, sample, settings, journal, sensor)
     trials = journal.in_order(search.run())
     others = [other_processes(problem.device.gpu.uuid)]
+    qualifiers, default = finals.qualifiers(trials, for_energy=settings.objective != "time"), _default(problem, trials)
     candidates = [
-        *finals.qualifiers(trials, for_energy=settings.objective != "time"),
+        *qualifiers,
+        *([default] if default and default not in qualifiers else []),
         *map(Candidate, problem.vendor_kernels),
         *composites,
     ]
@@ -107,16 +109,25 @@ def _tune_case(
         finals.add_energy(problem, few if settings.energy_scope == "winner" else raced, sensor)
     others.append(other_processes(problem.device.gpu.uuid))
     most_others = max((count for count in others if count is not None), default=None)
+    default_us = next((finalist.time_us for finalist in raced if finalist.candidate == default), None)
     return CaseResult(
         case=problem.case,
         fingerprint=problem.fingerprint,
         trials=trials,
         skipped=search.skipped,
-        records=records_of(problem, name, raced, trials, search.backend, most_others),
+        records=records_of(problem, name, raced, trials, search.backend, most_others, default_us),
         new_trials=journal.added,
         compile_s=search.compile_s,
         tuning_s=time.perf_counter() - started - search.compile_s,
     )
+
+
+def _default(problem: Problem, trials: Sequence[Trial]) -> Candidate | None:
+    """That of a kernel on plain arrays, if it has worked. It is what the gain of tuning is counted from."""
+    if problem.has_matrix:
+        return None
+    parameters = problem.space(problem.specs[0]).default()
+    return next((Candidate(t.kernel, parameters) for t in trials if t.time_us and t.parameters == parameters), None)
 
 
 def _sensor(device: Device, settings: Settings) -> EnergySensor | None:

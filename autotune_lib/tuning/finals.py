@@ -114,6 +114,7 @@ def records_of(
     trials: Sequence[Trial],
     backend: str,
     other_processes: int | None = None,
+    default_us: float | None = None,
 ) -> list[Record]:
     """`raced` is fastest first."""
     device = problem.device
@@ -146,6 +147,7 @@ def records_of(
             date=datetime.date.today().isoformat(),
             origin="measured",
             other_processes=other_processes,
+            default_us=default_us,
             slowdowns=slowdowns(trials, finalist.candidate.kernel),
         )
         for finalist in _worth_keeping(raced)

@@ -1,6 +1,5 @@
 """Runs a strategy on recorded trials, through Kernel Tuner's simulation mode. No GPU is needed."""
 
-import json
 import tempfile
 import time
 from collections import defaultdict
@@ -12,10 +11,11 @@ from autotune_lib.database.records import Record
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.search.tree import Tree, guess_family
 from autotune_lib.specs.space import Configuration
-from autotune_lib.tuning.kernel_tuner_call import tune_among, values_of, walk_among
+from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
 from autotune_lib.tuning.results import CaseResult, Trial
 from autotune_lib.tuning.settings import Settings
 from autotune_lib.tuning.strategy import Walk
+from autotune_lib.tuning.trial_cache import cache_text
 
 
 def replay(recorded: CaseResult, settings: Settings) -> CaseResult:
@@ -64,24 +64,9 @@ def _walk(by_kernel: Mapping[str, list[Trial]], budget: int) -> list[Trial]:
 
 def _simulate(trials: list[Trial], tune: Callable[..., list[Configuration]]) -> list[Trial]:
     configurations = [trial.parameters for trial in trials]
-    values = values_of(configurations)
-    entries = {
-        ",".join(str(trial.parameters[name]) for name in values): trial.parameters
-        | ({"__error__": "RuntimeFailedConfig"} if trial.failure else {"time_us": trial.time_us})
-        for trial in trials
-    }
-    cache = {
-        "device_name": "recorded",
-        "kernel_name": trials[0].kernel,
-        "problem_size": 1,
-        "tune_params_keys": list(values),
-        "tune_params": values,
-        "objective": "time_us",
-        "cache": entries,
-    }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "cache.json"
-        path.write_text(json.dumps(cache, indent=0))
+        path.write_text(cache_text(trials, "recorded", [1]))
         visited = tune(
             configurations,
             kernel_name=trials[0].kernel,

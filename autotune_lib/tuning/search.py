@@ -218,7 +218,7 @@ class Search:
     def _rig(self, space: Space, stored: Stored, group: list[Configuration]) -> Rig:
         device, spec = self._problem.device, space.spec
         needs = [stored.workspace_bytes | space.workspace_bytes(c, stored.sizes) for c in group]
-        workspaces = {name: device.xp.zeros(max(1, *(need[name] for need in needs)), "uint8") for name in needs[0]}
+        workspaces = {name: device.zeros(max(need[name] for need in needs)) for name in needs[0]}
         named = self._problem.arguments(spec, stored) | workspaces
         # Holding them also keeps shared arrays for the next setting.
         signature, operands = spec.signature(self._problem.operation.slots), self._sample.operands

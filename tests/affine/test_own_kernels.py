@@ -20,7 +20,8 @@ VALUES = np.arange(2800, dtype="float32").reshape(40, 70)
 
 def test_the_starter_in_c_is_tuned_live_by_a_campaign_and_then_called(autotune, tmp_path):
     autotune("init", "new folder")
-    assert "measured, CPU" in autotune("campaign", tmp_path / "new folder" / "campaign.yaml")
+    output = autotune("campaign", tmp_path / "new folder" / "campaign.yaml")
+    assert "measured, CPU" in output and "1 of 1 jobs done: own transpose rows=1024 cols=1024, CPU" in output
     output = subprocess.check_output([sys.executable, "new folder/run.py"], text=True)
     assert output.count("is right: True") == 2 and "our fastest for rows=1024 cols=1024" in output
 
@@ -37,6 +38,7 @@ def test_a_cuda_kernel_is_tuned_and_its_record_is_used(autotune, starter, tuner,
     autotune("tune", starter.cuda, "--dtype", "float32")
     smooth = at.kernel(str(starter.cuda))
     assert (smooth.explain(u).basis, smooth.explain(u).parameters) == ("record", store.read_all(DATABASE)[0].parameters)
+    assert smooth.explain(u).default_us >= smooth.explain(u).time_us and "over the default" in str(smooth.explain(u))
     np.testing.assert_allclose(smooth(u, weight=0.25).get(), smooth(VALUES, weight=0.25), rtol=1e-6)
     assert smooth.explain(put(VALUES[:3], "float32")).basis == "hint"
     starter.edit("smooth.cu", "/ 2", "* 0.5")
@@ -148,3 +150,15 @@ def test_a_crash_in_c_costs_one_configuration(autotune, starter, monkeypatch, fa
     monkeypatch.setattr(watch, "listen", lambda each, listen=watch.listen: (faulthandler.disable(), listen(each)))
     starter.edit("transpose.c", "int cols) {", f"int cols) {{ if (tile_i + tile_j == 16) {fault};")
     assert f"1 failed: {cause}" in autotune("tune", starter.c)
+
+
+def test_c_with_vector_types_gets_aligned_arrays(autotune, starter):
+    check = (
+        "typedef float wide __attribute__((vector_size(64)));\n    if (((long)a | (long)out) % sizeof(wide)) return;"
+    )
+    starter.edit("transpose.c", "int cols) {", f"int cols) {{\n    {check}")
+    assert "failed" not in autotune("tune", starter.c)
+    transpose, room = at.kernel(starter.c), np.arange(60, dtype="float32")
+    for first in range(0, 16, 4):
+        a = room[first : first + 40].reshape(5, 8)
+        np.testing.assert_array_equal(transpose(a), a.T)

@@ -11,6 +11,7 @@ from autotune_lib.campaign.outcome import list_jobs
 from autotune_lib.campaign.report import sections
 from autotune_lib.campaign.report.charts import Point
 from autotune_lib.campaign.summary import summarise
+from autotune_lib.gpu.reading import Reading
 from autotune_lib.tuning.results import CaseResult, Trial
 from tests.records import example_record
 
@@ -81,3 +82,32 @@ def test_the_published_report_is_that_of_the_published_recordings(autotune, tmp_
 )
 def test_mistakes(autotune, arguments, cause):
     assert cause in autotune("report", *arguments, fails=True)
+
+
+def test_a_user_s_kernel_has_its_gain_and_conditions_and_no_plot_of_one_point(autotune, tmp_path):
+    own = {
+        "op": "blur",
+        "kernel": "blur",
+        "variant": "own",
+        "vendor_us": None,
+        "default_us": 3.0,
+        "parameters": {"n": 1},
+    }
+    reading = Reading(watts=300, sustained_us=2, sensor="counter", window_s=1, core_mhz=1980)
+    result = job(
+        "own blur",
+        [2],
+        **own,
+        slowdowns={"n": {1: 1, 0: 4.5}},
+        versions={"driver": "580"},
+        reading=reading,
+        energy_uj=6.0,
+    )
+    result.cases[0].floor_us = None
+    result.write(tmp_path / "0.json.gz")
+    list_jobs(tmp_path, ["0.json.gz"])
+    autotune("report", tmp_path)
+    page = Page(tmp_path / "report.html")
+    for words in ("date2026-01-01driver580core clock1,980 MHz", "1.50x the default", "n14.50x0: 4.50, 1: 1.00"):
+        assert words in page.text
+    assert "svg" not in page.tags and "vendor" not in page.text and "floor" not in page.text

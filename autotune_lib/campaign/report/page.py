@@ -26,6 +26,14 @@ figure { margin: 0; width: 320px; font-size: 13px }
 .wide { overflow-x: auto }
 .loss { color: #c8372d; font-weight: bold }
 """
+_SECTIONS = (
+    sections.conditions,
+    sections.speed_ups,
+    sections.tuning_gains,
+    sections.floors,
+    sections.fronts,
+    sections.convergence,
+)
 
 
 def _body(outcome: Outcome) -> Iterator[Element]:
@@ -42,7 +50,7 @@ def _body(outcome: Outcome) -> Iterator[Element]:
         yield tag("p", f"Another process was on the GPU during {shared} of the cases.", class_="loss")
     for name, group in grouped(rows, lambda row: f"{row.pick.gpu}, {row.pick.origin}").items():
         yield tag("h2", name)
-        for section in (sections.speed_ups, sections.floors, sections.fronts, sections.convergence):
+        for section in _SECTIONS:
             yield from section(group)
     yield from sections.failures(outcome.failures, rows)
 

@@ -12,6 +12,7 @@ from autotune_lib.campaign.report.charts import LOSS, OURS, THEIRS, Point, plot,
 from autotune_lib.campaign.report.markup import table, tag
 from autotune_lib.campaign.summary import label
 from autotune_lib.database.records import Record
+from autotune_lib.specs.own_specs import OWN
 from autotune_lib.tuning.results import CaseResult, Trial
 
 _FURTHEST, _MOST_FRONTS, _MOST_CAUSES = 10, 12, 50
@@ -42,7 +43,50 @@ def _times(ratio: float | None) -> str:
     return f"{ratio:.2f}x" if ratio else "-"
 
 
+def conditions(rows: Sequence[Row]) -> Iterator[Element]:
+    records = [record for row in rows for record in row.result.records]
+    dates = sorted({record.date for record in records})
+    cells = [("date", " to ".join(dict.fromkeys((dates[0], dates[-1]))))]
+    for name in dict.fromkeys(name for record in records for name in record.versions):
+        cells.append((name, ", ".join(sorted({r.versions[name] for r in records if name in r.versions}))))
+    for name in ("core", "memory"):
+        if clocks := sorted({mhz for r in records if r.reading and (mhz := getattr(r.reading, f"{name}_mhz"))}):
+            span = " to ".join(dict.fromkeys((f"{clocks[0]:,}", f"{clocks[-1]:,}")))
+            cells.append((f"{name} clock", f"{span} MHz, while energy was measured"))
+    yield table(("conditions", ""), cells)
+
+
+def tuning_gains(rows: Sequence[Row]) -> Iterator[Element]:
+    """Of the kernels on plain arrays, and of the user's own sparse ones."""
+    tuned = []
+    for row in rows:
+        records = (each for each in (row.pick, *row.result.records) if not each.candidate.is_vendors)
+        if record := next((each for each in records if each.is_of_arrays or each.source_hash.startswith(OWN)), None):
+            tuned.append((row, record))
+    if tuned:
+        yield tag("h3", "What tuning gained")
+        yield tag(
+            "p", "Each value has the best time found with it, over the best of all. A parameter is worth its largest."
+        )
+    for row, record in tuned:
+        gain = f", {_times(record.default_us / record.time_us)} the default" if record.default_us else ""
+        summary = tag("summary", f"{row.name}: {record.kernel} in {record.time_us:.1f} us{gain}")
+        cells = [
+            (
+                name,
+                str(record.parameters[name]),
+                _times(max(each.values())),
+                ", ".join(f"{v}: {each[v]:.2f}" for v in sorted(each)),
+            )
+            for name, each in sorted(record.slowdowns.items(), key=lambda item: -max(item[1].values()))
+        ]
+        opened = {"open": ""} if len(tuned) <= _MOST_FRONTS else {}
+        yield tag("details", summary, table(("parameter", "chosen", "worth", "values"), cells), **opened)
+
+
 def speed_ups(rows: Sequence[Row]) -> Iterator[Element]:
+    if not (rows := [row for row in rows if row.pick.gain or not row.pick.is_of_arrays]):
+        return
     yield tag("h3", "Speed-up over the vendor's best algorithm")
     if compared := [row for row in rows if row.pick.gain]:
         worst, groups = (
@@ -52,7 +96,8 @@ def speed_ups(rows: Sequence[Row]) -> Iterator[Element]:
         yield tag("p", "Worst case: ", tag("strong", _times(worst.pick.gain)), f" on {worst.name}.")
         yield tag("p", "An algorithm that fails the accuracy check, as most of cuSPARSE's do in float16, is left out.")
         gains = {name: {row.matrix: row.pick.gain or 0 for row in group} for name, group in groups.items()}
-        yield tag("div", strips(gains, "A dot is a matrix, and the bar is the geometric mean"), class_="wide")
+        if len(compared) > 1:
+            yield tag("div", strips(gains, "A dot is a matrix, and the bar is the geometric mean"), class_="wide")
     header = ("input", "speed-up", "time, us", "vendor, us", "over the floor", "kernel", "parameters")
     for name, group in grouped(rows, lambda row: label(row.result.case)).items():
         cells: list[Sequence[Any]] = [
@@ -69,11 +114,10 @@ def speed_ups(rows: Sequence[Row]) -> Iterator[Element]:
 
 
 def floors(rows: Sequence[Row]) -> Iterator[Element]:
-    yield tag("h3", "Distance to the memory floor")
     known = sorted((row for row in rows if row.over_floor), key=lambda row: -(row.over_floor or 0))
     if not known:
-        yield tag("p", "Only the sparse operations have a floor.")
         return
+    yield tag("h3", "Distance to the memory floor")
     yield tag(
         "p",
         "The floor is the time to move the CSR arrays and each operand once, at a copy's bandwidth. "
@@ -81,7 +125,8 @@ def floors(rows: Sequence[Row]) -> Iterator[Element]:
     )
     points = [Point(row.result.floor_us or 0, row.over_floor or 0, row.name) for row in known]
     level = [Point(extreme(point.x for point in points), 1, colour=THEIRS) for extreme in (min, max)]
-    yield plot(points, [level], "floor, us", "time over the floor", width=640)
+    if len(points) > 1:
+        yield plot(points, [level], "floor, us", "time over the floor", width=640)
     cells = ((row.name, _times(row.over_floor), f"{row.pick.time_us:.1f}", row.pick.kernel) for row in known)
     yield table(("furthest", "over the floor", "time, us", "kernel"), itertools.islice(cells, _FURTHEST))
 
@@ -103,18 +148,19 @@ def _front(points: Sequence[Point]) -> list[Point]:
 
 
 def fronts(rows: Sequence[Row]) -> Iterator[Element]:
-    yield tag("h3", "Time and energy")
-    cases = [(row, points) for row in rows if (points := _energy_points(row.result))]
+    cases = [(row, points) for row in rows if len(points := _energy_points(row.result)) > 1]
     if not cases:
-        yield tag("p", "No energy was measured. The campaign's field “energy: finalists” gives each case a front.")
+        if not rows[0].pick.gpu.startswith("CPU "):
+            yield tag("p", "No case has a time/energy front. The campaign's field “energy: finalists” gives each one.")
         return
+    yield tag("h3", "Time and energy")
     relative = [
         Point(row.pick.time_us / theirs.x, row.pick.energy_uj / theirs.y, row.name)
         for row, points in cases
         for theirs in points
         if theirs.colour == THEIRS and row.pick.energy_uj
     ]
-    if relative:
+    if len(relative) > 1:
         yield plot(relative, [], "the pick's time over the vendor's", "its energy over the vendor's", width=640)
     shown = sorted(cases, key=lambda case: (-len(_front(case[1])), -len(case[1])))[:_MOST_FRONTS]
     yield tag(
@@ -138,19 +184,20 @@ def _progress(result: CaseResult) -> list[float]:
 
 
 def convergence(rows: Sequence[Row]) -> Iterator[Element]:
-    yield tag("h3", "Search convergence")
-    yield tag("p", "The best time so far over the search's best: the median case in blue, and the worst in red.")
     figures = []
     for op, group in grouped(rows, lambda row: row.result.case.op).items():
-        if curves := [curve for row in group if (curve := _progress(row.result))]:
+        if curves := [curve for row in group if len(curve := _progress(row.result)) > 1]:
             steps = list(enumerate(itertools.zip_longest(*curves, fillvalue=1.0), 1))
             lines = [
                 [Point(step, summary(ratios), colour=colour) for step, ratios in steps]
                 for summary, colour in ((max, LOSS), (statistics.median, OURS))
             ]
-            caption = tag("figcaption", f"{op}, {len(curves)} cases")
+            caption = tag("figcaption", f"{op}, {len(curves)} case" + "s" * (len(curves) > 1))
             figures.append(tag("figure", caption, plot([], lines, "trials", "over the best")))
-    yield tag("div", *figures, class_="figures")
+    if figures:
+        yield tag("h3", "Search convergence")
+        yield tag("p", "The best time so far over the search's best: the median case in blue, and the worst in red.")
+        yield tag("div", *figures, class_="figures")
 
 
 def failures(jobs: Sequence[str], rows: Sequence[Row]) -> Iterator[Element]:
