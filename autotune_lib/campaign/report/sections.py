@@ -66,7 +66,9 @@ def tuning_gains(rows: Sequence[Row]) -> Iterator[Element]:
     if tuned:
         yield tag("h3", "What tuning gained")
         yield tag(
-            "p", "Each value has the best time found with it, over the best of all. A parameter is worth its largest."
+            "p",
+            "Each value has its fastest trial over the fastest of all, and a parameter is worth the largest of those. "
+            "The choice is from the finals, which are timed with more care.",
         )
     for row, record in tuned:
         gain = f", {_times(record.default_us / record.time_us)} the default" if record.default_us else ""
@@ -186,7 +188,8 @@ def _progress(result: CaseResult) -> list[float]:
 def convergence(rows: Sequence[Row]) -> Iterator[Element]:
     figures = []
     for op, group in grouped(rows, lambda row: row.result.case.op).items():
-        if curves := [curve for row in group if len(curve := _progress(row.result)) > 1]:
+        curves = [curve for row in group if (curve := _progress(row.result))]
+        if any(curve[0] > 1 for curve in curves):
             steps = list(enumerate(itertools.zip_longest(*curves, fillvalue=1.0), 1))
             lines = [
                 [Point(step, summary(ratios), colour=colour) for step, ratios in steps]
