@@ -28,10 +28,14 @@ def inverted(diagonal: Array, dtype: str, shift: float | None) -> Array:
 def inverse_diagonal(resident: Resident, dtype: str, shift: float | None) -> Array:
     """`inverted` for a square matrix, in long-lived memory. Call it inside `device.setup`."""
     device, matrix = resident.device, resident.matrix
-    arrays = [
-        resident.array(name, dtype) for name in ("row_starts", "columns", "values")[: 2 + (matrix.values is not None)]
-    ]
+    arrays = [resident.array(name, dtype) for name in ("row_starts", "columns")]
+    values = None if matrix.values is None else resident.array("values", dtype)
     launch = setup_kernel(device, "add_diagonal", _BLOCKS_EACH * device.gpu.multiprocessors, 1, 4, declarations(dtype))
     diagonal = device.xp.empty(matrix.shape[0], "float64")
-    launch(matrix.shape[0], *[*map(device.address, arrays), 0][:3], device.address(diagonal))
+    launch(
+        matrix.shape[0],
+        *map(device.address, arrays),
+        0 if values is None else device.address(values),
+        device.address(diagonal),
+    )
     return device.keep(inverted(diagonal, dtype, shift))

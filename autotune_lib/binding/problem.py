@@ -80,7 +80,9 @@ class Problem:
 
     def narrowed(self) -> "Problem":
         """With the values in the fewest bytes that hold them, if its kernels can read them so."""
-        if not (self.case.has("weighted") and any(spec.names("stored_bytes") for spec in self.specs)):
+        if not (
+            self.case.has("weighted") and any(spec.is_shipped and spec.names("stored_bytes") for spec in self.specs)
+        ):
             return self
         size = fewest_bytes(self.device, self.resident.array("values", self.case.dtype))
         return dataclasses.replace(self, features={**self.features, "stored_bytes": size})
@@ -99,10 +101,9 @@ class Problem:
 
     def space(self, spec: Spec[Any]) -> Space[Any]:
         """A user's kernel always gets the values in the call's type."""
-        is_wide = self.has_matrix and not spec.is_shipped
-        return Space(
-            spec, self.case.dtype, self.facts | {"stored_bytes": self.facts["value_bytes"]} if is_wide else self.facts
-        )
+        if self.has_matrix and not spec.is_shipped:
+            return Space(spec, self.case.dtype, self.facts | {"stored_bytes": self.facts["value_bytes"]})
+        return Space(spec, self.case.dtype, self.facts)
 
     def sample(self) -> Sample:
         return self.operation.sample(self._subject, self.case, self.facts, self.device.xp)

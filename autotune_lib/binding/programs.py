@@ -65,13 +65,10 @@ class KernelProgram:
         space = self._space
         if count not in self._fused and space.spec.is_shipped and space.spec.names("inner_products"):
             space = dataclasses.replace(space, facts={**space.facts, "inner_products": count})
-            given = (
-                self._configuration,
-                self._format,
-                self._arguments,
-                dict.fromkeys(("x", "y", "partner", "sums"), "Q"),
+            slots = dict.fromkeys(("x", "y", "partner", "sums"), "Q")
+            self._fused[count] = KernelProgram(
+                self._device, space, self._configuration, self._format, self._arguments, slots, {}
             )
-            self._fused[count] = KernelProgram(self._device, space, *given, {})
         return self._fused.get(count)
 
     def with_workspace(self) -> Launch:

@@ -42,15 +42,12 @@ def placed(device: Device, values: Array, stored_bytes: int, places: Array | Non
     """In long-lived memory, as cuda/stored_values.cuh reads them. The other slots are padding."""
     if places is None and stored_bytes == values.itemsize:
         return values
-    fewest, table = (
-        _surveyed(device, values) if stored_bytes < values.itemsize else (0, device.xp.empty(CODES, "int64"))
-    )
+    is_narrow = stored_bytes < values.itemsize
+    fewest, table = _surveyed(device, values) if is_narrow else (stored_bytes, device.xp.empty(CODES, "int64"))
     if fewest > stored_bytes:
         raise Unsuitable(f"the values do not fit in {stored_bytes} bytes each")
-    first = CODES * values.itemsize * (stored_bytes == 1)
-    stored = device.empty(first + (len(values) if places is None else slot_count), word := f"int{8 * stored_bytes}")[
-        first:
-    ]
+    table_bytes, word = CODES * values.itemsize * (stored_bytes == 1), f"int{8 * stored_bytes}"
+    stored = device.empty(table_bytes + (len(values) if places is None else slot_count), word)[table_bytes:]
     if places is not None:
         stored.fill(0 if stored_bytes == 1 else np.iinfo(word).min)
     _launch(device, values, table, 0, places, stored)
