@@ -22,13 +22,15 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 @app.command()
 def search(
     caches: Annotated[list[Path] | None, typer.Argument()] = None,
+    held_out: Annotated[Path | None, typer.Option(help="A folder of caches that the search never saw.")] = None,
     output: Path = paths.PUBLISHED / "search.jsonl",
     only: list[str] | None = None,
 ) -> None:
     """Replay every strategy on the published recordings and on Kernel Tuner caches. Adds what the output lacks."""
     from benchmarks import search
 
-    print(search.summarise(search.run_study(caches or [], output, only or [])))
+    groups = {search.PUBLIC: caches or [], search.HELD_OUT: sorted(held_out.glob("*.json*")) if held_out else []}
+    print(search.summarise(search.run_study(groups, output, only or [])))
 
 
 @app.command()

@@ -12,6 +12,7 @@ from autotune_lib.database import store
 from autotune_lib.database.front import Objective, ranked
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.search.tile_shortlist import shortlist, tiles_of
+from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import Table, legal, worth_trying
 from autotune_lib.tuning import finals
@@ -56,7 +57,7 @@ class KernelStudy:
         problem = self._problem
         journal = Journals(self._folder / f"{problem.case.op}.jsonl", self._sizes, settings).of(problem.case)
         table = Table.of(self._space, configurations).collapsed()
-        return Search(problem, self._sample, settings, journal, self._sensor).run([table])
+        return Search(problem, lambda _: self._sample, settings, journal, self._sensor).run([table])
 
     def _finals(self, candidates: Sequence[Candidate]) -> list[Finalist]:
         distinct = list({repr(each): each for each in candidates}.values())
@@ -93,7 +94,9 @@ class KernelStudy:
             for name, pool in pools.items()
         }
         again = {repr(each.candidate): each for each in self._finals([each.candidate for each in chosen.values()])}
-        shapes = problem.specs[0].file.shapes(problem.features).values()
+        shapes = shapes_of(
+            problem.specs[0].file, {name: int(size) for name, size in problem.features.items()}, {}
+        ).values()
         extras: dict[str, Line] = {
             "eatss": {"shortlist": picks, "solve_s": round(solve_s, 2), "limits": dataclasses.asdict(limits)},
             "search": {"searched": len(trials)},

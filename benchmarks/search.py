@@ -1,9 +1,10 @@
 """Trials to come within 5% of the optimum, for our search and its rivals, on recorded spaces. It needs no GPU."""
 
+import itertools
 import math
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -27,10 +28,15 @@ from benchmarks.left_out import Line, database_without
 
 SEEDS = 30
 CASES = ("spmv float64", "spmm float32 width 128", "sddmm float32 width 128", "attention float32 width 128")
-PUBLIC_RIVALS = ("opentuner", "random_sample", "genetic_algorithm", "pso")
+PUBLIC, HELD_OUT = "public", "held out"  # the search was developed with the first, and never saw the second
 RIVALS = (
-    *PUBLIC_RIVALS,
+    *("opentuner", "random_sample", "genetic_algorithm", "pso"),
     *("simulated_annealing", "greedy_mls", "hybrid_vndx", "adaptive_tabu_greywolf"),
+)
+# Kernel Tuner's other strategies for one objective that need no further package. Some fail on our own small spaces.
+PUBLIC_RIVALS = (
+    *(*RIVALS, "diff_evo", "dual_annealing", "firefly_algorithm", "basinhopping", "minimize"),
+    *("mls", "ordered_greedy_mls", "greedy_ils", "bayes_opt"),
 )
 Entry = tuple[Line, Recorded, dict[str, Callable[[], Run]]]  # a space's description and times, and our variants
 
@@ -60,21 +66,22 @@ def own_spaces(cases: Sequence[str] = CASES) -> Iterator[Entry]:
             yield from (own_space(job.matrix, each, database) for each in job.cases if label(each.case) in cases)
 
 
-def public_space(path: Path) -> Entry:
+def public_space(group: str, path: Path) -> Entry:
     recorded = read_cache(path)
     return (
-        {"group": "public", "space": path.name.partition(".")[0]},
+        {"group": group, "space": path.name.partition(".")[0]},
         recorded,
         {"cold": partial(hierarchical, recorded)},
     )
 
 
-def run_study(caches: Sequence[Path], output: Path, only: Sequence[str] = ()) -> list[Line]:
-    """Adds the lines that `output` lacks."""
+def run_study(caches: Mapping[str, Sequence[Path]], output: Path, only: Sequence[str] = ()) -> list[Line]:
+    """Adds the lines that `output` lacks. `caches` has the files of each group."""
     lines = resume_lines(output)
     done = {(line["group"], line["space"], line["strategy"]) for line in lines}
-    for description, recorded, variants in (*map(public_space, caches), *own_spaces()):
-        rivals = PUBLIC_RIVALS if description["group"] == "public" else RIVALS
+    public = (public_space(group, path) for group, files in caches.items() for path in files)
+    for description, recorded, variants in itertools.chain(public, own_spaces()):
+        rivals = PUBLIC_RIVALS if description["group"] in caches else RIVALS
         for strategy, make in (variants | {name: partial(contender, recorded, name) for name in rivals}).items():
             if (description["group"], description["space"], strategy) not in done and strategy in (only or [strategy]):
                 median = statistics.median(evaluations(recorded, make(), SEEDS))
@@ -86,7 +93,7 @@ def run_study(caches: Sequence[Path], output: Path, only: Sequence[str] = ()) ->
 
 def summarise(lines: Sequence[Line]) -> str:
     """Geometric means over the spaces of each group."""
-    groups = {name: [line for line in lines if line["group"] == name] for name in (*CASES, "public")}
+    groups = {name: [line for line in lines if line["group"] == name] for name in (*CASES, PUBLIC, HELD_OUT)}
     groups["all of ours"] = [line for line in lines if line["group"] in CASES]
 
     def row(name: str, field: str, wanted: Callable[[Line], bool]) -> list[str]:

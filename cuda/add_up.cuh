@@ -1,4 +1,5 @@
 // Merges plain sums, for teams.cuh.
+#pragma once
 #include "numbers.cuh"
 
 struct AddUp {

@@ -1,4 +1,5 @@
 // Attention's forward pass with a running softmax, so that nothing is stored for an entry.
+#pragma once
 #include "scores.cuh"
 
 using Attended = Sums<items + 2>;

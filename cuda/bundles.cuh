@@ -3,6 +3,7 @@
 //
 // Slot (column c of the union, row r) is entry bases[task * bundle_rows + r] + offsets[c * bundle_rows + r],
 // or is empty. A batch has at most one slot for each lane.
+#pragma once
 
 struct BundleSlots {
     static constexpr int empty = 255;

@@ -3,6 +3,7 @@
 // and the grid finishes a slab before it starts the next, which keeps the slab in L2.
 //
 // `ragged` says that the last slab is not full.
+#pragma once
 #include "numbers.cuh"
 
 constexpr int groups_per_block = block_size / lanes;

@@ -1,4 +1,5 @@
 // Dot products of dense rows, `unroll` at a time. `wide` says that a row is wider than one tile.
+#pragma once
 #include "dense_rows.cuh"
 #include "entries.cuh"
 

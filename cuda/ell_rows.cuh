@@ -7,6 +7,7 @@
 // disable_unroll   forbids the compiler to unroll the loop over a row
 //
 // Entry j of row r is at j * pitch + r. Padding has a negative column.
+#pragma once
 #include "spmv_output.cuh"
 #include "stored_values.cuh"
 #include "warp.cuh"

@@ -1,4 +1,5 @@
 // Per-entry arrays, and a group's walk along a row's entries.
+#pragma once
 #include "numbers.cuh"
 
 // Where one head's number for a stored entry lies in the caller's [entries, heads] array.

@@ -1,4 +1,5 @@
 // A walk for kernels whose entries each have a whole row of numbers, in an array that is in the caller's order.
+#pragma once
 #include "entries.cuh"
 
 template <int count, typename Step>

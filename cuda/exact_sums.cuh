@@ -2,6 +2,7 @@
 //
 // A sum is a fixed-point number that is wide enough for every double. Each limb of 34 bits has a word of its own, so
 // adding needs no carry, only integer atomics. It is read in a later launch. Its copies keep those atomics apart.
+#pragma once
 #include "warp.cuh"
 
 struct ExactSum {

@@ -7,6 +7,7 @@
 // One launch is one sweep. Each block first works the scalars out again from the last sweep's exact sums, so no launch
 // is spent on them. Then it updates the vectors, and adds to the sums for the next sweep. States and sums take turns in
 // three banks: a sweep reads one, writes the next and clears the third. `systems` right-hand sides lie side by side.
+#pragma once
 #include "exact_sums.cuh"
 #include "krylov_progress.cuh"
 

@@ -2,6 +2,7 @@
 //
 // A cycle starts from the true residual b - A x, and takes steps until the recurrence's own estimate meets the aim. The
 // system then rests, and the next true residual decides whether it has converged. ops/krylov.py lists the same fields.
+#pragma once
 
 enum Status { running, resting, converged, exhausted, stagnant, broken };
 enum Total { product, square, squared_norm, usual_totals };

@@ -1,4 +1,5 @@
 // The four value types, what they are summed in, and loads and stores of `vector` values at once.
+#pragma once
 #include "warp.cuh"
 
 struct Half { unsigned short bits; };

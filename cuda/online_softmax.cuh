@@ -2,6 +2,7 @@
 // exp(score - largest), of which word 1 is that of the weights alone.
 //
 // The largest starts at the lowest finite number, so scores of -inf weigh 0 and never make inf - inf.
+#pragma once
 #include "numbers.cuh"
 
 #ifdef __CUDA_ARCH__  // the tests' emulation has its own

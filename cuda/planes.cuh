@@ -2,6 +2,7 @@
 //
 // A half type is its own one plane. A float is exactly the sum of three bfloats, and the six products of planes
 // that are kept carry all of its precision. Where TF32 is allowed, two planes and three products do.
+#pragma once
 #include "tiles.cuh"
 
 constexpr int lanes = 8;  // that load a row together

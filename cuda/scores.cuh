@@ -6,6 +6,7 @@
 // The score is q . k * factor + bias. With `gat`, q and k are one number each and it is leaky(q + k + bias). With `gatv2`,
 // v is also the key, and it is att . leaky(q + v) + bias. For those two, `factor` is the slope below zero.
 // An edge's features are added to the key, and for the dot product also to the value.
+#pragma once
 #include "entry_rows.cuh"
 #include "online_softmax.cuh"
 #include "teams.cuh"

@@ -3,6 +3,7 @@
 // A block waits for the others only briefly, since they may not have started. If it gives up, it leaves its slice
 // to the one that arrives last. A ticket counts arrivals and departures above a bit for each slice that was left.
 // It starts at zero, and is zero again once all have gone.
+#pragma once
 
 using Ticket = unsigned long long;
 constexpr int most_slices = 32, patience = 64;

@@ -6,6 +6,7 @@
 //
 // A partial sum is its own "ready" flag. That avoids __threadfence(), which would empty the L1 cache
 // that holds x. Tickets and slots start at zero and are zero again when the launch ends.
+#pragma once
 #include "warp.cuh"
 
 struct SplitRows {

@@ -1,4 +1,5 @@
 // What the SpMM kernels share: an entry's weight, and the sum, mean, maximum or minimum of weighted rows.
+#pragma once
 #include "dense_rows.cuh"
 #include "entries.cuh"
 

@@ -2,6 +2,7 @@
 //
 // A solver compiles the same kernel with `inner_products`. It then writes y = A x, adds partner . y to the first of two
 // exact sums, and if there are two inner products, y . y to the second. The whole block must reach `finish`.
+#pragma once
 #include "warp.cuh"
 
 #if inner_products

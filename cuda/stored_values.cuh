@@ -1,5 +1,6 @@
 // A matrix's values in `stored_bytes` each, with no loss: as they are, as floats, or as codes of one byte.
 // The values that the codes stand for lie just before the first code. setup/store_values.cu writes all three.
+#pragma once
 #include "warp.cuh"
 
 using stored_t = Select<stored_bytes == 1, unsigned char, Select<stored_bytes == 4, float, double>::type>::type;

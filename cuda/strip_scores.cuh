@@ -1,4 +1,5 @@
 // Q times K in every cell of a strip. `depth` is the width, rounded up to 16. See strips.cuh.
+#pragma once
 #include "strips.cuh"
 
 using Queries = StagedPlanes<panel_rows, depth>;

@@ -1,5 +1,6 @@
 // A strip's weights times the staged rows, for a slab of `tile` features, and joining the sums of warps and blocks in a
 // fixed order. See strips.cuh.
+#pragma once
 #include "shared_ending.cuh"
 #include "strips.cuh"
 

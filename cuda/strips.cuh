@@ -8,6 +8,7 @@
 // block_size  threads in a block
 // panel_rows  rows in a panel
 // resident    blocks on a multiprocessor. Panels are cut until there are about that many
+#pragma once
 #include "planes.cuh"
 #include "entries.cuh"
 

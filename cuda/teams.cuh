@@ -4,6 +4,7 @@
 // Teams are powers of two and come largest first, so none crosses a block. A hub row is a run of
 // blocks at the start of the grid, and hubs[block] is (the row's first block, its blocks).
 // The block that finishes last joins them. Tickets start at zero and are zero again at the end.
+#pragma once
 #include "numbers.cuh"
 
 #ifdef __CUDA_ARCH__  // the tests' emulation has its own

@@ -1,5 +1,6 @@
 // What the two passes of a differentiable maximum or minimum share. An entry wins a feature if its product equals the
 // result, and `shares`, which is packed, has for each result 1 / its winners.
+#pragma once
 #include "spmm_sums.cuh"
 #include "teams.cuh"
 

@@ -3,6 +3,7 @@
 // A lane has eight cells of a tile, as `mma.sync` lays them out. With g = lane / 4 and t = lane % 4, its cell s is in
 // row g + 8 * (s / 2 % 2) and column 2 * t + s % 2 + 8 * (s / 4). The entries in tiles are numbered first, and the
 // remainder follows them row by row. `positions` says where each lies in the caller's per-entry arrays.
+#pragma once
 #include "numbers.cuh"
 
 constexpr int side = 16, warps = block_size / warp_size;

@@ -1,4 +1,5 @@
 // Warp-level helpers shared by all kernels.
+#pragma once
 
 constexpr int warp_size = 32;
 constexpr unsigned whole_warp = 0xffffffffu;

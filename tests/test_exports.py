@@ -70,7 +70,8 @@ def test_a_header_picks_by_device_and_then_by_size(autotune, compiler, objective
         ("9000",): 4,
     }
     for arguments, tile in wanted.items():
-        assert subprocess.check_output(["./main", *arguments], text=True) == f"{tile} -Dvalue_t=double -Dtile={tile}"
+        options = f"-Dvalue_t=double -Dkernel_tuner=1 -Dtile={tile}"
+        assert subprocess.check_output(["./main", *arguments], text=True) == f"{tile} {options}"
 
 
 @pytest.mark.parametrize(

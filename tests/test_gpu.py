@@ -258,4 +258,4 @@ def test_to_edges_gives_cupy_arrays(cupy):
 
 def test_a_kernel_finds_the_headers_of_cuda_and_cccl(device):
     source = '#include <cuda_fp16.h>\n#include <cuda/std/limits>\nextern "C" __global__ void k(__half* x) { *x = 1; }'
-    assert device.compile(source, "k").module.get_function("k").num_regs
+    assert device.compile(source, "k").kernel.num_regs

@@ -32,8 +32,8 @@ def written(tmp_path, text):
         ("source: spmv_dia.cu", "source: absent.cu", r"absent\.cu is neither"),
         ("name: spmv_dia", "name: other", "has no kernel called other"),
         ("special_loads: {", "nvml_pwr_limit: {", "observed, never set"),
-        ("block_size: {values: [", "block_size: {values: [big, ", r"parameters\.block_size\.values\.0"),
-        ("block_size: {values: [", f"block_size: {{values: [{str(list(range(2000, 9000)))[1:-1]}, ", "the limit of"),
+        ("block_size: {values: [", "block_size: {values: [[1], ", r"parameters\.block_size\.values\.0"),
+        ("special_loads: {", "cuda_sm_percentage: {", "observed, never set"),
         ("ceil(rows /", "ceil(rowz /", "launch: `rowz` is unknown"),
         ("ceil(rows /", "open(rows /", "launch: .* may use only"),
         ("arguments: [rows", "arguments: [rws", "arguments: `rws` is unknown"),
@@ -125,7 +125,7 @@ def test_our_own_specs_read_the_same_as_a_user_s():
         assert read_spec_fields(path) == read_fields(path) and read_fields(path)["name"] == path.stem
 
 
-@pytest.mark.parametrize("text", ["().__class__", "__import__('os')", "9 ** 9 ** 9", "[1] * 5", "lambda: 1", "'a'"])
+@pytest.mark.parametrize("text", ["().__class__", "__import__('os')", "1 in 2", "[1] * 5", "lambda: 1", "'a'"])
 def test_an_expression_is_only_arithmetic(text):
     with pytest.raises(ValueError, match="may use only"):
         evaluate(text, {})

@@ -2,13 +2,16 @@
 
 import os
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, overload
 
 from autotune_lib.database import rejections
 from autotune_lib.files import edition_of
 from autotune_lib.gpu.arrays import library_of
+from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.ops.arrays import ArrayOperation
+from autotune_lib.runtime.plan import Plan
 from autotune_lib.runtime.planner import ArrayPlanner
 from autotune_lib.selection.explanation import Explanation
 from autotune_lib.selection.lookups import databases
@@ -17,7 +20,10 @@ from autotune_lib.specs.array_spec import ArraySpec, load_array_spec, plain, spe
 
 
 class Kernel:
-    """Made by `at.kernel`. Takes the spec's operands, in order or by name, and returns those that it writes."""
+    """Made by `at.kernel`. Takes the spec's operands, in order or by name, and returns those that it writes.
+
+    A size that no array's shape tells goes by name too.
+    """
 
     def __init__(self, spec: ArraySpec) -> None:
         self._operation = ArrayOperation(spec)
@@ -27,11 +33,21 @@ class Kernel:
         return f"<kernel {self._operation.name}({', '.join(each.name for each in self._operation.operands)})>"
 
     def __call__(self, /, *operands: Any, **named: Any) -> Any:
-        return self._planner.plan(self._operation.arguments(*operands, **named)[0])(*operands, **named)
+        return self._plan(operands, named)(*operands, **named)
 
     def explain(self, /, *operands: Any, **named: Any) -> Explanation:
         """The parameters that a call with these operands uses, and why."""
-        return self._planner.plan(self._operation.arguments(*operands, **named)[0]).explanation
+        return self._plan(operands, named).explanation
+
+    def _plan(self, operands: tuple[Any, ...], named: dict[str, Any]) -> Plan:
+        """Takes the sizes out of `named`."""
+        sizes = {name: named.pop(name) for name in self._operation.spec.file.sizes if name in named}
+        for name, size in sizes.items():
+            if not (isinstance(size, Integral) and 0 <= int(size) <= MAX_SIZE):
+                raise ValueError(f"{name} is {size!r}: a size is a whole number up to {MAX_SIZE:,}")
+        return self._planner.plan(
+            self._operation.arguments(*operands, **named)[0], {name: int(n) for name, n in sizes.items()}
+        )
 
 
 class TwoProducts:
@@ -57,7 +73,7 @@ def kernel(name_or_path: Literal["2mm"]) -> TwoProducts: ...  # type: ignore[ove
 @overload
 def kernel(name_or_path: str | os.PathLike[str]) -> Kernel: ...
 def kernel(name_or_path: str | os.PathLike[str]) -> Kernel | TwoProducts:
-    """A shipped kernel by name, such as "gemm", or the one that a spec file describes, with its tuned parameters.
+    """A shipped kernel by name, such as "gemm", or the one that a spec or T1 file describes, with its tuned parameters.
 
     Its spec gives the operands' shapes. Outputs that a call leaves out are allocated. `.explain(*operands)` says which
     parameters it uses.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune_lib.binding.array_program import ArrayProgram
 from autotune_lib.binding.bound import Bound, Program
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.programs import CompositeProgram, KernelProgram
@@ -177,7 +178,7 @@ class Problem:
     def arguments(self, spec: Spec[Any], stored: Stored) -> dict[str, Any]:
         """What the kernel is given once, by name and without its workspace: arrays and NumPy scalars."""
         if not self._resident:
-            return {name: np.int32(size) for name, size in self.features.items()}
+            return {}
         numbers = {name: int(self.facts[name]) for name in ARGUMENT_FACTS} | stored.sizes
         known = {name: np.int32(number) for name, number in numbers.items()} | stored.arrays
         absent = {"values": not self.facts["weighted"], "order": not self.facts["permuted"]}
@@ -207,7 +208,7 @@ class Problem:
         if not (space := self.space(spec)).holds(spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {spec.name} here")
         if not self._resident:
-            return self.kernel_program(spec, configuration, Stored({}, {}))
+            return ArrayProgram(self.device, space, configuration, self._slots)
         use = (spec.file.format.name, self.case.dtype, space.settings(configuration), spec.file.arguments)
         return self.kernel_program(spec, configuration, self._resident.kept_format(*use))
 
@@ -218,6 +219,9 @@ class Problem:
     def kernel_program(self, spec: Spec[Any], configuration: Configuration, stored: Stored) -> Program:
         """On a format that is in long-lived memory."""
         own = {"values": self.resident.array("values", "float32")} if self.case.passes_own_values else {}
-        slots = dict(zip(self.operation.slots, self.operation.slot_codes(self.case), strict=True))
         arguments = self.arguments(spec, stored)
-        return KernelProgram(self.device, self.space(spec), configuration, stored, arguments, slots, own)
+        return KernelProgram(self.device, self.space(spec), configuration, stored, arguments, self._slots, own)
+
+    @property
+    def _slots(self) -> dict[str, str]:
+        return dict(zip(self.operation.slots, self.operation.slot_codes(self.case), strict=True))

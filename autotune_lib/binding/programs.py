@@ -1,11 +1,9 @@
-"""A kernel, or a composite's steps, with all that their launches need but the call's operands."""
+"""A sparse kernel, or a composite's steps, with all that their launches need but the call's operands."""
 
-import ctypes
 import dataclasses
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from operator import itemgetter
 from typing import Any
 
@@ -13,20 +11,15 @@ import numpy as np
 
 from autotune_lib.binding.bound import Launch, Program
 from autotune_lib.gpu.device import Device
-from autotune_lib.gpu.launcher import addresses, launcher
+from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.dtypes import item_bytes, packed_stride
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
-from autotune_lib.ops.operation import STRUCT_CODES, Composite, Operation, Step
-from autotune_lib.specs.model import SpecFile
+from autotune_lib.ops.operation import Composite, Operation, Step
 from autotune_lib.specs.space import Configuration, Space
-
-_C_TYPES: dict[str, Any] = {
-    **{code: np.ctypeslib.as_ctypes_type(dtype) for dtype, code in STRUCT_CODES.items()},
-    "Q": ctypes.c_void_p,
-}
+from autotune_lib.specs.steps import units_of
 
 
 class KernelProgram:
@@ -35,7 +28,7 @@ class KernelProgram:
     def __init__(
         self,
         device: Device,
-        space: Space[Any],
+        space: Space,
         configuration: Configuration,
         stored: Stored,
         arguments: Mapping[str, Any],
@@ -45,19 +38,17 @@ class KernelProgram:
         """`slots` has the `struct` code of each value that a call gives. `stand_ins` take the place of some."""
         spec, self._device, self._format, self._arguments = space.spec, device, stored, arguments
         self._geometry, self.reorder_us = space.geometry(configuration, stored.sizes), stored.reorder_us
-        self._is_c = spec.file.is_c
-        if not self._is_c and not self._geometry.fits(device.gpu):
+        if not self._geometry.fits(device.gpu):
             raise Unsuitable(f"the GPU cannot launch {self._geometry}")
-        self._function: Any = device.compile(space.source(configuration), spec.name)
+        self._function = device.compile(*units_of(space, configuration)[0])
         if self._geometry.shared_bytes:
             device.allow_shared(self._function, self._geometry.shared_bytes)
         self._workspace_bytes = stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes)
-        is_whole = isinstance(spec.file, SpecFile) and FORMATS[spec.file.format.name].values_in
+        is_whole = FORMATS[spec.file.format.name].values_in
         own = [array for name, array in arguments.items() if is_whole or name in (*stored.arrays, "entry_rows")]
         self.size_bytes = sum(array.nbytes for array in own if array.ndim) + sum(self._workspace_bytes.values())
         self._codes, names = "".join(slots.values()), list(slots)
         self._stand_ins = {names.index(name): array for name, array in stand_ins.items()}
-        self._signature = spec.signature(names)
         self._space, self._configuration, self._fused = space, configuration, dict[int, Program]()
 
     def with_inner_products(self, count: int) -> Program | None:
@@ -72,43 +63,22 @@ class KernelProgram:
         return self._fused.get(count)
 
     def with_workspace(self) -> Launch:
-        device, count = self._device, len(self._codes)
+        device = self._device
         named: dict[Any, Any] = {**self._arguments, **dict.fromkeys(self._workspace_bytes, np.uint64(0))}
         if any(self._workspace_bytes.values()):
             with device.setup():
                 named |= {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
-        named |= self._stand_ins
-        if self._is_c or self._stand_ins or self._signature[-count:] != list(range(count)):
-            return self._rearranging(named)
-        leading = [named[name] for name in self._signature[:-count]]
-        return launcher(device, self._function, self._geometry, leading, self._codes)
-
-    def _rearranging(self, named: Mapping[Any, Any]) -> Launch:
-        """For a kernel that does not simply take the call's values last."""
-        fixed = dict(zip(named, addresses(self._device, list(named.values())), strict=True))
-        codes = "".join(
-            self._codes[each] if isinstance(each, int) else "i" if fixed[each].itemsize == 4 else "Q"
-            for each in self._signature
-        )
-        run = self._in_c(codes) if self._is_c else launcher(self._device, self._function, self._geometry, [], codes)
-        known, signature = {name: value.item() for name, value in fixed.items()}, self._signature
+        leading = [named[name] for name in self._space.spec.file.arguments]
+        run = launcher(device, self._function, self._geometry, leading, self._codes)
+        if not self._stand_ins:
+            return run
+        addresses = {place: device.address(array) for place, array in self._stand_ins.items()}
 
         def launch(stream: int, *operands: Any) -> None:
-            run(stream, *[known[each] if each in known else operands[each] for each in signature])  # type: ignore[index]
+            run(stream, *[addresses.get(place, value) for place, value in enumerate(operands)])
 
-        vars(launch)["arrays"] = named
+        vars(launch)["arrays"] = self._stand_ins
         return launch
-
-    def _in_c(self, codes: str) -> Launch:
-        """The host has no streams, so threads take turns with a workspace."""
-        function, turn = self._function, threading.Lock() if self._workspace_bytes else nullcontext()
-        function.argtypes, function.restype = [_C_TYPES[code] for code in codes], None
-
-        def run(stream: int, *arguments: Any) -> None:
-            with turn:
-                function(*arguments)
-
-        return run
 
 
 class CompositeProgram:

@@ -6,14 +6,14 @@ from functools import cache, lru_cache, partial
 from autotune_lib import paths
 from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.launcher import launcher
-from autotune_lib.specs.spec import read_source
+from autotune_lib.specs.sources import SourceFile
 
 THREADS = 256
 
 
 @cache
 def setup_source(name: str, declarations: str) -> str:
-    return f"{declarations}\n{read_source(f'{name}.cu', paths.KERNELS / 'setup' / name)}"
+    return f"{declarations}\n{SourceFile(f'{name}.cu', paths.KERNELS / 'setup' / name).inlined()}"
 
 
 def setup_kernel(

@@ -13,6 +13,7 @@ from autotune_lib.specs.array_model import Size
 from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.fields import one_or_many
+from autotune_lib.specs.shapes import shapes_of
 
 
 class KernelUse(Strict):
@@ -52,11 +53,14 @@ def kernel_inputs(uses: Sequence[KernelUse], dtypes: Sequence[str]) -> list[Kern
             raise ValueError(f"dtypes: {spec.name} runs only in {' and '.join(file.dtypes)}")
         for given in use.sizes:
             if unknown := given.keys() - file.sizes.keys():
-                raise ValueError(f"sizes: {spec.name} has no size `{min(unknown)}`: it has {', '.join(file.sizes)}")
+                raise ValueError(
+                    f"sizes: {spec.name} has no size `{min(unknown)}`: it has {', '.join(file.sizes) or 'none'}"
+                )
             sizes = file.sizes | given
-            if empty := [name for name, shape in file.shapes(sizes).items() if 0 in shape]:
+            first = {name: each.values[0] for name, each in file.parameters.items()}
+            if empty := [name for name, shape in shapes_of(file, sizes, first).items() if 0 in shape]:
                 raise ValueError(f"sizes: with {sizes_label(sizes)}, {empty[0]} is empty")
-            name = f"{'' if spec.is_shipped else 'own '}{spec.name} {sizes_label(sizes)}"
+            name = f"{'' if spec.is_shipped else 'own '}{spec.name} {sizes_label(sizes)}".rstrip()
             name += f" in {spec.path}" * (own[spec.name] > 1 and not spec.is_shipped)
             every = dict.fromkeys([*(found[name].dtypes if name in found else []), *wanted])
             found[name] = KernelInput(name=name, spec=spec.path, sizes=sizes, dtypes=list(every), is_c=file.is_c)

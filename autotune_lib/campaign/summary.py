@@ -53,6 +53,7 @@ def summarise(results: Sequence[JobResult], most_rows: float = math.inf) -> str:
         best = pick(job, result)
         if cost(best, job.objective) is None:
             notes.append(f"warning: {job.matrix}, {label(best.case)} has no energy record, so its fastest is shown")
+        notes += (f"{job.matrix}, {label(best.case)}: {note}" for note in result.notes)
         gain = best.gain
         failed = sum(trial.failure is not None for trial in result.trials)
         tried = f"{len(result.trials)}" + (f" ({failed} failed)" if failed else "")

@@ -119,15 +119,19 @@ def _announce(database: Path) -> None:
 
 @app.command()
 def tune(
-    spec: Annotated[str, typer.Argument(help="A spec file, or the name of an affine kernel, such as gemm.")],
+    spec: Annotated[str, typer.Argument(help="A spec or T1 file, or the name of an affine kernel, such as gemm.")],
     size: Annotated[list[str] | None, typer.Option(help="In place of one of the spec's sizes: rows=1024.")] = None,
     matrices: Annotated[list[Path] | None, typer.Option(help="For a sparse kernel: a matrix file or folder.")] = None,
     width: Annotated[list[int] | None, typer.Option(help="For a sparse kernel. Without it, 32 and 128.")] = None,
     dtype: Annotated[list[str] | None, typer.Option(help="Without it, all of the spec's.")] = None,
     objective: Annotated[str, typer.Option(help="time, energy or edp.")] = "time",
     max_slowdown: Annotated[float | None, typer.Option(help="1.05 allows 5% more than the best time.")] = None,
-    strategy: Annotated[str, typer.Option(help="As in a campaign file: also eatss and hierarchical.")] = "brute_force",
-    max_evaluations: Annotated[int, typer.Option(help="The trials of a strategy that takes a budget.")] = 40,
+    strategy: Annotated[
+        str | None, typer.Option(help="As in a campaign file. Without it, a T1 file's or brute_force.")
+    ] = None,
+    max_evaluations: Annotated[
+        int | None, typer.Option(help="A strategy's trials. Without it, a T1 file's or 40.")
+    ] = None,
     cross_check: Annotated[bool, typer.Option("--cross-check", help="Also run Kernel Tuner's NVMLObserver.")] = False,
     results: Results = None,
 ) -> None:
@@ -137,7 +141,8 @@ def tune(
     config = _config(None, matrices, results) | {
         **fields_for(spec, bool(matrices), size or [], dtype or [], width or []),
         **{"objective": objective, "max_slowdown": max_slowdown, "cross_check": cross_check},
-        **{"strategy": strategy, "max_evaluations": max_evaluations},
+        **({} if strategy is None else {"strategy": strategy}),
+        **({} if max_evaluations is None else {"max_evaluations": max_evaluations}),
     }
     _announce(tune_here(config).campaign.database)
 

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
@@ -13,9 +13,10 @@ from autotune_lib.campaign.outcome import merge_results
 from autotune_lib.campaign.summary import label, pick, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.front import ranked
-from autotune_lib.specs.array_spec import spec_path
+from autotune_lib.specs.array_spec import spec_path, t1_behind
 from autotune_lib.specs.own_specs import OWN, VARIABLE, is_sparse_spec
 from autotune_lib.specs.spec import load_spec
+from autotune_lib.tuning.settings import Strategy
 
 
 def write_starter(folder: Path) -> list[str]:
@@ -36,7 +37,8 @@ def fields_for(
     if (path := spec_path(spec)).parent == paths.AFFINE_SPECS or not is_sparse_spec(path):
         if has_matrices or widths:
             raise ValueError(f"{spec} is a kernel on plain arrays, which takes --size, and no --matrices or --width")
-        return {"kernels": {"spec": spec, "sizes": _parsed_sizes(sizes), "dtypes": dtypes or None}}
+        settings = t1.search_settings(get_args(Strategy)) if (t1 := t1_behind(path)) else {}
+        return settings | {"kernels": {"spec": spec, "sizes": _parsed_sizes(sizes), "dtypes": dtypes or None}}
     if sizes or not has_matrices:
         raise ValueError(f"{spec} is a sparse kernel: give it --matrices PATH, and no --size")
     file = load_spec(path).file

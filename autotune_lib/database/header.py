@@ -1,18 +1,22 @@
 """A C header that picks the tuned parameters of kernels on plain arrays, by device and sizes."""
 
 import re
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, get_args
 
 from autotune_lib.database.front import Objective, ranked
 from autotune_lib.database.records import Record
+from autotune_lib.specs.macros import spelt
 
 _C_TYPES = {"float32": "float", "float64": "double"}
+_TEXT = "const char*"
 _START = """/* Written by `autotune db export`. It is C99, and C++ too.
  *
  * Each pick function gives what was tuned for the nearest sizes, among the entries of that device if it has any.
- * The device may be NULL. `options` has the compiler's options that define the parameters and value_t. */
+ * The device may be NULL. `options` has the compiler's options that define the parameters, value_t and
+ * kernel_tuner, quoted as for a shell. */
 #pragma once
 #include <string.h>
 """
@@ -67,27 +71,41 @@ def _kernel(records: Sequence[Record], objective: Objective) -> str:
         winners.setdefault((record.gpu, record.fingerprint), record)
     if lacking := [record for record in records if (record.gpu, record.fingerprint) not in winners]:
         raise ValueError(f"{first.op} has no energy for {lacking[0].matrix}: tune it with that objective")
-    parameters, sizes = list(map(_name, first.parameters)), [f"size_{_name(name)}" for name in _sizes(first)]
+    parameters = {_name(name): _type_of([each.parameters[name] for each in records]) for name in first.parameters}
+    sizes = [f"size_{_name(name)}" for name in _sizes(first)]
     return _KERNEL.format(
         name=_name(f"{first.op}_{first.dtype}"),
         size_count=len(sizes) or 1,
-        fields="".join(f"    int param_{name};\n" for name in parameters),  # the bare names may be macros
+        fields="".join(
+            f"    {kind} param_{name};\n" for name, kind in parameters.items()
+        ),  # the bare names may be macros
         arguments="".join(f", long long {name}" for name in sizes),
         sizes=", ".join(sizes) or 1,
         entries="".join(_entry(record, parameters) for _, record in sorted(winners.items())),
     )
 
 
+def _type_of(values: Sequence[Any]) -> str:
+    if not all(isinstance(value, int | float) for value in values):
+        return _TEXT
+    if not all(isinstance(value, int) for value in values):
+        return "double"
+    return "int" if max(map(abs, values)) < 2**31 else "long long"
+
+
 def _sizes(record: Record) -> dict[str, int]:
     return {name: int(size) for name, _, size in (part.partition("=") for part in record.fingerprint.split())}
 
 
-def _entry(record: Record, parameters: Sequence[str]) -> str:
-    values = [int(record.parameters[name]) for name in parameters]
+def _entry(record: Record, parameters: Mapping[str, str]) -> str:
+    values = {name: spelt(record.parameters[name]) for name in parameters}
+    cells = (
+        _text(values[name]) if kind == _TEXT else str(+record.parameters[name]) for name, kind in parameters.items()
+    )
     defined = [("value_t", _C_TYPES[record.dtype])] if record.dtype in _C_TYPES else []
-    options = " ".join(f"-D{name}={value}" for name, value in (*defined, *zip(parameters, values, strict=True)))
+    options = shlex.join(f"-D{name}={value}" for name, value in (*defined, ("kernel_tuner", 1), *values.items()))
     sizes = ", ".join(str(max(1, size)) for size in _sizes(record).values()) or 1
-    return f"        {{{_text(record.gpu)}, {{{sizes}}}, {', '.join(map(str, values))}, {_text(options)}}},\n"
+    return f"        {{{_text(record.gpu)}, {{{sizes}}}, {', '.join(cells)}, {_text(options)}}},\n"
 
 
 def _name(name: str) -> str:

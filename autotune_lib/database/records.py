@@ -1,14 +1,16 @@
 """What tuning leaves behind for the runtime."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.facts import GPU_FACTS
+
+_Value = Annotated[int | str, Field(union_mode="left_to_right")]  # a key in JSON is always text
 
 
 class Record(BaseModel):
@@ -35,7 +37,7 @@ class Record(BaseModel):
     versions: dict[str, str]
     date: str
     origin: Literal["measured", "replayed"]
-    slowdowns: dict[str, dict[int, PositiveFloat]] = {}
+    slowdowns: dict[str, dict[_Value, PositiveFloat]] = {}
     reading: Reading | None = None
     other_processes: int | None = None
     owner: str = ""  # tells apart a user's specs that have one name

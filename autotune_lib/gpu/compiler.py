@@ -3,9 +3,11 @@
 CuPy's own compiler is of no use here: it always flushes subnormal floats to zero, so 1e30 * 1e-39 would give 0.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from cuda.bindings import nvrtc
 
@@ -13,6 +15,25 @@ from autotune_lib import files
 from autotune_lib.gpu.driver import GpuError, checked
 
 COMPILER_OPTIONS = ("--std=c++17",)
+
+
+class Build(NamedTuple):
+    """What a user's source needs beside its text."""
+
+    symbols: tuple[
+        str, ...
+    ] = ()  # as C++ has them: its kernels, and `&name` for a variable. Without any, names are C's
+    options: tuple[str, ...] = ()
+    folders: tuple[Path, ...] = ()  # of headers, the source's own first
+    stamp: str = ""  # changes with those headers
+
+
+PLAIN = Build()
+
+
+class Binary(NamedTuple):
+    path: Path
+    lowered: Mapping[str, str]  # its name for each of the build's symbols
 
 
 class CompileError(GpuError):
@@ -31,15 +52,24 @@ def target_for(capability: int) -> str:
     return f"sm_{capability}" if capability in known else f"compute_{max(a for a in known if a < capability)}"
 
 
-def compiled(source: str, name: str, target: str, includes: Sequence[Path] = ()) -> bytes:
-    words = (*COMPILER_OPTIONS, "--device-as-default-execution-space", f"--gpu-architecture={target}")
-    options = [word.encode() for word in (*words, *(f"-I{folder}" for folder in includes))]
-    program = checked(nvrtc.nvrtcCreateProgram(source.encode(), f"{name}.cu".encode(), 0, [], []))
+def compiled(
+    source: str, name: str, target: str, includes: Sequence[Path] = (), build: Build = PLAIN
+) -> tuple[bytes, list[bytes]]:
+    """The binary, and its names for the build's symbols."""
+    standard = () if any(word.lstrip("-").startswith("std=") for word in build.options) else COMPILER_OPTIONS
+    words = (*standard, "--device-as-default-execution-space", f"--gpu-architecture={target}", *build.options)
+    options = [os.fsencode(word) for word in (*words, *(f"-I{folder}" for folder in (*build.folders, *includes)))]
+    place = Path(*build.folders[:1], f"{name.partition('<')[0]}.cu")  # NVRTC looks for headers beside it first
+    program = checked(nvrtc.nvrtcCreateProgram(source.encode(), os.fsencode(place), 0, [], []))
     try:
+        symbols = [symbol.encode() for symbol in build.symbols]
+        for symbol in symbols:
+            checked(nvrtc.nvrtcAddNameExpression(program, symbol))
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             log = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise CompileError(f"{name} does not compile: {log}")
-        return _output(program, "CUBIN" if target.startswith("sm_") else "PTX")
+        lowered = [checked(nvrtc.nvrtcGetLoweredName(program, symbol)) for symbol in symbols]
+        return _output(program, "CUBIN" if target.startswith("sm_") else "PTX"), lowered
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -50,7 +80,16 @@ def _output(program: object, kind: str) -> bytes:
     return bytes(buffer)
 
 
-def cached_binary(folder: Path, source: str, name: str, target: str, includes: Sequence[Path] = ()) -> Path:
-    key = files.digest_of(repr((source, target, COMPILER_OPTIONS, nvrtc_version(), *map(str, includes))).encode())
-    suffix = ".cubin" if target.startswith("sm_") else ".ptx"
-    return files.cached_binary(folder / key[:2], key, suffix, lambda: compiled(source, name, target, includes))
+def cached_binary(
+    folder: Path, source: str, name: str, target: str, includes: Sequence[Path] = (), build: Build = PLAIN
+) -> Binary:
+    key = files.digest_of(
+        repr((source, target, COMPILER_OPTIONS, nvrtc_version(), *map(str, includes), build)).encode()
+    )
+    made = cache(lambda: compiled(source, name, target, includes, build))
+    suffix, folder = ".cubin" if target.startswith("sm_") else ".ptx", folder / key[:2]
+    path = files.cached_binary(folder, key, suffix, lambda: made()[0])
+    if not build.symbols:
+        return Binary(path, {name: name})
+    names = files.cached_binary(folder, key, ".names", lambda: b" ".join(made()[1])).read_text("utf-8").split()
+    return Binary(path, dict(zip(build.symbols, names, strict=True)))

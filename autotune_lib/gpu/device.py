@@ -34,7 +34,7 @@ from autotune_lib.gpu.stopwatch import Stopwatch
 
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
 _CYCLES_EACH_US = 2000
-_MAX_GRID, _MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
+_MAX_GRID, MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
 _OLDEST_CUDA = (12, 4)
 
 
@@ -54,7 +54,7 @@ class Geometry:
 
     def fits(self, gpu: Gpu) -> bool:
         within = all(0 < count <= most for count, most in zip(self.grid, _MAX_GRID, strict=True))
-        return within and math.prod(self.block) <= _MAX_THREADS and self.shared_bytes <= gpu.max_shared_bytes
+        return within and math.prod(self.block) <= MAX_THREADS and self.shared_bytes <= gpu.max_shared_bytes
 
 
 def _three(counts: int | tuple[int, ...]) -> tuple[int, ...]:
@@ -64,7 +64,25 @@ def _three(counts: int | tuple[int, ...]) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Function:
     handle: Any
-    module: Any  # CuPy's
+    kernel: Any = None  # CuPy's, which keeps its module loaded
+    binary: Any = None  # a `compiler.Binary`
+
+
+class OwnModule:
+    """A binary loaded once more, so that no other launch shares its constant memory and global variables.
+
+    It is never unloaded, because that waits for the whole device.
+    """
+
+    def __init__(self, binary: compiler.Binary) -> None:
+        self._lowered, self._handle = binary.lowered, checked(driver.cuModuleLoad(os.fsencode(binary.path)))
+
+    def function(self, kernel: str) -> Function:
+        return Function(checked(driver.cuModuleGetFunction(self._handle, self._lowered[kernel].encode())))
+
+    def address(self, variable: str) -> int:
+        failure, address, _ = driver.cuModuleGetGlobal(self._handle, self._lowered[f"&{variable}"].encode())
+        return int(checked((failure, address)))
 
 
 class _LaunchConfig(ctypes.Structure):
@@ -100,7 +118,7 @@ class Device:
         self.is_current = self._context.is_current
         # cuda.bindings builds objects that cost as much as the launch itself.
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
-        self._functions: dict[str, Function] = {}
+        self._functions: dict[tuple[str, str, compiler.Build], Function] = {}
         self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Mark]()
         self.lasting_streams = set(DEFAULT_STREAMS)  # and our own. None is ever destroyed, or begins a capture
         with self.current():
@@ -265,25 +283,29 @@ class Device:
         capability = int(self.xp.cuda.Device(self.gpu.index).compute_capability)
         return compiler.target_for(capability), [*cccl, bundled, *([Path(toolkit)] if toolkit else [])]
 
-    def compile(self, source: str, name: str) -> Function:
-        """Compiles once for each process, through a cache on disk. Threads may compile side by side."""
-        if source not in self._functions:
-            with self.current():
-                path = compiler.cached_binary(self.binary_cache, source, name, *self._compiler_settings)
-                module = self.xp.RawModule(path=str(path))
-                try:
-                    kernel = module.get_function(name)
-                except self.xp.cuda.driver.CUDADriverError as error:
-                    if error.status != driver.CUresult.CUDA_ERROR_NOT_FOUND:
-                        raise
-                    raise compiler.CompileError(
-                        f'{name} does not compile: no extern "C" kernel has that name'
-                    ) from None
-                self._functions[source] = Function(driver.CUfunction(kernel.kernel.ptr), module)
-        return self._functions[source]
+    def binary(self, source: str, name: str, build: compiler.Build = compiler.PLAIN) -> compiler.Binary:
+        """From a cache on disk. Threads may compile side by side."""
+        return compiler.cached_binary(self.binary_cache, source, name, *self._compiler_settings, build)
 
-    def is_loaded(self, source: str) -> bool:
-        return source in self._functions
+    def module(self, path: Path) -> Any:
+        """CuPy's, which loads each file once."""
+        return self.xp.RawModule(path=str(path))
+
+    def compile(self, source: str, name: str, build: compiler.Build = compiler.PLAIN) -> Function:
+        """Loads it once for each process."""
+        if (key := (source, name, build)) not in self._functions:
+            with self.current():
+                binary = self.binary(source, name, build)
+                kernel = self.module(binary.path).get_function(binary.lowered[name])
+                self._functions[key] = Function(driver.CUfunction(kernel.kernel.ptr), kernel, binary)
+        return self._functions[key]
+
+    def is_loaded(self, source: str, name: str) -> bool:
+        return (source, name, compiler.PLAIN) in self._functions
+
+    def load_apart(self, function: Function) -> "OwnModule":
+        """Call it inside `setup`."""
+        return OwnModule(function.binary)
 
     def allow_shared(self, function: Function, size_bytes: int) -> None:
         """Opts in to dynamic shared memory, which above 48 KiB a kernel does not get otherwise.
@@ -314,8 +336,7 @@ class Device:
 
     def hold(self, time_us: float) -> None:
         """Keeps `stream` busy for at least about this long. Call it inside `setup`."""
-        kernel = self.compile(_HOLD, "hold").module.get_function("hold")
-        kernel((1,), (1,), (np.int64(time_us * _CYCLES_EACH_US),))
+        self.compile(_HOLD, "hold").kernel((1,), (1,), (np.int64(time_us * _CYCLES_EACH_US),))
 
 
 _opening = threading.Lock()

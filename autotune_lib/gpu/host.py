@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 
 from autotune_lib import paths
-from autotune_lib.files import cached_binary, digest_of
+from autotune_lib.files import cached_binary, digest_of, is_disk_full
 from autotune_lib.gpu.aligned import aligned_bytes
 from autotune_lib.gpu.arrays import HOST
-from autotune_lib.gpu.compiler import CompileError
+from autotune_lib.gpu.compiler import Build, CompileError
 from autotune_lib.gpu.driver import Gpu
 
-# Kernel Tuner's compiler back end uses g++. The last two let it take C's `restrict` and unconverted pointers.
+# The last two let g++ take C's `restrict` and unconverted pointers.
 COMPILER_OPTIONS = ("-std=gnu++17", "-O3", "-march=native", "-fopenmp", "-Drestrict=__restrict__", "-fpermissive")
 
 
@@ -40,14 +40,32 @@ class _Loop:
         return (time.perf_counter() - started) * 1e6 / self._count
 
 
-def _compiled(source: str, name: str) -> bytes:
+_ENTRY = 'extern "C" void autotune_entry_{place}(const char* slots) {{ autotune_call({kernel}, slots); }}'
+
+
+def _compiled(text: str, name: str, build: Build) -> bytes:
+    """In an empty folder, which is where g++ looks for the headers of its standard input first."""
     with tempfile.TemporaryDirectory() as folder:
-        binary = Path(folder) / "kernel.so"
-        command = ["g++", *COMPILER_OPTIONS, "-fPIC", "-shared", "-x", "c++", "-", "-o", str(binary)]
-        result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        includes = (f"-I{each}" for each in build.folders)
+        command = [
+            "g++",
+            *COMPILER_OPTIONS,
+            "-fPIC",
+            "-shared",
+            *includes,
+            "-x",
+            "c++",
+            "-",
+            "-x",
+            "none",
+            *build.options,
+            "-o",
+            "kernel.so",
+        ]
+        result = subprocess.run(command, input=text, capture_output=True, text=True, check=False, cwd=folder)
         if result.returncode:
             raise CompileError(f"{name} does not compile: {result.stderr}")
-        return binary.read_bytes()
+        return (Path(folder) / "kernel.so").read_bytes()
 
 
 class Host:
@@ -75,14 +93,22 @@ class Host:
     def address(self, array: np.ndarray) -> int:
         return array.ctypes.data
 
-    def compile(self, source: str, name: str) -> Any:
-        """A ctypes function. The binary suits only this processor, whose name is therefore part of its own."""
-        key = digest_of(repr((source, self.gpu.model, COMPILER_OPTIONS)).encode())
-        path = cached_binary(paths.cache_folder() / "c", key, ".so", lambda: _compiled(source, name))
+    def binary(self, source: str, name: str, build: Build) -> Path:
+        """It suits only this processor, whose name is therefore part of its own."""
+        entries = (_ENTRY.format(place=place, kernel=kernel) for place, kernel in enumerate(build.symbols))
+        text = "\n".join([(paths.KERNELS / "binding" / "call.cuh").read_text("utf-8"), source, *entries])
+        key = digest_of(repr((text, self.gpu.model, COMPILER_OPTIONS, build)).encode())
+        return cached_binary(paths.cache_folder() / "c", key, ".so", lambda: _compiled(text, name, build))
+
+    def compile(self, source: str, name: str, build: Build) -> Callable[[bytes], None]:
+        """A function of its arguments' bytes, as `launcher.slots_of` packs them."""
         try:
-            return ctypes.CDLL(str(path))[name]
-        except (OSError, AttributeError) as error:
+            library = ctypes.CDLL(str(self.binary(source, name, build)))
+        except OSError as error:
+            if is_disk_full(error):
+                raise
             raise CompileError(f"{name} does not link: {error}") from None
+        return library[f"autotune_entry_{build.symbols.index(name)}"]
 
     def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> _Loop:
         return _Loop(launch, count)

@@ -13,12 +13,15 @@ from cuda.bindings import driver
 from autotune_lib.gpu.device import Device, Function, Geometry
 from autotune_lib.gpu.driver import checked
 
-_SLOT_BYTES = 8
+_SLOT_BYTES = 16
+_AS_BYTES = {"F": "8s", "D": "16s"}  # complex numbers
 
 
 @cache
-def _layout(codes: str) -> struct.Struct:
-    return struct.Struct("=" + "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in codes))
+def slots_of(codes: str) -> struct.Struct:
+    """Each value begins a slot, whose rest is zero."""
+    formats = (_AS_BYTES.get(code, code) for code in codes)
+    return struct.Struct("=" + "".join(f"{each}{_SLOT_BYTES - struct.calcsize(each)}x" for each in formats))
 
 
 def addresses(device: Device, items: Sequence[Any]) -> list[np.generic]:
@@ -28,7 +31,7 @@ def addresses(device: Device, items: Sequence[Any]) -> list[np.generic]:
 def launcher(
     device: Device, function: Function, geometry: Geometry, leading: Sequence[Any], operands: str
 ) -> Callable[..., None]:
-    """A function of a stream and the remaining arguments, whose `struct` codes are Q for a pointer, I, f or d.
+    """A function of a stream and the remaining arguments, given by their `struct` codes, with Q for a pointer.
 
     `leading` are NumPy scalars, and arrays that the function keeps alive.
     """
@@ -39,7 +42,7 @@ def launcher(
     first = ctypes.addressof(slots)
     pointers = (ctypes.c_void_p * count)(*range(first, first + count * _SLOT_BYTES, _SLOT_BYTES))
     config, enqueue = device.prepare_launch(function, geometry, pointers)
-    pack, lock = partial(_layout(operands).pack_into, slots, len(leading) * _SLOT_BYTES), threading.Lock()
+    pack, lock = partial(slots_of(operands).pack_into, slots, len(leading) * _SLOT_BYTES), threading.Lock()
 
     def launch(stream: int, *values: float) -> None:
         with lock:

@@ -17,7 +17,8 @@ Shape = tuple[int, ...]
 Arguments = tuple[Sequence[Any], Sequence[Any]]  # a call's arrays and its numbers, with None for any that is left out
 Subject = TypeVar("Subject")  # what gives an operation its sizes: a matrix, or the sizes themselves
 
-STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "uint8": "B"}
+# A whole number fills 8 bytes, so it suits a parameter of any width.
+_STRUCT_CODES = {"float16": "e", "float32": "f", "float64": "d", "complex64": "F", "complex128": "D", "uint64": "Q"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Operation(Generic[Subject]):
 
     def slot_codes(self, case: Case) -> str:
         """Their `struct` codes."""
-        numbers = (STRUCT_CODES[operand.dtype_in(case)] for operand in self.numbers)
+        numbers = (_STRUCT_CODES.get(operand.dtype_in(case), "q") for operand in self.numbers)
         return "Q" * len(self.arrays) + "I" * sum(operand.has_stride for operand in self.arrays) + "".join(numbers)
 
     def arguments(self, *operands: Any, **named: Any) -> Arguments:

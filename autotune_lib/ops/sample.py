@@ -1,7 +1,7 @@
 """Operands to measure with, and the check of their results."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
@@ -20,17 +20,21 @@ class Result:
 
     array: Array
     expected: Array
-    tolerance: Array
+    tolerance: Array | None  # None for whole numbers, which must be equal
+    read: Callable[[Array], Array] = widened  # makes it like `expected`
 
     def mistake(self, name: str) -> str | None:
         """Where the first wrong element is, what came and what was expected."""
-        agreement = _is_close(array_module(self.array))(widened(self.array), self.expected, self.tolerance)
+        actual, is_close = self.read(self.array), _is_close(array_module(self.array))
+        agreement = (
+            actual == self.expected if self.tolerance is None else is_close(actual, self.expected, self.tolerance)
+        )
         if agreement.all():
             return None
         first, wrong = int(agreement.argmin()), agreement.size - int(agreement.sum())
-        found, wanted = (array.ravel()[first].item() for array in (widened(self.array), self.expected))
-        place = _element(name, first, agreement.shape)
-        return f"{place} is {found:.9g}, where {wanted:.9g} was expected ({wrong:,} of {agreement.size:,} are wrong)"
+        found, wanted = (array.ravel()[first].item() for array in (actual, self.expected))
+        place, share = _element(name, first, agreement.shape), f"{wrong:,} of {agreement.size:,}"
+        return f"{place} is {_shown(found)}, where {_shown(wanted)} was expected ({share} are wrong)"
 
 
 @dataclass(frozen=True)
@@ -54,15 +58,19 @@ class Sample:
     def mistake(self) -> str | None:
         for name, (array, initial) in self.guarded.items():
             if name not in self.results and (changes := _bits(array) != _bits(initial)).any():
-                first = int(changes.argmax())
+                first = int(changes.argmax()) * array.size // changes.size
                 found, wanted = (each.ravel()[first].item() for each in (array, initial))
                 place = _element(name, first, array.shape)
-                return f"it changes its input {place} from {wanted:.9g} to {found:.9g}{self.remedy}"
+                return f"it changes its input {place} from {_shown(wanted)} to {_shown(found)}{self.remedy}"
         return next(filter(None, (result.mistake(name) for name, result in self.results.items())), None)
 
 
 def _bits(array: Array) -> Array:
-    return array.view(f"int{8 * array.itemsize}")
+    return array.view(f"int{8 * min(8, array.itemsize)}")
+
+
+def _shown(number: complex) -> str:
+    return str(number) if isinstance(number, int) else f"{number:.9g}"
 
 
 def _element(name: str, flat_index: int, shape: tuple[int, ...]) -> str:

@@ -1,7 +1,7 @@
 """The checks of one operand, with the messages that a caller gets."""
 
 import math
-from numbers import Integral
+from numbers import Complex, Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from autotune_lib.gpu.arrays import HOST, Library, View, library_of
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operand, Shape
 
-LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float32", "float64")}
+LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float16", "float32", "float64")}
 
 
 def place_name(index: int) -> str:
@@ -31,13 +31,18 @@ def check_view(name: str, library: Library, view: View, shape: Shape, dtype: str
         raise ValueError(f"{name} is on {place_name(view.device)}, but the call runs on {place_name(index)}: move it")
 
 
-def checked_number(operand: Operand, case: Case, value: Any) -> float:
+def checked_number(operand: Operand, case: Case, value: Any) -> Any:
     name, dtype = operand.name, operand.dtype_in(case)
-    if dtype not in LARGEST:
-        if not isinstance(value, Integral):
+    if dtype.startswith("complex"):
+        if not isinstance(value, Complex):
+            raise TypeError(f"{name} is a {type(value).__name__}: pass a number")
+        number: Any = complex(value)
+        fits = not any(float(np.finfo(dtype).max) < abs(part) < math.inf for part in (number.real, number.imag))
+    elif not dtype.startswith("float"):
+        if not isinstance(value, Integral | np.bool_):
             raise TypeError(f"{name} is a {type(value).__name__}: pass a whole number")
-        number: float = int(value)
-        fits = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+        number = int(value)
+        fits = number in (0, 1) if dtype == "bool" else np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
     elif isinstance(value, str | complex | np.complexfloating) or not hasattr(value, "__float__"):
         raise TypeError(f"{name} is a {type(value).__name__}: pass a real number")
     elif getattr(value, "requires_grad", False):

@@ -33,6 +33,8 @@ from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.choice import ON_THE_HOST, Basis, Choice
 from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.sources import admitted, choose
+from autotune_lib.specs.shapes import shapes_of, sizes_of
+from autotune_lib.specs.space import Configuration
 
 _NOTHING_TO_DO = Choice(Candidate("none"), Basis.DEFAULT, "the result is empty")
 
@@ -185,8 +187,8 @@ class ArrayPlanner:
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._chosen: dict[tuple[Any, ...], tuple[Choice, Bound]] = {}  # so that another layout needs no set-up
 
-    def plan(self, arrays: Sequence[Any]) -> Plan:
-        """An output that is left out is None."""
+    def plan(self, arrays: Sequence[Any], named_sizes: Mapping[str, int]) -> Plan:
+        """An output that is left out is None. `named_sizes` are those that the call gives beside its arrays."""
         operation, options = self._operation, current_options()
         given = {each.name: array for each, array in zip(operation.arrays, arrays, strict=True) if array is not None}
         if not given:
@@ -195,29 +197,44 @@ class ArrayPlanner:
         (library := library_of(first, name)).check_untraced()
         for name, array in given.items():
             check_library(library, array, name)
-        key = (options, library, *((name, library.address_and_form(array)[1]) for name, array in given.items()))
-        return self._plans.get(key) or self._plans.setdefault(key, self._new_plan(library, given, options))
+        key = (
+            options,
+            library,
+            *named_sizes.items(),
+            *((name, library.address_and_form(array)[1]) for name, array in given.items()),
+        )
+        return self._plans.get(key) or self._plans.setdefault(key, self._new_plan(library, given, named_sizes, options))
 
-    def _new_plan(self, library: Library, given: Mapping[str, Any], options: Options) -> Plan:
+    def _new_plan(
+        self, library: Library, given: Mapping[str, Any], named_sizes: Mapping[str, int], options: Options
+    ) -> Plan:
         operation, file = self._operation, self._operation.spec.file
         views = {name: library.view(array) for name, array in given.items()}
-        sizes = operation.sizes_of({name: tuple(view.shape) for name, view in views.items()})
+        sizes = sizes_of(file, {name: tuple(view.shape) for name, view in views.items()}, named_sizes)
         lead, first = next((name for name in views if not file.operands[name].dtype), None), next(iter(views))
         dtype, index = library.dtype_name(views[lead].dtype) if lead else file.dtypes[0], views[first].device
         if dtype not in file.dtypes:
             raise TypeError(f"{lead} has dtype {dtype}: convert it to {' or '.join(file.dtypes)}")
-        case, shapes = operation.case(dtype), list(file.shapes(sizes).values())
-        for operand, shape in zip(operation.arrays, shapes, strict=True):
-            if operand.name in views:
-                check_view(operand.name, library, views[operand.name], shape, operand.dtype_in(case), index)
         if file.is_c and index != HOST:
             raise ValueError(f"{first} is on {place_name(index)}, but {file.name} is in C: pass arrays on the host")
+        case = operation.case(dtype)
 
-        make = partial(Plan, operation, case, shapes)
-        if _has_no_result(operation, shapes):
-            return make(None if index == HOST else devices.open_device(index), lambda *_: None, lambda: _NOTHING_TO_DO)
+        def checked_shapes(configuration: Configuration) -> list[Shape]:
+            shapes = shapes_of(file, sizes, configuration)
+            for operand in (each for each in operation.arrays if each.name in views):
+                check_view(
+                    operand.name, library, views[operand.name], shapes[operand.name], operand.dtype_in(case), index
+                )
+            return list(shapes.values())
+
+        make = partial(Plan, operation, case)
+        if not file.shaping and _has_no_result(operation, shapes := checked_shapes({})):
+            return make(
+                shapes, None if index == HOST else devices.open_device(index), lambda *_: None, lambda: _NOTHING_TO_DO
+            )
         if index == HOST and not file.is_c:
-            return make(None, operation.on_host(sizes, case), _on_the_host("reference", case, options))
+            shapes = checked_shapes(operation.host_configuration(sizes, case))
+            return make(shapes, None, operation.on_host(sizes, case), _on_the_host("reference", case, options))
         device = open_host() if file.is_c else devices.open_device(index)
         if (key := (options, index, dtype, *sizes.values())) not in self._chosen:
             if not file.is_c and device.is_capturing(library.stream(given[first], index)):
@@ -225,4 +242,4 @@ class ArrayPlanner:
             with device.setup():
                 self._chosen.setdefault(key, choose(Problem.of_arrays(device, operation.spec, dtype, sizes), options))
         choice, bound = self._chosen[key]
-        return make(device, bound.__call__, lambda: choice)
+        return make(checked_shapes(choice.candidate.parameters), device, bound.__call__, lambda: choice)

@@ -17,6 +17,7 @@ from autotune_lib.search.recorded import Counter, Reached, Recorded
 
 Run = Callable[[Counter, int], None]  # searches with a seed, until the counter stops it or it gives up
 _IDLE_CALLS, _IDLE_RESTARTS = 300, 20
+_OPTIONS = {"bayes_opt": {"max_fevals": 300}}  # it would start afresh after 100, and slows down with every trial
 
 
 def evaluations(recorded: Recorded, run: Run, seeds: int) -> list[float]:
@@ -99,7 +100,8 @@ def _kernel_tuners(recorded: Recorded, strategy: str) -> Run:
         random.seed(seed)
         np.random.seed(seed)
         options = Options(tune_params=values, objective=["time"], objective_higher_is_better=[False], verbose=False)
-        options.update(strategy_options=Options(), restrictions=[], budget=util.TuningBudget(None, space.size))
+        options.update(strategy_options=Options(_OPTIONS.get(strategy, {})))
+        options.update(restrictions=[], budget=util.TuningBudget(None, space.size))
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             try:
                 strategy_map[strategy].tune(space, Runner(counter), options)

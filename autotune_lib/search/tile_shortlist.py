@@ -50,9 +50,7 @@ def model_of(space: Space[Any], limits: Limits, least: Mapping[str, int]) -> Til
 def representatives(table: Table[Any]) -> dict[tuple[int, ...], Configuration]:
     """For each tiling, the configuration whose other parameters are nearest to their defaults."""
     space, file = table.space, table.space.spec.file
-    tiling = {name for loop in nest_of(space).loops.values() if loop.tile for name in names_in(loop.tile)}
-    for name in reversed(file.terms):
-        tiling |= names_in(file.terms[name]) if name in tiling else set()
+    tiling = file.behind({name for loop in nest_of(space).loops.values() if loop.tile for name in names_in(loop.tile)})
     configurations = table.configurations()
     defaults = Table.of(space, [space.default({n: c[n] for n in c if n in tiling}) for c in configurations])
     chosen: dict[tuple[int, ...], Configuration] = {}
@@ -63,7 +61,7 @@ def representatives(table: Table[Any]) -> dict[tuple[int, ...], Configuration]:
 
 def shortlist(table: Table[Any], limits: Limits) -> list[Configuration]:
     """Takes turns among the numbers of resident blocks, and starts with what most settings agree on."""
-    space, launch = table.space, table.space.spec.file.launch
+    space, launch = table.space, table.space.spec.file.launches[0]
     tiled = [name for name, loop in nest_of(space).loops.items() if loop.tile]
     options = representatives(table)
     if len(options) > MAX_TILINGS:

@@ -52,7 +52,9 @@ def compile_all(problem: Problem, candidates: Sequence[Candidate]) -> list[Futur
     kernels = [each for each in candidates if not (each.is_vendors or each.is_composite)]
     sources = {problem.space(problem.specs_of(each)[0]).source(each.parameters): each.kernel for each in kernels}
     device = problem.device
-    return [later(device.compile, source, name) for source, name in sources.items() if not device.is_loaded(source)]
+    return [
+        later(device.compile, source, name) for source, name in sources.items() if not device.is_loaded(source, name)
+    ]
 
 
 def is_first_use(problem: Problem, candidate: Candidate) -> bool:

@@ -21,7 +21,7 @@ from autotune_lib.selection.from_decisions import FINISHED
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import probe
 from autotune_lib.specs.array_spec import ArraySpec
-from autotune_lib.specs.table import legal
+from autotune_lib.specs.table import legal, starting_point
 
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
 
@@ -131,13 +131,15 @@ def _for_arrays(problem: Problem, spec: ArraySpec, options: Options) -> Iterator
                 yield each
         yield from (Choice(Candidate(name), Basis.VENDOR, cause) for name in problem.vendor_kernels)
     space = problem.space(spec)
-    if space.is_legal((default := Candidate(spec.name, space.default())).parameters):
+    if start := starting_point(space):
+        default = Candidate(spec.name, start)
         if spec.token(default.parameters) in rejected:
             raise ValueError(
                 f"{spec.path}: tuning found that the default, {default.listed()}, gives wrong results, "
                 f"and {cause}: mend the kernel, change the default, or use the database that has its records"
             )
-        yield Choice(default, Basis.DEFAULT, f"{cause}; this is the spec's default")
+        what = "the spec's default" if start == space.default() else "the legal one nearest to the spec's default"
+        yield Choice(default, Basis.DEFAULT, f"{cause}; this is {what}")
     for configuration in legal(space).configurations():
         if spec.token(configuration) not in rejected:
             why = f"{cause}; the spec's default cannot run, and this can"

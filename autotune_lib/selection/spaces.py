@@ -15,7 +15,7 @@ def tree_of(tables: Iterable[Table]) -> Tree:
 
 def _family(table: Table) -> Family:
     parameters = table.space.spec.file.parameters
-    nominal = [name for name, parameter in parameters.items() if parameter.kind == "nominal"]
+    nominal = [name for name, parameter in parameters.items() if parameter.is_nominal]
     return Family(table.space.spec.name, table.configurations(), nominal)
 
 

@@ -11,25 +11,31 @@ from pathlib import Path
 from typing import Any
 
 from autotune_lib import paths
-from autotune_lib.specs.array_model import ArrayFile
-from autotune_lib.specs.documents import validated
-from autotune_lib.specs.spec import Spec, read_spec_fields, source_of
+from autotune_lib.files import digest_of
+from autotune_lib.specs.array_model import ArrayFile, RawFile
+from autotune_lib.specs.documents import read_fields, validated
+from autotune_lib.specs.macros import declared_in
+from autotune_lib.specs.spec import Spec, read_spec_fields, source_and_text
+from autotune_lib.specs.t1 import T1, is_t1
 
 _SYSTEM_INCLUDE = re.compile(r"^[ \t]*#include *<[^>]+>", re.MULTILINE)
+_LAUNCH_MACROS = [f"{kind}_size_{axis}" for kind in ("grid", "block") for axis in "xyz"]
 
 
 @dataclass(frozen=True, eq=False)
 class ArraySpec(Spec[ArrayFile]):
-    reference_text: bytes
+    evidence: bytes  # the reference and the files of numbers
 
     @property
     def reference_path(self) -> Path:
-        return self.path.parent / self.file.reference
+        return self.path.parent / self.file.reference if self.file.reference else self.path
 
     @property
     def check_hash(self) -> str:
         """Changes with whatever decides if a result is right."""
-        return hashlib.sha256(self.reference_text + self.file.tolerance.encode()).hexdigest()[:16]
+        file = self.file
+        defaults = [each.target for each in file.parameters.values()] + file.restrictions if file.unreferenced else []
+        return hashlib.sha256(self.evidence + "".join([file.tolerance, *defaults]).encode()).hexdigest()[:16]
 
     @cached_property
     def owner(self) -> str:
@@ -45,17 +51,32 @@ class ArraySpec(Spec[ArrayFile]):
     def defines_all(self) -> bool:
         return not self.is_shipped
 
-    def signature(self, slots: Sequence[str]) -> list[str | int]:
-        return [slots.index(name) if name in slots else name for name in self.file.arguments]
+    @cached_property
+    def launch_macros(self) -> set[str]:
+        """Those that Kernel Tuner defines beside the parameters, unless the kernel has its own use for the name."""
+        file = self.file
+        taken = {*file.parameters, *file.terms, *file.sizes, *file.operands, *declared_in(self._code)}
+        for axis, sides in zip(
+            "xyz", zip(*([*each.block, "", "", ""] for each in file.launch), strict=False), strict=False
+        ):
+            taken |= {f"block_size_{axis}"} if file.parameters.keys() >= set(sides) else set()  # its `block_size_names`
+        return {"kernel_tuner", *([] if file.is_c else _LAUNCH_MACROS)} - taken if self.defines_all else set()
+
+    @property
+    def _constant_names(self) -> set[str]:
+        return super()._constant_names | self.launch_macros
+
+    def signature(self, slots: Sequence[str], step: int = 0) -> list[str | int]:
+        return [slots.index(name) if name in slots else name for name in self.file.arguments_of(step)]
 
     def is_edited(self) -> bool:
         """Whether its source or reference has changed since it was loaded."""
-        return (self.source, self.reference_text) != (_source(self.file, self.path), self.reference_path.read_bytes())
+        return (self.source, self.evidence) != (_texts(self.file, self.path)[0], _evidence(self.file, self.path))
 
     @cached_property
     def _functions(self) -> dict[str, Any]:
         try:
-            return runpy.run_path(str(self.reference_path))
+            return runpy.run_path(str(self.reference_path)) if self.file.reference else {}
         except Exception as error:  # it is the user's code
             raise ValueError(f"{self.path}: reference: {self.file.reference} cannot be run: {error!r}") from error
 
@@ -93,24 +114,51 @@ def spec_path(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Pa
     return path
 
 
+def t1_behind(path: Path) -> T1 | None:
+    """The T1 file that this is, or that it `extends`."""
+    if is_t1(fields := read_spec_fields(path)):
+        return T1(fields, path)
+    if "extends" not in fields:
+        return None
+    if not (base := path.parent / str(fields["extends"])).is_file() or not is_t1(inherited := read_fields(base)):
+        raise ValueError(f"{path}: extends: there is no T1 file {fields['extends']} beside it")
+    return T1(inherited, base, path)
+
+
 def load_array_spec(path: Path) -> ArraySpec:
     fields = read_spec_fields(path)
     if "operation" in fields:
         raise ValueError(f"{path} is a sparse kernel: tune it with --matrices, or under a campaign's `specs`")
+    if ("extends" in fields or is_t1(fields)) and (t1 := t1_behind(path)):
+        own = {} if is_t1(fields) else {name: each for name, each in fields.items() if name != "extends"}
+        fields = t1.fields(replaced=own) | own
     file = validated(ArrayFile, fields, path)
-    if not (path.parent / file.reference).is_file():
-        raise ValueError(f"{path}: reference: there is no file {file.reference} beside it")
-    spec = ArraySpec(file, _source(file, path), path, (path.parent / file.reference).read_bytes())
+    spec = ArraySpec(file, *_texts(file, path), path, _evidence(file, path))
     spec.check_use()
     return spec
 
 
-def _source(file: ArrayFile, path: Path) -> str:
-    """The kernel's symbol must be its name."""
-    source = source_of(file, path, marked=path.parent != paths.AFFINE_SPECS)
-    if 'extern "C"' in source:
-        return source
-    if not file.is_c:
-        raise ValueError(f'{path}: source: declare {file.name} as `extern "C" __global__`')
-    # g++ compiles it, and the headers that it then finds are C++, which may not be inside the block.
-    return "\n".join([*_SYSTEM_INCLUDE.findall(source), 'extern "C" {', source, "}"])
+def _evidence(file: ArrayFile, path: Path) -> bytes:
+    def content(field: str, name: str) -> bytes:
+        if not (path.parent / name).is_file():
+            raise ValueError(f"{path}: {field}: there is no file {name} beside it")
+        return (path.parent / name).read_bytes()
+
+    given = ((name, data) for name, each in file.operands.items() for data in (each.fill, each.expected))
+    raw = (digest_of(content(f"operands.{name}", data.file)) for name, data in given if isinstance(data, RawFile))
+    return (content("reference", file.reference) if file.reference else b"") + "".join(raw).encode()
+
+
+def _texts(file: ArrayFile, path: Path) -> tuple[str, str]:
+    """g++ compiles C too, where what it declares must keep C's linkage.
+
+    The headers that it then finds are C++, which may not be inside the block.
+    """
+    source, text = source_and_text(file, path)
+    if not file.is_c or 'extern "C"' in source:
+        return source, text
+    headers = _SYSTEM_INCLUDE.findall(source)
+    if file.source.lower().endswith(".c"):
+        found = (f"#if __has_include({line[line.index('<') :]})\n{line}\n#endif" for line in headers)
+        text = "\n".join([*found, 'extern "C" {', text, "}"])
+    return "\n".join([*headers, 'extern "C" {', source, "}"]), text

@@ -1,5 +1,6 @@
-"""Reading a YAML file into a model, with errors that name the file and the field."""
+"""Reading a YAML or JSON file into a model, with errors that name the file and the field."""
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -80,13 +81,16 @@ def read_fields(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     try:
-        fields = yaml.load(path.read_bytes(), _Loader)
+        is_json = path.suffix.lower() == ".json"  # which is YAML too, but for its tabs and exponents
+        fields = json.loads(path.read_bytes()) if is_json else yaml.load(path.read_bytes(), _Loader)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except RecursionError:
         raise ValueError(f"{path} is past the limit of {_MAX_VALUES:,} values in {_MAX_DEPTH} levels") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise ValueError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         raise ValueError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from None
     if not isinstance(fields, dict):
         raise ValueError(f"{path} must hold fields in the form `name: value`")

@@ -9,12 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from autotune_lib.specs.expressions import call_of, tree_of
+
 _GLOBALS = {
     "__builtins__": {},
     "min": lambda *items: reduce(np.minimum, items),
     "max": lambda *items: reduce(np.maximum, items),
+    "abs": np.abs,
     "ceil": np.ceil,
     "floor": np.floor,
+    "_Pow": np.float_power,
+    "_LShift": lambda number, places: number * np.exp2(places),
+    "_RShift": lambda number, places: number // np.exp2(places),
+    "_BitAnd": lambda first, second: np.float64(np.int64(first) & np.int64(second)),
+    "_BitOr": lambda first, second: np.float64(np.int64(first) | np.int64(second)),
+    "_BitXor": lambda first, second: np.float64(np.int64(first) ^ np.int64(second)),
     "_if": np.where,
     "_And": lambda *items: reduce(lambda first, second: np.where(first, second, first), items),
     "_Or": lambda *items: reduce(lambda first, second: np.where(first, first, second), items),
@@ -22,16 +31,12 @@ _GLOBALS = {
 }
 
 
-def _call(name: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
-
-
 class _WithoutBranches(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        return _call(f"_{type(node.op).__name__}", *map(self.visit, node.values))
+        return call_of(f"_{type(node.op).__name__}", *map(self.visit, node.values))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        return _call("_if", *map(self.visit, (node.test, node.body, node.orelse)))
+        return call_of("_if", *map(self.visit, (node.test, node.body, node.orelse)))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
@@ -40,13 +45,13 @@ class _WithoutBranches(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         sides = itertools.pairwise(map(self.visit, (node.left, *node.comparators)))
-        tests = [_call("_number", ast.Compare(a, [op], [b])) for (a, b), op in zip(sides, node.ops, strict=True)]
-        return tests[0] if len(tests) == 1 else _call("_And", *tests)
+        tests = [call_of("_number", ast.Compare(a, [op], [b])) for (a, b), op in zip(sides, node.ops, strict=True)]
+        return tests[0] if len(tests) == 1 else call_of("_And", *tests)
 
 
 @cache
 def _compiled(text: str) -> CodeType:
-    tree = _WithoutBranches().visit(ast.parse(text.strip(), mode="eval"))
+    tree = _WithoutBranches().visit(tree_of(text))
     return compile(ast.fix_missing_locations(tree), "<spec>", "eval")
 
 

@@ -1,13 +1,34 @@
 """The arithmetic in a spec: Python's syntax, limited to numbers, names and a few functions."""
 
 import ast
+import hashlib
 import math
 from collections.abc import Mapping
 from functools import cache
 from types import CodeType
 
-_FUNCTIONS = {"min": min, "max": max, "ceil": math.ceil, "floor": math.floor}
-_GLOBALS = {"__builtins__": {}, **_FUNCTIONS}
+Value = bool | int | float | str  # of a parameter
+
+
+class TooLarge(ValueError):
+    """An expression's value is past the limit."""
+
+
+def _power(base: float, exponent: float) -> float:
+    math.pow(base, exponent)  # overflows at once, where whole numbers would grow without end
+    return base**exponent
+
+
+_FUNCTIONS = {"min": min, "max": max, "abs": abs, "ceil": math.ceil, "floor": math.floor}
+_OPERATORS = {
+    "_Pow": _power,
+    "_LShift": lambda number, places: number * _power(2, places),
+    "_RShift": lambda number, places: number // _power(2, places),
+    "_BitAnd": lambda first, second: int(first) & int(second),
+    "_BitOr": lambda first, second: int(first) | int(second),
+    "_BitXor": lambda first, second: int(first) ^ int(second),
+}
+_GLOBALS = {"__builtins__": {}, **_FUNCTIONS, **_OPERATORS}
 _NODES = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Call, ast.IfExp, ast.Compare, ast.BoolOp, ast.And, ast.Or),
     *(ast.UnaryOp, ast.Not, ast.USub, ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
@@ -16,37 +37,95 @@ _NODES = (
 _LARGEST = 1e38
 
 
-class TooLarge(ValueError):
-    """An expression's value is past the limit."""
+def number_of(value: Value) -> float:
+    """Text is only ever compared, so a number stands for it that a float holds exactly."""
+    return 2**52 + int.from_bytes(hashlib.sha256(value.encode()).digest()[:6]) if isinstance(value, str) else +value
 
 
-@cache
-def _parse(text: str) -> tuple[CodeType, frozenset[str]]:
+def call_of(name: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
+
+
+class _Simplified(ast.NodeTransformer):
+    """Turns `in` into comparisons, text that is compared into its number, and the rarer operators into calls."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        return call_of(name, node.left, node.right) if (name := f"_{type(node.op).__name__}") in _OPERATORS else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if isinstance(node.ops[0], ast.In | ast.NotIn) and (test := _membership(node.left, *node.comparators)):
+            return self.visit(test if isinstance(node.ops[0], ast.In) else ast.UnaryOp(ast.Not(), test))
+        for side in (node.left, *node.comparators):
+            if isinstance(side, ast.Constant) and isinstance(side.value, str):
+                side.value = number_of(side.value)
+        return self.generic_visit(node)
+
+
+def _membership(item: ast.expr, *collections: ast.expr) -> ast.expr | None:
+    match collections:
+        case [ast.List(members) | ast.Tuple(members) | ast.Set(members)] if members:
+            tests = [ast.unparse(ast.Compare(item, [ast.Eq()], [each])) for each in members]
+        case [ast.Call(ast.Name("range"), limits, [])] if 1 <= len(limits) <= 3:
+            texts = [f"({ast.unparse(each)})" for each in (item, *limits)]
+            value, start, stop, step = [texts[0], *["0"] * (len(limits) == 1), *texts[1:], "1"][:4]
+            tests = [
+                f"0 <= ({value} - {start}) / {step} < ({stop} - {start}) / {step} and ({value} - {start}) % {step} == 0"
+            ]
+        case _:
+            return None
+    if any(isinstance(each, ast.In | ast.NotIn) for part in (item, *collections) for each in ast.walk(part)):
+        return None  # each level would multiply the text
+    return ast.parse(" or ".join(tests), mode="eval").body
+
+
+def parsed(text: str) -> ast.Expression:
     try:
-        tree = ast.parse(text.strip(), mode="eval")
+        return ast.parse(text.strip(), mode="eval")
     except SyntaxError as error:
         raise ValueError(f"`{text}` is not an expression: {error.msg}") from None
+
+
+def tree_of(text: str) -> ast.Expression:
+    """It holds only numbers, names, the common operators and calls of our functions."""
+    tree = ast.fix_missing_locations(_Simplified().visit(parsed(text)))
     for node in ast.walk(tree):
         if (
             not isinstance(node, _NODES)
             or (isinstance(node, ast.Constant) and not isinstance(node.value, int | float))
-            or (isinstance(node, ast.Call) and getattr(node.func, "id", None) not in _FUNCTIONS)
+            or (isinstance(node, ast.Call) and getattr(node.func, "id", None) not in (*_FUNCTIONS, *_OPERATORS))
         ):
             raise ValueError(
-                f"`{text}` may use only numbers, names, + - * / // %, comparisons, and, or, not, if-else, "
-                f"and the functions {', '.join(_FUNCTIONS)}"
+                f"`{text}` may use only numbers, names, arithmetic, comparisons, `in` with a list or a range, "
+                f"and, or, not, if-else, and the functions {', '.join(_FUNCTIONS)}"
             )
-    names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)) - _FUNCTIONS.keys()
+    return tree
+
+
+@cache
+def _compiled(text: str) -> tuple[CodeType, frozenset[str]]:
+    tree = tree_of(text)
+    names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)) - _GLOBALS.keys()
     return compile(tree, "<spec>", "eval"), names
 
 
 def names_in(text: str) -> frozenset[str]:
-    return _parse(text)[1]
+    return _compiled(text)[1]
+
+
+def computed_with(text: str) -> set[str]:
+    """The names that it does more with than test them for equality."""
+    nodes = list(ast.walk(tree_of(text)))
+    tests = (n for n in nodes if isinstance(n, ast.Compare) and all(isinstance(op, ast.Eq | ast.NotEq) for op in n.ops))
+    sides = {side for test in tests for side in (test.left, *test.comparators)}
+    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in sides}
 
 
 def evaluate(text: str, values: Mapping[str, float]) -> float:
     try:
-        value = eval(_parse(text)[0], _GLOBALS, values)
+        value = eval(_compiled(text)[0], _GLOBALS, values)
+    except OverflowError:
+        value = math.inf
     except (ArithmeticError, TypeError) as error:
         raise ValueError(f"the spec's expression `{text}` cannot be evaluated: {error}") from None
     if not abs(value) <= _LARGEST:  # or terms that each square the last would never end

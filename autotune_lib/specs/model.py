@@ -8,7 +8,7 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.facts import ARGUMENT_FACTS, CONSTANT_FACTS, FACT_NAMES
 from autotune_lib.specs.fields import Expression, Name, check_names
-from autotune_lib.specs.tunable import Tunable
+from autotune_lib.specs.tunable import LaunchGeometry, Tunable
 
 
 class FormatUse(Strict):
@@ -43,12 +43,17 @@ class Untuned(Strict):
 
 class SpecFile(Tunable):
     compiled_facts = CONSTANT_FACTS
-    binding_fields = ("terms", "constants", "format", "workspace", "arguments", "launch")
+    binding_fields = ("terms", "constants", "format", "workspace", "arguments", "launch", "compiler_options")
 
     operation: Name
     format: FormatUse
+    launch: LaunchGeometry
     cost: Cost = Cost()
     untuned: Untuned | None = None
+
+    @property
+    def launches(self) -> list[LaunchGeometry]:
+        return [self.launch]
 
     @property
     def settings(self) -> dict[str, str]:

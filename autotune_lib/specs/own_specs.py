@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.model import SpecFile
-from autotune_lib.specs.spec import Spec, source_of
+from autotune_lib.specs.spec import Spec, source_and_text
 
 VARIABLE = "AUTOTUNE_SPECS"
 OWN = "own-"  # begins the hash of such a kernel, so that its records can be told where its spec is not known
@@ -49,7 +49,7 @@ def load_own_spec(path: Path) -> OwnSpec:
     file = validated(SpecFile, read_fields(path), path)
     if file.untuned:
         raise ValueError(f"{path}: untuned: your kernel runs only where tuning found it right and fastest: remove this")
-    if file.is_c or 'extern "C"' not in (source := source_of(file, path, marked=True)):
-        raise ValueError(f'{path}: source: write {file.name} in CUDA, and declare it as `extern "C" __global__`')
-    (spec := OwnSpec(file, source, path)).check_use()
+    if file.is_c:
+        raise ValueError(f"{path}: source: write {file.name} in CUDA")
+    (spec := OwnSpec(file, *source_and_text(file, path), path)).check_use()
     return spec

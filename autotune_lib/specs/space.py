@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from autotune_lib.gpu.device import Geometry
-from autotune_lib.specs.expressions import evaluate, names_in
+from autotune_lib.specs.expressions import evaluate, names_in, number_of
 from autotune_lib.specs.spec import File, Spec
 
-Configuration = dict[str, int]
+Configuration = dict[str, Any]  # whole numbers, in our own specs
 
 
 class Values(dict[str, Any]):
@@ -30,7 +30,8 @@ class Space(Generic[File]):
     facts: Mapping[str, float]
 
     def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> Values:
-        return Values(self.spec.file.terms, {**self.facts, **configuration, **(sizes or {})}, evaluate)
+        texts = {name: number_of(value) for name, value in configuration.items() if isinstance(value, str)}
+        return Values(self.spec.file.terms, {**self.facts, **configuration, **texts, **(sizes or {})}, evaluate)
 
     def evaluate(self, expressions: Iterable[str], configuration: Configuration) -> list[float]:
         values = self._values(configuration)
@@ -60,7 +61,7 @@ class Space(Generic[File]):
     def serves_untuned(self) -> bool:
         return self.holds([self.spec.file.serves_when], {})
 
-    def default(self, given: Mapping[str, int] | None = None) -> Configuration:
+    def default(self, given: Configuration | None = None) -> Configuration:
         """For each parameter that is not given, the listed value nearest to its default expression."""
         chosen: Configuration = {}
         for name, parameter in self.spec.file.parameters.items():
@@ -68,24 +69,27 @@ class Space(Generic[File]):
                 chosen[name] = given[name]
                 continue
             active = parameter.when is None or self.holds([parameter.when], chosen)
-            target = evaluate(parameter.default, self._values(chosen)) if active else parameter.values[0]
-            chosen[name] = min((abs(value - target), value) for value in parameter.values)[1]
+            target = evaluate(parameter.target, self._values(chosen)) if active else number_of(parameter.values[0])
+            chosen[name] = parameter.by_number[min((abs(each - target), each) for each in parameter.by_number)[1]]
         return chosen
 
     def settings(self, configuration: Configuration) -> dict[str, int]:
         values = self._values(configuration)
         return {name: int(evaluate(text, values)) for name, text in self.spec.file.settings.items()}
 
-    def source(self, configuration: Configuration) -> str:
+    def constants(self, configuration: Configuration) -> Configuration:
         """What a kernel gets as an argument is not compiled in, so one binary serves many matrices."""
         values, file = self._values(configuration), self.spec.file
-        constants = {name: int(values[name]) for name in (*file.compiled_facts, *file.constants, *configuration)}
-        constants |= self.settings(configuration)
-        arguments = file.arguments
-        return self.spec.render(self.dtype, {name: constants[name] for name in constants if name not in arguments})
+        known = {name: int(values[name]) for name in (*file.compiled_facts, *file.constants)} | self.settings(
+            configuration
+        )
+        return configuration | {name: value for name, value in known.items() if name not in file.arguments}
 
-    def geometry(self, configuration: Configuration, sizes: Mapping[str, int]) -> Geometry:
-        values, launch = self._values(configuration, sizes), self.spec.file.launch
+    def source(self, configuration: Configuration) -> str:
+        return self.spec.render(self.dtype, self.constants(configuration))
+
+    def geometry(self, configuration: Configuration, sizes: Mapping[str, int], step: int = 0) -> Geometry:
+        values, launch = self._values(configuration, sizes), self.spec.file.launches[step]
         grid, block = (tuple(int(evaluate(text, values)) for text in each) for each in (launch.grid, launch.block))
         return Geometry(grid, block, int(evaluate(launch.shared_bytes, values)))
 

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,21 +12,17 @@ import yaml
 from typing_extensions import TypeVar
 
 from autotune_lib import paths
+from autotune_lib.gpu.compiler import PLAIN, Build
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs import essence
+from autotune_lib.specs.compiler_options import read_options
 from autotune_lib.specs.documents import read_fields, validated
-from autotune_lib.specs.expressions import names_in
+from autotune_lib.specs.expressions import Value, names_in
 from autotune_lib.specs.first_hashes import FIRST_HASHES
+from autotune_lib.specs.macros import around, code_of, declares_value_type, directives_of, words_in
 from autotune_lib.specs.model import SpecFile
+from autotune_lib.specs.sources import SourceFile
 from autotune_lib.specs.tunable import Tunable
-
-_INCLUDE = re.compile(r'^[ \t]*#include "([^"]+)".*$', re.MULTILINE)
-_NO_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)  # comments and strings
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?:if|elif|define|undef)(?:.*\\\n)*.*", re.MULTILINE)
-_C_TYPES = {"float32": "float", "float64": "double", "float16": "struct Half", "bfloat16": "struct Bfloat"}
-_UNCHANGED = """#if defined({name}) && ({name}) != {value}
-#error "the source defines {name} itself: put that inside #ifndef {name}"
-#endif"""
 
 File = TypeVar("File", bound=Tunable, default=SpecFile, covariant=True)
 
@@ -36,15 +31,11 @@ def _is_shipped(path: Path) -> bool:
     return path.parent in (paths.SPECS, paths.AFFINE_SPECS)
 
 
-def _words_in(text: str, names: set[str]) -> frozenset[str]:
-    """The pattern begins with the name, since one that begins with plain text is found many times sooner."""
-    return frozenset(name for name in names if re.search(rf"{name}\b(?<!\w{name})", text))
-
-
 @dataclass(frozen=True, eq=False)
 class Spec(Generic[File]):
     file: File
-    source: str  # includes inlined
+    source: str  # with all that it may include, for hashing and searching
+    text: str  # what is compiled. A user's keeps its includes, which the compiler resolves
     path: Path
 
     @property
@@ -83,62 +74,77 @@ class Spec(Generic[File]):
 
     @cached_property
     def _code(self) -> str:
-        return _NO_CODE.sub(" ", self.source)
+        """All in which the compiler may meet a parameter's name."""
+        file = self.file
+        values = (value for each in file.parameters.values() if each.has_text for value in each.values)
+        return "\n".join([code_of(self.source), *map(str, values), *file.compiler_options])
 
     @property
     def _constant_names(self) -> set[str]:
         return {*self.file.parameters, *self.file.constants, *self.file.compiled_facts, *self.file.settings}
 
     @cached_property
+    def _pastes_tokens(self) -> bool:
+        return self.defines_all and "##" in directives_of(self._code)
+
+    @cached_property
     def _named(self) -> frozenset[str]:
-        """The constants that the code names."""
-        return _words_in(self._code, self._constant_names)
+        """The constants that the code names, or may put together."""
+        return words_in(self._code, self._constant_names).union(self.file.parameters if self._pastes_tokens else ())
 
     def names(self, constant: str) -> bool:
         return constant in self._named
 
     @cached_property
     def _preprocessed(self) -> frozenset[str]:
-        """The constants that mean something to the preprocessor, as all may where a macro pastes tokens."""
-        names, directives = self._constant_names, "\n".join(_DIRECTIVE.findall(self._code))
-        return frozenset(names) if "##" in directives and self.defines_all else _words_in(directives, names)
+        """The constants that mean something to the preprocessor."""
+        return self._named if self._pastes_tokens else words_in(directives_of(self._code), self._constant_names)
 
     @property
     def defines_all(self) -> bool:
         """Whether every constant is also a macro. Our own sources reuse such names for templates' parameters."""
         return False
 
-    def signature(self, slots: Sequence[str]) -> list[str | int]:
+    @cached_property
+    def _has_own_value_type(self) -> bool:
+        return not self.is_shipped and ("value_t" in self.file.parameters or declares_value_type(self._code))
+
+    def signature(self, slots: Sequence[str], step: int = 0) -> list[str | int]:
         """The kernel's parameters: a name for what is bound once, and a place among `slots` for what a call gives."""
         return [*self.file.arguments, *range(len(slots))]
 
-    def render(self, dtype: str, constants: dict[str, int]) -> str:
-        """The one text that is tuned, tested and run. Constants that it never names are left out.
+    def render(self, dtype: str, constants: Mapping[str, Value]) -> str:
+        """The one text that is tuned, tested and run. Constants that it never names are left out."""
+        named = {name: value for name, value in constants.items() if name in self._named}
+        macros = named.keys() if self.defines_all else self._preprocessed
+        return around(self.text, None if self._has_own_value_type else dtype, named, macros)
 
-        A macro is a C++ constant as well, because nvcc expands no macros in `#pragma unroll`.
-        """
-        named = {name: int(value) for name, value in constants.items() if name in self._named}
-        macros = {name: value for name, value in named.items() if self.defines_all or name in self._preprocessed}
-        return "\n".join(
-            [
-                f"using value_t = {_C_TYPES[dtype]};",
-                *(f"constexpr int {name} = {value};" for name, value in named.items()),
-                *(f"#define {name} {value}" for name, value in macros.items()),
-                self.source,
-                *(_UNCHANGED.format(name=name, value=value) for name, value in macros.items()),
-            ]
+    def build(self, symbols: Sequence[str]) -> Build:
+        """What else the compiler needs. The stamp is of the headers as they are now, which is how it will read them."""
+        if self.is_shipped:
+            return PLAIN
+        source = source_file(self.file, self.path)
+        words = read_options(self.file.compiler_options, self.path, self.file.is_c).words
+        return Build(tuple(dict.fromkeys(symbols)), words, source.folders, source.stamp())
+
+    @cached_property
+    def idle(self) -> list[str]:
+        """The parameters with several values that change neither the code nor its launch."""
+        file = self.file
+        kernels = " ".join(map(file.kernel_of, range(len(file.launches))))
+        compiled = {*file.parameters, *file.constants} & self._named | words_in(
+            kernels, {*file.parameters, *file.terms}
         )
+        texts = (*file.launch_expressions, *file.settings.values())
+        used = file.behind(compiled.union(*map(names_in, texts)))
+        return [name for name, each in file.parameters.items() if name not in used and len(each.values) > 1]
 
     def check_use(self) -> None:
-        """Tuning a parameter that changes nothing would time the same code, and name a winner by chance."""
-        file, launch = self.file, self.file.launch
-        texts = [*launch.block, *launch.grid, launch.shared_bytes, *file.settings.values()]
-        used = {*file.parameters, *file.constants} & self._named | {name for text in texts for name in names_in(text)}
-        for name, text in reversed(file.terms.items()):
-            used |= names_in(text) if name in used else set()
-        if unused := [name for name in file.parameters if name not in used]:
+        """An idle parameter is probably misspelt, unless a restriction gives it a meaning."""
+        restricted = self.file.behind(set().union(*map(names_in, self.file.restrictions)))
+        if unused := [name for name in self.idle if name not in restricted and not self.file.parameters[name].acts_as]:
             raise ValueError(
-                f"{self.path}: parameters.{unused[0]}: neither {file.source} nor the launch uses it: remove it"
+                f"{self.path}: parameters.{unused[0]}: neither {self.file.source} nor the launch uses it: remove it"
             )
 
 
@@ -149,36 +155,19 @@ def read_spec_fields(path: Path) -> dict[str, Any]:
 
 def load_spec(path: Path) -> Spec:
     file = validated(SpecFile, read_spec_fields(path), path)
-    (spec := Spec(file, source_of(file, path), path)).check_use()
+    (spec := Spec(file, *source_and_text(file, path), path)).check_use()
     return spec
 
 
-def source_of(file: Tunable, path: Path, marked: bool = False) -> str:
-    """If `marked`, a compiler's messages name the author's own files and lines."""
-    source = _inline(file.source, path, set(), marked)
-    if not re.search(rf"\b{file.name}\s*\(", source):
-        raise ValueError(f"{path}: name: {file.source} has no kernel called {file.name}")
-    return source
+def source_file(file: Tunable, path: Path) -> SourceFile:
+    return SourceFile(file.source, path, read_options(file.compiler_options, path, file.is_c).folders)
 
 
-def read_source(name: str, wanted_by: Path) -> str:
-    """A source with its quoted includes, each once. Files are looked for beside their user, then among our kernels."""
-    return _inline(name, wanted_by, set(), marked=False)
-
-
-def _inline(name: str, wanted_by: Path, seen: set[Path], marked: bool) -> str:
-    path = next((folder / name for folder in (wanted_by.parent, paths.KERNELS) if (folder / name).is_file()), None)
-    if path is None:
-        raise ValueError(f"{wanted_by}: the source file {name} is neither beside it nor in {paths.KERNELS}")
-    if path.resolve() in seen:
-        return ""
-    seen.add(path.resolve())
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-
-    def mark(lines_before: int) -> str:
-        return f"\n#line {lines_before + 1} {json.dumps(path.name)}\n" * marked
-
-    def included(match: re.Match[str]) -> str:
-        return _inline(match[1], path, seen, marked) + mark(text.count("\n", 0, match.start()))
-
-    return mark(0) + _INCLUDE.sub(included, text)
+def source_and_text(file: Tunable, path: Path) -> tuple[str, str]:
+    found, is_shipped = source_file(file, path), _is_shipped(path)
+    source = found.inlined(marked=not is_shipped)
+    for step in range(len(file.launches)):
+        name = file.kernel_of(step).partition("<")[0].rpartition("::")[2].strip()
+        if name not in file.parameters and not words_in(source, {name}):
+            raise ValueError(f"{path}: name: {file.source} has no kernel called {name}")
+    return source, source if is_shipped else found.text()

@@ -1,39 +1,23 @@
 """The fields that every spec file has: its source, its search space and its launch. docs/specs.md explains them."""
 
-import math
-from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, StrictInt, model_validator
+from pydantic import BeforeValidator, Field
 
 from autotune_lib.matrix.dtypes import Dtype
 from autotune_lib.specs.documents import Strict
-from autotune_lib.specs.expressions import names_in
+from autotune_lib.specs.expressions import computed_with, names_in
 from autotune_lib.specs.fields import Expression, Name, check_names, one_or_many
 from autotune_lib.specs.nest import Nest
+from autotune_lib.specs.parameter import Parameter
 
-MAX_CONFIGURATIONS = 100_000
+_SETS_THE_CARD = ("nvml_", "tegra_", "cuda_sm_percentage")  # Kernel Tuner acts on such parameters
 _MAX_TERMS = 100  # each may ask for the one before it, by recursion
 
 
-class Parameter(Strict):
-    values: Annotated[list[StrictInt], Field(min_length=1)]
-    default: Expression
-    kind: Literal["numeric", "nominal"] = "numeric"
-    when: Expression | None = None
-    acts_as: Expression | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if len(set(self.values)) < len(self.values):
-            raise ValueError("a value is listed twice")
-        if self.default.lstrip("-").isdigit() and int(self.default) not in self.values:
-            raise ValueError(f"the default, {self.default}, is not among the values")
-        return self
-
-
 class LaunchGeometry(Strict):
-    threads: Name | Annotated[list[Name], Field(max_length=3)]  # parameters: Kernel Tuner takes the block from those
+    threads: Expression | Annotated[list[Expression], Field(max_length=3)]
     blocks: Expression | Annotated[list[Expression], Field(min_length=1, max_length=3)]
     shared_bytes: Expression = "0"
 
@@ -53,17 +37,38 @@ class Tunable(Strict):
     version: Literal[1]
     name: Name
     source: str
+    compiler_options: Annotated[list[str], BeforeValidator(one_or_many)] = []
     dtypes: Annotated[list[Dtype], Field(min_length=1)]
     terms: Annotated[dict[Name, Expression], Field(max_length=_MAX_TERMS)] = {}
     constants: list[Name] = []
     parameters: Annotated[dict[Name, Parameter], Field(min_length=1)]
-    restrictions: list[Expression] = []
+    restrictions: Annotated[list[Expression], BeforeValidator(one_or_many)] = []
     worth_trying: list[Expression] = []
-    fixed: dict[Name, int] | None = None
+    fixed: dict[Name, Any] | None = None
     workspace: dict[Name, Expression] = {}
     arguments: list[Name]
-    launch: LaunchGeometry
     nest: Nest | None = None
+
+    @property
+    def launches(self) -> Sequence[LaunchGeometry]:
+        """One call runs them in turn."""
+        raise NotImplementedError
+
+    def kernel_of(self, step: int) -> str:
+        """What that launch runs: a function's name, or an instance of a template."""
+        return self.name
+
+    def arguments_of(self, step: int) -> list[str]:
+        return self.arguments
+
+    @property
+    def in_constant_memory(self) -> dict[str, str]:
+        """The symbol of each such operand."""
+        return {}
+
+    @property
+    def launch_expressions(self) -> list[str]:
+        return [text for each in self.launches for text in (*each.block, *each.grid, each.shared_bytes)]
 
     @property
     def settings(self) -> dict[str, str]:
@@ -82,7 +87,7 @@ class Tunable(Strict):
     def lists(self, configuration: dict[str, Any]) -> bool:
         """Whether the values are the spec's own. They become source code, so nothing else is accepted."""
         return configuration.keys() == self.parameters.keys() and all(
-            type(value) is int and value in self.parameters[name].values for name, value in configuration.items()
+            self.parameters[name].lists(value) for name, value in configuration.items()
         )
 
     def _check_space(self, facts: Collection[str], stored_sizes: Collection[str] = ()) -> set[str]:
@@ -91,14 +96,12 @@ class Tunable(Strict):
             raise ValueError("name: cusparse_*, cublas_* and *_pipeline are reserved")
         known = set(facts)
         for name, parameter in self.parameters.items():
-            if name.startswith(("nvml_", "tegra_")):
+            if name.startswith(_SETS_THE_CARD):
                 raise ValueError(f"parameters.{name}: clocks and power limits are observed, never set")
             if name in known or name in self.terms:
                 raise ValueError(f"parameters.{name}: that name already means a fact about the input or a term")
-            check_names(f"parameters.{name}", [parameter.default, parameter.when or "1"], self._with_terms(known))
+            check_names(f"parameters.{name}", [parameter.target, parameter.when or "1"], self._with_terms(known))
             known.add(name)
-        if math.prod(len(parameter.values) for parameter in self.parameters.values()) > MAX_CONFIGURATIONS:
-            raise ValueError(f"parameters: more than the limit of {MAX_CONFIGURATIONS:,} combinations")
         if self.fixed is not None and not self.lists(self.fixed):
             raise ValueError("fixed: it must give one of the listed values for every parameter")
         for name, text in self.terms.items():
@@ -111,12 +114,26 @@ class Tunable(Strict):
         check_names("worth_trying", self.worth_trying, known)
         for name, parameter in self.parameters.items():
             check_names(f"parameters.{name}.acts_as", [parameter.acts_as or name], known)
-        check_names("launch.threads", self.launch.block, self.parameters)
-        check_names("launch", [*self.launch.grid, self.launch.shared_bytes], {*known, *stored_sizes})
+        check_names("launch", self.launch_expressions, {*known, *stored_sizes})
         check_names("workspace", self.workspace.values(), {*known, *stored_sizes})
         if self.nest:
             self.nest.check(self._with_terms(facts), known)
+        self._check_text_is_compared()
         return known
+
+    def _check_text_is_compared(self) -> None:
+        if texts := {name for name, parameter in self.parameters.items() if parameter.has_text}:
+            expressions = (*self.terms.values(), *self.restrictions, *self.worth_trying, *self.workspace.values())
+            for expression in (*expressions, *self.launch_expressions):
+                if misused := texts & computed_with(expression):
+                    raise ValueError(f"`{expression}`: {min(misused)} holds text, so test it with ==, != or `in`")
+
+    def behind(self, names: Collection[str]) -> set[str]:
+        """`names`, and all that the terms among them are worked out from."""
+        found = set(names)
+        for name, text in reversed(self.terms.items()):
+            found |= names_in(text) if name in found else set()
+        return found
 
     def _with_terms(self, names: Collection[str]) -> set[str]:
         """`names`, and the terms that follow from them."""

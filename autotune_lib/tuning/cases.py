@@ -19,10 +19,12 @@ from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.array_spec import ArraySpec
+from autotune_lib.specs.table import starting_point
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.finals import records_of
 from autotune_lib.tuning.journal import Journal, Journals
 from autotune_lib.tuning.results import WRONG, CaseResult, Trial
+from autotune_lib.tuning.samples import samples_of
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings
 
@@ -62,7 +64,7 @@ def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_p
     """Raises ValueError if no configuration is right. Run this inside `device.setup`."""
     sizes = problem.fingerprint
     journal = Journals(journal_path, f"{sizes} {spec.check_hash}", settings).of(problem.case)
-    result = _tune_case(problem, sizes, settings, journal, [])
+    result = _tune_case(problem, sizes or "its fixed sizes", settings, journal, [])
     wrong = [trial for trial in result.trials if trial.is_wrong]
     rejections.add(spec.source_hash, rejected := [spec.token(trial.parameters) for trial in wrong])
     result.records = [each.model_copy(update={"owner": spec.owner, "rejected": rejected}) for each in result.records]
@@ -72,10 +74,20 @@ def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_p
         raise ValueError(
             f"no configuration works in {problem.case.dtype}: {why or 'none is legal and can be launched'}"
         )
-    default = problem.space(spec).default()
-    if trial := next((each for each in wrong if each.parameters == default), None):
+    default = Candidate(spec.name, starting_point(problem.space(spec)) or {})
+    if spec.file.unreferenced:
+        result.notes.append(
+            f"there is no reference for {' or '.join(spec.file.unreferenced)}, "
+            f"so results are checked only against those of the default, {default.listed()}"
+        )
+    if spec.idle:
+        result.notes.append(
+            f"neither the source nor the launch uses {' or '.join(spec.idle)}, "
+            "so configurations that differ only there are tried once"
+        )
+    if trial := next((each for each in wrong if each.parameters == default.parameters), None):
         result.error = (
-            f"{spec.path}: the default, {Candidate(spec.name, default).listed()}, gives a {trial.failure}. "
+            f"{spec.path}: the default, {default.listed()}, gives a {trial.failure}. "
             "The records of the others are stored. Mend the kernel, or change the default"
         )
     return result
@@ -84,8 +96,8 @@ def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_p
 def _tune_case(
     problem: Problem, name: str, settings: Settings, journal: Journal, composites: list[Candidate]
 ) -> CaseResult:
-    started, sensor, sample = time.perf_counter(), _sensor(problem.device, settings), problem.sample()
-    search = Search(problem, sample, settings, journal, sensor)
+    started, sensor, sample_of = time.perf_counter(), _sensor(problem.device, settings), samples_of(problem, journal)
+    search = Search(problem, sample_of, settings, journal, sensor)
     trials = journal.in_order(search.run())
     others = [other_processes(problem.device.gpu.uuid)]
     qualifiers, default = finals.qualifiers(trials, for_energy=settings.objective != "time"), _default(problem, trials)
@@ -95,7 +107,9 @@ def _tune_case(
         *map(Candidate, problem.vendor_kernels),
         *composites,
     ]
-    entered = finals.enter(problem, sample, candidates, search.skipped)
+    entered = [
+        each for one in candidates for each in finals.enter(problem, sample_of(one.parameters), [one], search.skipped)
+    ]
     for finalist in (each for each in entered if each.mistake):
         candidate = finalist.candidate
         search.skipped.append(f"{candidate.kernel}: wrong result with {candidate.parameters}: {finalist.mistake}")
@@ -126,8 +140,8 @@ def _default(problem: Problem, trials: Sequence[Trial]) -> Candidate | None:
     """That of a kernel on plain arrays, if it has worked. It is what the gain of tuning is counted from."""
     if problem.has_matrix:
         return None
-    parameters = problem.space(problem.specs[0]).default()
-    return next((Candidate(t.kernel, parameters) for t in trials if t.time_us and t.parameters == parameters), None)
+    parameters = starting_point(problem.space(problem.specs[0]))
+    return next((Candidate(t.kernel, t.parameters) for t in trials if t.time_us and t.parameters == parameters), None)
 
 
 def _sensor(device: Device, settings: Settings) -> EnergySensor | None:

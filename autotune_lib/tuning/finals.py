@@ -36,6 +36,7 @@ class Finalist:
     candidate: Candidate
     launch: Launch
     mistake: str | None
+    sample: Sample  # which the launch reads and writes
     time_us: float = 0.0
     reading: Reading | None = None
 
@@ -80,7 +81,7 @@ def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound
     mistake = mistake_on(sample, problem.device, bound)
     if problem.has_matrix and problem.is_users(candidate):
         mistake = mistake or own_mistake(problem, candidate)
-    return Finalist(candidate, lambda stream: bound(stream, *operands), mistake)
+    return Finalist(candidate, lambda stream: bound(stream, *operands), mistake, sample)
 
 
 def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:

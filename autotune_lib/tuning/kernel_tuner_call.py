@@ -5,29 +5,33 @@ import random
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import kernel_tuner
 import numpy as np
+from kernel_tuner.searchspace import Searchspace
 
+from autotune_lib.specs.expressions import number_of
 from autotune_lib.specs.space import Configuration
 from autotune_lib.tuning.strategy import NAME, Walk
 
+_FIRST_SAMPLES = 20
 
-def _one_of(configurations: Sequence[Configuration]) -> Callable[..., bool]:
-    """A restriction. Kernel Tuner would run a string as Python, and rewrites anonymous functions into strings."""
+
+def _numbers(configuration: Mapping[str, Any], names: Iterable[str]) -> tuple[float, ...]:
+    """Kernel Tuner sees only these, since several of its strategies cannot take text."""
+    return tuple(number_of(configuration[name]) for name in names)
+
+
+def _space_of(configurations: Sequence[Configuration]) -> Searchspace:
+    """Built from restrictions, it would go through every combination of the values."""
     names = list(configurations[0])
-    allowed = {tuple(configuration[name] for name in names) for configuration in configurations}
-
-    def is_allowed(*in_order: int, **by_name: int) -> bool:
-        return (in_order or tuple(by_name[name] for name in names)) in allowed
-
-    return is_allowed
-
-
-def values_of(configurations: Sequence[Configuration]) -> dict[str, list[int]]:
-    return {name: sorted({each[name] for each in configurations}) for name in configurations[0]}
+    rows = [_numbers(each, names) for each in configurations]
+    values = {name: sorted(set(column)) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
+    entries = {place: dict(zip(names, row, strict=True)) for place, row in enumerate(sorted(rows))}
+    return Searchspace(None, None, None, from_cache={"tune_params": values, "cache": entries})
 
 
 def tune_among(
@@ -39,6 +43,8 @@ def tune_among(
     options = {"max_fevals": budget}
     if strategy == "greedy_ils" and _has_a_loner(configurations):
         options["no_improvement"] = 0  # restarts at random, as its walk would fail for want of a neighbour
+    if strategy == "bayes_opt":
+        options["popsize"] = min(_FIRST_SAMPLES, max(1, budget // 2))  # its own number could be all of the budget
     return _tune(configurations, strategy, options, arguments)
 
 
@@ -59,12 +65,15 @@ def _tune(
 ) -> list[Configuration]:
     random.seed(0)
     np.random.seed(0)
-    # After an error Kernel Tuner leaves copies of the source in the working directory.
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    space = _space_of(configurations)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.chdir(scratch),  # after an error Kernel Tuner leaves copies of the source in the working directory
+        warnings.catch_warnings(action="ignore"),
+        mock.patch("kernel_tuner.interface.Searchspace", return_value=space),
+    ):
         results, _ = kernel_tuner.tune_kernel(
-            tune_params=values_of(configurations),
-            restrictions=[_one_of(configurations)],
+            tune_params=space.tune_params,
             strategy=strategy,
             strategy_options=options,
             objective_higher_is_better=False,
@@ -73,5 +82,5 @@ def _tune(
             parallel=False,
             **{"objective": "time_us"} | arguments,
         )
-    visited = [{name: int(result[name]) for name in configurations[0]} for result in results if result]
-    return [configuration for configuration in configurations if configuration in visited]
+    visited = {tuple(result[name] for name in space.tune_params) for result in results if result}
+    return [each for each in configurations if _numbers(each, space.tune_params) in visited]

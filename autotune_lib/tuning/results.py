@@ -6,17 +6,21 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from autotune_lib.database.records import Record
+from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
+from autotune_lib.specs.macros import spelt
+from autotune_lib.specs.space import Configuration
 
 WRONG = "wrong result"  # begins the failure of a trial that ran, and goes on after a colon
+TOO_LARGE = "needs more resources than the GPU has"
 
 
 class Trial(BaseModel):
     """One configuration as the search saw it: either a time or a failure."""
 
     kernel: str
-    parameters: dict[str, int]
+    parameters: Configuration
     time_us: float | None = None
     energy_uj: float | None = None
     reading: Reading | None = None
@@ -33,14 +37,27 @@ class Trial(BaseModel):
         return (self.failure or "").partition(":")[0] if self.is_wrong else self.failure or ""
 
 
-def slowdowns(trials: Sequence[Trial], kernel: str) -> dict[str, dict[int, float]]:
+def summary_of(error: Exception) -> str:
+    """A compiler's first error, or else the start of the message."""
+    text = str(error)
+    if "uses too much shared data" in text:
+        return TOO_LARGE
+    if isinstance(error, CompileError):
+        first = next((line for line in text.splitlines() if "error" in line), text)
+        text = "does not compile: " + first.rpartition("does not compile: ")[2]
+    return " ".join(text.split())[:300]
+
+
+def slowdowns(trials: Sequence[Trial], kernel: str) -> dict[str, dict[int | str, float]]:
     """For each parameter and value that was tried: the kernel's best time with it, over its best time of all."""
     timed = [(trial.time_us, trial.parameters) for trial in trials if trial.kernel == kernel and trial.time_us]
     timed.sort(key=lambda pair: pair[0])
-    found: dict[str, dict[int, float]] = {}
+    found: dict[str, dict[int | str, float]] = {}
     for time, parameters in timed:
         for name, value in parameters.items():
-            found.setdefault(name, {}).setdefault(value, round(time / timed[0][0], 3))
+            found.setdefault(name, {}).setdefault(
+                value if type(value) is int else spelt(value), round(time / timed[0][0], 3)
+            )
     return found
 
 
@@ -54,6 +71,7 @@ class CaseResult(BaseModel):
     compile_s: float
     tuning_s: float  # everything but compile_s
     floor_us: float | None = None
+    notes: list[str] = []  # what the reader of its results must know
     error: str | None = None  # fails the job, although the records hold
 
     def failure_counts(self) -> Counter[str]:

@@ -9,17 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from autotune_lib.binding.problem import Problem
 from autotune_lib.database.front import cost
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.compiler import CompileError
+from autotune_lib.gpu.device import MAX_THREADS
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
-from autotune_lib.gpu.launcher import addresses
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
-from autotune_lib.ops.sample import Sample
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.selection import lookups
 from autotune_lib.selection.options import current_options
@@ -27,17 +24,20 @@ from autotune_lib.selection.prediction import Predictor
 from autotune_lib.selection.spaces import model_of, tree_of
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
-from autotune_lib.specs.table import Table, worth_trying
+from autotune_lib.specs.steps import units_of
+from autotune_lib.specs.table import Table, starting_point, worth_trying
 from autotune_lib.tuning import watch
+from autotune_lib.tuning.backends import prepare_backend
 from autotune_lib.tuning.journal import Journal
-from autotune_lib.tuning.kernel_arguments import kernel_arguments, prepare_backend
+from autotune_lib.tuning.kernel_arguments import kernel_arguments
 from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
-from autotune_lib.tuning.observers import Rig
-from autotune_lib.tuning.results import Trial
+from autotune_lib.tuning.results import TOO_LARGE, Trial, summary_of
+from autotune_lib.tuning.rig import Rig
+from autotune_lib.tuning.samples import SampleOf
 from autotune_lib.tuning.settings import Settings
 from autotune_lib.tuning.strategy import Walk
 
-_TOO_LARGE = "needs more resources than the GPU has"
+_MOST_PEERS = 2000  # with more, listing them for Kernel Tuner takes longer than a call of it for each trial
 
 
 class ContextLost(Exception):
@@ -48,13 +48,12 @@ class Search:
     """The searches of all kernels on one problem. Use it inside `device.setup`."""
 
     def __init__(
-        self, problem: Problem, sample: Sample, settings: Settings, journal: Journal, sensor: EnergySensor | None
+        self, problem: Problem, sample_of: SampleOf, settings: Settings, journal: Journal, sensor: EnergySensor | None
     ) -> None:
-        self._problem, self._sample, self._settings = problem, sample, settings
+        self._problem, self._sample_of, self._settings = problem, sample_of, settings
         self._journal, self._sensor = journal, sensor
         self.skipped: list[str] = []
         self.compile_s = 0.0
-        self._held: list[Any] = []
         self.backend = "c" if any(spec.file.is_c for spec in problem.specs) else settings.backend
         prepare_backend(self.backend)
 
@@ -62,7 +61,7 @@ class Search:
         """Searches `tables`, or else all that is worth trying."""
         problem, strategy = self._problem, self._settings.strategy
         if tables is None:
-            tables = [table for spec in problem.specs if len(table := worth_trying(problem.space(spec)))]
+            tables = [table for spec in problem.specs if len(table := self._worth_trying(problem.space(spec)))]
         if strategy == "hierarchical":
             for table in (each for each in tables if not each.space.spec.is_shipped):
                 self._search(Table.of(table.space, [table[0]]), "brute_force")  # the default, which untuned calls run
@@ -74,6 +73,19 @@ class Search:
                 self._search(table, strategy)
         found = (self._journal.get(table.space.spec, c) for table in tables for c in _with_fixed(table))
         return [trial for trial in found if trial]
+
+    def _worth_trying(self, space: Space[Any]) -> Table:
+        """As under Kernel Tuner, a block with too many threads is not part of the space, and so is no failure."""
+        table, file = worth_trying(space), space.spec.file
+        if self._problem.has_matrix or file.is_c:
+            return table
+        threads = (" * ".join(f"({side})" for side in launch.block) for launch in file.launches)
+        fitting = table.where(" and ".join(f"{each} <= {MAX_THREADS}" for each in threads))
+        if left_out := len(table) - len(fitting):
+            self.skipped.append(
+                f"{file.name}: {left_out:,} configurations have more than {MAX_THREADS} threads in a block"
+            )
+        return fitting
 
     def _solve(self, tables: Sequence[Table]) -> None:
         """Tries the default and the tile model's shortlist. Sparse kernels with no loop nest share a walk."""
@@ -109,12 +121,13 @@ class Search:
             if trial := self._journal.get(space.spec, configuration):
                 walk.tell(cost(trial, self._settings.trial_objective))
                 continue
-            group = [c for c in self._untried(space.spec, table.configurations()) if space.settings(c) == setting]
+            peers = table.configurations() if len(table) <= _MOST_PEERS else [configuration]
+            group = [c for c in self._untried(space.spec, peers) if space.settings(c) == setting]
             stored, group = self._launchable(space, setting, group)
             if not stored or configuration not in group:
                 walk.skip()
-            elif self._attempt(space, stored, group, partial(walk_among, group, walk)) and walk.wanted == wanted:
-                self._journal.add_failure(space.spec, configuration, _TOO_LARGE)
+            elif self._attempt(space, stored, partial(walk_among, group, walk)) and walk.wanted == wanted:
+                self._journal.add_failure(space.spec, configuration, TOO_LARGE)
 
     def _launchable(
         self, space: Space, setting: dict[str, int], group: list[Configuration]
@@ -126,17 +139,23 @@ class Search:
             if (note := f"{space.spec.name}: {reason}") not in self.skipped:
                 self.skipped.append(note)
             return None, []
-        gpu = self._problem.device.gpu
-        fitting = [c for c in group if self.backend == "c" or space.geometry(c, stored.sizes).fits(gpu)]
-        for configuration in self._untried(space.spec, [c for c in group if c not in fitting]):
+        gpu, fitting, spec = self._problem.device.gpu, [], space.spec
+        steps = range(0 if spec.file.is_c else len(spec.file.launches))
+        for configuration in group:
+            geometries = [space.geometry(configuration, stored.sizes, step) for step in steps]
+            if all(geometry.fits(gpu) for geometry in geometries):
+                fitting.append(configuration)
             # A format's tiles often need too much shared memory for a matrix, which is no fault of the spec.
-            if not stored.sizes or space.geometry(configuration, stored.sizes).shared_bytes <= gpu.max_shared_bytes:
-                self._journal.add_failure(space.spec, configuration, _TOO_LARGE)
+            elif (not stored.sizes or geometries[0].shared_bytes <= gpu.max_shared_bytes) and not self._journal.get(
+                spec, configuration
+            ):
+                self._journal.add_failure(spec, configuration, TOO_LARGE)
         return stored, fitting
 
     def _search(self, table: Table, strategy: str) -> None:
         space, spec, configurations = table.space, table.space.spec, _with_fixed(table)
-        required = [c for c in configurations if c in (space.default(), spec.file.fixed)]
+        musts = (space.default() if self._problem.has_matrix else starting_point(space), spec.file.fixed)
+        required = [c for c in configurations if c in musts]
         by_setting = defaultdict(list)
         for configuration in configurations:
             by_setting[tuple(space.settings(configuration).items())].append(configuration)
@@ -161,16 +180,17 @@ class Search:
     def _compile(self, space: Space, configurations: list[Configuration], budget: int) -> None:
         """Fills the binary cache on all cores, unless Kernel Tuner on one core would be done with `budget` sooner."""
         cores = len(os.sched_getaffinity(0))
-        if self.backend == "pycuda" or len(configurations) > budget * cores:
+        if len(configurations) > budget * cores:
             return
 
         def failure(configuration: Configuration) -> str | None:
             try:
-                self._problem.device.compile(space.source(configuration), space.spec.name)
+                for unit in units_of(space, configuration):
+                    self._problem.device.binary(*unit)
             except CompileError as error:
                 if is_disk_full(error):
                     raise
-                return _summary(error)
+                return summary_of(error)
             return None
 
         started = time.perf_counter()
@@ -183,16 +203,16 @@ class Search:
     def _measure(self, space: Space, stored: Stored, group: list[Configuration], budget: int) -> None:
         """Runs the strategy until `budget` of the group are in the journal, going on after each failure."""
         while (untried := self._untried(space.spec, group)) and (left := budget - len(group) + len(untried)) > 0:
-            if self._attempt(space, stored, untried, partial(tune_among, untried, self._settings.strategy, left)):
+            if self._attempt(space, stored, partial(tune_among, untried, self._settings.strategy, left)):
                 return
 
-    def _attempt(
-        self, space: Space, stored: Stored, group: list[Configuration], tune: Callable[..., list[Configuration]]
-    ) -> bool:
+    def _attempt(self, space: Space, stored: Stored, tune: Callable[..., list[Configuration]]) -> bool:
         """One `tune_kernel` call. False if a configuration's failure ended it early."""
-        spec, journal, rig = space.spec, self._journal, self._rig(space, stored, group)
+        spec, journal = space.spec, self._journal
+        # Holding it also keeps shared arrays for the next setting.
+        rig = self._rig = Rig(self._problem, space, stored, journal, self._sample_of, self.backend)
         try:
-            visited = tune(**kernel_arguments(space, rig, self._settings, self._sensor))
+            visited = tune(**kernel_arguments(rig, self._settings, self._sensor))
         except Exception as error:
             if (
                 rig.trial is None
@@ -201,56 +221,22 @@ class Search:
                 or rig.trial.time_us is not None
             ):
                 raise
-            journal.add_failure(spec, rig.trial.parameters, _summary(error))
+            journal.add_failure(spec, rig.trial.parameters, summary_of(error))
             try:
                 self._problem.device.synchronize()
             except GpuError:
                 raise ContextLost(f"{spec.name} faulted with {rig.trial.parameters}") from error
-            rig.sample.spoil()
+            rig.restore()
             return False
         finally:
             watch.announce(None)
-        rig.sample.spoil()  # which puts back any input that the last configuration changed
+        rig.restore()
         for configuration in self._untried(spec, visited):  # Kernel Tuner skipped them without asking observers
-            journal.add_failure(spec, configuration, _TOO_LARGE)
+            journal.add_failure(spec, configuration, TOO_LARGE)
         return True
-
-    def _rig(self, space: Space, stored: Stored, group: list[Configuration]) -> Rig:
-        device, spec = self._problem.device, space.spec
-        needs = [stored.workspace_bytes | space.workspace_bytes(c, stored.sizes) for c in group]
-        workspaces = {name: device.zeros(max(need[name] for need in needs)) for name in needs[0]}
-        named = self._problem.arguments(spec, stored) | workspaces
-        # Holding them also keeps shared arrays for the next setting.
-        signature, operands = spec.signature(self._problem.operation.slots), self._sample.operands
-        self._held = [named[each] if isinstance(each, str) else operands[each] for each in signature]
-        sample = self._sample
-        if self._problem.has_matrix and not spec.is_shipped:  # it could spoil what the other kernels read
-            given = {f"A.{name}": each for name, each in named.items() if name not in workspaces}
-            given |= {each.name: operands[place] for place, each in enumerate(self._problem.operation.arrays)}
-            inputs = {name: each for name, each in given.items() if name not in sample.results}
-            sample = sample.guarding({name: each for name, each in inputs.items() if not isinstance(each, np.generic)})
-        return Rig(
-            device,
-            spec,
-            self._journal,
-            sample,
-            list(workspaces.values()),
-            # Addresses, as integers, suit both back ends and make Kernel Tuner copy nothing.
-            addresses(device, self._held),
-            geometry=lambda configuration: space.geometry(configuration, stored.sizes),
-        )
 
 
 def _with_fixed(table: Table) -> list[Configuration]:
     configurations, fixed = table.configurations(), table.space.spec.file.fixed
     is_missing = fixed and fixed not in configurations and table.space.is_legal(fixed)
     return [*configurations, fixed] if fixed and is_missing else configurations
-
-
-def _summary(error: Exception) -> str:
-    """A compiler's first error, or else the start of the message."""
-    text = str(getattr(error, "stderr", None) or error)
-    if hasattr(error, "stderr") or isinstance(error, CompileError):
-        first = next((line for line in text.splitlines() if "error" in line), text)
-        text = "does not compile: " + first.rpartition("does not compile: ")[2]
-    return " ".join(text.split())[:300]

@@ -16,6 +16,7 @@ Strategy = Literal[
     "greedy_ils",
     "simulated_annealing",
     "pso",
+    "bayes_opt",
 ]
 Scope = Literal["none", "winner", "finalists", "all"]
 

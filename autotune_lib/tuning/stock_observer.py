@@ -5,7 +5,7 @@ from typing import Any
 from kernel_tuner.observers.nvml import NVMLObserver, nvml
 from kernel_tuner.observers.observer import ContinuousObserver
 
-from autotune_lib.tuning.observers import Rig
+from autotune_lib.tuning.rig import Rig
 
 
 class _OnlyReading(nvml):

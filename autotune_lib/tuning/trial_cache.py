@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from autotune_lib.specs.expressions import number_of
 from autotune_lib.tuning.results import Trial
 
 
@@ -14,7 +15,7 @@ def cache_text(trials: Sequence[Trial], device: str, problem_size: Sequence[int]
         "kernel_name": kernel,
         "problem_size": problem_size,
         "tune_params_keys": names,
-        "tune_params": {name: sorted({trial.parameters[name] for trial in trials}) for name in names},
+        "tune_params": {name: sorted({trial.parameters[name] for trial in trials}, key=number_of) for name in names},
         "objective": "time",
         "cache": {",".join(str(trial.parameters[name]) for name in names): _entry(trial) for trial in trials},
     }

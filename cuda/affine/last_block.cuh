@@ -1,4 +1,5 @@
 // Lets the block that finishes last add up what several have written, in a fixed order and within one launch.
+#pragma once
 
 // The whole block calls this after its writes. A ticket starts at zero, and is zero again once all have drawn it.
 __device__ __forceinline__ bool is_last_of(unsigned blocks, unsigned* ticket) {

@@ -1,4 +1,5 @@
 // Neighbouring values that move in one instruction.
+#pragma once
 
 template <int count>
 struct alignas(count * sizeof(value_t)) Packed {

@@ -2,6 +2,7 @@
 //
 // Slices of depth tile_depth go from memory through registers into one of two buffers in shared memory, while the
 // other is multiplied. `ragged` says that some tile reaches past its array, and is then filled with zeros.
+#pragma once
 #include "packs.cuh"
 
 constexpr int wide = 16 / sizeof(value_t);

@@ -1,5 +1,6 @@
 // Shares a block's tile_i x tile_j tile among its threads, in pieces of `batch` rows and one pack.
 // A thread loads a whole piece before it stores any of it, so that many loads are in flight.
+#pragma once
 #include "packs.cuh"
 
 constexpr int across = least(block_size, tile_j / vector);

@@ -1,4 +1,5 @@
 // Loops and searches for the kernels that set a matrix up.
+#pragma once
 
 using Word = unsigned long long;
 

@@ -15,6 +15,7 @@ from autotune_lib.database import store
 from autotune_lib.gpu import compiler, driver
 from autotune_lib.specs import registry
 from autotune_lib.specs.own_specs import load_own_spec
+from autotune_lib.specs.steps import units_of
 from tests.conftest import HAS_GPU
 from tests.kernels.configurations import space_of
 from tests.matrices import signed, with_row_lengths
@@ -191,7 +192,8 @@ def test_the_command_says_what_each_kind_of_spec_takes(autotune, starter, sparse
 
 def test_the_starter_compiles_for_hopper():
     space = space_of(load_own_spec(paths.STARTER / "spmv_lanes.yaml"), "float32", True)
-    assert b"spmv_lanes" in compiler.compiled(space.source(space.default()), "spmv_lanes", "sm_90")
+    ((source, name, build),) = units_of(space, space.default())
+    assert compiler.compiled(source, name, "sm_90", build=build)[1] == [b"spmv_lanes"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -9,6 +9,7 @@ import pytest
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.database import store
+from autotune_lib.gpu.compiler import Build
 from autotune_lib.gpu.host import Host
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
@@ -87,12 +88,12 @@ def test_a_wrong_default_fails_the_tuning_and_never_runs(autotune, monkeypatch, 
 
 
 def test_a_damaged_binary_is_named_and_compiled_again():
-    source = 'extern "C" int seven() { return 7; }'
-    Host().compile(source, "seven")
+    unit, answer = ("void seven(long* out) { *out = 7; }", "seven", Build(("seven",))), np.zeros(1, "int64")
+    Host().compile(*unit)
     (binary,) = paths.cache_folder().rglob("*.so")
     start = binary.read_bytes()[:2000]
     binary.unlink()  # this process has it mapped
     binary.write_bytes(start)
     with pytest.warns(UserWarning, match=f"{binary.name} is damaged"):
-        assert Host().compile(source, "seven")() == 7
-    assert len(binary.read_bytes()) > len(start)
+        Host().compile(*unit)(np.uint64(answer.ctypes.data).tobytes())
+    assert answer == 7 and len(binary.read_bytes()) > len(start)

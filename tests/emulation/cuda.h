@@ -2,6 +2,8 @@
 
 #define __global__
 #define __device__
+#define __host__
+#define __constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static  // blocks run one after another
@@ -65,6 +67,10 @@ template <typename T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
 template <typename T> T __shfl_up_sync(unsigned mask, T value, int distance) {
     const int lane = threadIdx.x % 32;
     return emulation::from_lane(mask, value, lane >= distance ? lane - distance : lane);
+}
+template <typename T> T __shfl_down_sync(unsigned mask, T value, int distance) {
+    const int lane = threadIdx.x % 32;
+    return emulation::from_lane(mask, value, lane + distance < 32 ? lane + distance : lane);
 }
 inline int __reduce_max_sync(unsigned, int value) {
     const emulation::Word* values = emulation::meet_warp(value);

@@ -5,18 +5,26 @@ import math
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 
 from autotune_lib import paths
 from autotune_lib.gpu.arrays import Library, View
+from autotune_lib.gpu.compiler import PLAIN
 from autotune_lib.gpu.device import Function
 from autotune_lib.gpu.driver import Gpu, GpuError, Limits
-from tests.emulation.compiler import compile_kernel
+from tests.emulation.compiler import Module, OwnModule, binary_of
 
 GPU = Gpu(index=0, model="Emulated GPU", uuid="GPU-emulated", multiprocessors=2, max_shared_bytes=232448)
 LIMITS = Limits(32, 1024, 2048, 65536, 262144, 233472, 50 * 2**20, GPU.multiprocessors)
+
+
+@cache
+def _loaded(source, name, build):
+    binary = binary_of(source, name, build)
+    return Function(Module(binary.path).get_function(binary.lowered[name]).launch, None, binary)
 
 
 class EmulatedDevice:
@@ -87,12 +95,20 @@ class EmulatedDevice:
     def address(self, array):
         return array.ctypes.data
 
-    def compile(self, source, name):
-        self.compiled.setdefault(source, threading.current_thread())
-        return Function(compile_kernel(source, name), None)
+    def binary(self, source, name, build=PLAIN):
+        return binary_of(source, name, build)
 
-    def is_loaded(self, source):
+    module = Module
+
+    def compile(self, source, name, build=PLAIN):
+        self.compiled.setdefault(source, threading.current_thread())
+        return _loaded(source, name, build)
+
+    def is_loaded(self, source, name):
         return source in self.compiled
+
+    def load_apart(self, function):
+        return OwnModule(function.binary)
 
     def allow_shared(self, function, size_bytes):
         assert size_bytes <= GPU.max_shared_bytes

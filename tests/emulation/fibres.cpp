@@ -69,10 +69,10 @@ std::vector<unsigned> shuffled(unsigned count) {
 }
 
 // Returns whether the warp waits at a barrier.
-bool run_warp(unsigned warp) {
+bool run_warp(unsigned warp, unsigned threads) {
     for (;;) {
         unsigned count[4] = {};
-        for (unsigned thread = 32 * warp; thread < 32 * warp + 32 && !failure; thread++) {
+        for (unsigned thread = 32 * warp; thread < std::min(threads, 32 * warp + 32) && !failure; thread++) {
             if (fibres[thread].state != done) resume(thread);
             count[fibres[thread].state]++;
         }
@@ -99,7 +99,7 @@ void fault(const char* reason) {
 const char* run(void (*kernel)(void**), void** arguments, const dim3* geometry, unsigned shared_bytes) {
     gridDim = geometry[0], blockDim = geometry[1];
     const unsigned blocks = gridDim.x * gridDim.y * gridDim.z, threads = blockDim.x * blockDim.y * blockDim.z;
-    if (!blocks || !threads || threads % 32 || threads > max_threads || shared_bytes > max_shared_bytes)
+    if (!blocks || !threads || threads > max_threads || shared_bytes > max_shared_bytes)
         return "invalid launch geometry";
     current_kernel = kernel, current_arguments = arguments, failure = nullptr;
     for (unsigned block : shuffled(blocks)) {
@@ -108,7 +108,7 @@ const char* run(void (*kernel)(void**), void** arguments, const dim3* geometry, 
         for (unsigned thread = 0; thread < threads; thread++) fibres[thread].state = ready;
         for (bool waiting = true; waiting && !failure;) {
             waiting = false;
-            for (unsigned warp : shuffled(threads / 32)) waiting |= run_warp(warp);
+            for (unsigned warp : shuffled((threads + 31) / 32)) waiting |= run_warp(warp, threads);
         }
         const unsigned char* guard = dynamic_shared + shared_bytes;
         if (std::count(guard, guard + guard_bytes, 0xff) != guard_bytes) failure = "write past shared memory";

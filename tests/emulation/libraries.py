@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from autotune_lib.gpu.device import Geometry
+from autotune_lib.gpu.device import Function, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.dtypes import narrowed, storage_dtype, widened
 
@@ -33,15 +33,17 @@ def tuner_backend(emulated):
             return arguments
 
         def compile(self, instance):
-            self.func = SimpleNamespace(max_dynamic_shared_size_bytes=0)
-            self.func.function = emulated.compile(instance.kernel_string, instance.name)
-            return self.func
+            raise AssertionError("our compiler takes its place")
+
+        def copy_constant_memory_args(self, arrays):
+            for name, array in arrays.items():
+                ctypes.memmove(self.current_module.get_global(name), array.ctypes.data, array.nbytes)
 
         def copy_shared_memory_args(self, smem_args):
             self.smem_size = smem_args["size"]
 
         def run_kernel(self, func, gpu_args, threads, grid, stream=None):
-            launcher(emulated, func.function, Geometry(tuple(grid), tuple(threads), self.smem_size), gpu_args, "")(0)
+            launcher(emulated, Function(func.launch), Geometry(grid, threads, self.smem_size), gpu_args, "")(0)
             self.is_busy = True
 
         def kernel_finished(self):
@@ -52,7 +54,7 @@ def tuner_backend(emulated):
             pass
 
         start_event = stop_event = synchronize = memset = memcpy_dtoh = memcpy_htod = nothing
-        copy_constant_memory_args = copy_texture_memory_args = nothing
+        copy_texture_memory_args = nothing
 
     return Backend
 

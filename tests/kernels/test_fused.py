@@ -66,7 +66,7 @@ def test_tile_edges(device, name, turn):
 def test_compiles(emulated, name, turn):
     problem, configuration = configured(emulated, name, turn)
     source = problem.space(catalogue()[name]).source(configuration)
-    assert name.encode() in compiler.compiled(source, name, "sm_90" if turn % 2 else "sm_80")
+    assert name.encode() in compiler.compiled(source, name, "sm_90" if turn % 2 else "sm_80")[0]
 
 
 @pytest.mark.parametrize("name", FUSED)

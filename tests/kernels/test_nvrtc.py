@@ -15,7 +15,7 @@ ARCHITECTURES = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 
 
 def check(source, name, architecture):
-    assert name.encode() in compiler.compiled(source, name, architecture)
+    assert name.encode() in compiler.compiled(source, name, architecture)[0]
 
 
 @ARCHITECTURES
@@ -68,15 +68,15 @@ SQUARE = 'extern "C" __global__ void square(float* x) { *x *= *x; }'
 
 
 def test_subnormal_floats_are_not_flushed():
-    code = compiler.compiled(SQUARE, "square", "compute_80")
+    code = compiler.compiled(SQUARE, "square", "compute_80")[0]
     assert b"mul.f32" in code and b"ftz" not in code
 
 
 def test_a_damaged_binary_is_compiled_again(tmp_path):
-    binary = (path := compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90")).read_bytes()
+    binary = (path := compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90").path).read_bytes()
     path.write_bytes(binary[:100])
     with pytest.warns(UserWarning, match=f"{path.name} is damaged"):
-        assert compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90").read_bytes() == binary
+        assert compiler.cached_binary(tmp_path, SQUARE, "square", "sm_90").path.read_bytes() == binary
 
 
 def test_a_gpu_that_is_newer_than_the_compiler_gets_ptx():

@@ -11,8 +11,8 @@ from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.database import store
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.registry import specs_for
+from autotune_lib.tuning.backends import prepare_backend
 from autotune_lib.tuning.journal import Journals, add_ending
-from autotune_lib.tuning.kernel_arguments import prepare_backend
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings, Strategy

@@ -53,6 +53,7 @@ def conditions(rows: Sequence[Row]) -> Iterator[Element]:
         if clocks := sorted({mhz for r in records if r.reading and (mhz := getattr(r.reading, f"{name}_mhz"))}):
             span = " to ".join(dict.fromkeys((f"{clocks[0]:,}", f"{clocks[-1]:,}")))
             cells.append((f"{name} clock", f"{span} MHz, while energy was measured"))
+    cells += ((row.name, note) for row in rows for note in row.result.notes)
     yield table(("conditions", ""), cells)
 
 
@@ -78,7 +79,7 @@ def tuning_gains(rows: Sequence[Row]) -> Iterator[Element]:
                 name,
                 str(record.parameters[name]),
                 _times(max(each.values())),
-                ", ".join(f"{v}: {each[v]:.2f}" for v in sorted(each)),
+                ", ".join(f"{v}: {each[v]:.2f}" for v in sorted(each, key=lambda v: (isinstance(v, str), v))),
             )
             for name, each in sorted(record.slowdowns.items(), key=lambda item: -max(item[1].values()))
         ]

@@ -1,0 +1,127 @@
+"""The launches of one configuration: what each compiles, and how it is launched."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotune_lib import paths
+from autotune_lib.gpu.compiler import Build
+from autotune_lib.gpu.device import Geometry
+from autotune_lib.matrix.dtypes import item_bytes
+from autotune_lib.specs.array_model import ArrayFile
+from autotune_lib.specs.array_spec import ArraySpec
+from autotune_lib.specs.macros import spelt
+from autotune_lib.specs.space import Configuration, Space
+
+_KINDS = {"float32": "f", "float64": "d", "bool": "i"}  # the letters of cuda/binding/signature.cuh
+
+
+class Unit(NamedTuple):
+    """The arguments of a device's `compile`."""
+
+    source: str
+    kernel: str
+    build: Build
+
+
+class Step(NamedTuple):
+    unit: Unit
+    geometry: Geometry
+
+
+def steps_of(space: Space[Any], configuration: Configuration, sizes: Mapping[str, int]) -> list[Step]:
+    """`sizes` are those of a sparse kernel's format."""
+    units = units_of(space, configuration)
+    return [Step(unit, space.geometry(configuration, sizes, step)) for step, unit in enumerate(units)]
+
+
+def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
+    """Launches with the same source share one binary, and with it their global variables."""
+    spec, file = space.spec, space.spec.file
+    if spec.is_shipped or not isinstance(spec, ArraySpec):
+        return [Unit(space.source(configuration), spec.name, spec.build([spec.name]))]
+    constants = [_constants(space, configuration, step) for step in range(len(file.launches))]
+    kernels = [_with_values(file.kernel_of(step), each) for step, each in enumerate(constants)]
+    sources = [spec.render(space.dtype, each) for each in constants]
+    units = []
+    for source, kernel in zip(sources, kernels, strict=True):
+        sharing = [step for step, other in enumerate(sources) if other == source]
+        checks = [
+            *(_signature_check(space, step, kernels[step]) for step in sharing),
+            *_room_checks(space, configuration),
+        ]
+        symbols = [*(kernels[step] for step in sharing), *(f"&{name}" for name in file.in_constant_memory.values())]
+        lines = [_signature_header(), source, f"#line 1 {json.dumps(spec.path.name)}", *checks]
+        units.append(Unit("\n".join(lines), kernel, spec.build(symbols)))
+    return units
+
+
+def derived_arguments(space: Space[Any], configuration: Configuration) -> dict[str, np.int32]:
+    """The arguments of a kernel on plain arrays that are expressions, by their text."""
+    texts = space.spec.file.derived_arguments if isinstance(space.spec.file, ArrayFile) else []
+    values = dict(zip(texts, space.evaluate(texts, configuration), strict=True))
+    for text, value in values.items():
+        if value != int(value) or not -(2**31) <= value < 2**31:
+            raise ValueError(f"{space.spec.path}: arguments: `{text}` is {value}, which is not an int")
+    return {text: np.int32(value) for text, value in values.items()}
+
+
+def constant_bytes(space: Space[ArrayFile], configuration: Configuration) -> dict[str, int]:
+    """For each operand in constant memory."""
+    operands = {name: space.spec.file.operands[name] for name in space.spec.file.in_constant_memory}
+    return {
+        name: math.prod(map(int, space.evaluate(each.shape or (), configuration)))
+        * item_bytes(each.dtype or space.dtype)
+        for name, each in operands.items()
+    }
+
+
+@cache
+def _signature_header() -> str:
+    return (paths.KERNELS / "binding" / "signature.cuh").read_text("utf-8")
+
+
+def _constants(space: Space[ArrayFile], configuration: Configuration, step: int) -> Configuration:
+    """With Kernel Tuner's macros for the launch."""
+    geometry, defines = space.geometry(configuration, {}, step), space.spec.file.launch[step].defines
+    sides = {"grid": geometry.grid, "block": geometry.block}
+    macros = {f"{kind}_size_{axis}": n for kind, counts in sides.items() for axis, n in zip("xyz", counts, strict=True)}
+    assert isinstance(space.spec, ArraySpec)
+    macros = {name: value for name, value in (macros | {"kernel_tuner": 1}).items() if name in space.spec.launch_macros}
+    own = dict(zip(defines, map(int, space.evaluate(defines.values(), configuration)), strict=True))
+    return macros | space.constants(configuration) | own
+
+
+def _with_values(kernel: str, constants: Configuration) -> str:
+    return re.sub(r"\b[A-Za-z]\w*", lambda word: spelt(constants.get(word[0], word[0])), kernel)
+
+
+def _signature_check(space: Space[ArrayFile], step: int, kernel: str) -> str:
+    """With other parameters it would read its arguments as garbage, which might well be the same garbage every time."""
+    file = space.spec.file
+
+    def kind(name: str) -> str:
+        if not (operand := file.operands.get(name)) or operand.shape:
+            return "i" if name in file.derived_arguments else "p"
+        dtype = operand.dtype or space.dtype
+        return _KINDS.get(dtype, "i" if "int" in dtype else "x")
+
+    arguments = file.arguments_of(step)
+    kinds, message = (
+        "".join(map(kind, arguments)),
+        f"{kernel} does not take the spec's arguments: {', '.join(arguments)}",
+    )
+    return f'static_assert(decltype(autotune_signature({kernel}))::these("{kinds}"), {json.dumps(message)});'
+
+
+def _room_checks(space: Space[ArrayFile], configuration: Configuration) -> list[str]:
+    symbols = space.spec.file.in_constant_memory
+    return [
+        f'static_assert(sizeof({symbols[name]}) >= {count}, "{symbols[name]} is too small for {name}");'
+        for name, count in constant_bytes(space, configuration).items()
+    ]

@@ -1,0 +1,104 @@
+"""Makes a back end of Kernel Tuner's run the very binaries that calls run, and all of a configuration's launches."""
+
+import shutil
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.gpu import driver
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.driver import GpuError
+from autotune_lib.gpu.launcher import addresses
+from autotune_lib.matrix.csr import Array
+from autotune_lib.specs.steps import Step
+
+
+@cache
+def prepare_backend(backend: str) -> None:
+    """Fails now for what would otherwise be written down as the failure of every configuration."""
+    if backend == "c" and not shutil.which("g++"):
+        raise GpuError("a kernel in C needs g++ on the PATH")
+    if backend == "pycuda" and not find_spec("pycuda"):
+        raise GpuError("`backend: pycuda` needs autotune_lib[pycuda]")
+    if backend == "cupy":
+        from kernel_tuner.backends import cupy
+
+        # Each tune_kernel call asks for this survey of the machine, which takes longer than most searches.
+        if hasattr(cupy, "get_runtime_info"):
+            cupy.get_runtime_info = cache(cupy.get_runtime_info)
+        # CuPy cuts a card's UUID at its first zero byte, and Kernel Tuner then refuses that card.
+        cupy.uuid = SimpleNamespace(UUID=lambda bytes: _whole_uuid(cupy.cp.cuda.runtime.getDevice()))
+
+
+def _whole_uuid(index: int) -> str:
+    return driver.visible_gpus()[index].uuid.removeprefix("GPU-")
+
+
+class Backend:
+    """`load` takes the place of the back end's compiler, and returns what launches the configuration."""
+
+    def __init__(self, inner: Any, name: str, device: Device, load: Callable[[], Callable[[], None]]) -> None:
+        self._inner, self._name, self._device, self._load = inner, name, device, load
+        self._run_kernel = inner.run_kernel
+        self.launch: Callable[[], None] = lambda: None
+        inner.compile, inner.run_kernel = self._compile, self._run
+
+    @property
+    def stream(self) -> int:
+        if self._name == "c":
+            return 0
+        return self._inner.stream.handle if self._name == "pycuda" else self._inner.stream.ptr
+
+    def _compile(self, _: Any) -> Any:
+        self.launch = self._load()
+        return self.launch
+
+    def _run(self, *_: Any) -> None:
+        started = time.perf_counter()
+        self.launch()
+        self._inner.last_result = (time.perf_counter() - started) * 1e3  # its `time` for C, which we do not use
+
+    def launches(
+        self, steps: Sequence[Step], arguments: Sequence[Sequence[Any]], constants: Mapping[str, Array]
+    ) -> Callable[[], None]:
+        """Of CUDA kernels, each with its arguments. `constants` are copied to constant memory once, by symbol."""
+        inner, modules, calls = self._inner, dict[Any, Any](), []
+        for (unit, geometry), values in zip(steps, arguments, strict=True):
+            binary = self._device.binary(*unit)
+            if binary.path not in modules:
+                modules[binary.path] = inner.current_module = self._module(binary.path)
+                on_host = {
+                    name: each if isinstance(each, np.ndarray) else each.get() for name, each in constants.items()
+                }
+                inner.copy_constant_memory_args({binary.lowered[f"&{name}"]: each for name, each in on_host.items()})
+            function = modules[binary.path].get_function(binary.lowered[unit.kernel])
+            self._allow_shared(function, geometry.shared_bytes)
+            # Addresses, as integers, suit both back ends and make Kernel Tuner copy nothing.
+            calls.append((function, inner.ready_argument_list(addresses(self._device, values)), geometry, modules))
+
+        def launch() -> None:
+            for function, ready, geometry, _ in calls:
+                inner.copy_shared_memory_args({"size": geometry.shared_bytes})
+                self._run_kernel(function, ready, geometry.block, geometry.grid)
+
+        return launch
+
+    def _module(self, path: Any) -> Any:
+        if self._name == "pycuda":
+            from pycuda.driver import module_from_file
+
+            return module_from_file(str(path))
+        return self._device.module(path)
+
+    def _allow_shared(self, function: Any, size_bytes: int) -> None:
+        if size_bytes and self._name == "pycuda":
+            from pycuda.driver import function_attribute
+
+            function.set_attribute(function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, size_bytes)
+        elif size_bytes and size_bytes > function.max_dynamic_shared_size_bytes:  # CuPy gives plans the same function
+            function.max_dynamic_shared_size_bytes = size_bytes

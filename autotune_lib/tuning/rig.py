@@ -1,0 +1,108 @@
+"""What the observers of one `tune_kernel` call share: the operands, the launches, and the trial that they fill in."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.problem import Problem
+from autotune_lib.matrix.formats.stored import Stored
+from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.steps import derived_arguments, steps_of
+from autotune_lib.tuning.backends import Backend
+from autotune_lib.tuning.journal import Journal
+from autotune_lib.tuning.results import Trial
+from autotune_lib.tuning.samples import SampleOf
+
+
+class Rig:
+    def __init__(
+        self, problem: Problem, space: Space[Any], stored: Stored, journal: Journal, sample_of: SampleOf, backend: str
+    ) -> None:
+        self._problem, self._stored, self._sample_of, self.backend_name = problem, stored, sample_of, backend
+        self.device, self.space, self._journal = problem.device, space, journal
+        self._arguments = problem.arguments(space.spec, stored)
+        self._workspaces: dict[str, Any] = {}
+        self._sample: Sample | None = None
+        self.trial: Trial | None = None
+
+    def use(self, backend: Any) -> None:
+        self.backend = Backend(backend, self.backend_name, self.device, self._load)
+
+    @property
+    def current(self) -> Trial:
+        assert self.trial is not None
+        return self.trial
+
+    @property
+    def sample(self) -> Sample:
+        assert self._sample
+        return self._sample
+
+    def begin(self, configuration: Configuration) -> None:
+        """Kernel Tuner may come back to a configuration, which is then not measured again."""
+        self.trial = None  # so that a failing reference is not put down to a configuration
+        if not (self._sample and self._problem.has_matrix):
+            self._sample = self._guarded(self._sample_of(configuration))
+        self.trial = self._journal.begin(self.space.spec, configuration)
+
+    def finish(self) -> None:
+        if self._journal.get(self.space.spec, self.current.parameters) is None:
+            self._journal.add(self.space.spec, self.current)
+        self.trial = None
+
+    def restore(self) -> None:
+        """Puts back any input that the last configuration has changed."""
+        if self._sample:
+            self._sample.spoil()
+
+    def reset(self) -> None:
+        self.restore()
+        for workspace in self._workspaces.values():  # a wrong kernel may have left it dirty
+            workspace.fill(0)
+        self.device.synchronize()
+
+    def launch(self, stream: int) -> None:
+        """On the back end's own stream."""
+        self.backend.launch()
+
+    def second_mistake(self) -> str | None:
+        """Only a repeated launch shows a kernel that leaves its workspace dirty."""
+        self.restore()
+        self.device.synchronize()
+        self.backend.launch()
+        self.device.synchronize()
+        return self.sample.mistake()
+
+    def _guarded(self, sample: Sample) -> Sample:
+        """A user's sparse kernel could spoil what the other kernels read."""
+        problem = self._problem
+        if not problem.has_matrix or self.space.spec.is_shipped:
+            return sample
+        given = {f"A.{name}": each for name, each in self._arguments.items()}
+        given |= {each.name: sample.operands[place] for place, each in enumerate(problem.operation.arrays)}
+        inputs = {name: each for name, each in given.items() if name not in sample.results}
+        return sample.guarding({name: each for name, each in inputs.items() if not isinstance(each, np.generic)})
+
+    def _load(self) -> Callable[[], None]:
+        problem, space, configuration = self._problem, self.space, self.current.parameters
+        operands, slots, stored = self.sample.operands, problem.operation.slots, self._stored
+        if space.spec.file.is_c:
+            bound = problem.bind(Candidate(space.spec.name, configuration))
+            return partial(bound, 0, *launch_values(self.device, operands))
+        for name, size in (stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes)).items():
+            if name not in self._workspaces or self._workspaces[name].size < size:
+                self._workspaces[name] = self.device.zeros(size)
+        named = self._arguments | derived_arguments(space, configuration) | self._workspaces
+        steps = steps_of(space, configuration, stored.sizes)
+
+        def arguments(step: int) -> Sequence[Any]:
+            return [
+                named[each] if isinstance(each, str) else operands[each] for each in space.spec.signature(slots, step)
+            ]
+
+        constants = {symbol: operands[slots.index(name)] for name, symbol in space.spec.file.in_constant_memory.items()}
+        return self.backend.launches(steps, list(map(arguments, range(len(steps)))), constants)
