@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from autotune_lib.search.surrogate import Surrogate
 from autotune_lib.search.tree import Family, Tree
@@ -13,9 +13,11 @@ Model = Callable[[Family], np.ndarray]  # the predicted time of each configurati
 PRUNE_ABOVE = 3.0  # times the least prediction
 _EPSILON, _GREEDY_TRIALS = 0.05, 3  # the share of trials in a random leaf, after the first few
 _LINE_SHARE = 0.25  # and of those that change one parameter of the best, which the surrogate may misjudge
-_MEMORY = 300  # after this many trials the surrogate starts afresh, which bounds its cost
+_MEMORY, _MEMORY_CELLS = (300, 1000), 2**24  # the surrogate's trials, as many as it has cells for each configuration
 _KNEE = 0.1  # the logarithm of the slowdown beyond which times are squashed
 _SPREAD, _PRIOR_TRIALS = 0.1, 3  # the error expected of a prediction, and that belief's weight
+# With no model, powers of two are favoured a little, and the surrogate's doubt counts for more.
+_ODD_VALUE, _DARING = 0.02, 1.5
 
 
 class HierarchicalSearch:
@@ -23,12 +25,16 @@ class HierarchicalSearch:
 
     def __init__(self, tree: Tree, model: Model | None = None, seed: int = 0) -> None:
         self.tree, self._random = tree, np.random.default_rng(seed)
-        predicted = np.log(np.concatenate([model(each) for each in tree.families])) if model else np.zeros(len(tree))
-        self._predicted = predicted - predicted.min()
-        self._kept = self._predicted <= np.log(PRUNE_ABOVE)
+        self._has_model = model is not None
+        predicted = np.concatenate(
+            [np.log(model(each)) if model else _ODD_VALUE * each.odd_values for each in tree.families]
+        )
+        predicted -= predicted.min()
+        self._prior, self._kept = _squashed(predicted) if model else predicted, predicted <= np.log(PRUNE_ABOVE)
         self._ties = self._random.uniform(0, 1e-6, len(tree))
         self._untried = np.ones(len(tree), bool)
-        self._surrogate = Surrogate(tree, min(_MEMORY, len(tree)))
+        self._memory = min(len(tree), int(np.clip(_MEMORY_CELLS // len(tree), *_MEMORY)))
+        self._surrogate = Surrogate(tree, self._memory)
         self.times: dict[int, float] = {}  # infinite for a failure
 
     def ask(self) -> int | None:
@@ -45,8 +51,10 @@ class HierarchicalSearch:
 
     def tell(self, point: int, time: float) -> None:
         self.times[point], self._untried[point] = time, False
-        if len(self._surrogate.observed) == _MEMORY:
-            self._surrogate = Surrogate(self.tree, _MEMORY)
+        if len(observed := self._surrogate.observed) == self._memory:
+            self._surrogate = Surrogate(self.tree, self._memory)
+            for each in sorted(observed, key=self.times.__getitem__)[: self._memory // 3]:
+                self._surrogate.observe(each)
         self._surrogate.observe(point)
 
     def skip(self, point: int) -> None:
@@ -62,18 +70,17 @@ class HierarchicalSearch:
         return unpruned if unpruned.any() else self._untried
 
     def _promise(self) -> np.ndarray:
-        """The expected improvement on the best time, as a fraction of it."""
+        """The expected improvement on the best time, as a fraction of it if there is a model."""
         observed = self._surrogate.observed
-        times = np.log([self.times[point] for point in observed])
-        prior = _squashed(self._predicted)
+        times, prior = np.log([self.times[point] for point in observed]), self._prior
         if not np.isfinite(times).any():
             return np.exp(-prior) * self._surrogate.variance
         times = np.minimum(times, times[np.isfinite(times)].max() + 0.1)
-        residuals = _squashed(times - times.min()) - prior[observed]
+        residuals = (_squashed(times - times.min()) if self._has_model else _by_rank(times)) - prior[observed]
         level = residuals.mean()
         mean, surprise = self._surrogate.fit(residuals - level)
         scale = (surprise + _PRIOR_TRIALS * _SPREAD**2) / (len(observed) + _PRIOR_TRIALS)
-        deviation = np.sqrt(scale * self._surrogate.variance)
+        deviation = np.sqrt(scale * self._surrogate.variance) * (1 if self._has_model else _DARING)
         score = -(prior + level + mean) / deviation
         return deviation * np.maximum(score * ndtr(score) + np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi), 0)
 
@@ -101,3 +108,11 @@ class HierarchicalSearch:
 def _squashed(slowdown: np.ndarray) -> np.ndarray:
     """How slow a slow configuration is says little about the fast ones."""
     return _KNEE * np.log1p(slowdown / _KNEE)
+
+
+def _by_rank(times: np.ndarray) -> np.ndarray:
+    """Spreads them like a normal sample from 0 up, so that small gains near the best count as much as large ones."""
+    in_order = np.sort(times)
+    ranks = (in_order.searchsorted(times, "left") + in_order.searchsorted(times, "right") + 1) / 2
+    scores = _SPREAD * ndtri(ranks / (len(times) + 1))
+    return scores - scores.min()

@@ -9,9 +9,7 @@ from autotune_lib.search.tree import Tree
 
 # Shares of the variance.
 _COMMON, _FAMILY, _LEAF, _SINGLE_PARAMETERS, _INTERACTIONS, _NOISE = 1.0, 0.5, 0.05, 0.5, 0.5, 0.01
-_OTHER_SWITCH = 0.7
-_REACH = 1.5
-_ROUGH = 0.07
+_OTHER_SWITCH, _NEXT_VALUE = 0.78, 0.97  # the most that is left of a likeness when such a parameter changes
 
 
 class Surrogate:
@@ -41,10 +39,8 @@ class Surrogate:
         family, span = self._tree.families[number], self._tree.span(number)
         own, likeness = point - span.start, [np.ones(len(family.configurations))] * (not family.axes)
         for name, ranks in family.axes.items():
-            distance = np.abs(np.arange(ranks.max() + 1) - ranks[own])
-            near = (
-                _OTHER_SWITCH if name in family.nominal else (1 - _ROUGH) * np.exp(-distance / (_REACH * len(distance)))
-            )
+            distance = (np.arange(ranks.max() + 1) - ranks[own]) / ranks.max()
+            near = _OTHER_SWITCH if name in family.nominal else _NEXT_VALUE * np.exp(-(distance**2))
             likeness.append(np.where(distance, near, 1)[ranks])
         covariance = np.full(len(self._tree), _COMMON)
         covariance[span] += _FAMILY + _LEAF * (family.leaves == family.leaves[own])

@@ -27,6 +27,13 @@ class Family:
         return {name: rank for name, rank in ranks.items() if rank.any()}
 
     @cached_property
+    def odd_values(self) -> np.ndarray:
+        """For each configuration, how many of its numeric parameters that vary are no power of two."""
+        numeric = [name for name in self.axes if name not in self.nominal]
+        values = np.array([[each[name] for each in self.configurations] for name in numeric], float)
+        return ((values > 0) & (np.frexp(values)[0] != 0.5)).reshape(-1, len(self.configurations)).sum(axis=0)
+
+    @cached_property
     def leaves(self) -> np.ndarray:
         """A number for each configuration, equal for those with the same switches."""
         switches = [rank for name, rank in self.axes.items() if name in self.nominal]

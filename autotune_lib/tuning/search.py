@@ -63,8 +63,6 @@ class Search:
         if tables is None:
             tables = [table for spec in problem.specs if len(table := self._worth_trying(problem.space(spec)))]
         if strategy == "hierarchical":
-            for table in (each for each in tables if not each.space.spec.is_shipped):
-                self._search(Table.of(table.space, [table[0]]), "brute_force")  # the default, which untuned calls run
             self._walk(tables)
         elif strategy == "eatss":
             self._solve(tables)
@@ -110,7 +108,12 @@ class Search:
         if problem.has_matrix:
             predictor = Predictor(problem.device.gpu, lookups.neighbours(problem, current_options()))
             model = model_of(tables, predictor.times_us)
-        walk = Walk(HierarchicalSearch(tree_of(tables), model), budget)
+        tree = tree_of(tables)
+        # A user's default, which untuned calls run, is first in its table.
+        defaults = [
+            int(start) for table, start in zip(tables, tree.starts, strict=False) if not table.space.spec.is_shipped
+        ]
+        walk = Walk(HierarchicalSearch(tree, model), budget, defaults)
         by_name = {table.space.spec.name: table for table in tables}
         for table in tables:
             share = math.ceil(budget * len(table) / sum(map(len, tables)))

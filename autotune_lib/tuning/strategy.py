@@ -6,6 +6,7 @@ the search turns to another, and the caller goes on with a new call.
 
 import math
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,9 +24,13 @@ NAME = "hierarchical"
 class Walk:
     """A search with a budget of trials, and the point that it wants next."""
 
-    def __init__(self, search: HierarchicalSearch, budget: int) -> None:
-        self._search, self._budget = search, budget
-        self._point = search.ask()
+    def __init__(self, search: HierarchicalSearch, budget: int, first: Sequence[int] = ()) -> None:
+        """It begins with the points in `first`."""
+        self._search, self._budget, self._first = search, budget, list(first)
+        self._point = self._next()
+
+    def _next(self) -> int | None:
+        return self._first.pop(0) if self._first else self._search.ask()
 
     @property
     def wanted(self) -> tuple[str, Configuration] | None:
@@ -38,12 +43,12 @@ class Walk:
         """None is a failure."""
         assert self._point is not None
         self._search.tell(self._point, cost or math.inf)
-        self._point = self._search.ask() if len(self._search.times) < self._budget else None
+        self._point = self._next() if self._first or len(self._search.times) < self._budget else None
 
     def skip(self) -> None:
         assert self._point is not None
         self._search.skip(self._point)
-        self._point = self._search.ask()
+        self._point = self._next()
 
 
 def tune(searchspace: Any, runner: Any, tuning_options: Any) -> list[dict[str, Any]]:
