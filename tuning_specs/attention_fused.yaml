@@ -25,7 +25,7 @@ parameters:
     default: min(256, max(16, share / 2 if skewed else share))
     acts_as: min(piece_length, row_max)
   hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
-  sort_window: {kind: nominal, values: [1, 1024, 16777216], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
+  sort_window: {kind: nominal, values: [1, 1024, 16777216, 0], default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1}
   stream_queries: {kind: nominal, values: [0, 1], default: 0}
 
 restrictions:

@@ -15,7 +15,7 @@ terms:
 constants: [tile, ragged, wide]
 
 parameters:
-  block_size: {values: [64, 128, 256], default: 128}
+  block_size: {values: [64, 128, 256, 512, 1024], default: 128}
   vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 16 or packs <= 64 and row_mean > 40 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, (16 if vector == 1 else 8) / vectors, 4 if row_mean < 6 else 8)"}

@@ -29,12 +29,13 @@ format:
     items_per_lane: items_per_lane
     cached_columns: cached_columns
     narrow_columns: cols + cached_columns < 32768
+    spans: multiprocessors * block_size // 32 if cached_columns else 0
 
-arguments: [tile_count, codes, values, first_rows, shared_rows, popular_columns, tickets, slots]
+arguments: [tile_count, span_tiles, codes, values, first_rows, shared_rows, popular_columns, tickets, slots]
 
 launch:
   threads: block_size
-  blocks: min(multiprocessors, tile_count) if cached_columns else ceil(tile_count * 32 / block_size)
+  blocks: ceil(ceil(tile_count / span_tiles) * 32 / block_size)
   shared_bytes: (cached_columns + 1) * value_bytes if cached_columns else 0
 
 cost:

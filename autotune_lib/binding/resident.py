@@ -6,11 +6,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from autotune_lib.binding.communities import communities
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.matrix.formats.stored import Stored
+from autotune_lib.matrix.formats.stored import Format, Stored
 
 Shared = WeakValueDictionary[str, Array]
 _FORMAT_BYTES = 2**28
@@ -28,13 +29,19 @@ class Resident:
     def format(self, name: str, dtype: str, settings: Mapping[str, int]) -> Stored:
         """Raises Unsuitable if the matrix does not suit the format."""
         if self.formats is None:
-            return FORMATS[name].build(self.matrix, dtype, **settings)
+            return self._built(FORMATS[name], dtype, settings)
         key = (name, dtype, *settings.items())
         if key not in self.formats:
             if sum(array.nbytes for each in self.formats.values() for array in each.arrays.values()) > _FORMAT_BYTES:
                 self.formats.clear()
-            self.formats[key] = FORMATS[name].build(self.matrix, dtype, **settings)
+            self.formats[key] = self._built(FORMATS[name], dtype, settings)
         return self.formats[key]
+
+    def _built(self, storage: Format, dtype: str, settings: Mapping[str, int]) -> Stored:
+        if not storage.takes_communities(settings):
+            return storage.build(self.matrix, dtype, **settings)
+        found, time_us = communities(self.device, self.matrix)
+        return replace(storage.build(self.matrix, dtype, **settings, communities=found), reorder_us=time_us)
 
     def kept_format(self, name: str, dtype: str, settings: Mapping[str, int], wanted: Sequence[str]) -> Stored:
         """With only the `wanted` arrays, in long-lived memory."""

@@ -104,6 +104,8 @@ inline unsigned release_increment(unsigned* address, unsigned limit) { return at
 inline emulation::Word ordered_add(emulation::Word* address, emulation::Word amount) { return atomicAdd(address, amount); }
 inline emulation::Word ordered_load(const emulation::Word* address) { return *address; }
 inline void __threadfence() {}
+inline void finish_copies() {}
+inline void begin_copy(uint4* shared, const uint4* global) { *shared = emulation::load(global); }
 
 template <typename T> void __stcs(T* address, T value) {
     if (emulation::Word(address) % alignof(T)) emulation::fault("misaligned store");

@@ -12,6 +12,7 @@ from autotune_lib.matrix.formats import (
     row_tasks,
     score_tiles,
     sell,
+    staged_panels,
     strips,
 )
 
@@ -23,11 +24,14 @@ FORMATS = {
     "csr": plain.CSR,
     "csr_segments": csr_segments.FORMAT,
     "csr_tiles": csr_tiles.FORMAT,
+    "community_tiles": csr_tiles.IN_COMMUNITIES,
     "dia": dia.FORMAT,
     "ell": ell.FORMAT,
+    "narrow_teams": row_tasks.NARROW_TEAMS,
     "row_pieces": row_tasks.PIECES,
     "row_teams": row_tasks.TEAMS,
     "sell": sell.FORMAT,
+    "staged_panels": staged_panels.FORMAT,
     "strips": strips.FORMAT,
     "tiles_for_scores": score_tiles.FORMAT,
     "tiles_for_sums": bitmap_tiles.FORMAT,

@@ -1,7 +1,8 @@
 """What every format builder returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from autotune_lib.matrix.csr import Array, Csr
 
@@ -13,6 +14,11 @@ class Unsuitable(Exception):
     """The matrix should not, or cannot, be stored in this format."""
 
 
+class Communities(NamedTuple):
+    order: Array  # the rows, community after community
+    windows: Array  # for each row, a number that rises along the order. Rows with the same one may change places
+
+
 @dataclass(frozen=True)
 class Stored:
     """A matrix in some format. Specs refer to these by name."""
@@ -20,7 +26,7 @@ class Stored:
     arrays: dict[str, Array]
     sizes: dict[str, int]  # passed to kernels as 32-bit integers
     workspace_bytes: dict[str, int] = field(default_factory=dict)  # zeroed once for each stream
-    reorder_us: float = 0.0  # what clustering its rows took
+    reorder_us: float = 0.0  # what finding an order of its rows took
     slot_count: int = 0  # for values and padding, if it has `places`
 
 
@@ -32,6 +38,8 @@ class Format:
     buffers: tuple[str, ...]  # those that `build` does not return are the matrix's own
     holds_values: bool = False  # if not, it serves every matrix of that structure
     values_in: str = ""  # the buffer that gets each matrix's values, at the `places` if `build` returns those
+    # With these settings `build` also gets `communities`, which are None if the rows are as good as they are.
+    takes_communities: Callable[[Mapping[str, int]], bool] = lambda settings: False
 
 
 def check_padding(name: str, slots: int, matrix: Csr) -> None:
