@@ -42,10 +42,8 @@ publish: SUITE ?= benchmarks/campaigns/suite.yaml
 publish: $(INSTALLED)
 	$(RUN) benchmarks take-over $(SUITE)
 	$(RUN) autotune_lib campaign $(SUITE)
-	$(RUN) autotune_lib bench $(SUITE)
 	$(RUN) benchmarks publish $(SUITE)
 	$(RUN) autotune_lib report results/published
-	$(RUN) benchmarks chart
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -34,12 +34,12 @@ def search(
 
 
 @app.command()
-def regret(files: list[Path], output: Path = paths.PUBLISHED / "regret.jsonl") -> None:
-    """Time the estimate's and the probe's picks beside the published winner, for the cases of campaign files."""
-    from benchmarks import regret
+def suite(files: list[Path], output: Path = paths.PUBLISHED / "bench.jsonl") -> None:
+    """Time what a user gets with each matrix left out of the database, beside the tuned winner and cuSPARSE."""
+    from benchmarks import suite
 
-    lines = _on_gpu(files, output, lambda gpu, campaign: regret.measure(left_out(open_device(gpu), campaign)))
-    print(regret.summarise(lines))
+    lines = _on_gpu(files, output, lambda gpu, campaign: suite.measure(left_out(open_device(gpu), campaign)))
+    print(suite.summarise(lines))
 
 
 @app.command()
@@ -176,7 +176,7 @@ def loading(files: list[Path]) -> None:
 
 @app.command()
 def publish(file: Path) -> None:
-    """Add a measured campaign and its benchmark to results/published."""
+    """Add a measured campaign to results/published."""
     from benchmarks import publish
 
     workflow = Workflow({"campaign": file})

@@ -30,7 +30,7 @@ class LeftOut(NamedTuple):
 
 
 def database_without(records: Iterable[Record], fingerprint: str, folder: Path) -> Path:
-    path = folder / f"without-{fingerprint}.sqlite"
+    path = folder / f"without-{fingerprint}" / paths.DATABASE_NAME
     store.merge_into(path, (record for record in records if record.fingerprint != fingerprint))
     return path
 
@@ -56,11 +56,13 @@ def each_left_out(device: Device, campaign: Campaign) -> Iterator[tuple[str, Csr
 
 
 def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
+    generated = {source.name for source in inputs_of(campaign) if source.recipe}
     for name, matrix, database in each_left_out(device, campaign):
         with device.setup():
             found = survey(device, matrix := campaign.as_measured(matrix))
         for case in campaign.cases(matrix):
-            line = {"gpu": device.gpu.model, "matrix": name, "case": label(case), "origin": "measured"}
+            line: Line = {"gpu": device.gpu.model, "matrix": name, "case": label(case), "origin": "measured"}
+            line |= {"generated": name in generated}
             resident = Resident(device, matrix, own_arrays(matrix))
             yield LeftOut(
                 line, Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed(), database

@@ -1,13 +1,11 @@
-"""Adds a measured campaign and its benchmark to results/published, in place of the same cases there."""
+"""Adds a measured campaign to results/published, in place of the same cases there."""
 
 from autotune_lib import paths
-from autotune_lib.campaign.bench import case_key
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import JOURNAL_NAME, JobResult, recording_path
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database import store
-from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning.journal import Journals
 
@@ -22,8 +20,6 @@ def publish(campaign: Campaign, results: list[JobResult]) -> None:
         earlier = JobResult.read(path).cases if path.exists() else []
         cases = {result.case: result for result in (*earlier, *job.cases)}
         JobResult(matrix=job.matrix, cases=list(cases.values())).write(path)
-    lines = [line for folder in (paths.PUBLISHED, campaign.results) for line in resume_lines(folder / "bench.jsonl")]
-    write_lines(paths.PUBLISHED / "bench.jsonl", {case_key(line): line for line in lines}.values())
 
 
 def take_over(workflow: Workflow) -> int:

@@ -1,5 +1,5 @@
 // SpMM for long rows that share their columns, as those of a community do. Rows are dealt into pieces, and a block takes
-// a panel of them, for 128 bytes of each row of x. It works in two parts.
+// a panel of them, for 32 features. It works in two parts.
 //
 // First the rows of x that the panel uses often pass through shared memory, a stage at a time. Each thread sums one
 // piece in its registers, so no entry has to be passed between lanes. Then groups of lanes gather the other entries,
@@ -16,9 +16,9 @@
 // those of the far entries from `far_offset` on. An ending is (row, pieces) for a row's first piece, and else zeros.
 #include "spmm_sums.cuh"
 
-constexpr int warps = block_size / warp_size, batch_entries = 4, quads = vector / 4;
+constexpr int warps = block_size / warp_size, batch_entries = 4;
 constexpr unsigned nothing = 0xffff;
-static_assert(sizeof(Pack) * lanes == 128 && vectors == 1, "a staged row covers each bank once");
+static_assert(lanes == 8 && items == 4, "a staged row covers each bank once");
 
 extern __shared__ uint4 stage[];
 
@@ -30,14 +30,13 @@ __device__ __forceinline__ void finish_copies() { asm volatile("cp.async.wait_al
 #endif
 
 struct StagedBatch {
-    using bits_t = Bits<batch_entries * sizeof(value_t)>::type;
     uint2 places;
-    union { bits_t bits; value_t item[batch_entries]; } weights;
+    Pack weights;
 
     __device__ __forceinline__ StagedBatch(const uint2* all_places, const value_t* values, int number) {
         const unsigned own = unsigned(number) * warp_size + threadIdx.x % warp_size;
         places = __ldcs(all_places + own);
-        if constexpr (weighted) weights.bits = __ldcs((const bits_t*)values + own);
+        if constexpr (weighted) weights.bits = __ldcs((const uint4*)values + own);
     }
 
     // A lane's sums[p] is of pack p ^ lane_in_group(), so that neighbouring lanes never read the same banks.
@@ -47,7 +46,7 @@ struct StagedBatch {
             const unsigned place = (k < 2 ? places.x : places.y) >> k % 2 * 16 & nothing;
             if (place == nothing) return;
             const unsigned first = (place * lanes + lane_in_group()) * sizeof(Pack);
-            const sum_t weight = weighted ? widen(weights.item[k]) : 1;
+            const sum_t weight = weighted ? weights.item[k] : 1;
 #pragma unroll
             for (int p = 0; p < lanes; p++) {
                 RowPart part;
@@ -58,28 +57,8 @@ struct StagedBatch {
     }
 };
 
-// The sums of all pieces, which take the stage's place.
-struct Shares {
-    __device__ __forceinline__ static float4& quad(int piece, int pack, int q) {
-        return ((float4*)stage)[(piece * quads + q) * lanes + pack];
-    }
-
-    __device__ __forceinline__ static void write(int piece, int pack, const RowSums& sums) {
-#pragma unroll
-        for (int q = 0; q < quads; q++)
-            quad(piece, pack, q) = {sums.word[4 * q], sums.word[4 * q + 1], sums.word[4 * q + 2], sums.word[4 * q + 3]};
-    }
-
-    __device__ __forceinline__ static void add_to(RowSums& sums, int piece) {
-        RowSums share;
-#pragma unroll
-        for (int q = 0; q < quads; q++) {
-            const float4 four = quad(piece, lane_in_group(), q);
-            share.word[4 * q] = four.x, share.word[4 * q + 1] = four.y, share.word[4 * q + 2] = four.z, share.word[4 * q + 3] = four.w;
-        }
-        MergeRows{}(sums, share);
-    }
-};
+// The sums of all pieces take the stage's place.
+struct alignas(16) Share { RowSums sums; };
 
 extern "C" __global__ void __launch_bounds__(block_size, resident)
 spmm_panels(int width, int heads, int panels, int far_offset, const int* first_stages, const int* stage_starts,
@@ -113,24 +92,24 @@ spmm_panels(int width, int heads, int panels, int far_offset, const int* first_s
         }
         __syncthreads();
     }
+    Share* shares = (Share*)stage;
 #pragma unroll
-    for (int p = 0; p < lanes; p++) Shares::write(threadIdx.x, p ^ lane_in_group(), sums[p]);
+    for (int p = 0; p < lanes; p++) shares[threadIdx.x * lanes + (p ^ lane_in_group())] = {sums[p]};
     __syncthreads();
 
     const int first_piece = place.block * block_size;
 #pragma unroll 1
     for (int piece = group_in_block(); piece < block_size; piece += groups_per_block) {
         const int* range = far_starts + first_piece + piece;
-        RowSums total = gather_rows(far_columns, range[0], range[1], Weights{values + far_offset}, x);
-        Shares::add_to(total, piece);
-        Shares::write(piece, lane_in_group(), total);
+        const RowSums far = gather_rows(far_columns, range[0], range[1], Weights{values + far_offset}, x);
+        MergeRows{}(shares[piece * lanes + lane_in_group()].sums, far);
     }
     __syncthreads();
 #pragma unroll 1
     for (int piece = group_in_block(); piece < block_size; piece += groups_per_block) {
         const int2 ending = endings[first_piece + piece];
         RowSums total = no_rows();
-        for (int other = piece; other < piece + ending.y; other++) Shares::add_to(total, other);
+        for (int other = piece; other < piece + ending.y; other++) MergeRows{}(total, shares[other * lanes + lane_in_group()].sums);
         if (ending.y) finish_row(DenseRows::of(y, y_stride, width, place.head, place.first_feature), ending.x, total, row_starts);
     }
 }

@@ -17,6 +17,8 @@ terms:
   share: nnz * slabs * lanes / (1024 * multiprocessors)
   uneven: row_max > 3 * row_mean and row_max > 12
   skewed: row_max > 20 * row_mean
+  ordered: sort_window == 0  # by communities
+  scattered: rows == cols and nnz >= 1000000 and 4 * dia_padding * nnz >= rows * cols  # a graph, and no mesh in a good order
 constants: [head_lanes, tile, ragged]
 
 parameters:
@@ -30,7 +32,7 @@ parameters:
     values: [16, 32, 64, 128, 256, 2048]
     default: min(share, max(32, row_mean / 2))
     acts_as: min(piece_length, row_max)
-  sort_window: {kind: nominal, values: [1, 1024, 16777216], default: 1024 if uneven and (skewed or lanes < 32) else 1}
+  sort_window: {kind: nominal, values: [1, 1024, 16777216, 0], default: 1024 if uneven and (skewed or lanes < 32) else 1}
 
 restrictions:
   - least_lanes <= 32 and lanes >= head_lanes and items * sum_bytes <= 64
@@ -42,12 +44,13 @@ worth_trying:
   - vectors == 1 or vectors <= packs and (vectors == 2 or least_lanes > 16)
   - unroll * gathered >= min(2, lanes) and unroll <= 4 and (unroll > 1 or gathered > 4 or lanes == 1)
   - lanes == head_lanes or lanes * items * value_bytes <= 256
-  - piece_length == 2048 or piece_length >= min(share / 3, row_mean / 3, 128) and piece_length <= max(32, min(share, max(64, 2 * row_mean)))
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048)
-  - block_size < 256 or row_max > 400 and row_mean > 12
+  - ordered or piece_length == 2048 or piece_length >= min(share / 3, row_mean / 3, 128) and piece_length <= max(32, min(share, max(64, 2 * row_mean)))
+  - ordered or sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048)
+  - ordered or block_size < 256 or row_max > 400 and row_mean > 12
   # Long rows of equal length, taken whole, pass each column at about the same time. That helps where L2 overflows.
-  - (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
-  - piece_length < 2048 or row_mean >= 100 and block_size >= 256 and tile * value_bytes >= 512
+  - ordered or (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
+  - ordered or piece_length < 2048 or row_mean >= 100 and block_size >= 256 and tile * value_bytes >= 512
+  - not ordered or scattered and (row_mean >= 100 and piece_length >= 512 if block_size == 1024 else block_size >= 128 and (piece_length == 64 or piece_length == 256))
 
 format:
   name: row_teams
@@ -68,7 +71,9 @@ launch:
   blocks: slabs * task_blocks
 
 cost:
+  slab_bytes: gathered * lanes * vector * value_bytes
   steps: min(row_max, 2 * piece_length) / unroll + 2
+  reorders: sort_window == 0
 
 untuned:
   rank: 1

@@ -13,6 +13,8 @@ terms:
   share: nnz * slabs * lanes / (1024 * multiprocessors)
   uneven: row_max > 3 * row_mean and row_max > 12
   skewed: row_max > 20 * row_mean
+  ordered: sort_window == 0  # by communities
+  scattered: rows == cols and nnz >= 1000000 and 4 * dia_padding * nnz >= rows * cols  # a graph, and no mesh in a good order
 constants: [tile, ragged, wide]
 
 parameters:
@@ -34,16 +36,18 @@ restrictions:
 
 worth_trying:
   - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes * vectors >= min(128, packs)
-  - vectors > 1 or packs <= 16 or row_mean > 400
+  - ordered or vectors > 1 or packs <= 16 or row_mean > 400
   - unroll * vectors >= min(2, lanes) and unroll * vectors <= 4 and (vectors < 4 or row_mean < 12 or packs > 64)
-  - piece_length >= min(share / 4, 128, row_max) and piece_length <= max(1.5 * share, 32)
-  - block_size == 128 or piece_length == 2048 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
-  - hub_pieces == 4 or piece_length == 2048 or row_max * lanes > 2 * block_size * piece_length and share < 256
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048)
+  - ordered or piece_length >= min(share / 4, 128, row_max) and piece_length <= max(1.5 * share, 32)
+  - ordered or block_size == 128 or piece_length == 2048 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
+  - ordered or hub_pieces == 4 or piece_length == 2048 or row_max * lanes > 2 * block_size * piece_length and share < 256
+  - ordered or sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048)
   # Many long rows of equal length, taken whole by one large block, pass each column at about the same time.
-  - (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
-  - piece_length < 2048 or row_mean >= 100 and share >= 512 and block_size >= 256 and hub_pieces == 1 and lanes <= 8 + 24 * (vector == 1)
-  - not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
+  - ordered or (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
+  - ordered or piece_length < 2048 or row_mean >= 100 and share >= 512 and block_size >= 256 and hub_pieces == 1 and lanes <= 8 + 24 * (vector == 1)
+  - ordered or not stream_queries or row_mean < 14 and (rows + cols) * heads * width * value_bytes > 20000000
+  - not ordered or scattered and hub_pieces == 4 and unroll * vectors == min(4, lanes * vectors) and vectors <= 2 + 2 * (packs > 64) and not stream_queries
+  - not ordered or (row_mean >= 100 and piece_length >= 512 if block_size == 1024 else block_size >= 128 and (piece_length == 64 or piece_length == 256))
 
 format:
   name: row_teams
@@ -65,7 +69,9 @@ launch:
 
 cost:
   gathers: nnz * (max(1, 128 / (width * value_bytes)) if many_heads else 1)  # a narrow head still takes a whole line
+  slab_bytes: (width + min(tile, value_width)) * value_bytes
   steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
+  reorders: sort_window == 0
 
 untuned:
   rank: 1

@@ -15,6 +15,8 @@ terms:
   share: nnz * slabs * lanes / (1024 * multiprocessors)
   uneven: row_max > 3 * row_mean and row_max > 12
   skewed: row_max > 20 * row_mean
+  ordered: sort_window == 0  # by communities
+  scattered: rows == cols and nnz >= 1000000 and 4 * dia_padding * nnz >= rows * cols  # a graph, and no mesh in a good order
 constants: [tile, ragged]
 
 parameters:
@@ -26,7 +28,7 @@ parameters:
     values: [16, 32, 64, 128, 256]
     default: min(share, max(32, row_mean / 2))
     acts_as: min(piece_length, row_max)
-  sort_window: {kind: nominal, values: [1, 1024], default: 1024 if uneven and (skewed or lanes < 32) else 1}
+  sort_window: {kind: nominal, values: [1, 1024, 0], default: 1024 if uneven and (skewed or lanes < 32) else 1}
 
 restrictions:
   - items * sum_bytes <= 64
@@ -35,9 +37,10 @@ restrictions:
 worth_trying:
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and (vector == 1 or items <= 8 and tile * value_bytes <= 256)
   - unroll * gathered >= min(4, lanes) and (unroll == 1 or unroll * gathered <= 8)
-  - piece_length >= min(share / 3, row_mean / 3, 128) and piece_length <= max(32, min(share, max(64, 2 * row_mean)))
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
-  - block_size < 256 or row_max > 400 and row_mean > 12
+  - ordered or piece_length >= min(share / 3, row_mean / 3, 128) and piece_length <= max(32, min(share, max(64, 2 * row_mean)))
+  - ordered or sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and uneven
+  - ordered or block_size < 256 or row_max > 400 and row_mean > 12
+  - not ordered or scattered and block_size >= 128 and (piece_length == 64 or piece_length == 256)
 
 format:
   name: row_teams
@@ -58,7 +61,9 @@ launch:
   blocks: slabs * task_blocks
 
 cost:
+  slab_bytes: min(tile, width) * value_bytes
   steps: min(row_max, 2 * piece_length) / unroll + 2
+  reorders: sort_window == 0
 
 untuned:
   rank: 1

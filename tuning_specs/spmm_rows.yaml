@@ -12,6 +12,8 @@ terms:
   share: nnz * slabs * lanes / (2048 * multiprocessors)
   uneven: row_max > 3 * row_mean and row_max > 12
   skewed: row_max > 20 * row_mean
+  ordered: sort_window == 0  # by communities
+  scattered: rows == cols and nnz >= 1000000 and 4 * dia_padding * nnz >= rows * cols  # a graph, and no mesh in a good order
 constants: [tile, ragged]
 
 parameters:
@@ -30,7 +32,7 @@ parameters:
   hub_pieces: {values: [1, 2, 4], default: 1 if skewed and share < 128 and piece_length > 16 else 4}
   sort_window:
     kind: nominal
-    # 0 puts similar rows together, so that they find their gathers in the caches. The last sorts all rows by length.
+    # 0 takes the rows by their communities, so that they find their gathers in the caches. The last sorts all rows by length.
     values: [1, 1024, 0, 16777216]
     default: 1024 if skewed or uneven and lanes <= 8 and vectors < 4 else 1
 
@@ -42,14 +44,15 @@ worth_trying:
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
   - vector == 1 or (vectors < 4 or row_mean < 16) and (vectors > 1 or packs <= 8 or row_mean > 12)
   - unroll * vectors >= min(4, lanes) and unroll * vectors <= (16 if vector == 1 else 8)
-  - piece_length >= min(share / 2, 128, row_max) and piece_length <= max(3 * share, 32)
-  - block_size == 128 or piece_length == 2048 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
-  - hub_pieces == 4 or piece_length == 2048 or row_max * lanes > 2 * block_size * piece_length and share < 256
-  - sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048) or sort_window == 0
-  - sort_window > 0 or row_mean >= 8 and bundle_reuse < 1.3 and block_size == 128 and hub_pieces == 4
+  - ordered or piece_length >= min(share / 2, 128, row_max) and piece_length <= max(3 * share, 32)
+  - ordered or block_size == 128 or piece_length == 2048 or (row_max > 400 and row_mean > 12 if block_size == 256 else row_max <= 200)
+  - ordered or hub_pieces == 4 or piece_length == 2048 or row_max * lanes > 2 * block_size * piece_length and share < 256
+  - ordered or sort_window == 1 and not (skewed and row_mean > 8) or sort_window > 1 and (uneven or piece_length == 2048)
   # Many long rows of equal length, taken whole by one large block, pass each column at about the same time.
-  - (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
-  - piece_length < 2048 or row_mean >= 100 and share >= 512 and block_size >= 256 and hub_pieces == 1 and lanes <= 8 + 24 * (vector == 1)
+  - ordered or (sort_window > 1024) == (piece_length == 2048) and (block_size < 1024 or piece_length == 2048)
+  - ordered or piece_length < 2048 or row_mean >= 100 and share >= 512 and block_size >= 256 and hub_pieces == 1 and lanes <= 8 + 24 * (vector == 1)
+  - not ordered or scattered and hub_pieces == 4 and unroll == min(lanes, (16 if vector == 1 else 8) / vectors, 8) and vectors <= 2 + 2 * (vector == 1)
+  - not ordered or (row_mean >= 100 and piece_length >= 512 if block_size == 1024 else block_size >= 128 and (piece_length == 64 or piece_length == 256))
 
 format:
   name: row_teams
@@ -82,6 +85,7 @@ nest:
 
 cost:
   steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
+  slab_bytes: min(tile, width) * value_bytes
   reorders: sort_window == 0
 
 untuned:

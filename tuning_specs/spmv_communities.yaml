@@ -5,23 +5,21 @@ source: spmv_communities.cu
 dtypes: [float32, float64]
 
 parameters:
-  block_size: {values: [512, 1024], default: 1024}
   items_per_lane: {values: [4, 8, 16], default: 8}
-  cached_columns:
-    values: [4096, 12288, 24576, 49152]
-    default: 196608 / value_bytes if max_shared_bytes > 200000 else 49152 / value_bytes
-  waves: {values: [1, 2, 4], default: 1}
+  cached_columns: {values: [4096, 12288, 24576], default: 98304 / value_bytes if max_shared_bytes > 100000 else 4096}
+  waves: {values: [1, 2], default: 2}
 
 terms:
+  block_size: 1024
   staged_output: 0
-constants: [staged_output]
+constants: [block_size, staged_output]
 
 restrictions:
   - (cached_columns + 2) * value_bytes + 16 <= max_shared_bytes
 
 worth_trying:
   # Every multiprocessor fills its own cache, which must be a small part of the work.
-  - nnz >= 8000000 and cached_columns * multiprocessors * waves * 8 <= nnz and rows == cols and dia_padding > 100
+  - nnz >= 8000000 and cached_columns * multiprocessors * waves * 8 <= nnz and rows == cols and 4 * dia_padding * nnz >= rows * cols
 
 format:
   name: community_tiles

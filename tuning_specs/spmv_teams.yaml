@@ -5,13 +5,14 @@ source: spmv_teams.cu
 dtypes: [float32, float64]
 
 parameters:
-  block_size: {values: [256, 512, 1024], default: 512}
-  lanes: {values: [2, 4, 8, 16], default: 4}
+  block_size: {values: [256, 512, 1024], default: 256}
+  lanes: {values: [2, 4, 8, 16], default: 8}
   unroll: {values: [4, 8, 12], default: 8}
-  hub_rounds: {values: [1, 4], default: 4}
+  hub_rounds: {values: [1, 4], default: 1}
 
 worth_trying:
-  - row_max > 8 * row_mean
+  - row_max > 8 * row_mean and nnz < 8000000
+  - lanes * unroll >= 16 and lanes * unroll <= 128 and (hub_rounds == 4 or row_max > block_size * unroll)
 
 format:
   name: narrow_teams
@@ -32,5 +33,5 @@ launch:
   blocks: task_blocks
 
 cost:
-  matrix_bytes: nnz * (4 + weighted * stored_bytes) + 16 * (rows + nnz / (lanes * unroll))
-  steps: 3
+  matrix_bytes: nnz * ((2 if cols <= 65536 else 4) + weighted * stored_bytes) + 16 * (rows + nnz / (lanes * unroll))
+  steps: 3 + (row_max > block_size * unroll * hub_rounds)

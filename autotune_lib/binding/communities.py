@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr, inverse_of, run_starts, to_host
-from autotune_lib.matrix.formats.stored import Communities, Unsuitable
+from autotune_lib.matrix.formats.stored import Communities
 from autotune_lib.matrix.hashing import random_integers
 
 MIN_GAIN = 0.1  # the share of entries that an order must bring near the diagonal
@@ -32,10 +32,7 @@ def communities(device: Device, matrix: Csr) -> tuple[Communities | None, float]
     """
     if matrix not in _FOUND:
         started = time.perf_counter()
-        try:
-            found = _search(device, matrix) if matrix.nnz and matrix.shape[0] == matrix.shape[1] else None
-        except MemoryError:
-            raise Unsuitable("there is no memory to find communities") from None
+        found = _search(device, matrix) if matrix.nnz and matrix.shape[0] == matrix.shape[1] else None
         _FOUND[matrix] = found, (time.perf_counter() - started) * 1e6
     found, time_us = _FOUND[matrix]
     return found and Communities(*map(device.xp.asarray, found)), time_us
@@ -51,7 +48,9 @@ def _search(device: Device, matrix: Csr) -> Communities | None:
 
     order = cluster = xp.arange(nodes, dtype="int32")
     for level in range(_LEVELS):
-        graph = _between(device, nodes, cluster[sources], cluster[targets]) if level else (matrix.indptr, matrix.indices)
+        graph = (
+            _between(device, nodes, cluster[sources], cluster[targets]) if level else (matrix.indptr, matrix.indices)
+        )
         early, cluster = (labels[cluster] for labels in _spread(device, *graph))
         order = order[xp.argsort((cluster.astype("int64") << 32 | early)[order], kind="stable")]
         if not level:

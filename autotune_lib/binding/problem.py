@@ -1,9 +1,9 @@
 """A case on a device, and the candidates that can be bound to it."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -121,11 +121,18 @@ class Problem:
         with self.device.setup():
             return Problem.surveyed(Resident(self.device, step.view(self.matrix.moved(self.device.xp))), case)
 
-    def composites(self, best: Callable[["Problem", bool], Candidate | None]) -> list[Candidate]:
-        """Ours and the vendor's, made of best(step, from the vendor). Ours fills in where the vendor has no kernel."""
+    def takes_as_step(self, name: str, candidate: Candidate) -> bool:
+        """A kernel that suits the case that a step is tuned as may not suit the step itself."""
+        composite = self.operation.composite(self._subject, self.case)
+        assert composite
+        return dataclasses.replace(self.steps[name], case=composite.steps[name].case).accepts(candidate)
+
+    def composites(self, best: Callable[["Problem", bool], Iterable[Candidate]]) -> list[Candidate]:
+        """Ours and the vendor's, of each step's first of best(step, from the vendor). Ours fills in for the vendor."""
         found = []
         for name, vendors in ((f"{self.case.op}_pipeline", False), ("cusparse_pipeline", True)):
-            picks = {key: best(step, vendors and bool(step.vendor_kernels)) for key, step in self.steps.items()}
+            ranked = {key: best(step, vendors and bool(step.vendor_kernels)) for key, step in self.steps.items()}
+            picks = {key: next(filter(partial(self.takes_as_step, key), each), None) for key, each in ranked.items()}
             chosen = {key: pick for key, pick in picks.items() if pick}
             if picks and len(chosen) == len(picks):
                 found.append(Candidate.composite(name, chosen))

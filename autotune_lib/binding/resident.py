@@ -38,7 +38,7 @@ class Resident:
         return self.formats[key]
 
     def _built(self, storage: Format, dtype: str, settings: Mapping[str, int]) -> Stored:
-        if not storage.takes_communities(settings):
+        if not (storage.takes_communities and storage.takes_communities(settings)):
             return storage.build(self.matrix, dtype, **settings)
         found, time_us = communities(self.device, self.matrix)
         return replace(storage.build(self.matrix, dtype, **settings, communities=found), reorder_us=time_us)

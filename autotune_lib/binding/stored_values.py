@@ -42,10 +42,6 @@ def placed(device: Device, values: Array, stored_bytes: int, places: Array | Non
     """In long-lived memory, as cuda/stored_values.cuh reads them. The other slots are padding."""
     if places is None and stored_bytes == values.itemsize:
         return values
-    if values.itemsize == 2:  # a half type, which is never narrowed
-        stored = device.zeros(2 * slot_count).view("uint16")
-        stored[places] = values.view("uint16")
-        return stored
     is_narrow = stored_bytes < values.itemsize
     fewest, table = _surveyed(device, values) if is_narrow else (stored_bytes, device.xp.empty(CODES, "int64"))
     if fewest > stored_bytes:

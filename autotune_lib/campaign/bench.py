@@ -1,7 +1,7 @@
 """Times what the public call picks beside every vendor algorithm, in one interleaved run."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
                 if key not in done:
                     line = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                     steps = {each: done[other] for each, other in keys.items() if other in done}
-                    done[key] = line | _measure(
+                    done[key] = line | measure_case(
                         Problem.of_matrix(resident, features, case).narrowed(), steps, copy_gb_s
                     )
                     write_lines(output, done.values())
@@ -61,7 +61,10 @@ def first_choice(problem: Problem, options: Options) -> tuple[Choice, Bound]:
     return choose(Problem.surveyed(problem.resident, problem.case), options)
 
 
-def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> Line:
+def measure_case(
+    problem: Problem, earlier: dict[Case, Line], copy_gb_s: float, others: Mapping[str, tuple[Choice, Bound]] = {}
+) -> Line:
+    """`others` are more picks to race, by the names of their fields. Without them it is deterministic mode's."""
     device, matrix, case = problem.device, problem.matrix, problem.case
     sample = problem.sample()
     device.synchronize()
@@ -69,18 +72,20 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
     choice, bound = first_choice(problem, current_options())
     picked = finals.entrant(problem, sample, choice.candidate, bound)
     setup_ms = (time.perf_counter() - started) * 1e3
-    if not picked.is_right:
-        raise GpuError(f"{choice.candidate.kernel} gave a wrong result with {choice.candidate.parameters}")
-
-    default, default_bound = first_choice(problem, Options(deterministic=True))
-    is_default = default.candidate == picked.candidate
-    untuned = picked if is_default else finals.entrant(problem, sample, default.candidate, default_bound)
+    ours, named = [picked], dict[str, Finalist]()
+    for name, (other, other_bound) in (
+        others or {"untuned": first_choice(problem, Options(deterministic=True))}
+    ).items():
+        same = next((each for each in ours if each.candidate == other.candidate), None)
+        ours.append(named.setdefault(name, same or finals.entrant(problem, sample, other.candidate, other_bound)))
+    for wrong in (each.candidate for each in ours if not each.is_right):
+        raise GpuError(f"{wrong.kernel} gave a wrong result with {wrong.parameters}")
     # An algorithm that is less exact than ours is never dispatched, but it still counts as the baseline.
     vendors = finals.enter(problem, sample, vendor_candidates(problem, earlier), [])
     pairs = [finals.enter(problem, sample, pair, []) for pair in _fixed_and_tuned(problem)]
-    finals.race(problem, list(dict.fromkeys([picked, untuned, *vendors, *(each for pair in pairs for each in pair)])))
+    finals.race(problem, list(dict.fromkeys([*ours, *vendors, *(each for pair in pairs for each in pair)])))
 
-    vendor = min(vendors, key=lambda finalist: finalist.time_us, default=untuned)
+    vendor = min(vendors, key=lambda finalist: finalist.time_us, default=named["untuned"])
     line = {
         **{"op": case.op, "dtype": case.dtype, "width": case.width, "variant": case.variant, "nnz": matrix.nnz},
         **{"kernel": choice.candidate.kernel, "parameters": choice.candidate.parameters, "basis": choice.basis.value},
@@ -91,8 +96,8 @@ def _measure(problem: Problem, earlier: dict[Case, Line], copy_gb_s: float) -> L
         "format_bytes": bound.size_bytes,
         "csr_bytes": csr_bytes(matrix, case),
         "floor_us": floor_us(matrix, case, copy_gb_s),
-        "untuned": default.candidate.kernel,
-        "untuned_us": round(untuned.time_us, 3),
+        **{name: each.candidate.kernel for name, each in named.items()},
+        **{f"{name}_us": round(each.time_us, 3) for name, each in named.items()},
         "all_vendor_us": _times(vendors),
         "inexact_vendors": [finalist.candidate.kernel for finalist in vendors if not finalist.is_right],
         "copy_gb_s": round(copy_gb_s),
@@ -110,11 +115,11 @@ def _times(finalists: Sequence[Finalist]) -> dict[str, float]:
 
 
 def vendor_candidates(problem: Problem, earlier: dict[Case, Line]) -> list[Candidate]:
-    def best(step: Problem, from_vendor: bool) -> Candidate | None:
+    def best(step: Problem, from_vendor: bool) -> list[Candidate]:
         line = earlier[step.case]
         if from_vendor:
-            return Candidate(line["vendor"]) if line["all_vendor_us"] else None
-        return Candidate(line["kernel"], line["parameters"])
+            return [Candidate(line["vendor"])] if line["all_vendor_us"] else []
+        return [Candidate(line["kernel"], line["parameters"])]
 
     composites = [candidate for candidate in problem.composites(best) if candidate.is_vendors]
     return [*map(Candidate, problem.vendor_kernels), *composites]

@@ -24,6 +24,7 @@ QUICK = Effort(graph_us=200, max_launches=32, rounds=2, budget_us=300)
 CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000, sizings=2)
 SUSTAINED = Effort(graph_us=5000, max_launches=2000, rounds=1, budget_us=0)
 _QUEUED_LAUNCHES = 16
+_LONG_US = 1000  # one launch of this length says enough
 
 
 def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[Graph, int, float]:
@@ -68,6 +69,8 @@ def queued_time_us(device: Device, launch: Launch) -> float:
     launch(stream)
     host_us = run(1)
     times = [watch.elapsed_us()]
+    if times[0] >= max(_LONG_US, 10 * host_us):
+        return times[0]
     count = max(1, min(_QUEUED_LAUNCHES, int(QUICK.graph_us / times[0])))
     hold_us, rounds = (count + 3) * host_us, 0
     while rounds < QUICK.rounds and len(times) <= 2 * QUICK.rounds:

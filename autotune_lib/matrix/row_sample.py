@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotune_lib.matrix.csr import Csr, owners, starts_of, to_host
+from autotune_lib.matrix.csr import Array, Csr, owners, starts_of, to_host
 
 _RUN_ROWS = 64  # neighbouring rows stay together, because kernels share their gathers
 _LEAST_RUNS = 16
@@ -22,7 +22,12 @@ def sample_rows(matrix: Csr, share: float) -> Csr:
     is_taken[ranked[(2 * np.arange(count) + 1) * len(ranked) // (2 * count)]] = True
     is_taken[lengths.argmax() // _RUN_ROWS] = True
 
-    rows = xp.asarray(np.flatnonzero(np.repeat(is_taken, _RUN_ROWS)[: len(lengths)]))
+    return with_rows(matrix, xp.asarray(np.flatnonzero(np.repeat(is_taken, _RUN_ROWS)[: len(lengths)])))
+
+
+def with_rows(matrix: Csr, rows: Array) -> Csr:
+    """Only these, in this order."""
+    xp = matrix.xp
     starts = starts_of(matrix.row_lengths()[rows])
     owner = owners(starts)
     entries = xp.arange(len(owner)) + (matrix.indptr[rows] - starts[:-1])[owner]

@@ -2,7 +2,8 @@
 
 1. The operation's general kernel, on the CSR arrays as they are.
 2. A record, a stored decision or an estimate, with its format.
-3. A probe, which may also reorder the rows. In online mode the search takes its place.
+3. For a graph whose gathers miss L2, a check of whether an order by communities gains.
+4. A probe, which may also cluster the rows. In online mode the search takes its place.
 """
 
 import math
@@ -16,7 +17,6 @@ from autotune_lib.binding.general import bind_general
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.survey import survey
-from autotune_lib.binding.verification import bind_verified
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
 from autotune_lib.runtime.online import Online
@@ -24,15 +24,26 @@ from autotune_lib.runtime.placement import Placement, Progress
 from autotune_lib.selection import from_decisions, reordering
 from autotune_lib.selection.background import later
 from autotune_lib.selection.choice import Basis, Choice
-from autotune_lib.selection.cost_model import unformatted_us
+from autotune_lib.selection.cost_model import is_long, overflows_cache, unformatted_us
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.lookups import warn_once
 from autotune_lib.selection.options import Options
-from autotune_lib.selection.probe import CANNOT_RUN, budget_us, compile_all, contenders, is_first_use, probe, rehearse
-from autotune_lib.selection.sources import choose
+from autotune_lib.selection.probe import (
+    CANNOT_RUN,
+    budget_us,
+    check,
+    compile_all,
+    contenders,
+    few_contenders,
+    is_first_use,
+    probe,
+    rehearse,
+)
+from autotune_lib.selection.sources import choose, winner_of
 
 _CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
 _PAYBACK = 10  # a probe gains up to a tenth
+_CHECK_PAYBACK = 30  # likewise, and a check takes about three times as long as the order
 LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
 _FIRST_LOOK, _RETRY_CALLS = 8, 16
 _WHY = "it runs on the arrays as they are, until the matrix's calls have paid for a choice"
@@ -41,6 +52,7 @@ _WHY = "it runs on the arrays as they are, until the matrix's calls have paid fo
 class Rung(Enum):
     AS_IT_IS = auto()
     CHOSEN = auto()
+    CHECKED = auto()
     TOP = auto()
 
 
@@ -134,9 +146,9 @@ class Ladder:
             if self._rung is Rung.AS_IT_IS:
                 self._choose(stream, calls - coming)
             elif self._estimate is None:
-                self._prepare_probe()
+                self._prepare_race()
             elif all(future.done() for future in self._preparations):
-                self._probe(self._estimate, stream)
+                self._race(self._estimate, stream)
         except CANNOT_RUN as error:
             self._stay(error)
 
@@ -147,6 +159,8 @@ class Ladder:
         if self._rung is Rung.AS_IT_IS:
             call_us = unformatted_us(self._case, matrix, self._device.gpu)
             return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(LEAST_CALL_US, call_us)
+        if self._rung is Rung.CHOSEN:
+            probing_us = _CHECK_PAYBACK * reordering.communities_us(matrix.nnz)
         return max(_CALLS_BEFORE_PROBE, probing_us / max(LEAST_CALL_US, self._serving[0].time_us or 0))
 
     def _bind_as_it_is(self, narrows: bool) -> bool:
@@ -165,7 +179,8 @@ class Ladder:
         with device.setup():
             choice, bound = self._upload_and_choose()
         self._serve(choice, bound)
-        shared.has_chosen, shared.estimated = True, choice if choice.basis is Basis.ESTIMATE else shared.estimated
+        is_reusable = options.deterministic or (not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE))
+        shared.has_chosen, shared.estimated = True, choice if is_reusable else shared.estimated
         self._placement.structure.quick_formats.pop(device.gpu.index, None)
         may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
         if may_change and options.mode == "online":
@@ -175,7 +190,10 @@ class Ladder:
         # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
         self._progress = Progress(calls)
         may_probe = may_change and options.mode == "auto" and not choice.is_settled
-        self._rung, self._next_look = (Rung.CHOSEN, _CALLS_BEFORE_PROBE) if may_probe else (Rung.TOP, math.inf)
+        problem = self._problem
+        may_gain = not is_long(problem) and reordering.may_have_communities(problem) and overflows_cache(problem)
+        rung = Rung.CHOSEN if may_gain else Rung.CHECKED  # a long call's choice has already tried the order
+        self._rung, self._next_look = (rung, _CALLS_BEFORE_PROBE) if may_probe else (Rung.TOP, math.inf)
 
     def _upload_and_choose(self) -> tuple[Choice, Bound]:
         """An upload lasts only as long as this call."""
@@ -188,29 +206,32 @@ class Ladder:
         self._placement.hand_on(device.gpu.index)
         return chosen
 
-    def _prepare_probe(self) -> None:
-        """Compiles its contenders in the background."""
-        problem = self._problem
-        self._estimate = Estimate(problem, self._options, is_whole=True)
-        candidates = contenders(self._estimate)
+    def _prepare_race(self) -> None:
+        """Compiles the contenders of the check or the probe in the background."""
+        problem, is_probe = self._problem, self._rung is Rung.CHECKED
+        self._estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
+        candidates = contenders(self._estimate) if is_probe else few_contenders(self._estimate)
+        if not (is_probe or any(map(reordering.reorders, candidates))):
+            self._rung, self._estimate = Rung.CHECKED, None
+            return
         self._reorder_us = reordering.expected_us(candidates, problem.matrix.nnz)
         self._preparations = compile_all(problem, candidates)
         if unloaded := [each for each in candidates if is_first_use(problem, each)]:
             self._preparations.append(later(rehearse, problem, unloaded))
 
-    def _probe(self, estimate: Estimate, stream: int) -> None:
-        self._rung, self._next_look, self._estimate = Rung.TOP, math.inf, None
+    def _race(self, estimate: Estimate, stream: int) -> None:
+        is_probe, options, self._estimate = self._rung is Rung.CHECKED, self._options, None
+        self._rung, self._next_look = (Rung.TOP, math.inf) if is_probe else (Rung.CHECKED, self._next_look)
         with self._device.setup():
             self._device.wait_for(stream)
-            found = self._winner(estimate)
+            problem = self._problem.on(self._problem.resident.for_trials())
+            if is_probe:
+                recalled = from_decisions.recall(problem, *from_decisions.FINISHED)
+                decision = recalled or probe(problem, options, estimate, self._serving[0].candidate)
+            else:
+                reordering.look_for_communities(problem)
+                decision = check(problem, options, estimate) if reordering.may_have_communities(problem) else None
+            found = decision and winner_of(problem, decision, options, self._serving)
+            del problem  # its memory is given back when the block ends
         if found:
             self._serve(*found)
-
-    def _winner(self, estimate: Estimate) -> tuple[Choice, Bound] | None:
-        problem, (choice, bound) = self._problem.on(self._problem.resident.for_trials()), self._serving
-        decision = from_decisions.recall(problem, *from_decisions.FINISHED) or probe(problem, self._options, estimate)
-        if not decision:
-            return None
-        winner = next(from_decisions.choices(decision, self._options.margin))
-        bound = bound if winner.candidate == choice.candidate else bind_verified(problem, winner.candidate)
-        return winner.with_break_even(bound.reorder_us), bound

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
@@ -15,13 +16,29 @@ from autotune_lib.specs.table import Table
 # Rounded from a least-squares fit to the H100's recordings. Rates are in bytes a microsecond for each multiprocessor.
 _MEMORY_RATE, _CACHE_RATE, _CACHE_BYTES_EACH = 23_000, 60_000, 300_000
 LAUNCH_US, _STEP_US = 2.0, 0.25
+_LEFT_BY_AN_ORDER, _MANY_MISSES = 0.15, 0.3  # shares of the misses, and of the gathers
+_LONG_CALL_US = 500  # counted with no misses, which may double it
 
 
-def _time_us(op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any) -> Any:
+def miss_share(facts: Mapping[str, float], slab_bytes: Any) -> Any:
+    """Of the gathers, those that L2 does not hold, if a pass reads so many bytes of each row.
+
+    Rows that run at the same time reach no more columns than the matrix has diagonals.
+    """
+    diagonals = facts.get("dia_padding", 0) * facts["nnz"] / max(1, facts["rows"])
+    reach_bytes = np.maximum(1, min(facts["cols"], diagonals) * slab_bytes)
+    return np.maximum(0, 1 - _CACHE_BYTES_EACH * facts["multiprocessors"] / reach_bytes)
+
+
+def _time_us(
+    op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any, slab_bytes: Any, reorders: Any
+) -> Any:
     operand_bytes, gather_bytes = OPERATIONS[op].traffic(facts)
     streamed = (matrix_bytes + operand_bytes) / facts["multiprocessors"]
     streaming_us = streamed / np.where(streamed > _CACHE_BYTES_EACH, _MEMORY_RATE, _CACHE_RATE)
-    gathering_us = gathers * gather_bytes / facts["multiprocessors"] / _CACHE_RATE
+    misses = miss_share(facts, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)
+    gathered = gathers * gather_bytes / facts["multiprocessors"]
+    gathering_us = gathered * ((1 - misses) / _CACHE_RATE + misses / _MEMORY_RATE)
     return LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
 
 
@@ -39,4 +56,16 @@ def unformatted_us(case: Case, matrix: Csr, gpu: Gpu) -> float:
     """A call's time on the CSR arrays as they are."""
     facts = case.facts({"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz}, gpu)
     matrix_bytes = matrix.nnz * (4 + facts["weighted"] * facts["value_bytes"])
-    return float(_time_us(case.op, facts, matrix_bytes, matrix.nnz, 1))
+    return float(_time_us(case.op, facts, matrix_bytes, matrix.nnz, 1, 0, 0))
+
+
+def is_long(problem: Problem) -> bool:
+    """Whether a few calls pay for finding communities, and for timing a few rivals."""
+    return unformatted_us(problem.case, problem.matrix, problem.device.gpu) >= _LONG_CALL_US
+
+
+def overflows_cache(problem: Problem) -> bool:
+    """Whether many gathers of whole rows would miss L2."""
+    return bool(
+        miss_share(problem.facts, problem.case.heads * problem.case.width * problem.facts["value_bytes"]) > _MANY_MISSES
+    )

@@ -11,9 +11,10 @@ from autotune_lib.binding.problem import Problem
 from autotune_lib.database.records import Record
 from autotune_lib.selection import lookups
 from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.cost_model import is_long, overflows_cache
 from autotune_lib.selection.options import Options
-from autotune_lib.selection.prediction import Predictor
-from autotune_lib.selection.reordering import reorders
+from autotune_lib.selection.prediction import Predictor, has_two_families
+from autotune_lib.selection.reordering import HANDICAP, may_have_communities, uses_communities
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
@@ -30,13 +31,22 @@ def _estimated(candidate: Candidate, time_us: float) -> Choice:
 
 
 class Estimate:
-    def __init__(self, problem: Problem, options: Options, specs: Sequence[Spec] = (), is_whole: bool = False) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        options: Options,
+        specs: Sequence[Spec] = (),
+        is_whole: bool = False,
+        may_order: bool = False,
+    ) -> None:
         """`specs` narrows it to those kernels.
 
         It scores a shortlist, unless it `is_whole`, as for a search that was asked for or has been paid for. Only then
-        may it also cluster the rows. A user's kernels are left out, since only a record shows one to be right.
+        may it cluster the rows. It may also take them by their communities if it `may_order`, or if a call is long.
+        A user's kernels are left out, since only a record shows one to be right.
         """
         self._problem, self._options, self._is_whole = problem, options, is_whole
+        self._may_order = may_order or is_whole or (problem.has_matrix and is_long(problem))
         self._specs = specs or [spec for spec in problem.specs if spec.is_shipped]
         self._refused: list[tuple[str, dict[str, int]]] = []
 
@@ -53,11 +63,28 @@ class Estimate:
         return [table for table in tables if len(table)]
 
     def _table(self, space: Space) -> Table:
-        """Reordering is dear, so it must also have been this kernel's best on a similar matrix."""
-        table = worth_trying(space, () if self._is_whole else self.predictor.likely_values(space))
-        has_paid = self._is_whole and any(reorders(each.candidate) for each in self.predictor.records(space.spec.name))
-        condition = space.spec.file.cost.reorders
-        return table if has_paid or condition == "0" else table.where(f"not ({condition})")
+        condition, may_reorder = space.spec.file.cost.reorders, self._may_reorder(space.spec)
+        is_whole = self._is_whole or (may_reorder and uses_communities(space.spec))
+        table = worth_trying(space, () if is_whole else self.predictor.likely_values(space))
+        return table if may_reorder or condition == "0" else table.where(f"not ({condition})")
+
+    def _may_reorder(self, spec: Spec) -> bool:
+        """It must have been the kernel's best on a similar matrix, or L2 be far too small."""
+        if not uses_communities(spec):
+            return self._is_whole and self.predictor.has_reordered(spec.name)
+        if not self._may_order or (has_two_families(spec) and not may_have_communities(self._problem)):
+            return False
+        return self.predictor.has_reordered(spec.name) or overflows_cache(self._problem)
+
+    @cached_property
+    def may_use_communities(self) -> bool:
+        """Asked without scoring anything."""
+        spaces = (self._problem.space(spec) for spec in self._specs if uses_communities(spec))
+        is_tried = (
+            self._may_reorder(each.spec) and len(worth_trying(each).where(each.spec.file.cost.reorders))
+            for each in spaces
+        )
+        return any(is_tried) or any(step.may_use_communities for step in self.steps.values())
 
     @cached_property
     def _times_us(self) -> list[np.ndarray]:
@@ -65,13 +92,22 @@ class Estimate:
 
     @cached_property
     def general_us(self) -> float:
-        """The time of the most general kernel, which that of composites and the vendor is counted from."""
-        levels = zip((table.space.spec.generality for table in self.tables), map(np.min, self._times_us), strict=True)
-        return float(max(levels, default=(0, 1))[1])
+        """The time of the most general kernel on the rows as they are, which that of composites and the vendor is counted from."""
+        general = max(
+            zip(self.tables, self._times_us, strict=True), key=lambda pair: pair[0].space.spec.generality, default=None
+        )
+        if general is None:
+            return 1
+        table, times = general
+        unordered = times[table.evaluate(table.space.spec.file.cost.reorders)[0] == 0]
+        return float((unordered if len(unordered) else times).min())
 
     @cached_property
     def steps(self) -> dict[str, "Estimate"]:
-        return {name: Estimate(step, self._options, (), self._is_whole) for name, step in self._problem.steps.items()}
+        return {
+            name: Estimate(step, self._options, (), self._is_whole, self._may_order)
+            for name, step in self._problem.steps.items()
+        }
 
     def refuse(self, candidate: Candidate) -> None:
         """Says that its format does not suit the matrix, so that the others with that format are passed over."""
@@ -84,10 +120,14 @@ class Estimate:
     def _format(self, candidate: Candidate) -> tuple[str, dict[str, int]]:
         return candidate.kernel, self._problem.space(catalogue()[candidate.kernel]).settings(candidate.parameters)
 
-    def kernels(self) -> Iterator[Choice]:
+    def kernels(self, may_reorder: bool = True) -> Iterator[Choice]:
         """The fastest first, but one that is much like an earlier one comes later."""
-        scores = [np.log(times) for times in self._times_us]
-        for _ in range(sum(map(len, scores))):
+        handicaps = (
+            np.where(each.evaluate(each.space.spec.file.cost.reorders)[0], HANDICAP if may_reorder else np.inf, 1)
+            for each in self.tables
+        )
+        scores = [np.log(times * each) for times, each in zip(self._times_us, handicaps, strict=True)]
+        for _ in range(sum(np.isfinite(each).sum() for each in scores)):
             family = int(np.argmin([each.min() for each in scores]))
             table, index = self.tables[family], int(scores[family].argmin())
             candidate, scores[family][index] = Candidate(table.space.spec.name, table[index]), np.inf
@@ -96,9 +136,13 @@ class Estimate:
                 apart = np.abs(table.ranks - table.ranks[index]).sum(axis=1)
                 scores[family] += _REPULSION * (0.5 + np.exp(1.0 - apart))
 
+    def step_kernels(self, name: str) -> Iterator[Candidate]:
+        candidates = (each.candidate for each in self.steps[name].kernels())
+        return (each for each in candidates if self._problem.takes_as_step(name, each))
+
     def composite(self) -> Choice | None:
-        picks = {name: next(step.kernels(), None) for name, step in self.steps.items()}
-        steps = {name: pick.candidate for name, pick in picks.items() if pick}
+        picks = {name: next(self.step_kernels(name), None) for name in self.steps}
+        steps = {name: pick for name, pick in picks.items() if pick}
         if not steps or len(steps) < len(picks):
             return None
         return _estimated(Candidate.composite(f"{self._problem.case.op}_pipeline", steps), self._composite_us)
@@ -111,10 +155,10 @@ class Estimate:
     def _could_match(self, composite: Record) -> bool:
         """One with a kernel that cannot take this case, as tiles cannot take float32, says nothing of it."""
         steps = composite.parameters.values()
-        return all(isinstance(step, dict) and step.get("kernel") in self._step_kernels for step in steps)
+        return all(isinstance(step, dict) and step.get("kernel") in self._step_names for step in steps)
 
     @cached_property
-    def _step_kernels(self) -> list[str]:
+    def _step_names(self) -> list[str]:
         steps = self._problem.steps.values()
         return [spec.name for step in steps for spec in step.specs if step.space(spec).takes_input()]
 

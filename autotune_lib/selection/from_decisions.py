@@ -10,7 +10,7 @@ from autotune_lib.database import decisions, store
 from autotune_lib.database.decisions import Decision, Method, Timing
 from autotune_lib.selection.choice import Basis, Choice, Measured
 from autotune_lib.selection.lookups import tolerated, warn_once
-from autotune_lib.selection.reordering import unordered_us
+from autotune_lib.selection.reordering import handicap, unordered_us
 
 FINISHED: tuple[Method, ...] = ("online", "probe")
 _HOW = {"probe": "a probe", "online": "an online search", "unfinished": "an online search that has not ended"}
@@ -71,7 +71,7 @@ def choices(decision: Decision, margin: float) -> Iterator[Choice]:
     origin = f"{len(timed)} timed on {where} by {_HOW[decision.method]}, on {decision.date}"
     rival_us = unordered_us(by_time) if decision.sampled_share == 1 else None
     basis, is_settled = Basis.PROBE if decision.method == "probe" else Basis.ONLINE, decision.method in FINISHED
-    for each in decision.ranked(margin):
+    for each in sorted(decision.ranked(margin), key=lambda each: each.score(margin) * handicap(each.candidate)):
         why = f"the best of {origin}"
         if each.candidate.is_vendors and not by_time[0].candidate.is_vendors:
             why = f"no kernel of ours took at most {margin:g} times its time, among {origin}"

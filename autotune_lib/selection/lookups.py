@@ -58,8 +58,9 @@ def rejected(options: Options, op: str) -> set[str]:
 
 
 def neighbours(problem: Problem, options: Options) -> list[Neighbour]:
+    """Deterministic mode has only the shipped records, which are the same for every process."""
     found = []
-    for path in databases(options):
+    for path in [paths.PUBLISHED / paths.DATABASE_NAME] if options.deterministic else databases(options):
         with tolerated():
             found += nearest(path, problem.device.gpu, problem.case, problem.features, NEIGHBOURS)
     return sorted(found, key=lambda neighbour: neighbour.distance)[:NEIGHBOURS]

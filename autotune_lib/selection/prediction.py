@@ -13,8 +13,9 @@ from autotune_lib.database.records import Record
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.selection.cost_model import modelled_us, one_modelled_us
+from autotune_lib.selection.reordering import reorders, uses_communities
 from autotune_lib.specs.own_specs import OWN
-from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.registry import catalogue, spec_named
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table
@@ -66,21 +67,41 @@ class _Evidence:
     best_us: float  # of any kernel on that subject
 
     @cached_property
+    def family(self) -> str:
+        return _family_of(self.record)
+
+    @cached_property
     def lesson(self) -> _Lesson:
         return _lesson(self.record, catalogue()[self.record.kernel], self.gpu)
+
+
+def has_two_families(spec: Spec) -> bool:
+    """Whether it runs with and without communities. What is best differs, so each way has its own records."""
+    return uses_communities(spec) and spec.file.cost.reorders != "1"
+
+
+def _family(kernel: str, is_ordered: bool) -> str:
+    return f"{kernel} by communities" if is_ordered else kernel
+
+
+def _family_of(record: Record) -> str:
+    spec = spec_named(record.kernel)
+    return _family(record.kernel, bool(spec and has_two_families(spec) and reorders(record.candidate)))
 
 
 @lru_cache(maxsize=1024)
 def _evidence(subject: Subject, gpu: Gpu) -> list[_Evidence]:
     specs = catalogue()
-    fastest = {record.kernel: record for record in reversed(subject.records) if record.time_us > 0}
-    fastest = {kernel: record for kernel, record in fastest.items() if OWN not in record.source_hash}
-    usable = [r for r in fastest.values() if r.kernel not in specs or specs[r.kernel].file.lists(r.parameters)]
+    shipped = (record for record in reversed(subject.records) if record.time_us > 0 and OWN not in record.source_hash)
+    listed = (r for r in shipped if r.kernel not in specs or specs[r.kernel].file.lists(r.parameters))
+    usable = list({_family_of(record): record for record in listed}.values())
     ours = [record for record in usable if record.kernel in specs]
     if not ours:
         return []
     best_us = min(record.time_us for record in ours)
-    general = _Evidence(max(ours, key=lambda record: specs[record.kernel].generality), None, gpu, best_us)
+    general = _Evidence(
+        max(ours, key=lambda r: (specs[r.kernel].generality, _family_of(r) == r.kernel)), None, gpu, best_us
+    )
     return [general, *(_Evidence(record, general, gpu, best_us) for record in usable if record is not general.record)]
 
 
@@ -93,23 +114,32 @@ class Predictor:
         for neighbour in neighbours:
             weight = math.exp(-_FALL_OFF * (neighbour.distance - neighbours[0].distance))
             for evidence in _evidence(neighbour.subject, gpu):
-                votes = self._votes[evidence.record.kernel]
+                votes = self._votes[evidence.family]
                 if len(votes) < _VOTERS and weight > _LEAST_WEIGHT:
                     votes.append((weight, evidence))
 
     def times_us(self, table: Table) -> np.ndarray:
-        space, votes = table.space, self._votes[table.space.spec.name]
-        beside_general = sum(w * (each.lesson.error - (each.general or each).lesson.error) for w, each in votes)
-        doubt = _DOUBT * _UNPROVEN * (not space.serves_untuned())
-        level = (beside_general + doubt) / (self.support(space.spec.name) + _DOUBT)
-        logs = np.log(modelled_us(table)) + self._general_error + level
-        for axis, by_rank in enumerate(self._slowdowns(space)):
-            logs += by_rank[table.ranks[:, axis]]
+        spec, logs = table.space.spec, np.log(modelled_us(table)) + self._general_error
+        is_ordered = table.evaluate(spec.file.cost.reorders if has_two_families(spec) else "0")[0] != 0
+        for way in np.unique(is_ordered).tolist():
+            rows, family = is_ordered == way, self._teacher(spec, way)
+            logs[rows] += self._level(table.space, family)
+            for axis, by_rank in enumerate(self._slowdowns(table.space, family)):
+                logs[rows] += by_rank[table.ranks[rows, axis]]
         return np.exp(logs)
 
-    def _slowdowns(self, space: Space) -> list[np.ndarray]:
-        """For each parameter, the logarithm of what each rank costs beside the best."""
-        if (name := space.spec.name) in self._known_slowdowns:
+    def _teacher(self, spec: Spec, is_ordered: bool) -> str:
+        """The family whose records are followed."""
+        return family if self._votes[family := _family(spec.name, is_ordered)] else spec.name
+
+    def _level(self, space: Space, family: str) -> float:
+        """How much more the model errs for it than for the general kernel."""
+        errors = (w * (each.lesson.error - (each.general or each).lesson.error) for w, each in self._votes[family])
+        return (sum(errors) + _DOUBT * _UNPROVEN * (not space.serves_untuned())) / (self.support(family) + _DOUBT)
+
+    def _slowdowns(self, space: Space, name: str) -> list[np.ndarray]:
+        """For each parameter, the logarithm of what each rank costs beside the best, in a family."""
+        if name in self._known_slowdowns:
             return self._known_slowdowns[name]
         lessons = [(weight / self.support(name), each.lesson) for weight, each in self._votes[name]]
         defaults, found = _ranks(space.spec, space.default()), []
@@ -126,8 +156,8 @@ class Predictor:
 
     def likely_values(self, space: Space) -> list[list[int]]:
         """Each parameter's few best, and its first if that is the only one that counts while it has no effect."""
-        found = []
-        for parameter, by_rank in zip(space.spec.file.parameters.values(), self._slowdowns(space), strict=True):
+        found, slowdowns = [], self._slowdowns(space, space.spec.name)
+        for parameter, by_rank in zip(space.spec.file.parameters.values(), slowdowns, strict=True):
             best = {sorted(parameter.values)[rank] for rank in by_rank.argsort(kind="stable")[:_LIKELY_VALUES]}
             found.append([v for v in parameter.values if v in best or (parameter.when and v == parameter.values[0])])
         return found
@@ -141,8 +171,10 @@ class Predictor:
         """How many of the neighbours, by weight, have a record of this kernel."""
         return sum(weight for weight, _ in self._votes[kernel])
 
-    def records(self, kernel: str) -> list[Record]:
-        return [each.record for _, each in self._votes[kernel]]
+    def has_reordered(self, kernel: str) -> bool:
+        """Whether that was its best on some neighbour."""
+        votes = (*self._votes[kernel], *self._votes[_family(kernel, True)])
+        return any(reorders(each.record.candidate) for _, each in votes)
 
     def over_general(self, kernel: str, unknown: float, counts: Callable[[Record], bool] = lambda _: True) -> float:
         """The time of a composite or a vendor's algorithm over that of the general kernel, among the neighbours."""

@@ -1,6 +1,7 @@
 """Times a few contenders on the device, within a budget, on scratch operands."""
 
 import itertools
+import math
 import threading
 import time
 from collections.abc import Hashable, Sequence
@@ -45,6 +46,18 @@ def contenders(estimate: Estimate) -> list[Candidate]:
     if composite:
         return [*ours[:1], *vendors[:1], composite.candidate, *ours[1:], *vendors[1:_EARLY_VENDORS]]
     return [*ours[:1], *vendors[:_EARLY_VENDORS], *ours[1:], *vendors[_EARLY_VENDORS:]]
+
+
+def few_contenders(estimate: Estimate) -> list[Candidate]:
+    """The best with and without a reordering, and the likeliest of the others."""
+    ours = [each.candidate for each in itertools.islice(estimate.kernels(), 1)]
+    if ours and reordering.reorders(ours[0]):
+        ours += itertools.islice((each.candidate for each in estimate.kernels(may_reorder=False)), 1)
+    composite, vendors = (
+        estimate.composite(),
+        itertools.islice(estimate.vendors(), 1 if estimate.steps else _EARLY_VENDORS),
+    )
+    return [*ours, *([composite.candidate] if composite else []), *vendors]
 
 
 def compile_all(problem: Problem, candidates: Sequence[Candidate]) -> list[Future[object]]:
@@ -144,31 +157,39 @@ class _Heat:
         return min((each for each in self.timings if each.time_us), key=lambda each: each.score(1), default=None)
 
 
-def probe(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
+def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Candidate | None = None) -> Decision | None:
     """Stores and returns the decision, or None if there was no memory for a probe. Call it inside `device.setup`."""
-    with _one_at_a_time:
-        return _probe(uploaded, options, estimate)
-
-
-def _probe(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
-    candidates = contenders(estimate)
-    if not candidates:
+    if not (candidates := contenders(estimate)):
         return None
+    if serving:
+        candidates = [serving, *(each for each in candidates if each != serving)]
     allowed_us = budget_us(options, uploaded.matrix.nnz)
-    budget = _Budget(allowed_us + reordering.expected_us(candidates, uploaded.matrix.nnz))
-    try:
-        problem = _sampled(uploaded, allowed_us / (_LAUNCHES * estimate.general_us), candidates[0])
+    with _one_at_a_time, suppress(MemoryError):
+        budget = _Budget(allowed_us + reordering.expected_us(candidates, uploaded.matrix.nnz))
+        is_ordered = any(map(reordering.reorders, candidates))  # a sample has lost what an order would find
+        problem = _sampled(uploaded, 1 if is_ordered else allowed_us / (_LAUNCHES * estimate.general_us), candidates[0])
         heat = _Heat(problem, budget, options.margin)
         heat.run(candidates)
         if refined := _refined_composite(problem, estimate, heat, budget):
             heat.add(refined)
-    except MemoryError:
-        return None
-    if not any(each.time_us and not each.candidate.is_vendors for each in heat.timings):
-        return None
-    decision = from_decisions.decide(uploaded, "probe", heat.timings, problem.matrix.nnz / uploaded.matrix.nnz)
-    from_decisions.remember(uploaded, decision)
-    return decision
+        if decision := _decided(uploaded, heat, problem.matrix.nnz / uploaded.matrix.nnz):
+            from_decisions.remember(uploaded, decision)
+        return decision
+    return None
+
+
+def check(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
+    """Like a probe, but of a few contenders. It is not stored, so a probe still follows."""
+    with _one_at_a_time, suppress(MemoryError):
+        heat = _Heat(uploaded, _Budget(math.inf), options.margin)
+        heat.run(few_contenders(estimate))
+        return _decided(uploaded, heat, 1)
+    return None
+
+
+def _decided(problem: Problem, heat: _Heat, sampled_share: float) -> Decision | None:
+    has_ours = any(each.time_us and not each.candidate.is_vendors for each in heat.timings)
+    return from_decisions.decide(problem, "probe", heat.timings, sampled_share) if has_ours else None
 
 
 def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
@@ -193,8 +214,7 @@ def _refined_composite(problem: Problem, estimate: Estimate, heat: _Heat, budget
     for name, step in sorted(problem.steps.items(), key=lambda item: -estimate.steps[item[0]].general_us):
         if not budget.is_spent():
             step_heat = _Heat(step, budget)
-            picks = itertools.islice(estimate.steps[name].kernels(), _STEP_KERNELS)
-            step_heat.run([each.candidate for each in picks])
+            step_heat.run(list(itertools.islice(estimate.step_kernels(name), _STEP_KERNELS)))
             if winner := step_heat.best():
                 parts[name] = winner.candidate
     refined = Candidate.composite(first.kernel, parts)

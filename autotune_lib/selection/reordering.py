@@ -1,13 +1,21 @@
-"""What clustering a matrix's rows costs, and when it has paid."""
+"""What reordering a matrix's rows costs, and when it is worth that."""
 
+from collections import deque
 from collections.abc import Iterable
 from typing import Protocol
 
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.communities import communities
+from autotune_lib.binding.problem import Problem
+from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.registry import spec_named
+from autotune_lib.specs.spec import Spec
 
-_LEAST_US, _US_EACH_ENTRY = 30_000, 0.003  # as on an H100
+HANDICAP = 1.03  # a reordering is kept only for this gain
+# The least time, and the time for each entry, as on an H100.
+_CLUSTERING_US, _COMMUNITIES_US = (30_000, 0.003), (4000, 0.00025)
+_without_communities = deque[str](maxlen=256)  # fingerprints
 
 
 class Timed(Protocol):
@@ -18,15 +26,45 @@ class Timed(Protocol):
     def time_us(self) -> float | None: ...
 
 
+def _reordering_specs(candidate: Candidate) -> list[Spec]:
+    kernels = ((spec_named(each.kernel), each.parameters) for each in candidate.kernels())
+    return [spec for spec, parameters in kernels if spec and evaluate(spec.file.cost.reorders, parameters)]
+
+
 def reorders(candidate: Candidate) -> bool:
     """Of a candidate that its problem accepts."""
-    kernels = ((spec_named(each.kernel), each.parameters) for each in candidate.kernels())
-    return any(spec and evaluate(spec.file.cost.reorders, parameters) for spec, parameters in kernels)
+    return bool(_reordering_specs(candidate))
+
+
+def handicap(candidate: Candidate) -> float:
+    return HANDICAP if reorders(candidate) else 1
+
+
+def uses_communities(spec: Spec) -> bool:
+    """Whether that is the order of those of its configurations that reorder. Any other clusters the rows."""
+    return spec.file.cost.reorders != "0" and FORMATS[spec.file.format.name].takes_communities is not None
 
 
 def expected_us(candidates: Iterable[Candidate], nnz: int) -> float:
     """The set-up that trying these adds."""
-    return (_LEAST_US + _US_EACH_ENTRY * nnz) * any(map(reorders, candidates))
+    specs = (spec for candidate in candidates for spec in _reordering_specs(candidate))
+    costs = {_COMMUNITIES_US if uses_communities(spec) else _CLUSTERING_US for spec in specs}
+    return sum(least + each * nnz for least, each in costs)
+
+
+def communities_us(nnz: int) -> float:
+    return _COMMUNITIES_US[0] + _COMMUNITIES_US[1] * nnz
+
+
+def look_for_communities(uploaded: Problem) -> None:
+    """Call it inside `device.setup`."""
+    if may_have_communities(uploaded) and communities(uploaded.device, uploaded.matrix)[0] is None:
+        _without_communities.append(uploaded.fingerprint)
+
+
+def may_have_communities(problem: Problem) -> bool:
+    is_square = problem.features["rows"] == problem.features["cols"]
+    return is_square and not (problem.fingerprint and problem.fingerprint in _without_communities)
 
 
 def unordered_us(rivals: Iterable[Timed]) -> float | None:

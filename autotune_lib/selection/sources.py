@@ -2,27 +2,31 @@
 
 import dataclasses
 import itertools
+import math
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.verification import WrongResult, bind_verified
 from autotune_lib.database import rejections
-from autotune_lib.database.decisions import Method
+from autotune_lib.database.decisions import Decision, Method
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
-from autotune_lib.selection import from_decisions, from_records, lookups
+from autotune_lib.selection import from_decisions, from_records, lookups, reordering
 from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.cost_model import is_long
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.from_decisions import FINISHED
 from autotune_lib.selection.options import Options
-from autotune_lib.selection.probe import probe
+from autotune_lib.selection.probe import check, probe
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.table import legal, starting_point
 
+_SURE_GAIN = 1.5  # an estimate that promises less may lose to the vendor
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
 
 
@@ -42,14 +46,28 @@ def choose(problem: Problem, options: Options, estimated: Choice | None = None) 
             lookups.warn_once(str(reason))
         except Unsuitable:
             estimate.refuse(choice.candidate)
+        except MemoryError:
+            if options.deterministic or not (problem.has_matrix and reordering.reorders(choice.candidate)):
+                raise
+            estimate.refuse(choice.candidate)
     raise _nothing_serves(problem)
 
 
+def winner_of(
+    problem: Problem, decision: Decision, options: Options, serving: tuple[Choice, Bound]
+) -> tuple[Choice, Bound]:
+    """Call it inside `device.setup`."""
+    winner = next(from_decisions.choices(decision, options.margin))
+    bound = serving[1] if winner.candidate == serving[0].candidate else bind_verified(problem, winner.candidate)
+    return winner.with_break_even(bound.reorder_us), bound
+
+
 def predict(problem: Problem, options: Options) -> Choice:
-    """The first choice for time. Formats are tried where the matrix is, and nothing is compiled or launched."""
-    for choice in choices(problem, options, estimate := Estimate(problem, options)):
+    """The first choice for time. Nothing is compiled or launched, so a graph is taken to have communities."""
+    for choice in choices(problem, options, estimate := Estimate(problem, options), may_launch=False):
         try:
-            if spec := problem.operation.spec_named(choice.candidate.kernel):
+            spec = problem.operation.spec_named(choice.candidate.kernel)
+            if spec and not (reordering.uses_communities(spec) and reordering.reorders(choice.candidate)):
                 problem.store(spec, problem.space(spec).settings(choice.candidate.parameters))
             return choice
         except Unsuitable:
@@ -78,20 +96,34 @@ def admitted(for_time: Choice, case: Case, options: Options) -> Choice:
 
 
 def choices(
-    problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None = None
+    problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None = None, may_launch: bool = True
 ) -> Iterator[Choice]:
     """For time."""
     if isinstance(problem.operation, ArrayOperation):
         yield from _for_arrays(problem, problem.operation.spec, options)
-    elif options.deterministic:
-        yield from _defaults(problem, "deterministic mode reads no database")
     elif not problem.matrix.nnz:
         yield from _defaults(problem, "the matrix has no entries")
+    elif options.deterministic:
+        yield from [estimated] if estimated else []
+        yield from _by_structure(problem, options)
     else:
-        yield from _for_matrix(problem, options, estimate, estimated)
+        yield from _for_matrix(problem, options, estimate, estimated, may_launch)
 
 
-def _for_matrix(problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None) -> Iterator[Choice]:
+def _by_structure(problem: Problem, options: Options) -> Iterator[Choice]:
+    """Nothing that is measured here counts, nor how few bytes hold the values, nor what the process has seen."""
+    features = {name: value for name, value in problem.features.items() if name != "stored_bytes"}
+    estimate = Estimate(dataclasses.replace(problem, features=features, fingerprint=""), options)
+    why = "deterministic mode; the shipped records of similar matrices suggest this"
+    for candidate in (each.candidate for each in estimate.choices() if not each.candidate.is_vendors):
+        yield Choice(candidate, Basis.DEFAULT, why)
+        estimate.refuse(candidate)
+    yield from _defaults(problem, f"deterministic mode, and no {problem.case.op} record to estimate from")
+
+
+def _for_matrix(
+    problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None, may_launch: bool
+) -> Iterator[Choice]:
     recorded = list(from_records.for_matrix(problem, options))
     yield from (each for each in recorded if each.basis is Basis.RECORD)
     if decision := from_decisions.recall(problem, *_RECALLED.get(options.mode, (*FINISHED, "unfinished"))):
@@ -101,13 +133,35 @@ def _for_matrix(problem: Problem, options: Options, estimate: Estimate, estimate
         yield from (Choice(each, Basis.VENDOR, why) for each in estimate.vendors())
         yield from _defaults(problem, f"{why}, nor can cuSPARSE take it")
         return
-    if options.mode == "probe" and (decision := probe(problem, options, estimate)):
-        yield from from_decisions.choices(decision, options.margin)
+    if options.mode == "probe":
+        _look_for_communities(problem, estimate)
+        if decision := probe(problem, options, estimate):
+            yield from from_decisions.choices(decision, options.margin)
     yield from (each for each in recorded if each.basis is Basis.HINT)
     if estimated:
         yield estimated
+    if may_launch and is_long(problem):
+        _look_for_communities(problem, estimate)
+        if options.mode == "auto" and _is_unsure(estimate) and (decision := check(problem, options, estimate)):
+            yield from (
+                dataclasses.replace(each, is_settled=False) for each in from_decisions.choices(decision, options.margin)
+            )
     yield from estimate.choices()
     yield from _defaults(problem, f"no {problem.case.op} record to estimate from")
+
+
+def _look_for_communities(problem: Problem, estimate: Estimate) -> None:
+    with suppress(MemoryError):
+        if estimate.may_use_communities:
+            reordering.look_for_communities(problem)
+
+
+def _is_unsure(estimate: Estimate) -> bool:
+    """Whether its pick may lose to the vendor, or reorder for nothing."""
+    first = next(estimate.choices(), None)
+    if not (first and first.time_us):
+        return False
+    return reordering.reorders(first.candidate) or (first.vendor_us or math.inf) < _SURE_GAIN * first.time_us
 
 
 def _defaults(problem: Problem, cause: str) -> Iterator[Choice]:

@@ -28,12 +28,13 @@ class Cost(Strict):
     matrix_bytes: Expression = "nnz * (4 + weighted * value_bytes) + 4 * rows"
     gathers: Expression = "nnz"
     steps: Expression = "1"
+    slab_bytes: Expression = "width * value_bytes"
     reorders: Expression = "0"
     needs_record: bool = False
 
     @property
-    def terms(self) -> tuple[str, str, str]:
-        return self.matrix_bytes, self.gathers, self.steps
+    def terms(self) -> tuple[str, ...]:
+        return self.matrix_bytes, self.gathers, self.steps, self.slab_bytes, self.reorders
 
 
 class Untuned(Strict):

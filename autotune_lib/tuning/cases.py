@@ -40,9 +40,9 @@ def tune(
     features, identity = features_of(matrix), fingerprint(matrix)
     journals, results = Journals(journal_path, identity, settings), dict[Case, CaseResult]()
 
-    def best(step: Problem, from_vendor: bool) -> Candidate | None:
+    def best(step: Problem, from_vendor: bool) -> list[Candidate]:
         records = (record for record in results[step.case].records if record.candidate.is_vendors == from_vendor)
-        return next((r.candidate for r in ranked(records, settings.objective, settings.max_slowdown)), None)
+        return [record.candidate for record in ranked(records, settings.objective, settings.max_slowdown)]
 
     for case in cases:
         problem = Problem.of_matrix(resident, features, case, identity).narrowed()
@@ -100,7 +100,10 @@ def _tune_case(
     search = Search(problem, sample_of, settings, journal, sensor)
     trials = journal.in_order(search.run())
     others = [other_processes(problem.device.gpu.uuid)]
-    qualifiers, default = finals.qualifiers(trials, for_energy=settings.objective != "time"), _default(problem, trials)
+    qualifiers, default = (
+        finals.qualifiers(problem, trials, for_energy=settings.objective != "time"),
+        _default(problem, trials),
+    )
     candidates = [
         *qualifiers,
         *([default] if default and default not in qualifiers else []),

@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import kernel_tuner
 
@@ -25,6 +26,7 @@ from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.selection.reordering import HANDICAP, reorders
 from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.tuning.results import Trial, slowdowns
 
@@ -49,15 +51,23 @@ class Finalist:
         return self.reading.energy_uj if self.reading else None
 
 
-def qualifiers(trials: Sequence[Trial], for_energy: bool = False) -> list[Candidate]:
-    """The fastest few, the fastest of each kernel, and any that no faster trial beats on energy."""
+def _family(problem: Problem, kernel: str, parameters: dict[str, Any]) -> tuple[str, bool]:
+    """A kernel that reorders the rows counts as another."""
+    return kernel, problem.has_matrix and reorders(Candidate(kernel, parameters))
+
+
+def qualifiers(problem: Problem, trials: Sequence[Trial], for_energy: bool = False) -> list[Candidate]:
+    """The fastest few, the fastest of each family, and any that no faster trial beats on energy."""
     chosen: list[Trial] = []
+    families = set[tuple[str, bool]]()
     least_energy = float("inf")
     is_blind = for_energy and not any(trial.energy_uj for trial in trials)
     fastest = _ENERGY_FINALISTS if is_blind else _OVERALL_FINALISTS
     for trial in sorted((t for t in trials if t.time_us is not None), key=lambda t: t.time_us or 0):
         frugal = trial.energy_uj is not None and trial.energy_uj < least_energy
-        if len(chosen) < fastest or frugal or all(other.kernel != trial.kernel for other in chosen):
+        family = _family(problem, trial.kernel, trial.parameters)
+        if len(chosen) < fastest or frugal or family not in families:
+            families.add(family)
             chosen.append(trial)
             least_energy = min(least_energy, trial.energy_uj or least_energy)
     return [Candidate(trial.kernel, trial.parameters) for trial in chosen]
@@ -97,13 +107,25 @@ def add_energy(problem: Problem, finalists: Sequence[Finalist], sensor: EnergySe
         finalist.reading = sensor.read(problem.device, finalist.launch, problem.device.stream)
 
 
-def _worth_keeping(ranked: Sequence[Finalist]) -> list[Finalist]:
-    """The fastest of each kernel, and the time/energy front."""
-    kept: list[Finalist] = []
+def _relatives(problem: Problem, trials: Sequence[Trial], candidate: Candidate) -> list[Trial]:
+    family = _family(problem, candidate.kernel, candidate.parameters)
+    return [trial for trial in trials if _family(problem, trial.kernel, trial.parameters) == family]
+
+
+def _worth_keeping(problem: Problem, ranked: Sequence[Finalist]) -> list[Finalist]:
+    """The fastest of each family, and the time/energy front.
+
+    A reordering must gain enough over its own kernel without it, and to be the winner, over every other.
+    """
+    families = {each: _family(problem, each.candidate.kernel, each.candidate.parameters) for each in ranked}
+    unordered, kept = [each for each in ranked if not families[each][1]], list[Finalist]()
     for finalist in ranked:
+        rivals = (each for each in unordered if not kept or families[each][0] == families[finalist][0])
+        if families[finalist][1] and any(each.time_us < HANDICAP * finalist.time_us for each in rivals):
+            continue
         energy = finalist.energy_uj
         on_front = energy is not None and all(other.energy_uj is None or energy < other.energy_uj for other in kept)
-        if on_front or all(other.candidate.kernel != finalist.candidate.kernel for other in kept):
+        if on_front or all(families[other] != families[finalist] for other in kept):
             kept.append(finalist)
     return kept
 
@@ -149,7 +171,7 @@ def records_of(
             origin="measured",
             other_processes=other_processes,
             default_us=default_us,
-            slowdowns=slowdowns(trials, finalist.candidate.kernel),
+            slowdowns=slowdowns(_relatives(problem, trials, finalist.candidate), finalist.candidate.kernel),
         )
-        for finalist in _worth_keeping(raced)
+        for finalist in _worth_keeping(problem, raced)
     ]

@@ -14,7 +14,13 @@ from autotune_lib.matrix.formats.stored import (
 
 
 def _tiles(
-    matrix: Csr, items_per_lane: int, cached_columns: int, narrow_columns: int, spans: int, runs: int, order: Array | None
+    matrix: Csr,
+    items_per_lane: int,
+    cached_columns: int,
+    narrow_columns: int,
+    spans: int,
+    runs: int,
+    order: Array | None,
 ) -> Stored:
     """With no number of `spans` each tile is one. They form `runs`, each with its own cached columns."""
     xp, tile_size = matrix.xp, WARP * items_per_lane
@@ -33,7 +39,9 @@ def _tiles(
     span_tiles = max(1, -(-tile_count // spans)) if spans else 1
     own_starts = starts[:-1] if order is None else starts[inverse_of(order)]
     positions = stored_at(xp.arange(matrix.nnz) + (own_starts - matrix.indptr[:-1])[matrix.entry_rows()])
-    popular, entry_codes = _column_codes(matrix, positions, spans // runs * span_tiles * tile_size, runs, cached_columns)
+    popular, entry_codes = _column_codes(
+        matrix, positions, spans // runs * span_tiles * tile_size, runs, cached_columns
+    )
     codes = xp.zeros(tile_count * tile_size, code_type)
     codes[positions] = entry_codes.astype(code_type)
     codes[stored_at(starts[1:] - 1)] += codes.dtype.type(ends_row)

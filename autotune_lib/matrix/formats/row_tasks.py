@@ -40,14 +40,24 @@ def _cut(matrix: Csr, rank: Array, pieces: Array, windows: Array) -> tuple[Array
     return first + length * place // count, first + length * (place + 1) // count, rows, place
 
 
-def _teams(matrix: Csr, dtype: str, groups: int, piece_length: int, hub_length: int, sort_window: int, communities: Communities | None = None) -> Stored:
+def _teams(
+    matrix: Csr,
+    dtype: str,
+    groups: int,
+    piece_length: int,
+    hub_length: int,
+    sort_window: int,
+    communities: Communities | None = None,
+) -> Stored:
     xp, lengths = matrix.xp, matrix.row_lengths()
     full_block = groups.bit_length() - 1
     blocks = xp.maximum((lengths + hub_length - 1) // hub_length, 1)
     doublings = xp.searchsorted(piece_length * 2 ** xp.arange(full_block), lengths).astype("int64")
     doublings = xp.where(blocks > 1, full_block, doublings)
     team = 2**doublings
-    begins, ends, rows, place = _cut(matrix, doublings + (blocks > 1), team * blocks, _windows(matrix, sort_window, communities))
+    begins, ends, rows, place = _cut(
+        matrix, doublings + (blocks > 1), team * blocks, _windows(matrix, sort_window, communities)
+    )
 
     task_blocks, hub_blocks = -(-len(rows) // groups), int((blocks * (blocks > 1)).sum())
     tasks = xp.empty((task_blocks * groups, 4), "int32")
@@ -73,7 +83,10 @@ def _by_column(matrix: Csr, tasks: Array, windows: Array | int) -> Array:
 def _pieces(
     matrix: Csr, dtype: str, piece_length: int, sort_window: int, communities: Communities | None = None
 ) -> Stored:
-    pieces, windows = (matrix.row_lengths() + piece_length - 1) // piece_length, _windows(matrix, sort_window, communities)
+    pieces, windows = (
+        (matrix.row_lengths() + piece_length - 1) // piece_length,
+        _windows(matrix, sort_window, communities),
+    )
     # Sorting puts the pieces of cut rows, which are all about equally long, before the whole rows.
     rank = ((pieces > 1) & (sort_window != 1)).astype("int64")
     tasks = matrix.xp.stack(_cut(matrix, rank, pieces, windows), axis=1).astype("int32")
@@ -90,12 +103,20 @@ TEAMS = Format(
     buffers=("tasks", "hubs", *CSR_BUFFERS),
     takes_communities=_by_community,
 )
-PIECES = Format(_pieces, ("piece_length", "sort_window"), sizes=("task_count",), buffers=("tasks", *CSR_BUFFERS), takes_communities=_by_community)
+PIECES = Format(
+    _pieces,
+    ("piece_length", "sort_window"),
+    sizes=("task_count",),
+    buffers=("tasks", *CSR_BUFFERS),
+    takes_communities=_by_community,
+)
 
 
 def _narrow_teams(matrix: Csr, dtype: str, narrow_columns: int, **settings: int) -> Stored:
     stored = _teams(matrix, dtype, settings["groups"], settings["piece_length"], settings["hub_length"], 1)
-    return Stored(stored.arrays | ({"columns": matrix.indices.astype("uint16")} if narrow_columns else {}), stored.sizes)
+    return Stored(
+        stored.arrays | ({"columns": matrix.indices.astype("uint16")} if narrow_columns else {}), stored.sizes
+    )
 
 
 NARROW_TEAMS = Format(

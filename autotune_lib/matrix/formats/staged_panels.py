@@ -76,7 +76,10 @@ def build(
 ) -> Stored:
     xp, rows, warps = matrix.xp, matrix.shape[0], panel_pieces // WARP
     order = communities.order if communities else xp.arange(rows)
-    pieces, row = _pieces(matrix, order, panel_pieces, piece_length, panel_multiple), matrix.entry_rows().astype("int32")
+    pieces, row = (
+        _pieces(matrix, order, panel_pieces, piece_length, panel_multiple),
+        matrix.entry_rows().astype("int32"),
+    )
     panel = pieces.panel[row]
     used = much_used(matrix, panel, pieces.panels, least_uses, _MOST_STAGES * stage_columns)
     is_far, stages = used.places < 0, _stages(matrix, used, stage_columns)
@@ -103,12 +106,16 @@ def build(
     if (slot_count := far_offset + int(far_starts[-1])) > MAX_SIZE:
         raise Unsuitable("there are too many batches")
     run_starts = xp.concatenate([batch_starts[:-1] * WARP * _BATCH, far_offset + far_starts[:-1]]).astype("int32")
-    positions = run_starts[run] + xp.where(is_far, rank, (rank // _BATCH * WARP + piece % WARP) * _BATCH + rank % _BATCH)
+    positions = run_starts[run] + xp.where(
+        is_far, rank, (rank // _BATCH * WARP + piece % WARP) * _BATCH + rank % _BATCH
+    )
     placed = xp.full(slot_count, _NOTHING, "int32")
     placed[positions] = codes
 
     endings = xp.zeros((pieces.panels * panel_pieces, 2), "int32")
-    endings[pieces.panel * panel_pieces + pieces.first] = xp.stack([xp.arange(rows, dtype="int32"), pieces.count], axis=1)
+    endings[pieces.panel * panel_pieces + pieces.first] = xp.stack(
+        [xp.arange(rows, dtype="int32"), pieces.count], axis=1
+    )
     arrays = {
         "first_stages": stages.first,
         "stage_starts": _stage_starts(matrix, used, stages),

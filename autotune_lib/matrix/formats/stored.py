@@ -39,7 +39,7 @@ class Format:
     holds_values: bool = False  # if not, it serves every matrix of that structure
     values_in: str = ""  # the buffer that gets each matrix's values, at the `places` if `build` returns those
     # With these settings `build` also gets `communities`, which are None if the rows are as good as they are.
-    takes_communities: Callable[[Mapping[str, int]], bool] = lambda settings: False
+    takes_communities: Callable[[Mapping[str, int]], bool] | None = None
 
 
 def check_padding(name: str, slots: int, matrix: Csr) -> None:

@@ -1,0 +1,90 @@
+"""What a user gets on a matrix that the database does not hold, beside the tuned winner and cuSPARSE's best."""
+
+import dataclasses
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from unittest import mock
+
+from autotune_lib import paths
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.communities import communities
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.resident import Resident
+from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
+from autotune_lib.campaign.bench import first_choice, measure_case
+from autotune_lib.campaign.summary import table
+from autotune_lib.gpu.timing import queued_time_us
+from autotune_lib.matrix.row_sample import with_rows
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.case import Case
+from autotune_lib.ops.sample import launch_values
+from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.options import Options, using
+from autotune_lib.selection.probe import probe
+from autotune_lib.selection.reordering import reorders, uses_communities
+from autotune_lib.selection.sources import winner_of
+from benchmarks.left_out import LeftOut, Line
+
+_LARGE = 10**8  # entries
+_PICKS = {"first call": "first_us", "settled": "settled_us", "deterministic": "untuned_us", "tuned": "time_us"}
+
+
+def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
+    steps: dict[Case, Line] = {}  # this matrix's earlier cases, from which the vendor's composite is made
+    copy_gb_s = 0.0
+    for subject in subjects:
+        problem = subject.problem
+        with problem.device.setup():
+            copy_gb_s = copy_gb_s or copy_bandwidth_gb_s(problem.device)
+            picks = _users_picks(problem.on(dataclasses.replace(problem.resident, formats={})), subject.database)
+            with using(Options(str(paths.PUBLISHED / paths.DATABASE_NAME), mode="estimate")):
+                line = steps[problem.case] = subject.line | measure_case(problem, steps, copy_gb_s, picks)
+            if line["basis"] not in (Basis.RECORD.value, Basis.HINT.value):
+                raise ValueError("{matrix}, {case} has no published record for the {gpu}".format(**line))
+            line |= _vendor_in_our_order(problem, picks["settled"][0].candidate, line)
+        tier = "large" if problem.matrix.nnz >= _LARGE else "small"
+        yield line | {"tier": tier, "has_values": problem.matrix.values is not None}
+
+
+def _users_picks(problem: Problem, database: str) -> dict[str, tuple[Choice, Bound]]:
+    """The ladder's first choice and its top, and deterministic mode's pick."""
+    options = Options(database)
+    first = first_choice(problem, options)
+    decision = probe(problem, options, Estimate(problem, options, is_whole=True), first[0].candidate)
+    with mock.patch.object(paths, "PUBLISHED", Path(database).parent):
+        deterministic = first_choice(problem, Options(deterministic=True))
+    settled = winner_of(problem, decision, options, first) if decision else first
+    return {"first": first, "settled": settled, "untuned": deterministic}
+
+
+def _vendor_in_our_order(problem: Problem, ours: Candidate, line: Line) -> Line:
+    """The time of cuSPARSE's best algorithm on the rows by their communities, if that is how we take them."""
+    device, is_alone = problem.device, line["vendor"] in problem.vendor_kernels
+    if not (is_alone and reorders(ours) and any(map(uses_communities, problem.specs_of(ours)))):
+        return {}
+    if not (found := communities(device, problem.matrix)[0]):
+        return {}
+    ordered = problem.on(Resident(device, with_rows(problem.matrix, found.order)))
+    scratch = OPERATIONS[problem.case.op].scratch_operands(ordered.matrix, problem.case, device.xp)
+    bound, operands = ordered.bind(Candidate(line["vendor"])), launch_values(device, scratch)
+    return {"vendor_reordered_us": round(queued_time_us(device, lambda stream: bound(stream, *operands)), 3)}
+
+
+def summarise(lines: Sequence[Line]) -> str:
+    """Speed-ups over cuSPARSE: geometric mean, median and worst."""
+    groups: dict[tuple[str, str], list[Line]] = {}
+    for line in (each for each in lines if each["all_vendor_us"] and "tier" in each):
+        name = line["matrix"] if line["tier"] == "large" else "small tier" + ", no values" * (not line["has_values"])
+        groups.setdefault((name, line["case"]), []).append(line)
+    rows = [[*key, *(_cell(group, field) for field in _PICKS.values())] for key, group in groups.items()]
+    regret = statistics.geometric_mean(line["first_us"] / line["time_us"] for each in groups.values() for line in each)
+    return "\n".join([*table(("measured", "case", *_PICKS), rows), f"first call over tuned: {regret:.3f}"])
+
+
+def _cell(lines: Sequence[Line], field: str) -> str:
+    gains = [line["vendor_us"] / line[field] for line in lines]
+    spread = f" ({statistics.median(gains):.2f}, {min(gains):.2f})" * (len(gains) > 1)
+    return f"{statistics.geometric_mean(gains):.2f}x{spread}"
