@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from autotune_lib.matrix.construct import from_csr_arrays
+from autotune_lib.matrix.generators import Communities
 
 SMALL = scipy.sparse.csr_array(np.array([[1.0, 0, 2], [0, 0, 0], [0, 3, 4]]))
 
@@ -65,3 +66,9 @@ def archive(files):
             member.size = len(contents)
             packed.addfile(member, io.BytesIO(contents))
     return buffer.getvalue()
+
+
+def planted(seed=0, fine=15, coarse=60, edges=60_000):
+    """A graph of 3,000 nodes with communities."""
+    sizes = dict(nodes=3000, edges=edges, fine=fine, coarse=coarse, in_fine=0.4, in_coarse=0.45)
+    return Communities(generate="communities", seed=seed, **sizes).build(np)

@@ -92,7 +92,7 @@ class Estimate:
 
     @cached_property
     def general_us(self) -> float:
-        """The time of the most general kernel on the rows as they are, which that of composites and the vendor is counted from."""
+        """The time of the most general kernel, with no reordering. Composites and the vendor are counted from it."""
         general = max(
             zip(self.tables, self._times_us, strict=True), key=lambda pair: pair[0].space.spec.generality, default=None
         )

@@ -1,12 +1,27 @@
+import numpy as np
 import pytest
 
-from autotune_lib.matrix.formats import bundles, panel_pieces, strips
+from autotune_lib.binding import resident
+from autotune_lib.matrix.formats import bundles, panel_pieces, staged_panels, strips
+from autotune_lib.matrix.formats.stored import Communities
 
 
 @pytest.fixture
-def no_reuse_needed(monkeypatch):
+def any_order(monkeypatch):
+    """Every matrix has communities: its rows at random, in windows of five."""
+
+    def communities(device, matrix):
+        order = np.random.default_rng(4).permutation(matrix.shape[0]).astype("int32")
+        return Communities(*map(device.xp.asarray, (order, order.argsort() // 5))), 1.0
+
+    monkeypatch.setattr(resident, "communities", communities)
+
+
+@pytest.fixture
+def no_reuse_needed(monkeypatch, any_order):
     """Makes the formats that rely on reuse take any small matrix."""
     monkeypatch.setattr(bundles, "MIN_REUSE", 0)
     monkeypatch.setattr(panel_pieces, "MIN_SHARE", 0)
     monkeypatch.setattr(panel_pieces, "MIN_DENSITY", 0)
+    monkeypatch.setattr(staged_panels, "MIN_STAGED", 0)
     monkeypatch.setattr(strips, "MIN_DENSITY", 0)

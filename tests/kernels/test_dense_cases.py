@@ -19,6 +19,7 @@ PATTERN = csr([0, 2, 2, 4], [0, 2, 1, 2], None, (3, 3))
 EDGE_LIST = from_entries(np.array([2, 0, 2, 0]), np.array([2, 0, 1, 2]), None, (3, 3))
 X = [[1, 2], [3, 4], [5, 6]]
 KERNELS = {op: [spec.name for spec in specs_for(op, "float32")] for op in ("spmm", "sddmm", "softmax", "attention")}
+KERNELS["spmm"].remove("spmm_panels")  # it takes few of these cases, and has its own in test_communities.py
 KERNELS["attention"].append("attention_pipeline")
 
 

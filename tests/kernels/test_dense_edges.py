@@ -103,7 +103,12 @@ def widths(name, turn, dtype, lanes=4, vectors=1, depth=1, spans=0, slab_feature
 
 @pytest.mark.parametrize(
     ("name", "turn"),
-    [(name, turn) for name in BASIC if "spmv" not in name for turn in range(len(covering(name)))],
+    [
+        (name, turn)
+        for name in BASIC
+        if "spmv" not in name and name != "spmm_panels"
+        for turn in range(len(covering(name)))
+    ],
 )
 def test_tile_edges(device, name, turn, no_reuse_needed):
     (dtype, weighted, configuration), op = covering(name)[turn], catalogue()[name].file.operation

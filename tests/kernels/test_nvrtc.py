@@ -26,7 +26,9 @@ def test_compiles(name, architecture):
         check(space.source(configuration), name, architecture)
 
 
-@pytest.mark.parametrize("name", [name for name in catalogue() if name.startswith(("sddmm", "softmax", "spmm"))])
+@pytest.mark.parametrize(
+    "name", [name for name in catalogue() if name.startswith(("sddmm", "softmax", "spmm")) and name != "spmm_panels"]
+)
 def test_compiles_as_a_stage_of_a_pipeline_in_a_half_type(name):
     space = space_of(catalogue()[name], "float16", False, width=64)
     flags = dict.fromkeys(("inner", "given", "biased", "many_heads", "permuted"), True)
@@ -55,7 +57,7 @@ def test_the_setup_kernels_compile(architecture):
     variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
     for name, declarations in [
         ("survey", survey.DECLARATIONS),
-        *((name, "") for name in ("quick_tasks", "quick_segments", "group_edges", "checksums")),
+        *((name, "") for name in ("quick_tasks", "quick_segments", "group_edges", "checksums", "vote")),
         ("add_diagonal", diagonal.declarations("float32")),
         *(("store_values", stored_values.declarations(*sizes)) for sizes in [(8, 1, 4), (8, 4, 8), (4, 4, 4)]),
         ("list_entries", listing.declarations("float16")),

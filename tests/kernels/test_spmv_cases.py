@@ -20,7 +20,7 @@ A = csr([0, 2, 2, 4], [0, 2, 1, 2], [1, 2, 3, 4], (3, 3))
 @pytest.fixture(params=specs_for("spmv", "float32"), ids=lambda spec: spec.name)
 def kernel(request, monkeypatch):
     monkeypatch.setattr(stored, "MAX_PADDING", 10**6)  # so that every format takes these tiny matrices
-    return Candidate(request.param.name, space_of(request.param, "float32", True).default())
+    return Candidate(request.param.name, space_of(request.param, "float64", True).default())
 
 
 @pytest.fixture
@@ -35,7 +35,11 @@ def test_small_matrix(run, dtype):
 
 
 @pytest.mark.parametrize("cols", [3, 0])
-def test_no_entries_give_zeros(run, cols):
+def test_no_entries_give_zeros(run, kernel, cols):
+    if kernel.kernel == "spmv_communities" and not cols:
+        with pytest.raises(Unsuitable, match="no column"):
+            run(csr([0, 0], [], None, (1, 0)))
+        return
     assert run(csr([0, 0, 0, 0], [], None, (3, cols)))([1, 2, 3][:cols]).tolist() == [0, 0, 0]
 
 

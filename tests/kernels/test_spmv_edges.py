@@ -1,5 +1,7 @@
 """Each kernel at the edges of its own tiles, which are worked out from the configuration."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,19 @@ def csr_balanced(weighted, block_size, items_per_lane, staged_output, cached_col
     yield with_row_lengths(mixed * 3, 70000, weighted)
 
 
+def communities(weighted, items_per_lane, cached_columns, waves):
+    yield from csr_balanced(weighted, 1024, items_per_lane, 0, cached_columns)
+
+
+def teams(weighted, block_size, lanes, unroll, hub_rounds):
+    hub = block_size * unroll * hub_rounds
+    for rows in around(block_size // lanes):
+        yield with_row_lengths(cycle([3, 0, *around(lanes)], rows), 100, weighted)
+    lengths = [0, *around(lanes * unroll, 32 * unroll, 64 * unroll, hub), 1, 2 * hub + 1, 0]
+    for cols in (65536, 65537):
+        yield with_row_lengths(lengths, cols, weighted)
+
+
 def dia(weighted, block_size, prefetch_factor, rows_per_thread, **_):
     for rows, count in zip(around(block_size * rows_per_thread), around(max(2, prefetch_factor) * 2), strict=True):
         yield with_diagonals(rows, rows, range(-count // 2 * 3, count // 2 * 3, 3), weighted)
@@ -62,6 +77,8 @@ def sell(weighted, block_size, lanes_per_row, slices_per_warp, unroll):
 
 
 EDGES = {
+    "spmv_communities": communities,
+    "spmv_teams": teams,
     "spmv_csr_balanced": csr_balanced,
     "spmv_csr_rows": csr_rows,
     "spmv_dia": dia,
@@ -76,6 +93,15 @@ EDGES = {
     [(spec.name, *chosen) for spec in specs_for("spmv", "float32") for chosen in covering(spec.name)],
     ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else None,
 )
-def test_tile_edges(device, name, dtype, weighted, configuration):
+def test_tile_edges(device, name, dtype, weighted, configuration, any_order):
     for matrix in EDGES[name](weighted, **configuration):
         Runner(device, Candidate(name, configuration), matrix, dtype).check()
+
+
+@pytest.mark.parametrize("name", ["spmv_csr_balanced", "spmv_communities"])
+def test_a_sum_is_carried_along_a_span_of_tiles(device, monkeypatch, any_order, name):
+    monkeypatch.setattr(device, "gpu", dataclasses.replace(device.gpu, multiprocessors=1))
+    own = {"waves": 1} if name == "spmv_communities" else {"block_size": 128, "staged_output": 1}
+    candidate = Candidate(name, own | {"items_per_lane": 4, "cached_columns": 4096})
+    for lengths in ([128 * 100], [0, 127, 128, 129, 5000, 1, 0, 384, 3] * 5, [128] * 97, [1] * 9000):
+        Runner(device, candidate, with_row_lengths(lengths, 9000), "float64").check()
