@@ -88,7 +88,8 @@ class KernelStudy:
         }
         pools["search"] = [*self._best(trials, "energy"), *pools["eatss"], *pools["fastest"], *pools["default"]]
         first = self._finals([each for pool in pools.values() for each in pool])
-        store.merge_into(database, records_of(problem, self._sizes, first, timed, "cupy"))
+        if problem.specs[0].is_shipped:
+            store.merge_into(database, records_of(problem, self._sizes, first, timed, "cupy"))
         chosen = {
             name: ranked((f for f in first if f.candidate in pool), "time" if name == "fastest" else "energy")[0]
             for name, pool in pools.items()

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from autotune_lib.campaign.summary import table
 from autotune_lib.search.contenders import evaluations, hierarchical
 from autotune_lib.search.recorded import Recorded
-from autotune_lib.search.tree import Family, Tree
-from autotune_lib.specs.array_spec import load_array_spec, spec_path
+from autotune_lib.search.tree import Tree, guess_family
 from benchmarks.left_out import Line
 from benchmarks.search import SEEDS
 
@@ -24,9 +23,8 @@ def _grouped(lines: Sequence[Line], *fields: str) -> dict[str, dict[str, Line]]:
 
 def _trials(fastest: Line) -> float:
     """Those that the hierarchical search needs to come within 5% of the least time, replayed."""
-    parameters = load_array_spec(spec_path(fastest["kernel"])).file.parameters
-    rows, nominal = fastest["all_times_us"], [name for name, each in parameters.items() if each.kind == "nominal"]
-    family = Family("all", [dict(zip(parameters, row, strict=False)) for row in rows], nominal)
+    rows = fastest["all_times_us"]
+    family = guess_family("all", [dict(zip(fastest["parameters"], row, strict=False)) for row in rows])
     recorded = Recorded(Tree([family]), [row[-1] or math.inf for row in rows])
     return statistics.median(evaluations(recorded, hierarchical(recorded), SEEDS))
 

@@ -19,7 +19,7 @@ from autotune_lib.ops.case import Case
 
 VERSION = 1
 
-Method = Literal["probe", "online", "unfinished"]  # the last is an online search that has not ended
+Method = Literal["probe", "online", "energy", "unfinished"]  # the last is an online search that has not ended
 
 
 class Timing(BaseModel):
@@ -27,6 +27,7 @@ class Timing(BaseModel):
     parameters: dict[str, Any]
     source_hash: str
     time_us: PositiveFloat | None  # None if it could not run
+    energy_uj: PositiveFloat | None = None
 
     @property
     def candidate(self) -> Candidate:

@@ -28,7 +28,7 @@ from autotune_lib.gpu.driver import (
     limits_of,
     visible_gpus,
 )
-from autotune_lib.gpu.graph import Graph
+from autotune_lib.gpu.graph import Graph, Replays
 from autotune_lib.gpu.memory import Block, Memory, Pool, Temporaries, empty_callers_caches
 from autotune_lib.gpu.stopwatch import Stopwatch
 
@@ -105,7 +105,7 @@ class _Workplace(threading.local):
 
 
 class Device:
-    capture_of, chain, mark, stopwatch = staticmethod(capture_of), Chain, Mark, Stopwatch
+    capture_of, chain, mark, repeats_of, stopwatch = staticmethod(capture_of), Chain, Mark, Replays, Stopwatch
 
     def __init__(self, gpu: Gpu) -> None:
         try:

@@ -10,7 +10,7 @@ import pynvml
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
-from autotune_lib.gpu.graph import Graph
+from autotune_lib.gpu.graph import Replays
 from autotune_lib.gpu.nvml import handles_of
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import SUSTAINED, Launch, fill_graph
@@ -54,7 +54,7 @@ class EnergySensor:
         """NVML's number for this GPU."""
         return pynvml.nvmlDeviceGetIndex(self._handle)
 
-    def _steps(self, graph: Graph, count: int) -> list[_Step]:
+    def _steps(self, graph: Replays, count: int) -> list[_Step]:
         """The next moves of the counter."""
         steps: list[_Step] = []
         last, deadline = self.millijoules(), time.perf_counter() + _PATIENCE_S
@@ -70,8 +70,15 @@ class EnergySensor:
 
     def read(self, device: Device, launch: Launch, stream: int, steps: int = FINAL_STEPS) -> Reading | None:
         """Repeats `launch` while the counter takes so many steps."""
+        return (
+            None
+            if self._has_failed
+            else self.read_replays(device, fill_graph(device, launch, stream, SUSTAINED), steps)
+        )
+
+    def read_replays(self, device: Device, replays: Replays, steps: int) -> Reading | None:
         try:
-            return None if self._has_failed else self._reading(device, launch, stream, steps)
+            return self._reading(device, replays, steps)
         except (_Stuck, pynvml.NVMLError) as error:
             if self._is_needed:
                 raise GpuError(f"energy was asked for, but cannot be measured: {error}") from None
@@ -85,8 +92,7 @@ class EnergySensor:
         except pynvml.NVMLError:
             return None
 
-    def _reading(self, device: Device, launch: Launch, stream: int, steps: int) -> Reading:
-        graph = fill_graph(device, launch, stream, SUSTAINED)
+    def _reading(self, device: Device, graph: Replays, steps: int) -> Reading:
         with graph.running(device.current):
             for _attempt in range(_ATTEMPTS):
                 start, *_, end = self._steps(graph, _SETTLING_STEPS + 1 + steps)[-1 - steps :]

@@ -16,22 +16,14 @@ from autotune_lib.gpu.driver import checked
 _QUEUE_DEPTH = 8
 
 
-class Graph:
-    def __init__(self, launch: Callable[[int], None], count: int, stream: int, recorded: int) -> None:
-        """It is captured on the stream `recorded`, and replays on `stream`."""
-        self._count, self._stream = count, stream
+class Replays:
+    """`replay` enqueues `count` launches on `stream`."""
+
+    def __init__(self, replay: Callable[[], None], count: int, stream: int) -> None:
+        self.replay, self._count, self._stream = replay, count, stream
         self.sustained_us: list[float] = []  # a launch's time in each replay that has ended while `running`
-        checked(driver.cuStreamBeginCapture(recorded, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-        try:
-            for _ in range(count):
-                launch(recorded)
-        finally:
-            captured = driver.cuStreamEndCapture(recorded)
-        graph = checked(captured)
-        self._executable = checked(driver.cuGraphInstantiate(graph, 0))
-        driver.cuGraphDestroy(graph)
         self._events = deque(checked(driver.cuEventCreate(0)) for _ in range(_QUEUE_DEPTH))
-        weakref.finalize(self, _destroy, self._executable, self._events)
+        weakref.finalize(self, _destroy, self._events)
 
     def time_us(self) -> float:
         """The time of one launch. An untimed replay first warms the caches and hides the graph's own start-up."""
@@ -67,15 +59,27 @@ class Graph:
                 stop.set()
             feeding.result()
 
-    def replay(self) -> None:
-        checked(driver.cuGraphLaunch(self._executable, self._stream))
-
     def _replay_until(self, event: Any) -> None:
         self.replay()
         checked(driver.cuEventRecord(event, self._stream))
 
 
-def _destroy(executable: Any, events: deque[Any]) -> None:
-    driver.cuGraphExecDestroy(executable)
+class Graph(Replays):
+    def __init__(self, launch: Callable[[int], None], count: int, stream: int, recorded: int) -> None:
+        """It is captured on the stream `recorded`, and replays on `stream`."""
+        checked(driver.cuStreamBeginCapture(recorded, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            for _ in range(count):
+                launch(recorded)
+        finally:
+            captured = driver.cuStreamEndCapture(recorded)
+        graph = checked(captured)
+        executable = checked(driver.cuGraphInstantiate(graph, 0))
+        driver.cuGraphDestroy(graph)
+        super().__init__(lambda: checked(driver.cuGraphLaunch(executable, stream)), count, stream)
+        weakref.finalize(self, driver.cuGraphExecDestroy, executable)
+
+
+def _destroy(events: deque[Any]) -> None:
     for event in events:
         driver.cuEventDestroy(event)

@@ -4,6 +4,7 @@
 2. A record, a stored decision or an estimate, with its format.
 3. For a graph whose gathers miss L2, a check of whether an order by communities gains.
 4. A probe, which may also cluster the rows. In online mode the search takes its place.
+5. For an energy objective, a reading of the joules of the probe's finalists.
 """
 
 import math
@@ -21,7 +22,7 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
 from autotune_lib.runtime.online import Online
 from autotune_lib.runtime.placement import Placement, Progress
-from autotune_lib.selection import from_decisions, reordering
+from autotune_lib.selection import energy_probe, from_decisions, reordering
 from autotune_lib.selection.background import later
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long, overflows_cache, unformatted_us
@@ -53,6 +54,7 @@ class Rung(Enum):
     AS_IT_IS = auto()
     CHOSEN = auto()
     CHECKED = auto()
+    TIMED = auto()
     TOP = auto()
 
 
@@ -78,7 +80,7 @@ class Ladder:
         has_asked = is_planned or self._progress.has_chosen
         may_wait = not has_asked and starts_at_the_bottom(self._options) and self._placement.matrix.nnz > 0
         if not (may_wait and self._bind_as_it_is(narrows)):
-            self._choose(stream, calls=0)
+            self._choose(stream, calls=0, may_climb=not is_planned)
 
     @property
     def serving(self) -> tuple[Choice, Bound]:
@@ -161,6 +163,8 @@ class Ladder:
             return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(LEAST_CALL_US, call_us)
         if self._rung is Rung.CHOSEN:
             probing_us = _CHECK_PAYBACK * reordering.communities_us(matrix.nnz)
+        elif self._rung is Rung.TIMED:
+            probing_us += _PAYBACK * energy_probe.COST_US
         return max(_CALLS_BEFORE_PROBE, probing_us / max(LEAST_CALL_US, self._serving[0].time_us or 0))
 
     def _bind_as_it_is(self, narrows: bool) -> bool:
@@ -172,14 +176,15 @@ class Ladder:
             self._serve(Choice(found[0], Basis.DEFAULT, _WHY), found[1])
         return bool(found)
 
-    def _choose(self, stream: int, calls: int) -> None:
+    def _choose(self, stream: int, calls: int, may_climb: bool = False) -> None:
         device, options, shared = self._device, self._options, self._shared_progress
         if options.mode == "probe":
             device.wait_for(stream)  # whose work would disturb the times
         with device.setup():
-            choice, bound = self._upload_and_choose()
+            choice, bound = self._upload_and_choose(may_climb)
         self._serve(choice, bound)
-        is_reusable = options.deterministic or (not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE))
+        is_guess = not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE)
+        is_reusable = options.deterministic or is_guess
         shared.has_chosen, shared.estimated = True, choice if is_reusable else shared.estimated
         self._placement.structure.quick_formats.pop(device.gpu.index, None)
         may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
@@ -189,49 +194,60 @@ class Ladder:
             del self._serving  # or its format would outlast its turn
         # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
         self._progress = Progress(calls)
-        may_probe = may_change and options.mode == "auto" and not choice.is_settled
-        problem = self._problem
-        may_gain = not is_long(problem) and reordering.may_have_communities(problem) and overflows_cache(problem)
-        rung = Rung.CHOSEN if may_gain else Rung.CHECKED  # a long call's choice has already tried the order
-        self._rung, self._next_look = (rung, _CALLS_BEFORE_PROBE) if may_probe else (Rung.TOP, math.inf)
+        self._climb_to(self._rung_of(choice) if may_change and options.mode == "auto" else Rung.TOP)
 
-    def _upload_and_choose(self) -> tuple[Choice, Bound]:
+    def _rung_of(self, choice: Choice) -> Rung:
+        """A long call's choice has already tried the order by communities."""
+        problem = self._problem
+        if choice.is_settled:
+            return Rung.TIMED
+        may_gain = not is_long(problem) and reordering.may_have_communities(problem) and overflows_cache(problem)
+        return Rung.CHOSEN if may_gain else Rung.CHECKED
+
+    def _climb_to(self, rung: Rung) -> None:
+        self._rung = Rung.TOP if rung is Rung.TIMED and self._options.objective == "time" else rung
+        self._next_look, self._estimate = math.inf if self._rung is Rung.TOP else _CALLS_BEFORE_PROBE, None
+
+    def _upload_and_choose(self, may_climb: bool) -> tuple[Choice, Bound]:
         """An upload lasts only as long as this call."""
         device, structure, resident = self._device, self._placement.structure, self._placement.resident(self._device)
         matrix = resident.matrix.moved(device.xp)
         found = structure.survey = structure.survey or survey(device, matrix)
         uploaded = Resident(device, matrix, resident.shared, {} if self._options.mode == "probe" else None)
         problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
-        self._problem, chosen = problem.on(resident), choose(problem, self._options, self._shared_progress.estimated)
+        self._problem = problem.on(resident)
+        chosen = choose(problem, self._options, self._shared_progress.estimated, may_climb)
         self._placement.hand_on(device.gpu.index)
         return chosen
 
     def _prepare_race(self) -> None:
         """Compiles the contenders of the check or the probe in the background."""
-        problem, is_probe = self._problem, self._rung is Rung.CHECKED
+        problem, is_probe = self._problem, self._rung is not Rung.CHOSEN
         self._estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
         candidates = contenders(self._estimate) if is_probe else few_contenders(self._estimate)
         if not (is_probe or any(map(reordering.reorders, candidates))):
-            self._rung, self._estimate = Rung.CHECKED, None
-            return
+            return self._climb_to(Rung.CHECKED)
         self._reorder_us = reordering.expected_us(candidates, problem.matrix.nnz)
         self._preparations = compile_all(problem, candidates)
         if unloaded := [each for each in candidates if is_first_use(problem, each)]:
             self._preparations.append(later(rehearse, problem, unloaded))
 
     def _race(self, estimate: Estimate, stream: int) -> None:
-        is_probe, options, self._estimate = self._rung is Rung.CHECKED, self._options, None
-        self._rung, self._next_look = (Rung.TOP, math.inf) if is_probe else (Rung.CHECKED, self._next_look)
+        self._climb_to(Rung((rung := self._rung).value + 1))
         with self._device.setup():
             self._device.wait_for(stream)
-            problem = self._problem.on(self._problem.resident.for_trials())
-            if is_probe:
-                recalled = from_decisions.recall(problem, *from_decisions.FINISHED)
-                decision = recalled or probe(problem, options, estimate, self._serving[0].candidate)
-            else:
-                reordering.look_for_communities(problem)
-                decision = check(problem, options, estimate) if reordering.may_have_communities(problem) else None
-            found = decision and winner_of(problem, decision, options, self._serving)
-            del problem  # its memory is given back when the block ends
+            found = self._winner(rung, estimate)
         if found:
             self._serve(*found)
+
+    def _winner(self, rung: Rung, estimate: Estimate) -> tuple[Choice, Bound] | None:
+        problem, options = self._problem.on(self._problem.resident.for_trials()), self._options
+        if rung is Rung.CHOSEN:
+            reordering.look_for_communities(problem)
+            decision = check(problem, options, estimate) if reordering.may_have_communities(problem) else None
+        elif rung is Rung.CHECKED:
+            recalled = from_decisions.recall(problem, *from_decisions.FINISHED)
+            decision = recalled or probe(problem, options, estimate, self._serving[0].candidate)
+        else:
+            decision = from_decisions.recall(problem, "energy") or energy_probe.probe_energy(problem, options, estimate)
+        return winner_of(problem, decision, options, self._serving) if decision else None

@@ -47,8 +47,10 @@ class TileModel:
     value_bytes: int
     limits: Limits
     split: Collection[str] = ()
+    mean_extents: Mapping[str, int] = field(default_factory=dict)  # where a loop's bounds depend on outer ones
     distinct: Mapping[str, float] = field(default_factory=dict)
     least: Mapping[str, int] = field(default_factory=dict)  # tiles that no extent rules out
+    fixed: Collection[str] = ()  # loops that have the same tile in every configuration
     spare_registers: int = 24  # a thread's addresses and counters
 
     @cached_property
@@ -107,11 +109,12 @@ class TileModel:
     def _shape(self, tiles: Mapping[str, Any], setting: Setting) -> dict[str, Any]:
         step, least, found = self.alignment(setting), {**dict.fromkeys(tiles, 1), **self.least}, {}
         for name, tile in tiles.items():
-            found[f"the tile of {name} is a multiple of {step}"] = tile % step == 0
+            if name not in self.fixed:
+                found[f"the tile of {name} is a multiple of {step}"] = tile % step == 0
             most = max(least[name], 2 * self.extents[name] - 1)
             found[f"the tile of {name} suits its extent of {self.extents[name]}"] = tile <= most
         spread = {*self.parallel, *self.split}
-        share = self._points({}, spread) // (self.limits.all_multiprocessors * setting.blocks)
+        share = self._points(self.mean_extents, spread) // (self.limits.all_multiprocessors * setting.blocks)
         found["the blocks fill the GPU"] = self._points(tiles, spread) <= max(share, self._points(least, spread))
         return found
 

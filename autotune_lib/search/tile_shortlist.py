@@ -11,8 +11,11 @@ import numpy as np
 from autotune_lib.gpu.driver import Limits
 from autotune_lib.search.tile_model import Block, Setting, TileModel
 from autotune_lib.search.tile_solver import TileSolver, one_of
+from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.expressions import names_in
 from autotune_lib.specs.nest import Nest
+from autotune_lib.specs.nest_operands import check_against_operands
+from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.table import Table
 
@@ -33,17 +36,30 @@ def tiles_of(space: Space[Any], configuration: Configuration) -> tuple[int, ...]
 
 
 def model_of(space: Space[Any], limits: Limits, least: Mapping[str, int]) -> TileModel:
-    nest = nest_of(space)
-    extents = space.evaluate([loop.extent for loop in nest.loops.values()], {})
+    nest, file = nest_of(space), space.spec.file
+    bounds = nest.extents({*space.facts, *file.terms}, lambda text, outer: space.evaluate([text], outer)[0])
+    extents = {name: extent.most for name, extent in bounds.items()}
+
+    def size_of(name: str) -> float:
+        return space.evaluate([name], {})[0]
+
+    if isinstance(file, ArrayFile):
+        shapes = shapes_of(file, {name: int(space.facts[name]) for name in file.sizes}, space.default())
+        try:
+            check_against_operands(nest, file, shapes, extents, size_of)
+        except ValueError as error:
+            raise ValueError(f"{space.spec.path}: {error}") from None
     return TileModel(
-        extents={name: max(1, math.ceil(extent)) for name, extent in zip(nest.loops, extents, strict=True)},
+        extents=extents,
+        mean_extents={name: extent.mean for name, extent in bounds.items()},
         parallel=[name for name, loop in nest.loops.items() if loop.parallel],
         split=[name for name, loop in nest.loops.items() if loop.split],
-        references=nest.parsed(),
+        references=nest.parsed(extents, size_of),
         distinct=dict(zip(nest.distinct, space.evaluate(nest.distinct.values(), {}), strict=True)),
         value_bytes=int(space.facts["value_bytes"]),
         limits=limits,
         least=least,
+        fixed=[name for name, loop in nest.loops.items() if loop.tile and not names_in(loop.tile)],
     )
 
 

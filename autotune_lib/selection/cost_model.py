@@ -17,7 +17,7 @@ from autotune_lib.specs.table import Table
 _MEMORY_RATE, _CACHE_RATE, _CACHE_BYTES_EACH = 23_000, 60_000, 300_000
 LAUNCH_US, _STEP_US = 2.0, 0.25
 _LEFT_BY_AN_ORDER, _MANY_MISSES = 0.15, 0.3  # shares of the misses, and of the gathers
-_LONG_CALL_US = 500  # counted with no misses, which may double it
+_LONG_CALL_US = 250  # counted with no misses, which may double it
 
 
 def miss_share(facts: Mapping[str, float], slab_bytes: Any) -> Any:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
-from autotune_lib.database import decisions, store
+from autotune_lib.database import decisions, front, store
 from autotune_lib.database.decisions import Decision, Method, Timing
 from autotune_lib.selection.choice import Basis, Choice, Measured
 from autotune_lib.selection.lookups import tolerated, warn_once
+from autotune_lib.selection.options import Options
 from autotune_lib.selection.reordering import handicap, unordered_us
 
 FINISHED: tuple[Method, ...] = ("online", "probe")
@@ -77,3 +78,15 @@ def choices(decision: Decision, margin: float) -> Iterator[Choice]:
             why = f"no kernel of ours took at most {margin:g} times its time, among {origin}"
         times = (each.time_us, name, vendor_us, timed)
         yield Choice(each.candidate, basis, why, *times, unordered_us=rival_us, is_settled=is_settled)
+
+
+def for_energy(decision: Decision, options: Options) -> Iterator[Choice]:
+    """Those whose joules were read, the best for the objective first."""
+    by_time, goal = decision.ranked(1), front.described(options.objective, options.max_slowdown)
+    timed = tuple(Measured(each.kernel, each.parameters, each.time_us or 0) for each in by_time)
+    vendor = next((each for each in by_time if each.candidate.is_vendors), None)
+    name, vendor_us, vendor_uj = (vendor.kernel, vendor.time_us, vendor.energy_uj) if vendor else (None, None, None)
+    why = f"the {goal} among a probe's {len(timed)} finalists, measured on this matrix on {decision.date}"
+    for each in front.ranked(by_time, options.objective, options.max_slowdown):
+        figures = (each.time_us, name, vendor_us, timed, each.energy_uj, vendor_uj)
+        yield Choice(each.candidate, Basis.PROBE, why, *figures, is_settled=True)

@@ -29,7 +29,7 @@ CANNOT_RUN = (Unsuitable, Unsupported, CompileError, MemoryError)
 _KERNELS, _FUSED_KERNELS, _STEP_KERNELS, _EARLY_VENDORS = 10, 6, 4, 2
 _LAUNCHES = 50  # about what its contenders take
 _COMPOSITE_IN_REACH = 1.15
-_one_at_a_time = threading.Lock()  # or two threads would time each other's launches
+ONE_AT_A_TIME = threading.Lock()  # or two threads would time each other's launches
 _loaded: set[Hashable] = set()
 
 
@@ -164,7 +164,7 @@ def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Cand
     if serving:
         candidates = [serving, *(each for each in candidates if each != serving)]
     allowed_us = budget_us(options, uploaded.matrix.nnz)
-    with _one_at_a_time, suppress(MemoryError):
+    with ONE_AT_A_TIME, suppress(MemoryError):
         budget = _Budget(allowed_us + reordering.expected_us(candidates, uploaded.matrix.nnz))
         is_ordered = any(map(reordering.reorders, candidates))  # a sample has lost what an order would find
         problem = _sampled(uploaded, 1 if is_ordered else allowed_us / (_LAUNCHES * estimate.general_us), candidates[0])
@@ -180,7 +180,7 @@ def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Cand
 
 def check(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
     """Like a probe, but of a few contenders. It is not stored, so a probe still follows."""
-    with _one_at_a_time, suppress(MemoryError):
+    with ONE_AT_A_TIME, suppress(MemoryError):
         heat = _Heat(uploaded, _Budget(math.inf), options.margin)
         heat.run(few_contenders(estimate))
         return _decided(uploaded, heat, 1)

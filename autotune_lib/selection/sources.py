@@ -14,11 +14,13 @@ from autotune_lib.binding.verification import WrongResult, bind_verified
 from autotune_lib.database import rejections
 from autotune_lib.database.decisions import Decision, Method
 from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
 from autotune_lib.selection import from_decisions, from_records, lookups, reordering
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long
+from autotune_lib.selection.energy_probe import probe_energy
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.from_decisions import FINISHED
 from autotune_lib.selection.options import Options
@@ -30,14 +32,19 @@ _SURE_GAIN = 1.5  # an estimate that promises less may lose to the vendor
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
 
 
-def choose(problem: Problem, options: Options, estimated: Choice | None = None) -> tuple[Choice, Bound]:
+def choose(
+    problem: Problem, options: Options, estimated: Choice | None = None, may_climb: bool = False
+) -> tuple[Choice, Bound]:
     """Its matrix, if any, is on the device. Call it inside `device.setup`.
 
-    `estimated` is what the estimate gave for the same structure with other values.
+    `estimated` is what the estimate gave for the same structure with other values. A ladder that `may_climb`
+    will measure energy later, so choosing for time meanwhile gives no warning.
     """
     estimate = Estimate(problem, options, is_whole=options.mode == "probe")
-    frugal = () if options.objective == "time" or options.deterministic else from_records.for_energy(problem, options)
-    for_time = (admitted(each, problem.case, options) for each in choices(problem, options, estimate, estimated))
+    frugal = () if options.objective == "time" or options.deterministic else _for_energy(problem, options, estimate)
+    for_time = (
+        admitted(each, problem.case, options, may_climb) for each in choices(problem, options, estimate, estimated)
+    )
     for choice in itertools.chain(frugal, for_time):
         try:
             bound = bind_verified(problem, choice.candidate)
@@ -53,11 +60,23 @@ def choose(problem: Problem, options: Options, estimated: Choice | None = None) 
     raise _nothing_serves(problem)
 
 
+def _for_energy(problem: Problem, options: Options, estimate: Estimate) -> Iterator[Choice]:
+    yield from from_records.for_energy(problem, options)
+    if problem.has_matrix and problem.matrix.nnz:
+        decision = from_decisions.recall(problem, "energy")
+        if not decision and options.mode == "probe":
+            decision = probe_energy(problem, options, estimate)
+        yield from from_decisions.for_energy(decision, options) if decision else ()
+
+
 def winner_of(
     problem: Problem, decision: Decision, options: Options, serving: tuple[Choice, Bound]
 ) -> tuple[Choice, Bound]:
     """Call it inside `device.setup`."""
-    winner = next(from_decisions.choices(decision, options.margin))
+    is_frugal = decision.method == "energy"
+    winner = next(
+        from_decisions.for_energy(decision, options) if is_frugal else from_decisions.choices(decision, options.margin)
+    )
     bound = serving[1] if winner.candidate == serving[0].candidate else bind_verified(problem, winner.candidate)
     return winner.with_break_even(bound.reorder_us), bound
 
@@ -81,11 +100,16 @@ def _nothing_serves(problem: Problem) -> ValueError:
     return ValueError(f"no configuration of {problem.case.op} can be launched for {problem.fingerprint}")
 
 
-def admitted(for_time: Choice, case: Case, options: Options) -> Choice:
+def admitted(for_time: Choice, case: Case, options: Options, may_climb: bool = False) -> Choice:
     """A choice made for time, with a warning if something else was asked for."""
     if options.objective == "time":
         return for_time
+    if may_climb and options.mode == "auto" and not options.deterministic:
+        return dataclasses.replace(
+            for_time, why=f"{for_time.why}; energy is measured once the calls have paid for that"
+        )
     cause = "there is no energy record for this input, GPU and source: tune it with that objective"
+    cause += ", or use the mode probe" * (options.mode != "probe" and case.op in OPERATIONS)
     if for_time.basis is Basis.HOST:
         cause = "it runs on the host, where energy is not measured"
     elif options.deterministic:

@@ -1,22 +1,43 @@
 """A spec's loop nest: its loops, and its array references in ordinary notation."""
 
 import ast
-from collections import Counter
-from collections.abc import Collection, Iterator
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from autotune_lib.specs.documents import Strict
+from autotune_lib.specs.expressions import names_in
 from autotune_lib.specs.fields import Expression, Name, check_names, one_or_many
 
 CONSTANT = "1"
-Index = tuple[tuple[str, int], ...]  # the factor of each name, and of CONSTANT
+Index = tuple[tuple[str, int], ...]  # the factor of each loop, and of CONSTANT
+_Polynomial = dict[tuple[str, ...], int]  # the factor of each product of names
+_MOST_TERMS = 64
 
 
 class Reference(NamedTuple):
     array: str
     indices: tuple[Index, ...]
+
+
+class Written(NamedTuple):
+    """A reference as the spec has it."""
+
+    text: str
+    array: str
+    subscripts: list[_Polynomial]
+    is_target: bool
+
+
+class Extent(NamedTuple):
+    """Of a loop whose bounds may depend on outer ones."""
+
+    most: int
+    mean: int
 
 
 class Loop(Strict):
@@ -31,28 +52,78 @@ class Nest(Strict):
     references: Annotated[list[Expression], BeforeValidator(one_or_many), Field(min_length=1, max_length=64)]
     distinct: dict[Name, Expression] = {}  # for a gathered array, the share of its footprint that is not a repeat
 
-    def parsed(self) -> list[Reference]:
-        """Each distinct reference once."""
-        return list(dict.fromkeys(each for text in self.references for each in _references(text)))
+    def written(self) -> list[Written]:
+        return [each for text in self.references for each in _references(text, self.loops)]
+
+    def extents(self, facts: Collection[str], evaluate: Callable[[str, dict[str, float]], float]) -> dict[str, Extent]:
+        """evaluate(text, outer loops' values). In an extent, a name that is also one of the `facts` means that."""
+        found: dict[str, Extent] = {}
+        for name, loop in self.loops.items():
+            outer = [each for each in names_in(loop.extent) if each in found and each not in facts]
+            corners = itertools.product(*((0, found[each].most - 1) for each in outer))
+            most = max(evaluate(loop.extent, dict(zip(outer, corner, strict=True))) for corner in corners)
+            mean = evaluate(loop.extent, {each: (found[each].mean - 1) / 2 for each in outer})
+            found[name] = Extent(max(1, math.ceil(most)), max(1, math.ceil(mean)))
+        return found
+
+    def parsed(self, extents: Mapping[str, int], size_of: Callable[[str], float]) -> list[Reference]:
+        """Each distinct reference once. A flat index, such as `i * n + j`, becomes the indices that it stands for."""
+        return list(dict.fromkeys(reference_of(each, extents, size_of) for each in self.written()))
 
     def check(self, facts: Collection[str], everything: Collection[str]) -> None:
         """`facts` are known before a configuration is."""
-        for name, loop in self.loops.items():
-            check_names(f"nest.loops.{name}.extent", [loop.extent], facts)
+        for place, (name, loop) in enumerate(self.loops.items()):
+            check_names(f"nest.loops.{name}.extent", [loop.extent], {*facts, *list(self.loops)[:place]})
             check_names(f"nest.loops.{name}.tile", [loop.tile or "1"], everything)
         if not any(loop.tile for loop in self.loops.values()):
             raise ValueError("nest.loops: no loop has a `tile`, so there is nothing to choose")
-        references = self.parsed()
-        names = {name for each in references for index in each.indices for name, _ in index}
+        references = self.written()
+        names = {name for each in references for index in each.subscripts for term in index for name in term}
         check_names("nest.references", names, {*self.loops, *facts})
         check_names("nest.distinct", self.distinct, {each.array for each in references})
         check_names("nest.distinct", self.distinct.values(), facts)
 
 
-def _references(text: str) -> list[Reference]:
+def reference_of(written: Written, extents: Mapping[str, int], size_of: Callable[[str], float]) -> Reference:
+    indices: list[Index] = []
+    for subscript in written.subscripts:
+        factors, offsets = Counter[str](), Counter[str]()
+        for term, factor in subscript.items():
+            number = factor * round(math.prod(size_of(name) for name in term if name not in extents))
+            if loop := next((name for name in term if name in extents), None):
+                factors[loop] += number
+            else:
+                offsets["*".join(term) or CONSTANT] += number
+        moving = {name: factor for name, factor in factors.items() if factor}
+        sides = _sides(moving, offsets.total(), extents)
+        # In one dimension a size stays a name, so that a[i] and a[i + n] are apart, and not one box with a halo.
+        indices += sides if len(sides) > 1 else [_index(moving | offsets)]
+    return Reference(written.array, tuple(indices))
+
+
+def _index(factors: Mapping[str, int]) -> Index:
+    return tuple(sorted(item for item in factors.items() if item[1]))
+
+
+def _sides(factors: Mapping[str, int], offset: int, extents: Mapping[str, int]) -> list[Index]:
+    """Outermost first. A loop begins a dimension if its step passes over all that the inner ones reach."""
+    by_stride: dict[int, dict[str, int]] = defaultdict(dict)
+    stride, reach = 1, 0
+    for name, factor in sorted(factors.items(), key=lambda item: abs(item[1])):
+        stride = abs(factor) if 0 < reach < abs(factor) else stride
+        by_stride[stride][name] = round(factor / stride)
+        reach += abs(factor) * (extents[name] - 1)
+    sides = []
+    for stride, side in reversed(by_stride.items()):
+        offset -= stride * (steps := round(offset / stride))
+        sides.append(_index(side | {CONSTANT: steps}))
+    return sides
+
+
+def _references(text: str, loops: Collection[str]) -> list[Written]:
     """Those in a reference, an expression or a statement."""
     try:
-        found = list(_walk(ast.parse(text.strip())))
+        found = list(_walk(ast.parse(text.strip()), loops))
     except SyntaxError as error:
         raise ValueError(f"nest.references: `{text}` cannot be read: {error.msg}") from None
     if not found:
@@ -60,40 +131,37 @@ def _references(text: str) -> list[Reference]:
     return found
 
 
-def _walk(node: ast.AST) -> Iterator[Reference]:
+def _walk(node: ast.AST, loops: Collection[str]) -> Iterator[Written]:
     if not isinstance(node, ast.Subscript):
         for child in ast.iter_child_nodes(node):
-            yield from _walk(child)
+            yield from _walk(child, loops)
         return
-    text, subscripts = ast.unparse(node), list[ast.expr]()
+    text, subscripts, is_target = ast.unparse(node), list[ast.expr](), isinstance(node.ctx, ast.Store)
     while isinstance(node, ast.Subscript):
         subscripts[:0] = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         node = node.value
-    sums = [_affine(each, text) for each in subscripts]
-    yield Reference(ast.unparse(node), tuple(tuple(sorted(item for item in each.items() if item[1])) for each in sums))
+    yield Written(text, ast.unparse(node), [_affine(each, text, loops) for each in subscripts], is_target)
 
 
-def _affine(node: ast.expr, reference: str) -> Counter[str]:
-    def scaled(terms: Counter[str], factor: int) -> Counter[str]:
-        return Counter({name: value * factor for name, value in terms.items()})
-
+def _affine(node: ast.expr, reference: str, loops: Collection[str]) -> _Polynomial:
+    terms = Counter[tuple[str, ...]]()
     match node:
         case ast.Name(name):
-            return Counter({name: 1})
+            return {(name,): 1}
         case ast.Constant(int(value)):
-            return Counter({CONSTANT: value})
+            return {(): value}
         case ast.UnaryOp(ast.USub(), operand):
-            return scaled(_affine(operand, reference), -1)
+            return {term: -factor for term, factor in _affine(operand, reference, loops).items()}
         case ast.BinOp(left, ast.Add() | ast.Sub() as operator, right):
-            terms = _affine(left, reference)
-            terms.update(scaled(_affine(right, reference), 1 if isinstance(operator, ast.Add) else -1))
-            return terms
+            terms.update(_affine(left, reference, loops))
+            (terms.update if isinstance(operator, ast.Add) else terms.subtract)(_affine(right, reference, loops))
         case ast.BinOp(left, ast.Mult(), right):
-            sides = _affine(left, reference), _affine(right, reference)
-            for number, other in (sides, sides[::-1]):
-                if number.keys() == {CONSTANT}:
-                    return scaled(other, number[CONSTANT])
+            sides = (_affine(each, reference, loops).items() for each in (left, right))
+            for (one, factor), (other, times) in itertools.product(*sides):
+                terms[tuple(sorted(one + other))] += factor * times
+    if 0 < len(terms) <= _MOST_TERMS and all(sum(name in loops for name in term) <= 1 for term in terms):
+        return dict(terms)
     raise ValueError(
         f"nest.references: `{reference}` is not affine, because of `{ast.unparse(node)}`: "
-        "an index must be a sum of loops and sizes, each times a whole number"
+        "an index must be a sum of loops and sizes, each times whole numbers or sizes"
     )

@@ -1,6 +1,16 @@
-# The energy study: the affine kernels at their specs' sizes, and six matrices of different classes.
+# The energy study: our affine kernels and three written as a user would, at their specs' sizes, and six matrices of different classes.
 version: 1
-kernels: [gemm, mvt, jacobi-2d, fdtd-2d, heat-3d, conv-2d, mttkrp]
+kernels:
+  - gemm
+  - mvt
+  - jacobi-2d
+  - fdtd-2d
+  - heat-3d
+  - conv-2d
+  - mttkrp
+  - ../../examples/polybench/syrk.yaml
+  - ../../examples/polybench/atax.yaml
+  - ../../examples/polybench/doitgen.yaml
 matrices:
   - ../../matrices/pkustk02.mtx.gz
   - ../../matrices/road-COL.mtx.gz

@@ -132,6 +132,9 @@ class EmulatedDevice:
             nodes.append((function, geometry, (ctypes.c_void_p * len(copies))(*map(ctypes.addressof, copies)), copies))
         return SimpleNamespace(replay=lambda: [self._enqueue(*node[:3]) for node in nodes])
 
+    def repeats_of(self, replay, count, stream):
+        return EmulatedGraph(self, replay, count)
+
     def graph_of(self, launch, count, stream):
         return EmulatedGraph(self, lambda: launch(stream))
 
@@ -159,10 +162,10 @@ class EmulatedStopwatch:
 
 
 class EmulatedGraph:
-    def __init__(self, device, launch):
+    def __init__(self, device, launch, count=1):
         before = device.clock_us
         launch()
-        self._time_us, self.sustained_us = round(device.clock_us - before, 6), []
+        self._time_us, self.sustained_us = round((device.clock_us - before) / count, 6), []
 
     def time_us(self):
         return self._time_us

@@ -1,20 +1,24 @@
 """The tile model and its solver."""
 
 import itertools
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import z3
 
+from autotune_lib import paths
 from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.driver import Gpu, Limits
 from autotune_lib.search.tile_model import Block, Setting, TileModel
-from autotune_lib.search.tile_shortlist import shortlist
+from autotune_lib.search.tile_shortlist import model_of, shortlist
 from autotune_lib.search.tile_solver import TileSolver, one_of
 from autotune_lib.specs.array_spec import load_array_spec, shipped
 from autotune_lib.specs.nest import Nest
 from autotune_lib.specs.table import worth_trying
+from tests.emulation.install import install_tuner
 
 H100 = Limits(32, 1024, 2048, 65536, 262144, 233472, 50 * 2**20, 132)
 # The paper's A100 in double precision: it halves the warp and the registers, and has no limit on threads.
@@ -23,8 +27,10 @@ GEMM, JACOBI = "c[i][j] += a[i][k] * b[k][j]", "out[i][j] = u[i][j] + u[i-1][j] 
 
 
 def model(references, loops="ij", parallel="ij", extent=8192, value_bytes=4, limits=H100, **others):
-    parsed = Nest(loops={name: {"extent": 1} for name in loops}, references=references).parsed()
-    return TileModel(dict.fromkeys(loops, extent), list(parallel), parsed, value_bytes, limits, **others)
+    parsed = Nest(loops={name: {"extent": 1} for name in loops}, references=references).parsed(
+        extents := dict.fromkeys(loops, extent), lambda _: extent
+    )
+    return TileModel(extents, list(parallel), parsed, value_bytes, limits, **others)
 
 
 @pytest.mark.parametrize(
@@ -93,3 +99,65 @@ def test_a_shortlist_is_short_and_legal(name, side):
     space = Problem.of_arrays(device, spec, "float64", dict.fromkeys(spec.file.sizes, side)).space(spec)
     picks = shortlist(worth_trying(space), H100)
     assert 0 < len({tuple(each.values()) for each in picks}) == len(picks) <= 12 and all(map(space.is_legal, picks))
+
+
+@pytest.mark.parametrize(
+    ("flat", "plain", "loops"),
+    [
+        ("c[i*n+j] += a[i*n+k] * b[n*k+j]", GEMM, "ijk"),
+        ("out[i*8192+j] = u[i*n+j] + u[(i-1)*n+j] + u[i*n+n+j] + u[i*n+j-1] + u[j+1+i*n]", JACOBI, "ij"),
+        ("b[(i*n+j)*n+k] = a[k*n*n+j*n+i]", "b[i][j][k] = a[k][j][i]", "ijk"),
+    ],
+)
+def test_a_flat_index_is_the_indices_that_it_stands_for(flat, plain, loops):
+    assert model(flat, loops).references == model(plain, loops).references
+
+
+def test_a_product_of_loops_is_refused():
+    with pytest.raises(ValueError, match=r"not affine, because of `i \* j`"):
+        model("a[i*j]")
+
+
+def polybench(name, edits=(), **sizes):
+    folder = shutil.copytree(paths.ROOT / "examples" / "polybench", Path("kernels"), dirs_exist_ok=True)
+    path = folder / f"{name}.yaml"
+    for old, new in edits:
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+    spec, device = load_array_spec(path), SimpleNamespace(gpu=Gpu(0, "H100", "", 132, 232448))
+    return Problem.of_arrays(device, spec, "float32", spec.file.sizes | sizes).space(spec)
+
+
+@pytest.mark.parametrize("extent", ["i + 1", "n - i"])
+def test_a_triangle_fills_the_gpu_with_half_of_its_square(extent):
+    triangle = model_of(polybench("syrk", [("i + 1", extent)], n=1000), H100, {"i": 1, "j": 1, "k": 1})
+    assert (triangle.extents["j"], triangle.mean_extents["j"]) == (1000, 501)
+    fills = [triangle.constraints(Block({"i": 64, "j": j, "k": 8}, 256), Setting(0, 0)) for j in (32, 64)]
+    assert [each["the blocks fill the GPU"] for each in fills] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("a[j*m+k]", "b[j*m+k]", "none of the spec's arrays, which are a, c"),
+        ("c[i*n+j] +=", "a[i*m+k] += c[i*n+j] *", "the operand a is an input"),
+        ("c[i*n+j]", "c[i][j][k]", r"has 3 indices, but the operand c has the shape \[4096, 4096\]"),
+        ("a[j*m+k]", "a[k][j]", r"runs over \[1024, 4096\] elements"),
+        ("a[j*m+k]", "a[i*n+j]", r"runs over \[4096, 4096\] elements"),
+        ("tile: tile_k}", "tile: tile_k, parallel: true}", "nest.loops.k: it is parallel, but no result"),
+    ],
+)
+def test_a_nest_that_contradicts_the_operands_is_refused(old, new, message):
+    with pytest.raises(ValueError, match=f"syrk.yaml: .*{message}"):
+        shortlist(worth_trying(polybench("syrk", [(old, new)])), H100)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("syrk", "n=70,m=21"), ("atax", "m=70,n=90"), ("doitgen", "nr=2,nq=35,np=40")]
+)
+def test_the_polybench_examples_tune_from_their_shortlists(emulated, watts, autotune, monkeypatch, name, sizes):
+    install_tuner(emulated, monkeypatch.setattr)
+    space = polybench(name)
+    assert 1 < len(shortlist(worth_trying(space), H100)) <= 12
+    printed = autotune("tune", space.spec.path, "--size", sizes, "--strategy", "eatss", "--objective", "energy")
+    assert "x the default" in printed and "failed" not in printed

@@ -1,0 +1,88 @@
+"""Reads the joules of a probe's finalists, for an energy objective on a matrix that has no energy record."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.verification import bind_verified
+from autotune_lib.database import front
+from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.gpu.chain import can_chain
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.driver import GpuError
+from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.gpu.timing import SUSTAINED, queued_time_us
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.sample import launch_values
+from autotune_lib.selection import from_decisions
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.lookups import warn_once
+from autotune_lib.selection.options import Options
+from autotune_lib.selection.probe import CANNOT_RUN, ONE_AT_A_TIME, probe
+
+_OURS, _SLOWDOWN = 4, 1.25  # beyond that, less power does not make up for the time
+_STEPS = 2  # of the counter, after those in which it settles
+COST_US = (_OURS + 1) * (_STEPS + 2) * 100_000
+_BUSY = 1.3  # the most that a launch may slow down under load, before the GPU must have waited for the host
+
+
+def probe_energy(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
+    """Stores and returns the decision, or None if no joules could be read. Call it inside `device.setup`."""
+    try:
+        sensor = EnergySensor(uploaded.device.gpu.uuid)
+        timed = from_decisions.recall(uploaded, *from_decisions.FINISHED) or probe(uploaded, options, estimate)
+        with ONE_AT_A_TIME:
+            timings = _readings(uploaded, _finalists(timed), sensor) if timed else []
+    except (GpuError, MemoryError) as error:
+        warn_once(f"{uploaded.case.op} stays chosen for time, because its energy cannot be measured: {error}")
+        return None
+    if not (timings and front.ranked(timings, "time")[0].energy_uj):
+        warn_once(f"{uploaded.case.op} stays chosen for time, because its calls are too short to keep the GPU busy")
+        return None
+    from_decisions.remember(uploaded, decision := from_decisions.decide(uploaded, "energy", timings))
+    return decision
+
+
+def _finalists(timed: Decision) -> list[Timing]:
+    near = front.ranked(timed.timings, "time", _SLOWDOWN)
+    ours = itertools.islice((each for each in near if not each.candidate.is_vendors), _OURS)
+    return [*ours, *itertools.islice((each for each in timed.ranked(1) if each.candidate.is_vendors), 1)]
+
+
+def _readings(problem: Problem, finalists: list[Timing], sensor: EnergySensor) -> list[Timing]:
+    """Their times are taken again, since the probe's may be of a sample."""
+    device, found = problem.device, []
+    scratch = OPERATIONS[problem.case.op].scratch_operands(problem.matrix, problem.case, device.xp)
+    operands = launch_values(device, scratch)
+    for finalist in finalists:
+        with suppress(*CANNOT_RUN):
+            bound = bind_verified(problem, finalist.candidate)
+            time_us = _time_us(device, bound, operands)
+            count = max(1, min(SUSTAINED.max_launches, int(SUSTAINED.graph_us / time_us)))
+            replays = device.repeats_of(_burst(device, bound, operands, count), count, device.stream)
+            reading = sensor.read_replays(device, replays, _STEPS)
+            is_busy = reading and reading.sustained_us <= _BUSY * time_us
+            energy_uj = reading.energy_uj if reading and is_busy else None
+            found.append(finalist.model_copy(update={"time_us": time_us, "energy_uj": energy_uj}))
+    return found
+
+
+def _time_us(device: Device, bound: Bound, operands: list[float]) -> float:
+    return queued_time_us(device, lambda stream: bound(stream, *operands))
+
+
+def _burst(device: Device, bound: Bound, operands: list[float], count: int) -> Callable[[], None]:
+    """So many launches. Nothing is captured, as that would fail any other thread that waits for the device."""
+    stream, launch = device.stream, bound.program.with_workspace()
+    if can_chain(launch):
+        chain = device.chain([(launch, operands)] * count, stream)
+        vars(chain)["launch"] = launch  # whose workspace it uses
+        return chain.replay
+
+    def one_by_one() -> None:
+        for _ in range(count):
+            launch(stream, *operands)
+
+    return one_by_one
