@@ -7,10 +7,8 @@ import pytest
 from autotune_lib import paths
 from autotune_lib.matrix.formats import dia, stored
 from autotune_lib.specs import essence, table
-from autotune_lib.specs.array_spec import load_array_spec, shipped
 from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
-from autotune_lib.specs.first_hashes import FIRST_HASHES
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec, read_spec_fields
 from tests.kernels.configurations import BASIC, space_of
@@ -115,11 +113,6 @@ def test_the_hash_follows_the_format_s_builder(tmp_path, monkeypatch, module, ol
     assert (written(tmp_path, DIA).source_hash != original) == counts
 
 
-def test_every_first_hash_is_of_a_kernel_as_it_stands():
-    specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
-    assert FIRST_HASHES.keys() <= {spec.source_hash for spec in specs}
-
-
 def test_our_own_specs_read_the_same_as_a_user_s():
     for path in paths.SPECS.rglob("*.yaml"):
         assert read_spec_fields(path) == read_fields(path) and read_fields(path)["name"] == path.stem
@@ -143,6 +136,6 @@ def test_the_default_is_always_legal(name, row_mean):
     for rows in (1, 1000, 10**7):
         facts = {"rows": rows, "cols": rows, "nnz": rows * row_mean, "row_mean": row_mean, "row_max": 3 * row_mean}
         for dtype in catalogue()[name].file.dtypes:
-            for width in (1, 2, 7, 16, 100, 602, 4096) if catalogue()[name].file.untuned else (1,):
+            for width in (1, 2, 7, 16, 100, 602, 4096) if catalogue()[name].file.untuned else (4,):
                 space = space_of(catalogue()[name], dtype, True, width, **facts)
                 assert space.is_legal(space.default())

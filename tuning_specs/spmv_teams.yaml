@@ -11,7 +11,7 @@ parameters:
   hub_rounds: {values: [1, 4], default: 1}
 
 worth_trying:
-  - row_max > 8 * row_mean and nnz < 8000000
+  - row_max > 8 * row_mean and nnz < 2000000
   - lanes <= max(2, row_mean) and lanes * unroll >= 16 and lanes * unroll <= 128 and (hub_rounds == 4 or row_max > block_size * unroll)
 
 format:

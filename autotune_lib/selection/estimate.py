@@ -72,7 +72,8 @@ class Estimate:
         """It must have been the kernel's best on a similar matrix, or L2 be far too small."""
         if not uses_communities(spec):
             return self._is_whole and self.predictor.has_reordered(spec.name)
-        if not self._may_order or (has_two_families(spec) and not may_have_communities(self._problem)):
+        # A kernel that always takes the order is for so many entries that its format costs more.
+        if has_two_families(spec) and not (self._may_order and may_have_communities(self._problem)):
             return False
         return self.predictor.has_reordered(spec.name) or overflows_cache(self._problem)
 

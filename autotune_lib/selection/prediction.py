@@ -21,11 +21,12 @@ from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table
 
 _VOTERS = 6  # for each kernel
-_FALL_OFF, _LEAST_WEIGHT = 2.5, 0.002  # of a neighbour's weight with its distance
+_FALL_OFF, _LEAST_WEIGHT = 1.8, 0.002  # of a neighbour's weight with its distance
 # All of these are logarithms of a slowdown.
-_OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.015, 0.015, 0.5, 0.1
+_OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.005, 0.015, 0.5, 0.1
 _DOUBT = 0.05  # the weight of having no evidence, where the nearest neighbour has 1
-_RELATIVE_SHARE = 0.6
+_RELATIVE_SHARE = 0.4
+_MODELLED_SHARE = 0.5  # of the model's differences within a family, which the records' slowdowns also hold
 _LIKELY_VALUES, _IN_THE_RUNNING = 3, 1.15  # for a shortlist
 
 
@@ -123,7 +124,8 @@ class Predictor:
         is_ordered = table.evaluate(spec.file.cost.reorders if has_two_families(spec) else "0")[0] != 0
         for way in np.unique(is_ordered).tolist():
             rows, family = is_ordered == way, self._teacher(spec, way)
-            logs[rows] += self._level(table.space, family)
+            least = logs[rows].min()
+            logs[rows] = least + _MODELLED_SHARE * (logs[rows] - least) + self._level(table.space, family)
             for axis, by_rank in enumerate(self._slowdowns(table.space, family)):
                 logs[rows] += by_rank[table.ranks[rows, axis]]
         return np.exp(logs)

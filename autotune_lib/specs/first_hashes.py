@@ -6,15 +6,10 @@ is edited.
 
 FIRST_HASHES = {
     "4b3a3f9e2313e3fd": "b6a720c42845c3ce",  # sddmm_balanced
-    "7c932740101e6218": "a696c6b7c4e21202",  # sddmm_bundles
     "818af67ede4318da": "6f8dd92728a9ef13",  # sddmm_columns
-    "a93d4573718e4b33": "90c409d4878bc109",  # sddmm_rows
     "46c10835c71a22af": "17ec1dfd8e0eef6b",  # sddmm_tiles
-    "0837b9660e4bfd24": "2a84ca0c0d099639",  # spmm_bundles
-    "b0c26d911abeff49": "a6fbb3399e436433",  # spmm_rows
     "97e6f53890f97118": "3f327e212b103667",  # spmm_short
     "3838b5722327ae7a": "770818046ea35536",  # spmm_tiles
-    "287c8af1dcb5fc05": "7032d85d5cb75cea",  # spmv_csr_balanced
     "99795ea9e31a7b32": "04bb95d26e99a694",  # conv_2d
     "14e1c8e695301bb9": "f677a6f77f1363d6",  # fdtd_2d
     "aa794c270de39c9e": "7ec7d0b14706a9b2",  # gemm

@@ -44,7 +44,9 @@ def test_every_spmv_kernel_and_format_keeps_subnormals(device, kernel, stored):
 
 
 @pytest.mark.usefixtures("no_reuse_needed")
-@pytest.mark.parametrize("kernel", [name for name in names("spmm", "sddmm", "attention") if "tiles" not in name])
+@pytest.mark.parametrize(
+    "kernel", [name for name in names("spmm", "sddmm", "attention") if not name.endswith(("tiles", "panels"))]
+)
 def test_float32_keeps_its_precision_at_any_scale(device, kernel):
     op = kernel.split("_")[0]
     runner = Runner(device, op, kernel, MATRIX, Request("float32", 8, values=True))

@@ -52,7 +52,7 @@ def check(problem, candidate):
 
 
 @pytest.mark.parametrize(("name", "turn"), TURNS)
-def test_tile_edges(device, name, turn):
+def test_tile_edges(device, name, turn, any_order):
     with device.setup():
         _, c = configured(device, name, turn)
         hub = 2 * c["block_size"] // c["lanes"] * c["piece_length"]

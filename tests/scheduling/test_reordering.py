@@ -72,7 +72,7 @@ def test_a_record_reorders_at_once_and_says_when_that_has_paid(emulated, put, cl
 
 
 def test_another_matrix_is_reordered_only_once_its_calls_have_paid(emulated, put, clustered, monkeypatch):
-    monkeypatch.setattr(reordering, "_LEAST_US", 30e6)
+    monkeypatch.setattr(reordering, "_CLUSTERING_US", (30e6, 0))
     monkeypatch.setattr(ladder, "_PAYBACK", 1e-4)  # which makes that 150 calls of 20 us
     with at.options(database=database(emulated, Request("float16", 32)), probe_ms=0.001):
         A = wrap(SIMILAR)

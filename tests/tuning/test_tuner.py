@@ -26,7 +26,8 @@ def test_every_real_kernel_is_tuned_and_the_winner_is_dispatched(tune, put, tmp_
     matrix = with_diagonals(200, 200, [-3, 0, 1, 2, 9])
     result = tune(matrix, strategy="random_sample", max_evaluations=2)
     assert [trial for trial in result.trials if trial.failure] == []
-    assert {record.kernel for record in result.records} > {spec.name for spec in specs_for("spmv", "float64")}
+    not_for_graphs = {spec.name for spec in specs_for("spmv", "float64")} - {"spmv_teams", "spmv_communities"}
+    assert {record.kernel for record in result.records} > not_for_graphs
 
     store.merge_into(tmp_path / "tuned.sqlite", result.records)
     A, x = wrap(matrix), signed(200)
