@@ -27,7 +27,7 @@ def launch(device: Device, campaigns: Sequence[Campaign], count: int) -> Iterato
         with device.setup():
             resident, found = upload(device, campaign, source)
             for line in (line for line in lines if line["matrix"] == name):
-                problem = Problem.of_matrix(resident, found.features, case_key(line)[2])
+                problem = Problem.of_matrix(resident, found.features, case_key(line)[2]).narrowed()
                 bound, sample = problem.bind(Candidate(line["kernel"], line["parameters"])), problem.sample()
                 bound(device.stream, *launch_values(device, sample.operands))
                 device.synchronize()

@@ -64,6 +64,6 @@ def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
             line: Line = {"gpu": device.gpu.model, "matrix": name, "case": label(case), "origin": "measured"}
             line |= {"generated": name in generated}
             resident = Resident(device, matrix, own_arrays(matrix))
-            yield LeftOut(
-                line, Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed(), database
-            )
+            with device.setup():
+                problem = Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed()
+            yield LeftOut(line, problem, database)

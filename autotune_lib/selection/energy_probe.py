@@ -39,7 +39,7 @@ def probe_energy(uploaded: Problem, options: Options, estimate: Estimate) -> Dec
         warn_once(f"{uploaded.case.op} stays chosen for time, because its energy cannot be measured: {error}")
         return None
     if not (timings and front.ranked(timings, "time")[0].energy_uj):
-        warn_once(f"{uploaded.case.op} stays chosen for time, because its calls are too short to keep the GPU busy")
+        warn_once(f"{uploaded.case.op} stays chosen for time, because its calls alone did not keep the GPU busy")
         return None
     from_decisions.remember(uploaded, decision := from_decisions.decide(uploaded, "energy", timings))
     return decision

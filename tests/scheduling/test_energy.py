@@ -6,6 +6,7 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.gpu.nvml import other_processes
 from autotune_lib.runtime import ladder
 from autotune_lib.selection import energy_probe
 from tests.matrices import planted
@@ -67,7 +68,9 @@ def test_without_a_sensor_the_pick_for_time_stays(use, emulated, watts):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("op", ["spmv", "attention"])
-def test_on_a_gpu(use, op):
+def test_on_a_gpu(use, device, op):
+    if other_processes(device.gpu.uuid):
+        pytest.skip("another process is on the GPU")
     each = use(op, planted(), 64)
     with at.options(objective="energy", mode="probe"):
         found = each.call()
