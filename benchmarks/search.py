@@ -38,6 +38,7 @@ PUBLIC_RIVALS = (
     *(*RIVALS, "diff_evo", "dual_annealing", "firefly_algorithm", "basinhopping", "minimize"),
     *("mls", "ordered_greedy_mls", "greedy_ils", "bayes_opt"),
 )
+_RIVALS_OF = {PUBLIC: PUBLIC_RIVALS, HELD_OUT: PUBLIC_RIVALS[1:]}  # OpenTuner would take hours on the second
 Entry = tuple[Line, Recorded, dict[str, Callable[[], Run]]]  # a space's description and times, and our variants
 
 
@@ -59,11 +60,12 @@ def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
 
 def own_spaces(cases: Sequence[str] = CASES) -> Iterator[Entry]:
     published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
-    suite = {line["matrix"] for line in resume_lines(paths.PUBLISHED / "bench.jsonl")}
+    suite = {line["matrix"] for line in resume_lines(paths.PUBLISHED / "bench.jsonl") if line["tier"] == "small"}
     for job in (job for job in recordings() if job.matrix in suite):
         with tempfile.TemporaryDirectory() as folder:
             database = database_without(published, job.cases[0].fingerprint, Path(folder))
-            yield from (own_space(job.matrix, each, database) for each in job.cases if label(each.case) in cases)
+            own = (each for each in job.cases if label(each.case) in cases and not each.case.has("unweighted"))
+            yield from (own_space(job.matrix, each, database) for each in own)
 
 
 def public_space(group: str, path: Path) -> Entry:
@@ -81,7 +83,7 @@ def run_study(caches: Mapping[str, Sequence[Path]], output: Path, only: Sequence
     done = {(line["group"], line["space"], line["strategy"]) for line in lines}
     public = (public_space(group, path) for group, files in caches.items() for path in files)
     for description, recorded, variants in itertools.chain(public, own_spaces()):
-        rivals = PUBLIC_RIVALS if description["group"] in caches else RIVALS
+        rivals = _RIVALS_OF.get(description["group"], RIVALS)
         for strategy, make in (variants | {name: partial(contender, recorded, name) for name in rivals}).items():
             if (description["group"], description["space"], strategy) not in done and strategy in (only or [strategy]):
                 median = statistics.median(evaluations(recorded, make(), SEEDS))

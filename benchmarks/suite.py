@@ -26,7 +26,7 @@ from autotune_lib.selection.options import Options, using
 from autotune_lib.selection.probe import probe
 from autotune_lib.selection.reordering import reorders, uses_communities
 from autotune_lib.selection.sources import winner_of
-from benchmarks.left_out import LeftOut, Line
+from benchmarks.left_out import LeftOut, Line, no_decisions
 
 _LARGE = 10**8  # entries
 _PICKS = {"first call": "first_us", "settled": "settled_us", "deterministic": "untuned_us", "tuned": "time_us"}
@@ -40,7 +40,7 @@ def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
         with problem.device.setup():
             copy_gb_s = copy_gb_s or copy_bandwidth_gb_s(problem.device)
             picks = _users_picks(problem.on(dataclasses.replace(problem.resident, formats={})), subject.database)
-            with using(Options(str(paths.PUBLISHED / paths.DATABASE_NAME), mode="estimate")):
+            with no_decisions(), using(Options(str(paths.PUBLISHED / paths.DATABASE_NAME), mode="estimate")):
                 line = steps[problem.case] = subject.line | measure_case(problem, steps, copy_gb_s, picks)
             if line["basis"] not in (Basis.RECORD.value, Basis.HINT.value):
                 raise ValueError("{matrix}, {case} has no published record for the {gpu}".format(**line))

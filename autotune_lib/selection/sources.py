@@ -129,15 +129,17 @@ def choices(
         yield from _defaults(problem, "the matrix has no entries")
     elif options.deterministic:
         yield from [estimated] if estimated else []
-        yield from _by_structure(problem, options)
+        yield from _by_structure(problem, options, may_launch)
     else:
         yield from _for_matrix(problem, options, estimate, estimated, may_launch)
 
 
-def _by_structure(problem: Problem, options: Options) -> Iterator[Choice]:
-    """Nothing that is measured here counts, nor how few bytes hold the values, nor what the process has seen."""
+def _by_structure(problem: Problem, options: Options, may_launch: bool) -> Iterator[Choice]:
+    """Nothing that is measured here counts, nor how few bytes hold the values."""
     features = {name: value for name, value in problem.features.items() if name != "stored_bytes"}
-    estimate = Estimate(dataclasses.replace(problem, features=features, fingerprint=""), options)
+    estimate = Estimate(dataclasses.replace(problem, features=features), options)
+    if may_launch and is_long(problem) and estimate.may_use_communities:
+        reordering.look_for_communities(problem)
     why = "deterministic mode; the shipped records of similar matrices suggest this"
     for candidate in (each.candidate for each in estimate.choices() if not each.candidate.is_vendors):
         yield Choice(candidate, Basis.DEFAULT, why)
