@@ -10,6 +10,7 @@
 import math
 from concurrent.futures import Future
 from enum import Enum, auto
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -40,7 +41,7 @@ from autotune_lib.selection.probe import (
     probe,
     rehearse,
 )
-from autotune_lib.selection.sources import choose, winner_of
+from autotune_lib.selection.sources import Circumstances, choose, winner_of
 
 _CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
 _PAYBACK = 10  # a probe gains up to a tenth
@@ -178,14 +179,14 @@ class Ladder:
 
     def _choose(self, stream: int, calls: int, may_climb: bool = False) -> None:
         device, options, shared = self._device, self._options, self._shared_progress
-        if options.mode == "probe":
-            device.wait_for(stream)  # whose work would disturb the times
+        wait = None if device.is_capturing(stream) else partial(device.wait_for, stream)  # its work would disturb times
         with device.setup():
-            choice, bound = self._upload_and_choose(may_climb)
+            choice, bound = self._upload_and_choose(Circumstances(shared.estimated, may_climb, wait=wait))
         self._serve(choice, bound)
         is_guess = not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE)
-        is_reusable = options.deterministic or is_guess
-        shared.has_chosen, shared.estimated = True, choice if is_reusable else shared.estimated
+        shared.has_chosen = True
+        if not shared.estimated and (options.deterministic or is_guess):
+            shared.estimated = choice
         self._placement.structure.quick_formats.pop(device.gpu.index, None)
         may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
         if may_change and options.mode == "online":
@@ -208,7 +209,7 @@ class Ladder:
         self._rung = Rung.TOP if rung is Rung.TIMED and self._options.objective == "time" else rung
         self._next_look, self._estimate = math.inf if self._rung is Rung.TOP else _CALLS_BEFORE_PROBE, None
 
-    def _upload_and_choose(self, may_climb: bool) -> tuple[Choice, Bound]:
+    def _upload_and_choose(self, now: Circumstances) -> tuple[Choice, Bound]:
         """An upload lasts only as long as this call."""
         device, structure, resident = self._device, self._placement.structure, self._placement.resident(self._device)
         matrix = resident.matrix.moved(device.xp)
@@ -216,7 +217,7 @@ class Ladder:
         uploaded = Resident(device, matrix, resident.shared, {} if self._options.mode == "probe" else None)
         problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
         self._problem = problem.on(resident)
-        chosen = choose(problem, self._options, self._shared_progress.estimated, may_climb)
+        chosen = choose(problem, self._options, now)
         self._placement.hand_on(device.gpu.index)
         return chosen
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.problem import Problem
@@ -12,7 +13,6 @@ from autotune_lib.database.decisions import Decision, Timing
 from autotune_lib.gpu.chain import can_chain
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
-from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.timing import SUSTAINED, queued_time_us
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sample import launch_values
@@ -22,6 +22,9 @@ from autotune_lib.selection.lookups import warn_once
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import CANNOT_RUN, ONE_AT_A_TIME, probe
 
+if TYPE_CHECKING:
+    from autotune_lib.gpu.energy import EnergySensor
+
 _OURS, _SLOWDOWN = 4, 1.25  # beyond that, less power does not make up for the time
 _STEPS = 2  # of the counter, after those in which it settles
 COST_US = (_OURS + 1) * (_STEPS + 2) * 100_000
@@ -30,6 +33,8 @@ _BUSY = 1.3  # the most that a launch may slow down under load, before the GPU m
 
 def probe_energy(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
     """Stores and returns the decision, or None if no joules could be read. Call it inside `device.setup`."""
+    from autotune_lib.gpu.energy import EnergySensor  # loads NVML
+
     try:
         sensor = EnergySensor(uploaded.device.gpu.uuid)
         timed = from_decisions.recall(uploaded, *from_decisions.FINISHED) or probe(uploaded, options, estimate)
@@ -51,7 +56,7 @@ def _finalists(timed: Decision) -> list[Timing]:
     return [*ours, *itertools.islice((each for each in timed.ranked(1) if each.candidate.is_vendors), 1)]
 
 
-def _readings(problem: Problem, finalists: list[Timing], sensor: EnergySensor) -> list[Timing]:
+def _readings(problem: Problem, finalists: list[Timing], sensor: "EnergySensor") -> list[Timing]:
     """Their times are taken again, since the probe's may be of a sample."""
     device, found = problem.device, []
     scratch = OPERATIONS[problem.case.op].scratch_operands(problem.matrix, problem.case, device.xp)

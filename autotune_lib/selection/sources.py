@@ -4,8 +4,9 @@ import dataclasses
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
@@ -32,18 +33,26 @@ _SURE_GAIN = 1.5  # an estimate that promises less may lose to the vendor
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
 
 
-def choose(
-    problem: Problem, options: Options, estimated: Choice | None = None, may_climb: bool = False
-) -> tuple[Choice, Bound]:
-    """Its matrix, if any, is on the device. Call it inside `device.setup`.
+class Circumstances(NamedTuple):
+    """What a choice may lean on, and may do."""
 
-    `estimated` is what the estimate gave for the same structure with other values. A ladder that `may_climb`
-    will measure energy later, so choosing for time meanwhile gives no warning.
-    """
+    estimated: Choice | None = None  # what the estimate gave for the same structure with other values
+    may_climb: bool = False  # energy will be measured later, so choosing for time meanwhile needs no warning
+    may_launch: bool = True
+    wait: Callable[[], None] | None = lambda: None  # for the caller's work. With None nothing may be timed
+
+
+_USUAL = Circumstances()
+
+
+def choose(problem: Problem, options: Options, now: Circumstances = _USUAL) -> tuple[Choice, Bound]:
+    """Its matrix, if any, is on the device. Call it inside `device.setup`."""
+    if options.mode == "probe" and now.wait:
+        now.wait()
     estimate = Estimate(problem, options, is_whole=options.mode == "probe")
     frugal = () if options.objective == "time" or options.deterministic else _for_energy(problem, options, estimate)
     for_time = (
-        admitted(each, problem.case, options, may_climb) for each in choices(problem, options, estimate, estimated)
+        admitted(each, problem.case, options, now.may_climb) for each in choices(problem, options, estimate, now)
     )
     for choice in itertools.chain(frugal, for_time):
         try:
@@ -83,7 +92,9 @@ def winner_of(
 
 def predict(problem: Problem, options: Options) -> Choice:
     """The first choice for time. Nothing is compiled or launched, so a graph is taken to have communities."""
-    for choice in choices(problem, options, estimate := Estimate(problem, options), may_launch=False):
+    for choice in choices(
+        problem, options, estimate := Estimate(problem, options), Circumstances(may_launch=False, wait=None)
+    ):
         try:
             spec = problem.operation.spec_named(choice.candidate.kernel)
             if spec and not (reordering.uses_communities(spec) and reordering.reorders(choice.candidate)):
@@ -119,19 +130,17 @@ def admitted(for_time: Choice, case: Case, options: Options, may_climb: bool = F
     return dataclasses.replace(for_time, why=f"{for_time.why}; {notice}")
 
 
-def choices(
-    problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None = None, may_launch: bool = True
-) -> Iterator[Choice]:
+def choices(problem: Problem, options: Options, estimate: Estimate, now: Circumstances) -> Iterator[Choice]:
     """For time."""
     if isinstance(problem.operation, ArrayOperation):
         yield from _for_arrays(problem, problem.operation.spec, options)
     elif not problem.matrix.nnz:
         yield from _defaults(problem, "the matrix has no entries")
     elif options.deterministic:
-        yield from [estimated] if estimated else []
-        yield from _by_structure(problem, options, may_launch)
+        yield from [now.estimated] if now.estimated else []
+        yield from _by_structure(problem, options, now.may_launch)
     else:
-        yield from _for_matrix(problem, options, estimate, estimated, may_launch)
+        yield from _for_matrix(problem, options, estimate, now)
 
 
 def _by_structure(problem: Problem, options: Options, may_launch: bool) -> Iterator[Choice]:
@@ -147,9 +156,7 @@ def _by_structure(problem: Problem, options: Options, may_launch: bool) -> Itera
     yield from _defaults(problem, f"deterministic mode, and no {problem.case.op} record to estimate from")
 
 
-def _for_matrix(
-    problem: Problem, options: Options, estimate: Estimate, estimated: Choice | None, may_launch: bool
-) -> Iterator[Choice]:
+def _for_matrix(problem: Problem, options: Options, estimate: Estimate, now: Circumstances) -> Iterator[Choice]:
     recorded = list(from_records.for_matrix(problem, options))
     yield from (each for each in recorded if each.basis is Basis.RECORD)
     if decision := from_decisions.recall(problem, *_RECALLED.get(options.mode, (*FINISHED, "unfinished"))):
@@ -164,14 +171,16 @@ def _for_matrix(
         if decision := probe(problem, options, estimate):
             yield from from_decisions.choices(decision, options.margin)
     yield from (each for each in recorded if each.basis is Basis.HINT)
-    if estimated:
-        yield estimated
-    if may_launch and is_long(problem):
+    if now.estimated:
+        yield now.estimated
+    if now.may_launch and is_long(problem):
         _look_for_communities(problem, estimate)
-        if options.mode == "auto" and _is_unsure(estimate) and (decision := check(problem, options, estimate)):
-            yield from (
-                dataclasses.replace(each, is_settled=False) for each in from_decisions.choices(decision, options.margin)
+        if options.mode == "auto" and now.wait and _is_unsure(estimate):
+            now.wait()
+            checked = (
+                from_decisions.choices(found, options.margin) if (found := check(problem, options, estimate)) else ()
             )
+            yield from (dataclasses.replace(each, is_settled=False) for each in checked)
     yield from estimate.choices()
     yield from _defaults(problem, f"no {problem.case.op} record to estimate from")
 

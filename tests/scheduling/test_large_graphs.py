@@ -17,6 +17,7 @@ from autotune_lib.runtime import ladder
 from autotune_lib.selection import cost_model, probe, reordering
 from autotune_lib.selection.choice import Basis
 from autotune_lib.tuning import finals
+from tests.emulation.device import DeviceArrays
 from tests.kernels.configurations import problem_of
 from tests.kernels.dense_runner import default_of
 from tests.matrices import planted
@@ -83,6 +84,18 @@ def test_a_long_call_that_would_lose_runs_the_vendor(use, times, long_calls, mon
     assert found.kernel.startswith("cusparse") and all(
         each.parameters.get("sort_window") != 0 for each in found.timings
     )
+
+
+def test_a_check_waits_for_the_callers_work_and_never_runs_in_a_capture(emulated, use, long_calls, monkeypatch):
+    waits = []
+    monkeypatch.setattr(DeviceArrays, "stream", lambda *_: 11)
+    monkeypatch.setattr(emulated, "wait_for", waits.append)
+    assert use("spmm", fresh(GRAPH)).explain().basis == "probe" and 11 in waits
+    monkeypatch.setattr(DeviceArrays, "stream", lambda *_: emulated.stream)
+    each = use("spmm", fresh(GRAPH))
+    each.run()
+    emulated.capturing = True
+    assert serving(each.run()).basis is Basis.ESTIMATE
 
 
 @pytest.mark.parametrize("settings", [{"mode": "estimate"}, {"deterministic": True}], ids=str)
