@@ -1,7 +1,7 @@
 # Each target first sets up .venv. `make VENV= TARGET` uses the Python environment that is already active.
 PYTHON ?= python3
 VENV ?= .venv
-KERNELS ?= spmv spmm sddmm softmax attention arrang
+KERNELS ?= spmv spmm sddmm softmax attention arrang communities vote
 
 # The CUDA libraries are 1.1 GB, so they are installed only where a driver answers.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -28,7 +28,7 @@ sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
 		$(foreach name,$(KERNELS),--kernel-name kns=$(name)) \
-		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles or test_strips) and ($(subst $() , or ,$(KERNELS)))"
+		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles or test_strips or communities) and ($(subst $() , or ,$(KERNELS)))"
 
 install: $(INSTALLED)
 

@@ -3,8 +3,6 @@
 import statistics
 
 from autotune_lib import paths
-from autotune_lib.campaign.jobs import recordings
-from autotune_lib.campaign.summary import label
 from autotune_lib.files import resume_lines
 from autotune_lib.gpu.driver import Limits
 from autotune_lib.search.tile_shortlist import shortlist
@@ -12,6 +10,7 @@ from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.table import worth_trying
 from autotune_lib.tuning.results import CaseResult
+from benchmarks.search import small_tier
 
 _CASE, _KERNEL = "spmm float32 width 128", "spmm_rows"
 
@@ -35,8 +34,8 @@ def _figures(result: CaseResult, limits: Limits) -> dict[str, float]:
 def summarise() -> str:
     lines = resume_lines(paths.PUBLISHED / "energy.jsonl")
     limits = {line["gpu"]: Limits(**line["limits"]) for line in lines if "limits" in line}
-    results = (result for job in recordings() for result in job.cases)
-    rows = [_figures(result, limits[result.records[0].gpu]) for result in results if label(result.case) == _CASE]
+    results = (result for _, results in small_tier([_CASE]) for result in results)
+    rows = [_figures(result, limits[result.records[0].gpu]) for result in results]
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     means = (
         f"{name}: {statistics.geometric_mean(each):.2f}, at most {max(each):.2f}" for name, each in columns.items()

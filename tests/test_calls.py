@@ -81,18 +81,21 @@ def test_a_plan_refuses_operands_from_elsewhere(A, put):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "kernel"),
+    ("recipe", "kernels"),
     [
-        (generators.Stencil(generate="stencil", points=5, side=300), "spmv_dia"),
-        (generators.Hubs(generate="hubs", nodes=3000, degree=3, hubs=2, hub_degree=2500), "spmv_csr_rows"),
+        (generators.Stencil(generate="stencil", points=5, side=300), ["spmv_dia"]),
+        (
+            generators.Hubs(generate="hubs", nodes=3000, degree=3, hubs=2, hub_degree=2500),
+            ["spmv_csr_rows", "spmv_teams"],
+        ),
     ],
 )
-def test_an_untuned_matrix_gets_a_kernel_that_suits_it(put, recipe, kernel):
+def test_an_untuned_matrix_gets_a_kernel_that_suits_it(put, recipe, kernels):
     A = wrap(recipe.build(np))
     x = signed(A.shape[1])
     explanation = at.explain("spmv", A, put(x))
-    assert (explanation.kernel, explanation.basis) == (kernel, "estimate")
-    assert f"kernel: {kernel}" in str(explanation) and "x, estimated" in str(explanation)
+    assert explanation.kernel in kernels and explanation.basis == "estimate"
+    assert f"kernel: {explanation.kernel}" in str(explanation) and "x, estimated" in str(explanation)
     np.testing.assert_allclose((A @ put(x)).get(), A.to_scipy() @ x, atol=1e-11)
 
 

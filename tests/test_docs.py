@@ -17,6 +17,7 @@ import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.cli.main import app
+from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.nest import Nest
 from benchmarks.__main__ import app as studies
 from benchmarks.chart import headline
@@ -57,7 +58,14 @@ def test_python(text, put, autotune, monkeypatch):
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_yaml(text):
     fields = yaml.safe_load(text)
-    assert Nest.model_validate(fields["nest"]).loops if "nest" in fields else Campaign.model_validate(fields).matrices
+    if "source" not in fields:
+        assert (
+            Nest.model_validate(fields["nest"]).loops if "nest" in fields else Campaign.model_validate(fields).matrices
+        )
+    elif "extends" in fields:
+        assert fields.keys() - {"extends"} <= ArrayFile.model_fields.keys()
+    else:
+        assert ArrayFile.model_validate(fields).written
 
 
 @pytest.mark.parametrize("text", blocks("sh"))

@@ -2,8 +2,14 @@ import numpy as np
 import pytest
 
 from autotune_lib.binding import resident
-from autotune_lib.matrix.formats import bundles, panel_pieces, staged_panels, strips
+from autotune_lib.matrix.formats import bundles, much_used, panel_pieces, staged_panels, strips
 from autotune_lib.matrix.formats.stored import Communities
+
+
+@pytest.fixture(autouse=True)
+def _room_to_count_uses(monkeypatch):
+    """A real GPU cuts even a tiny matrix into hundreds of parts."""
+    monkeypatch.setattr(much_used, "_LEAST_CELLS", 2**25)
 
 
 @pytest.fixture
