@@ -10,7 +10,7 @@ INSTALLED := $(if $(VENV),$(VENV)/.installed-$(or $(GPU_EXTRA),cpu))
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON)) -m
 comma := ,
 
-.PHONY: campaign test lint sanitize memcheck racecheck install wheel publish
+.PHONY: campaign test lint sanitize memcheck racecheck install wheel figures
 
 campaign: $(INSTALLED)
 	@$(RUN) autotune_lib campaign $(if $(MATRICES),--matrices "$$MATRICES")
@@ -37,13 +37,9 @@ wheel: $(INSTALLED)
 	$(RUN) pip wheel --quiet --no-deps --wheel-dir dist .
 	$(RUN) tests.installed dist/autotune_lib-*.whl
 
-# Measures a campaign and makes it part of results/published. docs/benchmarks.md has the details.
-publish: SUITE ?= benchmarks/campaigns/suite.yaml
-publish: $(INSTALLED)
-	$(RUN) benchmarks take-over $(SUITE)
-	$(RUN) autotune_lib campaign $(SUITE)
-	$(RUN) benchmarks publish $(SUITE)
-	$(RUN) autotune_lib report results/published
+# Tunes the shipped database and measures the published figures, or only PARTS. docs/benchmarks.md has the details.
+figures: $(INSTALLED)
+	$(RUN) benchmarks figures $(PARTS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

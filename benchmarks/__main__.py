@@ -10,13 +10,23 @@ from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.cli.main import run
-from autotune_lib.files import resume_lines, write_lines
+from autotune_lib.files import write_lines
 from autotune_lib.gpu.device import open_device
 from benchmarks.card import first_gpu
 from benchmarks.edition import source_hash
 from benchmarks.left_out import Line, left_out
+from benchmarks.tables import all_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def figures(parts: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    """Tune the shipped database and measure every published figure, or only some parts. It resumes."""
+    from benchmarks import figures
+
+    left = figures.run(parts or [])
+    print(f"Still to do: {' '.join(left)}" if left else "Every figure is of the code as it stands.")
 
 
 @app.command()
@@ -30,7 +40,7 @@ def search(
     from benchmarks import search
 
     groups = {search.PUBLIC: caches or [], search.HELD_OUT: sorted(held_out.glob("*.json*")) if held_out else []}
-    print(search.summarise(search.run_study(groups, output, only or [])))
+    print(all_of("search", search.run_study(groups, output, only or [])))
 
 
 @app.command()
@@ -39,7 +49,7 @@ def suite(files: list[Path], output: Path = paths.PUBLISHED / "bench.jsonl") -> 
     from benchmarks import suite
 
     lines = _on_gpu(files, output, lambda gpu, campaign: suite.measure(left_out(open_device(gpu), campaign)))
-    print(suite.summarise(lines))
+    print(all_of("bench", lines))
 
 
 @app.command()
@@ -48,7 +58,7 @@ def online(files: list[Path], output: Path = paths.PUBLISHED / "online.jsonl") -
     from benchmarks import online
 
     lines = _on_gpu(files, output, lambda gpu, campaign: online.measure(left_out(open_device(gpu), campaign)))
-    print(online.summarise(lines))
+    print(all_of("online", lines))
 
 
 @app.command()
@@ -56,7 +66,7 @@ def first_call(files: list[Path], output: Path = paths.PUBLISHED / "first_call.j
     """Time first calls, from a CuPy CSR matrix to the result."""
     from benchmarks import first_call
 
-    print(first_call.summarise(_on_gpu(files, output, first_call.measure)))
+    print(all_of("first_call", _on_gpu(files, output, first_call.measure)))
 
 
 @app.command()
@@ -64,7 +74,7 @@ def passes(files: list[Path], output: Path = paths.PUBLISHED / "passes.jsonl") -
     """Time forward and backward passes together, beside one SpMM. It needs torch."""
     from benchmarks import passes
 
-    print(passes.summarise(_on_gpu(files, output, passes.measure)))
+    print(all_of("passes", _on_gpu(files, output, passes.measure)))
 
 
 @app.command()
@@ -72,7 +82,7 @@ def training(files: list[Path], output: Path = paths.PUBLISHED / "training.jsonl
     """Time training steps of PyTorch Geometric's models, with `at.accelerate` and in each of PyG's own modes."""
     from benchmarks import training
 
-    print(training.summarise(_on_gpu(files, output, training.measure)))
+    print(all_of("training", _on_gpu(files, output, training.measure)))
 
 
 @app.command()
@@ -80,15 +90,15 @@ def solves(files: list[Path], output: Path = paths.PUBLISHED / "solves.jsonl") -
     """Time whole linear solves beside CuPy's, and beside a CUDA graph of cuSPARSE and cuBLAS."""
     from benchmarks import solves
 
-    print(solves.summarise(_on_gpu(files, output, solves.measure)))
+    print(all_of("solves", _on_gpu(files, output, solves.measure)))
 
 
 @app.command()
 def energy(file: Path, output: Path = paths.PUBLISHED / "energy.jsonl") -> None:
     """Measure a campaign file's kernels and matrices for energy. Adds what the output lacks, which needs a GPU."""
-    from benchmarks import energy_run, energy_summary
+    from benchmarks import energy_run
 
-    print(energy_summary.summarise(energy_run.run_study(load_campaign(file, {}), output)))
+    print(all_of("energy", energy_run.run_study(load_campaign(file, {}), output)))
 
 
 @app.command()
@@ -105,7 +115,7 @@ def clustering(file: Path, output: Path = paths.PUBLISHED / "clustering.jsonl") 
     from benchmarks import clustering
 
     write_lines(output, lines := list(clustering.measure(load_campaign(file, {}))))
-    print(clustering.summarise(lines))
+    print(all_of("clustering", lines))
 
 
 @app.command()
@@ -115,7 +125,7 @@ def tensor_cores(files: list[Path], output: Path = paths.PUBLISHED / "tensor_cor
 
     results = [result for file in files for result in Workflow({"campaign": file}).outcome().results]
     lines = _on_gpu(files, output, lambda gpu, campaign: tensor_cores.measure(open_device(gpu), campaign, results))
-    print(tensor_cores.summarise(lines))
+    print(all_of("tensor_cores", lines))
 
 
 @app.command()
@@ -123,20 +133,7 @@ def apps(file: Path, names: list[str], output: Path = paths.PUBLISHED / "apps.js
     """Time whole applications beside PyTorch Geometric and CuPy, on a campaign file's matrices."""
     from benchmarks.apps import run
 
-    print(run.summarise(run.run_study(load_campaign(file, {}), names, output)))
-
-
-@app.command()
-def cards(file: Path, output: Path = paths.PUBLISHED / "cards.jsonl") -> None:
-    """Race this GPU model's published winners with those of other models. Keeps the lines of the others."""
-    from benchmarks import cards
-
-    campaign = load_campaign(file, {})
-    with first_gpu(campaign) as gpu:
-        lines = [line for line in resume_lines(output) if line["gpu"] != gpu.model]
-        lines += cards.measure(open_device(gpu.index), campaign)
-    write_lines(output, lines)
-    print(cards.summarise(lines))
+    print(all_of("apps", run.run_study(load_campaign(file, {}), names, output)))
 
 
 @app.command()
@@ -159,11 +156,12 @@ def scale() -> None:
 
 
 @app.command()
-def chart(output: Path = paths.ROOT / "docs" / "speed_up.svg") -> None:
-    """Draw the README's chart from the published benchmark."""
-    from benchmarks.chart import headline
+def pages() -> None:
+    """Write the docs' tables, their reference pages and the README's chart."""
+    from benchmarks.pages import as_they_should_be
 
-    output.write_bytes(headline())
+    for path, text in as_they_should_be().items():
+        path.write_text(text, "utf-8")
 
 
 @app.command()

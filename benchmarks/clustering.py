@@ -1,13 +1,12 @@
 """The entries that the fast clustering brings into dense tiles, beside the paper's greedy rule. It needs no GPU."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
-from autotune_lib.campaign.summary import table
 from autotune_lib.matrix.clustering import cluster_order
 from autotune_lib.matrix.construct import from_entries
 from autotune_lib.matrix.csr import Csr
@@ -36,13 +35,3 @@ def measure(campaign: Campaign) -> Iterator[Line]:
                     f"{name}_density": round(tile_density(tiling), 4),
                 }
             yield line
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    fields = [f"{order}_{figure}" for figure in ("share", "density") for order in ("given", "greedy", "fast")]
-    rows = [
-        [line["matrix"] + ", shuffled" * line["shuffled"], str(line["similarity"]), *(f"{line[f]:.2f}" for f in fields)]
-        for line in lines
-    ]
-    least = min(line["fast_share"] / line["greedy_share"] for line in lines if line["greedy_share"])
-    return "\n".join([*table(("matrix", "similarity", *fields), rows), f"fast over greedy share: at least {least:.3f}"])

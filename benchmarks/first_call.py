@@ -13,7 +13,7 @@ import numpy as np
 import autotune_lib as at
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
-from autotune_lib.campaign.summary import label, table
+from autotune_lib.campaign.summary import label
 from autotune_lib.gpu.driver import visible_gpus
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
@@ -71,14 +71,3 @@ def first_calls(xp: ModuleType, matrix: Csr, case: Case) -> Line:
         times.append(round((time.perf_counter() - started) * 1e3, 2))
     figures = {"setup_ms": statistics.median(times[1:]), "new_process_ms": times[0]}
     return {"op": case.op, "nnz": matrix.nnz, "case": label(case), "origin": "measured", **figures}
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    rows = []
-    for case in dict.fromkeys(line["case"] for line in lines):
-        own = [line for line in lines if line["case"] == case]
-        times = [line["setup_ms"] for line in own]
-        rows.append(
-            [case, *(f"{each:.2f}" for each in (statistics.median(times), max(times), own[0]["new_process_ms"]))]
-        )
-    return "\n".join(table(("measured", "median ms", "worst", "the first of a process"), rows))

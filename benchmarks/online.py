@@ -3,16 +3,14 @@
 The work is the sum of every kernel and copy that torch's profiler sees.
 """
 
-import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from functools import cache, partial
 
 import numpy as np
 
 from autotune_lib.binding.candidate import Candidate
-from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.matrix.formats.stored import Unsuitable
@@ -129,15 +127,3 @@ def _curve(device: Device, launch: Callable[[int], None], pause_s: float) -> lis
     points = sorted(e.time_range.start for e in events if e.device_type.name == "CPU" and e.name == "point")
     parts = np.searchsorted(points[:-1], [span.start for span in work])
     return (np.bincount(parts, [span.elapsed_us() for span in work], _POINTS).cumsum() / 1e3).round(3).tolist()
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    """Online over rival, in the geometric mean after each tenth of the calls."""
-    rows = []
-    for key in dict.fromkeys((line["case"], line["searched"]) for line in lines):
-        group = [line for line in lines if (line["case"], line["searched"]) == key]
-        ratios = np.array([np.divide(line["online_ms"], line["rival_ms"]) for line in group])
-        curve = " ".join(f"{statistics.geometric_mean(column):.2f}" for column in ratios.T)
-        worst = f"{ratios[:, -1].max():.2f}, {group[ratios[:, -1].argmax()]['matrix']}"
-        rows.append([*key, f"{(ratios[:, -1] < 1).sum()} of {len(group)}", curve, worst])
-    return "\n".join(table(("measured", "searched", "ahead at the end", "curve", "worst"), rows))

@@ -1,7 +1,7 @@
 """An operation's forward and backward passes together under autograd, beside one SpMM of the same total width."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,6 @@ import torch
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.device import open_device
 from benchmarks.left_out import Line, each_left_out
 from benchmarks.meters import wall_ms
@@ -59,11 +58,3 @@ def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
             with at.options(database=database, mode="probe"):
                 times = _times(A, "cpu" if device.xp is np else "cuda", *case)
             yield dict(zip(("op", "heads", "width", "dtype"), case, strict=True)) | times | about
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    rows = [
-        [line["graph"], "{op} {heads} x {width} {dtype}".format(**line), f"{line['time_us'] / line['spmm_us']:.2f}"]
-        for line in lines
-    ]
-    return "\n".join(table(("measured", "case", "both passes over one SpMM"), rows))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import recordings
-from autotune_lib.campaign.summary import label, table
+from autotune_lib.campaign.summary import label
 from autotune_lib.database import store
 from autotune_lib.database.nearest import nearest
 from autotune_lib.files import append_line, resume_lines
@@ -96,22 +96,3 @@ def run_study(caches: Mapping[str, Sequence[Path]], output: Path, only: Sequence
                 lines.append(description | outcome | {"median_evaluations": min(median, len(recorded.times))})
                 append_line(output, lines[-1])
     return lines
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    """Geometric means over the spaces of each group."""
-    groups = {name: [line for line in lines if line["group"] == name] for name in (*CASES, PUBLIC, HELD_OUT)}
-    groups["all of ours"] = [line for line in lines if line["group"] in CASES]
-
-    def row(name: str, field: str, wanted: Callable[[Line], bool]) -> list[str]:
-        figures = ([line[field] for line in group if field in line and wanted(line)] for group in groups.values())
-        return [name, *(f"{statistics.geometric_mean(each):.1f}" if each else "-" for each in figures)]
-
-    rows = [row(f"{size} size", size, lambda line: True) for size in ("raw", "collapsed", "searched")]
-    for name in dict.fromkeys(line["strategy"] for line in lines):
-        rows.append(row(name, "median_evaluations", partial(_is_of, name)))
-    return "\n".join(table(("replayed", *groups), rows))
-
-
-def _is_of(strategy: str, line: Line) -> bool:
-    return line["strategy"] == strategy

@@ -1,6 +1,5 @@
 """Whole linear solves in float64 on a CuPy CSR matrix, by `at.linalg` and by CuPy. Our set-up is in every one."""
 
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -12,7 +11,6 @@ import numpy as np
 import autotune_lib as at
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
-from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.device import open_device
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
@@ -86,6 +84,8 @@ def compared(solver: str, native: Any, millijoules: Counter, least_s: float = _M
         is_in_cycles = solver == "gmres" and (not side or xp is np)
         short = partial(solve, maxiter=_SHORT_STEPS // _RESTART if is_in_cycles else _SHORT_STEPS)
         line[f"{side}short_ms"] = _timed(xp, short, least_s / 20)[0]
+    if not line["residual"] <= 1.01 * RTOL:
+        raise ValueError(f"a solve has not converged: {line}")
     if solver == "cg" and xp is not np:
         rival = GraphCg(at.SparseMatrix(native))
         line["graph_peer_residual"] = residual(rival.solve(b, RTOL))
@@ -107,21 +107,3 @@ def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
                 with at.options(database=database):
                     line = compared(solver, native, sensor.millijoules)
                 yield about | line
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    """Each peer's time over ours."""
-    groups: dict[str, list[Line]] = {}
-    for line in lines:
-        if not line["residual"] <= 1.01 * RTOL:
-            raise ValueError(f"a solve has not converged: {line}")
-        size = "small" if line["nnz"] <= _LARGE else f"large, {line['coefficients'].partition(',')[0]}"
-        groups.setdefault(f"{line['solver']}, {size}", []).append(line)
-    rows = []
-    for name, group in sorted(groups.items()):
-        gains = [line["peer_ms"] / line["time_ms"] for line in group]
-        rivals = [line["graph_peer_ms"] / line["time_ms"] for line in group if "graph_peer_ms" in line] or [np.nan]
-        short = min(line["peer_short_ms"] / line["short_ms"] for line in group)
-        figures = (statistics.geometric_mean(gains), min(gains), short, np.exp(np.log(rivals).mean()))
-        rows.append([name, str(len(group)), *(f"{figure:.2f}" for figure in figures)])
-    return "\n".join(table(("measured", "systems", "speed-up", "worst", "worst in 20 steps", "over the graph"), rows))

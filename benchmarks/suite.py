@@ -1,8 +1,8 @@
 """What a user gets on a matrix that the database does not hold, beside the tuned winner and cuSPARSE's best."""
 
 import dataclasses
-import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -14,7 +14,6 @@ from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.resident import Resident
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
 from autotune_lib.campaign.bench import first_choice, measure_case
-from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.timing import queued_time_us
 from autotune_lib.matrix.row_sample import with_rows
 from autotune_lib.ops import OPERATIONS
@@ -23,13 +22,12 @@ from autotune_lib.ops.sample import launch_values
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.options import Options, using
-from autotune_lib.selection.probe import probe
+from autotune_lib.selection.probe import CANNOT_RUN, probe
 from autotune_lib.selection.reordering import reorders, uses_communities
 from autotune_lib.selection.sources import winner_of
 from benchmarks.left_out import LeftOut, Line, no_decisions
 
 _LARGE = 10**8  # entries
-_PICKS = {"first call": "first_us", "settled": "settled_us", "deterministic": "untuned_us", "tuned": "time_us"}
 
 
 def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
@@ -69,22 +67,13 @@ def _vendor_in_our_order(problem: Problem, ours: Candidate, line: Line) -> Line:
         return {}
     ordered = problem.on(Resident(device, with_rows(problem.matrix, found.order)))
     scratch = OPERATIONS[problem.case.op].scratch_operands(ordered.matrix, problem.case, device.xp)
-    bound, operands = ordered.bind(Candidate(line["vendor"])), launch_values(device, scratch)
-    return {"vendor_reordered_us": round(queued_time_us(device, lambda stream: bound(stream, *operands)), 3)}
+    operands, times_us = launch_values(device, scratch), []
+    for name in line["all_vendor_us"]:
+        with suppress(*CANNOT_RUN):
+            times_us.append(_time_us(ordered, Candidate(name), operands))
+    return {"vendor_reordered_us": round(min(times_us), 3)}
 
 
-def summarise(lines: Sequence[Line]) -> str:
-    """Speed-ups over cuSPARSE: geometric mean, median and worst."""
-    groups: dict[tuple[str, str], list[Line]] = {}
-    for line in (each for each in lines if each["all_vendor_us"] and "tier" in each):
-        name = line["matrix"] if line["tier"] == "large" else "small tier" + ", no values" * (not line["has_values"])
-        groups.setdefault((name, line["case"]), []).append(line)
-    rows = [[*key, *(_cell(group, field) for field in _PICKS.values())] for key, group in groups.items()]
-    regret = statistics.geometric_mean(line["first_us"] / line["time_us"] for each in groups.values() for line in each)
-    return "\n".join([*table(("measured", "case", *_PICKS), rows), f"first call over tuned: {regret:.3f}"])
-
-
-def _cell(lines: Sequence[Line], field: str) -> str:
-    gains = [line["vendor_us"] / line[field] for line in lines]
-    spread = f" ({statistics.median(gains):.2f}, {min(gains):.2f})" * (len(gains) > 1)
-    return f"{statistics.geometric_mean(gains):.2f}x{spread}"
+def _time_us(problem: Problem, candidate: Candidate, operands: list[float]) -> float:
+    bound = problem.bind(candidate)
+    return queued_time_us(problem.device, lambda stream: bound(stream, *operands))

@@ -1,9 +1,6 @@
 """The tensor-core kernels' ablation, from a campaign's trials: each path's best, raced side by side."""
 
-import math
-import statistics
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from autotune_lib.binding.candidate import Candidate
@@ -12,7 +9,7 @@ from autotune_lib.binding.resident import Resident
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import JobResult
-from autotune_lib.campaign.summary import label, table
+from autotune_lib.campaign.summary import label
 from autotune_lib.database.front import ranked
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.dtypes import widened
@@ -83,17 +80,3 @@ def measure(device: Device, campaign: Campaign, results: Sequence[JobResult]) ->
                 lines = _case(Problem.of_matrix(resident, found.features, result.case), result)
                 about = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                 yield from (about | line for line in lines)
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    """Speed-ups over the CUDA cores, in geometric mean over the real matrices. An unsuitable path counts as 1."""
-    times: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for line in (line for line in lines if not line["generated"]):
-        times[line["case"]][line["matrix"]][line["path"]] = line["time_us"]
-
-    def gain(matrices: dict[str, dict[str, float]], *paths: str) -> str:
-        best = ((each["cuda_cores"], min(each.get(path, math.inf) for path in paths)) for each in matrices.values())
-        return f"{statistics.geometric_mean(base / own if own < math.inf else 1 for base, own in best):.2f}"
-
-    rows = [[case, *(gain(each, path) for path in _PATHS[1:]), gain(each, *_PATHS[1:])] for case, each in times.items()]
-    return "\n".join(table(("measured", *_PATHS[1:], "the best of these"), rows))

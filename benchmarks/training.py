@@ -3,7 +3,6 @@
 import math
 import multiprocessing
 import os
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -13,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.summary import table
 from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix.csr import to_host
 from benchmarks import training_worker
@@ -118,16 +116,3 @@ def _compared(outcomes: dict[str, Run | str], watts: Callable[[float, float], fl
         "all_ms": {name: round(run.time_ms, 3) if isinstance(run, Run) else run for name, run in outcomes.items()},
         "origin": "measured",
     }
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    """Geometric means over the graphs on which PyG fits."""
-    rows = []
-    for model in LAYERS:
-        if both := [line for line in lines if line["model"] == model and line["peer"] and line["mode"]]:
-            gains = [line["peer_ms"] / line["time_ms"] for line in both]
-            pairs = ([(line[name], line[f"peer_{name}"]) for line in both] for name in ("peak_mb", "energy_j"))
-            shares = [[ours / theirs for ours, theirs in each if ours and theirs] or [math.nan] for each in pairs]
-            means = (statistics.geometric_mean(gains), min(gains), *map(statistics.geometric_mean, shares))
-            rows.append([model, str(len(both)), *(f"{figure:.2f}" for figure in means)])
-    return "\n".join(table(("measured", "graphs", "speed-up", "worst", "memory over PyG's", "energy over PyG's"), rows))

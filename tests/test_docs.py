@@ -19,8 +19,9 @@ from autotune_lib.campaign.config import Campaign
 from autotune_lib.cli.main import app
 from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.nest import Nest
+from benchmarks import pages
 from benchmarks.__main__ import app as studies
-from benchmarks.chart import headline
+from benchmarks.reference import public_names
 from tests.matrices import SMALL
 
 PAGES = [paths.ROOT / "README.md", *sorted((paths.ROOT / "docs").glob("*.md"))]
@@ -89,13 +90,14 @@ def test_links(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-def test_the_chart_is_that_of_the_published_benchmark():
-    assert headline() == (paths.ROOT / "docs" / "speed_up.svg").read_bytes()
+def test_the_tables_the_chart_and_the_reference_are_those_that_the_repository_gives():
+    """`python -m benchmarks pages` writes them."""
+    wanted = pages.as_they_should_be()
+    assert {path: path.read_text("utf-8") for path in wanted} == wanted
+    assert sorted(name for text in wanted.values() for name in pages.PART.findall(text)) == sorted(pages.MAKERS)
 
 
-PUBLIC = {name: getattr(at, name) for name in at.__all__ if name != "linalg"}
-PUBLIC |= {name: getattr(at.linalg, name) for name in at.linalg.__all__}
-PUBLIC |= {name: each for name, each in vars(at.SparseMatrix).items() if name[0] != "_" and name != "ndim"}
+PUBLIC = public_names()
 
 
 @pytest.mark.parametrize("name", PUBLIC)

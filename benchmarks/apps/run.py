@@ -1,12 +1,10 @@
 """Runs applications on a campaign file's matrices, each of which is left out of the database."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import autotune_lib as at
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.summary import table
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix.csr import Csr
@@ -45,14 +43,3 @@ def run_study(campaign: Campaign, apps: Sequence[str], output: Path) -> list[Lin
                 lines = [old for old in lines if (old["app"], old["matrix"]) != (app, name)] + new
                 write_lines(output, lines)
     return lines
-
-
-def summarise(lines: Sequence[Line]) -> str:
-    """The peer's time over ours."""
-    rows = []
-    for app in APPS:
-        if compared := [line for line in lines if line["app"] == app and line["peer_ms"]]:
-            gains = [line["peer_ms"] / line["time_ms"] for line in compared]
-            figures = (statistics.geometric_mean(gains), min(gains), max(gains))
-            rows.append([app, str(len(gains)), *(f"{figure:.2f}" for figure in figures)])
-    return "\n".join(table(("measured", "matrices", "geometric mean", "worst", "best"), rows))

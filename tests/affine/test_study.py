@@ -2,7 +2,8 @@ import pytest
 
 from autotune_lib.campaign.config import load_campaign
 from autotune_lib.database import store
-from benchmarks import energy_run, energy_summary
+from benchmarks import energy_run
+from benchmarks.tables import all_of
 from tests.emulation.install import install_tuner
 
 CAMPAIGN = "kernels: {spec: jacobi-2d, sizes: {rows: 40, cols: 32}}\ndtypes: float32\n"
@@ -22,5 +23,5 @@ def test_the_energy_study_on_a_small_stencil(emulated, watts, tmp_path, monkeypa
     assert by["search"]["energy_uj"] == min(line["energy_uj"] for line in lines)
     assert by["fastest"]["energy_uj"] == pytest.approx(300 * by["fastest"]["time_us"], rel=1e-3)
     assert store.read_all(tmp_path / "tuned.sqlite")[0].reading.window_s == 0.4
-    assert "jacobi_2d, float32" in energy_summary.summarise(lines)
+    assert "| jacobi-2d, `rows=" in all_of("energy", lines)
     assert energy_run.run_study(campaign, tmp_path / "energy.jsonl") == lines

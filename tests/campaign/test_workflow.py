@@ -104,9 +104,6 @@ def test_two_models_share_a_database_that_outlasts_a_job_with_no_result(project)
     project.python("-m", "benchmarks", "publish", "campaign.yaml", GPU_MODELS="A10,A100")
     published = project.root / "results" / "published"
     assert sorted(path.parent.name for path in published.glob("recordings/*/first.json.gz")) == ["A10", "A100"]
-    project.python("-m", "benchmarks", "cards", "campaign.yaml", GPU_MODELS="A100")
-    (line,) = map(json.loads, (published / "cards.jsonl").read_text().splitlines())
-    assert (line["gpu"], line["other"], line["case"]) == ("A100", "A10", "spmv float64")
 
 
 def test_a_bad_file_fails_alone_and_odd_names_stay_text(project):

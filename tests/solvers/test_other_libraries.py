@@ -13,6 +13,7 @@ from autotune_lib import paths
 from autotune_lib.matrix.generators import Stencil
 from benchmarks import solves
 from benchmarks.apps.run import lines_of
+from benchmarks.tables import all_of
 from tests.matrices import SMALL
 
 LAPLACIAN = scipy.sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(40, 40))
@@ -90,11 +91,11 @@ def test_the_solves_study_solves_on_both_sides(library):
         native = import_module(library[1].__package__.removesuffix(".linalg")).csr_matrix(
             (values, matrix.indices, matrix.indptr)
         )
-        lines += [solves.compared(each, native, lambda: 0, 0) | {"coefficients": coefficients} for each in solvers]
+        about = {"matrix": "stencil", "coefficients": coefficients}
+        lines += [about | solves.compared(each, native, lambda: 0, 0) for each in solvers]
     assert [line["solver"] for line in lines] == ["cg", "minres", "bicgstab", "gmres"]
-    assert all(
-        line["steps"] > 9 and line["peer_residual"] < 2e-8 for line in lines
-    ) and "cg, small" in solves.summarise(lines)
+    assert all(line["steps"] > 9 and line["peer_residual"] < 2e-8 for line in lines)
+    assert "| CG | small |" in all_of("solves", lines)
 
 
 @pytest.mark.parametrize("solver", ["cg", "gmres", "minres", "lsmr"])

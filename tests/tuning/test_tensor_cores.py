@@ -8,6 +8,7 @@ from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.ops import sparse
 from autotune_lib.specs.registry import catalogue
 from benchmarks import clustering, tensor_cores
+from benchmarks.tables import all_of
 from tests.matrices import shuffled_blocks
 
 BLOCKS = shuffled_blocks(6, each=2)
@@ -28,9 +29,9 @@ def test_every_path_is_tuned_and_raced(device, tune, tmp_path, monkeypatch):
     assert list(by) == ["cuda_cores", "tensor_cores", "dual", "dual_unordered"]
     assert by["cuda_cores"]["error"] < 1e-6 < by["dual"]["error"] < 1e-3
     assert by["dual"]["density_before"] < by["dual"]["density_after"] == 1
-    assert "sddmm float32 width 16 tf32" in tensor_cores.summarise(lines)
+    assert "| SDDMM, width 16 tf32 |" in all_of("tensor_cores", lines)
 
 
 def test_the_study_of_clustering(tmp_path):
     lines = list(clustering.measure(campaign(tmp_path)))
-    assert {line["fast_density"] for line in lines} == {1} and "at least 1.2" in clustering.summarise(lines)
+    assert {line["fast_density"] for line in lines} == {1} and "| 100% |" in all_of("clustering", lines)

@@ -1,0 +1,98 @@
+"""Tunes the shipped database and measures every published figure, in parts that run once for a state of the code."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune_lib import paths
+from autotune_lib.files import resume_lines, write_lines
+from benchmarks.edition import source_hash
+
+Command = list[str]  # what follows `python -m`. OUTPUT stands for the part's own file of lines
+OUTPUT = "OUTPUT"
+_DATABASE = str(paths.PUBLISHED / paths.DATABASE_NAME)
+# The large tier's short search leans on the records before it.
+_TUNED = ("communities", "suite", "large", "suite_gnn", "patterns", "generated", "learning", "solvers")
+_TENSOR_CORES = ("tensor_cores", "shuffled_blocks")
+
+
+class Part(NamedTuple):
+    commands: list[Command]
+    publishes: str = ""  # the file that gets its lines, after those of the earlier parts that name it
+
+
+def _file(name: str) -> str:
+    return f"benchmarks/campaigns/{name}.yaml"
+
+
+def _tuning(name: str) -> Part:
+    file = _file(name)
+    return Part(
+        [["benchmarks", "take-over", file], ["autotune_lib", "campaign", file], ["benchmarks", "publish", file]]
+    )
+
+
+def _study(command: str, publishes: str, *arguments: str) -> Part:
+    return Part([["benchmarks", command, *arguments, "--output", OUTPUT]], publishes)
+
+
+def parts(folder: Path) -> dict[str, Part]:
+    """In their order."""
+    energy = _study("energy", "energy", _file("energy"))
+    energy.commands.append(["autotune_lib", "db", "merge", str(folder / paths.DATABASE_NAME), "-o", _DATABASE])
+    spaces = sorted(map(str, Path("spaces").glob("*.json*")))
+    batches = [f"minibatch_{model}" for model in ("gcn", "sage", "gat")] + ["small_graphs_gcn", "small_graphs_gat"]
+    return {
+        **{f"tune-{name}": _tuning(name) for name in (*_TUNED, *_TENSOR_CORES)},
+        "prune": Part([["autotune_lib", "db", "prune", _DATABASE]]),
+        **{f"bench-{name}": _study("suite", "bench", _file(name)) for name in ("suite", "large", "patterns")},
+        "solves": _study("solves", "solves", _file("solves")),
+        "training": _study("training", "training", _file("training")),
+        "passes": _study("passes", "passes", _file("passes")),
+        "minibatches": _study("apps", "apps", _file("apps_sampled"), *batches),
+        "pagerank": _study("apps", "apps", _file("apps_graphs"), "pagerank"),
+        "first-call": _study("first-call", "first_call", _file("million")),
+        "host-cost": Part([["autotune_lib", "bench", "--host-cost", "--output", OUTPUT]], "host_cost"),
+        "online": _study("online", "online", _file("online")),
+        "tensor-cores": _study("tensor-cores", "tensor_cores", *map(_file, _TENSOR_CORES)),
+        "energy": energy,
+        "clustering": _study("clustering", "clustering", _file("clustering")),
+        "search": _study("search", "search", *spaces, "--held-out", "spaces/held_out"),
+    }
+
+
+def run(wanted: Sequence[str]) -> list[str]:
+    """Runs the `wanted` parts, or all, apart from those that are done. Returns those that are still left."""
+    folder = paths.PUBLISHED.with_name("figures") / source_hash()
+    known = parts(folder)
+    if unknown := set(wanted) - known.keys():
+        raise ValueError(f"there is no part {min(unknown)}: choose from {', '.join(known)}")
+    if "search" in (wanted or known) and not any(Path("spaces/held_out").glob("*.json*")):
+        raise ValueError("the part search needs recorded spaces in `spaces` and `spaces/held_out`: see docs/search.md")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, part in known.items():
+        if name in (wanted or known) and not (folder / f"{name}.done").exists():
+            print(f"== {name}", flush=True)
+            for command in part.commands:
+                _python(*(str(folder / f"{name}.jsonl") if word == OUTPUT else word for word in command))
+            (folder / f"{name}.done").touch()
+    left = [name for name in known if not (folder / f"{name}.done").exists()]
+    _publish(folder, known, left)
+    return left
+
+
+def _publish(folder: Path, known: dict[str, Part], left: Sequence[str]) -> None:
+    """A file is replaced only once all its parts are done."""
+    for file in {part.publishes for part in known.values()} - {"", *(known[name].publishes for name in left)}:
+        own = (folder / f"{name}.jsonl" for name, part in known.items() if part.publishes == file)
+        lines = [line | {"source": folder.name} for path in own for line in resume_lines(path)]
+        write_lines(paths.PUBLISHED / f"{file}.jsonl", lines)
+    _python("autotune_lib", "report", str(paths.PUBLISHED))
+    _python("benchmarks", "pages")
+
+
+def _python(*words: str) -> None:
+    if subprocess.call([sys.executable, "-m", *words]):
+        raise ValueError(f"`python -m {' '.join(words)}` has failed. Run this again to go on from there")

@@ -1,0 +1,26 @@
+"""The docs' tables, made from the lines of results/published. They need no GPU."""
+
+from collections.abc import Callable
+
+from benchmarks.tables import applications, energy, kernels, scheduling, tensor_cores
+from benchmarks.tables.markdown import Lines
+
+# For each file, the tables that it gives. A page names one as `file/function`.
+TABLES: dict[str, list[Callable[[Lines], str]]] = {
+    "bench": [kernels.small_tier, kernels.large_tier, kernels.reordered, kernels.against_tuning, kernels.fixed_formats],
+    "host_cost": [kernels.host_cost],
+    "training": [applications.training_means, applications.training_steps],
+    "passes": [applications.passes],
+    "apps": [applications.minibatches, applications.pagerank],
+    "solves": [applications.solve_means, applications.solves],
+    "first_call": [scheduling.first_call],
+    "online": [scheduling.online],
+    "search": [scheduling.search],
+    "energy": [energy.selectors, energy.speeds, energy.repeatability, energy.sparse],
+    "tensor_cores": [tensor_cores.paths],
+    "clustering": [tensor_cores.clustering],
+}
+
+
+def all_of(name: str, lines: Lines) -> str:
+    return "\n\n".join(make(lines) for make in TABLES[name])
