@@ -16,8 +16,6 @@ from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
-from autotune_lib.matrix.features import features_of
-from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.selection.choice import Choice
@@ -42,15 +40,13 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
     for source in inputs:
         with device.setup():
             matrix = work.as_measured(source.load(device.xp))
-            resident, features = Resident(device, matrix, own_arrays(matrix)), features_of(matrix)
+            resident = Resident(device, matrix, own_arrays(matrix))
             keys = {case: (device.gpu.model, source.name, case) for case in source.work(work).cases(matrix)}
             for case, key in keys.items():
                 if key not in done:
                     line = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                     steps = {each: done[other] for each, other in keys.items() if other in done}
-                    done[key] = line | measure_case(
-                        Problem.of_matrix(resident, features, case).narrowed(), steps, copy_gb_s
-                    )
+                    done[key] = line | measure_case(Problem.surveyed(resident, case), steps, copy_gb_s)
                     write_lines(output, done.values())
             del matrix, resident
         yield from (done[key] for key in keys.values())
@@ -129,7 +125,7 @@ def _fixed_and_tuned(problem: Problem) -> Iterator[list[Candidate]]:
     """For each kernel that has a fixed configuration and a record, those two."""
     for spec in specs_for(problem.case.op, problem.case.dtype):
         if spec.file.fixed:
-            subject = (problem.device.gpu.model, problem.case, fingerprint(problem.matrix))
+            subject = (problem.device.gpu.model, problem.case, problem.fingerprint)
             records = [record for path in databases(current_options()) for record in store.find(path, *subject)]
             fixed = Candidate(spec.name, spec.file.fixed)
             own = (r for r in records if (r.gpu, r.kernel) == (subject[0], spec.name) and problem.accepts(r.candidate))

@@ -78,7 +78,7 @@ _CHECKS: list[tuple[str, Callable[[], str], str, bool]] = [
     ("GPU", _gpus, "check nvidia-smi and CUDA_VISIBLE_DEVICES; NumPy calls and replays work without a GPU", True),
     ("compiler", _compiler, _GPU_EXTRA, True),
     ("cuSPARSE", _vendor, _GPU_EXTRA, True),
-    ("energy sensor", _energy, "install autotune_lib[tune] on a Volta or newer GPU; tuning works without", False),
+    ("energy sensor", _energy, "check that nvidia-smi shows the power; choosing for time works without", False),
     ("tuner", _tuner, "install autotune_lib[tune] to run campaigns", False),
     (
         "PyCUDA back end",

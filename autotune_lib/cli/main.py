@@ -1,12 +1,8 @@
 """The commands. Each imports what it needs, so that `--help` and mistakes answer at once."""
 
-import json
-import math
 import shlex
 import shutil
-import statistics
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +22,7 @@ app.add_typer(db.app, name="db")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CampaignFile = Annotated[Path | None, typer.Argument(help="A campaign file. Without one, a few generated matrices.")]
 Matrices = Annotated[list[Path] | None, typer.Option(help="A matrix file or a folder of them, in place of the file's.")]
+Folder = Annotated[Path | None, typer.Argument(help="A campaign's results folder. Without it, results/local.")]
 Results = Annotated[Path | None, typer.Option(help="The results folder. Without it, the file's or results/local.")]
 
 
@@ -80,9 +77,7 @@ def campaign(
 
 @app.command()
 def report(
-    results: Annotated[
-        Path | None, typer.Argument(help="A campaign's results folder. Without it, results/local.")
-    ] = None,
+    results: Folder = None,
     output: Annotated[Path | None, typer.Option(help="Where to write. Without it, report.html in that folder.")] = None,
 ) -> None:
     """Write one HTML page of a campaign's speed-ups, floors, energy, searches and failures."""
@@ -94,11 +89,9 @@ def report(
     print(f"Written to {output}")
 
 
-@app.command("caches")
-def export_caches(
-    results: Annotated[
-        Path | None, typer.Argument(help="A campaign's results folder. Without it, results/local.")
-    ] = None,
+@app.command()
+def caches(
+    results: Folder = None,
     output: Annotated[Path | None, typer.Option(help="The folder to write to. Without it, caches in that one.")] = None,
 ) -> None:
     """Write a campaign's trials as Kernel Tuner caches, one for each input, case and kernel."""
@@ -169,43 +162,9 @@ def bench(
     host_cost: Annotated[bool, typer.Option("--host-cost", help="Time a call's host work, not kernels.")] = False,
 ) -> None:
     """Time what the public call picks against cuSPARSE's best algorithm, with the results folder's database."""
-    import autotune_lib as at
-    from autotune_lib.campaign.bench import case_key, run_bench
-    from autotune_lib.campaign.cards import free_gpu
-    from autotune_lib.campaign.host_cost import host_costs
-    from autotune_lib.campaign.inputs import inputs_of
-    from autotune_lib.campaign.jobs import gpus_of
-    from autotune_lib.campaign.summary import label, speed_ups
-    from autotune_lib.campaign.workflow import campaign_from
-    from autotune_lib.files import write_lines
-    from autotune_lib.gpu.device import open_device
-    from autotune_lib.specs.registry import using_specs
+    from autotune_lib.cli.benchmark import benchmark
 
-    settings = campaign_from(_config(file, matrices, results))
-    inputs, gpus = inputs_of(settings), gpus_of(settings)
-    if not inputs:
-        raise ValueError("a benchmark compares with cuSPARSE, so it needs `matrices`")
-    if not gpus:
-        raise GpuError("a benchmark needs a GPU and none is visible: `autotune doctor` says why")
-    output = output or settings.results / ("host_cost.jsonl" if host_cost else "bench.jsonl")
-    database = at.options(database=settings.database) if settings.database.exists() else nullcontext()
-    specs = using_specs(settings.own_spec_files)
-    with free_gpu([gpu for gpu in gpus if gpu.model == gpus[0].model]) as gpu, database, specs:
-        device = open_device(gpu.index)
-        if host_cost:
-            lines = list(host_costs(device))
-            write_lines(output, lines)
-            print("\n".join("{arrays}: {call}: {host_us} us".format(**line) for line in lines))
-        else:
-            gains = []
-            for line in run_bench(device, inputs, settings.work, output, resume):
-                case = label(case_key(line)[2])
-                print("{matrix}, {0}: {kernel} {time_us} us, {vendor} {vendor_us} us".format(case, **line), flush=True)
-                if line["all_vendor_us"]:
-                    gain = line["vendor_us"] / line["time_us"]
-                    gains.append((f"{case}, measured, {line['gpu']}", line["matrix"], gain))
-            print("\n".join(speed_ups(gains)))
-    print(f"Written to {output}")
+    benchmark(_config(file, matrices, results), output, resume, host_cost)
 
 
 @app.command()
@@ -217,26 +176,9 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Count the trials that a search strategy needs to come within 5% of a recorded optimum. It needs no GPU."""
-    from autotune_lib.search.contenders import contender, evaluations
-    from autotune_lib.search.recorded import read_cache
+    from autotune_lib.cli.replaying import replayed
 
-    recorded = read_cache(file, objective)
-    counts = evaluations(recorded, contender(recorded, strategy), seeds)
-    median, size = statistics.median(counts), len(recorded.times)
-    failed = sum(not math.isfinite(each) for each in recorded.times)
-    if as_json:
-        figures = {
-            "without_score": failed,
-            "median_evaluations": _finite(median),
-            "evaluations": list(map(_finite, counts)),
-        }
-        print(
-            json.dumps({"strategy": strategy, "seeds": seeds, "configurations": size, "origin": "replayed"} | figures)
-        )
-    else:
-        lacking = f", of which {failed} failed or have no score" * bool(failed)
-        print(f"{strategy}, replayed with {seeds} seeds on {size} configurations{lacking}")
-        print(f"median_evaluations: {median:g}")
+    print(replayed(file, strategy, seeds, objective, as_json))
 
 
 @app.command()
@@ -264,10 +206,6 @@ def inspect(
     inspection.inspect(
         read_matrix(file, columns=chosen), name, dtype, width, (picture or Path(f"{name}.png")) if plot else None
     )
-
-
-def _finite(count: float) -> float | None:
-    return count if math.isfinite(count) else None
 
 
 @app.command()

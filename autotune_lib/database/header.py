@@ -8,9 +8,8 @@ from typing import IO, Any, get_args
 
 from autotune_lib.database.front import Objective, ranked
 from autotune_lib.database.records import Record
-from autotune_lib.specs.macros import spelt
+from autotune_lib.specs.macros import VALUE_TYPES, spelt
 
-_C_TYPES = {"float32": "float", "float64": "double"}
 _TEXT = "const char*"
 _START = """/* Written by `autotune db export`. It is C99, and C++ too.
  *
@@ -76,9 +75,8 @@ def _kernel(records: Sequence[Record], objective: Objective) -> str:
     return _KERNEL.format(
         name=_name(f"{first.op}_{first.dtype}"),
         size_count=len(sizes) or 1,
-        fields="".join(
-            f"    {kind} param_{name};\n" for name, kind in parameters.items()
-        ),  # the bare names may be macros
+        # The bare names may be macros.
+        fields="".join(f"    {kind} param_{name};\n" for name, kind in parameters.items()),
         arguments="".join(f", long long {name}" for name in sizes),
         sizes=", ".join(sizes) or 1,
         entries="".join(_entry(record, parameters) for _, record in sorted(winners.items())),
@@ -102,8 +100,8 @@ def _entry(record: Record, parameters: Mapping[str, str]) -> str:
     cells = (
         _text(values[name]) if kind == _TEXT else str(+record.parameters[name]) for name, kind in parameters.items()
     )
-    defined = [("value_t", _C_TYPES[record.dtype])] if record.dtype in _C_TYPES else []
-    options = shlex.join(f"-D{name}={value}" for name, value in (*defined, ("kernel_tuner", 1), *values.items()))
+    macros = (("value_t", VALUE_TYPES[record.dtype]), ("kernel_tuner", 1), *values.items())
+    options = shlex.join(f"-D{name}={value}" for name, value in macros)
     sizes = ", ".join(str(max(1, size)) for size in _sizes(record).values()) or 1
     return f"        {{{_text(record.gpu)}, {{{sizes}}}, {', '.join(cells)}, {_text(options)}}},\n"
 

@@ -20,9 +20,8 @@ COMPILER_OPTIONS = ("--std=c++17",)
 class Build(NamedTuple):
     """What a user's source needs beside its text."""
 
-    symbols: tuple[
-        str, ...
-    ] = ()  # as C++ has them: its kernels, and `&name` for a variable. Without any, names are C's
+    # As C++ has them: its kernels, and `&name` for a variable. Without any, names are C's.
+    symbols: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     folders: tuple[Path, ...] = ()  # of headers, the source's own first
     stamp: str = ""  # changes with those headers

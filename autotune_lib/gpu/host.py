@@ -47,21 +47,8 @@ def _compiled(text: str, name: str, build: Build) -> bytes:
     """In an empty folder, which is where g++ looks for the headers of its standard input first."""
     with tempfile.TemporaryDirectory() as folder:
         includes = (f"-I{each}" for each in build.folders)
-        command = [
-            "g++",
-            *COMPILER_OPTIONS,
-            "-fPIC",
-            "-shared",
-            *includes,
-            "-x",
-            "c++",
-            "-",
-            "-x",
-            "none",
-            *build.options,
-            "-o",
-            "kernel.so",
-        ]
+        command = ["g++", *COMPILER_OPTIONS, "-fPIC", "-shared", *includes]
+        command += ["-x", "c++", "-", "-x", "none", *build.options, "-o", "kernel.so"]
         result = subprocess.run(command, input=text, capture_output=True, text=True, check=False, cwd=folder)
         if result.returncode:
             raise CompileError(f"{name} does not compile: {result.stderr}")

@@ -10,7 +10,7 @@ import numpy as np
 from autotune_lib.gpu.aligned import VECTOR_BYTES
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import narrowed
-from autotune_lib.ops.array_inputs import as_numbers
+from autotune_lib.ops.array_inputs import as_numbers, is_whole
 from autotune_lib.ops.array_reference import run_reference
 from autotune_lib.ops.array_samples import ArraySamples
 from autotune_lib.ops.case import Case
@@ -57,11 +57,8 @@ class ArrayOperation(Operation[Sizes]):
         return [given.get(each.name) for each in self.arrays], [given.get(each.name) for each in self.numbers]
 
     def default_numbers(self, case: Case) -> Sequence[float | None]:
-        defaults = (
-            (self.spec.file.operands[each.name].default, "int" in each.dtype or each.dtype == "bool")
-            for each in self.numbers
-        )
-        return [int(value) if is_whole and value is not None else value for value, is_whole in defaults]
+        defaults = ((self.spec.file.operands[each.name].default, each.dtype) for each in self.numbers)
+        return [int(value) if is_whole(dtype) and value is not None else value for value, dtype in defaults]
 
     def alignments(self, case: Case, may_be_vendors: bool) -> list[int]:
         """A compiler's own vectors take any address, so only C that spells them out is worth a copy of the arrays."""

@@ -32,9 +32,8 @@ class Structure:
     survey: Survey | None = None
     quick_formats: dict[int, dict[Hashable, Stored]] = field(default_factory=dict)  # by GPU
     formats: dict[int, dict[str, Any]] = field(default_factory=dict)  # by GPU, those of the latest in a series
-    progress: dict[Hashable, Progress] = field(
-        default_factory=lambda: defaultdict(Progress)
-    )  # by GPU, case and options
+    # By GPU, case and options.
+    progress: dict[Hashable, Progress] = field(default_factory=lambda: defaultdict(Progress))
 
 
 class Placement:

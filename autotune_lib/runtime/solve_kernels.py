@@ -52,9 +52,8 @@ class SolveKernels:
             strict = options._replace(deterministic=True, objective="time")
             self._ladders[1] = planner.ladder(device, cases[1], strict, stream, is_planned)
         self._fixed = self._serving() if is_planned else None
-        for action in (
-            task.method.step(task.recipe, 0) if self._fixed else ()
-        ):  # so that its first call compiles nothing
+        # A plan's first call compiles nothing.
+        for action in task.method.step(task.recipe, 0) if self._fixed else ():
             if isinstance(action, Multiply):
                 fusing(self.serving[1][1].program, action.inner_products)
 

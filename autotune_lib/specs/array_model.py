@@ -41,9 +41,8 @@ class RawFile(Strict):
 class OperandFields(_Hashed):
     always_hashed = ("shape", "dtype", "role", "default")
 
-    shape: Annotated[list[Expression], BeforeValidator(one_or_many), Field(min_length=1)] | None = (
-        None  # a number has none
-    )
+    # A number has none.
+    shape: Annotated[list[Expression], BeforeValidator(one_or_many), Field(min_length=1)] | None = None
     dtype: OperandDtype | None = None  # without one, the call's
     role: Literal["input", "output", "updated"] = "input"
     default: float | None = None

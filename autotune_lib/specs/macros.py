@@ -9,7 +9,7 @@ _NO_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)  # c
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?:if|elif|define|undef|include)(?:.*\\\n)*.*", re.MULTILINE)
 _WHOLE_NUMBER = re.compile(r"\b(?:int|unsigned|long|short|auto|\w+_t)\s+(\w+)|,\s*(\w+)\s*=(?!=)")
 _VALUE_TYPE = re.compile(r"^(?:using\s+value_t\s*=|(?:typedef\b[^;]*|\})\s*\bvalue_t\s*;)", re.MULTILINE)
-_C_TYPES = {"float32": "float", "float64": "double", "float16": "struct Half", "bfloat16": "struct Bfloat"}
+VALUE_TYPES = {"float32": "float", "float64": "double", "float16": "struct Half", "bfloat16": "struct Bfloat"}
 _UNCHANGED = """#if defined({name}) && ({name}) != {value}
 #error "the source defines {name} itself: put that inside #ifndef {name}"
 #endif"""
@@ -52,7 +52,7 @@ def around(text: str, dtype: str | None, constants: Mapping[str, Value], macros:
     defined = {name: spelt(value) for name, value in constants.items() if name in macros or name not in whole}
     return "\n".join(
         [
-            *([f"using value_t = {_C_TYPES[dtype]};"] if dtype else []),
+            *([f"using value_t = {VALUE_TYPES[dtype]};"] if dtype else []),
             *(f"constexpr {'int' if abs(n) < 2**31 else 'long long'} {name} = {n};" for name, n in whole.items()),
             *(f"#define {name} {value}" for name, value in defined.items()),
             text,

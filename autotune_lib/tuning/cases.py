@@ -7,6 +7,7 @@ from pathlib import Path
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.resident import Resident, own_arrays
+from autotune_lib.binding.survey import survey
 from autotune_lib.database import rejections
 from autotune_lib.database.front import ranked
 from autotune_lib.gpu.arrays import HOST
@@ -15,8 +16,6 @@ from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.nvml import other_processes
 from autotune_lib.matrix.csr import Csr
-from autotune_lib.matrix.features import features_of
-from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.table import starting_point
@@ -37,15 +36,15 @@ def tune(
     Run this inside `device.setup`.
     """
     resident = Resident(device, matrix, own_arrays(matrix))
-    features, identity = features_of(matrix), fingerprint(matrix)
-    journals, results = Journals(journal_path, identity, settings), dict[Case, CaseResult]()
+    found = survey(device, matrix)
+    journals, results = Journals(journal_path, found.fingerprint, settings), dict[Case, CaseResult]()
 
     def best(step: Problem, from_vendor: bool) -> list[Candidate]:
         records = (record for record in results[step.case].records if record.candidate.is_vendors == from_vendor)
         return [record.candidate for record in ranked(records, settings.objective, settings.max_slowdown)]
 
     for case in cases:
-        problem = Problem.of_matrix(resident, features, case, identity).narrowed()
+        problem = Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed()
         results[case] = _tune_case(problem, name, settings, journals.of(case), problem.composites(best))
         results[case].error = _failure_of_own_kernels(problem, results[case])
         yield results[case]
