@@ -1,7 +1,7 @@
 # Each target first sets up .venv. `make VENV= TARGET` uses the Python environment that is already active.
 PYTHON ?= python3
 VENV ?= .venv
-KERNELS ?= spmv spmm sddmm softmax attention arrang communities vote
+ALL_KERNELS := $(basename $(notdir $(wildcard cuda/*.cu cuda/*/*.cu)))
 
 # The CUDA libraries are 1.1 GB, so they are installed only where a driver answers.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -27,8 +27,9 @@ lint: $(INSTALLED)
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --target-processes all \
-		$(foreach name,$(KERNELS),--kernel-name kns=$(name)) \
-		$(RUN) pytest -q -n 3 tests/kernels -k "(edges or arranging or test_tiles or test_strips or communities) and ($(subst $() , or ,$(KERNELS)))"
+		$(foreach name,$(or $(KERNELS),$(ALL_KERNELS)),--kernel-name kns=$(name)) \
+		$(RUN) pytest -q -n 3 tests/kernels tests/affine/test_kernels.py tests/solvers/test_kernels.py tests/solvers/test_solving.py \
+		tests/pytorch/test_edges.py tests/pytorch/test_graphs.py -k "not (compile or _cases)$(if $(KERNELS), and ($(subst $() , or ,$(KERNELS))))"
 
 install: $(INSTALLED)
 
