@@ -136,6 +136,7 @@ def test_the_default_is_always_legal(name, row_mean):
     for rows in (1, 1000, 10**7):
         facts = {"rows": rows, "cols": rows, "nnz": rows * row_mean, "row_mean": row_mean, "row_max": 3 * row_mean}
         for dtype in catalogue()[name].file.dtypes:
-            for width in (1, 2, 7, 16, 100, 602, 4096) if catalogue()[name].file.untuned else (4,):
+            least = 4 if name == "spmm_panels" else 1
+            for width in (1, 2, 7, 16, 100, 602, 4096) if catalogue()[name].file.untuned else (least,):
                 space = space_of(catalogue()[name], dtype, True, width, **facts)
                 assert space.is_legal(space.default())

@@ -35,3 +35,4 @@ def test_every_path_is_tuned_and_raced(device, tune, tmp_path, monkeypatch):
 def test_the_study_of_clustering(tmp_path):
     lines = list(clustering.measure(campaign(tmp_path)))
     assert {line["fast_density"] for line in lines} == {1} and "| 100% |" in all_of("clustering", lines)
+    assert round(min(line["fast_share"] / line["greedy_share"] for line in lines if line["greedy_share"]), 3) >= 1.2
