@@ -17,8 +17,9 @@ from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
 from autotune_lib.matrix.hashing import random_values
 from benchmarks.graph_cg import GraphCg
 from benchmarks.left_out import Line, each_left_out
+from benchmarks.tables.applications import SMALL_SYSTEM
 
-RTOL, _RESTART, _SHORT_STEPS, _LARGE = 1e-8, 20, 20, 2_000_000
+RTOL, _RESTART, _SHORT_STEPS = 1e-8, 20, 20
 _WIND, _MEASURED_S = 0.5, 0.7
 _SYMMETRIC, _UNSYMMETRIC = ("cg", "minres"), ("bicgstab", "gmres")
 
@@ -40,7 +41,7 @@ def systems_on(matrix: Csr, is_generated: bool) -> Iterator[tuple[str, Array, Se
     if not is_generated:
         yield "its own", matrix.values_as("float64"), _SYMMETRIC
         return
-    is_large = matrix.nnz > _LARGE
+    is_large = matrix.nnz > SMALL_SYSTEM
     if is_large or int(matrix.row_lengths().max()) > 5:
         yield "constant", stencil_values(matrix, False, 0), _SYMMETRIC[: 1 if is_large else 2]
     if is_large:

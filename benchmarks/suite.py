@@ -70,10 +70,5 @@ def _vendor_in_our_order(problem: Problem, ours: Candidate, line: Line) -> Line:
     operands, times_us = launch_values(device, scratch), []
     for name in line["all_vendor_us"]:
         with suppress(*CANNOT_RUN):
-            times_us.append(_time_us(ordered, Candidate(name), operands))
+            times_us.append(queued_time_us(device, ordered.bind(Candidate(name)), operands))
     return {"vendor_reordered_us": round(min(times_us), 3)}
-
-
-def _time_us(problem: Problem, candidate: Candidate, operands: list[float]) -> float:
-    bound = problem.bind(candidate)
-    return queued_time_us(problem.device, lambda stream: bound(stream, *operands))

@@ -50,7 +50,7 @@ def time_us(device: Device, launches: Sequence[Launch], stream: int, effort: Eff
     return [statistics.median(times) for times in samples]
 
 
-def queued_time_us(device: Device, launch: Launch) -> float:
+def queued_time_us(device: Device, launch: Callable[..., None], operands: Sequence[float]) -> float:
     """A quick time for use inside an application, on `device.stream`.
 
     While a graph is captured, no thread may wait for the device. So these launches queue up behind a kernel that waits.
@@ -62,11 +62,11 @@ def queued_time_us(device: Device, launch: Launch) -> float:
         watch.start(stream)
         started = time.perf_counter()
         for _ in range(count):
-            launch(stream)
+            launch(stream, *operands)
         watch.stop(stream)
         return (time.perf_counter() - started) / count * 1e6
 
-    launch(stream)
+    launch(stream, *operands)
     host_us = run(1)
     times = [watch.elapsed_us()]
     if times[0] >= max(_LONG_US, 10 * host_us):
@@ -75,7 +75,7 @@ def queued_time_us(device: Device, launch: Launch) -> float:
     hold_us, rounds = (count + 3) * host_us, 0
     while rounds < QUICK.rounds and len(times) <= 2 * QUICK.rounds:
         device.hold(hold_us)
-        launch(stream)
+        launch(stream, *operands)
         run(count)
         if count > 1 and watch.has_started():  # the GPU may have waited for the host
             hold_us *= 2

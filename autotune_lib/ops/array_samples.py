@@ -120,9 +120,7 @@ class ArraySamples:
 
     def _as_compared(self, name: str, numbers: Array) -> Array:
         dtype = self._dtypes[name]
-        wide = "complex128" if dtype in _PARTS else "float64"
-        if is_whole(dtype):
-            wide = numbers.dtype.name
+        wide = numbers.dtype.name if is_whole(dtype) else _widest(dtype)
         return _compared(
             numbers.astype(wide, order="C", copy=False), wide, self._spec.file.operands[name].compare == "sum"
         )
@@ -164,9 +162,13 @@ def _key(configuration: Mapping[str, Any], names: Collection[str]) -> _Key:
     return tuple((name, configuration[name]) for name in sorted(names))
 
 
+def _widest(dtype: str) -> str:
+    return "complex128" if dtype in _PARTS else "float64"
+
+
 def _exact(value: Any, dtype: str) -> Any:
     """A copy, which the reference may write to."""
-    return as_numbers(value, dtype).astype(dtype if is_whole(dtype) else "complex128" if dtype in _PARTS else "float64")
+    return as_numbers(value, dtype).astype(dtype if is_whole(dtype) else _widest(dtype))
 
 
 def _compared(array: Array, dtype: str, is_summed: bool) -> Array:
@@ -175,9 +177,7 @@ def _compared(array: Array, dtype: str, is_summed: bool) -> Array:
     if dtype == "bool":
         numbers = numbers.view("uint8")  # so that one which was never written is neither true nor false
     if is_summed:
-        numbers = numbers.sum(
-            dtype=None if is_whole(dtype) else "complex128" if dtype in _PARTS else "float64"
-        ).reshape(1)
+        numbers = numbers.sum(dtype=None if is_whole(dtype) else _widest(dtype)).reshape(1)
     if dtype in _PARTS:
         return array_module(array).stack([numbers.real, numbers.imag], axis=-1)
     return numbers.astype("float32") if numbers.dtype == np.float16 else numbers

@@ -64,7 +64,7 @@ def _readings(problem: Problem, finalists: list[Timing], sensor: "EnergySensor")
     for finalist in finalists:
         with suppress(*CANNOT_RUN):
             bound = bind_verified(problem, finalist.candidate)
-            time_us = _time_us(device, bound, operands)
+            time_us = queued_time_us(device, bound, operands)
             count = max(1, min(SUSTAINED.max_launches, int(SUSTAINED.graph_us / time_us)))
             replays = device.repeats_of(_burst(device, bound, operands, count), count, device.stream)
             reading = sensor.read_replays(device, replays, _STEPS)
@@ -72,10 +72,6 @@ def _readings(problem: Problem, finalists: list[Timing], sensor: "EnergySensor")
             energy_uj = reading.energy_uj if reading and is_busy else None
             found.append(finalist.model_copy(update={"time_us": time_us, "energy_uj": energy_uj}))
     return found
-
-
-def _time_us(device: Device, bound: Bound, operands: list[float]) -> float:
-    return queued_time_us(device, lambda stream: bound(stream, *operands))
 
 
 def _burst(device: Device, bound: Bound, operands: list[float], count: int) -> Callable[[], None]:

@@ -62,11 +62,16 @@ def remember(problem: Problem, decision: Decision) -> None:
         warn_once(f"{error}; what is measured now lasts only for this process")
 
 
-def choices(decision: Decision, margin: float) -> Iterator[Choice]:
-    """Its candidates, the winner first."""
+def _standings(decision: Decision) -> tuple[list[Timing], tuple[Measured, ...], Timing | None]:
+    """Fastest first, the same as users see it, and the vendor's best."""
     by_time = decision.ranked(1)
     timed = tuple(Measured(each.kernel, each.parameters, each.time_us or 0) for each in by_time)
-    vendor = next((each for each in by_time if each.candidate.is_vendors), None)
+    return by_time, timed, next((each for each in by_time if each.candidate.is_vendors), None)
+
+
+def choices(decision: Decision, margin: float) -> Iterator[Choice]:
+    """Its candidates, the winner first."""
+    by_time, timed, vendor = _standings(decision)
     name, vendor_us = (vendor.kernel, vendor.time_us) if vendor else (None, None)
     where = f"{decision.sampled_share:.0%} of the entries" if decision.sampled_share < 1 else "this matrix"
     origin = f"{len(timed)} timed on {where} by {_HOW[decision.method]}, on {decision.date}"
@@ -82,9 +87,8 @@ def choices(decision: Decision, margin: float) -> Iterator[Choice]:
 
 def for_energy(decision: Decision, options: Options) -> Iterator[Choice]:
     """Those whose joules were read, the best for the objective first."""
-    by_time, goal = decision.ranked(1), front.described(options.objective, options.max_slowdown)
-    timed = tuple(Measured(each.kernel, each.parameters, each.time_us or 0) for each in by_time)
-    vendor = next((each for each in by_time if each.candidate.is_vendors), None)
+    by_time, timed, vendor = _standings(decision)
+    goal = front.described(options.objective, options.max_slowdown)
     name, vendor_us, vendor_uj = (vendor.kernel, vendor.time_us, vendor.energy_uj) if vendor else (None, None, None)
     why = f"the {goal} among a probe's {len(timed)} finalists, measured on this matrix on {decision.date}"
     for each in front.ranked(by_time, options.objective, options.max_slowdown):

@@ -146,7 +146,7 @@ class _Heat:
         started = time.perf_counter()
         try:
             self._last = bound = self._problem.bind(candidate)
-            return queued_time_us(self._problem.device, lambda stream: bound(stream, *self._operands))
+            return queued_time_us(self._problem.device, bound, self._operands)
         except CANNOT_RUN:
             return None
         finally:

@@ -4,6 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Callable, Collection
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,7 @@ class T1:
             raise ValueError(f"there is no file {name} beside it, or one folder up")
         return os.path.relpath(found[0], self._user.parent)
 
+    @cached_property
     def _values(self) -> dict[str, list[Value]]:
         found: dict[str, list[Value]] = {}
         for each in self._file.configuration_space.tuning_parameters:
@@ -79,7 +81,7 @@ class T1:
     def _parameters(self) -> dict[str, Any]:
         """Kernel Tuner ignores `Default`, so files have ones that are in a list, or not among the values."""
         found = {}
-        for each, values in zip(self._file.configuration_space.tuning_parameters, self._values().values(), strict=True):
+        for each, values in zip(self._file.configuration_space.tuning_parameters, self._values.values(), strict=True):
             default = each.default[0] if isinstance(each.default, list) and each.default else each.default
             marks = {"default": values[values.index(default)]} if default in values else {}
             found[each.name] = {"values": values, "acts_as": each.name, **marks}  # the last admits one that is idle
@@ -87,7 +89,7 @@ class T1:
 
     def _expression(self, text: str) -> str:
         """`ProblemSize[0]` and `max(PARAMETER)` become what they stand for."""
-        sizes, values = self._problem_size, self._values()
+        sizes, values = self._problem_size, self._values
 
         class Plain(ast.NodeTransformer):
             def visit(self, node: ast.AST) -> ast.AST:

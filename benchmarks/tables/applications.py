@@ -7,7 +7,7 @@ _MODELS = {
     **{"gat": "GAT", "gatv2": "GATv2", "transformer": "transformer"},
 }
 _SOLVERS = {"cg": "CG", "minres": "MINRES", "bicgstab": "BiCGSTAB", "gmres": "GMRES"}
-_SMALL_SYSTEM = 2_000_000  # entries
+SMALL_SYSTEM = 2_000_000  # entries
 
 
 def _gain(line: Line) -> float:
@@ -68,7 +68,7 @@ def pagerank(lines: Lines) -> str:
 
 def solve_means(lines: Lines) -> str:
     def kind(line: Line) -> str:
-        return "small" if line["nnz"] <= _SMALL_SYSTEM else f"large, {line['coefficients'].partition(',')[0]}"
+        return "small" if line["nnz"] <= SMALL_SYSTEM else f"large, {line['coefficients'].partition(',')[0]}"
 
     rows = []
     for solver, title in _SOLVERS.items():
