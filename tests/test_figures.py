@@ -41,6 +41,10 @@ def test_every_published_file_has_a_part_whose_commands_exist():
     assert files == set((paths.ROOT / "benchmarks" / "campaigns").iterdir())
 
 
+def test_all_published_lines_are_of_one_state_of_the_code():
+    assert len({line["source"] for path in paths.PUBLISHED.glob("*.jsonl") for line in resume_lines(path)}) == 1
+
+
 def test_a_file_is_published_once_all_its_parts_are_done(commands):
     bench = paths.PUBLISHED / "bench.jsonl"
     assert "bench-large" in figures.run(["bench-suite"]) and not bench.exists()
