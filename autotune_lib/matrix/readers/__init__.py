@@ -1,37 +1,22 @@
 """Matrix files, by the ends of their names."""
 
-import bz2
-import csv
-import gzip
-import lzma
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePath
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import scipy.sparse
 
 from autotune_lib.matrix.construct import from_csr_arrays
 from autotune_lib.matrix.csr import Csr
-from autotune_lib.matrix.readers import edge_list, matlab, matrix_market, smtx
+from autotune_lib.matrix.readers import archives, edge_list, matlab, matrix_market, names, recognition, smtx
 from autotune_lib.matrix.readers.edge_columns import Columns
 from autotune_lib.matrix.readers.limits import check_sides
+from autotune_lib.matrix.readers.names import matrix_name
+from autotune_lib.matrix.readers.recognition import DAMAGE, Claim, Verdict
 
-# Each with the most by which it is taken to shrink a matrix.
-_PACKINGS: dict[str, tuple[Callable[..., Any], int]] = {
-    ".gz": (gzip.open, 1100),
-    ".bz2": (bz2.open, 10_000),
-    ".xz": (lzma.open, 10_000),
-    "": (open, 1),
-}
-_ZIP = ".zip"
-_DAMAGE = (
-    *(ValueError, OverflowError, EOFError, OSError, MemoryError, csv.Error),
-    *(zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile),
-)
+__all__ = ["is_matrix_file", "matrix_name", "objections", "read_matrix"]
+
+_START_BYTES = 256
 
 
 class _Kind(NamedTuple):
@@ -49,98 +34,76 @@ def _read_npz(file: IO[bytes], most_bytes: int) -> Any:
 _MATRIX_MARKET = _Kind("a Matrix Market file", matrix_market.read)
 _EDGE_LIST = _Kind("an edge list", edge_list.read)
 _KINDS = {
-    ".mtx": _MATRIX_MARKET,
-    ".tar": _Kind("a SuiteSparse archive", matrix_market.read_archive),
+    names.MARKET: _MATRIX_MARKET,
     ".npz": _Kind("a SciPy sparse matrix", _read_npz),
     ".mat": _Kind("a MATLAB file", matlab.read),
     ".smtx": _Kind("a DLMC file", smtx.read),
-    **dict.fromkeys((".txt", ".csv", ".tsv", ".edges", ".edgelist", ".el"), _EDGE_LIST),
+    **dict.fromkeys(names.EDGE_LISTS, _EDGE_LIST),
 }
-SUFFIXES = tuple(_KINDS)
 
 
-def _parts(path: PurePath) -> tuple[str, str, str]:
-    """The name, the suffix of its kind and that of its packing. A suffix that means nothing stays in the name."""
-    packing = path.suffix.lower() if path.suffix.lower() in (*_PACKINGS, _ZIP) else ""
-    inner = path.with_suffix("") if packing else path
-    return (inner.stem, inner.suffix.lower(), packing) if inner.suffix.lower() in _KINDS else (path.name, "", packing)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[IO[bytes], str, int]]:
-    """The unpacked file, the suffix of its kind, and the most bytes that it can hold."""
-    _, suffix, packing = _parts(path)
-    if packing != _ZIP:
-        opener, growth = _PACKINGS[packing]
-        with opener(path, "rb") as file:
-            yield file, suffix, path.stat().st_size * growth
-        return
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [
-                each
-                for each in archive.infolist()
-                if each.filename[-1:] != "/" and PurePath(each.filename).name[:1] != "."
-            ]
-            if len(members) != 1:
-                raise ValueError(
-                    f"it must hold one file, and has {', '.join(m.filename for m in members[:5]) or 'none'}"
-                )
-            with archive.open(members[0].filename) as file:
-                most_bytes = min(members[0].file_size, path.stat().st_size * _PACKINGS[".xz"][1])
-                yield file, _parts(PurePath(members[0].filename))[1] or suffix, most_bytes
-    except RuntimeError as error:  # it is encrypted, or packed in an unknown way
-        raise ValueError(str(error)) from None
-
-
-def matrix_name(path: Path) -> str:
-    return _parts(path)[0]
-
-
-def has_matrix_suffix(path: Path) -> bool:
-    return bool(_parts(path)[1])
-
-
-def may_be_an_edge_list(path: Path) -> bool:
-    _, suffix, packing = _parts(path)
-    return _KINDS.get(suffix) is _EDGE_LIST or packing == _ZIP
+def objections(files: Iterable[Path], columns: Columns | None = None) -> dict[Path, str]:
+    """For searching a folder: why each of its files is no matrix to read, or nothing for those that are."""
+    verdicts = recognition.with_companions_marked({path: _verdict_on(path, columns) for path in files})
+    return {path: verdict.objection for path, verdict in verdicts.items()}
 
 
 def is_matrix_file(path: Path) -> bool:
-    """For searching a folder, in which most text files are notes and tables."""
-    _, suffix, packing = _parts(path)
-    if not (suffix or packing == _ZIP) or path.name.startswith(".") or not path.is_file():
-        return False
-    if suffix and _KINDS[suffix] is not _EDGE_LIST:
-        return True
+    return not _verdict_on(path, None).objection
+
+
+def _verdict_on(path: Path, columns: Columns | None) -> Verdict:
+    if not recognition.is_worth_opening(path):
+        return recognition.OTHER_KIND
     try:
-        with _opened(path) as (file, inner, _):
-            if _KINDS.get(inner) is not _EDGE_LIST:
-                return bool(inner)
-            return matrix_market.has_banner(file) or edge_list.has_an_edge(file)
-    except _DAMAGE:
-        return bool(suffix)  # so that its job says what is wrong
+        with archives.opened(path, columns, is_a_glance=True) as found:
+            verdict = recognition.verdict_on(found.path, found.suffix, found.file, columns)
+    except PermissionError as error:
+        return Verdict(Claim.NONE, f"it cannot be read: {error.strerror}")
+    except archives.NoSingleMatrix as error:
+        return Verdict(Claim.NONE, str(error))
+    except DAMAGE as error:
+        # With a matrix's suffix it is kept, so that its job fails and says what is wrong.
+        return Verdict(Claim.NONE, "" if names.has_matrix_suffix(path) else f"it cannot be read: {error}")
+    if columns is not None and found.suffix not in ("", *names.EDGE_LISTS):
+        return Verdict(verdict.claim, "only an edge list has `columns`")
+    if found.is_member:
+        return Verdict(verdict.claim, verdict.objection and f"it holds {found.path}, and {verdict.objection}")
+    return verdict
 
 
 def read_matrix(path: Path, as_stored: bool = False, columns: Columns | None = None) -> Csr:
-    """Rows are sorted and repeated entries summed, unless `as_stored`.
-
-    An unknown kind is taken for Matrix Market, or with `columns` for an edge list.
-    """
+    """Rows are sorted and repeated entries summed, unless `as_stored`."""
     path.stat()  # a missing file stays a FileNotFoundError
-    usual = _MATRIX_MARKET if columns is None else _EDGE_LIST
-    kind = _KINDS.get(_parts(path)[1], usual)
+    what = "an archive" if names.is_archive(path) else _KINDS.get(names.parts_of(path).suffix, _MATRIX_MARKET)[0]
     try:
-        with _opened(path) as (file, suffix, most_bytes):
-            if (kind := _KINDS.get(suffix, usual)) is _EDGE_LIST and matrix_market.has_banner(file):
-                kind = _MATRIX_MARKET
+        with archives.opened(path, columns) as found:
+            member = f", in {found.path}" * found.is_member
+            what = f"a matrix{member}"
+            kind = _kind_of(found, has_columns=columns is not None)
+            what = kind.description + member
             if columns is None:
-                return _as_csr(kind.read(file, most_bytes), as_stored)
+                return _as_csr(kind.read(found.file, found.most_bytes), as_stored)
             if kind is not _EDGE_LIST:
                 raise ValueError("only an edge list has `columns`")
-            return _as_csr(edge_list.read(file, most_bytes, columns), as_stored)
-    except _DAMAGE as error:
-        raise ValueError(f"{path} cannot be read as {kind.description}: {error}") from None
+            return _as_csr(edge_list.read(found.file, found.most_bytes, columns), as_stored)
+    except DAMAGE as error:
+        raise ValueError(f"{path} cannot be read as {what}: {error}") from None
+
+
+def _kind_of(found: archives.Contents, has_columns: bool) -> _Kind:
+    """An unknown suffix is taken for Matrix Market, unless KONECT's first line or `columns` show an edge list."""
+    if (kind := _KINDS.get(found.suffix)) and kind is not _EDGE_LIST:
+        return kind
+    start = found.file.read(_START_BYTES)
+    found.file.seek(0)
+    if matrix_market.has_banner(start):
+        return _MATRIX_MARKET
+    if kind or has_columns or edge_list.is_of_konect(start):
+        return _EDGE_LIST
+    if refusal := names.unread_format(found.path):
+        raise ValueError(refusal)
+    return _MATRIX_MARKET
 
 
 def _as_csr(matrix: Any, as_stored: bool) -> Csr:

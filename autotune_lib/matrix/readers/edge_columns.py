@@ -28,6 +28,12 @@ _MAYBE_TIMES = {*_UNITS, *(f"{unit}s" for unit in _UNITS), "at", "when", "create
 _COUNTS = {"nodes", "vertices", "edges", "nnz", "entries"}
 _TAGS = {"label", "type", "name", "class", "category", "relation"}
 _NO_WEIGHTS = _NUMBERING | _TIMES | _TAGS
+# Words of a header that are taken for nodes in a search, and those that tell the two ends of an edge apart.
+_NODE_WORDS = {
+    *("id", "node", "vertex", "user", "item", "sender", "receiver", "follower", "followee", "citing", "cited"),
+    *("parent", "child", "head", "tail", "page", "link", "author", "paper", "movie", "product", "customer"),
+}
+_SIDES = {"a", "b", "0", "1", "2", "start", "end", "first", "second", "left", "right", "in", "out"} | _END_WORDS
 _LEAST_UNIX_TIME = 10**8
 _LEAST_COUNTED_ROWS = 5
 
@@ -41,13 +47,13 @@ class Roles(NamedTuple):
     named: int = 0  # how many of those, from the first on, go by more than their place
 
 
-def _words(name: str) -> set[str]:
+def words_of(name: str) -> set[str]:
     """Those of `FromNodeId`, `node_1` or `Unnamed: 0`."""
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+", name)}
 
 
 def _is_one_of(name: str, meanings: set[str], fillers: set[str]) -> bool:
-    words = _words(name) - fillers
+    words = words_of(name) - fillers
     return name.strip().lower() in meanings or (len(words) == 1 and words <= meanings)
 
 
@@ -57,7 +63,7 @@ def _is_weight(name: str) -> bool:
 
 def _is_bystander(name: str) -> bool:
     """Whether it is plainly an index, an id, a time or a tag."""
-    words = _words(name)
+    words = words_of(name)
     return words <= _NO_WEIGHTS or "unnamed" in words or name.strip().lower() in _NO_WEIGHTS
 
 
@@ -66,7 +72,20 @@ def _is_an_end(name: str) -> bool:
 
 
 def known_names(names: Sequence[str]) -> list[str]:
-    return [name for name in names if _words(name) and (_is_an_end(name) or _is_weight(name) or _is_bystander(name))]
+    return [name for name in names if words_of(name) and (_is_an_end(name) or _is_weight(name) or _is_bystander(name))]
+
+
+def names_both_ends(names: Sequence[str]) -> bool:
+    try:
+        return bool(_named_ends(names))
+    except Unclear:
+        return True
+
+
+def may_name_nodes(names: Sequence[str]) -> bool:
+    """As `user,item` and `gene_a,gene_b` do, and the `epoch,errors` of a log does not."""
+    ends = [words for words in map(words_of, names) if words and "unnamed" not in words][:2]
+    return len(ends) == 2 and (all(words & _NODE_WORDS for words in ends) or ends[0] ^ ends[1] <= _SIDES)
 
 
 def chosen(columns: Columns, names: Sequence[str] | None, count: int) -> Roles:
@@ -111,7 +130,7 @@ def by_name(names: Sequence[str], may_be_a_title: bool) -> Roles:
 
 def _may_weigh(names: Sequence[str], places: Sequence[int]) -> bool:
     """A name such as `travel_time` or `user_id` leaves that open."""
-    return len(places) == 1 and not _words(names[places[0]]) & (_NO_WEIGHTS | _MAYBE_TIMES)
+    return len(places) == 1 and not words_of(names[places[0]]) & (_NO_WEIGHTS | _MAYBE_TIMES)
 
 
 def _named_ends(names: Sequence[str]) -> tuple[int, int] | None:
@@ -128,15 +147,15 @@ def _named_ends(names: Sequence[str]) -> tuple[int, int] | None:
 
 def _by_order(names: Sequence[str], weights: Sequence[int], may_be_a_title: bool) -> Roles:
     """For two or three columns whose names are unknown, and say nothing against the usual order."""
-    places = by_place([place for place, name in enumerate(names) if name and "unnamed" not in _words(name)]).places
-    if _COUNTS & _words(" ".join(names)) or [name.lower() for name in names] == ["n", "m"]:
+    places = by_place([place for place, name in enumerate(names) if name and "unnamed" not in words_of(name)]).places
+    if _COUNTS & words_of(" ".join(names)) or [name.lower() for name in names] == ["n", "m"]:
         raise Unclear("its header may name counts, and not columns. If so, put a # before it and before the counts")
     (source, target), rest = (names[place] for place in places[:2]), places[2:]
-    are_alike = ("id" in _words(source)) == ("id" in _words(target)) or not rest
+    are_alike = ("id" in words_of(source)) == ("id" in words_of(target)) or not rest
     is_swapped = _is_one_of(source, _ENDS[0][1] | _ENDS[1][1], _OF_A_NODE) or _is_one_of(
         target, _ENDS[0][0] | {"row"}, _OF_A_NODE
     )
-    is_other = any(_is_weight(name) or _words(name) & _TIMES for name in (source, target))
+    is_other = any(_is_weight(name) or words_of(name) & _TIMES for name in (source, target))
     is_other |= _is_bystander(target) or (
         _is_bystander(source) and not (source.lower() == "row" and _is_an_end(target))
     )
@@ -160,14 +179,19 @@ def check_numbers(table: Sequence[np.ndarray], roles: Roles, may_have_row_names:
     """Refuses a third column that was taken for weights by its place, if the numbers speak against that."""
     if len(table) < 3 or roles.named == 3 or not _are_whole(table[2]):
         return
-    first, second, third = table
+    first, _, third = table
     if third.min() >= _LEAST_UNIX_TIME:
         raise Unclear("its third column may hold times, and not weights")
-    is_counting = len(first) >= _LEAST_COUNTED_ROWS and first[0] <= 1 and (np.diff(first) == 1).all()
-    is_band = len(np.unique(second - first)) <= 2  # as a diagonal, a path or a ring is
     has_row_names = may_have_row_names and len(np.unique(first)) == len(first)
-    if not roles.named and (has_row_names or (is_counting and not is_band)):
+    if not roles.named and (has_row_names or numbers_the_lines(table)):
         raise Unclear("its first column may only number the lines")
+
+
+def numbers_the_lines(table: Sequence[np.ndarray]) -> bool:
+    """Whether the first column counts up, other than in a diagonal, a path or a ring."""
+    first, second = table[:2]
+    is_counting = len(first) >= _LEAST_COUNTED_ROWS and first[0] <= 1 and (np.diff(first) == 1).all()
+    return bool(is_counting) and len(np.unique(second - first)) > 2
 
 
 def check_first_line(table: Sequence[np.ndarray]) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from autotune_lib.matrix.readers import edge_columns
+from autotune_lib.matrix.readers import attributes, edge_columns
 from autotune_lib.matrix.readers.blocks import MAX_HEAD_LINES, MAX_LINE
 from autotune_lib.matrix.readers.edge_columns import Columns, Roles, Unclear
 
@@ -16,6 +16,12 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _RULE = re.compile(r"[\s,;]*[-=*_]{3,}[-=*_\s,;]*")
 _MOST_TITLES = 20
 _UNDIRECTED = r"\b(?:undirected|symmetric(?:al)?)\b"
+KONECT = re.compile(r"\s*%[ \t]*(?:sym|asym|bip)[ \t]+(\w+)[\s,;]*$", re.IGNORECASE | re.MULTILINE)
+# The second word of KONECT's first line, and whether it lets an edge repeat.
+_KONECT_WEIGHTS = {
+    **dict.fromkeys(("unweighted", "posweighted", "signed", "weighted"), False),
+    **dict.fromkeys(("positive", "multisigned", "multiweighted", "multiposweighted", "dynamic"), True),
+}
 _YES, _NO = r"\W{0,4}(?:true|yes|1)\b", r"\W{0,4}(?:false|no|0)\b"
 
 
@@ -38,6 +44,25 @@ class Layout:
     names: list[str] | None = None
     titles: list[str] = field(default_factory=list)
     comments: list[str] = field(default_factory=list)
+
+    @property
+    def konect_weights(self) -> str:
+        """What KONECT's first line says of the weights, or nothing for any other file."""
+        found = (line[1].lower() for line in map(KONECT.match, self.comments) if line)
+        return next((word for word in found if word in _KONECT_WEIGHTS), "")
+
+    @property
+    def is_multigraph(self) -> bool:
+        return _KONECT_WEIGHTS.get(self.konect_weights, False)
+
+    @property
+    def says_it_has_edges(self) -> bool:
+        """By its header, by a comment, or by the form of its lines."""
+        if self.konect_weights or attributes.has_attributes(self.first_edge):
+            return True
+        if self.names:
+            return edge_columns.names_both_ends(self.names)
+        return any(re.search(r"directed graph|FromNodeId", line, re.IGNORECASE) for line in self.comments)
 
     @property
     def fields(self) -> list[str]:
@@ -64,6 +89,8 @@ class Layout:
             return edge_columns.chosen(columns, self.names, count)
         if self.names:
             return edge_columns.by_name(self.names, may_be_a_title=self.separator is None)
+        if self.konect_weights and count <= 4 and all(self.fields):  # its fourth column holds times
+            return Roles((0, 1, 2)[:count], 3 if count == 4 else 2)
         roles = edge_columns.by_place([place for place, each in enumerate(self.fields) if each])
         for line in (*self.comments, *self.titles):
             _check_not_a_header(line, len(roles.places))
@@ -133,8 +160,10 @@ def read_layout(lines: Iterator[str]) -> Layout:
             continue
         if not (text := without_comments(line).rstrip("\n")).strip(EMPTY) or re.match(rf'"{COMMENT}', text):
             layout.comments.append(line)
-        elif separators := _separators(text):
+        elif separators := [None] if attributes.has_attributes(line) else _separators(text):
             layout.first_line, layout.first_edge, layout.separator = number, line, separators[0]
+            if layout.konect_weights and None in separators:
+                layout.separator = None  # KONECT mixes spaces and tabs
             _take_header(layout, plain, separators)
             return layout
         elif len(plain := [*plain, text]) > _MOST_TITLES:

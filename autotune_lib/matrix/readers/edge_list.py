@@ -1,19 +1,22 @@
 """A graph as a table with a line for each edge, as SNAP, KONECT, pandas and spreadsheets write it."""
 
+import codecs
+import csv
+import dataclasses
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any
 
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.matrix.readers import edge_columns
+from autotune_lib.matrix.readers import attributes, edge_columns
 from autotune_lib.matrix.readers.blocks import MAX_LINE, Idleness, blocks_of
 from autotune_lib.matrix.readers.edge_columns import Columns, Roles, Unclear
-from autotune_lib.matrix.readers.edge_layout import EMPTY, Layout, read_layout, without_comments
+from autotune_lib.matrix.readers.edge_layout import EMPTY, KONECT, Layout, read_layout, without_comments
 from autotune_lib.matrix.readers.limits import check_sides
 from autotune_lib.matrix.readers.symmetry import mirrored
 
@@ -32,38 +35,25 @@ def _layout(text: IO[str]) -> Layout:
     return read_layout(iter(partial(text.readline, MAX_LINE), ""))
 
 
-def has_an_edge(file: IO[bytes]) -> bool:
-    """Whether it begins with a table of numbers, as notes do not."""
+def is_of_konect(start: bytes) -> bool:
+    return bool(KONECT.match(start.removeprefix(codecs.BOM_UTF8).decode(errors="replace")))
+
+
+def try_start(start: bytes, columns: Columns | None) -> tuple[Layout | None, list[np.ndarray], Exception | None]:
+    """The layout and the columns of a file's first lines as far as they can be read, and what stopped that."""
+    layout = None
     try:
-        with _text(file) as text:
-            layout = _layout(text)
-    except ValueError:
-        return False
-    return bool(layout.names and layout.separator) or bool(
-        re.match(r'[\s",;]*\d[\d.e+]*[\s",;|]+\d', layout.first_edge)
-    )
+        with _text(io.BytesIO(start)) as text:
+            table, _ = _edges(text, layout := _layout(text), columns)
+    except (ValueError, csv.Error) as fault:
+        return layout, [], fault
+    return layout, table, None
 
 
 def read(file: IO[bytes], most_bytes: int, columns: Columns | None = None) -> Any:
     """Square, with entry (source, target) for each line."""
     with _text(file) as text:
-        return _graph(text, columns)
-
-
-def _graph(text: IO[str], columns: Columns | None) -> Any:
-    layout = _layout(text)
-    try:
-        layout.check_comments(roles := layout.roles(columns))
-        table, is_undirected = _table(text, layout, roles)
-        if columns is None:
-            edge_columns.check_numbers(table, roles, layout.may_have_row_names)
-        if columns is None and not layout.names:
-            edge_columns.check_first_line(table)
-    except Unclear as reason:
-        raise ValueError(f"{reason}. {layout.description}. {_REMEDY}") from None
-    for nodes in table[:2]:
-        if (wrong := nodes[~((nodes >= 0) & (nodes == np.floor(nodes)) & np.isfinite(nodes))]).size:
-            raise ValueError(f"it has the node {wrong[0]:g}, but nodes must be whole numbers from 0 on")
+        table, is_undirected = _edges(text, layout := _layout(text), columns)
     shape = (int(max(table[0].max(), table[1].max())) + 1,) * 2
     check_sides(shape, len(table[0]))
     weights, ends = table[2] if len(table) > 2 else np.ones(len(table[0])), [each.astype("int32") for each in table[:2]]
@@ -72,15 +62,51 @@ def _graph(text: IO[str], columns: Columns | None) -> Any:
         return scipy.sparse.coo_array((weights[which], (ends[0][which], ends[1][which])), shape)
 
     if layout.is_undirected() or is_undirected.all():
-        return mirrored(edges(slice(None)))
-    return mirrored(edges(is_undirected)) + edges(~is_undirected) if is_undirected.any() else edges(slice(None))
+        graph = mirrored(edges(slice(None)), is_multigraph=layout.is_multigraph)
+    else:
+        graph = mirrored(edges(is_undirected)) + edges(~is_undirected) if is_undirected.any() else edges(slice(None))
+    if layout.konect_weights == "dynamic":  # a weight of -1 takes an edge away again
+        graph.sum_duplicates()
+        graph.eliminate_zeros()
+    return graph
+
+
+def _edges(text: IO[str], layout: Layout, columns: Columns | None) -> tuple[list[np.ndarray], np.ndarray]:
+    """The checked result of `_table`."""
+    try:
+        if attributes.has_attributes(layout.first_edge):
+            table, is_undirected = _table_of_attributes(text, layout, columns)
+        else:
+            layout.check_comments(roles := layout.roles(columns))
+            table, is_undirected = _table(text, layout, roles)
+            if columns is None:
+                edge_columns.check_numbers(table, roles, layout.may_have_row_names)
+            if columns is None and not (layout.names or layout.konect_weights):
+                edge_columns.check_first_line(table)
+    except Unclear as reason:
+        raise Unclear(f"{reason}. {layout.description}. {_REMEDY}") from None
+    for nodes in table[:2]:
+        if (wrong := nodes[~((nodes >= 0) & (nodes == np.floor(nodes)) & np.isfinite(nodes))]).size:
+            raise ValueError(f"it has the node {wrong[0]:g}, but nodes must be whole numbers from 0 on")
+    return table, is_undirected
+
+
+def _table_of_attributes(text: IO[str], layout: Layout, columns: Columns | None) -> tuple[list[np.ndarray], np.ndarray]:
+    """The third of `columns` may name any attribute."""
+    columns = (0, 1, "weight") if columns is None else columns
+    attribute = None if len(columns) < 3 else columns[2] if isinstance(columns[2], str) else "weight"
+    rewrite = partial(attributes.as_three_columns, attribute=attribute)
+    plain = dataclasses.replace(
+        layout, first_edge=rewrite(layout.first_edge), names=["source", "target", attribute or ""]
+    )
+    return _table(text, plain, plain.roles(columns), rewrite)
 
 
 class _Lines:
     """Those with an edge. It knows which one it gave last, as NumPy counts only those."""
 
-    def __init__(self, text: IO[str], layout: Layout, has_comments: bool) -> None:
-        self._blocks = itertools.chain([layout.first_edge.rstrip("\n") + "\n"], blocks_of(text, "\n"))
+    def __init__(self, text: IO[str], layout: Layout, has_comments: bool, rewrite: Callable[[str], str]) -> None:
+        self._blocks = itertools.chain([layout.first_edge.rstrip("\n") + "\n"], map(rewrite, blocks_of(text, "\n")))
         self._has_comments, self.number, self.line = has_comments, layout.first_line - 1, ""
 
     def __iter__(self) -> Iterator[str]:
@@ -100,18 +126,20 @@ class _Lines:
                     yield self.line
 
 
-def _table(text: IO[str], layout: Layout, roles: Roles) -> tuple[list[np.ndarray], np.ndarray]:
+def _table(
+    text: IO[str], layout: Layout, roles: Roles, rewrite: Callable[[str], str] = str
+) -> tuple[list[np.ndarray], np.ndarray]:
     """The columns that have a role, and which edges a column of types, such as Gephi's, calls undirected."""
     fields, names = layout.fields, [name.lower() for name in layout.names or ()]
     types = names.index("type") if "type" in names and len(names) == len(fields) else None
     is_text = [place == types or not each for place, each in enumerate(fields)]
     kinds = ["f8" if place in roles.places else "O" if is_text[place] else "U1" for place in range(len(fields))]
     # In a first column of labels, a # is text.
-    lines = _Lines(text, layout, has_comments=0 in roles.places or not layout.separator)
+    lines = _Lines(text, layout, has_comments=0 in roles.places or not layout.separator, rewrite=rewrite)
     try:
         table = np.loadtxt(lines, ",".join(kinds), None, layout.separator, quotechar='"', ndmin=1)
     except ValueError as error:
-        if "limit" in str(error):
+        if isinstance(error, attributes.BadAttributes) or "limit" in str(error):
             raise
         counts = re.search(r"requires (\d+) columns but (\d+)", str(error))
         cause = (

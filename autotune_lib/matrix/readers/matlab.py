@@ -11,6 +11,22 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
+_FORMAT_7_3 = "it has MATLAB's format 7.3: save it with -v7, or use its Matrix Market form"
+_NEEDS = "it needs Problem.A or one sparse variable, and has {}"
+
+
+def objection(file: IO[bytes]) -> str:
+    """From the list of its variables alone. A damaged file meets none."""
+    try:
+        classes = {name: kind for name, _, kind in scipy.io.whosmat(file)}
+    except NotImplementedError:
+        return _FORMAT_7_3
+    except Exception:
+        return ""
+    sparse = [name for name, kind in classes.items() if kind == "sparse"]
+    may_have_one = len(sparse) == 1 or (not sparse and "logical" in classes.values())  # a logical one may be sparse
+    return "" if may_have_one or "Problem" in classes else _NEEDS.format(", ".join(sparse) or "neither")
+
 
 def read(file: IO[bytes], most_bytes: int) -> Any:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -27,13 +43,13 @@ def _matrix(file: IO[bytes]) -> Any:
     try:
         variables = scipy.io.loadmat(file, spmatrix=False)
     except NotImplementedError:
-        sys.exit("it has MATLAB's format 7.3: save it with -v7, or use its Matrix Market form")
+        sys.exit(_FORMAT_7_3)
     problem = variables.get("Problem")
     if isinstance(problem, np.ndarray) and problem.size == 1 and "A" in (problem.dtype.names or ()):
         return problem["A"].item()
     sparse = {name: value for name, value in variables.items() if scipy.sparse.issparse(value)}
     if len(sparse) != 1:
-        sys.exit(f"it needs Problem.A or one sparse variable, and has {', '.join(sparse) or 'neither'}")
+        sys.exit(_NEEDS.format(", ".join(sparse) or "neither"))
     return sparse.popitem()[1]
 
 

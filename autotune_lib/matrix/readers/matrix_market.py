@@ -1,10 +1,8 @@
-"""Matrix Market files, alone or in SuiteSparse's archives."""
+"""Matrix Market files."""
 
 import codecs
 import io
 import re
-import tarfile
-from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -20,25 +18,29 @@ _BANNER = re.compile(rb"\s*%%?matrixmarket", re.IGNORECASE)
 # Integers are read as reals, so that a stray 1.5 keeps its half.
 _FIELDS = ("real", "double", "integer", "unsigned-integer", "pattern")
 _SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
+_AUXILIARY = re.compile(rb"%+ *name: \S+ : \S+ matrix")  # SuiteSparse's comment in NAME_b.mtx and the like
 
 
-class _Header(NamedTuple):
+class Unsupported(ValueError):
+    """The file is sound, but holds no real matrix."""
+
+
+class Header(NamedTuple):
     lines: int
     is_array: bool
     is_pattern: bool
     sign: int  # of the mirrored entries, or 0 if there are none
     shape: tuple[int, int]
     entries: int  # that are listed
+    is_auxiliary: bool = False
 
 
-def has_banner(file: IO[bytes]) -> bool:
-    start = file.read(256).removeprefix(codecs.BOM_UTF8)
-    file.seek(0)
-    return bool(_BANNER.match(start))
+def has_banner(start: bytes) -> bool:
+    return bool(_BANNER.match(start.removeprefix(codecs.BOM_UTF8)))
 
 
 def read(file: IO[bytes], most_bytes: int) -> Any:
-    header = _header(file)
+    header = read_header(file)
     check_claim(header.shape, header.entries, most_bytes)
     listed = _listed(file, header)
     if header.is_array and not header.sign:
@@ -50,7 +52,7 @@ def read(file: IO[bytes], most_bytes: int) -> Any:
     return mirrored(listed, header.sign, first_index=1) if header.sign else listed
 
 
-def _listed(file: IO[bytes], header: _Header) -> Any:
+def _listed(file: IO[bytes], header: Header) -> Any:
     """The entries as they stand: a COO matrix, or a vector. SciPy is told of no symmetry, with which it can crash."""
     field = "pattern" if header.is_pattern else "real"
     layout, sizes = (
@@ -69,26 +71,10 @@ def _listed(file: IO[bytes], header: _Header) -> Any:
         entries.check()
 
 
-def read_archive(file: IO[bytes], most_bytes: int) -> Any:
-    """NAME/NAME.mtx, which right-hand sides and coordinates may lie beside, or else the only .mtx file."""
-    with tarfile.open(fileobj=file) as archive:
-        members = []
-        for member in archive:
-            path = PurePosixPath(member.name)
-            if member.isfile() and path.suffix.lower() == ".mtx" and not path.name.startswith("."):
-                members.append(member)
-                if path.stem == path.parent.name:
-                    members = [member]
-                    break
-        if len(members) != 1:
-            found = ", ".join(member.name for member in members[:5]) or "no .mtx file"
-            raise ValueError(f"it needs NAME/NAME.mtx or one .mtx file, and has {found}")
-        return read(archive.extractfile(members[0]) or io.BytesIO(), min(members[0].size, most_bytes))
-
-
-def _header(file: IO[bytes]) -> _Header:
+def read_header(file: IO[bytes]) -> Header:
     banner: list[str] = []
     number = size = 0
+    is_auxiliary = False
     while line := file.readline(MAX_LINE):
         number, size, line = number + 1, size + len(line), line.removeprefix(codecs.BOM_UTF8).strip()
         if size >= MAX_LINE or number > MAX_HEAD_LINES:
@@ -98,7 +84,9 @@ def _header(file: IO[bytes]) -> _Header:
         if line and not banner:
             banner = _banner(line, number)
         elif line and not line.startswith(b"%"):
-            return _with_sizes(banner, line, number)
+            return _with_sizes(banner, line, number)._replace(is_auxiliary=is_auxiliary)
+        elif _AUXILIARY.fullmatch(line):
+            is_auxiliary = True
     raise ValueError("it ends before its sizes" if banner else "it has no banner, such as %%MatrixMarket matrix ...")
 
 
@@ -110,7 +98,9 @@ def _banner(line: bytes, number: int) -> list[str]:
         raise ValueError(f"line {number} is no banner, such as %%MatrixMarket matrix coordinate real general")
     words = line[start.end() :].decode(errors="replace").lower().split()
     if "complex" in words:
-        raise ValueError("it holds complex numbers, and only real ones are supported")
+        raise Unsupported("it holds complex numbers, and only real ones are supported")
+    if words[:1] == ["vector"]:
+        raise Unsupported(f"line {number}, the banner, has 'vector' where it needs matrix")
     choices = (("matrix",), ("coordinate", "array"), _FIELDS, tuple(_SIGNS))
     for place, allowed in enumerate(choices):
         if (word := "".join(words[place : place + 1])) not in allowed:
@@ -120,7 +110,7 @@ def _banner(line: bytes, number: int) -> list[str]:
     return words[1:4]
 
 
-def _with_sizes(banner: list[str], line: bytes, number: int) -> _Header:
+def _with_sizes(banner: list[str], line: bytes, number: int) -> Header:
     is_array, sign = banner[0] == "array", _SIGNS[banner[2]]
     names = ("rows", "columns", "entries")[: 3 - is_array]
     if len(fields := line.split()) != len(names) or not all(re.fullmatch(rb"\+?\d{1,30}", each) for each in fields):
@@ -132,4 +122,4 @@ def _with_sizes(banner: list[str], line: bytes, number: int) -> _Header:
     if sign and rows != cols:
         raise ValueError(f"line {number} gives {rows} rows and {cols} columns, but a {banner[2]} matrix is square")
     count = listed[0] if listed else rows * (rows + sign) // 2 if sign else rows * cols
-    return _Header(number, is_array, banner[1] == "pattern", sign, (rows, cols), count)
+    return Header(number, is_array, banner[1] == "pattern", sign, (rows, cols), count)

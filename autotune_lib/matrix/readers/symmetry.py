@@ -6,11 +6,14 @@ import numpy as np
 import scipy.sparse
 
 
-def mirrored(listed: Any, sign: int = 1, first_index: int = 0) -> Any:
-    """Adds (j, i) for each (i, j) of a COO matrix. A pair that is listed both ways must agree, and counts once."""
+def mirrored(listed: Any, sign: int = 1, first_index: int = 0, is_multigraph: bool = False) -> Any:
+    """Adds (j, i) for each (i, j) of a COO matrix.
+
+    A pair that is listed both ways must agree, and counts once. In a multigraph it is two edges.
+    """
     rows, cols, values = listed.row, listed.col, listed.data
     is_mirrored = rows != cols
-    if (rows < cols).any() and (rows > cols).any():
+    if not is_multigraph and (rows < cols).any() and (rows > cols).any():
         listed.sum_duplicates()
         rows, cols, values = listed.row, listed.col, listed.data
         side = np.int64(listed.shape[0])
