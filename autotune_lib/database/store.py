@@ -1,12 +1,11 @@
 """The SQLite file. It is written whole and renamed into place, so readers need no lock."""
 
 import dataclasses
-import json
 import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,33 +14,21 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from autotune_lib.database.records import Record
+from autotune_lib.database.table import JSON_COLUMNS, SCHEMA_VERSION, create, has_additions, set_records
 from autotune_lib.files import replacing
-from autotune_lib.locks import turn_with
+from autotune_lib.locks import Lease, turn_with
 from autotune_lib.ops.case import Case
 
-SCHEMA_VERSION = 1
-
-_SCHEMA = f"""
-PRAGMA journal_mode = OFF;
-PRAGMA user_version = {SCHEMA_VERSION};
-CREATE TABLE records (
-    gpu TEXT NOT NULL, op TEXT NOT NULL, dtype TEXT NOT NULL, variant TEXT NOT NULL, width INTEGER NOT NULL,
-    layout TEXT NOT NULL, fingerprint TEXT NOT NULL, kernel TEXT NOT NULL, source_hash TEXT NOT NULL,
-    parameters TEXT NOT NULL, time_us REAL NOT NULL, energy_uj REAL, vendor TEXT, vendor_us REAL,
-    matrix TEXT NOT NULL, features TEXT NOT NULL, versions TEXT NOT NULL, date TEXT NOT NULL, origin TEXT NOT NULL,
-    slowdowns TEXT NOT NULL, reading TEXT NOT NULL, other_processes INTEGER, owner TEXT NOT NULL,
-    rejected TEXT NOT NULL, default_us REAL
-);
-CREATE INDEX by_subject ON records (fingerprint, gpu, op, dtype);
-CREATE INDEX by_case ON records (op, dtype, variant, width);
-"""
-_COLUMNS = tuple(Record.model_fields)
 _RECORDS = TypeAdapter(list[Record])
-_JSON_COLUMNS = ("parameters", "features", "versions", "slowdowns", "reading", "rejected")
+_WAL_MARK = slice(18, 20)  # in the header of an SQLite file
 
 
 class DatabaseError(ValueError):
     """A file of records or decisions cannot be used."""
+
+
+class _TurnLost(Exception):
+    """Another process has taken this one for dead, and may have changed the file."""
 
 
 def read_all(path: Path) -> list[Record]:
@@ -71,15 +58,19 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         reason = str(error).splitlines()[0] if os.path.exists(path) else "there is no such file"
+        with suppress(OSError), path.open("rb") as file:
+            if file.read(_WAL_MARK.stop)[_WAL_MARK] == b"\2\2":
+                reason = "it is in WAL mode, which needs locks: run `PRAGMA journal_mode = DELETE` on it"
         raise DatabaseError(f"the database {path} cannot be read: {reason}") from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&nolock=1", uri=True)
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    with (
-        explained(path),
-        closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&nolock=1", uri=True)) as connection,
-    ):
+    with explained(path), closing(_connect(path)) as connection:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > SCHEMA_VERSION:
             raise ValueError(f"it has format {version}, from a newer release: upgrade autotune_lib")
@@ -90,7 +81,7 @@ def select(connection: sqlite3.Connection, clause: str, values: Sequence[object]
     cursor = connection.execute(f"SELECT * FROM records {clause}", values)
     columns = [column[0] for column in cursor.description]
     rows = [dict(zip(columns, row, strict=True)) for row in cursor]
-    for column in (column for column in _JSON_COLUMNS if column in columns):
+    for column in (column for column in JSON_COLUMNS if column in columns):
         parsed = cache(from_json)  # a subject's records share their features and versions
         for row in rows:
             row[column] = parsed(row[column])
@@ -124,24 +115,33 @@ def merge_into(path: Path, *sources: Iterable[Record]) -> list[Record]:
 
 def update(path: Path, change: Callable[[list[Record]], list[Record]]) -> list[Record]:
     """Processes take turns, so none loses another's records. A file that cannot be read is left alone."""
-    with turn_with(path):
-        write_all(path, records := change(read_all(path) if path.exists() else []))
-    return records
+    try:
+        while True:
+            with suppress(_TurnLost), turn_with(path) as turn:
+                records = change(read_all(path) if path.exists() else [])
+                _write(path, records, turn)
+                return records
+    except (sqlite3.Error, OSError) as error:
+        raise DatabaseError(f"the database {path} cannot be written, and is left as it was: {error}") from None
 
 
 def write_all(path: Path, records: Iterable[Record]) -> None:
-    rows = [
-        [json.dumps(value) if column in _JSON_COLUMNS else value for column, value in record.model_dump().items()]
-        for record in records
-    ]
-    try:
-        with (
-            replacing(path) as scratch,
-            closing(sqlite3.connect(f"{scratch.as_uri()}?nolock=1", uri=True)) as connection,
-        ):
-            connection.executescript(_SCHEMA)
-            marks = ", ".join("?" * len(_COLUMNS))
-            connection.executemany(f"INSERT INTO records ({', '.join(_COLUMNS)}) VALUES ({marks})", rows)
-            connection.commit()
-    except (sqlite3.Error, OSError) as error:
-        raise DatabaseError(f"the database {path} cannot be written, and is left as it was: {error}") from None
+    wanted = list(records)
+    update(path, lambda _: wanted)
+
+
+def _write(path: Path, records: list[Record], turn: Lease) -> None:
+    """A database to which its user has added anything is copied and edited. Any other is made anew, with no gaps."""
+    with replacing(path) as scratch:
+        with closing(sqlite3.connect(f"{scratch.as_uri()}?nolock=1", uri=True)) as new:
+            new.execute("PRAGMA journal_mode = OFF")
+            is_copied = False
+            if path.exists():
+                with closing(_connect(path)) as old:
+                    if is_copied := has_additions(old):
+                        old.backup(new)
+            create(new)
+            set_records(new, select(new, "ORDER BY rowid") if is_copied else [], records)
+            new.commit()
+        if not turn.is_held():
+            raise _TurnLost
