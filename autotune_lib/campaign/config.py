@@ -1,5 +1,6 @@
 """The campaign file. docs/campaigns.md explains its fields."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -44,7 +45,7 @@ class Campaign(Work):
     matrices: list[Entry] = []
     kernels: list[KernelUse] = []
     specs: Annotated[list[Path], BeforeValidator(one_or_many)] = []  # the user's own sparse kernels
-    gpus: list[str] = []  # parts of model names; empty means every visible GPU
+    gpus: list[str] = []  # words of model names; empty means every visible GPU
     slurm: Slurm | None = None
     suitesparse_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://sparse.tamu.edu/MM"
     results: Path = paths.DEFAULT_RESULTS
@@ -85,7 +86,7 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
         return path.parent if path and field in fields and field not in overrides else Path()
 
     def absolute(field: str, entry: Path) -> Path:
-        return (base(field) / entry.expanduser()).resolve()
+        return Path(os.path.realpath(base(field) / entry.expanduser()))
 
     def located(entry: Any) -> Any:
         """A name in the SuiteSparse collection stays relative. A folder called like its group comes first."""

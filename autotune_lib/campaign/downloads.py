@@ -8,7 +8,8 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from autotune_lib.files import replacing
-from autotune_lib.matrix.readers import has_matrix_suffix
+from autotune_lib.matrix.readers import objections
+from autotune_lib.matrix.readers.names import has_matrix_suffix
 
 FOLDER = Path("downloads")
 _NAME = re.compile(r"\w[\w-]*/\w[\w.+-]*", re.ASCII)
@@ -29,15 +30,20 @@ def download(url: str, archive: Path) -> None:
     problem = ""
     try:
         if not archive.exists():
+            for part in archive.parent.glob(f".{archive.name}.*.tmp"):  # of a campaign that was killed
+                part.unlink()
             with replacing(archive) as scratch, urlopen(url, timeout=_PATIENCE_S) as response:
                 with scratch.open("wb") as file:
                     shutil.copyfileobj(response, file)
                 if getattr(response, "length", 0) or not tarfile.is_tarfile(scratch):
                     raise OSError("what arrived is not a whole archive")
+            if objection := objections([archive])[archive]:
+                archive.unlink()  # so that another `suitesparse_url` gets its turn
+                raise OSError(objection)
     except (OSError, EOFError, HTTPException) as error:
         problem = f"it is no file or folder, and {url} cannot be downloaded: {error}"
     with replacing(receipt_of(archive)) as scratch:
-        scratch.write_text(problem)
+        scratch.write_text(problem, errors="backslashreplace")
 
 
 def check_arrived(archive: Path) -> None:

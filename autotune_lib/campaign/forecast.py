@@ -8,6 +8,7 @@ from functools import cache
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.jobs import Job, recordings
 from autotune_lib.campaign.workflow import Workflow
+from autotune_lib.matrix.readers.names import parts_of
 from autotune_lib.ops import OPERATIONS
 
 _NEAREST = 5
@@ -21,7 +22,7 @@ def _entries(matrix: Input) -> float:
         return matrix.recipe.size()[2]
     if not (matrix.file and matrix.file.exists()):
         return _UNKNOWN_ENTRIES
-    is_packed = matrix.file.suffix.lower() in (".gz", ".bz2", ".npz", ".mat")
+    is_packed = matrix.file.suffix.lower() in (".npz", ".mat") or parts_of(matrix.file).packing
     return max(1, matrix.file.stat().st_size / (_PACKED_BYTES_EACH if is_packed else _BYTES_EACH))
 
 
@@ -60,7 +61,7 @@ def job_s(job: Job) -> float:
 
 
 def forecast(workflow: Workflow) -> str:
-    left = [job for output, job in workflow.jobs.items() if not (workflow.campaign.results / output).exists()]
+    left = list(workflow.left().values())
     lines, longest = [f"{len(left)} of {len(workflow.jobs)} jobs to run"], 0.0
     for model in dict.fromkeys(job.gpu for job in left):
         jobs = [job for job in left if job.gpu == model]

@@ -2,7 +2,10 @@
 
 import dataclasses
 import json
+import os
+import sys
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,13 +14,19 @@ from pydantic import BaseModel
 
 from autotune_lib.campaign import downloads
 from autotune_lib.campaign.config import Campaign, EdgeList
+from autotune_lib.campaign.folders import Search, listing, shown
 from autotune_lib.campaign.work import Work
+from autotune_lib.files import digest_of
 from autotune_lib.matrix.construct import transposed
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.generators import Recipe
-from autotune_lib.matrix.readers import SUFFIXES, is_matrix_file, matrix_name, read_matrix
+from autotune_lib.matrix.readers import matrix_name, read_matrix
+from autotune_lib.matrix.readers.edge_columns import Columns
+from autotune_lib.matrix.readers.names import SUFFIXES
 from autotune_lib.runtime.call_log import CALLS_SUFFIX
 from autotune_lib.specs.documents import validated
+
+_DIGEST_BYTES = 2**16
 
 
 class Input(BaseModel):
@@ -47,6 +56,18 @@ class Input(BaseModel):
             raise ValueError(f"{self._calls()} is not JSON Lines: {error}") from None
         return validated(Work, dict(usual) | {"operations": uses}, self._calls())
 
+    def file_digest(self) -> str | None:
+        """Of the file's two ends. It tells apart files of one name, size and date, as archives and `cp -p` give."""
+        if not self.file:
+            return None
+        try:
+            with self.file.open("rb") as file:
+                start = file.read(_DIGEST_BYTES)
+                file.seek(max(len(start), file.seek(0, os.SEEK_END) - _DIGEST_BYTES))
+                return digest_of(start + file.read())
+        except OSError:
+            return None
+
     def load(self, xp: ModuleType) -> Csr:
         matrix = self._as_given(xp)
         return dataclasses.replace(transposed(matrix), order=None) if self.is_transposed else matrix
@@ -64,34 +85,38 @@ class Input(BaseModel):
 
 
 def inputs_of(campaign: Campaign) -> list[Input]:
-    """Each matrix once. Files that share a name are told apart by their paths and columns.
-
-    A file that is listed with its columns is not also taken from its folder.
-    """
+    """Each matrix once. Those that share a name are told apart by their paths and columns, or by their recipes."""
     recipes = dict.fromkeys(entry for entry in campaign.matrices if not isinstance(entry, Path | EdgeList))
-    entries = dict.fromkeys(entry for entry in campaign.matrices if isinstance(entry, Path))
-    listed = (entry for entry in campaign.matrices if isinstance(entry, EdgeList))
-    tables = dict.fromkeys((file, table.columns) for table in listed for file in _files(table.file))
-    plain = (file for entry in entries if entry.is_absolute() for file in _files(entry))
-    taken = {file for file, _ in tables}
-    files = dict.fromkeys((file, None) for file in plain if file not in taken) | tables
+    fetched = dict.fromkeys(entry for entry in campaign.matrices if isinstance(entry, Path) and not entry.is_absolute())
+    files = _files_of(campaign)
     uses = Counter([*(matrix_name(file) for file, _ in files), *(recipe.name for recipe in recipes)])
 
-    def name(file: Path, columns: Any) -> str:
-        return matrix_name(file) if uses[matrix_name(file)] == 1 else " ".join(map(str, (file, *(columns or ()))))
+    def name(short: str, long: Iterable[Any]) -> str:
+        return shown(short if uses[short] == 1 else " ".join(map(str, long)))
 
     return [
-        *(Input(name=name(file, columns), file=file, columns=columns) for file, columns in files),
-        *(_from_collection(campaign, str(entry)) for entry in entries if not entry.is_absolute()),
-        *(Input(name=recipe.name, recipe=recipe) for recipe in recipes),
+        *(
+            Input(name=name(matrix_name(file), (file, *(columns or ()))), file=file, columns=columns)
+            for file, columns in files
+        ),
+        *(_from_collection(campaign, str(entry)) for entry in fetched),
+        *(Input(name=name(each.name, dict.fromkeys([each.name, untitled(each)])), recipe=each) for each in recipes),
     ]
+
+
+def untitled(recipe: Recipe) -> str:
+    """The name that gives all its fields."""
+    return recipe.model_copy(update={"title": None}).name
 
 
 def with_transposes(campaign: Campaign) -> list[Input]:
     """Each matrix, and its transpose if a backward pass needs that. A recording has its own."""
     inputs = inputs_of(campaign)
-    flipped = [each for each in inputs if not each.is_recorded] if campaign.on_one_side(is_transposed=True) else []
-    return inputs + [each.model_copy(update={"name": f"{each.name}.T", "is_transposed": True}) for each in flipped]
+    taken = {each.name for each in inputs}
+    for each in [each for each in inputs if not each.is_recorded] if campaign.on_one_side(is_transposed=True) else []:
+        name = f"{each.name}.T" if f"{each.name}.T" not in taken else f"the transpose of {each.name}"
+        inputs.append(each.model_copy(update={"name": name, "is_transposed": True}))
+    return inputs
 
 
 def _from_collection(campaign: Campaign, name: str) -> Input:
@@ -99,10 +124,38 @@ def _from_collection(campaign: Campaign, name: str) -> Input:
     return Input(name=name, file=campaign.results / downloads.FOLDER / f"{name}.tar.gz", url=url)
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise ValueError(f"matrices: there is no file or folder {path}")
-    files = sorted(filter(is_matrix_file, path.rglob("*"))) if path.is_dir() else [path]
-    if not files:
-        raise ValueError(f"matrices: the folder {path} holds no {', '.join(SUFFIXES)} file")
-    return files
+def _files_of(campaign: Campaign) -> list[tuple[Path, Any]]:
+    """Each with its columns. It prints what the searches of folders pass over.
+
+    A file that is listed with its columns is not also taken from its folder, and nor is one that two links lead to.
+    """
+    passed_over: dict[Path, str] = {}
+    taken: set[str] = set()
+
+    def is_taken(path: Path) -> bool:
+        return os.path.realpath(path) in taken
+
+    def found(path: Path, columns: Columns | None) -> list[Path]:
+        if not path.exists():
+            raise ValueError(f"matrices: there is no file or folder {path}")
+        if not path.is_dir():
+            return [path]
+        search = Search(path, campaign.results, columns)
+        if not (search.matrices or any(map(is_taken, search.passed_over))):
+            start = f"matrices: the folder {path} holds no matrix, such as a {', '.join(SUFFIXES)} file"
+            raise ValueError("\n".join([start, *listing(search.passed_over)]))
+        passed_over.update(search.passed_over)
+        return search.matrices
+
+    listed = (entry for entry in campaign.matrices if isinstance(entry, EdgeList))
+    tables = dict.fromkeys((file, table.columns) for table in listed for file in found(table.file, table.columns))
+    taken.update(os.path.realpath(file) for file, _ in tables)
+    entries = dict.fromkeys(entry for entry in campaign.matrices if isinstance(entry, Path) and entry.is_absolute())
+    files = []
+    for file in (file for entry in entries for file in found(entry, None)):
+        if not is_taken(file):
+            taken.add(os.path.realpath(file))
+            files.append((file, None))
+    if left := {path: reason for path, reason in passed_over.items() if not is_taken(path)}:
+        print("Passed over, unless you list them under `matrices`:", *listing(left), sep="\n", file=sys.stderr)
+    return [*files, *tables]

@@ -13,15 +13,17 @@ from pydantic import BaseModel, ValidationError
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.inputs import Input, with_transposes
+from autotune_lib.campaign.inputs import Input, untitled, with_transposes
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
+from autotune_lib.campaign.models import is_model
 from autotune_lib.campaign.work import Work
 from autotune_lib.database.front import Objective
 from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.host import open_host
-from autotune_lib.matrix.readers import may_be_an_edge_list
+from autotune_lib.matrix.readers import is_matrix_file
+from autotune_lib.matrix.readers.names import is_archive, may_be_an_edge_list
 from autotune_lib.specs.registry import catalogue, load_own_specs
 from autotune_lib.specs.spec import Spec
 from autotune_lib.tuning.results import CaseResult
@@ -31,7 +33,7 @@ JOURNAL_NAME = "trials.jsonl"
 
 
 class Job(BaseModel):
-    gpu: str | None  # a model's name, or on a cluster a part of it. None replays a recording
+    gpu: str | None  # a model's name, or on a cluster words of it. None replays a recording
     matrix: Input  # for a kernel, only its name
     work: Work
     kernel: KernelInput | None = None
@@ -47,14 +49,26 @@ class Job(BaseModel):
         operations = self.work.operation_names
         specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in operations]
         file = None if self.matrix.url else self.matrix.file or self.recording
+        recipe = self.matrix.recipe
         parts = [
             self.work.model_dump_json(),
             str((file.stat().st_size, file.stat().st_mtime_ns)) if file else "",
             f"columns {self.matrix.columns}" if self.matrix.columns or (file and may_be_an_edge_list(file)) else "",
             *([self.kernel.edition()] if self.kernel else (_edition(spec) for spec in specs)),
             *sorted(self.own_specs.values()),
+            untitled(recipe) if recipe and untitled(recipe) != recipe.name else "",  # or else the folder's name has it
         ]
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
+
+    def is_answered_by(self, result: "JobResult") -> bool:
+        """Not by a failure before any case, whose cause may be gone, and not by the result of another file."""
+        if result.error and not result.cases:
+            return False
+        if result.file_digest:
+            return self.matrix.file_digest() in (result.file_digest, None)  # a download may be deleted after its job
+        # Results with no digest are from releases that could take an archive's right-hand side for its matrix.
+        file = None if self.matrix.columns else self.matrix.file
+        return not (file and is_archive(file) and file.exists()) or is_matrix_file(file)
 
 
 @cache
@@ -73,6 +87,7 @@ class JobResult(BaseModel):
     error: str | None = None
     objective: Objective = "time"
     max_slowdown: float | None = None
+    file_digest: str | None = None
 
     @property
     def records(self) -> list[Record]:
@@ -115,9 +130,10 @@ def gpus_of(campaign: Campaign) -> list[driver.Gpu]:
     gpus = driver.visible_gpus()
     models = [gpu.model for gpu in gpus]
     for wanted in campaign.gpus:
-        if not any(wanted.lower() in model.lower() for model in models):
-            raise ValueError(f"gpus: no visible GPU has `{wanted}` in its name; found: {', '.join(models) or 'none'}")
-    return [gpu for gpu in gpus if any(wanted.lower() in gpu.model.lower() for wanted in campaign.gpus or [""])]
+        if not any(is_model(wanted, model) for model in models):
+            found = ", ".join(models) or "none"
+            raise ValueError(f"gpus: no visible GPU has `{wanted}` as its model, in whole words; found: {found}")
+    return [gpu for gpu in gpus if any(is_model(wanted, gpu.model) for wanted in campaign.gpus or [""])]
 
 
 def _add_own_specs(jobs: list[Job], campaign: Campaign) -> None:

@@ -1,15 +1,17 @@
 """What the last campaign in a results folder has produced so far."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from autotune_lib import paths
+from autotune_lib.campaign.folders import JOB_LIST, shown
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.database import store
 from autotune_lib.files import replacing
 
-_LIST = "jobs.txt"  # a command line would not hold thousands
+MERGED = ".merged"  # stands for the database among Snakemake's files
 _SUFFIX = ".json.gz"
 
 
@@ -19,20 +21,36 @@ class Outcome(NamedTuple):
 
 
 def list_jobs(folder: Path, outputs: Iterable[str]) -> None:
-    with replacing(folder / _LIST) as scratch:
-        scratch.write_text("".join(f"{output}\n" for output in outputs))
+    """In a file, as a command line would not hold thousands. With other jobs than before, the summary is outdated."""
+    path, text = folder / JOB_LIST, "".join(f"{output}\n" for output in outputs)
+    if not path.exists() or path.read_bytes() != text.encode():
+        (folder / MERGED).unlink(missing_ok=True)
+        with replacing(path) as scratch:
+            scratch.write_text(text)
 
 
 def outcome_of(folder: Path, outputs: Iterable[str] | None = None) -> Outcome:
     """A folder of published results has recordings in place of jobs."""
-    if outputs is not None or (folder / _LIST).exists():
-        files = [folder / output for output in outputs or (folder / _LIST).read_text().split()]
+    if outputs is not None or (folder / JOB_LIST).exists():
+        files = [folder / output for output in outputs or (folder / JOB_LIST).read_text().split()]
     elif not (files := sorted((folder / "recordings").glob(f"*/*{_SUFFIX}"))):
         raise ValueError(f"{folder} holds no campaign's results: name the folder that has {paths.DATABASE_NAME}")
     results = [JobResult.read(file) for file in files if file.exists()]
-    logs = (Path(str(file).removesuffix(_SUFFIX) + ".log") for file in files if not file.exists())
+    logs = (_log_of(file) for file in files if not file.exists())
     failures = [f"{result.matrix}: {result.error}" for result in results if result.error]
-    return Outcome(results, failures + [f"{_last_line(log)} (see {log})" for log in logs if log.exists()])
+    return Outcome(results, failures + [shown(f"{_last_line(log)} (see {log})") for log in logs if log.exists()])
+
+
+def _log_of(output: Path) -> Path:
+    return output.with_name(output.name.removesuffix(_SUFFIX) + ".log")
+
+
+def add_cause(output: Path, cause: str) -> None:
+    """Ends a failed job's log with what the cluster says, unless the job has given a cause of its own."""
+    with suppress(OSError), _log_of(output).open("a+", errors="replace") as log:
+        log.seek(0)
+        if not (log.read().strip().splitlines() or [""])[-1].startswith("error: "):
+            log.write(f"\nerror: {cause}\n")
 
 
 def _last_line(log: Path) -> str:

@@ -9,8 +9,10 @@ import numpy as np
 from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, floor_us
 from autotune_lib.campaign.cards import free_gpu
+from autotune_lib.campaign.folders import shown
 from autotune_lib.campaign.jobs import JOURNAL_NAME, Job, JobResult, recordings
 from autotune_lib.campaign.kernel_inputs import KernelInput
+from autotune_lib.campaign.models import is_model
 from autotune_lib.campaign.summary import label
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu import device as devices
@@ -31,7 +33,7 @@ from autotune_lib.tuning.settings import Settings
 def run_job(job: Job, output: Path) -> None:
     """A bad matrix or kernel is this job's result, so that the other jobs still reach the database."""
     journal, goal = output.with_name(JOURNAL_NAME), job.work.model_dump(include={"objective", "max_slowdown"})
-    result = JobResult(matrix=job.matrix.name, **goal)
+    result = JobResult(matrix=job.matrix.name, file_digest=job.matrix.file_digest(), **goal)
     try:
         # A file is read before the wait for a card, while another job measures.
         matrix = job.matrix.load(np) if job.matrix.file or (job.matrix.recipe and not job.gpu) else None
@@ -43,7 +45,7 @@ def run_job(job: Job, output: Path) -> None:
     except (ValueError, OSError) as error:
         if is_disk_full(error):
             raise
-        result.error = str(error)
+        result.error = shown(str(error))
     else:
         if not job.gpu:
             result.cases = [replay(case, job.work) for case in recorded]
@@ -71,8 +73,9 @@ def _device(job: Job) -> Iterator[Device]:
     is_c = job.kernel and job.kernel.is_c
     present = [open_host().gpu] if is_c else driver.visible_gpus()
     cards = [gpu for gpu in present if gpu.model == job.gpu]
-    if not (cards := cards or [gpu for gpu in present if str(job.gpu).lower() in gpu.model.lower()]):
-        raise driver.GpuError(f"this job needs an {job.gpu}, and none is visible")
+    if not (cards := cards or [gpu for gpu in present if is_model(str(job.gpu), gpu.model)]):
+        found = ", ".join(dict.fromkeys(gpu.model for gpu in present)) or "no GPU"
+        raise driver.GpuError(f"this job needs the model {job.gpu}, and none is visible: found {found}")
     with free_gpu(cards) as gpu:
         device = open_host() if is_c else devices.open_device(gpu.index)
         with device.setup():

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs, so that `--help` and mistakes answer at once."""
 
+import io
 import shlex
 import shutil
 import sys
@@ -46,21 +47,28 @@ def campaign(
 ) -> None:
     """Tune every matrix on every GPU model and write the database. Without a GPU, replay published measurements."""
     from autotune_lib.campaign.forecast import forecast
+    from autotune_lib.campaign.launch import Stopped, run_snakemake
+    from autotune_lib.campaign.outcome import merge_results
     from autotune_lib.campaign.summary import SHORT_TABLE, summarise
-    from autotune_lib.campaign.workflow import Workflow, run_snakemake
+    from autotune_lib.campaign.workflow import Workflow
 
     config = _config(file, matrices, results)
     workflow = Workflow(config)
     if dry_run:
         print(forecast(workflow))
         return
-    lock = workflow.claim_results()
     folder, database = workflow.campaign.results, workflow.campaign.database
     is_live = any(job.gpu for job in workflow.jobs.values()) or not workflow.campaign.matrices
     action = "Tuning" if is_live else "No GPU is visible: nothing is measured. Replaying published measurements"
-    print(f"{action}: {len(workflow.jobs)} jobs in {folder}", flush=True)
-    with lock:
-        succeeded = run_snakemake(workflow, config, log := folder / "snakemake.log", lock)
+    with workflow.claim_results():
+        print(f"{action}: {len(workflow.jobs)} jobs in {folder}", flush=True)
+        try:
+            succeeded = run_snakemake(workflow, config, log := folder / "snakemake.log")
+        except Stopped as stop:
+            if finished := workflow.outcome().results:
+                merge_results(folder, finished)
+            print(f"Stopped by {stop.signal.name}, with all its jobs. Run this again to resume.", file=sys.stderr)
+            raise typer.Exit(128 + stop.signal) from None
 
     finished, problems = workflow.outcome()
     print(summarise(finished, SHORT_TABLE))
@@ -70,7 +78,7 @@ def campaign(
         problems += [f"the disk of {folder} is full: make room, and run this again"] * (
             shutil.disk_usage(folder).free < 1e6
         )
-        own = (line[7:] for line in log.read_text().splitlines() if line.startswith("error: "))
+        own = (line[7:] for line in log.read_text("utf-8").splitlines() if line.startswith("error: "))
         raise ValueError("\n".join(problems or own) or f"the workflow failed: see {log}")
     _announce(database)
 
@@ -218,6 +226,8 @@ def doctor() -> None:
 
 def run(commands: typer.Typer) -> None:
     """A user's mistake ends in its message and status 1, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may hold any bytes
     try:
         commands()
     except (ValueError, OSError, GpuError, MemoryError) as error:

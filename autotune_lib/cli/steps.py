@@ -1,5 +1,6 @@
 """The commands that the Snakefile runs. They are not public."""
 
+import json
 from pathlib import Path
 
 import typer
@@ -18,12 +19,12 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def tune(job: str, output: Path) -> None:
     from autotune_lib.campaign.supervisor import supervise
 
-    supervise(Job.model_validate_json(job), output.resolve())
+    supervise(Job.model_validate(json.loads(job)), output.resolve())
 
 
 @app.command()
 def download(matrix: str) -> None:
-    wanted = Input.model_validate_json(matrix)
+    wanted = Input.model_validate(json.loads(matrix))
     assert wanted.url and wanted.file
     downloads.download(wanted.url, wanted.file)
 

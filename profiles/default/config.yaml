@@ -7,3 +7,5 @@ rerun-triggers: [mtime, input]
 # Snakemake's lock outlives a killed run. The Snakefile takes one that does not.
 nolock: true
 scheduler: greedy
+# Without `source-cache`, Snakemake keeps that in a temporary folder, and so runs where the home folder is read-only.
+shared-fs-usage: [persistence, input-output, software-deployment, sources, storage-local-copies]
