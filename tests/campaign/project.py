@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
 from tests.matrices import with_row_lengths
 
+PATIENCE_S = 300
 # Python runs this at start-up. KILL_AFTER_TRIALS stands for a `kill -9` of the whole campaign.
 START_UP = """
 import os, signal, sys
@@ -59,10 +61,10 @@ class Project:
             scipy.io.mmwrite(file, wrap(with_row_lengths([2, 3] * rows, 50)).to_scipy())
         return path
 
-    def python(self, *arguments, gpu=True, **environment):
+    def start(self, *arguments, gpu=True, **environment):
         folders = [self.root / "emulated"] * gpu + [self.root, os.environ.get("PYTHONPATH", "")]
         environment |= {"PYTHONPATH": os.pathsep.join(map(str, folders)), "CUDA_VISIBLE_DEVICES": ""}
-        return subprocess.run(
+        return subprocess.Popen(
             [sys.executable, *map(str, arguments)],
             cwd=self.work,
             env=os.environ | environment,
@@ -70,10 +72,24 @@ class Project:
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
-            timeout=300,
         )
+
+    def python(self, *arguments, **environment):
+        with self.start(*arguments, **environment) as process:
+            try:
+                output, _ = process.communicate(timeout=PATIENCE_S)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(process.args, process.returncode, output)
 
     def autotune(self, *arguments, status=0, **environment):
         result = self.python("-m", "autotune_lib", *arguments, **environment)
         assert result.returncode == status and "Traceback" not in result.stdout, result.stdout
         return result.stdout
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -4,22 +4,11 @@ import json
 import shutil
 import signal
 
-import pytest
-
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.database import store
 from autotune_lib.locks import try_lock
-from tests.campaign.project import Project
 from tests.tuning.toy import HANGS, TRAPS, write_toy
-
-
-@pytest.fixture
-def project(tmp_path):
-    project = Project.create(tmp_path)
-    write_toy(project.root / "tuning_specs")
-    project.add_matrix("first.mtx", 40)
-    return project
 
 
 def trials(project):
