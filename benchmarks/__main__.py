@@ -13,8 +13,8 @@ from autotune_lib.cli.main import run
 from autotune_lib.files import write_lines
 from autotune_lib.gpu.device import open_device
 from benchmarks.card import first_gpu
-from benchmarks.edition import source_hash
 from benchmarks.left_out import Line, left_out
+from benchmarks.provenance import stamped
 from benchmarks.tables import all_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -25,8 +25,7 @@ def figures(parts: Annotated[list[str] | None, typer.Argument()] = None) -> None
     """Tune the shipped database and measure every published figure, or only some parts. It resumes."""
     from benchmarks import figures
 
-    left = figures.run(parts or [])
-    print(f"Still to do: {' '.join(left)}" if left else "Every figure is of the code as it stands.")
+    figures.run(parts or [])
 
 
 @app.command()
@@ -200,7 +199,7 @@ def prune() -> None:
 
 
 def _write(name: str, output: Path, measured: Iterable[Line]) -> None:
-    write_lines(output, lines := [line | {"source": source_hash()} for line in measured])
+    write_lines(output, lines := list(map(stamped, measured)))
     print(all_of(name, lines))
 
 
@@ -209,7 +208,7 @@ def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], 
     for campaign in (load_campaign(file, {}) for file in files):
         with first_gpu(campaign) as gpu:
             for line in measure(gpu.index, campaign):
-                lines.append(line | {"source": source_hash()})
+                lines.append(stamped(line))
                 write_lines(output, lines)
     return lines
 

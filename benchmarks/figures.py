@@ -1,15 +1,15 @@
-"""Tunes the shipped database and measures every published figure, in parts that run once for a state of the code."""
+"""Tunes the shipped database and measures every published figure, in parts that run once for a commit."""
 
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import load_campaign
 from autotune_lib.files import resume_lines, write_lines
-from benchmarks.edition import source_hash
+from benchmarks.provenance import commit, stamped
 
 Command = list[str]  # what follows `python -m`. OUTPUT stands for the part's own file of lines
 OUTPUT = "OUTPUT"
@@ -21,7 +21,7 @@ _TENSOR_CORES = ("tensor_cores", "shuffled_blocks")
 
 class Part(NamedTuple):
     commands: list[Command]
-    publishes: str = ""  # the file that gets its lines, after those of the earlier parts that name it
+    publishes: str = ""  # the file that gets its lines, in place of those that this part gave before
 
 
 def _file(name: str) -> str:
@@ -61,9 +61,9 @@ def parts(folder: Path) -> dict[str, Part]:
     }
 
 
-def run(wanted: Sequence[str]) -> list[str]:
-    """Runs the `wanted` parts, or all, apart from those that are done. Returns those that are still left."""
-    folder = paths.PUBLISHED.with_name("figures") / source_hash()
+def run(wanted: Sequence[str]) -> None:
+    """Runs and publishes the `wanted` parts, or all, apart from those that have run for this commit."""
+    folder = paths.PUBLISHED.with_name("figures") / commit()
     known = parts(folder)
     if unknown := set(wanted) - known.keys():
         raise ValueError(f"there is no part {min(unknown)}: choose from {', '.join(known)}")
@@ -75,20 +75,19 @@ def run(wanted: Sequence[str]) -> list[str]:
             print(f"== {name}", flush=True)
             for command in part.commands:
                 _python(*(str(folder / f"{name}.jsonl") if word == OUTPUT else word for word in command))
+            if part.publishes:
+                _publish(name, resume_lines(folder / f"{name}.jsonl"), known)
             (folder / f"{name}.done").touch()
-    left = [name for name in known if not (folder / f"{name}.done").exists()]
-    _publish(folder, known, left)
-    return left
-
-
-def _publish(folder: Path, known: dict[str, Part], left: Sequence[str]) -> None:
-    """A file is replaced only once all its parts are done."""
-    for file in {part.publishes for part in known.values()} - {"", *(known[name].publishes for name in left)}:
-        own = (folder / f"{name}.jsonl" for name, part in known.items() if part.publishes == file)
-        lines = [line | {"source": folder.name} for path in own for line in resume_lines(path)]
-        write_lines(paths.PUBLISHED / f"{file}.jsonl", lines)
     _python("autotune_lib", "report", str(paths.PUBLISHED))
     _python("benchmarks", "pages")
+
+
+def _publish(name: str, lines: list[dict[str, Any]], known: dict[str, Part]) -> None:
+    """The lines of the file's other parts stay, and all are in the parts' order."""
+    path, order = paths.PUBLISHED / f"{known[name].publishes}.jsonl", list(known)
+    kept = [line for line in resume_lines(path) if line.get("part") in known.keys() - {name}]
+    new = [stamped(line) | {"part": name} for line in lines]
+    write_lines(path, sorted([*kept, *new], key=lambda line: order.index(line["part"])))
 
 
 def _python(*words: str) -> None:

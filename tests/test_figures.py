@@ -1,5 +1,7 @@
 """`make figures`, with its commands only noted."""
 
+import re
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ import typer
 from autotune_lib import paths
 from autotune_lib.cli.main import app
 from autotune_lib.files import resume_lines, write_lines
-from benchmarks import figures
+from benchmarks import figures, provenance
 from benchmarks.__main__ import app as studies
 from benchmarks.tables import TABLES
 
@@ -41,25 +43,21 @@ def test_every_published_file_has_a_part_whose_commands_exist():
     assert files == set((paths.ROOT / "benchmarks" / "campaigns").iterdir())
 
 
-def test_all_published_lines_are_of_one_state_of_the_code():
-    assert len({line["source"] for path in paths.PUBLISHED.glob("*.jsonl") for line in resume_lines(path)}) == 1
+def test_every_published_line_says_where_it_comes_from():
+    for path in paths.PUBLISHED.glob("*.jsonl"):
+        for line in resume_lines(path):
+            assert PARTS[line["part"]].publishes == path.stem and re.fullmatch("[0-9a-f]{7,}", line["commit"])
+            assert date.fromisoformat(line["date"]) and line["versions"]
 
 
-def test_a_file_is_published_once_all_its_parts_are_done(commands):
-    bench = paths.PUBLISHED / "bench.jsonl"
-    assert "bench-large" in figures.run(["bench-suite"]) and not bench.exists()
-    assert "bench-large" not in figures.run(["bench-patterns", "bench-large", "bench-suite"])
-    lines = resume_lines(bench)
-    assert [Path(line["of"]).stem for line in lines] == ["suite", "large", "patterns"]
-    assert {line["source"] for line in lines} == {figures.source_hash()}
+def test_a_part_replaces_only_its_own_lines_and_runs_once_for_a_commit(commands, monkeypatch):
+    for commit, wanted in (("one", ["bench-large", "bench-suite"]), ("one", ["bench-large"]), ("two", ["bench-suite"])):
+        monkeypatch.setenv("COMMIT", commit)
+        provenance.commit.cache_clear()
+        figures.run(wanted)
+    lines = resume_lines(paths.PUBLISHED / "bench.jsonl")
+    assert [(Path(line["of"]).stem, line["commit"]) for line in lines] == [("suite", "two"), ("large", "one")]
     assert sum(words[1] == "suite" for words in commands) == 3 and commands[-1] == ("benchmarks", "pages")
-
-
-def test_other_code_is_measured_anew(commands, monkeypatch):
-    for source in ("one", "one", "other"):
-        monkeypatch.setattr(figures, "source_hash", lambda source=source: source)
-        figures.run(["solves"])
-    assert sum(words[1] == "solves" for words in commands) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 import re
-from functools import cache
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
 from autotune_lib import paths
-from autotune_lib.matrix.formats import dia, stored
+from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs import essence, table
 from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
@@ -93,24 +92,13 @@ def test_spacing_that_has_a_meaning_counts(one, other):
     assert essence.of_c(one) != essence.of_c(other)
 
 
-@pytest.mark.parametrize(
-    ("module", "old", "new", "counts"),
-    [
-        (dia, "def build(", "# A remark.\ndef build(\n", False),
-        (stored, "matrix: Csr) -> None:", 'matrix: Csr,) -> None:\n    """Raises."""', False),
-        (stored, "8 * pieces", "9 * pieces", False),
-        (dia, '"int32"', '"int64"', True),
-        (stored, "MAX_PADDING = 3", "MAX_PADDING = 4", True),
-        (stored, "        raise Unsuitable(f", "        pass\n    raise Unsuitable(f", True),
-    ],
-)
-def test_the_hash_follows_the_format_s_builder(tmp_path, monkeypatch, module, old, new, counts):
-    original, text = catalogue()["spmv_dia"].source_hash, Path(module.__file__).read_text()
-    assert old in text
-    (tmp_path / "edited.py").write_text(text.replace(old, new))
-    monkeypatch.setattr(module, "__file__", tmp_path / "edited.py")
-    monkeypatch.setattr(essence, "_definitions", cache(essence._definitions.__wrapped__))
-    assert (written(tmp_path, DIA).source_hash != original) == counts
+def test_the_hash_follows_the_format_s_revision_and_not_its_code(tmp_path, monkeypatch):
+    hashes = []
+    for changes in ({"build": print}, {"revision": 2}, {"revision": 3}):
+        monkeypatch.setitem(FORMATS, "dia", replace(FORMATS["dia"], **changes))
+        hashes.append(written(tmp_path, DIA).source_hash)
+    monkeypatch.undo()
+    assert hashes[0] == catalogue()["spmv_dia"].source_hash and len(set(hashes)) == 3
 
 
 def test_our_own_specs_read_the_same_as_a_user_s():

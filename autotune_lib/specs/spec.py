@@ -18,9 +18,9 @@ from autotune_lib.specs import essence
 from autotune_lib.specs.compiler_options import read_options
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.expressions import Value, names_in
-from autotune_lib.specs.first_hashes import FIRST_HASHES
 from autotune_lib.specs.macros import around, code_of, declares_value_type, directives_of, words_in
 from autotune_lib.specs.model import SpecFile
+from autotune_lib.specs.released_hashes import FIRST_HASHES, revision_text
 from autotune_lib.specs.sources import SourceFile
 from autotune_lib.specs.tunable import Tunable
 
@@ -53,9 +53,10 @@ class Spec(Generic[File]):
 
     @cached_property
     def source_hash(self) -> str:
-        """Changes with whatever changes the time of a configuration, but not with the list of configurations."""
-        builder = essence.of_function(FORMATS[self.file.format.name].build) if isinstance(self.file, SpecFile) else ""
-        return self._hash_of(essence.of_c(self.source) + builder + self._binding.replace(" ", ""))
+        """Changes with the kernel's text, its launch and its format's revision, but not with the listed values."""
+        name = self.file.format.name if isinstance(self.file, SpecFile) else None
+        storage = revision_text(name, FORMATS[name].revision) if name else ""
+        return self._hash_of(essence.of_c(self.source) + storage + self._binding.replace(" ", ""))
 
     @cached_property
     def hashes(self) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix.csr import Csr
 from benchmarks.apps.pagerank import pagerank
 from benchmarks.card import first_gpu
-from benchmarks.edition import source_hash
 from benchmarks.left_out import Line, each_left_out
+from benchmarks.provenance import stamped
 
 APPS = ("minibatch_gcn", "minibatch_sage", "minibatch_gat", "small_graphs_gcn", "small_graphs_gat", "pagerank")
 
@@ -35,11 +35,11 @@ def run_study(campaign: Campaign, apps: Sequence[str], output: Path) -> list[Lin
     with first_gpu(campaign) as gpu:
         device = open_device(gpu.index)
         for place, (name, matrix, database) in enumerate(each_left_out(device, campaign)):
-            about = {"gpu": gpu.model, "matrix": name, "origin": "measured", "source": source_hash()}
+            about = {"gpu": gpu.model, "matrix": name, "origin": "measured"}
             for app in (each for each in apps if not (place and each.startswith("small_graphs"))):
                 device.xp.get_default_memory_pool().free_all_blocks()
                 with at.options(database=database):
-                    new = [about | line for line in lines_of(app, matrix)]
+                    new = [stamped(about | line) for line in lines_of(app, matrix)]
                 lines = [old for old in lines if (old["app"], old["matrix"]) != (app, name)] + new
                 write_lines(output, lines)
     return lines

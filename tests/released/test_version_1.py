@@ -18,8 +18,9 @@ from autotune_lib.campaign.jobs import JobResult, jobs_of
 from autotune_lib.database import decisions, store
 from autotune_lib.matrix.generators import Stencil
 from autotune_lib.specs.array_spec import load_array_spec, shipped
-from autotune_lib.specs.first_hashes import FIRST_HASHES
+from autotune_lib.specs.own_specs import load_own_spec
 from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.released_hashes import FIRST_HASHES
 from autotune_lib.tuning.journal import read_journal
 from tests.emulation.device import DeviceArray
 
@@ -117,3 +118,12 @@ def test_records_of_our_kernels_still_serve(emulated):
 def test_each_first_hash_is_of_one_of_todays_kernels():
     specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
     assert FIRST_HASHES.keys() <= {spec.source_hash for spec in specs}
+
+
+def test_a_user_s_sparse_kernel_keeps_the_hash_that_0_2_0_gave_it(tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k(int rows) { if (rows > tile) __trap(); }")
+    (tmp_path / "k.yaml").write_text(
+        "{version: 1, name: k, operation: spmv, source: k.cu, dtypes: [float32], parameters: {tile: [1]}, "
+        "format: {name: ell}, arguments: [rows], launch: {threads: 32, blocks: rows}}"
+    )
+    assert load_own_spec(tmp_path / "k.yaml").source_hash == "own-877e0f9af2dd0d1a"

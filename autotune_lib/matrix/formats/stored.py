@@ -40,6 +40,8 @@ class Format:
     values_in: str = ""  # the buffer that gets each matrix's values, at the `places` if `build` returns those
     # With these settings `build` also gets `communities`, which are None if the rows are as good as they are.
     takes_communities: Callable[[Mapping[str, int]], bool] | None = None
+    # Raise it whenever the arrays change, which makes its kernels' records stale. tests/test_formats.py notices that.
+    revision: int = 1
 
 
 def check_padding(name: str, slots: int, matrix: Csr) -> None:
