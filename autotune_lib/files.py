@@ -6,8 +6,7 @@ import json
 import os
 import stat
 import uuid
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -57,20 +56,6 @@ def _take_over_access(path: Path, old: os.stat_result) -> None:
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:24]
-
-
-def cached_binary(folder: Path, key: str, suffix: str, build: Callable[[], bytes]) -> Path:
-    """A file's name ends in the hash of its contents, so a damaged one is never loaded."""
-    for path in folder.glob(f"{key}-*{suffix}"):
-        with suppress(FileNotFoundError):  # another process has found it damaged
-            if path.stem == f"{key}-{digest_of(path.read_bytes())}":
-                return path
-            warnings.warn(f"{path} is damaged, and is compiled again", stacklevel=2)
-            path.unlink()
-    binary = build()
-    with replacing(path := folder / f"{key}-{digest_of(binary)}{suffix}") as scratch:
-        scratch.write_bytes(binary)
-    return path
 
 
 def is_disk_full(error: Exception) -> bool:

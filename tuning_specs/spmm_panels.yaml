@@ -15,7 +15,7 @@ terms:
 constants: [lanes, vectors, unroll, tile, ragged]
 
 parameters:
-  block_size: {values: [512, 1024], default: 1024}
+  block_size: {values: [512, 1024], default: 1024 if max_shared_bytes >= 128 * 1024 else 512}
   resident: {values: [1, 2], default: 1}
   piece_length: {values: [256, 512], default: 512}
   stage_columns: {values: [512, 768, 1024, 1536], default: max_shared_bytes / 150}
@@ -28,7 +28,8 @@ restrictions:
 
 worth_trying:
   - row_mean >= 100 and nnz >= 20000000 and width >= 32 and 4 * dia_padding * nnz >= rows * cols
-  - block_size * resident == 1024 and resident * stage_columns >= min(1536, max_shared_bytes / 200)
+  - block_size * resident == (1024 if max_shared_bytes >= 128 * 1024 else 512)
+  - resident * stage_columns >= min(1536, max_shared_bytes / 200)
 
 format:
   name: staged_panels

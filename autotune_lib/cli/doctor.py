@@ -26,6 +26,7 @@ def _gpus() -> str:
     gpus = driver.visible_gpus()
     if not gpus:
         raise driver.GpuError("none is visible")
+    driver.check_supported(gpus[0])
     return "; ".join(f"{gpu.index}: {gpu.model}" for gpu in gpus)
 
 
@@ -100,6 +101,8 @@ def report() -> bool:
         try:
             print(f"ok       {name}: {check()}")
         except Exception as error:  # whatever a broken installation raises is the diagnosis
+            if isinstance(error, driver.UnsupportedGpu):
+                has_gpu, remedy = False, "use a newer card; CUDA_VISIBLE_DEVICES chooses among several"
             print(f"{'FAILED ' if needed else 'missing'}  {name}: {' '.join(str(error).split())}")
             print(f"         remedy: {remedy}")
             healthy &= not needed

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cuda.bindings import nvrtc
 
 from autotune_lib import files
+from autotune_lib.gpu.binary_cache import cached
 from autotune_lib.gpu.driver import GpuError, checked
 
 COMPILER_OPTIONS = ("--std=c++17",)
@@ -89,9 +90,8 @@ def cached_binary(
         repr((source, target, COMPILER_OPTIONS, nvrtc_version(), *map(str, includes), build)).encode()
     )
     made = cache(lambda: compiled(source, name, target, includes, build))
-    suffix, folder = ".cubin" if target.startswith("sm_") else ".ptx", folder / key[:2]
-    path = files.cached_binary(folder, key, suffix, lambda: made()[0])
+    path = cached(folder, key, ".cubin" if target.startswith("sm_") else ".ptx", lambda: made()[0])
     if not build.symbols:
         return Binary(path, {name: name})
-    names = files.cached_binary(folder, key, ".names", lambda: b" ".join(made()[1])).read_text("utf-8").split()
+    names = cached(folder, key, ".names", lambda: b" ".join(made()[1])).read_text("utf-8").split()
     return Binary(path, dict(zip(build.symbols, names, strict=True)))

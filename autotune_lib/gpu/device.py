@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
-from autotune_lib.gpu import compiler
+from autotune_lib.gpu import binary_cache, compiler
 from autotune_lib.gpu.captures import capture_of
 from autotune_lib.gpu.chain import Chain
 from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Mark
@@ -22,20 +23,23 @@ from autotune_lib.gpu.driver import (
     Gpu,
     GpuError,
     Limits,
+    check_supported,
     checked,
     driver_version,
+    has_memory_pools,
     is_capturing,
     limits_of,
     visible_gpus,
 )
 from autotune_lib.gpu.graph import Graph, Replays
-from autotune_lib.gpu.memory import Block, Memory, Pool, Temporaries, empty_callers_caches
+from autotune_lib.gpu.memory import Block, DriverPool, Memory, PlainPool, Pool, Temporaries, empty_callers_caches
 from autotune_lib.gpu.stopwatch import Stopwatch
 
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
 _CYCLES_EACH_US = 2000
 _MAX_GRID, MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
 _OLDEST_CUDA = (12, 4)
+_CUPY_CACHE = "CUPY_CACHE_DIR"
 
 
 @dataclass(frozen=True)
@@ -104,14 +108,25 @@ class _Workplace(threading.local):
     stream: Any = None
 
 
+def _import_cupy(cache: Path) -> Any:
+    """CuPy fails to import if it cannot make its cache's folder, which holds ours."""
+    named = os.environ.get(_CUPY_CACHE)
+    if not binary_cache.is_writable(cache) and not os.path.isdir(cache.parent):
+        os.environ[_CUPY_CACHE] = os.sep  # it exists, and nothing will be written there
+    try:
+        return import_module("cupy")
+    except ImportError as error:
+        raise GpuError("CuPy cannot be imported: install autotune_lib[cuda13] or autotune_lib[cuda12]") from error
+    finally:
+        os.environ.pop(_CUPY_CACHE, None) if named is None else os.environ.update({_CUPY_CACHE: named})
+
+
 class Device:
     capture_of, chain, mark, repeats_of, stopwatch = staticmethod(capture_of), Chain, Mark, Replays, Stopwatch
 
     def __init__(self, gpu: Gpu) -> None:
-        try:
-            import cupy
-        except ImportError as error:
-            raise GpuError("CuPy cannot be imported: install autotune_lib[cuda13] or autotune_lib[cuda12]") from error
+        check_supported(gpu)
+        cupy = _import_cupy(self.binary_cache)
         if (found := compiler.nvrtc_version()) < _OLDEST_CUDA:
             raise GpuError("CUDA {}.{} is installed, but {}.{} or newer is needed".format(*found, *_OLDEST_CUDA))
         self.gpu, self.xp, self._context = gpu, cupy, Context(gpu.index)
@@ -124,7 +139,8 @@ class Device:
         with self.current():
             self._memory = Memory(self._context)
             # Two pools, so that a small array that stays never pins a large temporary block.
-            self._scratch, self._kept = Pool(self._memory), Pool(self._memory)
+            pool = DriverPool if has_memory_pools(gpu) else PlainPool
+            self._scratch, self._kept = pool(self._memory), pool(self._memory)
         self._side_pools: set[Temporaries] = set()  # one for each set-up that is under way
 
     @property
@@ -134,7 +150,7 @@ class Device:
 
     @property
     def binary_cache(self) -> Path:
-        return Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache") / "autotune_lib"
+        return Path(os.environ.get(_CUPY_CACHE) or Path.home() / ".cupy" / "kernel_cache") / "autotune_lib"
 
     def versions(self) -> dict[str, str]:
         return {
@@ -203,6 +219,9 @@ class Device:
             try:
                 with cuda.using_allocator(partial(self._for_cupy, temporaries.allocate)):
                     yield
+            except OSError:
+                binary_cache.is_writable(self.binary_cache)  # if CuPy's cache has filled up, it is not used again
+                raise
             finally:
                 callers.use()
                 finished = driver.cuStreamSynchronize(stream.ptr)

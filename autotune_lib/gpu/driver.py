@@ -7,6 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
+_AMPERE = 8
 _LEAST_L1_BYTES = 28 * 1024  # what the largest carve-out leaves, from Ampere on. The driver does not report it
 
 
@@ -29,6 +30,19 @@ class Gpu:
     multiprocessors: int
     max_shared_bytes: int
     architecture: int = 8  # the major compute capability
+    l2_bytes: int = 0  # if it is known
+
+
+class UnsupportedGpu(GpuError):
+    """The card is too old."""
+
+
+def check_supported(gpu: Gpu) -> None:
+    if gpu.architecture < _AMPERE:
+        raise UnsupportedGpu(
+            f"the {gpu.model} has compute capability {gpu.architecture}.x, "
+            f"and {_AMPERE}.0 or newer is needed, as on Ampere and later cards"
+        )
 
 
 @dataclass(frozen=True)
@@ -82,14 +96,22 @@ def _attribute(index: int, name: str) -> int:
 
 def _describe(index: int) -> Gpu:
     handle = checked(driver.cuDeviceGet(index))
+    # Before CUDA 13, the plain name gives a MIG instance the UUID of its whole card.
+    uuid_of = getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)
     return Gpu(
         index=index,
         model=checked(driver.cuDeviceGetName(256, handle)).split(b"\0")[0].decode(),
-        uuid=f"GPU-{uuid.UUID(bytes=bytes(checked(driver.cuDeviceGetUuid(handle)).bytes))}",
+        uuid=f"GPU-{uuid.UUID(bytes=bytes(checked(uuid_of(handle)).bytes))}",
         multiprocessors=_attribute(index, "MULTIPROCESSOR_COUNT"),
         max_shared_bytes=_attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         architecture=_attribute(index, "COMPUTE_CAPABILITY_MAJOR"),
+        l2_bytes=_attribute(index, "L2_CACHE_SIZE"),
     )
+
+
+def has_memory_pools(gpu: Gpu) -> bool:
+    """A fractional vGPU has none."""
+    return bool(_attribute(gpu.index, "MEMORY_POOLS_SUPPORTED"))
 
 
 def limits_of(gpu: Gpu) -> Limits:
@@ -102,7 +124,7 @@ def limits_of(gpu: Gpu) -> Limits:
         registers=ask("MAX_REGISTERS_PER_MULTIPROCESSOR"),
         l1_bytes=shared_bytes + _LEAST_L1_BYTES,
         shared_bytes=shared_bytes,
-        all_l2_bytes=ask("L2_CACHE_SIZE"),
+        all_l2_bytes=gpu.l2_bytes,
         all_multiprocessors=gpu.multiprocessors,
     )
 

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import pynvml
@@ -15,9 +15,10 @@ from autotune_lib.gpu.nvml import handles_of
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import SUSTAINED, Launch, fill_graph
 
-# The counter moves every 100 ms, and its first step still holds time from before the work began.
-_SETTLING_STEPS = 1
+# A reading lasts so many steps. An H100's counter takes one every 100 ms, on a steady beat.
 TRIAL_STEPS, FINAL_STEPS = 1, 4
+_SLOW_PERIOD_S, _LEAST_PERIODS = 0.08, 5
+_LEAST_WINDOW_S = 0.5  # for a quicker counter, whose steps are not much longer than the delay with which we see them
 _SENSOR = "NVML total energy counter"
 _PATIENCE_S = 3.0
 _ATTEMPTS, _STEADY = 4, 1.02  # a window with a pause is taken again: its mean time exceeds its median
@@ -33,6 +34,10 @@ class _Step(NamedTuple):
     time_s: float
     millijoules: int
     replays: int
+
+
+def _spans(steps: Sequence[_Step], count: int, time_s: float) -> bool:
+    return len(steps) > count and steps[-1].time_s - steps[0].time_s >= time_s
 
 
 class EnergySensor:
@@ -54,11 +59,39 @@ class EnergySensor:
         """NVML's number for this GPU."""
         return pynvml.nvmlDeviceGetIndex(self._handle)
 
-    def _steps(self, graph: Replays, count: int) -> list[_Step]:
-        """The next moves of the counter."""
-        steps: list[_Step] = []
-        last, deadline = self.millijoules(), time.perf_counter() + _PATIENCE_S
-        while len(steps) < count:
+    def _window(self, graph: Replays, count: int) -> list[_Step]:
+        """The moves of the counter over so many steps or more. The first step, and its time, are left out.
+
+        That step still holds time from before the work began.
+        """
+        settled = self._steps(
+            graph, lambda steps: len(self._periods) >= _LEAST_PERIODS and _spans(steps, 1, _SLOW_PERIOD_S)
+        )
+        least_s = 0 if self._is_slow else _LEAST_WINDOW_S
+        return self._steps(graph, lambda steps: _spans(steps, count, least_s), settled[-1:])
+
+    @property
+    def _is_slow(self) -> bool:
+        return statistics.median(self._periods) >= _SLOW_PERIOD_S
+
+    def _watts(self, window: list[_Step]) -> tuple[float, float]:
+        """The mean power, and the seconds that it is the mean of. We may see a move several milliseconds late."""
+        start, end = window[0], window[-1]
+        if not self._is_slow:
+            times, millijoules = zip(*((each.time_s, each.millijoules) for each in window), strict=True)
+            return statistics.linear_regression(times, millijoules).slope / 1e3, end.time_s - start.time_s
+        usual_s = statistics.median(self._periods)  # in their sum, the delays of neighbouring moves cancel
+        period_s = sum(self._periods) / sum(round(each / usual_s) for each in self._periods)
+        window_s = max(len(window) - 1, round((end.time_s - start.time_s) / period_s)) * period_s
+        return (end.millijoules - start.millijoules) / 1e3 / window_s, window_s
+
+    def _steps(
+        self, graph: Replays, is_enough: Callable[[list[_Step]], bool], seen: Sequence[_Step] = ()
+    ) -> list[_Step]:
+        """The next moves of the counter, after the one that has just been `seen`."""
+        steps = list(seen)
+        last, deadline = steps[-1].millijoules if steps else self.millijoules(), time.perf_counter() + _PATIENCE_S
+        while not is_enough(steps):
             reading, now = self.millijoules(), time.perf_counter()
             if reading != last:
                 self._periods.extend(now - step.time_s for step in steps[-1:])
@@ -95,7 +128,7 @@ class EnergySensor:
     def _reading(self, device: Device, graph: Replays, steps: int) -> Reading:
         with graph.running(device.current):
             for _attempt in range(_ATTEMPTS):
-                start, *_, end = self._steps(graph, _SETTLING_STEPS + 1 + steps)[-1 - steps :]
+                start, *_, end = window = self._window(graph, steps)
                 times_us = graph.sustained_us[start.replays : end.replays]
                 if not times_us or statistics.fmean(times_us) <= _STEADY * statistics.median(times_us):
                     break
@@ -103,11 +136,9 @@ class EnergySensor:
             celsius = self._condition(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
         if end.millijoules <= start.millijoules:
             raise _Stuck(f"the energy counter of {self.uuid} has gone back")
-        # The counter moves on a fixed beat, while we may notice a move several milliseconds late.
-        period_s = statistics.median(self._periods)
-        window_s = max(steps, round((end.time_s - start.time_s) / period_s)) * period_s
+        watts, window_s = self._watts(window)
         return Reading(
-            watts=(end.millijoules - start.millijoules) / 1e3 / window_s,
+            watts=watts,
             sustained_us=statistics.fmean(times_us or [graph.time_us()]),
             sensor=_SENSOR,
             window_s=round(window_s, 3),

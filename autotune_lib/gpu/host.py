@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from autotune_lib import paths
-from autotune_lib.files import cached_binary, digest_of, is_disk_full
+from autotune_lib.files import digest_of, is_disk_full
 from autotune_lib.gpu.aligned import aligned_bytes
 from autotune_lib.gpu.arrays import HOST
+from autotune_lib.gpu.binary_cache import cached
 from autotune_lib.gpu.compiler import Build, CompileError
 from autotune_lib.gpu.driver import Gpu
 
@@ -85,7 +86,7 @@ class Host:
         entries = (_ENTRY.format(place=place, kernel=kernel) for place, kernel in enumerate(build.symbols))
         text = "\n".join([(paths.KERNELS / "binding" / "call.cuh").read_text("utf-8"), source, *entries])
         key = digest_of(repr((text, self.gpu.model, COMPILER_OPTIONS, build)).encode())
-        return cached_binary(paths.cache_folder() / "c", key, ".so", lambda: _compiled(text, name, build))
+        return cached(paths.cache_folder() / "c", key, ".so", lambda: _compiled(text, name, build))
 
     def compile(self, source: str, name: str, build: Build) -> Callable[[bytes], None]:
         """A function of its arguments' bytes, as `launcher.slots_of` packs them."""

@@ -9,6 +9,7 @@ import gc
 import sys
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
@@ -30,14 +31,53 @@ class Block:
     """Stands for one allocation, which is freed when this is dropped."""
 
 
-class Pool:
+class Pool(ABC):
+    """A source of GPU memory. Use it with the context entered."""
+
+    def __init__(self, memory: "Memory") -> None:
+        self._memory = memory
+
+    def allocate(self, size_bytes: int, stream: int) -> tuple[int, Block] | None:
+        """An address for work on `stream`, and what owns it. None if the GPU is full."""
+        status, pointer = self._take(size_bytes, stream)
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            return None
+        address, block = int(checked((status, pointer))), Block()
+        at_end_of(block, self._memory.free, self, address)
+        return address, block
+
+    def has_surplus(self) -> bool:
+        return self.free_bytes() >= 2 * CHUNK_BYTES
+
+    @abstractmethod
+    def _take(self, size_bytes: int, stream: int) -> tuple[Any, Any]:
+        """The driver's status, and the pointer."""
+
+    @abstractmethod
+    def give_back(self, address: int, stream: int) -> None:
+        """The block may be used again once `stream` has done what is queued on it now."""
+
+    @abstractmethod
+    def used_bytes(self) -> int: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int:
+        """What it holds without using it."""
+
+    @abstractmethod
+    def trim(self) -> None: ...
+
+
+class DriverPool(Pool):
+    """One of the driver's stream-ordered pools."""
+
     def __init__(self, memory: "Memory") -> None:
         """Unused memory beyond one chunk goes back to the driver, where other libraries can have it."""
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = memory.context.index
-        self._memory = memory
+        super().__init__(memory)
         self._handle = checked(driver.cuMemPoolCreate(properties))
         settings = {
             _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: driver.cuuint64_t(CHUNK_BYTES),
@@ -56,20 +96,46 @@ class Pool:
     def _count(self, attribute: Any) -> int:
         return int(checked(driver.cuMemPoolGetAttribute(self._handle, attribute)))
 
-    def allocate(self, size_bytes: int, stream: int) -> tuple[int, Block] | None:
-        """An address for work on `stream`, and what owns it. None if the GPU is full."""
-        status, pointer = driver.cuMemAllocFromPoolAsync(size_bytes, self._handle, stream)
-        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            return None
-        address, block = int(checked((status, pointer))), Block()
-        at_end_of(block, self._memory.free, self, address)
-        return address, block
+    def _take(self, size_bytes: int, stream: int) -> tuple[Any, Any]:
+        return driver.cuMemAllocFromPoolAsync(size_bytes, self._handle, stream)
 
-    def has_surplus(self) -> bool:
-        return self.free_bytes() >= 2 * CHUNK_BYTES
+    def give_back(self, address: int, stream: int) -> None:
+        checked(driver.cuMemFreeAsync(address, stream))
 
     def trim(self) -> None:
         checked(driver.cuMemPoolTrimTo(self._handle, 0))
+
+
+class PlainPool(Pool):
+    """For a GPU without such pools. A plain free waits for the whole device, so blocks are freed many at a time."""
+
+    def __init__(self, memory: "Memory") -> None:
+        super().__init__(memory)
+        self._used: dict[int, int] = {}  # the size at each address
+        self._unused: dict[int, int] = {}
+
+    def used_bytes(self) -> int:
+        return sum(self._used.copy().values())
+
+    def free_bytes(self) -> int:
+        return sum(self._unused.copy().values())
+
+    def _take(self, size_bytes: int, stream: int) -> tuple[Any, Any]:
+        if self.has_surplus():
+            self.trim()
+        status, pointer = driver.cuMemAlloc(size_bytes)
+        if not status:
+            self._used[int(pointer)] = size_bytes
+        return status, pointer
+
+    def give_back(self, address: int, stream: int) -> None:
+        self._unused[address] = self._used.pop(address)
+
+    def trim(self) -> None:
+        taken = [address for address in self._unused.copy() if self._unused.pop(address, 0)]  # each by one thread
+        self._memory.wait_for_frees()
+        for address in taken:
+            checked(driver.cuMemFree(address))
 
 
 class Temporaries:
@@ -150,7 +216,7 @@ class Memory:
             for stream, mark in self.working.copy().items():
                 mark.set(stream)
                 mark.hold_back(self._freeing)
-            checked(driver.cuMemFreeAsync(address, self._freeing))
+            pool.give_back(address, self._freeing)
             if not self._is_watched and pool.has_surplus() and not self._release_within(_IDLE_WITHIN_S):
                 self._is_watched = True
                 self._wake.put(None)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import BYTES, sum_dtype
-from autotune_lib.specs.facts import WORD_FACTS
+from autotune_lib.specs.facts import L2_BYTES, WORD_FACTS
 
 _WIDEST_LOAD_BYTES = 16
 
@@ -97,4 +97,5 @@ class Case:
             "tensor_cores": gpu.architecture >= 8,
             "multiprocessors": gpu.multiprocessors,
             "max_shared_bytes": gpu.max_shared_bytes,
+            L2_BYTES: gpu.l2_bytes,
         }

@@ -154,6 +154,8 @@ class Ladder:
                 self._race(self._estimate, stream)
         except CANNOT_RUN as error:
             self._stay(error)
+        except OSError as error:  # of a full disk, for example. The next look tries again
+            warn_once(f"a faster {self._case.op} kernel could not be set up yet: {error.strerror}")
 
     def _calls_to_pay(self) -> float:
         """For the next step."""

@@ -10,14 +10,23 @@ from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.specs.facts import L2_BYTES
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.table import Table
 
 # Rounded from a least-squares fit to the H100's recordings. Rates are in bytes a microsecond for each multiprocessor.
-_MEMORY_RATE, _CACHE_RATE, _CACHE_BYTES_EACH = 23_000, 60_000, 300_000
+_MEMORY_RATE, _CACHE_RATE = 23_000, 60_000
+_H100_L2_BYTES, _H100_USABLE_BYTES, _H100_MULTIPROCESSORS = 50 * 2**20, 39_600_000, 132
 LAUNCH_US, _STEP_US = 2.0, 0.25
 _LEFT_BY_AN_ORDER, _MANY_MISSES = 0.15, 0.3  # shares of the misses, and of the gathers
 _LONG_CALL_US = 250  # counted with no misses, which may double it
+
+
+def _cache_bytes(facts: Mapping[str, float]) -> float:
+    """The part of L2 that operands can count on. A record without its size is taken to be of a card like the H100."""
+    if size := facts.get(L2_BYTES):
+        return _H100_USABLE_BYTES * size / _H100_L2_BYTES
+    return _H100_USABLE_BYTES * facts["multiprocessors"] / _H100_MULTIPROCESSORS
 
 
 def miss_share(facts: Mapping[str, float], slab_bytes: Any) -> Any:
@@ -27,7 +36,7 @@ def miss_share(facts: Mapping[str, float], slab_bytes: Any) -> Any:
     """
     diagonals = facts.get("dia_padding", 0) * facts["nnz"] / max(1, facts["rows"])
     reach_bytes = np.maximum(1, min(facts["cols"], diagonals) * slab_bytes)
-    return np.maximum(0, 1 - _CACHE_BYTES_EACH * facts["multiprocessors"] / reach_bytes)
+    return np.maximum(0, 1 - _cache_bytes(facts) / reach_bytes)
 
 
 def _time_us(
@@ -35,7 +44,9 @@ def _time_us(
 ) -> Any:
     operand_bytes, gather_bytes = OPERATIONS[op].traffic(facts)
     streamed = (matrix_bytes + operand_bytes) / facts["multiprocessors"]
-    streaming_us = streamed / np.where(streamed > _CACHE_BYTES_EACH, _MEMORY_RATE, _CACHE_RATE)
+    streaming_us = streamed / np.where(
+        streamed > _cache_bytes(facts) / facts["multiprocessors"], _MEMORY_RATE, _CACHE_RATE
+    )
     misses = miss_share(facts, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)
     gathered = gathers * gather_bytes / facts["multiprocessors"]
     gathering_us = gathered * ((1 - misses) / _CACHE_RATE + misses / _MEMORY_RATE)

@@ -31,6 +31,7 @@ CONSTANT_FACTS = (
 # Passed to a kernel that lists them among its arguments.
 ARGUMENT_FACTS = ("width", "value_width", "heads")
 GPU_FACTS = ("multiprocessors", "max_shared_bytes")
+L2_BYTES = "_l2_bytes"  # for the cost model. No spec can have this name, so it takes none from a user's
 FACT_NAMES = (
     *FEATURE_NAMES,
     *CONSTANT_FACTS,

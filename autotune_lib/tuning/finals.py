@@ -27,7 +27,7 @@ from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.selection.reordering import HANDICAP, reorders
-from autotune_lib.specs.facts import GPU_FACTS
+from autotune_lib.specs.facts import GPU_FACTS, L2_BYTES
 from autotune_lib.tuning.results import Trial, slowdowns
 
 _OVERALL_FINALISTS, _ENERGY_FINALISTS = 5, 12
@@ -165,7 +165,7 @@ def records_of(
             vendor=vendor.candidate.kernel if vendor else None,
             vendor_us=vendor.time_us if vendor else None,
             matrix=name,
-            features={**problem.features, **{fact: problem.facts[fact] for fact in GPU_FACTS}},
+            features={**problem.features, **{k: v for k, v in problem.facts.items() if k in (*GPU_FACTS, L2_BYTES)}},
             versions=versions,
             date=datetime.date.today().isoformat(),
             origin="measured",

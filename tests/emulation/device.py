@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -17,8 +18,12 @@ from autotune_lib.gpu.device import Function
 from autotune_lib.gpu.driver import Gpu, GpuError, Limits
 from tests.emulation.compiler import Module, OwnModule, binary_of
 
-GPU = Gpu(index=0, model="Emulated GPU", uuid="GPU-emulated", multiprocessors=2, max_shared_bytes=232448)
-LIMITS = Limits(32, 1024, 2048, 65536, 262144, 233472, 50 * 2**20, GPU.multiprocessors)
+# The shared memory of a block, and L2: as on an H100, or with EMULATED_CARD=small as on an RTX 3090.
+_SHARED_BYTES, _L2_BYTES = {"large": (232448, 50 * 2**20), "small": (101376, 6 * 2**20)}[
+    os.environ.get("EMULATED_CARD", "large")
+]
+GPU = Gpu(0, "Emulated GPU", "GPU-emulated", multiprocessors=2, max_shared_bytes=_SHARED_BYTES, l2_bytes=_L2_BYTES)
+LIMITS = Limits(32, 1024, 2048, 65536, _SHARED_BYTES + 29696, _SHARED_BYTES + 1024, _L2_BYTES, GPU.multiprocessors)
 
 
 @cache
