@@ -36,7 +36,7 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     verification._passed.clear()
-    kernels._kernel.cache_clear()
+    kernels._planner.cache_clear()
     monkeypatch.setenv("COMMIT", "tested")  # the studies would ask git
     monkeypatch.delenv("AUTOTUNE_SPECS", raising=False)
     registry._from_environment.cache_clear()

@@ -1,7 +1,7 @@
 """Kernels on plain arrays: the affine ones that we ship, and the user's own."""
 
 import os
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -18,6 +18,8 @@ from autotune_lib.selection.lookups import databases
 from autotune_lib.selection.options import current_options
 from autotune_lib.specs.array_spec import ArraySpec, load_array_spec, plain, spec_path
 
+_LEFT_BYTES = 2**20
+
 
 class Kernel:
     """Made by `at.kernel`. Takes the spec's operands, in order or by name, and returns those that it writes.
@@ -25,9 +27,12 @@ class Kernel:
     A size that no array's shape tells goes by name too.
     """
 
-    def __init__(self, spec: ArraySpec) -> None:
-        self._operation = ArrayOperation(spec)
-        self._planner = ArrayPlanner(self._operation)
+    def __init__(self, planner: ArrayPlanner) -> None:
+        self._operation, self._planner = planner.operation, planner
+
+    def __del__(self) -> None:
+        """The planner stays for the next `at.kernel` of this spec, but without large workspaces."""
+        self._planner.trim(_LEFT_BYTES)
 
     def __repr__(self) -> str:
         return f"<kernel {self._operation.name}({', '.join(each.name for each in self._operation.operands)})>"
@@ -87,16 +92,17 @@ def kernel(name_or_path: str | os.PathLike[str]) -> Kernel | TwoProducts:
 
 
 def _current(path: Path) -> Kernel:
-    """A new one, once its files or its records have changed."""
+    """It plans anew once its files or its records have changed."""
     spec = _spec(path, _edition(path))
     if not spec.is_shipped and spec.is_edited():
         _spec.cache_clear()
         spec = _spec(path, _edition(path))
-    return _kernel(spec, *map(_edition, [*databases(current_options()), rejections.path_of(spec.source_hash)]))
+    files = [*databases(current_options()), rejections.path_of(spec.source_hash)]
+    return Kernel(_planner(spec, *map(_edition, files)))
 
 
 def _edition(path: Path) -> tuple[int, ...]:
-    return edition_of(path) if path.exists() else ()
+    return edition_of(path) if os.path.exists(path) else ()
 
 
 @cache
@@ -104,6 +110,6 @@ def _spec(path: Path, edition: tuple[int, ...]) -> ArraySpec:
     return load_array_spec(path)
 
 
-@cache
-def _kernel(spec: ArraySpec, *database_editions: tuple[int, ...]) -> Kernel:
-    return Kernel(spec)
+@lru_cache(maxsize=64)
+def _planner(spec: ArraySpec, *database_editions: tuple[int, ...]) -> ArrayPlanner:
+    return ArrayPlanner(ArrayOperation(spec))

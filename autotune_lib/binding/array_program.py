@@ -10,6 +10,7 @@ import numpy as np
 from autotune_lib.binding.bound import Launch
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import launcher, slots_of
+from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
@@ -35,13 +36,16 @@ class ArrayProgram:
         self._functions = [device.compile(*step.unit) for step in self._steps]
         self._derived = {text: int(value) for text, value in derived_arguments(space, configuration).items()}
         self._constant_bytes = constant_bytes(space, configuration)
-        self._workspace_bytes = space.workspace_bytes(configuration, {})
-        self.size_bytes = sum(self._workspace_bytes.values())
+        self.workspace_bytes = space.workspace_bytes(configuration, {})
+        self.size_bytes = sum(self.workspace_bytes.values())
 
     def with_workspace(self) -> Launch:
+        with self._device.setup():
+            return self.launch_on({name: self._device.zeros(size) for name, size in self.workspace_bytes.items()})
+
+    def launch_on(self, workspaces: Mapping[str, Array]) -> Launch:
         device, is_c = self._device, self._spec.file.is_c
         with device.setup():
-            workspaces = {name: device.zeros(size) for name, size in self._workspace_bytes.items()}
             copies, functions = (
                 self._own_copies()
                 if not is_c and (self._constant_bytes or len(self._steps) > 1)

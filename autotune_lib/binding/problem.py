@@ -215,13 +215,16 @@ class Problem:
         if not (space := self.space(spec)).holds(spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {spec.name} here")
         if not self._resident:
-            return ArrayProgram(self.device, space, configuration, self._slots)
+            return self.array_program(configuration)
         use = (spec.file.format.name, self.case.dtype, space.settings(configuration), spec.file.arguments)
         return self.kernel_program(spec, configuration, self._resident.kept_format(*use))
 
     def _composite_program(self, composite: Composite, candidates: Mapping[str, Candidate]) -> Program:
         programs = [self._of(step, step.case)._program(candidates[name]) for name, step in composite.steps.items()]
         return CompositeProgram(self.device, self.operation, composite, programs)
+
+    def array_program(self, configuration: Configuration) -> ArrayProgram:
+        return ArrayProgram(self.device, self.space(self.specs[0]), configuration, self._slots)
 
     def kernel_program(self, spec: Spec[Any], configuration: Configuration, stored: Stored) -> Program:
         """On a format that is in long-lived memory."""

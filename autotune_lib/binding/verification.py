@@ -60,7 +60,7 @@ def own_mistake(problem: Problem, candidate: Candidate) -> str | None:
     bound, operation = problem.bind(candidate), OPERATIONS[problem.case.op]
     awkward = partial(operation.awkward_sample, problem.matrix, problem.case, device.xp)
     for make, where in ((problem.sample, ""), (awkward, "with other strides and scalars, ")):
-        if mistake := mistake_on(make(), device, bound):
+        if mistake := mistake_on(make().banded(operation.slots), device, bound):
             return where + mistake
     return None
 

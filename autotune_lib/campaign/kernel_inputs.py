@@ -37,7 +37,7 @@ class KernelInput(BaseModel):
     def edition(self) -> str:
         """Changes with whatever a result depends on."""
         spec = load_array_spec(self.spec)
-        hashes = spec.source_hash + spec.check_hash + spec.owner
+        hashes = spec.source_hash + spec.check + spec.owner
         return hashes + spec.file.model_dump_json() + self.model_dump_json(exclude={"spec"})
 
 

@@ -6,16 +6,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, get_args
 
+from autotune_lib.database import rejections
 from autotune_lib.database.front import Objective, ranked
 from autotune_lib.database.records import Record
+from autotune_lib.matrix.dtypes import BYTES
+from autotune_lib.specs.array_spec import load_array_spec, shipped, token_of
+from autotune_lib.specs.c_expressions import FUNCTIONS, condition_in_c
+from autotune_lib.specs.legal_sizes import legal_when
 from autotune_lib.specs.macros import VALUE_TYPES, spelt
+from autotune_lib.specs.space import Space
 
 _TEXT = "const char*"
 _START = """/* Written by `autotune db export`. It is C99, and C++ too.
  *
- * Each pick function gives what was tuned for the nearest sizes, among the entries of that device if it has any.
- * The device may be NULL. `options` has the compiler's options that define the parameters, value_t and
- * kernel_tuner, quoted as for a shell. */
+ * Each pick function gives what was tuned for the nearest sizes, among the entries that are legal at the given ones,
+ * or NULL if none is. It prefers the entries of the device, which may be NULL. `options` has the compiler's options
+ * that define the parameters, value_t and kernel_tuner, quoted as for a shell. */
 #pragma once
 #include <string.h>
 """
@@ -30,9 +36,11 @@ static inline const {name}_parameters* {name}_pick(const char* device{arguments}
     static const {name}_parameters tuned[] = {{
 {entries}    }};
     const long long sizes[] = {{{sizes}}};
-    const {name}_parameters* best = tuned;
+    const {name}_parameters* best = NULL;
     double least = 0;
     for (size_t entry = 0; entry < sizeof tuned / sizeof *tuned; entry++) {{
+        int legal = 0, fails = 0;
+{conditions}        if (!legal || fails) continue;
         double apart = 1; /* the largest ratio of a size */
         for (size_t axis = 0; axis < {size_count}; axis++) {{
             const double ratio = (double)(sizes[axis] > 0 ? sizes[axis] : 1) / (double)tuned[entry].sizes[axis];
@@ -40,7 +48,7 @@ static inline const {name}_parameters* {name}_pick(const char* device{arguments}
             if (1 / ratio > apart) apart = 1 / ratio;
         }}
         if (device && strcmp(device, tuned[entry].device)) apart *= 1e20;
-        if (!entry || apart < least) best = tuned + entry, least = apart;
+        if (!best || apart < least) best = tuned + entry, least = apart;
     }}
     return best;
 }}
@@ -56,10 +64,23 @@ def write_header(records: Iterable[Record], file: IO[str], objective: Any = "tim
             kernels[record.op, record.dtype].append(record)
     if not kernels:
         raise ValueError("the database has no kernel on plain arrays, and a sparse one needs the library's formats")
-    file.write(_START + "".join(_kernel(group, objective) for _, group in sorted(kernels.items())))
+    rejected = {token for group in kernels.values() for record in group for token in record.rejected}
+    file.write(_START + FUNCTIONS + "".join(_kernel(each, objective, rejected) for _, each in sorted(kernels.items())))
 
 
-def _kernel(records: Sequence[Record], objective: Objective) -> str:
+def _legal_when(record: Record, rejected: set[str]) -> str:
+    """What was wrong anywhere is given nowhere. If the restrictions are unknown, only the tuned sizes count."""
+    if token_of(record.source_hash, record.parameters) in rejected:
+        return "0"
+    if record.variant == "shipped" and record.op in shipped():
+        facts = {**record.features, "value_bytes": BYTES[record.dtype]}
+        known = legal_when(Space(load_array_spec(shipped()[record.op]), record.dtype, facts), record.parameters)
+    else:
+        known = record.legal_when
+    return known or " and ".join(f"{name} == {size}" for name, size in _sizes(record).items()) or "1"
+
+
+def _kernel(records: Sequence[Record], objective: Objective, rejected: set[str]) -> str:
     first, winners = records[0], dict[tuple[str, str], Record]()
     if len({(record.source_hash, *sorted(record.parameters), *_sizes(record)) for record in records}) > 1:
         raise ValueError(
@@ -71,7 +92,10 @@ def _kernel(records: Sequence[Record], objective: Objective) -> str:
     if lacking := [record for record in records if (record.gpu, record.fingerprint) not in winners]:
         raise ValueError(f"{first.op} has no energy for {lacking[0].matrix}: tune it with that objective")
     parameters = {_name(name): _type_of([each.parameters[name] for each in records]) for name in first.parameters}
-    sizes = [f"size_{_name(name)}" for name in _sizes(first)]
+    variables = {name: f"size_{_name(name)}" for name in _sizes(first)}
+    sizes, entries = list(variables.values()), [record for _, record in sorted(winners.items())]
+    rejected = rejected | rejections.read(first.source_hash)
+    conditions = (condition_in_c(_legal_when(record, rejected), variables) for record in entries)
     return _KERNEL.format(
         name=_name(f"{first.op}_{first.dtype}"),
         size_count=len(sizes) or 1,
@@ -79,7 +103,8 @@ def _kernel(records: Sequence[Record], objective: Objective) -> str:
         fields="".join(f"    {kind} param_{name};\n" for name, kind in parameters.items()),
         arguments="".join(f", long long {name}" for name in sizes),
         sizes=", ".join(sizes) or 1,
-        entries="".join(_entry(record, parameters) for _, record in sorted(winners.items())),
+        entries="".join(_entry(record, parameters) for record in entries),
+        conditions="".join(f"        if (entry == {place}) legal = {text};\n" for place, text in enumerate(conditions)),
     )
 
 

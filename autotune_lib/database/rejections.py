@@ -5,23 +5,39 @@ from contextlib import suppress
 from pathlib import Path
 
 from autotune_lib import paths
+from autotune_lib.files import digest_of
 
 
 def path_of(source_hash: str) -> Path:
     return paths.cache_folder() / "rejected" / source_hash
 
 
-def read(source_hash: str) -> set[str]:
-    """The tokens of `ArraySpec.token`. Each is an empty file, so processes need no lock and none can be damaged."""
+def read(source_hash: str, where: str = "") -> set[str]:
+    """Those of `array_spec.token_of`, from all tunings or the one `where`.
+
+    Each is an empty file, so processes need no lock and none can be damaged.
+    """
     try:
-        return {each.name for each in path_of(source_hash).iterdir()}
+        names = [each.name.partition(".") for each in path_of(source_hash).iterdir()]
     except OSError:
         return set()
+    return {token for token, _, place in names if not where or place == _short(where)}
 
 
-def add(source_hash: str, tokens: Collection[str]) -> None:
-    """The records have them too, which is enough if the cache cannot be written."""
+def note(source_hash: str, where: str, wrong: Collection[str], right: Collection[str]) -> set[str]:
+    """Adds what one tuning has found, and returns all that is wrong there. `where` names its sizes, dtype and device.
+
+    Only passing at the same place lifts a rejection. The records have them too, for when the cache cannot be written.
+    """
+    folder, place = path_of(source_hash), _short(where)
     with suppress(OSError):
-        for token in tokens:
-            path_of(source_hash).mkdir(parents=True, exist_ok=True)
-            (path_of(source_hash) / token).touch()
+        for token in right:
+            (folder / f"{token}.{place}").unlink(missing_ok=True)
+        for token in wrong:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{token}.{place}").touch()
+    return read(source_hash, where).difference(right).union(wrong)
+
+
+def _short(where: str) -> str:
+    return digest_of(where.encode())[:8]

@@ -30,7 +30,7 @@ CREATE TABLE records (
     parameters TEXT NOT NULL, time_us REAL NOT NULL, energy_uj REAL, vendor TEXT, vendor_us REAL,
     matrix TEXT NOT NULL, features TEXT NOT NULL, versions TEXT NOT NULL, date TEXT NOT NULL, origin TEXT NOT NULL,
     slowdowns TEXT NOT NULL, reading TEXT NOT NULL, other_processes INTEGER, owner TEXT NOT NULL,
-    rejected TEXT NOT NULL, default_us REAL
+    rejected TEXT NOT NULL, default_us REAL, checked TEXT NOT NULL, legal_when TEXT NOT NULL
 );
 CREATE INDEX by_subject ON records (fingerprint, gpu, op, dtype);
 CREATE INDEX by_case ON records (op, dtype, variant, width);

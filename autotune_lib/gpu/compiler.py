@@ -27,6 +27,7 @@ class Build(NamedTuple):
     options: tuple[str, ...] = ()
     folders: tuple[Path, ...] = ()  # of headers, the source's own first
     stamp: str = ""  # changes with those headers
+    languages: tuple[str, ...] = ("c++",)  # for the host: those to try, as g++ names them
 
 
 PLAIN = Build()

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib import import_module
@@ -18,7 +18,7 @@ from cuda.bindings import driver
 from autotune_lib.gpu import binary_cache, compiler
 from autotune_lib.gpu.captures import capture_of
 from autotune_lib.gpu.chain import Chain
-from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Mark
+from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Mark, at_end_of
 from autotune_lib.gpu.driver import (
     Gpu,
     GpuError,
@@ -37,7 +37,7 @@ from autotune_lib.gpu.stopwatch import Stopwatch
 
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
 _CYCLES_EACH_US = 2000
-_MAX_GRID, MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
+MAX_GRID, MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
 _OLDEST_CUDA = (12, 4)
 _CUPY_CACHE = "CUPY_CACHE_DIR"
 
@@ -57,7 +57,7 @@ class Geometry:
         return _three(self.threads)
 
     def fits(self, gpu: Gpu) -> bool:
-        within = all(0 < count <= most for count, most in zip(self.grid, _MAX_GRID, strict=True))
+        within = all(0 < count <= most for count, most in zip(self.grid, MAX_GRID, strict=True))
         return within and math.prod(self.block) <= MAX_THREADS and self.shared_bytes <= gpu.max_shared_bytes
 
 
@@ -68,21 +68,23 @@ def _three(counts: int | tuple[int, ...]) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Function:
     handle: Any
-    kernel: Any = None  # CuPy's, which keeps its module loaded
+    kernel: Any = None  # what keeps its module loaded: CuPy's kernel, or an `OwnModule`
     binary: Any = None  # a `compiler.Binary`
 
 
 class OwnModule:
     """A binary loaded once more, so that no other launch shares its constant memory and global variables.
 
-    It is never unloaded, because that waits for the whole device.
+    It is never unloaded, because that waits for the whole device. Once it is dropped, it joins `idle`.
     """
 
-    def __init__(self, binary: compiler.Binary) -> None:
-        self._lowered, self._handle = binary.lowered, checked(driver.cuModuleLoad(os.fsencode(binary.path)))
+    def __init__(self, binary: compiler.Binary, idle: list[Any], handle: Any = None) -> None:
+        self._lowered = binary.lowered
+        self._handle = checked(driver.cuModuleLoad(os.fsencode(binary.path))) if handle is None else handle
+        at_end_of(self, idle.append, self._handle)
 
     def function(self, kernel: str) -> Function:
-        return Function(checked(driver.cuModuleGetFunction(self._handle, self._lowered[kernel].encode())))
+        return Function(checked(driver.cuModuleGetFunction(self._handle, self._lowered[kernel].encode())), self)
 
     def address(self, variable: str) -> int:
         failure, address, _ = driver.cuModuleGetGlobal(self._handle, self._lowered[f"&{variable}"].encode())
@@ -134,6 +136,7 @@ class Device:
         # cuda.bindings builds objects that cost as much as the launch itself.
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
         self._functions: dict[tuple[str, str, compiler.Build], Function] = {}
+        self._idle_modules: dict[Path, list[Any]] = {}
         self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Mark]()
         self.lasting_streams = set(DEFAULT_STREAMS)  # and our own. None is ever destroyed, or begins a capture
         with self.current():
@@ -324,7 +327,13 @@ class Device:
 
     def load_apart(self, function: Function) -> "OwnModule":
         """Call it inside `setup`."""
-        return OwnModule(function.binary)
+        idle, handle = self._idle_modules.setdefault(function.binary.path, []), None
+        with suppress(IndexError):
+            handle = idle.pop(0)
+        if handle is not None and not self._memory.has_freed_all():  # its last launch may still be queued
+            idle.append(handle)
+            handle = None
+        return OwnModule(function.binary, idle, handle)
 
     def allow_shared(self, function: Function, size_bytes: int) -> None:
         """Opts in to dynamic shared memory, which above 48 KiB a kernel does not get otherwise.

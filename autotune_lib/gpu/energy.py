@@ -13,7 +13,7 @@ from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.graph import Replays
 from autotune_lib.gpu.nvml import handles_of
 from autotune_lib.gpu.reading import Reading
-from autotune_lib.gpu.timing import SUSTAINED, Launch, fill_graph
+from autotune_lib.gpu.timing import SUSTAINED, InPlace, Launch, fill_graph, without
 
 # A reading lasts so many steps. An H100's counter takes one every 100 ms, on a steady beat.
 TRIAL_STEPS, FINAL_STEPS = 1, 4
@@ -103,10 +103,21 @@ class EnergySensor:
 
     def read(self, device: Device, launch: Launch, stream: int, steps: int = FINAL_STEPS) -> Reading | None:
         """Repeats `launch` while the counter takes so many steps."""
-        return (
-            None
-            if self._has_failed
-            else self.read_replays(device, fill_graph(device, launch, stream, SUSTAINED), steps)
+
+        def reading_of(each: Launch) -> Reading | None:
+            return (
+                None
+                if self._has_failed
+                else self.read_replays(device, fill_graph(device, each, stream, SUSTAINED), steps)
+            )
+
+        if not ((both := reading_of(launch)) and isinstance(launch, InPlace)):
+            return both
+        if not (restoring := reading_of(launch.restore)):
+            return None
+        time_us = without(both.sustained_us, restoring.sustained_us)
+        return both.model_copy(
+            update={"sustained_us": time_us, "watts": without(both.energy_uj, restoring.energy_uj) / time_us}
         )
 
     def read_replays(self, device: Device, replays: Replays, steps: int) -> Reading | None:

@@ -4,12 +4,13 @@ import ctypes
 import os
 import platform
 import re
+import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,15 @@ from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.binary_cache import cached
 from autotune_lib.gpu.compiler import Build, CompileError
 from autotune_lib.gpu.driver import Gpu
+from autotune_lib.gpu.timing import InPlace
 
-# The last two let g++ take C's `restrict` and unconverted pointers.
-COMPILER_OPTIONS = ("-std=gnu++17", "-O3", "-march=native", "-fopenmp", "-Drestrict=__restrict__", "-fpermissive")
+COMPILER_OPTIONS = ("-O3", "-march=native", "-fopenmp", "-fPIC", "-shared")
+LANGUAGE_OPTIONS = {
+    # C's abs() would cut off a fraction, where that of C++ does not.
+    "c": ("-std=gnu17", "-fgnu89-inline", "-Werror=implicit-function-declaration", "-Werror=absolute-value"),
+    "c++": ("-std=gnu++17", "-Drestrict=__restrict__", "-fpermissive"),  # these two are for code in the style of C
+}
+_OMP_PAUSE_HARD, _ENVIRONMENT_BYTES = 2, 128
 
 
 class _Loop:
@@ -35,25 +42,53 @@ class _Loop:
 
     def time_us(self) -> float:
         self._launch(0)
+        if isinstance(self._launch, InPlace):
+            return statistics.fmean(self._restored_us(self._launch) for _ in range(self._count))
         started = time.perf_counter()
         for _ in range(self._count):
             self._launch(0)
         return (time.perf_counter() - started) * 1e6 / self._count
 
-
-_ENTRY = 'extern "C" void autotune_entry_{place}(const char* slots) {{ autotune_call({kernel}, slots); }}'
+    @staticmethod
+    def _restored_us(both: InPlace) -> float:
+        both.restore(0)
+        started = time.perf_counter()
+        both.launch(0)
+        return (time.perf_counter() - started) * 1e6
 
 
 def _compiled(text: str, name: str, build: Build) -> bytes:
-    """In an empty folder, which is where g++ looks for the headers of its standard input first."""
-    with tempfile.TemporaryDirectory() as folder:
-        includes = (f"-I{each}" for each in build.folders)
-        command = ["g++", *COMPILER_OPTIONS, "-fPIC", "-shared", *includes]
-        command += ["-x", "c++", "-", "-x", "none", *build.options, "-o", "kernel.so"]
-        result = subprocess.run(command, input=text, capture_output=True, text=True, check=False, cwd=folder)
-        if result.returncode:
-            raise CompileError(f"{name} does not compile: {result.stderr}")
-        return (Path(folder) / "kernel.so").read_bytes()
+    """In the first of the languages that the text is valid in. If it is in none, the fewest errors are shown."""
+    logs = []
+    with tempfile.TemporaryDirectory() as folder:  # g++ looks for the headers of its standard input there first
+        for language in build.languages:
+            command = ["g++", *COMPILER_OPTIONS, *LANGUAGE_OPTIONS[language], *(f"-I{each}" for each in build.folders)]
+            command += ["-x", language, "-", "-x", "none", *build.options, "-o", "kernel.so"]
+            result = subprocess.run(command, input=text, capture_output=True, text=True, check=False, cwd=folder)
+            if not result.returncode:
+                return (Path(folder) / "kernel.so").read_bytes()
+            logs.append(result.stderr)
+    raise CompileError(f"{name} does not compile: {min(reversed(logs), key=lambda log: log.count('error'))}")
+
+
+def _loaded(path: Path) -> ctypes.CDLL:
+    """Loading a library that was linked with -Ofast would make this thread flush subnormal numbers for good."""
+    mathematics, environment = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
+    mathematics.fegetenv(environment)
+    try:
+        library = ctypes.CDLL(str(path))
+    finally:
+        mathematics.fesetenv(environment)
+    if pause := getattr(library, "omp_pause_resource_all", None):
+        _pause_before_forks(ctypes.cast(pause, ctypes.c_void_p).value)
+    return library
+
+
+@cache
+def _pause_before_forks(address: int) -> None:
+    """A child would wait for OpenMP's threads, which it lacks. So they end first, and start anew when needed."""
+    pause = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(address)
+    os.register_at_fork(before=partial(pause, _OMP_PAUSE_HARD))
 
 
 class Host:
@@ -72,6 +107,9 @@ class Host:
     def synchronize(self) -> None:
         pass
 
+    def wait_for(self, stream: int) -> None:
+        pass
+
     def free_only_after(self, marks: Any, default_stream: bool) -> None:
         pass
 
@@ -83,20 +121,18 @@ class Host:
 
     def binary(self, source: str, name: str, build: Build) -> Path:
         """It suits only this processor, whose name is therefore part of its own."""
-        entries = (_ENTRY.format(place=place, kernel=kernel) for place, kernel in enumerate(build.symbols))
-        text = "\n".join([(paths.KERNELS / "binding" / "call.cuh").read_text("utf-8"), source, *entries])
-        key = digest_of(repr((text, self.gpu.model, COMPILER_OPTIONS, build)).encode())
-        return cached(paths.cache_folder() / "c", key, ".so", lambda: _compiled(text, name, build))
+        key = digest_of(repr((source, self.gpu.model, COMPILER_OPTIONS, LANGUAGE_OPTIONS, build)).encode())
+        return cached(paths.cache_folder() / "c", key, ".so", lambda: _compiled(source, name, build))
 
     def compile(self, source: str, name: str, build: Build) -> Callable[[bytes], None]:
-        """A function of its arguments' bytes, as `launcher.slots_of` packs them."""
+        """`name` is a function of one pointer: to the arguments' bytes, as `launcher.slots_of` packs them."""
         try:
-            library = ctypes.CDLL(str(self.binary(source, name, build)))
+            library = _loaded(self.binary(source, name, build))
         except OSError as error:
             if is_disk_full(error):
                 raise
             raise CompileError(f"{name} does not link: {error}") from None
-        return library[f"autotune_entry_{build.symbols.index(name)}"]
+        return library[name]
 
     def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> _Loop:
         return _Loop(launch, count)

@@ -225,9 +225,13 @@ class Memory:
         """Pools give their surplus back only here, or when someone waits for the whole device."""
         checked(driver.cuStreamSynchronize(self._freeing))
 
+    def has_freed_all(self) -> bool:
+        """Whether the last launches of all that was let go of have ended."""
+        return driver.cuStreamQuery(self._freeing)[0] != driver.CUresult.CUDA_ERROR_NOT_READY
+
     def _release_within(self, time_s: float) -> bool:
         deadline = time.perf_counter() + time_s
-        while driver.cuStreamQuery(self._freeing)[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+        while not self.has_freed_all():
             if time.perf_counter() > deadline:
                 return False
         self.wait_for_frees()

@@ -4,7 +4,9 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.graph import Graph
 
@@ -12,16 +14,40 @@ Launch = Callable[[int], None]  # enqueues one call on the given stream
 
 
 @dataclass(frozen=True)
+class InPlace:
+    """A launch whose operands are put back before each call. What that takes is no part of its time or energy."""
+
+    restore: Launch
+    launch: Launch
+
+    def __call__(self, stream: int) -> None:
+        self.restore(stream)
+        self.launch(stream)
+
+
+def without(both: float, restoring: float) -> float:
+    """What is left of a measurement without the restoring. Less than a hundredth of it cannot be told from noise."""
+    return max(both - restoring, both / 100)
+
+
+class Timer(NamedTuple):
+    time_us: Callable[[], float]  # measures one launch
+    launches: int  # how many it takes the mean of
+    alone_us: float
+
+
+@dataclass(frozen=True)
 class Effort:
     graph_us: float  # how long one replay should last
     max_launches: int
     rounds: int
-    budget_us: float  # a launch gets no further round once its timed replays have taken this long
+    budget_us: float  # no further round begins once the timed replays have taken this long for each launch
+    least_rounds: int = 1
     sizings: int = 1  # if the host stalls in the only one, the graph is too short to hide its own start-up
 
 
 QUICK = Effort(graph_us=200, max_launches=32, rounds=2, budget_us=300)
-CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000, sizings=2)
+CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000, least_rounds=3, sizings=2)
 SUSTAINED = Effort(graph_us=5000, max_launches=2000, rounds=1, budget_us=0)
 _QUEUED_LAUNCHES = 16
 _LONG_US = 1000  # one launch of this length says enough
@@ -39,14 +65,24 @@ def fill_graph(device: Device, launch: Launch, stream: int, effort: Effort) -> G
     return _sized(device, launch, stream, effort)[0]
 
 
+def timer(device: Device, launch: Launch, stream: int, effort: Effort) -> Timer:
+    graph, count, alone_us = _sized(device, launch, stream, effort)
+    if not isinstance(launch, InPlace) or device.gpu.index == HOST:  # the host reads its clock around each launch
+        return Timer(graph.time_us, count, alone_us)
+    restoring = device.graph_of(launch.restore, count, stream)
+    return Timer(lambda: without(graph.time_us(), restoring.time_us()), count, without(alone_us, restoring.time_us()))
+
+
 def time_us(device: Device, launches: Sequence[Launch], stream: int, effort: Effort) -> list[float]:
-    """The median time of each launch. They take turns, so drift in clocks falls on all alike."""
-    graphs = [_sized(device, launch, stream, effort) for launch in launches]
-    samples = [[alone_us] if count == 1 else [] for _, count, alone_us in graphs]
-    for _ in range(effort.rounds):
-        for (graph, count, _), times in zip(graphs, samples, strict=True):
-            if len(times) < effort.rounds and count * sum(times) < effort.budget_us:
-                times.append(graph.time_us())
+    """The median time of each launch. All are timed in every round, so drift in clocks falls on all alike."""
+    timers = [timer(device, launch, stream, effort) for launch in launches]
+    samples = [[each.alone_us] if each.launches == 1 == len(timers) else [] for each in timers]
+    while timers and len(samples[0]) < effort.rounds:
+        spent_us = sum(each.launches * sum(times) for each, times in zip(timers, samples, strict=True))
+        if len(samples[0]) >= effort.least_rounds and spent_us >= effort.budget_us * len(timers):
+            break
+        for each, times in zip(timers, samples, strict=True):
+            times.append(each.time_us())
     return [statistics.median(times) for times in samples]
 
 

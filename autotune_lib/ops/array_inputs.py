@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.dtypes import narrowed, storage_dtype, widened
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.array_reference import call
@@ -93,3 +93,12 @@ def _scalar(spec: ArraySpec, name: str, value: Any, dtype: str) -> np.generic:
         return np.dtype(dtype).type(int(number) if is_whole(dtype) else number)
     except OverflowError:
         raise ValueError(f"{spec.path}: {name} is {number}, which {dtype} cannot hold") from None
+
+
+def perturbed(value: Any, dtype: str, share: float, *seed: int | str) -> Any:
+    """An input array with each number changed by about this share. Whole numbers stay, since they may be flags."""
+    if is_whole(dtype) or isinstance(value, np.generic):
+        return value
+    xp, numbers = array_module(value), as_numbers(value, dtype)
+    factors = 1 + share * random_values(xp, numbers.size, *seed).reshape(numbers.shape)
+    return _stored(xp, xp.where(numbers == xp.rint(numbers), numbers, numbers * factors), dtype)

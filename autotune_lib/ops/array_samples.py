@@ -1,27 +1,34 @@
 """What each configuration of a kernel on plain arrays is launched on, and what it must give."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from autotune_lib.gpu.aligned import aligned_copy
 from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.dtypes import EPSILON, storage_dtype
-from autotune_lib.ops.array_inputs import as_numbers, described, is_whole, make_inputs
+from autotune_lib.ops.array_inputs import as_numbers, described, is_whole, make_inputs, perturbed
 from autotune_lib.ops.array_reference import run_reference, wanted_by
+from autotune_lib.ops.guard_bands import Banded
 from autotune_lib.ops.sample import Result, Sample
+from autotune_lib.ops.tolerance import Tolerances, finite_sizes
 from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration, Space
 
-RunDefault = Callable[[Configuration, Sample], None]
+RunDefault = Callable[[Configuration, Sample], Sample]  # returns the sample with the bands of its workspaces
+_Inputs = dict[str, tuple[Any, Any]]  # each as kernels get it, which for an array is with bands, and as it began
 _Key = tuple[tuple[str, Any], ...]
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 _SHORT_TOLERANCE = 4  # for 16 bits, where the usual 1000 would let any number pass
+
+
+class WrongDefault(ValueError):
+    """The default configuration is wrong in a way that shows without a reference."""
 
 
 class ArraySamples:
@@ -34,11 +41,16 @@ class ArraySamples:
         xp: ModuleType,
         default: Configuration | None = None,
         run_default: RunDefault | None = None,
+        by_default: bool = False,
     ) -> None:
-        """A spec with no reference needs `run_default`, which launches `default` on a sample."""
+        """A spec with no reference needs `run_default`, which launches `default` on a sample.
+
+        With `by_default`, the default's results are expected even where the spec has a reference.
+        """
         assert isinstance(space.spec, ArraySpec)
         self._spec, file = space.spec, space.spec.file
         self._space, self._slots, self._xp, self._run_default = space, slots, xp, run_default
+        self._by_default = by_default
         self._default = default or space.default()
         self._sizes = {name: int(space.facts[name]) for name in file.sizes}
         self._dtypes = {name: each.dtype or space.dtype for name, each in file.operands.items()}
@@ -63,60 +75,76 @@ class ArraySamples:
     def _configuration(self, key: _Key) -> Configuration:
         return self._default | dict(key)
 
-    def _new_inputs(self, key: _Key) -> dict[str, tuple[Any, Any]]:
-        """Each as kernels get it, and as it was at the start."""
+    def _new_inputs(self, key: _Key) -> _Inputs:
         configuration = self._configuration(key)
         shapes = shapes_of(self._spec.file, self._sizes, configuration)
         made = make_inputs(self._spec, self._xp, self._dtypes, configuration | self._sizes, shapes)
-        return {name: (self._copy(each) if name in shapes else each, each) for name, each in made.items()}
+        return {name: (Banded(name, each) if name in shapes else each, each) for name, each in made.items()}
 
-    def _copy(self, array: Array) -> Array:
-        return aligned_copy(array) if self._spec.file.is_c else array.copy()
+    def _inputs_of(self, configuration: Configuration) -> _Inputs:
+        return self._inputs(_key(configuration, self._for_inputs))
 
-    def _unchecked(self, configuration: Configuration) -> Sample:
+    def _unchecked(self, configuration: Configuration, inputs: _Inputs) -> Sample:
         """Its results have nothing to be compared with yet."""
-        inputs, shapes = (
-            self._inputs(_key(configuration, self._for_inputs)),
-            shapes_of(self._spec.file, self._sizes, configuration),
-        )
-        operands = {
+        shapes = shapes_of(self._spec.file, self._sizes, configuration)
+        bands = {
             name: inputs[name][0]
             if name in inputs
-            else self._copy(self._xp.empty(shapes[name], storage_dtype(self._dtypes[name])))
-            for name in self._slots
+            else Banded(name, self._xp.empty(shape, storage_dtype(self._dtypes[name])))
+            for name, shape in shapes.items()
         }
+        operands = {name: bands[name].array if name in bands else inputs[name][0] for name in self._slots}
         results = {name: Result(operands[name], None, None, self._reader(name)) for name in self._spec.file.written}
-        guarded = {name: pair for name, pair in inputs.items() if name in shapes}
-        return Sample(tuple(operands.values()), results, guarded, remedy=", which needs `role: updated`")
+        guarded = {name: (operands[name], initial) for name, (_, initial) in inputs.items() if name in shapes}
+        remedy = ", which needs `role: updated`"
+        return Sample(tuple(operands.values()), results, guarded, remedy, tuple(bands.values()))
 
     def _new_sample(self, key: _Key) -> Sample:
         configuration = self._configuration(key)
-        sample, expected = self._unchecked(configuration), self._expected(_key(configuration, self._for_results))
-        sample.results.update(
-            {name: Result(each.array, *expected[name], each.read) for name, each in sample.results.items()}
-        )
+        sample = self._unchecked(configuration, self._inputs_of(configuration))
+        for name, check in self._expected(_key(configuration, self._for_results)).items():
+            sample.results[name] = replace(sample.results[name], **check)
         return sample
 
     def _reader(self, name: str) -> Callable[[Array], Array]:
         return partial(_compared, dtype=self._dtypes[name], is_summed=self._spec.file.operands[name].compare == "sum")
 
-    def _new_expected(self, key: _Key) -> dict[str, tuple[Array, Array | None]]:
-        """For each written operand its values, and how far off each may be."""
-        spec, file, configuration = self._spec, self._spec.file, self._configuration(key)
-        known, shapes = configuration | self._sizes, shapes_of(file, self._sizes, configuration)
-        found = self._defaults_results(configuration) if file.unreferenced else {}
-        if file.reference:
-            inputs = self._inputs(_key(configuration, self._for_inputs))
-            known |= {name: _exact(initial, self._dtypes[name]) for name, (_, initial) in inputs.items()}
-            found = {
-                name: self._as_compared(name, each)
-                for name, each in run_reference(spec, self._xp, known, shapes).items()
-            }
-        for name in file.written:
-            if (data := file.operands[name].expected) is not None:
+    def _new_expected(self, key: _Key) -> dict[str, dict[str, Any]]:
+        """For each written operand, the fields of its `Result` that say what is right."""
+        spec, configuration = self._spec, self._configuration(key)
+        inputs, shapes = self._inputs_of(configuration), shapes_of(spec.file, self._sizes, configuration)
+        found = self._computed(configuration, inputs)
+        for name in () if self._by_default else spec.file.written:
+            if (data := spec.file.operands[name].expected) is not None:
                 given = described(spec, name, data, configuration | self._sizes, shapes[name], self._dtypes[name])
                 found[name] = self._as_compared(name, self._xp.asarray(given))
-        return {name: (each, self._tolerance(name, each)) for name, each in found.items()}
+
+        def rerun(share: float, seed: int) -> dict[str, Array]:
+            changed = {
+                name: perturbed(each, self._dtypes[name], share, name, seed) for name, (_, each) in inputs.items()
+            }
+            return self._computed(
+                configuration,
+                {name: (Banded(name, each) if name in shapes else each, each) for name, each in changed.items()},
+            )
+
+        tolerances = Tolerances(rerun if spec.file.reference or self._needs_default else None)
+        return {name: self._check_of(name, each, tolerances) for name, each in found.items()}
+
+    @property
+    def _needs_default(self) -> bool:
+        return self._by_default or bool(self._spec.file.unreferenced)
+
+    def _computed(self, configuration: Configuration, inputs: _Inputs) -> dict[str, Array]:
+        """The results of the default or of the reference, if either is needed."""
+        if self._needs_default:
+            return self._defaults_results(configuration, inputs)
+        if not self._spec.file.reference:
+            return {}
+        known = {name: _exact(initial, self._dtypes[name]) for name, (_, initial) in inputs.items()}
+        shapes = shapes_of(self._spec.file, self._sizes, configuration)
+        results = run_reference(self._spec, self._xp, configuration | self._sizes | known, shapes)
+        return {name: self._as_compared(name, each) for name, each in results.items()}
 
     def _as_compared(self, name: str, numbers: Array) -> Array:
         dtype = self._dtypes[name]
@@ -125,37 +153,50 @@ class ArraySamples:
             numbers.astype(wide, order="C", copy=False), wide, self._spec.file.operands[name].compare == "sum"
         )
 
-    def _defaults_results(self, configuration: Configuration) -> dict[str, Array]:
+    def _defaults_results(self, configuration: Configuration, inputs: _Inputs) -> dict[str, Array]:
         assert self._run_default
-        default = self._default | {name: configuration[name] for name in self._for_inputs}
-        (sample := self._unchecked(default)).spoil()
+        path, default = self._spec.path, self._default | {name: configuration[name] for name in self._for_inputs}
+        (sample := self._unchecked(default, inputs)).spoil()
         before = {name: each.read(each.array).copy() for name, each in sample.results.items()}
-        self._run_default(default, sample)
+        sample = self._run_default(default, sample)
+        if trespass := sample.trespass():
+            raise WrongDefault(f"{path}: the default cannot be the standard for the others, because {trespass}")
+        if place := sample.unwritten():
+            raise WrongDefault(
+                f"{path}: the default leaves {place} unwritten. If it writes only a part of that array, "
+                "that needs `role: updated`"
+            )
         after = {name: each.read(each.array).copy() for name, each in sample.results.items()}
         if all((after[name] == before[name]).all() for name in after):
-            raise ValueError(
-                f"{self._spec.path}: the default changes no operand, so there is nothing to check the others against"
-            )
+            raise ValueError(f"{path}: the default changes no operand, so there is nothing to check the others against")
         return after
 
-    def _tolerance(self, name: str, expected: Array) -> Array | None:
-        """The spec's `tolerance` is in units of the type, on the scale of the value and of its array."""
-        spec, operand, dtype = self._spec, self._spec.file.operands[name], self._dtypes[name]
-        if not self._xp.isfinite(size := abs(expected.astype("float64"))).all():
-            if not spec.file.reference:
-                raise ValueError(
-                    f"{spec.path}: the default leaves numbers in {name} that are not finite. "
-                    "If it writes only a part of it, that needs `role: updated`"
-                )
-            raise ValueError(f"{spec.reference_path}: {name} is not finite: make inputs in {spec.name}_inputs")
+    def _check_of(self, name: str, expected: Array, tolerances: Tolerances) -> dict[str, Any]:
+        """The spec's `tolerance` is in units of the type's precision."""
+        spec, operand, dtype, xp = self._spec, self._spec.file.operands[name], self._dtypes[name], self._xp
+        if (real := _PARTS.get(dtype, dtype)) in ("float16", "float32") and operand.compare != "sum":
+            with np.errstate(over="ignore"):
+                rounded = expected.astype(real)  # a number that the type cannot hold is expected as its infinity
+            expected = xp.where(xp.isinf(rounded), rounded, expected)
+        # NaN marks what was never written, and an infinite sum would hide all of its other terms.
+        if xp.isnan(expected).any() or (operand.compare == "sum" and xp.isinf(expected).any()):
+            origin = f"{spec.path}: the default's" if self._needs_default else f"{spec.reference_path}:"
+            raise ValueError(
+                f"{origin} {name} holds NaN or has an infinite sum, which cannot be checked: "
+                f"give the inputs a `fill`, or make them in {spec.name}_inputs"
+            )
+        sizes = finite_sizes(expected)
         if operand.atol or operand.rtol:
-            return size * operand.rtol + operand.atol
+            return {"expected": expected, "tolerance": sizes * operand.rtol + operand.atol}
         if is_whole(dtype):
-            return None
+            return {"expected": expected}
         (units,) = self._space.evaluate([spec.file.tolerance], {})
         if dtype.endswith("float16") and "tolerance" not in spec.file.model_fields_set:
             units = _SHORT_TOLERANCE
-        return (size + (size * size).mean() ** 0.5) * float(units * EPSILON[_PARTS.get(dtype, dtype)])
+        if dtype in _PARTS:
+            sizes = xp.broadcast_to(sizes.max(axis=-1, keepdims=True), sizes.shape)
+        tolerance = tolerances.add(name, expected, sizes, units, float(EPSILON[real]))
+        return {"expected": expected, "tolerance": tolerance, "widen": partial(tolerances.widen, name)}
 
 
 def _key(configuration: Mapping[str, Any], names: Collection[str]) -> _Key:

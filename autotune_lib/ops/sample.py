@@ -1,7 +1,7 @@
 """Operands to measure with, and the check of their results."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
@@ -12,6 +12,7 @@ import numpy as np
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.dtypes import widened
+from autotune_lib.ops.guard_bands import Banded
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,21 @@ class Result:
     expected: Array
     tolerance: Array | None  # None for whole numbers, which must be equal
     read: Callable[[Array], Array] = widened  # makes it like `expected`
+    widen: Callable[[Array], bool] | None = None  # takes a result that fails, and says if it has raised the tolerance
+
+    def _agreement(self, actual: Array) -> Array:
+        if self.tolerance is None:
+            return actual == self.expected
+        is_close = _is_close(array_module(self.array))
+        with np.errstate(invalid="ignore", over="ignore"):
+            agreement = is_close(actual, self.expected, self.tolerance)
+            while self.widen and not agreement.all() and self.widen(actual):
+                agreement = is_close(actual, self.expected, self.tolerance)
+        return agreement
 
     def mistake(self, name: str) -> str | None:
         """Where the first wrong element is, what came and what was expected."""
-        actual, is_close = self.read(self.array), _is_close(array_module(self.array))
-        agreement = (
-            actual == self.expected if self.tolerance is None else is_close(actual, self.expected, self.tolerance)
-        )
+        agreement = self._agreement(actual := self.read(self.array))
         if agreement.all():
             return None
         first, wrong = int(agreement.argmin()), agreement.size - int(agreement.sum())
@@ -43,6 +52,25 @@ class Sample:
     results: dict[str, Result]
     guarded: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # inputs, each with a copy of its start
     remedy: str = ""  # for a kernel that changes one of those
+    bands: tuple[Banded, ...] = ()
+
+    def with_bands(self, more: Iterable[Banded]) -> "Sample":
+        """Of other arrays that the launch gets, such as its workspaces."""
+        return dataclasses.replace(self, bands=(*self.bands, *more))
+
+    def banded(self, names: Sequence[str]) -> "Sample":
+        """A copy whose arrays have guard bands, and whose inputs must not change. `names` are those of the operands."""
+        arrays = {
+            name: each for name, each in zip(names, self.operands, strict=True) if not isinstance(each, np.generic)
+        }
+        bands = {id(each): Banded(name, each) for name, each in arrays.items()}
+        copy = Sample(
+            tuple(bands[id(each)].array if id(each) in bands else each for each in self.operands),
+            {name: dataclasses.replace(each, array=bands[id(each.array)].array) for name, each in self.results.items()},
+            {name: (bands[id(each)].array, initial) for name, (each, initial) in self.guarded.items()},
+            bands=tuple(bands.values()),
+        )
+        return copy.guarding({name: bands[id(each)].array for name, each in arrays.items() if name not in self.results})
 
     def guarding(self, inputs: Mapping[str, Array]) -> "Sample":
         copies = {name: (array, array.copy()) for name, array in inputs.items()}
@@ -54,15 +82,35 @@ class Sample:
             _bits(result.array).fill(-1)
         for array, initial in self.guarded.values():
             array[...] = initial
+        for each in self.bands:
+            each.refill()
 
-    def mistake(self) -> str | None:
+    def changed(self) -> list[tuple[Array, Array]]:
+        """The operands that a launch has updated in place, each with its start."""
+        pairs = (pair for name, pair in self.guarded.items() if name in self.results)
+        return [(array, initial) for array, initial in pairs if (_bits(array) != _bits(initial)).any()]
+
+    def unwritten(self) -> str | None:
+        """The first element of an output in floating point that is still as `spoil` left it."""
+        for name, array in ((name, each.array) for name, each in self.results.items() if name not in self.guarded):
+            if array.dtype.kind in "fc" and (untouched := _bits(array) == -1).any():
+                return _element(name, int(untouched.argmax()) * array.size // untouched.size, array.shape)
+        return None
+
+    def trespass(self) -> str | None:
+        """A write to anything but the results."""
+        if outside := next(filter(None, (each.mistake() for each in self.bands)), None):
+            return outside
         for name, (array, initial) in self.guarded.items():
             if name not in self.results and (changes := _bits(array) != _bits(initial)).any():
                 first = int(changes.argmax()) * array.size // changes.size
                 found, wanted = (each.ravel()[first].item() for each in (array, initial))
                 place = _element(name, first, array.shape)
                 return f"it changes its input {place} from {_shown(wanted)} to {_shown(found)}{self.remedy}"
-        return next(filter(None, (result.mistake(name) for name, result in self.results.items())), None)
+        return None
+
+    def mistake(self) -> str | None:
+        return self.trespass() or next(filter(None, (each.mistake(name) for name, each in self.results.items())), None)
 
 
 def _bits(array: Array) -> Array:
@@ -84,6 +132,7 @@ def launch_values(device: Device, operands: Iterable[Any]) -> list[float]:
 @cache
 def _is_close(xp: ModuleType) -> Any:
     if xp is np:
-        return lambda actual, expected, tolerance: abs(actual - expected) <= tolerance
+        return lambda actual, expected, tolerance: (abs(actual - expected) <= tolerance) | (actual == expected)
     # One pass and no temporaries: on a large output those would take longer than the trial.
-    return xp.ElementwiseKernel("A a, E e, T t", "bool close", "close = fabs(double(a) - double(e)) <= t", "is_close")
+    test = "close = fabs(double(a) - double(e)) <= t || double(a) == double(e)"
+    return xp.ElementwiseKernel("A a, E e, T t", "bool close", test, "is_close")

@@ -1,5 +1,6 @@
 """Makes the plans of one matrix, or of one kernel on plain arrays, and remembers them."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.bound import Bound, Program
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.diagonal import inverse_diagonal
 from autotune_lib.binding.listing import Listing
@@ -37,6 +38,8 @@ from autotune_lib.specs.shapes import shapes_of, sizes_of
 from autotune_lib.specs.space import Configuration
 
 _NOTHING_TO_DO = Choice(Candidate("none"), Basis.DEFAULT, "the result is empty")
+# What a kernel on plain arrays keeps, however many sizes it is called with.
+_MOST_PLANS, _MOST_CHOICES, _KEPT_BYTES, _KEPT_WORKSPACES = 256, 2048, 2**25, 4
 
 
 def _refuse_capture(device: Device, stream: int, what: str) -> None:
@@ -183,13 +186,22 @@ class Planner:
 
 class ArrayPlanner:
     def __init__(self, operation: ArrayOperation) -> None:
-        self._operation = operation
+        self.operation = operation
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._chosen: dict[tuple[Any, ...], tuple[Choice, Bound]] = {}  # so that another layout needs no set-up
+        self._bounds: dict[tuple[Any, ...], Bound] = {}  # each with a workspace, which the layouts of its sizes share
+        self._chosen: dict[tuple[Any, ...], tuple[Choice, Program]] = {}  # these hold no GPU memory
+
+    def trim(self, most_bytes: int) -> None:
+        """Drops all plans if their workspaces take more, or they are many. Making one again is quick."""
+        if (
+            len(self._plans) >= _MOST_PLANS
+            or sum(each.size_bytes for each in self._bounds.copy().values()) > most_bytes
+        ):
+            self._plans, self._bounds = {}, {}
 
     def plan(self, arrays: Sequence[Any], named_sizes: Mapping[str, int]) -> Plan:
         """An output that is left out is None. `named_sizes` are those that the call gives beside its arrays."""
-        operation, options = self._operation, current_options()
+        operation, options = self.operation, current_options()
         given = {each.name: array for each, array in zip(operation.arrays, arrays, strict=True) if array is not None}
         if not given:
             raise TypeError(f"{operation.name} needs an array to tell its sizes: pass {operation.spec.file.written[0]}")
@@ -203,12 +215,15 @@ class ArrayPlanner:
             *named_sizes.items(),
             *((name, library.address_and_form(array)[1]) for name, array in given.items()),
         )
-        return self._plans.get(key) or self._plans.setdefault(key, self._new_plan(library, given, named_sizes, options))
+        if (plan := self._plans.get(key)) is None:
+            plan = self._new_plan(library, given, named_sizes, options)
+            self._plans[key] = plan
+        return plan
 
     def _new_plan(
         self, library: Library, given: Mapping[str, Any], named_sizes: Mapping[str, int], options: Options
     ) -> Plan:
-        operation, file = self._operation, self._operation.spec.file
+        operation, file = self.operation, self.operation.spec.file
         views = {name: library.view(array) for name, array in given.items()}
         sizes = sizes_of(file, {name: tuple(view.shape) for name, view in views.items()}, named_sizes)
         lead, first = next((name for name in views if not file.operands[name].dtype), None), next(iter(views))
@@ -218,6 +233,7 @@ class ArrayPlanner:
         if file.is_c and index != HOST:
             raise ValueError(f"{first} is on {place_name(index)}, but {file.name} is in C: pass arrays on the host")
         case = operation.case(dtype)
+        self.trim(sys.maxsize)
 
         def checked_shapes(configuration: Configuration) -> list[Shape]:
             shapes = shapes_of(file, sizes, configuration)
@@ -236,10 +252,15 @@ class ArrayPlanner:
             shapes = checked_shapes(operation.host_configuration(sizes, case))
             return make(shapes, None, operation.on_host(sizes, case), _on_the_host("reference", case, options))
         device = open_host() if file.is_c else devices.open_device(index)
-        if (key := (options, index, dtype, *sizes.values())) not in self._chosen:
+        if (chosen := self._chosen.pop(key := (options, index, dtype, *sizes.values()), None)) is None:
             if not file.is_c and device.is_capturing(library.stream(given[first], index)):
                 raise RuntimeError(f"the first call of {file.name} compiles it: make one before capturing a CUDA graph")
             with device.setup():
-                self._chosen.setdefault(key, choose(Problem.of_arrays(device, operation.spec, dtype, sizes), options))
-        choice, bound = self._chosen[key]
+                choice, bound = choose(Problem.of_arrays(device, operation.spec, dtype, sizes), options)
+        else:
+            choice, bound = chosen[0], self._bounds.get(key) or Bound(device, chosen[1])
+        self.trim(max(_KEPT_BYTES, _KEPT_WORKSPACES * bound.size_bytes))
+        self._bounds[key], self._chosen[key] = bound, (choice, bound.program)
+        for oldest in list(self._chosen)[:-_MOST_CHOICES]:
+            self._chosen.pop(oldest, None)
         return make(checked_shapes(choice.candidate.parameters), device, bound.__call__, lambda: choice)

@@ -21,7 +21,14 @@ _NEAR = math.log(4)  # a record is a hint if no size differs by more
 def _measured(record: Record, why: str, **evidence: Any) -> Choice:
     times = (record.time_us, record.vendor, record.vendor_us)
     return Choice(
-        record.candidate, Basis.RECORD, why, *times, default_us=record.default_us, is_settled=True, **evidence
+        record.candidate,
+        Basis.RECORD,
+        why,
+        *times,
+        default_us=record.default_us,
+        is_settled=True,
+        checked=record.checked,
+        **evidence,
     )
 
 
@@ -57,6 +64,12 @@ def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
                 yield _measured(winner, why, unordered_us=unordered_us(rivals) if reorders(winner.candidate) else None)
 
 
+def is_of(spec: ArraySpec, record: Record) -> bool:
+    """One with the spec's name must be of this very source, or of this spec file before an edit."""
+    is_same_kind = record.variant == ("shipped" if spec.is_shipped else "own")
+    return is_same_kind and (record.owner in ("", spec.owner) or record.source_hash in spec.hashes)
+
+
 def for_sizes(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[Choice]:
     """Every record that a kernel on plain arrays may follow, from the nearest sizes on."""
     model, sizes = problem.device.gpu.model, problem.features.items()
@@ -65,10 +78,12 @@ def for_sizes(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[C
         return max((abs(math.log(max(1, size) / record.features.get(name, 1))) for name, size in sizes), default=0)
 
     def may_follow(record: Record) -> bool:
-        """One with the spec's name must be of this very source, or of this spec file before an edit."""
-        is_its_own = record.owner in ("", spec.owner) or record.source_hash in spec.hashes
         # Our defaults are tested and follow the sizes. A user's may be one that tuning found to be wrong.
-        return is_its_own and (distance(record) <= _NEAR or not spec.is_shipped) and problem.accepts(record.candidate)
+        return (
+            is_of(spec, record)
+            and (distance(record) <= _NEAR or not spec.is_shipped)
+            and problem.accepts(record.candidate)
+        )
 
     files = list(lookups.records(options, model, problem.case, None))
     near = [(record, rank, path) for rank, (found, path) in enumerate(files) for record in found if may_follow(record)]

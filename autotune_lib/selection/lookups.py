@@ -48,13 +48,13 @@ def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> 
             yield found, path
 
 
-def rejected(options: Options, op: str) -> set[str]:
-    """What the databases know of wrong parameters, in any dtype and on any GPU."""
-    tokens: set[str] = set()
+def of_kernel(options: Options, op: str) -> list[Record]:
+    """All that the databases have of a kernel on plain arrays, in any dtype and on any GPU."""
+    found = []
     for path in databases(options):
         with tolerated(), store.reading(path) as connection:
-            tokens.update(*(record.rejected for record in store.select(connection, "WHERE op = ?", [op])))
-    return tokens
+            found += store.select(connection, "WHERE op = ?", [op])
+    return found
 
 
 def neighbours(problem: Problem, options: Options) -> list[Neighbour]:

@@ -12,13 +12,12 @@ from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.verification import WrongResult, bind_verified
-from autotune_lib.database import rejections
 from autotune_lib.database.decisions import Decision, Method
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
-from autotune_lib.selection import from_decisions, from_records, lookups, reordering
+from autotune_lib.selection import for_arrays, from_decisions, from_records, lookups, reordering
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long
 from autotune_lib.selection.energy_probe import probe_energy
@@ -26,8 +25,6 @@ from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.from_decisions import FINISHED
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import check, probe
-from autotune_lib.specs.array_spec import ArraySpec
-from autotune_lib.specs.table import legal, starting_point
 
 _SURE_GAIN = 1.5  # an estimate that promises less may lose to the vendor
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
@@ -54,7 +51,10 @@ def choose(problem: Problem, options: Options, now: Circumstances = _USUAL) -> t
     for_time = (
         admitted(each, problem.case, options, now.may_climb) for each in choices(problem, options, estimate, now)
     )
-    for choice in itertools.chain(frugal, for_time):
+    found: Iterator[Choice] = itertools.chain(frugal, for_time)
+    if isinstance(problem.operation, ArrayOperation):
+        found = for_arrays.sound(problem, problem.operation.spec, options, found)
+    for choice in found:
         try:
             bound = bind_verified(problem, choice.candidate)
             return choice.with_break_even(bound.reorder_us), bound
@@ -133,7 +133,7 @@ def admitted(for_time: Choice, case: Case, options: Options, may_climb: bool = F
 def choices(problem: Problem, options: Options, estimate: Estimate, now: Circumstances) -> Iterator[Choice]:
     """For time."""
     if isinstance(problem.operation, ArrayOperation):
-        yield from _for_arrays(problem, problem.operation.spec, options)
+        yield from for_arrays.choices(problem, problem.operation.spec, options)
     elif not problem.matrix.nnz:
         yield from _defaults(problem, "the matrix has no entries")
     elif options.deterministic:
@@ -205,31 +205,4 @@ def _defaults(problem: Problem, cause: str) -> Iterator[Choice]:
         space, rule = problem.space(spec), spec.file.serves_when
         if space.serves_untuned() and space.is_legal(configuration := space.default()):
             why = f"{cause}; this is the default for {'any matrix' if rule == '1' else f'matrices with {rule}'}"
-            yield Choice(Candidate(spec.name, configuration), Basis.DEFAULT, why)
-
-
-def _for_arrays(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[Choice]:
-    """Even deterministic mode reads the records of a user's kernel, for what was found wrong."""
-    is_read = not (options.deterministic and spec.is_shipped)
-    rejected = rejections.read(spec.source_hash) | lookups.rejected(options, spec.name) if is_read else set()
-    cause = "deterministic mode follows no record"
-    if not options.deterministic:
-        cause = "no record is near these sizes"
-        for each in from_records.for_sizes(problem, spec, options):
-            if each.basis is Basis.RECORD or spec.token(each.candidate.parameters) not in rejected:
-                yield each
-        yield from (Choice(Candidate(name), Basis.VENDOR, cause) for name in problem.vendor_kernels)
-    space = problem.space(spec)
-    if start := starting_point(space):
-        default = Candidate(spec.name, start)
-        if spec.token(default.parameters) in rejected:
-            raise ValueError(
-                f"{spec.path}: tuning found that the default, {default.listed()}, gives wrong results, "
-                f"and {cause}: mend the kernel, change the default, or use the database that has its records"
-            )
-        what = "the spec's default" if start == space.default() else "the legal one nearest to the spec's default"
-        yield Choice(default, Basis.DEFAULT, f"{cause}; this is {what}")
-    for configuration in legal(space).configurations():
-        if spec.token(configuration) not in rejected:
-            why = f"{cause}; the spec's default cannot run, and this can"
             yield Choice(Candidate(spec.name, configuration), Basis.DEFAULT, why)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import runpy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,12 +14,17 @@ from autotune_lib import paths
 from autotune_lib.files import digest_of
 from autotune_lib.specs.array_model import ArrayFile, RawFile
 from autotune_lib.specs.documents import read_fields, validated
-from autotune_lib.specs.macros import declared_in
-from autotune_lib.specs.spec import Spec, read_spec_fields, source_and_text
+from autotune_lib.specs.macros import declared_in, in_cpp
+from autotune_lib.specs.spec import CHECKS_REVISION, Spec, read_spec_fields, source_and_text
 from autotune_lib.specs.t1 import T1, is_t1
 
 _SYSTEM_INCLUDE = re.compile(r"^[ \t]*#include *<[^>]+>", re.MULTILINE)
 _LAUNCH_MACROS = [f"{kind}_size_{axis}" for kind in ("grid", "block") for axis in "xyz"]
+
+
+def token_of(source_hash: str, configuration: Mapping[str, Any], *more: str) -> str:
+    """Stands for these parameters with this source."""
+    return hashlib.sha256(repr((source_hash, *more, sorted(configuration.items()))).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +47,15 @@ class ArraySpec(Spec[ArrayFile]):
         """Stands for the file of a user's spec."""
         return "" if self.is_shipped else hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:12]
 
-    def token(self, configuration: Mapping[str, Any]) -> str:
-        """Stands for these parameters with this source and this check of its results."""
-        text = repr((self.source_hash, self.check_hash, sorted(configuration.items())))
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+    @property
+    def check(self) -> str:
+        """Stands for all that a configuration must pass: this spec's reference, and the tuner's own checks."""
+        return f"{CHECKS_REVISION}-{self.check_hash}"
+
+    def is_among(self, configuration: Mapping[str, Any], tokens: Set[str]) -> bool:
+        """Up to 0.2.0, a token also covered the reference."""
+        earlier = token_of(self.source_hash, configuration, self.check_hash)
+        return token_of(self.source_hash, configuration) in tokens or earlier in tokens
 
     @property
     def defines_all(self) -> bool:
@@ -150,9 +160,9 @@ def _evidence(file: ArrayFile, path: Path) -> bytes:
 
 
 def _texts(file: ArrayFile, path: Path) -> tuple[str, str]:
-    """g++ compiles C too, where what it declares must keep C's linkage.
+    """If a .c file is compiled as C++, what it declares must keep C's linkage.
 
-    The headers that it then finds are C++, which may not be inside the block.
+    The headers that g++ then finds are C++, which may not be inside the block.
     """
     source, text = source_and_text(file, path)
     if not file.is_c or 'extern "C"' in source:
@@ -160,5 +170,5 @@ def _texts(file: ArrayFile, path: Path) -> tuple[str, str]:
     headers = _SYSTEM_INCLUDE.findall(source)
     if file.source.lower().endswith(".c"):
         found = (f"#if __has_include({line[line.index('<') :]})\n{line}\n#endif" for line in headers)
-        text = "\n".join([*found, 'extern "C" {', text, "}"])
+        text = "\n".join([in_cpp(*found, 'extern "C" {'), text, in_cpp("}")])
     return "\n".join([*headers, 'extern "C" {', source, "}"]), text

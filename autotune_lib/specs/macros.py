@@ -43,17 +43,32 @@ def spelt(value: Value) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def around(text: str, dtype: str | None, constants: Mapping[str, Value], macros: Collection[str]) -> str:
-    """A whole number is a C++ constant even if it is a macro, because nvcc expands no macros in `#pragma unroll`.
+def in_cpp(*lines: str) -> str:
+    """Lines that a compiler of C passes over."""
+    return "\n".join(["#ifdef __cplusplus", *lines, "#endif"])
+
+
+def around(
+    text: str, dtype: str | None, constants: Mapping[str, Value], macros: Collection[str], suits_c: bool = False
+) -> str:
+    """A whole number is a constant even if it is a macro, because compilers expand no macros in `#pragma unroll`.
 
     That pragma is ignored for 0, which is just what Kernel Tuner makes of a `loop_unroll_factor` of 0.
     """
     whole = {name: int(value) for name, value in constants.items() if isinstance(value, int)}
     defined = {name: spelt(value) for name, value in constants.items() if name in macros or name not in whole}
+    if suits_c:
+        declarations = ["#include <stdbool.h>"] * any(isinstance(value, bool) for value in constants.values())
+        declarations += [f"typedef {VALUE_TYPES[dtype]} value_t;"] if dtype else []
+        declarations += (f"enum {{ {name} = {n} }};" for name, n in whole.items())
+    else:
+        declarations = [f"using value_t = {VALUE_TYPES[dtype]};"] if dtype else []
+        declarations += (
+            f"constexpr {'int' if abs(n) < 2**31 else 'long long'} {name} = {n};" for name, n in whole.items()
+        )
     return "\n".join(
         [
-            *([f"using value_t = {VALUE_TYPES[dtype]};"] if dtype else []),
-            *(f"constexpr {'int' if abs(n) < 2**31 else 'long long'} {name} = {n};" for name, n in whole.items()),
+            *declarations,
             *(f"#define {name} {value}" for name, value in defined.items()),
             text,
             *(_UNCHANGED.format(name=name, value=value) for name, value in whole.items() if name in defined),

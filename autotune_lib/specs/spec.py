@@ -24,6 +24,8 @@ from autotune_lib.specs.released_hashes import FIRST_HASHES, revision_text
 from autotune_lib.specs.sources import SourceFile
 from autotune_lib.specs.tunable import Tunable
 
+# Raise it when the checks of users' kernels get stricter. What passed before is then checked again.
+CHECKS_REVISION = 2
 File = TypeVar("File", bound=Tunable, default=SpecFile, covariant=True)
 
 
@@ -118,7 +120,7 @@ class Spec(Generic[File]):
         """The one text that is tuned, tested and run. Constants that it never names are left out."""
         named = {name: value for name, value in constants.items() if name in self._named}
         macros = named.keys() if self.defines_all else self._preprocessed
-        return around(self.text, None if self._has_own_value_type else dtype, named, macros)
+        return around(self.text, None if self._has_own_value_type else dtype, named, macros, self.file.is_c)
 
     def build(self, symbols: Sequence[str]) -> Build:
         """What else the compiler needs. The stamp is of the headers as they are now, which is how it will read them."""
@@ -126,7 +128,9 @@ class Spec(Generic[File]):
             return PLAIN
         source = source_file(self.file, self.path)
         words = read_options(self.file.compiler_options, self.path, self.file.is_c).words
-        return Build(tuple(dict.fromkeys(symbols)), words, source.folders, source.stamp())
+        # Kernel Tuner compiles a .c file as C++, so many are written in that.
+        languages = ("c", "c++") if self.file.source.lower().endswith(".c") else ("c++",)
+        return Build(tuple(dict.fromkeys(symbols)), words, source.folders, source.stamp(), languages)
 
     @cached_property
     def idle(self) -> list[str]:

@@ -15,10 +15,14 @@ from autotune_lib.gpu.device import Geometry
 from autotune_lib.matrix.dtypes import item_bytes
 from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.array_spec import ArraySpec
-from autotune_lib.specs.macros import spelt
+from autotune_lib.specs.macros import in_cpp, spelt
 from autotune_lib.specs.space import Configuration, Space
 
-_KINDS = {"float32": "f", "float64": "d", "bool": "i"}  # the letters of cuda/binding/signature.cuh
+_KINDS = {"float32": "f", "float64": "d", "bool": "i", "pointer": "p"}  # as cuda/binding/signature.cuh has them
+_C_TYPES = {
+    **{"pointer": "void*", "float16": "_Float16", "float32": "float", "float64": "double"},
+    **{"complex64": "float _Complex", "complex128": "double _Complex", "uint64": "unsigned long long"},
+}
 
 
 class Unit(NamedTuple):
@@ -48,15 +52,27 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
     constants = [_constants(space, configuration, step) for step in range(len(file.launches))]
     kernels = [_with_values(file.kernel_of(step), each) for step, each in enumerate(constants)]
     sources = [spec.render(space.dtype, each) for each in constants]
-    units = []
-    for source, kernel in zip(sources, kernels, strict=True):
+    units, mark = [], f"#line 1 {json.dumps(spec.path.name)}"
+    for place, (source, kernel) in enumerate(zip(sources, kernels, strict=True)):
         sharing = [step for step, other in enumerate(sources) if other == source]
         checks = [
             *(_signature_check(space, step, kernels[step]) for step in sharing),
             *_room_checks(space, configuration),
         ]
+        if file.is_c:
+            entries = (_entry(space, step, kernels[step]) for step in sharing)
+            lines = [
+                in_cpp(_header("signature"), _header("call")),
+                source,
+                mark,
+                in_cpp(*checks),
+                _header("entry"),
+                *entries,
+            ]
+            units.append(Unit("\n".join(lines), f"autotune_entry_{place}", spec.build(())))
+            continue
         symbols = [*(kernels[step] for step in sharing), *(f"&{name}" for name in file.in_constant_memory.values())]
-        lines = [_signature_header(), source, f"#line 1 {json.dumps(spec.path.name)}", *checks]
+        lines = [_header("signature"), source, mark, *checks]
         units.append(Unit("\n".join(lines), kernel, spec.build(symbols)))
     return units
 
@@ -82,8 +98,8 @@ def constant_bytes(space: Space[ArrayFile], configuration: Configuration) -> dic
 
 
 @cache
-def _signature_header() -> str:
-    return (paths.KERNELS / "binding" / "signature.cuh").read_text("utf-8")
+def _header(name: str) -> str:
+    return (paths.KERNELS / "binding" / f"{name}.cuh").read_text("utf-8")
 
 
 def _constants(space: Space[ArrayFile], configuration: Configuration, step: int) -> Configuration:
@@ -101,22 +117,30 @@ def _with_values(kernel: str, constants: Configuration) -> str:
     return re.sub(r"\b[A-Za-z]\w*", lambda word: spelt(constants.get(word[0], word[0])), kernel)
 
 
-def _signature_check(space: Space[ArrayFile], step: int, kernel: str) -> str:
-    """With other parameters it would read its arguments as garbage, which might well be the same garbage every time."""
+def _dtypes_of_arguments(space: Space[ArrayFile], step: int) -> list[str]:
+    """With "pointer" for an array."""
     file = space.spec.file
 
-    def kind(name: str) -> str:
+    def dtype(name: str) -> str:
         if not (operand := file.operands.get(name)) or operand.shape:
-            return "i" if name in file.derived_arguments else "p"
-        dtype = operand.dtype or space.dtype
-        return _KINDS.get(dtype, "i" if "int" in dtype else "x")
+            return "int32" if name in file.derived_arguments else "pointer"
+        return operand.dtype or space.dtype
 
-    arguments = file.arguments_of(step)
-    kinds, message = (
-        "".join(map(kind, arguments)),
-        f"{kernel} does not take the spec's arguments: {', '.join(arguments)}",
-    )
-    return f'static_assert(decltype(autotune_signature({kernel}))::these("{kinds}"), {json.dumps(message)});'
+    return list(map(dtype, file.arguments_of(step)))
+
+
+def _signature_check(space: Space[ArrayFile], step: int, kernel: str) -> str:
+    """With other parameters it would read its arguments as garbage, which might well be the same garbage every time."""
+    kinds = "".join(_KINDS.get(each, "i" if "int" in each else "x") for each in _dtypes_of_arguments(space, step))
+    message = f"{kernel} does not take the spec's arguments: {', '.join(space.spec.file.arguments_of(step))}"
+    return f'static_assert(decltype(autotune_signature({kernel}))::autotune_fit("{kinds}"), {json.dumps(message)});'
+
+
+def _entry(space: Space[ArrayFile], step: int, kernel: str) -> str:
+    """A function that calls a kernel on the host with the arguments in a buffer. See cuda/binding/entry.cuh."""
+    dtypes = enumerate(_dtypes_of_arguments(space, step))
+    arguments = ", ".join(f"AUTOTUNE_SLOT({_C_TYPES.get(dtype, 'long long')}, {place})" for place, dtype in dtypes)
+    return f"AUTOTUNE_ENTRY(autotune_entry_{step}, ({kernel}), ({arguments}))"
 
 
 def _room_checks(space: Space[ArrayFile], configuration: Configuration) -> list[str]:

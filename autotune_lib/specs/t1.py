@@ -4,6 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from autotune_lib.matrix.dtypes import item_bytes
 from autotune_lib.specs.documents import validated
 from autotune_lib.specs.expressions import Value, parsed
+from autotune_lib.specs.macros import spelt
 from autotune_lib.specs.parameter import values_in
 from autotune_lib.specs.t1_model import Argument, Data, File
 
@@ -32,7 +34,7 @@ class T1:
         """The strategy and the number of trials, as far as it names ones that we have."""
         search, counts = self._file.search, [each for each in self._file.budget if each.type == "ConfigurationCount"]
         named = {"strategy": search.name} if search and search.name in strategies else {}
-        return ({"strategy": "hierarchical", "max_evaluations": int(counts[0].budget_value)} if counts else {}) | named
+        return ({"max_evaluations": int(counts[0].budget_value)} if counts else {}) | named
 
     def fields(self, replaced: Collection[str] = ()) -> dict[str, Any]:
         """Those that a spec which extends it has `replaced` are not even read, so that it can mend them."""
@@ -79,17 +81,16 @@ class T1:
         return found
 
     def _parameters(self) -> dict[str, Any]:
-        """Kernel Tuner ignores `Default`, so files have ones that are in a list, or not among the values."""
+        """Kernel Tuner ignores `Default`, so files have ones that are not among the values."""
         found = {}
         for each, values in zip(self._file.configuration_space.tuning_parameters, self._values.values(), strict=True):
-            default = each.default[0] if isinstance(each.default, list) and each.default else each.default
-            marks = {"default": values[values.index(default)]} if default in values else {}
+            marks = {"default": default} if (default := _listed(each.default, values)) is not None else {}
             found[each.name] = {"values": values, "acts_as": each.name, **marks}  # the last admits one that is idle
         return found
 
     def _expression(self, text: str) -> str:
         """`ProblemSize[0]` and `max(PARAMETER)` become what they stand for."""
-        sizes, values = self._problem_size, self._values
+        sizes, values = self._kernel.problem_size, self._values
 
         class Plain(ast.NodeTransformer):
             def visit(self, node: ast.AST) -> ast.AST:
@@ -105,17 +106,12 @@ class T1:
 
         return ast.unparse(Plain().visit(parsed(text)))
 
-    @property
-    def _problem_size(self) -> list[str]:
-        given = self._kernel.problem_size
-        return [given] if isinstance(given, str) else given
-
     def _launch(self) -> dict[str, Any]:
         """Kernel Tuner divides `ProblemSize`, and ignores `GlobalSize`, which in its files is often far off."""
         kernel, block = self._kernel, self._kernel.local_size.texts
-        if self._problem_size:
+        if self._kernel.problem_size:
             divisors = (kernel.grid_div_x, kernel.grid_div_y, kernel.grid_div_z)
-            axes = zip(self._problem_size, divisors, block, strict=False)
+            axes = zip(self._kernel.problem_size, divisors, block, strict=False)
             grid = [f"ceil(({size}) / (floor({') * floor('.join(by or [side])})))" for size, by, side in axes]
         elif kernel.global_size and kernel.global_size_type == "CUDA":
             grid = kernel.global_size.texts
@@ -187,6 +183,18 @@ class T1:
             case "BinaryRaw":
                 return {"file": self._located(data.data_source)}
         raise ValueError(f"the FillType {data.fill_type} is not read: save the numbers, and use BinaryRaw")
+
+
+def _listed(given: Any, values: list[Value]) -> Value | None:
+    """The value that a default stands for. It may be in a list, and either of the two may be written as text."""
+    readings = given[:1] if isinstance(given, list) else [given]
+    if readings and isinstance(text := readings[0], str):
+        with suppress(ValueError):
+            readings += values_in(text if text.lstrip().startswith("[") else f"[{text}]")[:1]
+    for reading in readings:
+        if matches := [value for value in values if value == reading or spelt(value) == spelt(reading)]:
+            return matches[0]
+    return None
 
 
 def _dtype_and_width(name: str) -> tuple[str, int]:

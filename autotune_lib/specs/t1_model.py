@@ -1,9 +1,15 @@
 """The fields of a T1 file that we read."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
+
+from autotune_lib.specs.fields import one_or_many
+
+_Item = TypeVar("_Item")
+# Files have a single item in the place of a list, and null for an empty one.
+_Many = Annotated[list[_Item], BeforeValidator(lambda given: [] if given is None else one_or_many(given))]
 
 
 class _Part(BaseModel):
@@ -24,8 +30,8 @@ class _Condition(_Part):
 
 
 class _Space(_Part):
-    tuning_parameters: list[_Parameter]
-    conditions: list[_Condition] = []
+    tuning_parameters: _Many[_Parameter]
+    conditions: _Many[_Condition] = []
 
 
 class Data(_Part):
@@ -63,17 +69,17 @@ class _Kernel(_Part):
     language: str
     kernel_name: str
     kernel_file: str
-    compiler_options: list[str] = []
+    compiler_options: _Many[str] = []
     local_size: _Sides = _Sides(X="1")  # type: ignore[call-arg]
     global_size: _Sides | None = None
     global_size_type: str | None = None
-    problem_size: list[str] | str = []
-    grid_div_x: list[str] = []
-    grid_div_y: list[str] = []
-    grid_div_z: list[str] = []
+    problem_size: _Many[str] = []
+    grid_div_x: _Many[str] = []
+    grid_div_y: _Many[str] = []
+    grid_div_z: _Many[str] = []
     shared_memory: str | None = None
-    arguments: list[Argument] = []
-    reference_arguments: list[_Reference] = []
+    arguments: _Many[Argument] = []
+    reference_arguments: _Many[_Reference] = []
 
 
 class _Search(_Part):
@@ -89,4 +95,4 @@ class File(_Part):
     configuration_space: _Space
     kernel_specification: _Kernel
     search: _Search | None = None
-    budget: list[_Budget] = []
+    budget: _Many[_Budget] = []

@@ -46,6 +46,7 @@ class Backend:
         self._inner, self._name, self._device, self._load = inner, name, device, load
         self._run_kernel = inner.run_kernel
         self.launch: Callable[[], None] = lambda: None
+        self.repeated: Callable[[int], None] | None = None  # what Kernel Tuner runs after the launch that is checked
         inner.compile, inner.run_kernel = self._compile, self._run
 
     @property
@@ -55,12 +56,12 @@ class Backend:
         return self._inner.stream.handle if self._name == "pycuda" else self._inner.stream.ptr
 
     def _compile(self, _: Any) -> Any:
-        self.launch = self._load()
+        self.launch, self.repeated = self._load(), None
         return self.launch
 
     def _run(self, *_: Any) -> None:
         started = time.perf_counter()
-        self.launch()
+        self.repeated(self.stream) if self.repeated else self.launch()
         self._inner.last_result = (time.perf_counter() - started) * 1e3  # its `time` for C, which we do not use
 
     def launches(

@@ -17,11 +17,13 @@ from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.nvml import other_processes
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops.case import Case
-from autotune_lib.specs.array_spec import ArraySpec
+from autotune_lib.specs.array_spec import ArraySpec, token_of
+from autotune_lib.specs.legal_sizes import legal_when
 from autotune_lib.specs.table import starting_point
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.finals import records_of
 from autotune_lib.tuning.journal import Journal, Journals
+from autotune_lib.tuning.noise import without_chance_gains
 from autotune_lib.tuning.results import WRONG, CaseResult, Trial
 from autotune_lib.tuning.samples import samples_of
 from autotune_lib.tuning.search import Search
@@ -62,11 +64,20 @@ def _failure_of_own_kernels(problem: Problem, result: CaseResult) -> str | None:
 def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_path: Path) -> CaseResult:
     """Raises ValueError if no configuration is right. Run this inside `device.setup`."""
     sizes = problem.fingerprint
-    journal = Journals(journal_path, f"{sizes} {spec.check_hash}", settings).of(problem.case)
+    journal = Journals(journal_path, f"{sizes} {spec.check}", settings).of(problem.case)
     result = _tune_case(problem, sizes or "its fixed sizes", settings, journal, [])
     wrong = [trial for trial in result.trials if trial.is_wrong]
-    rejections.add(spec.source_hash, rejected := [spec.token(trial.parameters) for trial in wrong])
-    result.records = [each.model_copy(update={"owner": spec.owner, "rejected": rejected}) for each in result.records]
+    rejected = rejections.note(
+        spec.source_hash,
+        f"{problem.device.gpu.model} {problem.case.dtype} {sizes}",
+        wrong=[token_of(spec.source_hash, trial.parameters) for trial in result.trials if trial.is_harmful],
+        right=[token_of(spec.source_hash, trial.parameters) for trial in result.trials if trial.time_us],
+    )
+    known = {"owner": spec.owner, "rejected": sorted(rejected), "checked": spec.check}
+    result.records = [
+        each.model_copy(update=known | {"legal_when": legal_when(problem.space(spec), each.parameters)})
+        for each in result.records
+    ]
     if all(record.candidate.is_vendors for record in result.records):
         causes = result.failure_counts().most_common(2)
         why = "; ".join([f"{count} of {len(result.trials)}: {cause}" for cause, count in causes] or result.skipped)
@@ -118,6 +129,7 @@ def _tune_case(
         failed = {"time_us": None, "failure": f"{WRONG} in the finals: {finalist.mistake}"}
         trials = [t.model_copy(update=failed) if Candidate(t.kernel, t.parameters) == candidate else t for t in trials]
     raced = finals.race(problem, [finalist for finalist in entered if finalist.is_right])
+    raced = without_chance_gains(problem, raced, default)
     vendor = next((finalist for finalist in raced if finalist.candidate.is_vendors), None)
     raced = [finalist for finalist in raced if finalist is vendor or not finalist.candidate.is_vendors]
     if sensor:

@@ -28,6 +28,7 @@ from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.selection.reordering import HANDICAP, reorders
 from autotune_lib.specs.facts import GPU_FACTS, L2_BYTES
+from autotune_lib.tuning.in_place import repeatable
 from autotune_lib.tuning.results import Trial, slowdowns
 
 _OVERALL_FINALISTS, _ENERGY_FINALISTS = 5, 12
@@ -91,7 +92,7 @@ def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound
     mistake = mistake_on(sample, problem.device, bound)
     if problem.has_matrix and problem.is_users(candidate):
         mistake = mistake or own_mistake(problem, candidate)
-    return Finalist(candidate, lambda stream: bound(stream, *operands), mistake, sample)
+    return Finalist(candidate, repeatable(problem, sample, lambda stream: bound(stream, *operands)), mistake, sample)
 
 
 def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 
 from autotune_lib.files import append_line, write_lines
 from autotune_lib.ops.case import Case
+from autotune_lib.specs.own_specs import OWN
 from autotune_lib.specs.space import Configuration
-from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.spec import CHECKS_REVISION, Spec
 from autotune_lib.tuning import watch
 from autotune_lib.tuning.results import WRONG, Trial
 from autotune_lib.tuning.settings import Settings
@@ -43,8 +44,11 @@ def read_journal(path: Path) -> list[dict[str, Any]]:
 def _still_holds(line: dict[str, Any], settings: Settings) -> bool:
     """A trial that ran out of time gets another chance when it is allowed more.
 
-    So does one whose failure does not say what was wrong, as another configuration may have spoilt its inputs.
+    So does one whose failure does not say what was wrong, as another configuration may have spoilt its inputs, and
+    one of a user's sparse kernel that was checked less strictly.
     """
+    if line["source_hash"].startswith(OWN) and line.get("checks") != CHECKS_REVISION:
+        return False
     return line.get("timeout_s", math.inf) >= settings.timeout_s and line["trial"].get("failure") != WRONG
 
 
@@ -87,7 +91,8 @@ class Journal:
         return [trial for trial in self._trials.values() if id(trial) in wanted]
 
     def _line(self, spec: Spec[Any], trial: Trial) -> dict[str, Any]:
-        return {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
+        line = {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
+        return line if spec.is_shipped else line | {"checks": CHECKS_REVISION}
 
     def begin(self, spec: Spec[Any], configuration: Configuration) -> Trial:
         """The trial to fill in, or the finished one if there is one."""

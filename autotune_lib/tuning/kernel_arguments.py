@@ -7,6 +7,7 @@ from autotune_lib.tuning.observers import CheckObserver, EnergyObserver, Journal
 from autotune_lib.tuning.rig import Rig
 from autotune_lib.tuning.settings import Settings
 from autotune_lib.tuning.stock_observer import StockObserver
+from autotune_lib.tuning.trial_cache import tuner_name
 
 _NO_PARAMETER = ["-x", "-y", "-z"]  # or Kernel Tuner would guess the block from the parameters' names
 
@@ -23,7 +24,9 @@ def kernel_arguments(rig: Rig, settings: Settings, sensor: EnergySensor | None) 
     space, parameters = rig.space, rig.space.spec.file.parameters
 
     def source(numbers: dict[str, Any]) -> str:
-        rig.begin(configuration := {name: each.by_number[numbers[name]] for name, each in parameters.items()})
+        rig.begin(
+            configuration := {name: each.by_number[numbers[tuner_name(name)]] for name, each in parameters.items()}
+        )
         return space.source(configuration)
 
     return {

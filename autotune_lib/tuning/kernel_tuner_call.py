@@ -16,18 +16,20 @@ from kernel_tuner.searchspace import Searchspace
 from autotune_lib.specs.expressions import number_of
 from autotune_lib.specs.space import Configuration
 from autotune_lib.tuning.strategy import NAME, Walk
+from autotune_lib.tuning.trial_cache import for_tuner
 
 _FIRST_SAMPLES = 20
 
 
 def _numbers(configuration: Mapping[str, Any], names: Iterable[str]) -> tuple[float, ...]:
     """Kernel Tuner sees only these, since several of its strategies cannot take text."""
-    return tuple(number_of(configuration[name]) for name in names)
+    renamed = for_tuner(configuration)
+    return tuple(number_of(renamed[name]) for name in names)
 
 
 def _space_of(configurations: Sequence[Configuration]) -> Searchspace:
     """Built from restrictions, it would go through every combination of the values."""
-    names = list(configurations[0])
+    names = list(for_tuner(configurations[0]))
     rows = [_numbers(each, names) for each in configurations]
     values = {name: sorted(set(column)) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
     entries = {place: dict(zip(names, row, strict=True)) for place, row in enumerate(sorted(rows))}

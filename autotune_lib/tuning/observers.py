@@ -29,6 +29,7 @@ class CheckObserver(PrologueObserver):
     def after_finish(self) -> None:
         if mistake := self._rig.sample.mistake():
             self._rig.current.failure = f"{WRONG}: {mistake}"
+        self._rig.backend.repeated = self._rig.launch
 
     def get_results(self) -> dict[str, Any]:
         return {"__error__": RuntimeFailedConfig()} if self._rig.current.failure else {}

@@ -13,6 +13,8 @@ from autotune_lib.specs.macros import spelt
 from autotune_lib.specs.space import Configuration
 
 WRONG = "wrong result"  # begins the failure of a trial that ran, and goes on after a colon
+FAULT = "faults"
+_HARMFUL = (WRONG, FAULT, "ends its process", "hangs")
 TOO_LARGE = "needs more resources than the GPU has"
 
 
@@ -30,6 +32,11 @@ class Trial(BaseModel):
     @property
     def is_wrong(self) -> bool:
         return (self.failure or "").startswith(WRONG)
+
+    @property
+    def is_harmful(self) -> bool:
+        """Whether it ran and went wrong, so that no call may run it."""
+        return (self.failure or "").startswith(_HARMFUL)
 
     @property
     def cause(self) -> str:

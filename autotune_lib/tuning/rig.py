@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.problem import Problem
+from autotune_lib.gpu.timing import Launch
 from autotune_lib.matrix.formats.stored import Stored
+from autotune_lib.ops.guard_bands import Banded, banded_workspaces
 from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import derived_arguments, steps_of
 from autotune_lib.tuning.backends import Backend
+from autotune_lib.tuning.in_place import repeatable
 from autotune_lib.tuning.journal import Journal
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.samples import SampleOf
@@ -26,6 +28,7 @@ class Rig:
         self.device, self.space, self._journal = problem.device, space, journal
         self._arguments = problem.arguments(space.spec, stored)
         self._workspaces: dict[str, Any] = {}
+        self._workspace_bands: dict[str, Banded] = {}
         self._sample: Sample | None = None
         self.trial: Trial | None = None
 
@@ -40,7 +43,7 @@ class Rig:
     @property
     def sample(self) -> Sample:
         assert self._sample
-        return self._sample
+        return self._sample.with_bands(self._workspace_bands.values())
 
     def begin(self, configuration: Configuration) -> None:
         """Kernel Tuner may come back to a configuration, which is then not measured again."""
@@ -57,17 +60,19 @@ class Rig:
     def restore(self) -> None:
         """Puts back any input that the last configuration has changed."""
         if self._sample:
-            self._sample.spoil()
+            self.sample.spoil()
 
     def reset(self) -> None:
         self.restore()
+        self.backend.repeated = None
         for workspace in self._workspaces.values():  # a wrong kernel may have left it dirty
             workspace.fill(0)
         self.device.synchronize()
 
-    def launch(self, stream: int) -> None:
-        """On the back end's own stream."""
-        self.backend.launch()
+    @property
+    def launch(self) -> Launch:
+        """For timing, on the back end's own stream, once the configuration has run."""
+        return repeatable(self._problem, self.sample, lambda _: self.backend.launch())
 
     def second_mistake(self) -> str | None:
         """Only a repeated launch shows a kernel that leaves its workspace dirty."""
@@ -77,25 +82,39 @@ class Rig:
         self.device.synchronize()
         return self.sample.mistake()
 
+    @property
+    def _is_trusted(self) -> bool:
+        """Our sparse kernels are tested under a sanitizer, and their arrays are too large to copy for each trial."""
+        return self._problem.has_matrix and self.space.spec.is_shipped
+
     def _guarded(self, sample: Sample) -> Sample:
-        """A user's sparse kernel could spoil what the other kernels read."""
-        problem = self._problem
-        if not problem.has_matrix or self.space.spec.is_shipped:
+        """A user's sparse kernel gets copies of its own, or it could spoil what the other kernels read."""
+        if self._is_trusted or not self._problem.has_matrix:
             return sample
-        given = {f"A.{name}": each for name, each in self._arguments.items()}
-        given |= {each.name: sample.operands[place] for place, each in enumerate(problem.operation.arrays)}
-        inputs = {name: each for name, each in given.items() if name not in sample.results}
-        return sample.guarding({name: each for name, each in inputs.items() if not isinstance(each, np.generic)})
+        bands = {
+            name: Banded(f"A.{name}", each)
+            for name, each in self._arguments.items()
+            if not isinstance(each, np.generic)
+        }
+        self._arguments |= {name: each.array for name, each in bands.items()}
+        sample = sample.banded(self._problem.operation.slots).with_bands(bands.values())
+        return sample.guarding({f"A.{name}": each.array for name, each in bands.items()})
+
+    def _make_workspaces(self, sizes_bytes: dict[str, int]) -> None:
+        if not self._is_trusted:
+            self._workspace_bands = banded_workspaces(self.device.xp, sizes_bytes)
+            self._workspaces = {name: each.array for name, each in self._workspace_bands.items()}
+        for name, size in sizes_bytes.items():
+            if name not in self._workspaces or self._workspaces[name].size < size:
+                self._workspaces[name] = self.device.zeros(size)
 
     def _load(self) -> Callable[[], None]:
         problem, space, configuration = self._problem, self.space, self.current.parameters
         operands, slots, stored = self.sample.operands, problem.operation.slots, self._stored
+        self._make_workspaces(stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes))
         if space.spec.file.is_c:
-            bound = problem.bind(Candidate(space.spec.name, configuration))
-            return partial(bound, 0, *launch_values(self.device, operands))
-        for name, size in (stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes)).items():
-            if name not in self._workspaces or self._workspaces[name].size < size:
-                self._workspaces[name] = self.device.zeros(size)
+            launch = problem.array_program(configuration).launch_on(self._workspaces)
+            return partial(launch, 0, *launch_values(self.device, operands))
         named = self._arguments | derived_arguments(space, configuration) | self._workspaces
         steps = steps_of(space, configuration, stored.sizes)
 

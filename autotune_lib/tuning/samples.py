@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.parameter_check import launched
 from autotune_lib.binding.problem import Problem
 from autotune_lib.files import is_disk_full
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.array_samples import ArraySamples
-from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import starting_point
 from autotune_lib.tuning import watch
@@ -23,26 +24,24 @@ def samples_of(problem: Problem, journal: Journal) -> SampleOf:
         return lambda _: sample
     (spec,), device = problem.specs, problem.device
 
-    def run_default(default: Configuration, sample: Sample) -> None:
+    def run_default(default: Configuration, sample: Sample) -> Sample:
         """It is announced as a trial, so that the journal tells of a crash or a hang."""
+        outer = watch.announced()
         trial, candidate = journal.begin(spec, default), Candidate(spec.name, default)
         failure = None if trial.is_wrong else trial.failure
         try:
             if not failure:
-                bound = problem.bind(candidate)
-                bound(device.stream, *launch_values(device, sample.operands))
-                device.synchronize()
+                return launched(problem, default, sample)
         except (Unsuitable, RuntimeError) as error:
             if is_disk_full(error):
                 raise
             failure = summary_of(error)
         finally:
-            watch.announce(None)
-        if failure:
-            raise ValueError(
-                f"{spec.path}: with no reference, results are checked against the default's, "
-                f"but the default, {candidate.listed()}, fails: {failure}"
-            )
+            watch.announce(outer)
+        raise ValueError(
+            f"{spec.path}: with no reference, results are checked against the default's, "
+            f"but the default, {candidate.listed()}, fails: {failure}"
+        )
 
     space = problem.space(spec)
     return ArraySamples(space, problem.operation.slots, device.xp, starting_point(space), run_default).of

@@ -31,7 +31,7 @@ from autotune_lib.tuning.backends import prepare_backend
 from autotune_lib.tuning.journal import Journal
 from autotune_lib.tuning.kernel_arguments import kernel_arguments
 from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
-from autotune_lib.tuning.results import TOO_LARGE, Trial, summary_of
+from autotune_lib.tuning.results import FAULT, TOO_LARGE, Trial, summary_of
 from autotune_lib.tuning.rig import Rig
 from autotune_lib.tuning.samples import SampleOf
 from autotune_lib.tuning.settings import Settings
@@ -224,11 +224,12 @@ class Search:
                 or rig.trial.time_us is not None
             ):
                 raise
-            journal.add_failure(spec, rig.trial.parameters, summary_of(error))
             try:
                 self._problem.device.synchronize()
             except GpuError:
+                journal.add_failure(spec, rig.trial.parameters, f"{FAULT}: {summary_of(error)}")
                 raise ContextLost(f"{spec.name} faulted with {rig.trial.parameters}") from error
+            journal.add_failure(spec, rig.trial.parameters, summary_of(error))
             rig.restore()
             return False
         finally:

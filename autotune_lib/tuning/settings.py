@@ -1,6 +1,6 @@
 """How to search. These are fields of the campaign file."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -30,6 +30,12 @@ class Settings(Strict):
     max_slowdown: Slowdown | None = None
     cross_check: bool = False
     timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 60  # for one trial
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_budget_means_a_search(cls, fields: Any) -> Any:
+        has_budget = isinstance(fields, dict) and "max_evaluations" in fields
+        return {"strategy": "hierarchical"} | fields if has_budget else fields
 
     @model_validator(mode="after")
     def _can_measure(self) -> Self:

@@ -17,6 +17,7 @@ from kernel_tuner.util import StopCriterionReached
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.specs.expressions import number_of
 from autotune_lib.specs.space import Configuration
+from autotune_lib.tuning.trial_cache import for_tuner
 
 NAME = "hierarchical"
 
@@ -56,7 +57,7 @@ def tune(searchspace: Any, runner: Any, tuning_options: Any) -> list[dict[str, A
     walk, kernel = (tuning_options.strategy_options[name] for name in ("walk", "kernel"))
     cost = CostFunc(searchspace, tuning_options, runner)
     while (wanted := walk.wanted) and wanted[0] == kernel:
-        values = tuple(number_of(wanted[1][name]) for name in searchspace.tune_params)
+        values = tuple(number_of(for_tuner(wanted[1])[name]) for name in searchspace.tune_params)
         if not searchspace.is_param_config_valid(values):
             break
         with suppress(StopCriterionReached):  # raised once the last of this call's configurations has been measured

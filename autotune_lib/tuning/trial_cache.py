@@ -1,14 +1,30 @@
 """One kernel's trials as the text of a Kernel Tuner cache."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autotune_lib.specs.expressions import number_of
 from autotune_lib.tuning.results import Trial
 
+# Kernel Tuner keeps these beside the parameters in one dict, or forbids them.
+_TAKEN = {
+    *("time", "times", "timestamp", "time_us", "energy", "edp", "grid_size_x", "grid_size_y", "grid_size_z"),
+    *(f"{stage}_time" for stage in ("compile", "verification", "benchmark", "strategy", "framework")),
+}
+
+
+def tuner_name(parameter: str) -> str:
+    """What Kernel Tuner knows a parameter as. None of a spec's names begins with an underscore."""
+    return f"_{parameter}" if parameter in _TAKEN else parameter
+
+
+def for_tuner(configuration: Mapping[str, Any]) -> dict[str, Any]:
+    return {tuner_name(name): value for name, value in configuration.items()}
+
 
 def cache_text(trials: Sequence[Trial], device: str, problem_size: Sequence[int]) -> str:
+    trials = [trial.model_copy(update={"parameters": for_tuner(trial.parameters)}) for trial in trials]
     names, kernel = list(trials[0].parameters), trials[0].kernel
     cache = {
         "device_name": device,

@@ -12,12 +12,12 @@ template <> struct autotune_kind<unsigned> { static constexpr char letter = 'i';
 
 // Arguments beyond its parameters do no harm.
 template <typename... Parameters> struct autotune_takes {
-    static constexpr bool these(const char*) { return true; }
+    static constexpr bool autotune_fit(const char*) { return true; }
 };
 template <typename First, typename... Others> struct autotune_takes<First, Others...> {
-    static constexpr bool these(const char* kinds) {
+    static constexpr bool autotune_fit(const char* kinds) {
         return *kinds && (autotune_kind<First>::letter == '?' || autotune_kind<First>::letter == *kinds) &&
-               autotune_takes<Others...>::these(kinds + 1);
+               autotune_takes<Others...>::autotune_fit(kinds + 1);
     }
 };
 template <typename Result, typename... Parameters> autotune_takes<Parameters...> autotune_signature(Result (*)(Parameters...));

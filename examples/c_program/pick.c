@@ -6,5 +6,7 @@
 
 int main(int count, char** words) {
     if (count != 3) return fputs("usage: pick ROWS COLS\n", stderr), 2;
-    puts(transpose_float32_pick(NULL, atoll(words[1]), atoll(words[2]))->options);
+    const transpose_float32_parameters* picked = transpose_float32_pick(NULL, atoll(words[1]), atoll(words[2]));
+    if (!picked) return fputs("no tuned parameters are legal at these sizes\n", stderr), 1;
+    puts(picked->options);
 }

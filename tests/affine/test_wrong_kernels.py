@@ -88,7 +88,7 @@ def test_a_wrong_default_fails_the_tuning_and_never_runs(autotune, monkeypatch, 
 
 
 def test_a_damaged_binary_is_named_and_compiled_again():
-    unit, answer = ("void seven(long* out) { *out = 7; }", "seven", Build(("seven",))), np.zeros(1, "int64")
+    unit, answer = ("void seven(long** out) { **out = 7; }", "seven", Build(languages=("c",))), np.zeros(1, "int64")
     Host().compile(*unit)
     (binary,) = paths.cache_folder().rglob("*.so")
     start = binary.read_bytes()[:2000]

@@ -57,7 +57,7 @@ def test_the_setup_kernels_compile(architecture):
     variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
     for name, declarations in [
         ("survey", survey.DECLARATIONS),
-        *((name, "") for name in ("quick_tasks", "quick_segments", "group_edges", "checksums", "vote")),
+        *((name, "") for name in ("quick_tasks", "quick_segments", "group_edges", "checksums", "vote", "restore")),
         ("add_diagonal", diagonal.declarations("float32")),
         *(("store_values", stored_values.declarations(*sizes)) for sizes in [(8, 1, 4), (8, 4, 8), (4, 4, 4)]),
         ("list_entries", listing.declarations("float16")),

@@ -1,0 +1,70 @@
+"""Checks parameters of a user's kernel on plain arrays at sizes, or with a source, that tuning has not seen."""
+
+from functools import cached_property, partial
+
+from autotune_lib.binding.problem import Problem
+from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.ops.array_samples import ArraySamples, WrongDefault
+from autotune_lib.ops.guard_bands import banded_workspaces
+from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.specs.space import Configuration
+
+
+class CannotCheck(Exception):
+    """The spec gives no inputs or no results for these sizes, or there is no memory for them."""
+
+
+def launched(problem: Problem, configuration: Configuration, sample: Sample) -> Sample:
+    """Runs a configuration once. Returns the sample with the bands of its workspaces. Call it inside `device.setup`."""
+    device, program = problem.device, problem.array_program(configuration)
+    workspaces = banded_workspaces(device.xp, program.workspace_bytes)
+    launch = program.launch_on({name: each.array for name, each in workspaces.items()})
+    launch(device.stream, *launch_values(device, sample.operands))
+    device.wait_for(device.stream)
+    return sample.with_bands(workspaces.values())
+
+
+class ParameterCheck:
+    """Compares with the default, on inputs as in tuning. Use it inside `device.setup`.
+
+    The reference may be very slow at these sizes, so it runs only if the two differ, or the default is of no use.
+    """
+
+    def __init__(self, problem: Problem, default: Configuration, is_default_sound: bool) -> None:
+        self._problem, self._default, self._file = problem, default, problem.specs[0].file
+        self._has_reference = not self._file.unreferenced
+        self._asks_default = not self._has_reference or (is_default_sound and not self._file.shaping)
+
+    def mistake(self, configuration: Configuration) -> str | None:
+        """Raises CannotCheck, or Unsuitable if the configuration cannot be launched."""
+        found: str | CannotCheck | None = None
+        for by_default in [True] * self._asks_default + [False] * self._has_reference:
+            try:
+                sample = (self._by_default if by_default else self._by_reference).of(configuration)
+            except WrongDefault as error:
+                found = str(error)
+            except (ValueError, MemoryError, Unsuitable) as error:
+                found = found if isinstance(found, str) else CannotCheck(error)
+            else:
+                if by_default and configuration == self._default:
+                    return None
+                sample.spoil()
+                if not (found := launched(self._problem, configuration, sample).mistake()):
+                    return None
+            self._asks_default = not self._has_reference  # after a difference, the default is in doubt too
+        if isinstance(found, CannotCheck):
+            raise found
+        return found
+
+    @cached_property
+    def _by_default(self) -> ArraySamples:
+        return self._samples(by_default=True)
+
+    @cached_property
+    def _by_reference(self) -> ArraySamples:
+        return self._samples(by_default=False)
+
+    def _samples(self, by_default: bool) -> ArraySamples:
+        problem, run = self._problem, partial(launched, self._problem)
+        space = problem.space(problem.specs[0])
+        return ArraySamples(space, problem.operation.slots, problem.device.xp, self._default, run, by_default)
