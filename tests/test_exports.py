@@ -1,6 +1,7 @@
 """Results as other programs take them: Kernel Tuner's caches and T4 files, and a C header."""
 
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,8 @@ ODD_GPU = 'a "GPU" \\ */ ??/ é\n#error'
 
 def tuned(gpu, rows, tile, time_us=1.0, **changes):
     fields = {"gpu": gpu, "op": "blur", "kernel": "blur", "variant": "own", "fingerprint": f"rows={rows} int=64"}
-    return SPARSE.model_copy(update=fields | {"parameters": {"tile": tile}, "time_us": time_us} | changes)
+    fields |= {"parameters": {"tile": tile}, "time_us": time_us, "legal_when": "1"}
+    return SPARSE.model_copy(update=fields | changes)
 
 
 def database(*records):
@@ -72,6 +74,34 @@ def test_a_header_picks_by_device_and_then_by_size(autotune, compiler, objective
     for arguments, tile in wanted.items():
         options = f"-Dvalue_t=double -Dkernel_tuner=1 -Dtile={tile}"
         assert subprocess.check_output(["./main", *arguments], text=True) == f"{tile} {options}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "rows % 3 == 1 or 2 < rows // -2 + 9 <= 7",
+        "not ceil(rows / 4) - floor(rows / 4) and (rows or 5) > 4",
+        "max(rows, 3, 2) ** 2 < 1 << min(rows, 6) if rows & 1 else abs(3 - rows) >> 1",
+        "12 % (rows - 2) == 0 or -rows % 5 == 2",
+    ],
+)
+def test_a_header_reads_restrictions_as_python_does(autotune, text):
+    """A record that does not hold them, as those of 0.2.0, serves only its own sizes."""
+
+    def is_legal(rows):
+        try:
+            return bool(eval(text or "rows == 6", {"ceil": math.ceil, "floor": math.floor, "rows": rows}))
+        except ZeroDivisionError:
+            return False
+
+    autotune("db", "export", database(tuned("a", 6, 2, legal_when=text)), "-o", "tuned.h")
+    Path("main.c").write_text(
+        '#include <stdio.h>\n#include "tuned.h"\n'
+        'int main(void) { for (int n = 0; n < 14; n++) printf("%d ", blur_float64_pick(NULL, n, 64) != NULL); }'
+    )
+    subprocess.check_call(["gcc", "-std=c99", "-Wall", "-Wextra", "-Werror", "main.c", "-o", "main"])
+    assert list(map(int, subprocess.check_output("./main").split())) == list(map(is_legal, range(14)))
 
 
 @pytest.mark.parametrize(

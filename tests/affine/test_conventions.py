@@ -4,9 +4,11 @@ import re
 
 import numpy as np
 import pytest
+from cuda.bindings import driver as bindings
 
 import autotune_lib as at
 from autotune_lib.gpu import compiler
+from autotune_lib.runtime import planner
 from autotune_lib.specs.compiler_options import read_options
 
 DOUBLE = "def k(x): return 2 * x"
@@ -140,6 +142,17 @@ def test_streams_do_not_share_constant_memory(filtering, device):
             results.append(kernel(x=x, weights=each))
     device.synchronize()
     assert all((result == 8 * turn).all() for turn, result in enumerate(results))
+
+
+@pytest.mark.gpu
+def test_many_sizes_load_a_bounded_number_of_modules(filtering, device, monkeypatch):
+    loads, load = [], bindings.cuModuleLoad
+    monkeypatch.setattr(bindings, "cuModuleLoad", lambda path: loads.append(path) or load(path))
+    monkeypatch.setattr(planner, "_MOST_PLANS", 4)
+    xp, kernel = device.xp, at.kernel(filtering.spec)
+    for n in range(3, 63):
+        assert (kernel(x=xp.ones(n, "float32"), weights=xp.full(3, n, "float32")) == 3 * n).all()
+    assert 0 < len(loads) < 20
 
 
 def test_includes_are_resolved_by_the_compiler(project, put, tmp_path):

@@ -95,7 +95,11 @@ def test_with_no_reference_the_default_is_the_measure(project):
 @pytest.mark.parametrize(
     ("body", "role", "message"),
     [
-        ("if (i > way) y[i] = 1;", "output", "not finite. If it writes only a part of it, that needs `role: updated`"),
+        (
+            "if (i > way) y[i] = 1;",
+            "output",
+            "leaves y[0] unwritten. If it writes only a part of that array, that needs `role: updated`",
+        ),
         ("if (i > 9 * way) y[i] = 1;", "updated", "the default changes no operand"),
         ("static_assert(way > 1); y[i] = way;", "output", "but the default, way=1, fails: does not compile"),
         ("if (way == 1) __builtin_exit(3); y[i] = 1;", "output", "way=1, fails: ends its process with exit status 3"),

@@ -103,9 +103,10 @@ def test_it_races_ours_and_runs_where_it_has_won(autotune, starter, sparse, put,
         ("row_starts[row + 1];", "row_starts[row + 1] - 1;", "wrong result: out[0] is"),
         ("    // With", "    if (row == 3) ((value_t*)x)[5] = 7;\n    // With", "changes its input x[5]"),
         ("    // With", "    if (row == 3) ((value_t*)values)[0] = 7;\n    // With", "changes its input A.values[0]"),
+        ("if (row < rows && lane == 0)", "if (lane == 0)", "out of bounds, to element 80 of out"),
         ("value_t sum", "valu_t sum", "does not compile"),
     ],
-    ids=["beta", "last entry", "x", "values", "typo"],
+    ids=["beta", "last entry", "x", "values", "last rows", "typo"],
 )
 def test_a_wrong_one_fails_and_spoils_no_other_record(autotune, starter, sparse, old, new, message):
     starter.edit("spmv_lanes.cu", old, new)

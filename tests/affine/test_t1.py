@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from autotune_lib.specs.array_spec import load_array_spec
+from autotune_lib.specs.array_spec import load_array_spec, t1_behind
 
 SOURCE = """__constant__ float weights[4];
 __global__ void blur(float* out, const float* in, const float* unread, float gain, int width) {
@@ -95,6 +95,15 @@ def test_its_search_and_budget_hold_unless_the_command_gives_others(save):
     assert len(project.trials()) == 3
     project.tune("--strategy", "brute_force")
     assert len(project.trials()) == 7
+
+
+@pytest.mark.parametrize("default", ["64", "[64]", ["64"], 64.0])
+def test_a_default_as_text_and_a_budget_that_is_no_list(save, default):
+    content = problem() | {"Budget": {"Type": "ConfigurationCount", "BudgetValue": 3}}
+    content["ConfigurationSpace"]["TuningParameters"][0]["Default"] = default
+    path = save(content).spec
+    assert int(load_array_spec(path).file.parameters["block_size_x"].default) == 64
+    assert t1_behind(path).search_settings([]) == {"max_evaluations": 3}
 
 
 def test_a_campaign_takes_it(save, autotune, tmp_path):

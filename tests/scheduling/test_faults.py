@@ -1,5 +1,6 @@
 """Shared, damaged and unwritable caches, and shared matrices."""
 
+import errno
 import json
 import os
 import signal
@@ -98,4 +99,16 @@ def test_an_unwritable_cache_warns_once(use, tmp_path, mode):
     (tmp_path / "cache").write_text("a file in place of the folder")
     with at.options(mode=mode), pytest.warns(UserWarning, match="cannot be stored") as caught:
         assert use().call(40).basis == use().call(40).basis == mode
+    assert len(caught) == 1
+
+
+@pytest.mark.usefixtures("in_step")
+def test_calls_go_on_when_a_faster_kernel_finds_the_disk_full(emulated, use, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    (matrix := use()).run()
+    monkeypatch.setattr(emulated, "compile", refuse)
+    with pytest.warns(UserWarning, match="could not be set up yet: No space") as caught:
+        matrix.run(600)
     assert len(caught) == 1
