@@ -8,7 +8,7 @@ from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
-from autotune_lib.specs.facts import GPU_FACTS
+from autotune_lib.specs.facts import GPU_FACTS, L2_BYTES
 
 _Value = Annotated[int | str, Field(union_mode="left_to_right")]  # a key in JSON is always text
 
@@ -43,6 +43,8 @@ class Record(BaseModel):
     owner: str = ""  # tells apart a user's specs that have one name
     rejected: list[str] = []  # stands for the parameters that gave wrong results
     default_us: float | None = None  # for a kernel on plain arrays, its spec's default in the same race
+    checked: str = ""  # for a kernel on plain arrays, stands for the checks that it has passed
+    legal_when: str = ""  # likewise, the sizes at which its parameters are legal, as an expression in them
 
     @property
     def case(self) -> Case:
@@ -66,7 +68,8 @@ class Record(BaseModel):
     @property
     def measured_on(self) -> Gpu:
         """As much of its GPU as a record keeps."""
-        return Gpu(0, self.gpu, "", *(int(self.features[name]) for name in GPU_FACTS))
+        multiprocessors, max_shared_bytes = (int(self.features[name]) for name in GPU_FACTS)
+        return Gpu(0, self.gpu, "", multiprocessors, max_shared_bytes, l2_bytes=int(self.features.get(L2_BYTES, 0)))
 
     @property
     def candidate(self) -> Candidate:

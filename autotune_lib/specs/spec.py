@@ -18,12 +18,14 @@ from autotune_lib.specs import essence
 from autotune_lib.specs.compiler_options import read_options
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.expressions import Value, names_in
-from autotune_lib.specs.first_hashes import FIRST_HASHES
 from autotune_lib.specs.macros import around, code_of, declares_value_type, directives_of, words_in
 from autotune_lib.specs.model import SpecFile
+from autotune_lib.specs.released_hashes import FIRST_HASHES, revision_text
 from autotune_lib.specs.sources import SourceFile
 from autotune_lib.specs.tunable import Tunable
 
+# Raise it when the checks of users' kernels get stricter. What passed before is then checked again.
+CHECKS_REVISION = 2
 File = TypeVar("File", bound=Tunable, default=SpecFile, covariant=True)
 
 
@@ -53,9 +55,10 @@ class Spec(Generic[File]):
 
     @cached_property
     def source_hash(self) -> str:
-        """Changes with whatever changes the time of a configuration, but not with the list of configurations."""
-        builder = essence.of_function(FORMATS[self.file.format.name].build) if isinstance(self.file, SpecFile) else ""
-        return self._hash_of(essence.of_c(self.source) + builder + self._binding.replace(" ", ""))
+        """Changes with the kernel's text, its launch and its format's revision, but not with the listed values."""
+        name = self.file.format.name if isinstance(self.file, SpecFile) else None
+        storage = revision_text(name, FORMATS[name].revision) if name else ""
+        return self._hash_of(essence.of_c(self.source) + storage + self._binding.replace(" ", ""))
 
     @cached_property
     def hashes(self) -> tuple[str, ...]:
@@ -117,7 +120,7 @@ class Spec(Generic[File]):
         """The one text that is tuned, tested and run. Constants that it never names are left out."""
         named = {name: value for name, value in constants.items() if name in self._named}
         macros = named.keys() if self.defines_all else self._preprocessed
-        return around(self.text, None if self._has_own_value_type else dtype, named, macros)
+        return around(self.text, None if self._has_own_value_type else dtype, named, macros, self.file.is_c)
 
     def build(self, symbols: Sequence[str]) -> Build:
         """What else the compiler needs. The stamp is of the headers as they are now, which is how it will read them."""
@@ -125,7 +128,9 @@ class Spec(Generic[File]):
             return PLAIN
         source = source_file(self.file, self.path)
         words = read_options(self.file.compiler_options, self.path, self.file.is_c).words
-        return Build(tuple(dict.fromkeys(symbols)), words, source.folders, source.stamp())
+        # Kernel Tuner compiles a .c file as C++, so many are written in that.
+        languages = ("c", "c++") if self.file.source.lower().endswith(".c") else ("c++",)
+        return Build(tuple(dict.fromkeys(symbols)), words, source.folders, source.stamp(), languages)
 
     @cached_property
     def idle(self) -> list[str]:
