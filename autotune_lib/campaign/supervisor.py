@@ -1,5 +1,6 @@
 """Runs a job in a process of its own, and starts another when a kernel has hung or crashed that one."""
 
+import ctypes
 import multiprocessing
 import signal
 import traceback
@@ -7,7 +8,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from autotune_lib.campaign.guard import signal_when_orphaned
 from autotune_lib.campaign.jobs import JOURNAL_NAME, Job
 from autotune_lib.campaign.run_job import run_job
 from autotune_lib.gpu import driver
@@ -15,6 +15,7 @@ from autotune_lib.tuning import watch
 from autotune_lib.tuning.journal import add_ending
 from autotune_lib.tuning.search import ContextLost
 
+_PR_SET_PDEATHSIG = 1
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, signal.SIGTRAP)
 _DONE, _AGAIN = "done", "again"
 
@@ -37,7 +38,7 @@ def supervise(job: Job, output: Path) -> None:
 
 
 def _work(job: Job, output: Path, sender: Connection) -> None:
-    signal_when_orphaned(signal.SIGKILL)  # an orphan would hold on to its card
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # an orphan would hold on to its card
     watch.listen(sender.send)
     try:
         run_job(job, output)

@@ -16,6 +16,15 @@ from tests.matrices import SMALL, archive
 
 TEXT = b"%%MatrixMarket matrix coordinate real general\n% a note\n3 3 5\n1 1 1\n1 3 2\n3 2 3\n3 3 1.5\n3 3 2.5\n"
 EDGES = b"0 0 1\n0 2 2\n2 1 3\n2 2 1.5\n2 2 2.5\n"
+KONECT = b"% asym positive\n% 5 3 3\n" + EDGES.replace(b"\n", b"\t1200000000\n")
+NETWORKX = b"""0 0 {}
+0 2 {'weight': 2}
+2 1 {'color': 'a # b, c', 'weight': np.float64(3.0)}
+2 2 {'weight': 3e0, 'more': {'weight': 9}}
+2 2 {'color': 'red'}
+"""
+RIGHT_HAND_SIDE = b"%%MatrixMarket matrix array real general\n3 1\n7\n8\n9\n"
+POINTS = b"%%MatrixMarket matrix coordinate real general\n3 2 1\n1 1 7\n"
 
 
 def saved(save, contents):
@@ -56,6 +65,19 @@ def zipped(members):
         ("no suffix", TEXT),
         ("a.tar.gz", archive({"a/a_b.mtx": b"other", "a/._a.mtx": b"", "a/a.mtx": TEXT})),
         ("renamed.tar.gz", archive({"notes.txt": b"", "b.mtx": TEXT})),
+        ("a.tgz", archive({"a_b.mtx": RIGHT_HAND_SIDE, "a.mtx": TEXT, "a_coord.mtx": POINTS})),
+        ("packed twice.tgz", archive({"./a/a_b.mtx": RIGHT_HAND_SIDE, "./a/a.mtx.gz": gzip.compress(TEXT, mtime=0)})),
+        ("unpacked by a browser.tar.gz", gzip.decompress(archive({"a/a.mtx": TEXT}))),
+        ("matlab.tar.gz", archive({"a/a_b.mtx": RIGHT_HAND_SIDE, "a/a.mat": saved(scipy.io.savemat, {"K": SMALL})})),
+        ("with a readme.zip", zipped({"a.mtx": TEXT, "readme.html": b"<p>Please cite.</p>"})),
+        ("with numbers in a readme.zip", zipped({"README.txt": b"2024 1\n", "a.txt": EDGES, "LICENSE": b"MIT"})),
+        ("with labels.zip", zipped({"a.edges": EDGES, "a.node_labels": b"0 1\n", "labels.csv": b"0,1\n"})),
+        ("suitesparse.zip", zipped({"a\\a_Z.mtx": TEXT.replace(b"1.5", b"9"), "a\\a.mtx": TEXT})),
+        ("nested.zip", zipped({"a.tar.gz": archive({"a/a.mtx": TEXT}), "README": b"Cite us."})),
+        ("konect.tbz2", bz2.compress(gzip.decompress(archive({"a/meta.a": b"", "a/out.a": KONECT})))),
+        ("out.a", KONECT),
+        ("networkx.edgelist", NETWORKX),
+        ("networkx.csv", NETWORKX.replace(b" ", b",", 2)),
         *((f"{form}.npz", saved(scipy.sparse.save_npz, SMALL.asformat(form))) for form in ("csr", "csc", "coo")),
         ("suitesparse.mat", saved(scipy.io.savemat, {"Problem": {"name": "a", "A": SMALL, "b": SMALL[:1]}})),
         ("own.mat", saved(scipy.io.savemat, {"n": 3, "K": SMALL})),
@@ -100,6 +122,14 @@ def test_files_as_people_save_them(tmp_path, name, contents):
         ("separator.mtx", TEXT.replace(b"3 3 5", b"3,3,5"), "line 3 holds '3,3,5'"),
         ("wide.mtx", TEXT.decode().encode("utf-16"), "not UTF-8"),
         ("two.tar.gz", archive({"a.mtx": TEXT, "b.mtx": TEXT}), "has a.mtx, b.mtx"),
+        ("rb.tar.gz", archive({"a/a_b.mtx": RIGHT_HAND_SIDE, "a/a.rb": b"a"}), "a/a.rb.*Rutherford-Boeing"),
+        ("square part.tar.gz", archive({"a/a_Z.mtx": TEXT, "a/a.pse": b"a"}), "Rutherford-Boeing"),
+        ("no main file.tar.gz", archive({"a/a_b.mtx": RIGHT_HAND_SIDE}), "none of its files.*a_b.mtx"),
+        ("unknown main file.zip", zipped({"a/a_coord.mtx": POINTS, "a/a.bin": b"a"}), "none of its files"),
+        ("program.zip", zipped({"a.py": b"", "b.c": b""}), "none of its files.*a.py, b.c"),
+        ("mesh.graph", b"3 2\n2\n1 3\n2\n", "METIS format is not supported"),
+        ("code.edgelist", b"0 1 {'weight': open('written', 'w')}\n", "needs a dictionary with a number"),
+        ("words.edgelist", b"0 1 {}\n1 2 {'weight': 'heavy'}\n", "1 2 .* needs a dictionary with a number"),
         ("cut.tar.gz", archive({"a/a.mtx": TEXT})[:90], "ended before|could not be opened"),
         ("dense.npz", saved(np.savez, np.eye(3)), "save_npz"),
         ("text.npz", TEXT, "save_npz"),
@@ -158,6 +188,29 @@ def test_patterns(tmp_path, name, contents):
 def test_public_samples_of_the_other_formats(public_files, name, side, entries, total):
     A = at.load(public_files.parent / "other" / name)
     assert (A.shape, A.nnz, A.to_scipy().sum()) == ((side, side), entries, pytest.approx(total))
+
+
+@pytest.mark.parametrize(
+    ("text", "entries"),
+    [
+        ("% sym positive\n1 2\n2 1\n1 2\n2 3\n3 3\n", {(1, 2): 3, (2, 1): 3, (2, 3): 1, (3, 2): 1, (3, 3): 1}),
+        ("% sym multiweighted\n1\t2 4\n2\t1 0.5\n", {(1, 2): 4.5, (2, 1): 4.5}),
+        ("% sym unweighted\n1 2\n2 1\n", {(1, 2): 1, (2, 1): 1}),
+        ("% sym dynamic\n1 2 +1 5\n2 1 -1 6\n2 3 +1 7\n", {(2, 3): 1, (3, 2): 1}),
+        ("% asym positive\n2 2\n1 2\n1 2\n", {(2, 2): 1, (1, 2): 2}),
+    ],
+)
+def test_konects_first_line_says_whether_edges_repeat(tmp_path, text, entries):
+    (tmp_path / "a.edges").write_text(text)
+    assert dict(at.load("a.edges").to_scipy().todok().items()) == entries
+
+
+def test_any_attribute_of_networkx_can_be_the_weight(tmp_path):
+    (tmp_path / "a.txt").write_text("0 1 {'weight': 4, 'km': 7}\n1 0 {'km': 0.5}\n")
+    assert at.load("a.txt", columns=(0, 1, "km")).to_scipy().toarray().tolist() == [[0, 7], [0.5, 0]]
+    assert at.load("a.txt", columns=(0, 1)).to_scipy().toarray().tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match="a number as its 'miles'"):
+        at.load("a.txt", columns=(0, 1, "miles"))
 
 
 def test_a_missing_file():

@@ -120,7 +120,7 @@ def _chosen(verdicts: Mapping[PurePosixPath, Verdict], is_tar: bool) -> PurePosi
     if is_tar or len({path.parent / names.matrix_name(path) for path in found}) == 1:
         found = [path for path in found if path in markets] or found
     rest = found or [path for path in verdicts if not recognition.is_note(path)] or list(verdicts)
-    if len(rest) == 1:
+    if len(rest) == 1 and (found or Claim.PART_OF_ANOTHER not in claims.values()):
         return rest[0]
     listed = ", ".join(map(str, rest[:5])) + ", ..." * (len(rest) > 5)
     if found:

@@ -19,8 +19,10 @@ TABLES = (".txt", ".csv", ".tsv")  # which hold much else besides graphs
 EDGE_LISTS = (*TABLES, ".edges", ".edgelist", ".el")
 SUFFIXES = (MARKET, TAR, ".npz", ".mat", ".smtx", *EDGE_LISTS)
 _PACKED_TARS = {".tgz": ".gz", ".tbz": ".bz2", ".tbz2": ".bz2", ".txz": ".xz"}
+# Such a file is often named after its type: the kind of its values, its symmetry, and whether it is assembled.
+_BOEING_TYPES = [f".{values}{symmetry}{form}" for values in "rcip" for symmetry in "suhzr" for form in "ae"]
 _UNREAD_FORMATS = {
-    **dict.fromkeys((".rb", ".hb", ".rua", ".rsa", ".rra", ".pua", ".psa"), "Rutherford-Boeing"),
+    **dict.fromkeys((".rb", ".hb", *_BOEING_TYPES), "Rutherford-Boeing"),
     **dict.fromkeys((".graph", ".metis"), "METIS"),
     **{".gr": "DIMACS", ".gml": "GML", ".graphml": "GraphML", ".gexf": "GEXF", ".net": "Pajek"},
 }

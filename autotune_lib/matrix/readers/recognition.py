@@ -33,6 +33,7 @@ File = TypeVar("File", bound=PurePath)
 class Claim(IntEnum):
     """How plainly a file says that it is a matrix. Of an archive's files, the one with the strongest claim is read."""
 
+    PART_OF_ANOTHER = -1
     NONE = 0
     TABLE = 1
     UNREAD_FORMAT = 2
@@ -111,7 +112,8 @@ def _of_table(path: PurePath, suffix: str, head: bytes, columns: Columns | None)
         return Verdict(Claim.NONE, "its name is not that of an edge list")
     if columns is None and layout.names and not edge_columns.may_name_nodes(layout.names):
         return Verdict(Claim.NONE, f"its header names no nodes. {layout.description}")
-    if columns is None and not layout.names and edge_columns.numbers_the_lines(table):
+    has_only_nodes = table[1].max() <= table[0].max()  # as a list of each node's parent has
+    if columns is None and not (layout.names or has_only_nodes) and edge_columns.numbers_the_lines(table):
         return Verdict(Claim.NONE, "its first column may only number the lines")
     return Verdict(Claim.TABLE)
 
@@ -125,7 +127,9 @@ def with_companions_marked(verdicts: Mapping[File, Verdict]) -> dict[File, Verdi
         for cut in (place for place, letter in enumerate(stem.name) if letter == "_" and place):
             main = mains.get(stem.parent / stem.name[:cut])
             if main and _accompanies(main, stem.name[cut + 1 :], verdicts[path]):
-                marked[path] = Verdict(Claim.NONE, f"it belongs to {main.name}")
+                marked[path] = Verdict(Claim.PART_OF_ANOTHER, f"it belongs to {main.name}")
+            elif not main and stem.name[:cut] == stem.parent.name and _is_operand(stem.name[cut + 1 :], verdicts[path]):
+                marked[path] = Verdict(Claim.PART_OF_ANOTHER, f"it belongs to the matrix {stem.parent.name}")
     return marked
 
 
@@ -133,5 +137,9 @@ def _accompanies(main: PurePath, part: str, verdict: Verdict) -> bool:
     """A name alone does not decide, as the collection has both ted_B and ted_B_unscaled."""
     if not (header := verdict.header):
         return verdict.claim == Claim.TABLE and main.parent.name == names.without_packing(main).stem
-    is_operand = part.lower() in _OPERAND_WORDS and header.shape[0] != header.shape[1]
-    return header.is_array or is_operand or bool(names.unread_format(main))
+    return header.is_array or _is_operand(part, verdict) or bool(names.unread_format(main))
+
+
+def _is_operand(part: str, verdict: Verdict) -> bool:
+    header = verdict.header
+    return bool(header and (header.is_auxiliary or (part.lower() in _OPERAND_WORDS and len(set(header.shape)) == 2)))
