@@ -71,18 +71,65 @@ def test_a_merge_goes_through_a_link_and_keeps_the_mode(autotune, tmp_path):
     assert stat.S_IMODE(target.stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("has_locks", [True, False])
-def test_merges_at_once_all_land(tmp_path, monkeypatch, has_locks):
-    def refuse(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
+def refuse_locks(*_):
+    raise OSError(errno.ENOLCK, "No locks available")
 
-    if not has_locks:
-        monkeypatch.setattr(fcntl, "flock", refuse)
+
+@pytest.mark.parametrize("flock", [fcntl.flock, refuse_locks, lambda *_: None], ids=["local", "none", "each its own"])
+def test_merges_at_once_all_land(tmp_path, monkeypatch, flock):
+    monkeypatch.setattr(fcntl, "flock", flock)
     path, names = tmp_path / "a.sqlite", list("abcdefgh")
     with ThreadPoolExecutor(len(names)) as pool:
         list(pool.map(lambda name: store.merge_into(path, [changed(gpu=name)]), names))
     assert sorted(record.gpu for record in store.read_all(path)) == names
     assert list(tmp_path.iterdir()) == [path]
+
+
+def sql(path, script):
+    """Returns the rows of the last statement."""
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        return [connection.execute(statement).fetchall() for statement in script.split(";\n")][-1]
+
+
+def test_what_a_user_has_added_to_a_database_stays(autotune, tmp_path):
+    beaten, kept = changed(kernel="spmv_dia"), changed(gpu="kept")
+    path = written(tmp_path / "a.sqlite", RECORD, beaten, kept)
+    sql(
+        path,
+        """CREATE TABLE notes (text);
+        INSERT INTO notes VALUES ('mine');
+        ALTER TABLE records ADD COLUMN "my ""note" TEXT DEFAULT 'none';
+        UPDATE records SET "my ""note" = 'row ' || rowid;
+        CREATE INDEX by_date ON records (date);
+        CREATE VIEW fast AS SELECT gpu FROM records WHERE time_us < 2;
+        CREATE TRIGGER on_new AFTER INSERT ON records BEGIN INSERT INTO notes VALUES (new.gpu); END""",
+    )
+    again, new = changed(date="2026-06-01", time_us=1.0), changed(gpu="new")
+    autotune("db", "merge", written(tmp_path / "b.sqlite", again, new), "-o", path)
+    assert store.read_all(path) == [again, kept, new]
+    assert sql(path, 'SELECT "my ""note" FROM records') == [("row 1",), ("row 3",), ("none",)]
+    assert (sql(path, "SELECT * FROM notes"), sql(path, "SELECT * FROM fast")) == ([("mine",), ("new",)], [("a GPU",)])
+    assert sql(path, "SELECT 1 FROM sqlite_master WHERE name = 'by_date'")
+    ((removed,),) = sql(path, "SELECT record FROM removed_records")
+    assert (json.loads(removed)["kernel"], json.loads(removed)['my "note']) == ("spmv_dia", "row 2")
+
+
+def test_a_merge_that_breaks_a_users_constraint_is_refused(autotune, tmp_path):
+    path = written(tmp_path / "a.sqlite", RECORD)
+    sql(path, "CREATE UNIQUE INDEX one_for_each ON records (matrix)")
+    before = path.read_bytes()
+    message = autotune("db", "merge", written(tmp_path / "b.sqlite", changed(gpu="new")), "-o", path, fails=True)
+    assert "left as it was: UNIQUE constraint failed" in message and path.read_bytes() == before
+
+
+@pytest.mark.parametrize("addition", ["SELECT 1", "CREATE TABLE notes (text)"])
+def test_a_database_without_the_later_columns_merges_both_ways(autotune, tmp_path, addition):
+    old = written(tmp_path / "old.sqlite", RECORD)
+    sql(old, f"ALTER TABLE records DROP COLUMN checked;\nALTER TABLE records DROP COLUMN legal_when;\n{addition}")
+    new = written(tmp_path / "new.sqlite", record := changed(gpu="new", checked="2-abc", legal_when="n % 8 == 0"))
+    autotune("db", "merge", old, "-o", new)
+    autotune("db", "merge", new, "-o", old)
+    assert (store.read_all(new), store.read_all(old)) == ([record, RECORD], [RECORD, record])
 
 
 def test_reading_takes_no_lock(tmp_path):

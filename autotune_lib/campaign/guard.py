@@ -12,37 +12,28 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_PATIENCE_S = 60
-
-
-def signal_when_orphaned(number: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
+_PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE_S, _POLL_S = 60, 0.05
 
 
 def _guard(campaign: int, log: Path, command: Sequence[str]) -> int:
     """Snakemake joins the campaign's process group, so that Ctrl-Z suspends both. This process must have its own."""
+    stops: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, awaited := {signal.SIGTERM, signal.SIGCHLD})
-    signal_when_orphaned(signal.SIGTERM)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so a job whose parent has died becomes our child
-    if os.getppid() != campaign:
-        return 1
-    snakemake = os.posix_spawn(command[0], command, os.environ, setpgroup=os.getpgid(campaign), setsigmask=())
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
-    status = None
-    while status is None and signal.sigwait(awaited) == signal.SIGCHLD:
-        ended, code = os.waitpid(snakemake, os.WNOHANG)
-        status = code if ended else None
+    snakemake = subprocess.Popen(command, close_fds=False, process_group=os.getpgid(campaign))
+    while snakemake.poll() is None and os.getppid() == campaign and not stops:
+        time.sleep(_POLL_S)
     _end_descendants()
-    if status != 0:
+    if snakemake.returncode != 0:
         _cancel_cluster_jobs(log.read_text(errors="replace"))
-    return int(status != 0)
+    return int(snakemake.returncode != 0)
 
 
 def _end_descendants() -> None:

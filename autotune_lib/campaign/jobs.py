@@ -25,7 +25,7 @@ from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.readers import is_matrix_file
 from autotune_lib.matrix.readers.names import is_archive, may_be_an_edge_list
 from autotune_lib.specs.registry import catalogue, load_own_specs
-from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.spec import CHECKS_REVISION, Spec
 from autotune_lib.tuning.results import CaseResult
 
 RECORDINGS = paths.PUBLISHED / "recordings"
@@ -73,7 +73,8 @@ class Job(BaseModel):
 
 @cache
 def _edition(spec: Spec) -> str:
-    return spec.source_hash + spec.file.model_dump_json()
+    """A user's kernel that has passed only weaker checks than today's is tuned again."""
+    return spec.source_hash + spec.file.model_dump_json() + ("" if spec.is_shipped else f"checks {CHECKS_REVISION}")
 
 
 class DamagedResult(ValueError):

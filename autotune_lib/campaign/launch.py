@@ -18,8 +18,13 @@ from autotune_lib.campaign import guard
 from autotune_lib.campaign.outcome import add_cause
 from autotune_lib.campaign.workflow import CLAIMED, Workflow
 
-# What Snakemake's SLURM plugin puts after the cause of a failure.
-_PLUGIN_ADVICE = re.compile(r"\s*(?:sbatch call:|For further error details).*", re.DOTALL)
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# Snakemake's account of a failed job. Its SLURM plugin puts the command line or some advice after the cause.
+_FAILURE = re.compile(
+    r"^Error in rule tune:\n +message: (?P<cause>.*?)\s*(?:sbatch call:|For further error details|^ +jobid: )"
+    r".*?^ +output: (?P<output>\S+)\n +log: [^\s,]+(?:, (?P<slurm_log>[^\n]*\.log))?",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 class Stopped(BaseException):
@@ -30,27 +35,17 @@ class Stopped(BaseException):
 
 
 class _Progress:
-    """Names each job as it ends, and gives it the cluster's reason if it fails. Snakemake gives only counts."""
+    """Names each job as it ends. Snakemake's own lines give only counts."""
 
     def __init__(self, workflow: Workflow) -> None:
         self._jobs, self._folder, self._started = workflow.jobs, workflow.campaign.results, set[str]()
         self._done = sum((self._folder / output).exists() for output in self._jobs)
-        self._is_on_cluster = bool(workflow.campaign.slurm)
-        self._error: list[str] = []  # the lines so far of Snakemake's account of a failed job
 
     def follow(self, line: str) -> None:
         if line.startswith("Nothing to be done"):
             print(line, end="", flush=True)
-        elif line.startswith("Error in rule tune"):
-            self._error = [line]
         elif (output := line.strip().removeprefix("output: ")) in self._jobs:
             self._started.add(output)
-            cause = _PLUGIN_ADVICE.sub("", "".join(self._error).partition("message: ")[2])
-            if cause and self._is_on_cluster:
-                add_cause(self._folder / output, " ".join(cause.split()))
-            self._error = []
-        elif self._error:
-            self._error.append(line)
         elif " steps (" in line:
             for output in sorted(each for each in self._started if (self._folder / each).exists()):
                 self._started.remove(output)
@@ -85,7 +80,7 @@ def _stopping(process: subprocess.Popen[str]) -> Iterator[None]:
         received.append(number)
         process.terminate()
 
-    heeded = (number for number in guard.STOPS if signal.getsignal(number) != signal.SIG_IGN)
+    heeded = (number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN)
     handlers = {number: signal.signal(number, stop) for number in heeded}
     try:
         yield
@@ -132,4 +127,13 @@ def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path) -> b
     finally:
         with suppress(OSError):
             settings.unlink()
+    if workflow.campaign.slurm:
+        _explain_failures(workflow.campaign.results, log)
     return process.returncode == 0
+
+
+def _explain_failures(folder: Path, log: Path) -> None:
+    """A job that the cluster refused or ended has written no cause into its own log."""
+    for failure in _FAILURE.finditer(log.read_text("utf-8")):
+        where = f" SLURM's log is {failure['slurm_log']}" if failure["slurm_log"] else ""
+        add_cause(folder / failure["output"], " ".join(failure["cause"].split()) + where)

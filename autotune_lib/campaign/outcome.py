@@ -36,18 +36,18 @@ def outcome_of(folder: Path, outputs: Iterable[str] | None = None) -> Outcome:
     elif not (files := sorted((folder / "recordings").glob(f"*/*{_SUFFIX}"))):
         raise ValueError(f"{folder} holds no campaign's results: name the folder that has {paths.DATABASE_NAME}")
     results = [JobResult.read(file) for file in files if file.exists()]
-    logs = (_log_of(file) for file in files if not file.exists())
+    logs = (log_of(file) for file in files if not file.exists())
     failures = [f"{result.matrix}: {result.error}" for result in results if result.error]
     return Outcome(results, failures + [shown(f"{_last_line(log)} (see {log})") for log in logs if log.exists()])
 
 
-def _log_of(output: Path) -> Path:
+def log_of(output: Path) -> Path:
     return output.with_name(output.name.removesuffix(_SUFFIX) + ".log")
 
 
 def add_cause(output: Path, cause: str) -> None:
     """Ends a failed job's log with what the cluster says, unless the job has given a cause of its own."""
-    with suppress(OSError), _log_of(output).open("a+", errors="replace") as log:
+    with suppress(OSError), log_of(output).open("a+", errors="replace") as log:
         log.seek(0)
         if not (log.read().strip().splitlines() or [""])[-1].startswith("error: "):
             log.write(f"\nerror: {cause}\n")

@@ -14,7 +14,7 @@ from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.downloads import receipt_of
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.jobs import JOURNAL_NAME, DamagedResult, Job, JobResult, gpus_of, jobs_of
-from autotune_lib.campaign.outcome import MERGED, Outcome, list_jobs, outcome_of
+from autotune_lib.campaign.outcome import MERGED, Outcome, list_jobs, log_of, outcome_of
 from autotune_lib.campaign.slurm import check_path
 from autotune_lib.database import store
 from autotune_lib.files import write_lines
@@ -101,6 +101,7 @@ class Workflow:
             for output in self.left():
                 with suppress(OSError):  # which its job reports, so that the others still run
                     (folder / output).unlink(missing_ok=True)
+                    log_of(folder / output).unlink(missing_ok=True)  # or its cause would pass for this run's
                     read_journal((folder / output).with_name(JOURNAL_NAME))
             return claim.pop_all()
 

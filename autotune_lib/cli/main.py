@@ -128,10 +128,12 @@ def tune(
     objective: Annotated[str, typer.Option(help="time, energy or edp.")] = "time",
     max_slowdown: Annotated[float | None, typer.Option(help="1.05 allows 5% more than the best time.")] = None,
     strategy: Annotated[
-        str | None, typer.Option(help="As in a campaign file. Without it, a T1 file's or brute_force.")
+        str | None,
+        typer.Option(help="As in a campaign file. Without it, a T1 file's, brute_force, or with a limit hierarchical."),
     ] = None,
     max_evaluations: Annotated[
-        int | None, typer.Option(help="A strategy's trials. Without it, a T1 file's or 40.")
+        int | None,
+        typer.Option(help="The limit on trials. Without it, a T1 file's, or 40 for a strategy that samples."),
     ] = None,
     cross_check: Annotated[bool, typer.Option("--cross-check", help="Also run Kernel Tuner's NVMLObserver.")] = False,
     results: Results = None,

@@ -14,7 +14,7 @@ from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
 from tests.matrices import with_row_lengths
 
-PATIENCE_S = 300
+PATIENCE_S = 200
 # Python runs this at start-up. KILL_AFTER_TRIALS stands for a `kill -9` of the whole campaign.
 START_UP = """
 import os, signal, sys

@@ -70,7 +70,7 @@ def test_each_run_shows_its_own_cause(project, calls):
     assert "account typo appears to be invalid" in project.autotune(*CAMPAIGN, status=1, gpu=False)
     ask_for(project, "{account: proj, gpus: {H100: {}}}")
     output = project.autotune(*CAMPAIGN, status=1, gpu=False, JOB_STATE="TIMEOUT")
-    assert "TIMEOUT" in output and "typo" not in output
+    assert "TIMEOUT" in output and "SLURM's log is" in output and "typo" not in output
 
 
 def test_a_job_runs_on_its_own_model_alone_and_though_the_folder_has_changed(project, calls, tmp_path):
