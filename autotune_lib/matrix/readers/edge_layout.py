@@ -142,10 +142,12 @@ def _check_not_a_header(line: str, count: int) -> None:
         raise Unclear(f"{line.strip()[:200]!r} reads as a header with other columns than source, target and weight")
 
 
-def _separators(line: str) -> list[str | None]:
-    """Those that split it into at least two numbers, the likeliest first."""
-    present: list[str | None] = [*(each for each in ";\t,|" if each in line), None]
-    return [each for each in present if sum(bool(_NUMBER.fullmatch(f)) for f in fields_of(line, each)) >= 2]
+def _separators(line: str, text: str) -> list[str | None]:
+    """Those that split a line's text, which has no comment, into at least two numbers. The likeliest is first."""
+    if attributes.has_attributes(line):
+        return [None]
+    present: list[str | None] = [*(each for each in ";\t,|" if each in text), None]
+    return [each for each in present if sum(bool(_NUMBER.fullmatch(f)) for f in fields_of(text, each)) >= 2]
 
 
 def read_layout(lines: Iterator[str]) -> Layout:
@@ -160,7 +162,7 @@ def read_layout(lines: Iterator[str]) -> Layout:
             continue
         if not (text := without_comments(line).rstrip("\n")).strip(EMPTY) or re.match(rf'"{COMMENT}', text):
             layout.comments.append(line)
-        elif separators := [None] if attributes.has_attributes(line) else _separators(text):
+        elif separators := _separators(line, text):
             layout.first_line, layout.first_edge, layout.separator = number, line, separators[0]
             if layout.konect_weights and None in separators:
                 layout.separator = None  # KONECT mixes spaces and tabs
