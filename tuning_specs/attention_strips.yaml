@@ -16,9 +16,17 @@ terms:
 constants: [planes, depth, tile, ragged]
 
 parameters:
-  block_size: {values: [128, 256, 384, 512], default: 128 if width * planes > 384 else 256}
+  block_size:
+    values: [128, 256, 384, 512]
+    default: 128 if width * planes > 384 or planes * (256 * depth + 19456) >= max_shared_bytes else 256
   panel_rows: {values: [32, 64, 128], default: 64}
-  slab_features: {values: [32, 64, 128], default: 128, acts_as: tile}
+  slab_features:
+    values: [32, 64, 128]
+    # The largest whose stage fits beside the queries and keys of 128 threads.
+    default: >-
+      128 if planes * (192 * depth + 10240) < max_shared_bytes else
+      64 if planes * (192 * depth + 6144) < max_shared_bytes else 32
+    acts_as: tile
   resident: {values: [1, 2, 3], default: 1}
 
 restrictions:

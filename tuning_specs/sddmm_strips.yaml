@@ -13,7 +13,9 @@ terms:
 constants: [planes, depth, ragged]
 
 parameters:
-  block_size: {values: [128, 256, 384, 512], default: 128 if width * planes > 384 else 256}
+  block_size:
+    values: [128, 256, 384, 512]
+    default: 128 if width * planes > 384 or planes * 128 * (2 * depth + 16) + 20480 >= max_shared_bytes else 256
   panel_rows: {values: [32, 64, 128], default: 64}
   resident: {values: [1, 2, 3], default: 1}
 
