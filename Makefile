@@ -4,6 +4,8 @@ VENV ?= .venv
 ALL_KERNELS := $(basename $(notdir $(wildcard cuda/*.cu cuda/*/*.cu)))
 KERNEL_TESTS := tests/kernels tests/affine/test_kernels.py tests/solvers/test_kernels.py tests/pytorch/test_edges.py \
 	tests/solvers/test_solving.py::test_it_meets_the_tolerance tests/pytorch/test_graphs.py::test_later_steps_never_compare_contents
+SELECTION_TESTS := tests/scheduling tests/test_plans.py tests/affine/test_kernels.py tests/kernels/test_spmv_cases.py \
+	tests/kernels/test_dense_cases.py::test_odd_widths
 
 # The CUDA libraries are 1.1 GB, so they are installed only where a driver answers.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -12,13 +14,17 @@ INSTALLED := $(if $(VENV),$(VENV)/.installed-$(or $(GPU_EXTRA),cpu))
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON)) -m
 comma := ,
 
-.PHONY: campaign test lint sanitize memcheck racecheck install wheel figures
+.PHONY: campaign test test-small lint sanitize memcheck racecheck install wheel figures
 
 campaign: $(INSTALLED)
 	@$(RUN) autotune_lib campaign $(if $(MATRICES),--matrices "$$MATRICES")
 
 test: $(INSTALLED)
 	$(RUN) pytest -q -n auto --maxprocesses 16 --dist worksteal
+
+# The tests of selection and of the defaults, on an emulated card with 99 KB of shared memory and 6 MB of L2.
+test-small: $(INSTALLED)
+	CUDA_VISIBLE_DEVICES= EMULATED_CARD=small $(RUN) pytest -q -n auto --maxprocesses 16 --dist worksteal $(SELECTION_TESTS)
 
 lint: $(INSTALLED)
 	$(RUN) ruff check .

@@ -64,7 +64,9 @@ def assert_right(problem, configuration):
 @pytest.mark.parametrize("name", shipped())
 def test_configurations(device, name):
     for dtype, sides, configuration in covering(name):
-        assert_right(problem_of(device, name, dtype, sides), configuration)
+        problem = problem_of(device, name, dtype, sides)
+        if problem.space(spec_of(name)).geometry(configuration, {}).shared_bytes <= device.gpu.max_shared_bytes:
+            assert_right(problem, configuration)
 
 
 @pytest.mark.parametrize("name", shipped())

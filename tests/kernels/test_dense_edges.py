@@ -1,9 +1,12 @@
 """Each GNN kernel at the edges of its own tiles. The configurations take turns with the variants."""
 
+from contextlib import nullcontext, suppress
+
 import numpy as np
 import pytest
 
 from autotune_lib.matrix.dtypes import BYTES
+from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sparse import Request
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import BASIC, covering
@@ -118,9 +121,12 @@ def test_tile_edges(device, name, turn, no_reuse_needed):
         for key, v in VARIANTS[turn % len(VARIANTS)].items()
         if v not in ("max", "min") or not name.endswith(ON_TENSOR_CORES)
     }
+    may_not_fit = name.endswith("_strips") and device.gpu.max_shared_bytes < 200_000  # their stage grows with the width
     for width in widths(name, turn, dtype, **configuration)[: 1 if op == "softmax" else 2]:
         request = Request(dtype, width, value_width=3 * width if turn == 3 else None, **variant)
         for lengths in EDGES[name](**configuration):
             if sum(lengths) * width * request.heads < 6_000_000:
                 matrix = with_row_lengths(lengths, 150, weighted, distinct=is_distinct)
-                Runner(device, op, name, shuffled(matrix) if turn % 3 == 2 else matrix, request, configuration).check()
+                given = shuffled(matrix) if turn % 3 == 2 else matrix
+                with suppress(Unsuitable) if may_not_fit else nullcontext():
+                    Runner(device, op, name, given, request, configuration).check()

@@ -35,7 +35,7 @@ def times(tmp_path, monkeypatch, replace_specs):
     spec = tmp_path / "specs" / "spmm_rows.yaml"
     spec.write_text(spec.read_text().replace("nnz >= 1000000 and", "nnz >= 1000 and"))
     replace_specs(tmp_path / "specs")
-    monkeypatch.setattr(cost_model, "_CACHE_BYTES_EACH", 1)
+    monkeypatch.setattr(cost_model, "_cache_bytes", lambda facts: facts["multiprocessors"])
     monkeypatch.setattr(cost_model, "LAUNCH_US", 0)
     monkeypatch.setattr(cost_model, "_STEP_US", 0)
     reordering._without_communities.clear()
