@@ -76,7 +76,7 @@ def test_a_fault_or_a_hang_costs_one_configuration(project):
         file.write("timeout_s: 4")
     assert "3 (2 failed)" in project.autotune("campaign", "campaign.yaml")
     failures = {trial["parameters"]["flaw"]: trial.get("failure") for trial in trials(project)}
-    assert failures == {TRAPS: "trap", HANGS: "hangs: no result within 4 s", 0: None}
+    assert failures == {TRAPS: "faults: trap", HANGS: "hangs: no result within 4 s", 0: None}
     assert "hangs: no result" in (project.work / "results/local/report.html").read_text()
 
 
