@@ -37,7 +37,7 @@ def _guard(campaign: int, log: Path, command: Sequence[str]) -> int:
 
 
 def _end_descendants() -> None:
-    import psutil  # which comes with Snakemake
+    import psutil
 
     while children := psutil.Process().children():
         for child in children:

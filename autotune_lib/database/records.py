@@ -43,7 +43,7 @@ class Record(BaseModel):
     owner: str = ""  # tells apart a user's specs that have one name
     rejected: list[str] = []  # stands for the parameters that gave wrong results
     default_us: float | None = None  # for a kernel on plain arrays, its spec's default in the same race
-    checked: str = ""  # for a kernel on plain arrays, stands for the checks that it has passed
+    passed_checks: str = ""  # for a kernel on plain arrays, stands for the checks that it has passed
     legal_when: str = ""  # likewise, the sizes at which its parameters are legal, as an expression in them
 
     @property

@@ -43,7 +43,7 @@ class Choice:
     break_even_calls: float | None = None
     default_us: float | None = None
     is_settled: bool = False  # its rivals have been measured, so a probe has nothing to add
-    checked: str = ""  # as in its record
+    passed_checks: str = ""  # as in its record
 
     def with_break_even(self, reorder_us: float) -> "Choice":
         """Once binding has shown what clustering the rows takes."""

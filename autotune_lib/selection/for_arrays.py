@@ -49,7 +49,7 @@ def sound(problem: Problem, spec: ArraySpec, options: Options, found: Iterable[C
     for choice in found:
         parameters, listed = choice.candidate.parameters, choice.candidate.listed()
         if choice.candidate.is_vendors or (
-            choice.basis is Basis.RECORD and (spec.is_shipped or choice.checked == spec.check)
+            choice.basis is Basis.RECORD and (spec.is_shipped or choice.passed_checks == spec.check)
         ):
             yield choice
         elif spec.is_among(parameters, rejected):

@@ -27,7 +27,7 @@ def _measured(record: Record, why: str, **evidence: Any) -> Choice:
         *times,
         default_us=record.default_us,
         is_settled=True,
-        checked=record.checked,
+        passed_checks=record.passed_checks,
         **evidence,
     )
 

@@ -73,7 +73,7 @@ def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_p
         wrong=[token_of(spec.source_hash, trial.parameters) for trial in result.trials if trial.is_harmful],
         right=[token_of(spec.source_hash, trial.parameters) for trial in result.trials if trial.time_us],
     )
-    known = {"owner": spec.owner, "rejected": sorted(rejected), "checked": spec.check}
+    known = {"owner": spec.owner, "rejected": sorted(rejected), "passed_checks": spec.check}
     result.records = [
         each.model_copy(update=known | {"legal_when": legal_when(problem.space(spec), each.parameters)})
         for each in result.records

@@ -65,7 +65,7 @@ def test_a_record_is_checked_again_after_an_edit_of_the_source(project):
 
 def test_a_record_from_weaker_checks_is_checked_again(project):
     doubling(project, BEYOND).tune("--size", "n=1000")
-    weakly = {"parameters": {"tile": 64}, "rejected": [], "checked": ""}
+    weakly = {"parameters": {"tile": 64}, "rejected": [], "passed_checks": ""}
     store.update(DATABASE, lambda records: [each.model_copy(update=weakly) for each in records])
     for rejection in (paths.cache_folder() / "rejected").glob("*/*"):
         rejection.unlink()
