@@ -1,5 +1,5 @@
 // Conjugate gradients. A step is Q = A P with P . Q, then `descend`, then `redirect`. krylov.cuh has the parameters.
-constexpr int most_totals = 3 * systems;
+constexpr int most_totals = 5 * systems;
 #include "krylov.cuh"
 
 enum Stage { descend = own_stages, redirect };
@@ -26,14 +26,15 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_P
     case redirect:  // `index` says that it starts a cycle. x moves here, where p is read anyway
         return sweep.run<0>({X, P, preconditioned ? int(absent) : R, applied}, [=](State& s, Totals t) {
             if (!(index ? s.begins_cycle(t) : s.is_running())) return false;
-            if (!index) s.count_step(sqrt(t[squared_norm]));
+            if (!index) s.count_step(sqrt(t[squared_norm])), s.weigh(s.norm);
             s.move = s.alpha / s.scale, s.beta = t[product] / s.rho, s.rho = t[product];
             return true;
         }, [=](Element at, State& s, auto& loaded) {
             const auto [x, p, r, z] = loaded;
+            if (index ? s.is_best : s.saves_x) at.put(index ? BEST : SAVED, x);
             if (!index) at.put(X, x + s.move * p);
             at.put(P, with_applied(r, z) + (index ? 0 : s.beta * p));
-        });
+        }, index ? first_totals : usual_totals);
     default:
         sweep.run_shared(stage, index, other);
     }

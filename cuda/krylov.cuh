@@ -11,10 +11,9 @@
 #include "exact_sums.cuh"
 #include "krylov_progress.cuh"
 
-enum SharedStage { measure, residual, inner_product, inner_product_and_square, own_stages };
-enum SharedVector { diagonal = -2, absent, B, X, R, Q, Z, own_vectors };
+enum SharedStage { measure, residual, recall, measure_mb, inner_product, inner_product_and_square, own_stages };
 
-constexpr int banks = 3, state_size = 32;
+constexpr int banks = 3, state_size = 48;
 constexpr int scaling = jacobi ? diagonal : absent;       // what a sweep loads to precondition a vector that it makes
 constexpr int applied = preconditioned ? int(Z) : scaling;  // or one that the host may have preconditioned into Z
 
@@ -22,6 +21,8 @@ __device__ __forceinline__ double scaled(double value, double loaded) { return j
 __device__ __forceinline__ double with_applied(double value, double loaded) {
     return preconditioned ? loaded : scaled(value, loaded);
 }
+
+__device__ __forceinline__ int exponent_of(double size) { return size > 0 ? min(1000, max(-1000, ilogb(size))) : 0; }
 
 __shared__ double state_words[systems * state_size], totals[most_totals];
 __shared__ bool is_active[systems];
@@ -35,6 +36,9 @@ struct Element {
     __device__ __forceinline__ double get(int id) const { return first[id * pitch]; }
     __device__ __forceinline__ double put(int id, double value) const { return first[id * pitch] = value_t(value); }
     __device__ __forceinline__ void add(int total, double term) const { terms[total] += term; }
+    __device__ __forceinline__ void keep_best(const Progress& s) const {
+        if (s.is_best) put(BEST, get(X));
+    }
 };
 
 #define SWEEP_PARAMETERS                                                                                         \
@@ -122,31 +126,44 @@ struct Sweep {
     }
 
     template <int term_count, int count, typename Decide, typename Update>
-    __device__ __forceinline__ void run(const int (&ids)[count], Decide decide, Update update) const {
-        pass<term_count>(ids, [&] { return settle(decide); }, update, sums(1));
+    __device__ __forceinline__ void run(const int (&ids)[count], Decide decide, Update update,
+                                        int total_count = usual_totals) const {
+        pass<term_count>(ids, [&] { return settle(decide, total_count); }, update, sums(1));
     }
 
     __device__ __forceinline__ void run_shared(int stage, int index, int other) const {
         switch (stage) {
         case measure:  // only the first `other` systems are given, and x only if `index` says so
-            return run<usual_totals>({B}, [](State&, Totals) { return true; }, [=](Element at, State&, auto& loaded) {
+            return run<usual_totals>({B, scaling}, [](State&, Totals) { return true; }, [=](Element at, State&, auto& loaded) {
                 const bool is_given = system() < other;
                 if (!(is_given && index)) at.put(X, 0);
-                at.add(squared_norm, is_given ? fabs(loaded[0]) : at.put(B, 0));
+                const double b = is_given ? loaded[0] : at.put(B, 0);
+                at.add(squared_norm, fabs(b)), at.add(square, fabs(scaled(b, loaded[1])));
             });
-        case residual:  // Q is A x
-            return run<usual_totals>({B, X, Q, scaling}, [](State& s, Totals t) {
-                if (const double size = t[squared_norm]; !s.scale) {
-                    s.is_zero = size == 0;
-                    s.scale = size > 0 ? ldexp(1.0, -min(1000, max(-1000, ilogb(size)))) : 1;
+        case residual:  // Q is A x. With `index` it becomes the scaled b, for the host to precondition
+            return run<first_totals>({B, X, Q, scaling}, [](State& s, Totals t) {
+                if (!s.scale) {
+                    s.is_zero = t[squared_norm] == 0;
+                    s.scale = ldexp(1.0, -(exponent_of(t[squared_norm]) + exponent_of(t[square])) / 2);
                 }
                 return s.status == resting;
-            }, [](Element at, State& s, auto& loaded) {
+            }, [=](Element at, State& s, auto& loaded) {
                 const auto [b, x, q, d] = loaded;
                 const double r = at.put(R, s.is_zero ? at.put(X, 0) : (b - q + s.shift * x) * s.scale);
-                at.add(squared_norm, r * r), at.add(square, (b * s.scale) * (b * s.scale));
-                if (!preconditioned) at.add(product, r * scaled(r, d));
+                const double scaled_b = b * s.scale, z = scaled(r, d), mb = scaled(scaled_b, d);
+                at.add(squared_norm, r * r), at.add(b_square, scaled_b * scaled_b);
+                if (!preconditioned) at.add(product, r * z);
+                if (jacobi) at.add(square, z * z), at.add(mb_square, mb * mb);
+                if (preconditioned && index) at.put(Q, scaled_b);
             });
+        case recall:
+            return run<0>({absent}, [](State& s, Totals) { return s.source != 0; }, [](Element at, State& s, auto&) {
+                at.keep_best(s), at.put(X, at.get(s.source));
+            });
+        case measure_mb:  // which the host has written to Z. It takes no turn
+            return pass<1>({Z}, [] { return true; }, [](Element at, State&, auto& loaded) {
+                at.add(0, loaded[0] * loaded[0]);
+            }, sums(0) + mb_square * systems);
         default:  // what a product with the matrix or the preconditioner has not fused. It takes no turn
             return pass<2>({index, other}, [] { return true; }, [](Element at, State&, auto& loaded) {
                 at.add(product, loaded[0] * loaded[1]), at.add(square, loaded[1] * loaded[1]);

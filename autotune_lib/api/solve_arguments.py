@@ -100,9 +100,18 @@ def task_of(
     for setting, is_given, owners in (("shift", shift, "minres"), ("restart", restart or callback_type, "gmres")):
         if name != owners and is_given:
             raise TypeError(f"{name} takes no {setting}")
-    method, shift = SOLVERS[name], _real("shift", shift, -math.inf)
-    most = _whole("maxiter", maxiter, method.steps_each_row * rows)
-    task = Task(method, _real("rtol", rtol), _real("atol", atol), most, math.inf, shift, callback=callback)
+    method = SOLVERS[name]
+    most = _whole("maxiter", maxiter, usual := method.steps_each_row * rows)
+    task = Task(
+        method,
+        _real("rtol", rtol),
+        _real("atol", atol),
+        most,
+        shift=_real("shift", shift, -math.inf),
+        callback=callback,
+        leeway=method.leeway if most < usual else 1,
+        shift_tensor=shift if is_tensor(shift) else None,
+    )
     if isinstance(M, str) and M == "jacobi":
         task = task._replace(preconditioner="jacobi")
     elif M is not None:
@@ -115,4 +124,4 @@ def task_of(
         raise ValueError(f'callback_type is {callback_type!r}: pass "x", "pr_norm" or "legacy"')
     task = task._replace(restart=restart, watched=_WATCHED[callback_type] if callback else "cycle")
     counts_steps = callback and callback_type in ("legacy", None)
-    return task if counts_steps else task._replace(most_steps=math.inf, most_cycles=most)
+    return task if counts_steps else task._replace(most_steps=most * restart, counted_steps=restart)

@@ -1,4 +1,4 @@
-"""Takes a solve's arrays to where it runs: a GPU, or SciPy on the host."""
+"""Takes a solve's arrays to where it runs: a GPU, or the host."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from autotune_lib.ops.krylov import MOST_SYSTEMS
 from autotune_lib.ops.solvers import MOST_TOTALS
 from autotune_lib.ops.sparse import Request
 from autotune_lib.runtime.checks import check_library, place_name
+from autotune_lib.runtime.solve_host import HostSolver
 from autotune_lib.runtime.solve_kernels import SolveKernels
 from autotune_lib.runtime.solve_task import Task, worst
 from autotune_lib.runtime.solving import Solve
@@ -121,8 +122,6 @@ class Systems:
         return fixed
 
     def _on_the_host(self, x0: Any, x: Any) -> int:
-        from autotune_lib.integrations.scipy_solves import HostSolver
-
         library, task, infos = self._library, self._task, []
         for _, count in self._groups():
             self._A._planner.log(task.method.name, self._request(count), current_options())
@@ -132,7 +131,7 @@ class Systems:
             return array
 
         if (precondition := task.precondition) is not None:
-            task = task._replace(precondition=lambda vector: library.on_host(precondition(as_given(vector.ravel()))))
+            task = task._replace(precondition=lambda vector: library.on_host(precondition(as_given(vector))))
         if (callback := task.callback) is not None and task.watched != "norm":
             task = task._replace(callback=lambda vector: callback(as_given(vector)))
         solver = HostSolver(self._A.to_scipy(), self.dtype, task)

@@ -5,6 +5,7 @@ The numbers of stages and vectors, and the fields of a state, are those of cuda/
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
+from functools import cached_property
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -18,11 +19,14 @@ from autotune_lib.ops.operation import Operand
 from autotune_lib.ops.sample import Result, Sample
 from autotune_lib.ops.sparse import Pass, Preconditioner, Request, SparseOperation
 
-MEASURE, RESIDUAL, INNER_PRODUCT, INNER_PRODUCT_AND_SQUARE, OWN_STAGES = range(5)
-B, X, R, Q, Z, OWN_VECTORS = range(6)
-BANKS, STATE_SIZE, SUM_SIZE, USUAL_TOTALS = 3, 32, 256, 3  # sizes are in doubles
+MEASURE, RESIDUAL, RECALL, MEASURE_MB, INNER_PRODUCT, INNER_PRODUCT_AND_SQUARE, OWN_STAGES = range(7)
+B, X, R, Q, Z, BEST, SAVED, OWN_VECTORS = range(8)
+BANKS, STATE_SIZE, SUM_SIZE, USUAL_TOTALS = 3, 48, 256, 5  # sizes are in doubles
 MOST_SYSTEMS = 8
-_FIELDS = "status steps cycles most_steps most_cycles rtol atol shift scale is_zero b_norm norm aim start best age"
+_FIELDS = (
+    "status steps cycles most_steps leeway rtol atol shift scale is_zero b_norm mb_norm is_strict norm aim start age "
+    "setbacks faults is_cut_short best best_m least_m is_best least noise lowest saved saves_x source"
+)
 _WORDS: dict[Preconditioner, str] = {"none": "plain", "jacobi": "jacobi", "other": "preconditioned"}
 _ROW_STEP, _UNIT_LIMB, _LIMB_UNIT = 32, 31, 2.0**-21
 
@@ -43,7 +47,7 @@ class Sweep(NamedTuple):
 
     @property
     def takes_a_turn(self) -> bool:
-        return self.stage not in (INNER_PRODUCT, INNER_PRODUCT_AND_SQUARE)
+        return self.stage not in (MEASURE_MB, INNER_PRODUCT, INNER_PRODUCT_AND_SQUARE)
 
 
 class Multiply(NamedTuple):
@@ -56,11 +60,11 @@ class Multiply(NamedTuple):
 
 
 class Precondition(NamedTuple):
-    """Left out unless the preconditioner is the host's."""
+    """Left out unless the preconditioner is the host's. Its inner products are as `Multiply`'s, with the source."""
 
     source: int
     target: int
-    sums_product: bool = False
+    inner_products: int = 0
 
 
 Action = Sweep | Multiply | Precondition
@@ -99,12 +103,10 @@ class Krylov(SparseOperation):
     step_operations = ("spmv", "spmm")
     own_fields: str
     own_vectors: int
+    begin: Sweep  # starts a cycle from the residual in R
     trial: Trial
     is_symmetric, steps_each_row = False, 10  # by default a solve takes at most so many steps
-
-    def begin(self, recipe: Recipe) -> list[Action]:
-        """Starts a cycle from the residual in R."""
-        raise NotImplementedError
+    leeway = 1  # a solve that is stopped early returns its last x, unless another's residual is so many times less
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         raise NotImplementedError
@@ -133,15 +135,19 @@ class Krylov(SparseOperation):
         capacity = self.capacity(recipe)
         small = capacity * (capacity + 4) * bool(recipe.restart)
         scalars = np.zeros(systems * (BANKS * (STATE_SIZE + capacity * SUM_SIZE) + small))
+        states = self.states(scalars, systems)
         for name, value in fields.items():
-            self.states(scalars, systems)[name] = value
+            states[name] = value
         return scalars
 
     def states(self, words: np.ndarray, systems: int) -> np.ndarray:
         """A view of the bank that `words` begins with, by the fields' names."""
-        names = f"{_FIELDS} setbacks faults {self.own_fields}".split()
-        layout = np.dtype({"names": names, "formats": ["f8"] * len(names), "itemsize": 8 * STATE_SIZE})
-        return words[: systems * STATE_SIZE].view(layout)
+        return words[: systems * STATE_SIZE].view(self._layout)
+
+    @cached_property
+    def _layout(self) -> np.dtype[Any]:
+        names = f"{_FIELDS} {self.own_fields}".split()
+        return np.dtype({"names": names, "formats": ["f8"] * len(names), "itemsize": 8 * STATE_SIZE})
 
     def case(self, matrix: Csr, request: Request) -> Case:
         systems = min(MOST_SYSTEMS, 1 << (request.width - 1).bit_length())

@@ -28,14 +28,13 @@ class Cg(Krylov):
     name, is_symmetric, own_fields, own_vectors = "cg", True, "rho alpha", 1
     DESCEND, REDIRECT = range(OWN_STAGES, OWN_STAGES + 2)
     P = OWN_VECTORS
+    begin = Sweep(REDIRECT, True)
     trial = Trial(Sweep(REDIRECT), {"rho": 2, "alpha": 0.25}, (1, 0, 1), passes=5)
-
-    def begin(self, recipe: Recipe) -> list[Action]:
-        return [Precondition(R, Z, sums_product=True), Sweep(self.REDIRECT, True)]
+    leeway = 1000  # its error falls in every step, while its residual may rise by the root of the condition number
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         product = Multiply(self.P, Q, self.P, 1)
-        return [product, Sweep(self.DESCEND), Precondition(R, Z, sums_product=True), Sweep(self.REDIRECT)]
+        return [product, Sweep(self.DESCEND), Precondition(R, Z, 1), Sweep(self.REDIRECT)]
 
     def expected(self, vectors: Array, applied: Callable[[Array], Array], recipe: Recipe) -> dict[int, Array]:
         return {X: vectors[X] + vectors[self.P] / 4, self.P: applied(vectors[R]) + vectors[self.P] / 2}
@@ -46,16 +45,14 @@ class Minres(Krylov):
     own_fields = "alpha of_last of_older of_older_w shrink move stretch cosine sine above far_above rest"
     BEGIN, ORTHOGONALISE, ROTATE = range(OWN_STAGES, OWN_STAGES + 3)
     V, OTHER_R, W, OTHER_W = range(OWN_VECTORS, OWN_VECTORS + 4)
+    begin = Sweep(BEGIN)
     trial = Trial(Sweep(ROTATE), {"alpha": 3, "cosine": -1, "above": -2, "far_above": 1, "rest": 1}, (16,), passes=8)
-
-    def begin(self, recipe: Recipe) -> list[Action]:
-        return [Precondition(R, Z, sums_product=True), Sweep(self.BEGIN)]
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         return [
             Multiply(self.V, Q, self.V, 1),
             Sweep(self.ORTHOGONALISE, number % 2, recipe.has_shift),
-            Precondition(Q, Z, sums_product=True),
+            Precondition(Q, Z, 1),
             Sweep(self.ROTATE, number % 2),
         ]
 
@@ -68,10 +65,8 @@ class Bicgstab(Krylov):
     name, own_fields, own_vectors = "bicgstab", "rho alpha", 4
     HALF, STABILISE, REDIRECT = range(OWN_STAGES, OWN_STAGES + 3)
     P, V, SHADOW, MP = range(OWN_VECTORS, OWN_VECTORS + 4)
+    begin = Sweep(REDIRECT, True)
     trial = Trial(Sweep(STABILISE), {"alpha": 0.25}, (1, 2), passes=7)
-
-    def begin(self, recipe: Recipe) -> list[Action]:
-        return [Sweep(self.REDIRECT, True)]
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         return [
@@ -91,35 +86,31 @@ class Bicgstab(Krylov):
 
 class Gmres(Krylov):
     name, own_fields, own_vectors = "gmres", "", 1
-    BEGIN, PROJECT, SUBTRACT, LOOK, SOLVE, COMBINE, ADD = range(OWN_STAGES, OWN_STAGES + 7)
+    BEGIN, PROJECT, SUBTRACT, LOOK, SOLVE, COMBINE = range(OWN_STAGES, OWN_STAGES + 6)
     ONLY, FIRST_OF_TWO, SECOND = range(3)
     BASIS = OWN_VECTORS
+    begin = Sweep(BEGIN)
     trial = Trial(Sweep(SUBTRACT, 9), {}, (*[1] * 10, 16), passes=12, restart=10)
 
     def capacity(self, recipe: Recipe) -> int:
         return max(USUAL_TOTALS, recipe.restart + 2)
 
-    def begin(self, recipe: Recipe) -> list[Action]:
-        return [Sweep(self.BEGIN)]
-
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         last = self.BASIS + number
-        product = Multiply(Z if recipe.has_m else last, last + 1)
+        product = Multiply(last, Q if recipe.preconditioner == "other" else last + 1)
         rounds = (self.FIRST_OF_TWO, self.SECOND) if recipe.restart > _MOST_FOR_ONE_ROUND else (self.ONLY,)
         sweeps = (Sweep(stage, number, each) for each in rounds for stage in (self.PROJECT, self.SUBTRACT))
-        return [Precondition(last, Z), product, *sweeps]
+        return [product, Precondition(Q, last + 1), *sweeps]
 
     def look(self) -> list[Action]:
         return [Sweep(self.LOOK)]
 
     def end(self, recipe: Recipe) -> list[Action]:
-        from_host: list[Action] = [Precondition(Q, Z), Sweep(self.ADD)] if recipe.preconditioner == "other" else []
-        return [Sweep(self.SOLVE), Sweep(self.COMBINE), *from_host]
+        return [Sweep(self.SOLVE), Sweep(self.COMBINE)]
 
     def expected(self, vectors: Array, applied: Callable[[Array], Array], recipe: Recipe) -> dict[int, Array]:
         newest = self.BASIS + self.trial.sweep.index + 1
-        rest = (vectors[newest] - vectors[self.BASIS : newest].sum(axis=0)) / 4
-        return {newest: rest, **({Z: applied(rest)} if recipe.preconditioner == "jacobi" else {})}
+        return {newest: (vectors[newest] - vectors[self.BASIS : newest].sum(axis=0)) / 4}
 
 
 SOLVERS: dict[str, Krylov] = {each.name: each for each in (Cg(), Minres(), Bicgstab(), Gmres())}

@@ -1,5 +1,6 @@
 """A solve's vectors and scalars, and the launches that a method's actions stand for."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -24,6 +25,8 @@ from autotune_lib.ops.krylov import (
 from autotune_lib.runtime.solve_kernels import SolveKernels, fusing
 from autotune_lib.runtime.solve_task import Task
 
+_AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least_m", "lowest", "saved"), math.inf)}
+
 
 class SolveLaunches:
     """The arrays are from the caller's library, and the launches have workspaces of their own, on the caller's stream.
@@ -40,8 +43,8 @@ class SolveLaunches:
         shape = method.vector_shape(rows, case.width, task.recipe)
         self._vectors, self._row_bytes = library.empty(like, shape, case.dtype), case.width * BYTES[case.dtype]
         self._first_vector, self._vector_bytes = library.address(self._vectors), shape[1] * self._row_bytes
-        limits = {name: getattr(task, name) for name in ("most_steps", "most_cycles", "rtol", "atol", "shift")}
-        self._words = method.new_scalars(case.width, task.recipe, status=Status.RESTING, **limits)
+        limits = {name: getattr(task, name) for name in ("most_steps", "leeway", "rtol", "atol", "shift")}
+        self._words = method.new_scalars(case.width, task.recipe, **_AT_FIRST, **limits)
         self._scalars = library.empty(like, self._words.shape, "float64")
         self._first_scalar, self._states = library.address(self._scalars), method.states(self._words, case.width)
         self._device.copy(self._first_scalar, self._words.ctypes.data, self._words.nbytes, self.stream)
@@ -100,10 +103,10 @@ class SolveLaunches:
                 yield self._product_with(0), operands
                 if count:
                     yield from self._calls_of(Sweep(INNER_PRODUCT + count - 1, partner, target))
-            case Precondition(source, target, sums_product) if self._task.precondition:
+            case Precondition(source, target, count) if self._task.precondition:
                 yield self._precondition, (source, target)
-                if sums_product:
-                    yield from self._calls_of(Sweep(INNER_PRODUCT, source, target))
+                if count:
+                    yield from self._calls_of(Sweep(INNER_PRODUCT + count - 1, source, target))
 
     def _product_with(self, inner_products: int) -> Any:
         """None if its kernel cannot fuse them."""

@@ -1,9 +1,10 @@
 """What a solve is asked for, once its arguments have been checked."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from autotune_lib.ops.krylov import Krylov, Recipe
+from autotune_lib.ops.krylov import Krylov, Recipe, Status
 from autotune_lib.ops.sparse import Preconditioner
 
 BREAKDOWN = -1
@@ -15,13 +16,15 @@ class Task(NamedTuple):
     rtol: float
     atol: float
     most_steps: float
-    most_cycles: float
+    counted_steps: int = 1  # that count as one iteration in `maxiter` and `info`
     shift: float = 0.0
     restart: int = 0
     preconditioner: Preconditioner = "none"
-    precondition: Any = None  # for "other": a function of one vector, whose `T` is that of the transposed system
+    precondition: Any = None  # for "other": a function of one vector, which may have the transposed system's as `T`
     callback: Callable[[Any], Any] | None = None
     watched: Watched = "step"
+    leeway: float = 1  # see `Krylov`
+    shift_tensor: Any = None  # that `shift` was read from, which may require a gradient
 
     @property
     def recipe(self) -> Recipe:
@@ -31,9 +34,10 @@ class Task(NamedTuple):
     def jacobi_shift(self) -> float | None:
         return self.shift if self.method.name == "minres" else None
 
-    def iterations(self, steps: float, cycles: float) -> int:
-        """The `info` of a solve that has not converged: its iterations, in the unit of `maxiter`."""
-        return max(1, int(steps if self.most_steps < self.most_cycles else cycles))
+    def info(self, status: float, steps: float) -> int:
+        if status in (Status.CONVERGED, Status.BROKEN):
+            return 0 if status == Status.CONVERGED else BREAKDOWN
+        return max(1, math.ceil(steps / self.counted_steps))
 
 
 def worst(infos: list[int]) -> int:

@@ -8,10 +8,26 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.gpu.arrays import Library
-from autotune_lib.ops.krylov import BANKS, MEASURE, RESIDUAL, Action, B, Multiply, Q, Status, Sweep, X
+from autotune_lib.ops.krylov import (
+    BANKS,
+    MEASURE,
+    MEASURE_MB,
+    RECALL,
+    RESIDUAL,
+    Action,
+    B,
+    Multiply,
+    Precondition,
+    Q,
+    R,
+    Status,
+    Sweep,
+    X,
+    Z,
+)
 from autotune_lib.runtime.solve_kernels import SolveKernels
 from autotune_lib.runtime.solve_launches import SolveLaunches
-from autotune_lib.runtime.solve_task import BREAKDOWN, Task, worst
+from autotune_lib.runtime.solve_task import Task, worst
 
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
 # The time of a batch's products: enough to hide a look, and little enough for Ctrl-C to be heard soon.
@@ -25,6 +41,11 @@ def _share_left(first: float, norm: float, aim: float) -> float:
     return min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm)) if is_falling else _FORESIGHT
 
 
+def _recall(states: np.ndarray) -> list[Action]:
+    """Brings back an earlier x for the systems that ask for one."""
+    return [Sweep(RECALL)] * any(states["source"].tolist())
+
+
 class Solve:
     """Of as many systems as the kernels take at once."""
 
@@ -33,7 +54,7 @@ class Solve:
         self._method, self._recipe = task.method, task.recipe
         self._launches = SolveLaunches(kernels, task, library, like, rows, given)
         self._products = sum(isinstance(action, Multiply) for action in self._steps(0, 1))
-        self._restart: list[Action] = [Multiply(X, Q), Sweep(RESIDUAL), *self._method.begin(self._recipe)]
+        self._restart: list[Action] = [Multiply(X, Q), Sweep(RESIDUAL), Precondition(R, Z, 2), self._method.begin]
 
     def run(self, b: Any, x0: Any, x: Any, systems: int | slice) -> int:
         """Writes `x`, and returns `info`. `systems` picks the vectors' columns in the shape of these three."""
@@ -41,7 +62,10 @@ class Solve:
         try:
             for place, given in ((B, b), (X, x0))[: 1 + (x0 is not None)]:
                 self._library.assign(launches.vector(place, systems), given)
-            launches.run([Sweep(MEASURE, x0 is not None, self._given), *self._restart])
+            first = self._restart
+            if task.precondition and x0 is not None:  # or else M b is known without another call of M
+                first = [first[0], Sweep(RESIDUAL, True), Precondition(Q, Z), Sweep(MEASURE_MB), *first[2:]]
+            launches.run([Sweep(MEASURE, x0 is not None, self._given), *first])
             states = launches.states()
             self._first_norms = states["norm"].tolist()
             while (states["status"] <= Status.RESTING).any():
@@ -49,14 +73,12 @@ class Solve:
                 states = (self._watched_cycle if is_watched else self._cycles if task.restart else self._cycle)(states)
                 if task.callback and task.watched == "cycle":
                     task.callback(self._library.contiguous(launches.vector(X, 0)))
+            launches.run(_recall(states))
             self._library.assign(x, launches.vector(X, systems))
         finally:
             self._kernels.device.wait_for(launches.stream)
         self._kernels.count(self._products * states["steps"].max())
-        failed = states[states["status"] != Status.CONVERGED]
-        return worst(
-            [BREAKDOWN if s["status"] == Status.BROKEN else task.iterations(s["steps"], s["cycles"]) for s in failed]
-        )
+        return worst(list(map(task.info, states["status"].tolist(), states["steps"].tolist())))
 
     def _steps(self, first: int, count: int) -> Iterator[Action]:
         return (action for number in range(first, first + count) for action in self._method.step(self._recipe, number))
@@ -75,7 +97,7 @@ class Solve:
                 task.callback(self._library.contiguous(self._launches.vector(X, 0)))
             elif task.callback and states["steps"][0] > before and task.watched == "norm":
                 task.callback(float(states["norm"][0] / states["b_norm"][0]))
-        return self._after([*self._method.end(self._recipe), *self._restart])
+        return self._after([*self._method.end(self._recipe), *_recall(states), *self._restart])
 
     def _cycle(self, states: np.ndarray) -> np.ndarray:
         """Of a method that does not restart by itself."""
@@ -88,7 +110,7 @@ class Solve:
             else:
                 self._launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
             states = self._launches.states()
-        return self._after(self._restart)
+        return self._after(_recall(states) + self._restart)
 
     def _cycles(self, states: np.ndarray) -> np.ndarray:
         """One or more whole ones of a restarted method."""
@@ -116,7 +138,7 @@ class Solve:
         left = steps * max(
             _share_left(first, norm, aim) for first, (status, norm, aim) in systems if status == Status.RUNNING
         )
-        allowed = min(task.most_steps, task.most_cycles * (task.restart or 1)) - steps
+        allowed = task.most_steps - steps
         self._kernels.expect(self._launches.stream, self._products * min(left, allowed))
         self._launches.follow_the_ladder()
         wanted = max(_LEAST_STEPS, _LEAST_BATCH_US / product_us, min(left, steps) / 2)
