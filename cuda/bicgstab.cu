@@ -5,7 +5,7 @@ constexpr int most_totals = 5 * systems;
 
 enum Stage { half = own_stages, stabilise, redirect };
 enum Vector { P = own_vectors, V, SHADOW, MP };  // M P is in MP and M R in Z, if there is an M
-struct State : Progress { double rho, alpha, omega, beta, unscale; };
+struct State : Progress { double rho, alpha, omega, beta, unscale, p_norm; };  // `p_norm` is roughly that of P
 
 extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(SWEEP_PARAMETERS) {
     const Sweep<State> sweep SWEEP;
@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(S
     case half:
         return sweep.backwards().run<usual_totals>({R, V, scaling}, [](State& s, Totals t) {
             s.alpha = s.rho / t[product];
-            return s.is_running() && (isfinite(s.alpha) || s.break_down());
+            return s.is_running() && (isfinite(s.alpha) || s.cut_short());
         }, [](Element at, State& s, auto& loaded) {
             const auto [old, v, d] = loaded;
             const double r = at.put(R, old - s.alpha * v);
@@ -25,7 +25,9 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(S
             if (!s.is_running()) return false;
             const double omega = t[product] / t[square];
             s.omega = isfinite(omega) ? omega : 0, s.unscale = 1 / s.scale;
-            s.weigh(sqrt(fabs(t[squared_norm] - s.omega * t[product])));  // the norm that R is about to have
+            s.a_norm = fmax(s.a_norm, fabs(t[product] / t[squared_norm]));
+            const double next_norm = sqrt(fabs(t[squared_norm] - s.omega * t[product]));  // of R
+            s.weigh(next_norm, fabs(s.alpha) * s.p_norm + fabs(s.omega) * next_norm);
             return true;
         }, [](Element at, State& s, auto& loaded) {
             const auto [x, old, q, shadow, mp, z] = loaded;
@@ -41,7 +43,8 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(S
             if (!s.is_running()) return false;
             const double rho = t[index ? squared_norm : product];
             s.beta = rho / s.rho * (s.alpha / s.omega), s.rho = rho;
-            return index || (rho && isfinite(s.beta)) || s.break_down();
+            s.p_norm = s.norm + (index ? 0 : fabs(s.beta) * s.p_norm);
+            return index || (rho && isfinite(s.beta)) || s.cut_short();
         }, [=](Element at, State& s, auto& loaded) {
             const auto [r, old, v, d] = loaded;
             const double p = at.put(P, index ? at.put(SHADOW, r) : r + s.beta * (old - s.omega * v));

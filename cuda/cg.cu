@@ -4,7 +4,7 @@ constexpr int most_totals = 5 * systems;
 
 enum Stage { descend = own_stages, redirect };
 enum Vector { P = own_vectors };
-struct State : Progress { double rho, alpha, beta, move; };
+struct State : Progress { double rho, alpha, beta, move, p_norm; };  // `p_norm` bounds that of P without M
 
 extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_PARAMETERS) {
     const Sweep<State> sweep SWEEP;
@@ -14,8 +14,8 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_P
             if (!s.is_running()) return false;
             // A definite matrix keeps the sign of alpha.
             const double alpha = s.rho / t[product];
-            if (!isfinite(alpha) || !alpha || (s.alpha && (alpha < 0) != (s.alpha < 0))) return s.break_down(true);
-            s.alpha = alpha;
+            if (!isfinite(alpha) || !alpha || (s.alpha && (alpha < 0) != (s.alpha < 0))) return s.break_down();
+            s.alpha = alpha, s.a_norm = fmax(s.a_norm, fabs(t[product] / s.rho));
             return true;
         }, [](Element at, State& s, auto& loaded) {
             const auto [old, q, d] = loaded;
@@ -26,8 +26,9 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_P
     case redirect:  // `index` says that it starts a cycle. x moves here, where p is read anyway
         return sweep.run<0>({X, P, preconditioned ? int(absent) : R, applied}, [=](State& s, Totals t) {
             if (!(index ? s.begins_cycle(t) : s.is_running())) return false;
-            if (!index) s.count_step(sqrt(t[squared_norm])), s.weigh(s.norm);
+            if (!index) s.count_step(sqrt(t[squared_norm])), s.weigh(s.norm, fabs(s.alpha) * s.p_norm);
             s.move = s.alpha / s.scale, s.beta = t[product] / s.rho, s.rho = t[product];
+            s.p_norm = s.norm + (index ? 0 : fabs(s.beta) * s.p_norm);
             return true;
         }, [=](Element at, State& s, auto& loaded) {
             const auto [x, p, r, z] = loaded;

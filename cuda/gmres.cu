@@ -29,7 +29,7 @@ struct SmallProblem {
     __device__ bool rotate(State& s, Totals t) const {
         if (!(s.is_running() && s.is_pending)) return s.is_running();
         const double length = sqrt(t[0]), below = length * s.growth, gamma = hypot(s.pivot, below);
-        if (!(gamma > s.least_pivot)) return s.break_down();
+        if (!(gamma > s.least_pivot)) return s.cut_short();
         const double cosine = s.pivot / gamma, sine = below / gamma;
         if (const int j = s.age; blockIdx.x == 0) {
             columns[j].cosine = cosine, columns[j].sine = sine, columns[j].weight = cosine * s.rest;
@@ -115,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) gmres(SWEE
             // After a cycle in which M r has met its aim and r has not, the next must aim lower.
             s.misses += has_m && s.status == resting && s.age && s.norm <= s.aim;
             if (!s.begins_cycle(t, has_m)) return false;
-            if (!(s.start > 0 && isfinite(s.start))) s.break_down(true);
+            if (!(s.start > 0 && isfinite(s.start))) s.break_down();
             s.aim = fmax(s.start * epsilon, ldexp(s.aim, -2 * int(s.misses)));
             if (blockIdx.x == 0) small.columns[0].inverse_length = 1;
             s.rest = s.norm = s.start, s.shrink = 1 / s.start, s.is_pending = 0;
@@ -150,7 +150,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) gmres(SWEE
             return sweep.settle([&](State& s, Totals t) {
                 if (!s.is_running()) return false;
                 const double length = sqrt(t[index + 1]);
-                if (!(isfinite(length) && (length > 0 || other == second))) return s.break_down();
+                if (!(isfinite(length) && (length > 0 || other == second))) return s.cut_short();
                 const double unit = other == second ? s.growth : factors[index * systems + system];
                 s.shrink = length ? 1 / length : 0, s.growth = length * unit, s.is_pending = other != first_of_two;
                 if (other != second) s.least_pivot = epsilon * s.growth;

@@ -13,7 +13,8 @@ enum Total { product, square, squared_norm, usual_totals, b_square = usual_total
 
 constexpr bool has_m = jacobi || preconditioned;
 constexpr double epsilon = sizeof(value_t) == 8 ? 0x1p-52 : 0x1p-23;
-constexpr int tolerated = 2;  // of breakdowns, and of cycles that gain nothing
+constexpr int tolerated = 2;  // cycles that gain nothing
+constexpr int caution = 16;   // how many times its drift an estimate may be wrong by
 
 __device__ __forceinline__ double lesser(double known, double other) { return other < known ? other : known; }
 
@@ -27,10 +28,10 @@ struct Progress {
     double status, steps, cycles, most_steps, leeway, rtol, atol, shift;
     double scale, is_zero;  // residuals are multiplied by a power of two that brings b and M b near 1
     double b_norm, mb_norm, is_strict;  // a strict solve also holds M r to the tolerance
-    double norm, aim, start, age, setbacks, faults, is_cut_short;
-    double best, best_m, least_m, is_best;        // of true residuals, and of M times them
-    double least, noise, lowest, saved, saves_x;  // of estimates. See `weigh`
-    double source;                                // the vector that the sweep `recall` is to copy to X, or 0
+    double norm, aim, start, age, setbacks, is_cut_short, is_broken;
+    double best, best_m, is_best, least, least_m;  // of true residuals, and of M times them
+    double a_norm, drift, lowest, saved, saves_x;  // of estimates. See `weigh`
+    double source;                                 // the vector that the sweep `recall` is to copy to X, or 0
 
     __device__ __forceinline__ bool is_running() const { return status == running; }
 
@@ -48,60 +49,60 @@ struct Progress {
         if (is_met && m_lags && m_norm > sqrt(share) * mb_norm) is_strict = true;
         if (is_met && !(is_strict && m_lags)) return status = converged, false;
 
-        is_best = is_met ? best > tolerance || m_norm < best_m : norm < best;
-        const bool gains = (is_met ? is_best : norm < best * (1 - epsilon)) || (estimates_mr && m_norm < least_m * (1 - epsilon));
-        if (is_best) best = norm, best_m = m_norm;
-        least_m = lesser(least_m, m_norm);
-        if (lowest < saved) saved = infinity();  // X itself looked better
-        if (cycles == 1 && steps >= most_steps && !is_cut_short && best > tolerance && norm < leeway * lesser(best, saved))
+        // A huge x can have a smaller residual by the luck of rounding, but hardly one of half the size.
+        const double judged = norm + lesser(norm, drift), nearly = 1 - epsilon;
+        is_best = is_met ? best > tolerance || m_norm < best_m : judged < best;
+        const bool gains = (is_met ? is_best : norm < least * nearly) || (estimates_mr && m_norm < least_m * nearly);
+        if (is_best) best = norm, best_m = m_norm, drift = 0;
+        least = lesser(least, norm), least_m = lesser(least_m, m_norm);
+        // The first cycle has been stopped by `most_steps`, in good health.
+        if (cycles == 1 && steps >= most_steps && !is_cut_short && best > tolerance && judged < leeway * lesser(best, saved))
             is_best = true, saved = infinity();
-        const bool is_stuck = faults > tolerated || setbacks + !gains > tolerated;
-        const bool ends = !isfinite(norm) || is_stuck || steps >= most_steps;
-        if (saved < (ends ? best : is_cut_short ? norm : 0)) return source = SAVED, lowest = saved = infinity(), false;
+
+        const bool is_stuck = setbacks + !gains > tolerated;
+        const bool ends = !isfinite(norm) || is_broken || is_stuck || steps >= most_steps;
+        if (saved < (ends ? best : is_cut_short ? norm : 0)) {
+            if (saved < best) drift = 0;
+            return source = SAVED, saved = infinity(), false;
+        }
         if (ends) {
             if (!is_best && isfinite(best)) source = BEST;
-            status = best <= tolerance ? converged : !isfinite(norm) || (is_stuck && faults) ? broken : is_stuck ? stagnant : exhausted;
+            const bool has_failed = !isfinite(norm) || is_broken || (is_stuck && is_cut_short && cycles == setbacks + 1);
+            status = best <= tolerance ? converged : has_failed ? broken : is_stuck ? stagnant : exhausted;
             return false;
         }
 
-        setbacks += !gains, least = start = estimates_mr ? m_norm : norm;
+        setbacks += !gains, start = estimates_mr ? m_norm : norm;
         double wanted = start * (tolerance / norm);
         if (is_strict || estimates_mr) wanted = lesser(wanted, start * (m_tolerance / m_norm));
         aim = fmax(start * epsilon, ldexp(wanted * (cycles ? 0.9 : 1), -3 * int(setbacks)));
-        status = running, cycles++, age = noise = is_cut_short = 0, lowest = saved;
+        status = running, cycles++, age = is_cut_short = 0, lowest = saved;
         return true;
     }
 
-    // Takes the estimate for the x that a sweep is about to write, and how far rounding may have taken the true residual
-    // from it. Their sum is lowest for the x that looks best. The sweep that leaves this x copies it to SAVED, if `saves_x`.
-    __device__ __forceinline__ void weigh(double estimate, double rounding) {
-        noise = fmax(noise, rounding);
-        const bool is_lowest = estimate + noise < lowest;
-        saves_x = !is_lowest && lowest < saved;
+    // Takes the estimate for the x that a sweep is about to write, and the length of the move to it, without M. `drift`
+    // is how far the rounding of such moves may have taken the residual, since the x in BEST. On a singular system it
+    // grows without bound. The sweep that leaves the x that looks best copies it to SAVED, if `saves_x`. So a falling
+    // estimate copies nothing.
+    __device__ __forceinline__ void weigh(double estimate, double length) {
+        drift = fmax(drift, epsilon * a_norm * length);
+        const double score = estimate + caution * drift;
+        saves_x = !(score < lowest) && lowest < saved;
         if (saves_x) saved = lowest;
-        if (is_lowest) lowest = estimate + noise;
-    }
-
-    // For a method whose residual can rise. A rise by some factor shows a condition number of about its square.
-    __device__ __forceinline__ void weigh(double estimate) {
-        least = lesser(least, estimate);
-        weigh(estimate, estimate > least ? epsilon * estimate * (estimate / least) : 0);
+        lowest = lesser(lowest, score);
     }
 
     __device__ __forceinline__ void count_step(double estimate) {
         norm = estimate, steps++, age++;
-        if (!(norm * epsilon < start)) break_down();
+        if (!(norm * epsilon < start)) cut_short();
         else if (norm <= aim || steps >= most_steps) status = resting;
     }
 
-    // Ends a cycle that cannot reach its aim, and returns false.
+    // Ends a cycle that cannot reach its aim, and returns false. If none ever gains, that counts as a breakdown.
     __device__ __forceinline__ bool cut_short() { return status = resting, is_cut_short = true, false; }
 
-    // After a fatal one, a new cycle would not help.
-    __device__ __forceinline__ bool break_down(bool is_fatal = false) {
-        faults += is_fatal ? tolerated + 1 : 1;
-        return cut_short();
-    }
+    // The same where a new cycle would not help.
+    __device__ __forceinline__ bool break_down() { return is_broken = true, cut_short(); }
 
     __device__ __forceinline__ static double infinity() { return __longlong_as_double(2047ll << 52); }
 };

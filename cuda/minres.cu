@@ -9,7 +9,7 @@ enum Vector { V = own_vectors, OTHER_R, W, OTHER_W };
 
 struct State : Progress {
     double alpha, of_last, of_older, of_older_w, shrink, move, stretch;  // `stretch` normalises v, and `shrink` a direction
-    double cosine, sine, above, far_above, rest, unit, a_norm;  // the factorisation. `unit` turns `rest` into a 2-norm
+    double cosine, sine, above, far_above, rest, unit, noise;  // the factorisation. `unit` turns `rest` into a 2-norm
     double last_ww, older_ww, mixed_ww;  // the last two directions' inner products, if the Lanczos vectors are orthonormal
 };
 
@@ -21,9 +21,9 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) minres(SWE
     case begin:
         return sweep.run<usual_totals>({R, applied}, [](State& s, Totals t) {
             if (!s.begins_cycle(t)) return false;
-            if (!(t[product] > 0)) s.break_down(true);  // the preconditioner is not positive definite
+            if (!(t[product] > 0)) s.break_down();  // the preconditioner is not positive definite
             s.rest = sqrt(t[product]), s.stretch = 1 / s.rest, s.unit = s.norm * s.stretch;
-            s.cosine = -1, s.sine = s.above = s.far_above = s.of_older = s.last_ww = s.older_ww = s.mixed_ww = 0;
+            s.cosine = -1, s.sine = s.above = s.far_above = s.of_older = s.last_ww = s.older_ww = s.mixed_ww = s.noise = 0;
             return true;
         }, [](Element at, State& s, auto& loaded) {
             const double v = at.put(V, with_applied(loaded[0], loaded[1]) * s.stretch);
@@ -42,12 +42,12 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) minres(SWE
     case rotate:
         return sweep.run<usual_totals>({X, V, last_w, older_w, older_r, applied}, [](State& s, Totals t) {
             if (!s.is_running()) return false;
-            if (!(t[product] >= 0)) return s.break_down(true);
+            if (!(t[product] >= 0)) return s.break_down();
             const double beta = sqrt(t[product]), pivot = s.sine * s.above - s.cosine * s.alpha;
             const double gamma = hypot(pivot, beta), of_last = s.cosine * s.above + s.sine * s.alpha;
             s.a_norm = fmax(s.a_norm, hypot(s.alpha, beta));
             // Then A r is zero and r is not, so the system has no solution.
-            if (!(hypot(pivot, s.cosine * beta) > 4 * epsilon * s.a_norm)) return s.break_down();
+            if (!(hypot(pivot, s.cosine * beta) > 4 * epsilon * s.a_norm)) return s.cut_short();
             s.of_older_w = s.far_above, s.of_last = of_last, s.of_older = beta * s.stretch;
             s.far_above = s.sine * beta, s.above = -s.cosine * beta, s.stretch = beta ? 1 / beta : 0;
             s.shrink = 1 / gamma, s.cosine = pivot * s.shrink, s.sine = beta * s.shrink;
@@ -59,7 +59,8 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) minres(SWE
             const double rounding = epsilon * s.a_norm * s.a_norm * s.last_ww, length = s.cosine * s.rest;
             if (epsilon * rounding > 1) return s.cut_short();
             s.move = length / s.scale, s.rest *= s.sine;
-            s.count_step(s.rest * s.unit), s.weigh(s.norm, rounding * fabs(length) * s.unit);
+            s.noise = fmax(s.noise, rounding * fabs(length) * s.unit);
+            s.count_step(s.rest * s.unit), s.weigh(s.norm + s.noise, sqrt(s.last_ww) * fabs(length) * s.unit);
             return true;
         }, [=](Element at, State& s, auto& loaded) {
             const auto [x, old_v, last, older, r, z] = loaded;

@@ -246,10 +246,8 @@ def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
         return _solve_plan(op, A, *operands, **settings)
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
-        raise ValueError(
-            "the matrix's values require a gradient, which a plan does not give: "
-            f"call at.{op}, or plan for A.with_values(values.detach())"
-        )
+        A._learned.refuse_plan(f"at.{op}")
+        A = A._constant()
     return A._planner.fixed_plan(op, inputs, settings)
 
 

@@ -13,7 +13,7 @@ from autotune_lib.runtime.checks import check_library, place_name
 from autotune_lib.runtime.planner import Planner
 from autotune_lib.runtime.solve_task import Task, Watched
 
-_USUAL_RESTART, _LONGEST_RESTART = 20, MOST_TOTALS - 2
+USUAL_RESTART, LONGEST_RESTART = 20, MOST_TOTALS - 2
 _WATCHED: dict[str | None, Watched] = {"x": "cycle", "pr_norm": "norm", "legacy": "norm", None: "norm"}
 
 
@@ -57,19 +57,20 @@ class _Preconditioner:
         if tuple(getattr(M, "shape", (rows, rows))) != (rows, rows):
             raise ValueError(f"M has shape {tuple(M.shape)}: it must have the shape of A, {(rows, rows)}")
         self._m, self._rows = (M := square_matrix(M) if _is_sparse(M) else M), rows
-        self._apply = M.__matmul__ if known_library(M) else getattr(M, "matvec", M)
-        if not callable(self._apply):
+        self.apply = M.__matmul__ if known_library(M) else getattr(M, "matvec", M)
+        if not callable(self.apply):
             given = repr(M) if isinstance(M, str) else f"a {type(M).__name__}"
             raise ValueError(f'M is {given}: pass "jacobi", a matrix, an operator or a function')
 
     @property
-    def T(self) -> "_Preconditioner":
-        """One that cannot be transposed stays as it is, which can slow a solve but not make it wrong."""
-        return _Preconditioner(self._m.T, self._rows) if hasattr(self._m, "T") else self
+    def T(self) -> "_Preconditioner | None":
+        """None unless M says what its transpose is."""
+        transposed = self._m.T if hasattr(self._m, "T") else getattr(self._m, "rmatvec", None)
+        return None if transposed is None else _Preconditioner(transposed, self._rows)
 
     def __call__(self, vector: Any) -> Any:
         library, rows = library_of(vector, "b"), self._rows
-        check_library(library, result := self._apply(vector), "M's result")
+        check_library(library, result := self.apply(vector), "M's result")
         view, place = (
             library.view(result := result.detach() if is_tensor(result) else result),
             library.view(vector).device,
@@ -118,8 +119,8 @@ def task_of(
         task = task._replace(preconditioner="other", precondition=_Preconditioner(M, rows))
     if name != "gmres":
         return task
-    if (restart := min(_whole("restart", restart, _USUAL_RESTART), max(1, rows))) > _LONGEST_RESTART:
-        raise ValueError(f"restart is {restart:,}: the limit is {_LONGEST_RESTART:,}")
+    if (restart := min(_whole("restart", restart, USUAL_RESTART), max(1, rows))) > LONGEST_RESTART:
+        raise ValueError(f"restart is {restart:,}: the limit is {LONGEST_RESTART:,}")
     if callback_type not in _WATCHED:
         raise ValueError(f'callback_type is {callback_type!r}: pass "x", "pr_norm" or "legacy"')
     task = task._replace(restart=restart, watched=_WATCHED[callback_type] if callback else "cycle")

@@ -154,19 +154,25 @@ class SolvePlan:
     """
 
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
-        if A._learned is not None:
-            raise ValueError(
-                "the matrix's values require a gradient, so they may change under a plan: "
-                f"call at.linalg.{task.method.name}, or plan for A.with_values(values.detach())"
-            )
-        systems = Systems(A, b.detach() if is_tensor(b) else b, task)
-        self._A, self._task, self._fixed, self._form = A, task, systems.planned(), self._form_of(systems)
+        self._A, self._learned, self._task = A._constant(), A._learned, task
+        self._refuse_lost_gradients()
+        systems = Systems(self._A, b.detach() if is_tensor(b) else b, task)
+        self._fixed, self._form = systems.planned(), self._form_of(systems)
+
+    def _refuse_lost_gradients(self) -> None:
+        """A Parameter may have been unfrozen since the plan was made."""
+        call, shift = f"at.linalg.{self._task.method.name}", self._task.shift_tensor
+        if self._learned is not None:
+            self._learned.refuse_plan(call)
+        if shift is not None and shift.requires_grad:
+            raise ValueError(f"shift requires a gradient, which a plan does not give: call {call}, or pass a number")
 
     @staticmethod
     def _form_of(systems: Systems) -> str:
         return f"{systems.dtype} of shape {systems.shape} on {place_name(systems.index)}"
 
     def __call__(self, b: Any, x0: Any = None) -> tuple[Any, int]:
+        self._refuse_lost_gradients()
         if (form := self._form_of(Systems(self._A, b.detach() if is_tensor(b) else b, self._task))) != self._form:
             raise ValueError(f"this solve is in {form}, but the plan is for {self._form}: make another with at.plan")
         return solve(self._A, b, x0, self._task, self._fixed)

@@ -43,8 +43,8 @@ class _TorchHook(classmethod):
 class SparseMatrix:
     """An immutable, validated copy of a SciPy, CuPy or torch sparse matrix.
 
-    Make it once and reuse it: it remembers its kernels and their storage formats. Values that require a gradient are
-    not copied. Each call reads them as they then are, and gives them their gradient.
+    Make it once and reuse it: it remembers its kernels and their storage formats. A torch Parameter and other values
+    that require a gradient are not copied. Each call reads them as they then are, and gives them their gradient.
 
     >>> A = at.SparseMatrix(scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]]))
     >>> A @ np.ones(2)
@@ -172,10 +172,7 @@ class SparseMatrix:
 
     def _constant(self) -> "SparseMatrix":
         """With learned values as they are now, for whatever is not a torch tensor and so has no gradient."""
-        if self._learned is None:
-            return self
-        constant = self._learned.snapshot(self._stored.planner())
-        return constant.T if self._is_transposed else constant
+        return self if self._learned is None else self._learned.snapshot(self._planner)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """A copy on the host, in float64.

@@ -13,7 +13,7 @@ from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.gpu.arrays import HOST, device_of, library_of
 from autotune_lib.integrations.torch_edges import unsorted
 from autotune_lib.integrations.torch_entries import entries_of
-from autotune_lib.integrations.torch_values import Learned, is_variable
+from autotune_lib.integrations.torch_values import Learned, is_variable, may_learn
 from autotune_lib.matrix.construct import checked_shape
 
 T = TypeVar("T")
@@ -40,7 +40,9 @@ def _unwrapped(argument: Any) -> Any:
 
 
 def _is_learned(values: Any) -> bool:
-    return isinstance(values, Tensor) and (torch.compiler.is_dynamo_compiling() or is_variable(values))
+    return isinstance(values, Tensor) and (
+        torch.compiler.is_dynamo_compiling() or may_learn(values) or is_variable(values)
+    )
 
 
 def _with_edges(rows: Any, cols: Any, values: Any, shape: Any) -> SparseMatrix:
@@ -58,7 +60,7 @@ def from_edges(rows: Any, cols: Any, values: Any, shape: Any) -> SparseMatrix:
 
 def _with_sparse(sparse: Tensor) -> SparseMatrix:
     matrix = wrap(conversion.convert(sparse.detach()))
-    matrix._learned = Learned.of_sparse(sparse, matrix.nnz) if sparse.requires_grad else None
+    matrix._learned = Learned.of_sparse(sparse, matrix.nnz) if may_learn(sparse) else None
     matrix._is_from_torch = True
     return matrix
 

@@ -1,66 +1,135 @@
-"""A solve's gradients. With y the solution of the transposed system for x's gradient, b's is y and A's is -y x^T."""
+"""A solve's gradients. With y the solution of the transposed system for x's gradient, b's is y and A's is -y x^T.
 
-from typing import Any
+A singular system has many solutions, and a solve finds the one with x - x0 = M A z for some z. If the loss depends on
+that choice, a part r of x's gradient has no y. It adds (M^T r) z^T to A's gradient, and Jacobi's M adds a diagonal.
+"""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from autotune_lib.api import calls
 from autotune_lib.api.solves import Fixed, Systems
 from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.integrations.torch_adjoint import Adjoint
 from autotune_lib.integrations.torch_operator import is_transformed
 from autotune_lib.runtime.solve_task import Task
 from autotune_lib.selection.options import current_options, using
 
-_USUAL_RTOL = 1e-5
+_USUAL_RTOL, _STEPS_EACH_ROW = 1e-5, 10
 
 
-def _constant_solve(A: SparseMatrix, b: Tensor, x0: Any, task: Task, fixed: Fixed | None) -> tuple[Tensor, int]:
-    with torch.no_grad(), torch.autocast(b.device.type, enabled=False):
-        return Systems(A._constant(), b.detach(), task).solve(x0.detach() if isinstance(x0, Tensor) else x0, fixed)
+class _Solution(NamedTuple):
+    A: SparseMatrix
+    task: Task  # of the backward pass
+    x: Tensor
+    info: int = 0
+    start: Tensor | None = None
 
 
-def _adjoint(task: Task, b: Tensor) -> Task:
-    """Its tolerance is relative, since a gradient has another scale than b."""
+def _backward_task(task: Task, b: Tensor, info: int) -> Task:
+    """Its tolerance is relative, since a gradient has another scale than b.
+
+    The steps that were enough from a good x0, or for a simple b, say nothing about those that a gradient needs.
+    """
     size = float(torch.linalg.vector_norm(b.detach().double())) if task.atol else 0
     rtol = max(task.rtol, min(task.atol / size, _USUAL_RTOL) if size else _USUAL_RTOL * bool(task.atol))
-    precondition = task.precondition.T if task.precondition and not task.method.is_symmetric else task.precondition
-    return task._replace(rtol=rtol, atol=0.0, precondition=precondition, callback=None, watched="cycle")
+    steps = task.most_steps if info else max(task.most_steps, _STEPS_EACH_ROW * len(b))
+    return task._replace(rtol=rtol, atol=0.0, most_steps=steps, leeway=1, callback=None, watched="cycle")
 
 
-class _Solve(torch.autograd.Function):
+def _columns(vectors: Tensor) -> Tensor:
+    return vectors if vectors.dim() == 2 else vectors[:, None]
+
+
+def _each_system(function: Callable[..., np.ndarray], *given: Tensor) -> Tensor:
+    """Calls it with a column of each in NumPy. The result is in float64."""
+    columns = zip(*(_columns(each).double().numpy(force=True).T for each in given), strict=True)
+    found = np.stack([function(*each) for each in columns], axis=1)
+    return torch.tensor(found, device=given[0].device).reshape(given[0].shape)
+
+
+def _solve_adjoint(adjoint: Adjoint, grad: Tensor, forward_info: int) -> tuple[Tensor, Tensor | None]:
+    """Returns y, and r if there is one."""
+    y, info = adjoint.first_try(grad)
+    if not info or not grad.isfinite().all():
+        return (y * torch.nan if info else y).to(grad.dtype), None
+    if forward_info:
+        raise RuntimeError(
+            f"{adjoint.task.method.name} did not converge, and ended with info {info} on the adjoint system too, so "
+            "the gradient is unknown: raise maxiter or rtol, or pass a preconditioner"
+        )
+    r = _each_system(adjoint.unreachable, grad)
+    y = _each_system(lambda whole, part: adjoint.solution(whole - part, float(np.linalg.norm(whole))), grad, r)
+    return y.to(grad.dtype), r if r.any() else None
+
+
+def _of_the_choice(solution: _Solution, adjoint: Adjoint, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What a singular system adds to A's gradient: M^T r, z and the diagonal."""
+    A, _, x, _, start = solution
+    forward, moved = Adjoint(A.T, adjoint.task, x), x.double() if start is None else x.double() - start.reshape(x.shape)
+    rest = _each_system(forward.unpreconditioned, moved)
+    z = _each_system(lambda each: forward.solution(each - forward.unreachable(each), float(np.linalg.norm(each))), rest)
+    diagonal = r.new_zeros(len(r))
+    if solution.task.preconditioner == "jacobi":
+        diagonal -= _columns(r * moved).sum(1) / r.new_tensor(adjoint.diagonal)
+    return _each_system(adjoint.preconditioned, r).to(x.dtype), z.to(x.dtype), diagonal.to(x.dtype)
+
+
+class _Solved(torch.autograd.Function):
+    """Ties a solution that has been found to what it depends on."""
+
     @staticmethod
-    def forward(
-        ctx: Any, b: Tensor, values: Tensor | None, A: SparseMatrix, x0: Any, task: Task, fixed: Any, infos: list[int]
-    ) -> Tensor:
-        x, info = _constant_solve(A, b, x0, task, fixed)
-        infos.append(info)
-        ctx.save_for_backward(x, values)
-        ctx.matrix, ctx.task, ctx.options, ctx.b_shape = A, _adjoint(task, b), current_options(), b.shape
+    def forward(ctx: Any, b: Tensor, values: Tensor | None, shift: Tensor | None, solution: _Solution) -> Tensor:
+        ctx.save_for_backward(x := solution.x.detach(), values, shift)
+        ctx.solution, ctx.options, ctx.b_shape = solution, current_options(), b.shape
         return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, values), A, task = ctx.saved_tensors, ctx.matrix, ctx.task
+        (x, values, shift), (A, task, _, info, _) = ctx.saved_tensors, ctx.solution
+        _, needs_values, needs_shift, _ = ctx.needs_input_grad
         with using(ctx.options), torch.autocast(x.device.type, enabled=False):
-            y, info = solve(A if task.method.is_symmetric else A.T, grad, None, task, None)
+            with torch.no_grad():
+                y, r = _solve_adjoint(adjoint := Adjoint(A, task, x.detach()), grad.detach(), info)
+            if r is not None and torch.is_grad_enabled():
+                raise RuntimeError(
+                    "A is singular and the loss depends on its null space, so there are no second derivatives: "
+                    "leave create_graph off, or make the loss independent of it, as by subtracting the mean of x"
+                )
+            y = _Solved.apply(grad, values, shift, _Solution(A.T, adjoint.task, y))
+            if not (needs_values or needs_shift):
+                return y.reshape(ctx.b_shape), None, None, None
             if info and grad.isfinite().all():
                 raise RuntimeError(
-                    f"{task.method.name} ended with info {info} on the adjoint system, so the gradient is unknown: "
-                    "raise maxiter or rtol, or pass a preconditioner"
+                    f"{task.method.name} ended with info {info}, so x is no solution and the matrix's gradient is "
+                    "unknown: raise maxiter or rtol, or pass a preconditioner"
                 )
-            y = y * torch.nan if info else y
-            of_values = None
-            if ctx.needs_input_grad[1]:
-                of_values = -calls.sddmm(A, y.reshape(len(x), -1), x.reshape(len(x), -1)).to(values.device)
-        return y.reshape(ctx.b_shape), of_values, None, None, None, None, None
+            left, right, of_values, of_shift = -_columns(y), _columns(x), None, None
+            if r is not None:
+                null, z, diagonal = _of_the_choice(ctx.solution, adjoint, r)
+                left, right = torch.column_stack([left, null]), torch.column_stack([right, z])
+            if needs_values:
+                of_values = calls.sddmm(A, left, right).to(values.device)
+            if needs_values and r is not None:
+                rows, cols, _ = A.to_edges()
+                of_values = of_values + diagonal.to(values.device)[rows] * (rows == cols)
+            if needs_shift:
+                of_shift = (-(left * right).sum() - (0 if r is None else diagonal.sum())).to(shift.device)
+        return y.reshape(ctx.b_shape), of_values, of_shift, None
 
 
 def solve(A: SparseMatrix, b: Tensor, x0: Any, task: Task, fixed: Fixed | None) -> tuple[Tensor, int]:
-    values = None if A._learned is None else A._learned.now()
+    inputs = b, None if A._learned is None else A._learned.now(), task.shift_tensor
     if is_transformed():
         raise RuntimeError("torch.func, vmap and forward mode cannot transform a solve: use torch.autograd.grad")
-    if not (torch.is_grad_enabled() and (b.requires_grad or (values is not None and values.requires_grad))):
-        return _constant_solve(A, b, x0, task, fixed)
-    infos: list[int] = []
-    return _Solve.apply(b, values, A, x0, task, fixed, infos), infos[0]
+    start = x0.detach() if isinstance(x0, Tensor) else None
+    with torch.no_grad(), torch.autocast(b.device.type, enabled=False):
+        x, info = Systems(A._constant(), b.detach(), task).solve(x0 if start is None else start, fixed)
+    if not (torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in inputs)):
+        return x, info
+    solution = _Solution(A, _backward_task(task, b, info), x, info, None if start is None else start.clone())
+    return _Solved.apply(*inputs, solution), info

@@ -1,4 +1,4 @@
-"""A matrix's values that require a gradient. The matrix refers to them, and each call passes them to SpMM."""
+"""A matrix's values that torch may learn. The matrix refers to them, and each call passes them to SpMM."""
 
 from typing import Any
 
@@ -25,11 +25,22 @@ def is_variable(tensor: Tensor) -> bool:
     return is_wrapped or is_traced() or forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def may_learn(tensor: Tensor) -> bool:
+    """A frozen Parameter may be unfrozen at any time."""
+    return tensor.requires_grad or (isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point())
+
+
+def _values_of(matrix: Tensor) -> Tensor:
+    is_coalesced = matrix.layout is not torch.sparse_coo or matrix.is_coalesced()
+    return matrix.values() if is_coalesced else _UncoalescedValues.apply(matrix)
+
+
 class Learned:
     _sparse: Tensor | None = None  # the sparse tensor that they come from
     _sparse_version = 0
     _has_repeats = False
-    _snapshot: tuple[Tensor, SparseMatrix] | None = None
+    _was_frozen = False  # then `_values` has no way back to the sparse tensor
+    _snapshot: tuple[Tensor, dict[Planner, SparseMatrix]] | None = None
 
     def __init__(self, values: Tensor, nnz: int) -> None:
         if values.is_complex():
@@ -37,33 +48,47 @@ class Learned:
         if values.dim() != 1 or values.shape[0] != nnz:
             shape = tuple(values.shape)
             raise ValueError(f"values has shape {shape}: the matrix has {nnz} entries, so it must be ({nnz},)")
-        self._values = values if values.requires_grad else values.clone()
+        self._values = values if may_learn(values) else values.clone()
 
     @staticmethod
     def of_sparse(matrix: Tensor, nnz: int) -> "Learned":
-        is_coalesced = matrix.layout is not torch.sparse_coo or matrix.is_coalesced()
         with torch.enable_grad():
-            learned = Learned(matrix.values() if is_coalesced else _UncoalescedValues.apply(matrix), nnz)
-        learned._sparse, learned._sparse_version = matrix, matrix._version
-        learned._has_repeats = not is_coalesced and matrix.detach().coalesce()._nnz() < nnz
+            learned = Learned(_values_of(matrix), nnz)
+        learned._sparse, learned._sparse_version, learned._was_frozen = (
+            matrix,
+            matrix._version,
+            not matrix.requires_grad,
+        )
+        learned._has_repeats = matrix.layout is torch.sparse_coo and matrix.detach().coalesce()._nnz() < nnz
         return learned
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_values": self.now(), "_has_repeats": self._has_repeats}
+        state = {"_values": self.now(), "_has_repeats": self._has_repeats}
+        return state | {"_values": None, "_sparse": self._sparse, "_was_frozen": True} if self._was_frozen else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._sparse_version = 0 if self._sparse is None else self._sparse._version
 
     def now(self) -> Tensor:
+        if self._was_frozen and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(Learned.now)(self)
         is_watched = self._sparse is not None and not torch.compiler.is_dynamo_compiling()
         if is_watched and self._sparse is not None and self._sparse._version != self._sparse_version:
             raise RuntimeError(
                 "the matrix's sparse tensor has been changed in place, which may move its entries: "
                 "make the SparseMatrix again"
             )
-        return self._values
+        return _values_of(self._sparse) if self._was_frozen and self._sparse is not None else self._values
+
+    @property
+    def requires_grad(self) -> bool:
+        return (self._sparse if self._was_frozen and self._sparse is not None else self._values).requires_grad
 
     def beside(self, x: Tensor, reduce: str = "sum") -> Tensor:
         """As SpMM with `x` takes them. A half type could round them to infinity or zero."""
         values = self.now()
-        if reduce in EXTREMES and self._has_repeats:
+        if reduce in EXTREMES and self._has_repeats and self.requires_grad:
             raise ValueError(
                 f'a sparse tensor has one gradient for each position, so reduce="{reduce}" cannot give its repeated '
                 "entries theirs: coalesce it, or use SparseMatrix.from_edges"
@@ -72,11 +97,18 @@ class Learned:
         return values.to(x.device, torch.float32 if is_narrowed else x.dtype)
 
     def refuse_lost_gradient(self, x: Any) -> None:
-        if isinstance(x, Tensor) and torch.is_grad_enabled():
+        if isinstance(x, Tensor) and torch.is_grad_enabled() and self.requires_grad:
             raise ValueError("the matrix's values require a gradient, which calls with `out` do not give")
 
+    def refuse_plan(self, call: str) -> None:
+        if self.requires_grad:
+            raise ValueError(
+                "the matrix's values require a gradient, which a plan does not give: "
+                f"call {call}, or plan for A.with_values(values.detach())"
+            )
+
     def snapshot(self, planner: Planner) -> SparseMatrix:
-        """That matrix with a copy of them, made anew whenever they have changed."""
+        """That matrix, or transpose, with a copy of them, made anew whenever they have changed."""
         values = self.now().detach()
         known = self._snapshot
         if (
@@ -84,8 +116,10 @@ class Learned:
             or (known[0].device, known[0].dtype) != (values.device, values.dtype)
             or not known[0].equal(values)
         ):
-            known = self._snapshot = values.clone(), wrap(conversion.with_values(planner.matrix, values), planner)
-        return known[1]
+            known = self._snapshot = values.clone(), {}
+        if planner not in known[1]:
+            known[1][planner] = wrap(conversion.with_values(planner.matrix, values), planner)
+        return known[1][planner]
 
 
 class _UncoalescedValues(torch.autograd.Function):

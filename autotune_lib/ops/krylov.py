@@ -25,7 +25,7 @@ BANKS, STATE_SIZE, SUM_SIZE, USUAL_TOTALS = 3, 48, 256, 5  # sizes are in double
 MOST_SYSTEMS = 8
 _FIELDS = (
     "status steps cycles most_steps leeway rtol atol shift scale is_zero b_norm mb_norm is_strict norm aim start age "
-    "setbacks faults is_cut_short best best_m least_m is_best least noise lowest saved saves_x source"
+    "setbacks is_cut_short is_broken best best_m is_best least least_m a_norm drift lowest saved saves_x source"
 )
 _WORDS: dict[Preconditioner, str] = {"none": "plain", "jacobi": "jacobi", "other": "preconditioned"}
 _ROW_STEP, _UNIT_LIMB, _LIMB_UNIT = 32, 31, 2.0**-21

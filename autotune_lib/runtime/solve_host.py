@@ -38,7 +38,7 @@ class HostSolver:
         task, x = self._task, np.zeros(len(b), self._dtype) if x0 is None or not b.any() else x0.astype(self._dtype)
         if not (b.any() and np.isfinite(b).all()):
             return x, BREAKDOWN * bool(b.any())
-        self._alpha = self._a_norm = self._misses = 0.0  # what a method remembers from one cycle to the next
+        self._alpha = self._misses = 0.0  # what a method remembers from one cycle to the next
         with np.errstate(all="ignore"):
             b = b.astype("float64")
             scale = 2.0 ** -((_exponent_of(b) + _exponent_of(b if task.precondition else self._m(b))) // 2)
@@ -53,41 +53,42 @@ class HostSolver:
                     getattr(self, f"_{task.method.name}")(progress, r, z)
         return progress.x, task.info(progress.status, progress.steps)
 
-    def _step(self, progress: Progress, move: Vector, estimate: float, rounding: float | None = None) -> None:
-        progress.weigh(estimate, rounding)
+    def _step(self, progress: Progress, move: Vector, estimate: float, length: float, noise: float = 0) -> None:
+        progress.weigh(estimate + noise, length)
         progress.count_step(estimate)
         progress.x = progress.x + move / progress.scale
         if self._task.callback and self._task.watched == "step":
             self._task.callback(progress.x.astype(self._dtype))
 
     def _cg(self, progress: Progress, r: Vector, z: Vector) -> None:
-        p, rho = z, r @ z
+        p, rho, p_norm = z, r @ z, progress.start
         while progress.is_running:
             alpha = rho / (p @ (q := self._matrix @ p))
             if not (math.isfinite(alpha) and alpha) or np.sign(alpha) == -np.sign(self._alpha):
-                return progress.break_down(is_fatal=True)
+                return progress.break_down()
             z = self._m(r := r - alpha * q)
-            self._step(progress, alpha * p, _norm(r))
+            progress.a_norm = max(progress.a_norm, abs(1 / alpha))
+            self._step(progress, alpha * p, norm := _norm(r), abs(alpha) * p_norm)
             self._alpha, last_rho, rho = alpha, rho, r @ z
-            p = z + rho / last_rho * p
+            p, p_norm = z + rho / last_rho * p, norm + abs(rho / last_rho) * p_norm
         return None
 
     def _minres(self, progress: Progress, r: Vector, z: Vector) -> None:
         if not r @ z > 0:
-            return progress.break_down(is_fatal=True)
+            return progress.break_down()
         rest = beta = np.sqrt(r @ z)
         unit, older_r, w, older_w = progress.start / rest, 0 * r, 0 * r, 0 * r
-        cosine, sine, above, far_above, of_older, last_ww, older_ww, mixed_ww = -1.0, *[0.0] * 7
+        cosine, sine, above, far_above, of_older, last_ww, older_ww, mixed_ww, noise = -1.0, *[0.0] * 8
         while progress.is_running:
             alpha = (v := z / beta) @ (q := self._matrix @ v)
             older_r, r = r, q - of_older * older_r - alpha / beta * r
             if not (square := r @ (z := self._m(r))) >= 0:
-                return progress.break_down(is_fatal=True)
+                return progress.break_down()
             of_older, beta = np.sqrt(square) / beta, np.sqrt(square)
             pivot, of_last, of_older_w = sine * above - cosine * alpha, cosine * above + sine * alpha, far_above
-            self._a_norm = max(self._a_norm, np.hypot(alpha, beta))
-            if not np.hypot(pivot, cosine * beta) > 4 * progress.epsilon * self._a_norm:
-                return progress.break_down()
+            progress.a_norm = max(progress.a_norm, np.hypot(alpha, beta))
+            if not np.hypot(pivot, cosine * beta) > 4 * progress.epsilon * progress.a_norm:
+                return progress.cut_short()
             gamma, far_above, above = np.hypot(pivot, beta), sine * beta, -cosine * beta
             cosine, sine = pivot / gamma, beta / gamma
             with_last, with_older = (
@@ -96,32 +97,35 @@ class HostSolver:
             )
             older_ww, mixed_ww = last_ww, -with_last / gamma
             last_ww = abs(1 + of_last * with_last + of_older_w * with_older) / gamma**2
-            rounding, length = progress.epsilon * self._a_norm**2 * last_ww, cosine * rest
+            rounding, length = progress.epsilon * progress.a_norm**2 * last_ww, cosine * rest
             if progress.epsilon * rounding > 1:
                 return progress.cut_short()
             older_w, w, rest = w, (v - of_older_w * older_w - of_last * w) / gamma, rest * sine
-            self._step(progress, length * w, rest * unit, rounding * abs(length) * unit)
+            noise = max(noise, rounding * abs(length) * unit)
+            self._step(progress, length * w, rest * unit, np.sqrt(last_ww) * abs(length) * unit, noise)
         return None
 
     def _bicgstab(self, progress: Progress, r: Vector, mp: Vector) -> None:
-        p, shadow, rho = r, r, r @ r
+        p, shadow, rho, p_norm = r, r, r @ r, progress.start
         while True:
             if not math.isfinite(alpha := rho / (shadow @ (v := self._matrix @ mp))):
-                return progress.break_down()
+                return progress.cut_short()
             q = self._matrix @ (z := self._m(r := r - alpha * v))
-            omega = np.nan_to_num((r @ q) / (q @ q), posinf=0, neginf=0)
-            self._step(progress, alpha * mp + omega * z, _norm(r := r - omega * q))
+            omega = np.nan_to_num((product := r @ q) / (q @ q), posinf=0, neginf=0)
+            progress.a_norm = max(progress.a_norm, abs(product / (r @ r)))
+            norm = _norm(r := r - omega * q)
+            self._step(progress, alpha * mp + omega * z, norm, abs(alpha) * p_norm + abs(omega) * norm)
             if not progress.is_running:
                 return None
             last_rho, rho = rho, shadow @ r
             if not (rho and math.isfinite(beta := rho / last_rho * (alpha / omega))):
-                return progress.break_down()
-            mp = self._m(p := r + beta * (p - omega * v))
+                return progress.cut_short()
+            mp, p_norm = self._m(p := r + beta * (p - omega * v)), norm + abs(beta) * p_norm
 
     def _gmres(self, progress: Progress, _: Vector, z: Vector) -> None:
         task, rest, rotations, weights = self._task, progress.start, list[tuple[float, float]](), list[float]()
         if not 0 < rest < math.inf:
-            return progress.break_down(is_fatal=True)
+            return progress.break_down()
         progress.aim = max(rest * progress.epsilon, progress.aim * 0.25**self._misses)
         basis, triangle, length = np.empty((task.restart, len(z))), np.zeros((task.restart, task.restart)), rest
         while progress.is_running and (j := len(weights)) < task.restart:
@@ -133,7 +137,7 @@ class HostSolver:
             for i, (cosine, sine) in enumerate(rotations):
                 column[i : i + 2] = cosine * column[i] + sine * column[i + 1], cosine * column[i + 1] - sine * column[i]
             if not (gamma := np.hypot(column[j], length := _norm(z))) > progress.epsilon * growth:
-                progress.break_down()
+                progress.cut_short()
                 break
             cosine, sine, column[j] = column[j] / gamma, length / gamma, gamma
             rotations.append((cosine, sine))

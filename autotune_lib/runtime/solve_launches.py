@@ -25,7 +25,7 @@ from autotune_lib.ops.krylov import (
 from autotune_lib.runtime.solve_kernels import SolveKernels, fusing
 from autotune_lib.runtime.solve_task import Task
 
-_AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least_m", "lowest", "saved"), math.inf)}
+_AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least", "least_m", "lowest", "saved"), math.inf)}
 
 
 class SolveLaunches:

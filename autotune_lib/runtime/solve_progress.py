@@ -10,7 +10,7 @@ import numpy as np
 from autotune_lib.ops.krylov import Status
 from autotune_lib.runtime.solve_task import Task
 
-_TOLERATED = 2  # of breakdowns, and of cycles that gain nothing
+_TOLERATED, _CAUTION = 2, 16
 
 
 class Progress:
@@ -21,9 +21,9 @@ class Progress:
         self.x, self.scale, self.b_norm, self.epsilon = x, scale, b_norm, float(np.finfo(x.dtype).eps)
         self._task, self._mb_norm, self._tolerance = task, mb_norm, max(task.rtol * b_norm, task.atol * scale)
         self.status, self.steps, self.cycles = Status.RESTING, 0, 0
-        self._setbacks = self._faults = 0
-        self._is_strict = self._is_cut_short = False
-        self._best = self._best_m = self._least_m = self._lowest = self._saved = inf
+        self._setbacks, self.a_norm, self._drift = 0, 0.0, 0.0
+        self._is_strict = self._is_cut_short = self._is_broken = False
+        self._best = self._best_m = self._least = self._least_m = self._lowest = self._saved = inf
         self._best_x = self._saved_x = x
 
     @property
@@ -41,65 +41,61 @@ class Progress:
             return False
 
         gains = self._keep_best(norm, m_norm, estimates_mr)
-        is_stuck = self._faults > _TOLERATED or self._setbacks + (not gains) > _TOLERATED
-        ends = not isfinite(norm) or is_stuck or self.steps >= self._task.most_steps
+        is_stuck, is_broken = self._setbacks + (not gains) > _TOLERATED, self._is_broken or not isfinite(norm)
+        ends = is_broken or is_stuck or self.steps >= self._task.most_steps
         if self._saved < (self._best if ends else norm if self._is_cut_short else 0):
-            self.x, self._lowest, self._saved = self._saved_x, inf, inf
+            self._drift = 0.0 if self._saved < self._best else self._drift
+            self.x, self._saved = self._saved_x, inf
             return False
         if ends:
-            is_broken = not isfinite(norm) or (is_stuck and self._faults)
-            failure = Status.BROKEN if is_broken else Status.STAGNANT if is_stuck else Status.EXHAUSTED
+            has_failed = is_broken or (is_stuck and self._is_cut_short and self.cycles == self._setbacks + 1)
+            failure = Status.BROKEN if has_failed else Status.STAGNANT if is_stuck else Status.EXHAUSTED
             self.x, self.status = self._best_x, Status.CONVERGED if self._best <= tolerance else failure
             return False
 
         self._setbacks += not gains
-        self._least = self.start = m_norm if estimates_mr else norm
+        self.start = m_norm if estimates_mr else norm
         wanted = self.start * (tolerance / norm)
         if self._is_strict or estimates_mr:
             wanted = min(wanted, self.start * (share * self._mb_norm / m_norm))
         self.aim = max(self.start * self.epsilon, ldexp(wanted * (0.9 if self.cycles else 1), -3 * self._setbacks))
         self.status, self.cycles = Status.RUNNING, self.cycles + 1
-        self._noise, self._is_cut_short, self._lowest = 0.0, False, self._saved
+        self._is_cut_short, self._lowest = False, self._saved
         return True
 
     def _keep_best(self, norm: float, m_norm: float, estimates_mr: bool) -> bool:
         """Returns whether the last cycle has gained anything."""
         is_met, was_met, nearly = norm <= self._tolerance, self._best <= self._tolerance, 1 - self.epsilon
-        is_best = (not was_met or m_norm < self._best_m) if is_met else norm < self._best
-        gains = (is_best if is_met else norm < self._best * nearly) or (
-            estimates_mr and m_norm < self._least_m * nearly
-        )
+        judged = norm + min(norm, self._drift)
+        is_best = (not was_met or m_norm < self._best_m) if is_met else judged < self._best
+        gains = is_best if is_met else norm < self._least * nearly
+        gains = gains or (estimates_mr and m_norm < self._least_m * nearly)
         if is_best:
-            self._best, self._best_m, self._best_x = norm, m_norm, self.x
-        self._least_m = min(self._least_m, m_norm)
-        if self._lowest < self._saved:
-            self._saved = inf
+            self._best, self._best_m, self._best_x, self._drift = norm, m_norm, self.x, 0.0
+        self._least, self._least_m = min(self._least, norm), min(self._least_m, m_norm)
         is_stopped = self.cycles == 1 and self.steps >= self._task.most_steps and not self._is_cut_short
-        if is_stopped and not (is_met or was_met) and norm < self._task.leeway * min(self._best, self._saved):
+        if is_stopped and not (is_met or was_met) and judged < self._task.leeway * min(self._best, self._saved):
             self._best_x, self._saved = self.x, inf
         return gains
 
-    def weigh(self, estimate: float, rounding: float | None = None) -> None:
+    def weigh(self, estimate: float, length: float) -> None:
         """Call it before x is replaced by the one that has this estimate."""
-        if rounding is None:
-            self._least = min(self._least, estimate)
-            rounding = self.epsilon * estimate * (estimate / self._least) if estimate > self._least else 0
-        self._noise = max(self._noise, rounding)
-        if estimate + self._noise < self._lowest:
-            self._lowest = estimate + self._noise
+        self._drift = max(self._drift, self.epsilon * self.a_norm * length)
+        if (score := estimate + _CAUTION * self._drift) < self._lowest:
+            self._lowest = score
         elif self._lowest < self._saved:
             self._saved, self._saved_x = self._lowest, self.x
 
     def count_step(self, estimate: float) -> None:
         self.steps += 1
         if not estimate * self.epsilon < self.start:
-            self.break_down()
+            self.cut_short()
         elif estimate <= self.aim or self.steps >= self._task.most_steps:
             self.status = Status.RESTING
 
     def cut_short(self) -> None:
         self.status, self._is_cut_short = Status.RESTING, True
 
-    def break_down(self, is_fatal: bool = False) -> None:
-        self._faults += _TOLERATED + 1 if is_fatal else 1
+    def break_down(self) -> None:
+        self._is_broken = True
         self.cut_short()

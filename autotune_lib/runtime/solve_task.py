@@ -20,7 +20,7 @@ class Task(NamedTuple):
     shift: float = 0.0
     restart: int = 0
     preconditioner: Preconditioner = "none"
-    precondition: Any = None  # for "other": a function of one vector, which may have the transposed system's as `T`
+    precondition: Any = None  # for "other": a function of one vector, whose `T` is the transposed system's or None
     callback: Callable[[Any], Any] | None = None
     watched: Watched = "step"
     leeway: float = 1  # see `Krylov`

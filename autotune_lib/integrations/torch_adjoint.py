@@ -1,0 +1,171 @@
+"""Solves the systems of a backward pass, for which the forward solve's method, M and limits may not suit.
+
+Whichever method finds y, it counts only by its true residual in the transposed matrix itself.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from scipy.sparse import linalg
+from torch import Tensor
+
+from autotune_lib.api.solve_arguments import LONGEST_RESTART, USUAL_RESTART, task_of
+from autotune_lib.api.solves import Systems
+from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.binding.diagonal import inverted
+from autotune_lib.runtime.solve_task import Task
+
+_SYMMETRIC_WITHIN = 1e-5
+_BASIS_NUMBERS = 2**26  # in the basis of the last resort, which is GMRES with few restarts
+_SUFFICIENT_RTOL = 1e-8  # where a smaller one is out of reach
+# A matrix is singular if it shrinks a vector to the rounding errors of its entries, or of float64's products.
+_NULL_WITHIN = {torch.float32: 2.0**-24, torch.float64: 2.0**-48}
+_PROJECTIONS, _PROJECTION_RTOL = 5, 1e-6
+
+
+class _TransposedFunction:
+    """A linear function's transpose is its backward pass."""
+
+    def __init__(self, M: Any, like: Tensor) -> None:
+        self.T, self._input = M, like.new_ones(len(like)).requires_grad_()
+        with torch.enable_grad():
+            self._output = M.apply(self._input.clone()).flatten()
+        self(self._input.detach())
+
+    def __call__(self, vector: Tensor) -> Tensor:
+        return torch.autograd.grad(self._output, self._input, vector, retain_graph=True)[0]
+
+
+def _transposed(M: Any, like: Tensor) -> Any:
+    """None for a function that torch cannot follow."""
+    if (known := M.T) is not None:
+        return known
+    try:
+        return _TransposedFunction(M, like)
+    except (RuntimeError, BufferError):
+        return None
+
+
+def _looks_symmetric(A: SparseMatrix, like: Tensor) -> bool:
+    probe = like.new_empty(len(like)).normal_(generator=torch.Generator(like.device).manual_seed(0))
+    product, other = ((each._constant() @ probe).double() for each in (A, A.T))
+    return bool((product - other).norm() <= _SYMMETRIC_WITHIN * product.norm())
+
+
+class Adjoint:
+    """The transposed system of a task. Use it without gradients. NumPy's vectors are in float64."""
+
+    def __init__(self, A: SparseMatrix, task: Task, x: Tensor) -> None:
+        self._A, self._like, self.task, self._knows_m = A.T._constant(), x, task, True
+        self._is_symmetric = task.method.is_symmetric and _looks_symmetric(A, x)
+        if task.precondition and not self._is_symmetric:
+            transposed = _transposed(task.precondition, x)
+            self.task = task._replace(precondition=transposed or task.precondition)
+            self._knows_m = transposed is not None
+
+    def first_try(self, b: Tensor) -> tuple[Tensor, int]:
+        """As like the forward solve as the matrix allows."""
+        if self._is_symmetric or not self.task.method.is_symmetric:
+            return Systems(self._A, b, self.task).solve(None, None)
+        return Systems(self._shifted, b, self._by("bicgstab", self.task.precondition)).solve(None, None)
+
+    def solution(self, b: np.ndarray, size: float) -> np.ndarray:
+        """By any method, to a tolerance that is relative to `size`."""
+        rtol = self.task.rtol
+        for task in self._tasks:
+            y, info = self._solve(task._replace(rtol=0, atol=rtol * size), b)
+            if info and rtol < _SUFFICIENT_RTOL:
+                y, info = self._solve(task._replace(rtol=0, atol=_SUFFICIENT_RTOL * size), b, y)
+            if not info:
+                return y
+        raise RuntimeError(
+            f"no method solves the adjoint system of this {self.task.method.name} solve, so the gradient is unknown: "
+            "raise rtol or pass a better M. If A is singular, make the loss independent of its null space"
+        )
+
+    def unreachable(self, b: np.ndarray) -> np.ndarray:
+        """The part r of b for which there is no solution: b - r is in the range of A, and M r in its null space."""
+        null, within = self.preconditioned(b), _NULL_WITHIN[self._like.dtype]
+        negligible, row_sizes = self.task.rtol / 10 * np.linalg.norm(null), abs(self._host).sum(axis=1)
+        for _ in range(_PROJECTIONS * self._knows_m):
+            if not (size := np.linalg.norm(null)) > negligible:
+                break
+            image = self._host @ null
+            if (share := np.linalg.norm(image / np.where(row_sizes, row_sizes, 1)) / size) <= within:
+                return self.unpreconditioned(null)
+            # With a smaller tolerance, a solve would take the rounding errors for an eigenvalue.
+            rtol = max(_PROJECTION_RTOL, 0.7 * within / share)
+            null = null - self._solve(self._tasks[0]._replace(rtol=rtol), image)[0]
+        return 0 * b
+
+    def preconditioned(self, vector: np.ndarray) -> np.ndarray:
+        if M := self._in_float64:
+            return M(self._tensor(vector)).numpy(force=True)
+        return vector * self._jacobi
+
+    def unpreconditioned(self, vector: np.ndarray) -> np.ndarray:
+        if not self.task.precondition:
+            return vector / self._jacobi
+        M, size = linalg.LinearOperator(self._host.shape, self.preconditioned, dtype="float64"), abs(vector).max()
+        found, info = linalg.lgmres(M, vector / (size or 1), rtol=max(self.task.rtol / 10, self._m_rtol))
+        if info:
+            raise RuntimeError(
+                "A is singular and M picks one of its solutions in a way that is unknown, and so is the gradient: "
+                "make the loss independent of the null space, as by subtracting the mean of x"
+            )
+        return found * size
+
+    @property
+    def _m_rtol(self) -> float:
+        """To which M can be inverted, as it works in the forward solve's dtype."""
+        return 8 * torch.finfo(self._like.dtype).eps
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        return self._host.diagonal()
+
+    @cached_property
+    def _jacobi(self) -> Any:
+        if self.task.preconditioner != "jacobi":
+            return 1.0
+        return inverted(self.diagonal, "float64", None if self.task.jacobi_shift is None else 0)
+
+    @cached_property
+    def _host(self) -> scipy.sparse.csr_array:
+        return self._A.to_scipy() - self.task.shift * scipy.sparse.eye_array(len(self._like), format="csr")
+
+    @cached_property
+    def _shifted(self) -> SparseMatrix:
+        return SparseMatrix(self._host) if self.task.shift else self._A
+
+    @cached_property
+    def _in_float64(self) -> Callable[[Tensor], Tensor] | None:
+        M, dtype = self.task.precondition, self._like.dtype
+        return M and (lambda vector: M(vector.to(dtype)).double())
+
+    def _by(self, name: str, M: Any, **settings: Any) -> Task:
+        task = task_of(name, len(self._like), rtol=self.task.rtol, **settings)
+        return task._replace(preconditioner=self.task.preconditioner, precondition=M, most_steps=self.task.most_steps)
+
+    @cached_property
+    def _tasks(self) -> list[Task]:
+        """In the order in which to try them. An M that could not be transposed may do more harm than good."""
+        restart = min(LONGEST_RESTART, max(USUAL_RESTART, _BASIS_NUMBERS // len(self._like)))
+        names = (self.task.method.name, "minres") if self._is_symmetric else ("bicgstab",)
+        tasks = [self._by(name, self._in_float64) for name in dict.fromkeys(names)]
+        tasks.append(self._by("gmres", self._in_float64, restart=restart))
+        plain = [each._replace(preconditioner="none", precondition=None) for each in tasks]
+        return tasks + plain * self.task.recipe.has_m
+
+    def _tensor(self, vector: np.ndarray) -> Tensor:
+        return torch.tensor(vector, dtype=torch.float64, device=self._like.device)
+
+    def _solve(self, task: Task, b: np.ndarray, start: np.ndarray | None = None) -> tuple[np.ndarray, int]:
+        y, info = Systems(self._shifted, self._tensor(b), task).solve(
+            None if start is None else self._tensor(start), None
+        )
+        return y.numpy(force=True), info
