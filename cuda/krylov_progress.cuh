@@ -14,7 +14,7 @@ enum Total { product, square, squared_norm, usual_totals, b_square = usual_total
 constexpr bool has_m = jacobi || preconditioned;
 constexpr double epsilon = sizeof(value_t) == 8 ? 0x1p-52 : 0x1p-23;
 constexpr int tolerated = 2;  // cycles that gain nothing
-constexpr int caution = 16;   // how many times its drift an estimate may be wrong by
+constexpr int caution = 16;   // how many times its drift a residual may be wrong by
 
 __device__ __forceinline__ double lesser(double known, double other) { return other < known ? other : known; }
 
@@ -50,10 +50,10 @@ struct Progress {
         if (is_met && !(is_strict && m_lags)) return status = converged, false;
 
         // A huge x can have a smaller residual by the luck of rounding, but hardly one of half the size.
-        const double judged = norm + lesser(norm, drift), nearly = 1 - epsilon;
+        const double judged = norm + lesser(norm, caution * drift), nearly = 1 - epsilon;
         is_best = is_met ? best > tolerance || m_norm < best_m : judged < best;
         const bool gains = (is_met ? is_best : norm < least * nearly) || (estimates_mr && m_norm < least_m * nearly);
-        if (is_best) best = norm, best_m = m_norm, drift = 0;
+        if (is_best) best = is_cut_short && !is_met ? judged : norm, best_m = m_norm, drift = 0;
         least = lesser(least, norm), least_m = lesser(least_m, m_norm);
         // The first cycle has been stopped by `most_steps`, in good health.
         if (cycles == 1 && steps >= most_steps && !is_cut_short && best > tolerance && judged < leeway * lesser(best, saved))
@@ -61,7 +61,8 @@ struct Progress {
 
         const bool is_stuck = setbacks + !gains > tolerated;
         const bool ends = !isfinite(norm) || is_broken || is_stuck || steps >= most_steps;
-        if (saved < (ends ? best : is_cut_short ? norm : 0)) {
+        const bool has_strayed = is_cut_short && isfinite(saved) && (saved <= lowest || saved < norm);
+        if (ends ? saved < best : has_strayed) {
             if (saved < best) drift = 0;
             return source = SAVED, saved = infinity(), false;
         }

@@ -1,4 +1,7 @@
-"""A solve on the host. Each method takes the steps of its kernel in cuda/, which explains them, in float64."""
+"""A solve on the host. Each method takes the steps of its kernel in cuda/, which explains them.
+
+As there, products with the matrix are in the solve's dtype, and the other arithmetic is in float64.
+"""
 
 import math
 from collections.abc import Callable
@@ -24,14 +27,16 @@ def _exponent_of(vector: Vector) -> int:
 
 class HostSolver:
     def __init__(self, matrix: scipy.sparse.csr_array, dtype: str, task: Task) -> None:
-        self._task, self._dtype, self._matrix = task, dtype, matrix
+        self._task, self._dtype, self._matrix = task, dtype, matrix.astype(dtype, copy=False)
         self._m: Callable[[Vector], Vector] = lambda vector: vector
         if task.preconditioner == "jacobi":
             self._m = inverted(matrix.diagonal(), "float64", task.jacobi_shift).__mul__
         elif task.precondition:
             self._m = lambda vector: task.precondition(vector).astype("float64")
-        if task.shift:
-            self._matrix = matrix - task.shift * scipy.sparse.eye_array(matrix.shape[0])
+
+    def _product(self, vector: Vector) -> Vector:
+        product = (self._matrix @ vector.astype(self._dtype, copy=False)).astype("float64", copy=False)
+        return product - self._task.shift * vector.astype("float64") if self._task.shift else product
 
     def run(self, b: Vector, x0: Vector | None) -> tuple[Vector, int]:
         """Of one system."""
@@ -45,7 +50,7 @@ class HostSolver:
             progress = Progress(task, x, scale, _norm(b * scale), _norm(self._m(b * scale)))
             while progress.status == Status.RESTING:
                 has_run, progress.x = progress.cycles, progress.x.astype(self._dtype)
-                z = self._m(r := (b - self._matrix @ progress.x) * scale)
+                z = self._m(r := (b - self._product(progress.x)) * scale)
                 begins = progress.begins_cycle(_norm(r), _norm(z), bool(task.restart) and task.recipe.has_m)
                 if has_run and task.callback and task.watched == "cycle":
                     task.callback(progress.x.astype(self._dtype))
@@ -63,7 +68,7 @@ class HostSolver:
     def _cg(self, progress: Progress, r: Vector, z: Vector) -> None:
         p, rho, p_norm = z, r @ z, progress.start
         while progress.is_running:
-            alpha = rho / (p @ (q := self._matrix @ p))
+            alpha = rho / (p @ (q := self._product(p)))
             if not (math.isfinite(alpha) and alpha) or np.sign(alpha) == -np.sign(self._alpha):
                 return progress.break_down()
             z = self._m(r := r - alpha * q)
@@ -80,7 +85,7 @@ class HostSolver:
         unit, older_r, w, older_w = progress.start / rest, 0 * r, 0 * r, 0 * r
         cosine, sine, above, far_above, of_older, last_ww, older_ww, mixed_ww, noise = -1.0, *[0.0] * 8
         while progress.is_running:
-            alpha = (v := z / beta) @ (q := self._matrix @ v)
+            alpha = (v := z / beta) @ (q := self._product(v))
             older_r, r = r, q - of_older * older_r - alpha / beta * r
             if not (square := r @ (z := self._m(r))) >= 0:
                 return progress.break_down()
@@ -108,9 +113,9 @@ class HostSolver:
     def _bicgstab(self, progress: Progress, r: Vector, mp: Vector) -> None:
         p, shadow, rho, p_norm = r, r, r @ r, progress.start
         while True:
-            if not math.isfinite(alpha := rho / (shadow @ (v := self._matrix @ mp))):
+            if not math.isfinite(alpha := rho / (shadow @ (v := self._product(mp)))):
                 return progress.cut_short()
-            q = self._matrix @ (z := self._m(r := r - alpha * v))
+            q = self._product(z := self._m(r := r - alpha * v))
             omega = np.nan_to_num((product := r @ q) / (q @ q), posinf=0, neginf=0)
             progress.a_norm = max(progress.a_norm, abs(product / (r @ r)))
             norm = _norm(r := r - omega * q)
@@ -130,7 +135,7 @@ class HostSolver:
         basis, triangle, length = np.empty((task.restart, len(z))), np.zeros((task.restart, task.restart)), rest
         while progress.is_running and (j := len(weights)) < task.restart:
             basis[j] = z / length
-            growth, column = _norm(z := self._m(self._matrix @ basis[j])), triangle[: j + 1, j]
+            growth, column = _norm(z := self._m(self._product(basis[j]))), triangle[: j + 1, j]
             for _round in range(2):
                 column += (shares := basis[: j + 1] @ z)
                 z = z - shares @ basis[: j + 1]

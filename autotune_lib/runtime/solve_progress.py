@@ -43,7 +43,10 @@ class Progress:
         gains = self._keep_best(norm, m_norm, estimates_mr)
         is_stuck, is_broken = self._setbacks + (not gains) > _TOLERATED, self._is_broken or not isfinite(norm)
         ends = is_broken or is_stuck or self.steps >= self._task.most_steps
-        if self._saved < (self._best if ends else norm if self._is_cut_short else 0):
+        has_strayed = (
+            self._is_cut_short and isfinite(self._saved) and (self._saved <= self._lowest or self._saved < norm)
+        )
+        if self._saved < self._best if ends else has_strayed:
             self._drift = 0.0 if self._saved < self._best else self._drift
             self.x, self._saved = self._saved_x, inf
             return False
@@ -66,12 +69,13 @@ class Progress:
     def _keep_best(self, norm: float, m_norm: float, estimates_mr: bool) -> bool:
         """Returns whether the last cycle has gained anything."""
         is_met, was_met, nearly = norm <= self._tolerance, self._best <= self._tolerance, 1 - self.epsilon
-        judged = norm + min(norm, self._drift)
+        judged = norm + min(norm, _CAUTION * self._drift)
         is_best = (not was_met or m_norm < self._best_m) if is_met else judged < self._best
         gains = is_best if is_met else norm < self._least * nearly
         gains = gains or (estimates_mr and m_norm < self._least_m * nearly)
         if is_best:
-            self._best, self._best_m, self._best_x, self._drift = norm, m_norm, self.x, 0.0
+            self._best = judged if self._is_cut_short and not is_met else norm
+            self._best_m, self._best_x, self._drift = m_norm, self.x, 0.0
         self._least, self._least_m = min(self._least, norm), min(self._least_m, m_norm)
         is_stopped = self.cycles == 1 and self.steps >= self._task.most_steps and not self._is_cut_short
         if is_stopped and not (is_met or was_met) and judged < self._task.leeway * min(self._best, self._saved):
