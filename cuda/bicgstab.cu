@@ -5,7 +5,7 @@ constexpr int most_totals = 5 * systems;
 
 enum Stage { half = own_stages, stabilise, redirect };
 enum Vector { P = own_vectors, V, SHADOW, MP };  // M P is in MP and M R in Z, if there is an M
-struct State : Progress { double rho, alpha, omega, beta, unscale, p_norm; };  // `p_norm` is roughly that of P
+struct State : Progress { double rho, alpha, omega, beta, unscale, p_square; };  // `p_square` is roughly P . P
 
 extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(SWEEP_PARAMETERS) {
     const Sweep<State> sweep SWEEP;
@@ -27,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(S
             s.omega = isfinite(omega) ? omega : 0, s.unscale = 1 / s.scale;
             s.a_norm = fmax(s.a_norm, fabs(t[product] / t[squared_norm]));
             const double next_norm = sqrt(fabs(t[squared_norm] - s.omega * t[product]));  // of R
-            s.weigh(next_norm, fabs(s.alpha) * s.p_norm + fabs(s.omega) * next_norm);
+            s.weigh(next_norm, fabs(s.alpha) * sqrt(s.p_square) + fabs(s.omega) * next_norm);
             return true;
         }, [](Element at, State& s, auto& loaded) {
             const auto [x, old, q, shadow, mp, z] = loaded;
@@ -43,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) bicgstab(S
             if (!s.is_running()) return false;
             const double rho = t[index ? squared_norm : product];
             s.beta = rho / s.rho * (s.alpha / s.omega), s.rho = rho;
-            s.p_norm = s.norm + (index ? 0 : fabs(s.beta) * s.p_norm);
+            s.p_square = s.norm * s.norm + (index ? 0 : s.beta * s.beta * s.p_square);
             return index || (rho && isfinite(s.beta)) || s.cut_short();
         }, [=](Element at, State& s, auto& loaded) {
             const auto [r, old, v, d] = loaded;

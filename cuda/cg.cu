@@ -4,7 +4,7 @@ constexpr int most_totals = 5 * systems;
 
 enum Stage { descend = own_stages, redirect };
 enum Vector { P = own_vectors };
-struct State : Progress { double rho, alpha, beta, move, p_norm; };  // `p_norm` bounds that of P without M
+struct State : Progress { double rho, alpha, beta, move, p_square; };  // `p_square` is roughly P . P without M
 
 extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_PARAMETERS) {
     const Sweep<State> sweep SWEEP;
@@ -26,9 +26,9 @@ extern "C" __global__ void __launch_bounds__(block_size, blocks_each) cg(SWEEP_P
     case redirect:  // `index` says that it starts a cycle. x moves here, where p is read anyway
         return sweep.run<0>({X, P, preconditioned ? int(absent) : R, applied}, [=](State& s, Totals t) {
             if (!(index ? s.begins_cycle(t) : s.is_running())) return false;
-            if (!index) s.count_step(sqrt(t[squared_norm])), s.weigh(s.norm, fabs(s.alpha) * s.p_norm);
+            if (!index) s.count_step(sqrt(t[squared_norm])), s.weigh(s.norm, fabs(s.alpha) * sqrt(s.p_square));
             s.move = s.alpha / s.scale, s.beta = t[product] / s.rho, s.rho = t[product];
-            s.p_norm = s.norm + (index ? 0 : fabs(s.beta) * s.p_norm);
+            s.p_square = s.norm * s.norm + (index ? 0 : s.beta * s.beta * s.p_square);
             return true;
         }, [=](Element at, State& s, auto& loaded) {
             const auto [x, p, r, z] = loaded;

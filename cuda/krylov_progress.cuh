@@ -14,7 +14,7 @@ enum Total { product, square, squared_norm, usual_totals, b_square = usual_total
 constexpr bool has_m = jacobi || preconditioned;
 constexpr double epsilon = sizeof(value_t) == 8 ? 0x1p-52 : 0x1p-23;
 constexpr int tolerated = 2;  // cycles that gain nothing
-constexpr int caution = 16;   // how many times its drift a residual may be wrong by
+constexpr int caution = 4;    // how many times its drift a residual may be wrong by
 
 __device__ __forceinline__ double lesser(double known, double other) { return other < known ? other : known; }
 
@@ -61,8 +61,8 @@ struct Progress {
 
         const bool is_stuck = setbacks + !gains > tolerated;
         const bool ends = !isfinite(norm) || is_broken || is_stuck || steps >= most_steps;
-        const bool has_strayed = is_cut_short && isfinite(saved) && (saved <= lowest || saved < norm);
-        if (ends ? saved < best : has_strayed) {
+        const bool has_strayed = is_cut_short && (saved <= lowest || saved < norm);
+        if (isfinite(saved) && (ends || has_strayed)) {
             if (saved < best) drift = 0;
             return source = SAVED, saved = infinity(), false;
         }
@@ -95,7 +95,7 @@ struct Progress {
 
     __device__ __forceinline__ void count_step(double estimate) {
         norm = estimate, steps++, age++;
-        if (!(norm * epsilon < start)) cut_short();
+        if (!(norm * (epsilon * epsilon) < start)) cut_short();  // a residual may come back from a lesser rise
         else if (norm <= aim || steps >= most_steps) status = resting;
     }
 

@@ -260,6 +260,7 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
     >>> at.explain("spmv", A, np.ones(2)).kernel
     'scipy'
     """
+    settings = {name: _detached(each) for name, each in settings.items()}
     if op in SOLVERS:
         return _solve_plan(op, square_matrix(A)._constant(), *operands, **settings).explanation
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
@@ -268,7 +269,6 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
             op, inputs = "spmm", (x[:, None] if op == "spmv" else x, A._learned.beside(x))
         else:
             A = A._constant()
-    settings = {name: _detached(each) for name, each in settings.items()}
     return A._planner.fixed_plan(op, list(map(_detached, inputs)), settings).explanation
 
 

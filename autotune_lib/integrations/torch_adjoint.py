@@ -71,7 +71,7 @@ class Adjoint:
         """As like the forward solve as the matrix allows."""
         if self._is_symmetric or not self.task.method.is_symmetric:
             return Systems(self._A, b, self.task).solve(None, None)
-        return Systems(self._shifted, b, self._by("bicgstab", self.task.precondition)).solve(None, None)
+        return Systems(self._shifted, b, self._by("bicgstab", self._in_float64)).solve(None, None)
 
     def solution(self, b: np.ndarray, size: float) -> np.ndarray:
         """By any method, to a tolerance that is relative to `size`."""

@@ -75,7 +75,7 @@ class HostSolver:
             progress.a_norm = max(progress.a_norm, abs(1 / alpha))
             self._step(progress, alpha * p, norm := _norm(r), abs(alpha) * p_norm)
             self._alpha, last_rho, rho = alpha, rho, r @ z
-            p, p_norm = z + rho / last_rho * p, norm + abs(rho / last_rho) * p_norm
+            p, p_norm = z + rho / last_rho * p, np.hypot(norm, rho / last_rho * p_norm)
         return None
 
     def _minres(self, progress: Progress, r: Vector, z: Vector) -> None:
@@ -125,7 +125,7 @@ class HostSolver:
             last_rho, rho = rho, shadow @ r
             if not (rho and math.isfinite(beta := rho / last_rho * (alpha / omega))):
                 return progress.cut_short()
-            mp, p_norm = self._m(p := r + beta * (p - omega * v)), norm + abs(beta) * p_norm
+            mp, p_norm = self._m(p := r + beta * (p - omega * v)), np.hypot(norm, beta * p_norm)
 
     def _gmres(self, progress: Progress, _: Vector, z: Vector) -> None:
         task, rest, rotations, weights = self._task, progress.start, list[tuple[float, float]](), list[float]()

@@ -10,7 +10,7 @@ import numpy as np
 from autotune_lib.ops.krylov import Status
 from autotune_lib.runtime.solve_task import Task
 
-_TOLERATED, _CAUTION = 2, 16
+_TOLERATED, _CAUTION = 2, 4
 
 
 class Progress:
@@ -43,10 +43,8 @@ class Progress:
         gains = self._keep_best(norm, m_norm, estimates_mr)
         is_stuck, is_broken = self._setbacks + (not gains) > _TOLERATED, self._is_broken or not isfinite(norm)
         ends = is_broken or is_stuck or self.steps >= self._task.most_steps
-        has_strayed = (
-            self._is_cut_short and isfinite(self._saved) and (self._saved <= self._lowest or self._saved < norm)
-        )
-        if self._saved < self._best if ends else has_strayed:
+        has_strayed = self._is_cut_short and (self._saved <= self._lowest or self._saved < norm)
+        if isfinite(self._saved) and (ends or has_strayed):
             self._drift = 0.0 if self._saved < self._best else self._drift
             self.x, self._saved = self._saved_x, inf
             return False
@@ -92,7 +90,7 @@ class Progress:
 
     def count_step(self, estimate: float) -> None:
         self.steps += 1
-        if not estimate * self.epsilon < self.start:
+        if not estimate * self.epsilon**2 < self.start:
             self.cut_short()
         elif estimate <= self.aim or self.steps >= self._task.most_steps:
             self.status = Status.RESTING

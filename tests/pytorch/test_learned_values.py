@@ -126,3 +126,39 @@ def test_a_sparse_leaf(place, layout):
     sparse = getattr(torch.tensor(small().to_scipy().toarray(), device=place), layout)().requires_grad_()
     (found,) = torch.autograd.grad((at.SparseMatrix(sparse) @ torch.tensor(X, device=place)).sum(), sparse)
     assert found.to_dense().tolist() == [[3, 0, 11], [0, 0, 0], [0, 7, 11]]
+
+
+@pytest.mark.parametrize("way", ["from_edges", "from lists", "from_edge_index", "with_values", "transposed", "wrapped"])
+def test_a_parameter_that_is_unfrozen_later(place, way):
+    w, x = weights(place).requires_grad_(False), torch.tensor(X, device=place)
+    A, vector = WAYS[way](w), x[:, 0].clone()
+    assert not (A @ x).requires_grad and at.plan("spmm", A, x)(x).tolist() == PRODUCT
+    assert at.spmv(A, vector, out=vector.clone()).tolist() == [11, 0, 29]
+    for each, matrix in (copy.deepcopy((w, A)), (w, A)):
+        each.requires_grad_()
+        (matrix @ x).sum().backward()
+        assert each.grad.tolist() == [3, 11, 7, 11]
+    w.requires_grad_(False).mul_(2)
+    assert (A @ x / 2).tolist() == PRODUCT
+
+
+@pytest.mark.parametrize("duplicate", [lambda both: both, lambda both: pickle.loads(pickle.dumps(both))])
+def test_a_sparse_parameter_that_is_unfrozen_later(duplicate):
+    frozen = torch.nn.Parameter(torch.sparse_coo_tensor(SMALL_EDGES, SMALL_VALUES), requires_grad=False)
+    (sparse, A), x = duplicate((frozen, at.SparseMatrix(frozen))), torch.tensor(X)
+    compiled = torch.compile(lambda x: A @ x, backend="aot_eager")
+    assert (A @ x).numpy().tolist() == compiled(x).numpy().tolist() == PRODUCT
+    sparse.requires_grad_()
+    (A @ x + compiled(x)).sum().backward()
+    assert (sparse.grad.to_dense() / 2).tolist() == [[3, 0, 11], [0, 0, 0], [0, 7, 11]]
+
+
+def test_a_solve_with_a_parameter_that_is_unfrozen_later(place):
+    w, b = weights(place, [2.0, 4.0]).requires_grad_(False), torch.ones(2, device=place)
+    plan = at.plan("cg", A := at.SparseMatrix.from_edges([0, 1], [0, 1], w), b)
+    assert plan(b)[0].tolist() == pytest.approx([0.5, 0.25])
+    w.requires_grad_()
+    at.linalg.cg(A, b)[0].sum().backward()
+    assert w.grad.tolist() == pytest.approx([-1 / 4, -1 / 16])
+    with pytest.raises(ValueError, match="require a gradient"):
+        plan(b)

@@ -16,6 +16,18 @@ def poisson(side, wind=0.0, spread=1.0):
     return scipy.sparse.csr_array(scales @ scipy.sparse.kronsum(line, line) @ scales)
 
 
+def chain(rows, low=-1.0, middle=2.0, high=-1.0, ends=None):
+    matrix = scipy.sparse.diags_array([low, middle, high], offsets=[-1, 0, 1], shape=(rows, rows)).tolil()
+    if ends is not None:
+        matrix[0, 0] = matrix[-1, -1] = ends
+    return matrix.tocsr()
+
+
+def neumann(side):
+    """On a square. Its null space is the constants."""
+    return scipy.sparse.csr_array(scipy.sparse.kronsum(chain(side, ends=1.0), chain(side, ends=1.0)))
+
+
 def suited(method, side=9, spread=1.0):
     return poisson(side, wind=0.4 * (method in ("bicgstab", "gmres")), spread=spread)
 

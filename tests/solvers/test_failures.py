@@ -40,17 +40,15 @@ def test_a_system_without_a_solution(array, method, kind):
 @EACH
 def test_a_tolerance_beyond_the_precision(array, method):
     matrix, b = suited(method, 6, spread=3).astype("float32"), right_side(36).astype("float32")
-    x, info = solve(
-        method, matrix, array(b, "float32"), rtol=1e-10, maxiter=None if isinstance(array(b), np.ndarray) else 10**9
-    )
+    x, info = solve(method, matrix, array(b, "float32"), rtol=1e-10, maxiter=10**9)
     assert info != 0 and residual(matrix, x, b) < 1e-5
 
 
-def test_an_indefinite_system(put):
+def test_an_indefinite_system(array):
     matrix, b = poisson(6) - 4.1 * scipy.sparse.eye_array(36), right_side(36)
-    assert solve("cg", matrix, put(b))[1] == -1
-    assert solve("minres", poisson(6), put(b), M=scipy.sparse.diags_array((-1.0) ** np.arange(36)))[1] == -1
-    x, info = solve("minres", matrix, put(b), rtol=1e-9)
+    assert solve("cg", matrix, array(b))[1] == -1
+    assert solve("minres", poisson(6), array(b), M=scipy.sparse.diags_array((-1.0) ** np.arange(36)))[1] == -1
+    x, info = solve("minres", matrix, array(b), rtol=1e-9)
     assert info == 0 and residual(matrix, x, b) <= 1e-9
 
 

@@ -35,12 +35,12 @@ def test_it_meets_the_tolerance(array, method, M, dtype, rtol):
 
 @EACH
 @pytest.mark.parametrize("is_jacobi", [False, True])
-def test_it_takes_as_many_steps_as_scipy(put, method, is_jacobi):
+def test_it_takes_as_many_steps_as_scipy(array, method, is_jacobi):
     matrix, b = suited(method, 12, spread=1.5), right_side(144)
     theirs = scipys_steps(
         method, matrix, b, 1e-10, M=scipy.sparse.diags_array(1 / matrix.diagonal()) if is_jacobi else None
     )
-    assert steps_of(method, matrix, put(b), rtol=1e-10, M="jacobi" if is_jacobi else None) == pytest.approx(
+    assert steps_of(method, matrix, array(b), rtol=1e-10, M="jacobi" if is_jacobi else None) == pytest.approx(
         theirs, rel=0.1
     )
 
