@@ -42,6 +42,8 @@ def _dtype(name: str, library: Library, array: Any) -> str:
 class Systems:
     """A matrix with constant values, and its right-hand sides."""
 
+    steps = 0  # that the slowest of them took
+
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
         b = np.asarray(b) if isinstance(b, list | tuple | np.matrix) else b
         self._A, self._task, self._library, self._rows = A, task, library_of(b, "b"), A.shape[0]
@@ -93,6 +95,7 @@ class Systems:
                 solve = Solve(self.kernels(count, fixed), self._task, self._library, b, self._rows, count)
                 start, systems = None if x0 is None else x0[columns], 0 if len(self.shape) == 1 else slice(count)
                 infos.append(solve.run(b[columns], start, x[columns], systems))
+                self.steps = max(self.steps, solve.steps)
         return x, worst(infos)
 
     def _groups(self) -> list[tuple[Any, int]]:
@@ -144,6 +147,7 @@ class Systems:
                 b[:, column].astype(self.dtype), None if start is None else start[:, column]
             )
             infos.append(info)
+        self.steps = solver.steps
         return worst(infos)
 
 

@@ -67,11 +67,12 @@ class Adjoint:
             self.task = task._replace(precondition=transposed or task.precondition)
             self._knows_m = transposed is not None
 
-    def first_try(self, b: Tensor) -> tuple[Tensor, int]:
+    def first_try(self, b: Tensor, steps: float) -> tuple[Tensor, int]:
         """As like the forward solve as the matrix allows."""
-        if self._is_symmetric or not self.task.method.is_symmetric:
-            return Systems(self._A, b, self.task).solve(None, None)
-        return Systems(self._shifted, b, self._by("bicgstab", self._in_float64)).solve(None, None)
+        A, task = self._A, self.task
+        if task.method.is_symmetric and not self._is_symmetric:
+            A, task = self._shifted, self._by("bicgstab", self._in_float64)
+        return Systems(A, b, task._replace(most_steps=min(steps, task.most_steps))).solve(None, None)
 
     def solution(self, b: np.ndarray, size: float) -> np.ndarray:
         """By any method, to a tolerance that is relative to `size`."""

@@ -4,6 +4,7 @@ A singular system has many solutions, and a solve finds the one with x - x0 = M 
 that choice, a part r of x's gradient has no y. It adds (M^T r) z^T to A's gradient, and Jacobi's M adds a diagonal.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ class _Solution(NamedTuple):
     A: SparseMatrix
     task: Task  # of the backward pass
     x: Tensor
+    steps: int  # that it took
     info: int = 0
     start: Tensor | None = None
 
@@ -52,12 +54,14 @@ def _each_system(function: Callable[..., np.ndarray], *given: Tensor) -> Tensor:
     return torch.tensor(found, device=given[0].device).reshape(given[0].shape)
 
 
-def _solve_adjoint(adjoint: Adjoint, grad: Tensor, forward_info: int) -> tuple[Tensor, Tensor | None]:
+def _solve_adjoint(adjoint: Adjoint, grad: Tensor, solution: _Solution) -> tuple[Tensor, Tensor | None]:
     """Returns y, and r if there is one."""
-    y, info = adjoint.first_try(grad)
+    # Ample for a system like the forward one, or for a mesh. One without a solution would use up any number of steps.
+    ample = 100 + 5 * solution.steps + 20 * math.isqrt(len(grad))
+    y, info = adjoint.first_try(grad, math.inf if solution.info else ample)
     if not info or not grad.isfinite().all():
         return (y * torch.nan if info else y).to(grad.dtype), None
-    if forward_info:
+    if solution.info:
         raise RuntimeError(
             f"{adjoint.task.method.name} did not converge, and ended with info {info} on the adjoint system too, so "
             "the gradient is unknown: raise maxiter or rtol, or pass a preconditioner"
@@ -69,7 +73,7 @@ def _solve_adjoint(adjoint: Adjoint, grad: Tensor, forward_info: int) -> tuple[T
 
 def _of_the_choice(solution: _Solution, adjoint: Adjoint, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """What a singular system adds to A's gradient: M^T r, z and the diagonal."""
-    A, _, x, _, start = solution
+    A, x, start = solution.A, solution.x, solution.start
     forward, moved = Adjoint(A.T, adjoint.task, x), x.double() if start is None else x.double() - start.reshape(x.shape)
     rest = _each_system(forward.unpreconditioned, moved)
     z = _each_system(lambda each: forward.solution(each - forward.unreachable(each), float(np.linalg.norm(each))), rest)
@@ -90,17 +94,17 @@ class _Solved(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, values, shift), (A, task, _, info, _) = ctx.saved_tensors, ctx.solution
+        (x, values, shift), (A, task, _, steps, info, _) = ctx.saved_tensors, ctx.solution
         _, needs_values, needs_shift, _ = ctx.needs_input_grad
         with using(ctx.options), torch.autocast(x.device.type, enabled=False):
             with torch.no_grad():
-                y, r = _solve_adjoint(adjoint := Adjoint(A, task, x.detach()), grad.detach(), info)
+                y, r = _solve_adjoint(adjoint := Adjoint(A, task, x.detach()), grad.detach(), ctx.solution)
             if r is not None and torch.is_grad_enabled():
                 raise RuntimeError(
                     "A is singular and the loss depends on its null space, so there are no second derivatives: "
                     "leave create_graph off, or make the loss independent of it, as by subtracting the mean of x"
                 )
-            y = _Solved.apply(grad, values, shift, _Solution(A.T, adjoint.task, y))
+            y = _Solved.apply(grad, values, shift, _Solution(A.T, adjoint.task, y, steps))
             if not (needs_values or needs_shift):
                 return y.reshape(ctx.b_shape), None, None, None
             if info and grad.isfinite().all():
@@ -128,8 +132,11 @@ def solve(A: SparseMatrix, b: Tensor, x0: Any, task: Task, fixed: Fixed | None) 
         raise RuntimeError("torch.func, vmap and forward mode cannot transform a solve: use torch.autograd.grad")
     start = x0.detach() if isinstance(x0, Tensor) else None
     with torch.no_grad(), torch.autocast(b.device.type, enabled=False):
-        x, info = Systems(A._constant(), b.detach(), task).solve(x0 if start is None else start, fixed)
+        systems = Systems(A._constant(), b.detach(), task)
+        x, info = systems.solve(x0 if start is None else start, fixed)
     if not (torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in inputs)):
         return x, info
-    solution = _Solution(A, _backward_task(task, b, info), x, info, None if start is None else start.clone())
+    solution = _Solution(
+        A, _backward_task(task, b, info), x, systems.steps, info, None if start is None else start.clone()
+    )
     return _Solved.apply(*inputs, solution), info

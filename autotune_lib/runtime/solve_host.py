@@ -26,6 +26,8 @@ def _exponent_of(vector: Vector) -> int:
 
 
 class HostSolver:
+    steps = 0  # that the slowest system so far took
+
     def __init__(self, matrix: scipy.sparse.csr_array, dtype: str, task: Task) -> None:
         self._task, self._dtype, self._matrix = task, dtype, matrix.astype(dtype, copy=False)
         self._m: Callable[[Vector], Vector] = lambda vector: vector
@@ -56,6 +58,7 @@ class HostSolver:
                     task.callback(progress.x.astype(self._dtype))
                 if begins:
                     getattr(self, f"_{task.method.name}")(progress, r, z)
+        self.steps = max(self.steps, progress.steps)
         return progress.x, task.info(progress.status, progress.steps)
 
     def _step(self, progress: Progress, move: Vector, estimate: float, length: float, noise: float = 0) -> None:

@@ -49,6 +49,8 @@ def _recall(states: np.ndarray) -> list[Action]:
 class Solve:
     """Of as many systems as the kernels take at once."""
 
+    steps = 0  # that the slowest of them took
+
     def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
         self._kernels, self._task, self._library, self._given = kernels, task, library, given
         self._method, self._recipe = task.method, task.recipe
@@ -77,7 +79,8 @@ class Solve:
             self._library.assign(x, launches.vector(X, systems))
         finally:
             self._kernels.device.wait_for(launches.stream)
-        self._kernels.count(self._products * states["steps"].max())
+        self.steps = int(states["steps"].max())
+        self._kernels.count(self._products * self.steps)
         return worst(list(map(task.info, states["status"].tolist(), states["steps"].tolist())))
 
     def _steps(self, first: int, count: int) -> Iterator[Action]:
