@@ -12,7 +12,7 @@ enum Vector { BASIS = own_vectors };
 struct State : Progress { double is_pending, pivot, least_pivot, growth, shrink, rest, misses; };
 
 struct Column { double inverse_length, cosine, sine, weight; };
-constexpr int group = 8;  // the basis vectors that a thread has in flight
+constexpr int group = jacobi ? 7 : 8;  // the basis vectors that a thread has in flight. The diagonal takes registers too
 __shared__ double factors[most_totals], cosines[most_totals], sines[most_totals];
 
 struct SmallProblem {
