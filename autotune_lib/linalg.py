@@ -4,7 +4,8 @@
 several right-hand sides. `M` is "jacobi", or a matrix, operator or function that approximates the inverse of `A`.
 
 Each returns `(x, info)`. `info` is 0 only if norm(b - A @ x) <= max(rtol * norm(b), atol). It is -1 after a breakdown,
-and else the number of iterations after which the solve reached `maxiter` or stopped gaining.
+and else the number of iterations after which the solve reached `maxiter` or stopped gaining. A solve that fails returns
+the best x that it had.
 """
 
 from collections.abc import Callable
@@ -56,7 +57,7 @@ def minres(
     x0: Any = None,
     *,
     rtol: float = 1e-5,
-    shift: float = 0.0,
+    shift: Any = 0.0,
     maxiter: int | None = None,
     M: Any = None,
     callback: Callback = None,
@@ -65,7 +66,8 @@ def minres(
 ) -> tuple[Any, int]:
     """MINRES for (A - shift * I) x = b, where `A` is symmetric and may be indefinite. `M` must be positive definite.
 
-    `check` first makes sure on the host that `A` is symmetric, and `show` prints how the solve ended.
+    `check` first makes sure on the host that `A` is symmetric, and `show` prints how the solve ended. A `shift`
+    that is a torch tensor gets its gradient.
 
     >>> A = at.SparseMatrix.from_edges([0, 1], [0, 1], [2.0, -4.0])
     >>> at.linalg.minres(A, np.ones(2))

@@ -112,18 +112,14 @@ class Adjoint:
         if not self.task.precondition:
             return vector / self._jacobi
         M, size = linalg.LinearOperator(self._host.shape, self.preconditioned, dtype="float64"), abs(vector).max()
-        found, info = linalg.lgmres(M, vector / (size or 1), rtol=max(self.task.rtol / 10, self._m_rtol))
+        rtol = max(self.task.rtol / 10, 8 * torch.finfo(self._like.dtype).eps)  # M works in that dtype
+        found, info = linalg.lgmres(M, vector / (size or 1), rtol=rtol)
         if info:
             raise RuntimeError(
                 "A is singular and M picks one of its solutions in a way that is unknown, and so is the gradient: "
                 "make the loss independent of the null space, as by subtracting the mean of x"
             )
         return found * size
-
-    @property
-    def _m_rtol(self) -> float:
-        """To which M can be inverted, as it works in the forward solve's dtype."""
-        return 8 * torch.finfo(self._like.dtype).eps
 
     @cached_property
     def diagonal(self) -> np.ndarray:

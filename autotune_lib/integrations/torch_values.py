@@ -54,11 +54,8 @@ class Learned:
     def of_sparse(matrix: Tensor, nnz: int) -> "Learned":
         with torch.enable_grad():
             learned = Learned(_values_of(matrix), nnz)
-        learned._sparse, learned._sparse_version, learned._was_frozen = (
-            matrix,
-            matrix._version,
-            not matrix.requires_grad,
-        )
+        learned._sparse, learned._sparse_version = matrix, matrix._version
+        learned._was_frozen = not matrix.requires_grad
         learned._has_repeats = matrix.layout is torch.sparse_coo and matrix.detach().coalesce()._nnz() < nnz
         return learned
 
