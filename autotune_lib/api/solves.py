@@ -1,4 +1,4 @@
-"""Takes a solve's arrays to where it runs: a GPU, or SciPy on the host."""
+"""Takes a solve's arrays to where it runs: a GPU, or the host."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from autotune_lib.ops.krylov import MOST_SYSTEMS
 from autotune_lib.ops.solvers import MOST_TOTALS
 from autotune_lib.ops.sparse import Request
 from autotune_lib.runtime.checks import check_library, place_name
+from autotune_lib.runtime.solve_host import HostSolver
 from autotune_lib.runtime.solve_kernels import SolveKernels
 from autotune_lib.runtime.solve_task import Task, worst
 from autotune_lib.runtime.solving import Solve
@@ -40,6 +41,8 @@ def _dtype(name: str, library: Library, array: Any) -> str:
 
 class Systems:
     """A matrix with constant values, and its right-hand sides."""
+
+    steps = 0  # that the slowest of them took
 
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
         b = np.asarray(b) if isinstance(b, list | tuple | np.matrix) else b
@@ -92,6 +95,7 @@ class Systems:
                 solve = Solve(self.kernels(count, fixed), self._task, self._library, b, self._rows, count)
                 start, systems = None if x0 is None else x0[columns], 0 if len(self.shape) == 1 else slice(count)
                 infos.append(solve.run(b[columns], start, x[columns], systems))
+                self.steps = max(self.steps, solve.steps)
         return x, worst(infos)
 
     def _groups(self) -> list[tuple[Any, int]]:
@@ -121,8 +125,6 @@ class Systems:
         return fixed
 
     def _on_the_host(self, x0: Any, x: Any) -> int:
-        from autotune_lib.integrations.scipy_solves import HostSolver
-
         library, task, infos = self._library, self._task, []
         for _, count in self._groups():
             self._A._planner.log(task.method.name, self._request(count), current_options())
@@ -132,7 +134,7 @@ class Systems:
             return array
 
         if (precondition := task.precondition) is not None:
-            task = task._replace(precondition=lambda vector: library.on_host(precondition(as_given(vector.ravel()))))
+            task = task._replace(precondition=lambda vector: library.on_host(precondition(as_given(vector))))
         if (callback := task.callback) is not None and task.watched != "norm":
             task = task._replace(callback=lambda vector: callback(as_given(vector)))
         solver = HostSolver(self._A.to_scipy(), self.dtype, task)
@@ -145,6 +147,7 @@ class Systems:
                 b[:, column].astype(self.dtype), None if start is None else start[:, column]
             )
             infos.append(info)
+        self.steps = solver.steps
         return worst(infos)
 
 
@@ -155,19 +158,25 @@ class SolvePlan:
     """
 
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
-        if A._learned is not None:
-            raise ValueError(
-                "the matrix's values require a gradient, so they may change under a plan: "
-                f"call at.linalg.{task.method.name}, or plan for A.with_values(values.detach())"
-            )
-        systems = Systems(A, b.detach() if is_tensor(b) else b, task)
-        self._A, self._task, self._fixed, self._form = A, task, systems.planned(), self._form_of(systems)
+        self._A, self._learned, self._task = A._constant(), A._learned, task
+        self._refuse_lost_gradients()
+        systems = Systems(self._A, b.detach() if is_tensor(b) else b, task)
+        self._fixed, self._form = systems.planned(), self._form_of(systems)
+
+    def _refuse_lost_gradients(self) -> None:
+        """A Parameter may have been unfrozen since the plan was made."""
+        call, shift = f"at.linalg.{self._task.method.name}", self._task.shift_tensor
+        if self._learned is not None:
+            self._learned.refuse_plan(call)
+        if shift is not None and shift.requires_grad:
+            raise ValueError(f"shift requires a gradient, which a plan does not give: call {call}, or pass a number")
 
     @staticmethod
     def _form_of(systems: Systems) -> str:
         return f"{systems.dtype} of shape {systems.shape} on {place_name(systems.index)}"
 
     def __call__(self, b: Any, x0: Any = None) -> tuple[Any, int]:
+        self._refuse_lost_gradients()
         if (form := self._form_of(Systems(self._A, b.detach() if is_tensor(b) else b, self._task))) != self._form:
             raise ValueError(f"this solve is in {form}, but the plan is for {self._form}: make another with at.plan")
         return solve(self._A, b, x0, self._task, self._fixed)
