@@ -1,16 +1,18 @@
 """Runs an unmodified PyTorch Geometric model on our kernels."""
 
 import sys
+import warnings
 from typing import Any, NamedTuple, TypeVar
 
 Model = TypeVar("Model")  # a torch.nn.Module
+SMALL_AND_NEW = "the graph is small and new, so analysing it would cost more than it saves"
 
 
 class Layer(NamedTuple):
     """One of a model's message-passing layers, as `at.layers` lists it. Print it to read it.
 
     name, kind: its place in the model, and its class.
-    why_not: what makes it, or made its last call, run on PyG's own code. It is empty if it runs on our kernels.
+    why_not: what keeps it, or kept its last call, from our kernels. It is empty if it runs on them.
 
     >>> print(at.Layer("convs.0", "GCNConv", ""))
     convs.0 (GCNConv): our kernels
@@ -25,7 +27,8 @@ class Layer(NamedTuple):
         return not self.why_not
 
     def __str__(self) -> str:
-        where = f"PyG's code, because {self.why_not}" if self.why_not else "our kernels"
+        code = "torch's own operations" if self.why_not == SMALL_AND_NEW else "PyG's code"
+        where = f"{code}, because {self.why_not}" if self.why_not else "our kernels"
         return f"{self.name or 'the model'} ({self.kind}): {where}"
 
 
@@ -44,7 +47,7 @@ def accelerate(model: Model) -> Model:
     """Makes the PyG layers in `model` run on our kernels, and returns that same model. Call it as before.
 
     Its outputs, gradients and `state_dict` stay PyG's. Whatever cannot run exactly so goes to PyG's own code, which
-    `at.layers` tells.
+    `at.layers` tells. It warns if that holds for every layer.
 
     >>> model = at.accelerate(torch_geometric.nn.GCN(8, 16, num_layers=2))
     >>> model(torch.ones(3, 8), torch.tensor([[0, 1], [1, 2]])).shape
@@ -52,14 +55,31 @@ def accelerate(model: Model) -> Model:
     """
     if swapping := _swapping(model):
         swapping.swap(model)
+    if not (swapping and swapping.has_accelerated_layer(model)):
+        reason = found[0] if (found := layers(model)) else "it has no message-passing layer of PyG's"
+        warnings.warn(f"at.accelerate can run no layer of this model on our kernels: {reason}", stacklevel=2)
+    return model
+
+
+def restore(model: Model) -> Model:
+    """Undoes `at.accelerate`, and returns that same model. TorchScript and `torch.package` need that.
+
+    >>> model = at.restore(at.accelerate(torch_geometric.nn.GCNConv(8, 16)))
+    >>> type(model) is torch_geometric.nn.GCNConv
+    True
+    """
+    if swapping := _swapping(model):
+        swapping.swap_back(model)
     return model
 
 
 def layers(model: Any) -> list[Layer]:
     """Each message-passing layer of `model`, with whether it runs on our kernels, and if not, why.
 
-    >>> print(*at.layers(at.accelerate(torch_geometric.nn.GraphSAGE(8, 16, num_layers=1, aggr="median"))))
-    convs.0 (SAGEConv): PyG's code, because it aggregates with MedianAggregation
+    It tells of a layer's last call, whether that was eager or compiled. Before the first, it tells what to expect.
+
+    >>> print(*at.layers(at.accelerate(torch_geometric.nn.GraphSAGE(8, 16, num_layers=1))))
+    convs.0 (SAGEConv): our kernels
     """
     swapping = _swapping(model)
     return [Layer(*each) for each in swapping.obstacles(model)] if swapping else []

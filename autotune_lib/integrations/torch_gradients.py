@@ -41,7 +41,7 @@ def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, x: Any, values: Any, red
 
 
 def _for_spmm(y: Tensor, x: Tensor, values: Tensor | None, reduce: str) -> tuple[Any, ...]:
-    return x if reduce in EXTREMES or values is not None else None, values, reduce
+    return x if reduce in EXTREMES or (values is not None and values.requires_grad) else None, values, reduce
 
 
 def _sddmm(matrix: Handle, wanted: Wanted, grad: Tensor, q: Tensor, k: Tensor) -> Gradients:

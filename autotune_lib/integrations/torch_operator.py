@@ -10,7 +10,10 @@ from torch.autograd import forward_ad
 
 from autotune_lib.gpu.arrays import NO_FORWARD_MODE
 
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+if torch.__version__ < (2, 10):  # which never frees a graph's matrix, and cannot compile a call as one graph
+    raise ImportError(f"this is torch {torch.__version__}, and autotune_lib needs 2.10 or newer: upgrade torch")
+
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _BEFORE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
 
@@ -31,7 +34,7 @@ def is_traced() -> bool:
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether its memory holds its numbers, and no subclass has a say."""
-    return type(tensor) in _PLAIN_TENSORS and torch._C._has_storage(tensor) and not tensor.is_neg()
+    return type(tensor) in PLAIN_TENSORS and torch._C._has_storage(tensor) and not tensor.is_neg()
 
 
 def _needs_dispatcher(inputs: Sequence[Any]) -> bool:

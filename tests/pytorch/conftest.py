@@ -20,6 +20,18 @@ def place(request):
     return "cpu" if request.param == "host" else request.getfixturevalue("on_device")
 
 
+@pytest.fixture
+def launches(monkeypatch):
+    """The name of each operation that one of our operators has run."""
+    from autotune_lib.integrations.torch_handles import Found
+
+    names, run = [], Found.run
+    monkeypatch.setattr(
+        Found, "run", lambda self, op, *given, **named: names.append(op) or run(self, op, *given, **named)
+    )
+    return names
+
+
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     yield

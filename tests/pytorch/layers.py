@@ -99,5 +99,9 @@ def assert_alike(plain, ours, *given, **tolerances):
         torch.testing.assert_close(outcome(ours, *given), outcome(plain, *given), **tolerances)
 
 
+def why_not(model):
+    return at.layers(model)[0].why_not
+
+
 def runs_on_ours(model):
     return all(each.is_accelerated for each in at.layers(model))

@@ -1,6 +1,8 @@
 """An accelerated model among torch's and PyG's other tools, and the calls that stay on PyG's code."""
 
 import copy
+import gzip
+import io
 import pickle
 import subprocess
 import sys
@@ -11,17 +13,13 @@ import pytest
 import autotune_lib as at
 from autotune_lib import paths
 from tests.pytorch.cases import torch
-from tests.pytorch.layers import NODES, WIDTH, assert_alike, inputs, nn, outcome, pair, runs_on_ours
+from tests.pytorch.layers import LAYERS, NODES, WIDTH, assert_alike, inputs, nn, outcome, pair, runs_on_ours, why_not
 
-pytestmark = pytest.mark.filterwarnings("ignore:The usage of")
+pytestmark = pytest.mark.filterwarnings("ignore:The usage of", "ignore:at.accelerate can run no")
 
 
 def gat():
     return nn.GAT(WIDTH, 4, num_layers=2, heads=2)
-
-
-def why_not(model):
-    return at.layers(model)[0].why_not
 
 
 def test_it_returns_the_very_model_and_may_be_repeated():
@@ -29,7 +27,6 @@ def test_it_returns_the_very_model_and_may_be_repeated():
     assert why_not(model) == "it has not been accelerated"
     assert at.accelerate(at.accelerate(model)) is model
     assert list(map(str, at.layers(model))) == [f"convs.{number} (GATConv): our kernels" for number in range(2)]
-    assert at.layers(at.accelerate(torch.nn.Linear(1, 1))) == []
     with pytest.raises(TypeError, match=r"model is a function: pass a torch\.nn\.Module"):
         at.accelerate(gat)
 
@@ -50,27 +47,53 @@ import torch, autotune_lib as at
 model, given, expected = torch.load({str(tmp_path / "model.pt")!r}, weights_only=False)
 torch.testing.assert_close(model(*given), expected)
 model.convs[0].explain = False
-assert all(each.is_accelerated for each in at.layers(model))"""
+assert [each.why_not for each in at.layers(model)] == ["its tensors are not on a GPU"] * 2"""
     subprocess.run([sys.executable, "-c", program], check=True, cwd=paths.ROOT)
 
 
-def test_distributed_data_parallel(place, tmp_path):
-    plain, ours = pair(gat, place)
+def test_distributed_data_parallel(on_device, tmp_path):
+    plain, ours = pair(gat, on_device)
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/ranks", rank=0, world_size=1)
     try:
         for model in (plain, torch.nn.parallel.DistributedDataParallel(ours)):
             for _ in range(2):
-                model(*inputs(place)).sin().sum().backward()
+                model(*inputs(on_device)).sin().sum().backward()
     finally:
         torch.distributed.destroy_process_group()
     torch.testing.assert_close(*([each.grad for each in model.parameters()] for model in (ours, plain)))
 
 
-def test_checkpointing(on_device):
-    plain, ours = pair(gat, on_device)
-    forward = ours.forward
-    ours.forward = lambda *given: torch.utils.checkpoint.checkpoint(forward, *given, use_reentrant=False)
-    assert_alike(plain, ours, *inputs(on_device))
+def checkpointed(model, is_reentrant=False):
+    return lambda *given: torch.utils.checkpoint.checkpoint(model, *given, use_reentrant=is_reentrant)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize("name", [name for name in LAYERS if "," not in name] + ["gcn, cached", "graph, mean"])
+def test_a_checkpoint_s_passes_agree_on_a_new_graph(on_device, name, is_reentrant):
+    def gradients(model):
+        x, *others = inputs(on_device, LAYERS[name][1])
+        checkpointed(model, is_reentrant)(x, *others).sin().sum().backward()
+        return [each.grad for each in (x, *others, *model.parameters())]
+
+    torch.testing.assert_close(*map(gradients, pair(LAYERS[name][0], on_device)))
+
+
+def test_a_checkpoint_compiles_as_one_graph(on_device, launches):
+    (plain, ours), given = pair(gat, on_device), inputs(on_device)
+    compiled = torch.compile(checkpointed(ours), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(*(torch.autograd.grad(each(*given).sum(), given[0]) for each in (compiled, plain)))
+    assert launches and runs_on_ours(ours)
+
+
+def test_layers_that_version_0_2_0_pickled_run_on_our_kernels(on_device):
+    """One of each class. A GCN has a cache, a SAGEConv has been explained, and a GAT has returned its weights."""
+    stored = gzip.decompress((paths.ROOT / "tests" / "released" / "accelerated_layers.pt.gz").read_bytes())
+    layers, calls, results = torch.load(io.BytesIO(stored), on_device, weights_only=False)
+    for _ in range(2):
+        torch.testing.assert_close([layer(*given) for layer, given in zip(layers, calls, strict=True)], results)
+    assert len(at.layers(layers)) == 12 and runs_on_ours(layers)
+    at.restore(layers)
+    torch.testing.assert_close([layer(*given) for layer, given in zip(layers, calls, strict=True)], results)
 
 
 class Doubled(nn.GCNConv):
@@ -81,12 +104,6 @@ class Doubled(nn.GCNConv):
 def hooked(register):
     layer = nn.GATConv(WIDTH, 4)
     getattr(layer, register)(lambda _, __, result: 2 * result)
-    return layer
-
-
-def patched():
-    layer = nn.SAGEConv(WIDTH, 4)
-    layer.update = torch.tanh
     return layer
 
 
@@ -105,19 +122,15 @@ def patched():
         (lambda: hooked("register_propagate_forward_hook"), "hooks"),
     ],
 )
-def test_layers_that_stay_on_pyg_s_code(make, reason):
-    plain, ours = pair(make, "cpu")
-    assert_alike(plain, ours, *inputs("cpu"))
-    assert reason in why_not(ours)
-
-
-def test_a_replaced_method_is_noticed():
-    assert why_not(at.accelerate(patched())) == "its update has been replaced"
+def test_layers_that_stay_on_pyg_s_code(on_device, launches, make, reason):
+    plain, ours = pair(make, on_device)
+    assert_alike(plain, ours, *inputs(on_device))
+    assert reason in why_not(ours) and not launches
 
 
 @pytest.mark.parametrize("kind", [nn.GATConv, nn.GATv2Conv, nn.TransformerConv])
-def test_attention_weights_come_from_pyg_s_code(kind):
-    (plain, ours), given = pair(lambda: kind(WIDTH, 4, 2), "cpu"), inputs("cpu")
+def test_attention_weights_come_from_pyg_s_code(on_device, kind):
+    (plain, ours), given = pair(lambda: kind(WIDTH, 4, 2), on_device), inputs(on_device)
     torch.testing.assert_close(*(each(*given, return_attention_weights=True) for each in (ours, plain)))
     assert why_not(ours) == "the attention weights are returned"
     ours(*given)
@@ -136,8 +149,8 @@ def test_other_inputs_go_to_pyg_s_code():
         at.accelerate(nn.SAGEConv(WIDTH, 4).double())(x, edges, (3, 3))
 
 
-def test_transforms_and_tracers_go_to_pyg_s_code():
-    (plain, ours), (x, edges) = pair(lambda: nn.SAGEConv(WIDTH, 4), "cpu"), inputs("cpu")
+def test_transforms_and_tracers_go_to_pyg_s_code(on_device):
+    (plain, ours), (x, edges) = pair(lambda: nn.SAGEConv(WIDTH, 4), on_device), inputs(on_device)
     x = x.detach()
     torch.testing.assert_close(*(torch.func.jacfwd(each)(x, edges) for each in (ours, plain)))
     for traced in (torch.jit.trace(ours, (x, edges)), torch.export.export(ours, (x, edges)).module()):
@@ -145,7 +158,7 @@ def test_transforms_and_tracers_go_to_pyg_s_code():
 
 
 @pytest.mark.parametrize("was_explained", [False, True])
-def test_an_explainer_sees_the_messages_and_leaves_it_accelerated(was_explained):
+def test_an_explainer_sees_the_messages_and_leaves_it_accelerated(on_device, was_explained):
     from torch_geometric.explain import Explainer, GNNExplainer
 
     def mask(model):
@@ -154,14 +167,14 @@ def test_an_explainer_sees_the_messages_and_leaves_it_accelerated(was_explained)
         return Explainer(model, GNNExplainer(epochs=3), "model", settings, edge_mask_type="object")(x, edges).edge_mask
 
     (plain, ours), (x, edges) = (
-        pair(lambda: nn.GCN(WIDTH, 4, 2), "cpu", torch.float32),
-        inputs("cpu", dtype=torch.float32),
+        pair(lambda: nn.GCN(WIDTH, 4, 2), on_device, torch.float32),
+        inputs(on_device, dtype=torch.float32),
     )
     x = x.detach()
     expected = mask(plain)
     ours = at.accelerate(plain) if was_explained else ours
     torch.testing.assert_close(mask(ours), expected)
-    outcome(ours, x, edges)
+    assert_alike(plain, ours, x, edges)
     assert runs_on_ours(ours)
 
 

@@ -13,7 +13,7 @@ PLACE = "cuda" if HAS_GPU else "cpu"
 
 
 @pytest.mark.parametrize("example", ["gcn", "graph_transformer"])
-def test_the_examples_learn_on_our_kernels(example):
+def test_the_examples_learn_on_our_kernels(on_device, example):
     pytest.importorskip("torch_geometric")
     names = runpy.run_path(str(paths.ROOT / "examples" / f"{example}.py"), run_name="__main__")
     assert names["accuracy"] > 0.9 and [each.is_accelerated for each in at.layers(names["model"])] == [True, True]

@@ -43,8 +43,8 @@ def models(place, is_compiled=False, kind=nn.GCN):
 
 @pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize("kind", [nn.GCN, nn.GAT])
-def test_one_matrix_serves_all_layers_and_steps(place, made, kind, is_compiled):
-    (plain, ours), (x, edges) = models(place, is_compiled, kind), inputs(place)
+def test_one_matrix_serves_all_layers_and_steps(on_device, made, kind, is_compiled):
+    (plain, ours), (x, edges) = models(on_device, is_compiled, kind), inputs(on_device)
     for _ in range(3):
         assert_alike(plain, ours, x, edges[:, :])
     assert len(made) == 1
@@ -66,17 +66,17 @@ def test_later_steps_never_compare_contents(on_device, monkeypatch, is_compiled)
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_an_edit_in_place_makes_a_new_graph(place, is_compiled):
-    (plain, ours), (x, edges) = models(place, is_compiled), inputs(place)
+def test_an_edit_in_place_makes_a_new_graph(on_device, is_compiled):
+    (plain, ours), (x, edges) = models(on_device, is_compiled), inputs(on_device)
     for edit in (lambda: None, lambda: edges[0, :3].fill_(8), lambda: edges.copy_(edges.flip(0))):
         edit()
         assert_alike(plain, ours, x, edges)
 
 
-def test_so_does_one_in_inference_mode(place, made):
-    plain, ours = models(place)
+def test_so_does_one_in_inference_mode(on_device, made):
+    plain, ours = models(on_device)
     with torch.inference_mode():
-        x, edges = inputs(place)
+        x, edges = inputs(on_device)
         for node in (8, 8, 7):
             edges[0, 0] = node
             torch.testing.assert_close(ours(x, edges), plain(x, edges))
@@ -106,15 +106,8 @@ def test_an_edit_of_the_types_makes_a_new_graph(on_device):
         assert_alike(plain, ours, *given)
 
 
-def test_an_edit_that_torch_does_not_count_is_seen_on_the_host():
-    (plain, ours), (x, edges) = models("cpu"), inputs("cpu")
-    ours(x, edges)
-    edges.numpy()[0, 0] = 8
-    assert_alike(plain, ours, x, edges)
-
-
 @pytest.mark.skipif(HAS_GPU, reason="it would end the process's use of the GPU")
-def test_and_stops_the_program_on_the_device(on_device):
+def test_an_edit_that_torch_does_not_count_stops_the_program(on_device):
     (_, ours), (x, edges) = models(on_device), inputs(on_device)
     ours(x, edges)
     edges.data[0, :2] = edges[0, :2].flip(0)
@@ -122,8 +115,8 @@ def test_and_stops_the_program_on_the_device(on_device):
         ours(x, edges)
 
 
-def test_an_address_that_is_used_again_is_a_new_graph(place):
-    (plain, ours), (x, edges) = models(place), inputs(place)
+def test_an_address_that_is_used_again_is_a_new_graph(on_device):
+    (plain, ours), (x, edges) = models(on_device), inputs(on_device)
     for shift in range(6):
         assert_alike(plain, ours, x, (edges + shift) % 9)
 

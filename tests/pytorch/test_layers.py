@@ -9,19 +9,12 @@ from tests.pytorch.layers import BIPARTITE, LAYERS, NODES, assert_alike, inputs,
 pytestmark = pytest.mark.filterwarnings("ignore:The usage of")
 
 
-@pytest.fixture
-def no_messages(monkeypatch):
-    """Makes a layer fail if it runs PyG's `message`."""
-    return lambda layer: monkeypatch.setattr(type(layer), "message", None, raising=False)
-
-
 @pytest.mark.parametrize("name", LAYERS)
-def test_outputs_and_gradients_are_pyg_s(place, name, no_messages):
+def test_outputs_and_gradients_are_pyg_s(on_device, name, launches):
     make, extra = LAYERS[name]
-    plain, ours = pair(make, place)
-    no_messages(ours)
-    assert_alike(plain, ours, *inputs(place, extra))
-    assert runs_on_ours(ours) and repr(ours) == repr(plain) and isinstance(ours, type(plain))
+    plain, ours = pair(make, on_device)
+    assert_alike(plain, ours, *inputs(on_device, extra))
+    assert launches and runs_on_ours(ours) and repr(ours) == repr(plain) and isinstance(ours, type(plain))
     torch.testing.assert_close(ours.state_dict(), plain.state_dict())
 
 
@@ -44,21 +37,21 @@ def test_gat_s_terms_as_a_matrix_product(on_device, name, is_cast, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BIPARTITE)
-def test_bipartite_inputs(on_device, name, no_messages):
+def test_bipartite_inputs(on_device, name, launches):
     make, extra = LAYERS[name]
     plain, ours = pair(make, on_device)
-    no_messages(ours)
     assert_alike(plain, ours, *inputs(on_device, extra, targets=6))
+    assert launches and runs_on_ours(ours)
 
 
 @pytest.mark.parametrize("name", ["sage", "graph", "gin", "gat"])
 @pytest.mark.parametrize("targets", [None, 6, NODES + 2])
-def test_targets_without_features(on_device, name, targets, no_messages):
+def test_targets_without_features(on_device, name, targets, launches):
     plain, ours = pair(LAYERS[name][0], on_device)
-    no_messages(ours)
     (x, edges), size = inputs(on_device), targets and (NODES, targets)
     for _ in range(2):
         torch.testing.assert_close(*(outcome(each, (x, None), edges, size=size) for each in (ours, plain)))
+    assert launches and runs_on_ours(ours)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -74,13 +67,13 @@ def test_autocast_gives_pyg_s_dtype(on_device, name, dtype):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_it_compiles_as_one_graph(on_device, name, no_messages):
+def test_it_compiles_as_one_graph(on_device, name, launches):
     make, extra = LAYERS[name]
     plain, ours = pair(lambda: make().eval(), on_device)
-    no_messages(ours)
     compiled = torch.compile(ours, fullgraph=True, backend=BACKEND if "," not in name else "aot_eager")
     assert_alike(plain, compiled, *inputs(on_device, extra))
     assert_alike(plain, compiled, *inputs(on_device, extra, [[0, 2, 8, 8], [1, 2, 1, 0]]))
+    assert launches and runs_on_ours(ours)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,23 @@
-"""What the accelerated layers share: deciding whether a call can run exactly as in PyG."""
+"""What the accelerated layers share: deciding whether a call can run exactly as in PyG, and noting what ran."""
 
-from typing import Any
+from functools import wraps
+from importlib import import_module
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer as with_side_effects
+from torch.nn.modules import module as torch_module
 from torch_geometric.nn import MessagePassing, aggr
 
+from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.integrations.pyg.glances import Glance
+from autotune_lib.integrations.pyg.graphs import OutOfRangeError
+from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
+from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
 from autotune_lib.integrations.pyg.routes import Route
-from autotune_lib.integrations.torch_operator import is_traced, is_transformed
+from autotune_lib.integrations.torch_operator import PLAIN_TENSORS, is_traced, is_transformed
+from autotune_lib.ops.spmm import EXTREMES
 
 REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -16,18 +25,21 @@ REDUCTIONS = {
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
+STAND_INS: dict[type, Any] = {}  # for each of PyG's classes, ours
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 _HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
-_METHODS = ("message", "aggregate", "update", "edge_update", "propagate", "edge_updater")
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MOST_ITEMS = 2**30
+_CPU_TENSOR = torch.empty(0, device="cpu")
 
 
 def is_dense(tensor: Any, like: Tensor) -> bool:
     return (
-        isinstance(tensor, Tensor)
+        type(tensor) in PLAIN_TENSORS
         and tensor.dtype in _FLOATS
         and tensor.layout is torch.strided
+        and not tensor.is_nested
         and tensor.device == like.device
     )
 
@@ -51,85 +63,201 @@ def _is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
-def _setting(edge_index: Tensor) -> str:
-    if _is_exporting() or is_transformed() or (not torch.compiler.is_dynamo_compiling() and is_traced()):
-        return "the call is traced or transformed"
-    if not torch.compiler.is_dynamo_compiling() and edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
-        return "a CUDA graph is being captured, and must follow what edge_index holds at each replay"
-    return ""
+@torch.compiler.assume_constant_result
+def _is_cpu_the_host() -> bool:
+    """It is not where the CPU emulates a GPU."""
+    return library_of(_CPU_TENSOR, "edge_index").view(_CPU_TENSOR).device == HOST
+
+
+@torch.compiler.assume_constant_result
+def _code_obstacle(kind: Any, aggregation: type) -> str:
+    if (check := kind.code_checks.get(aggregation)) is None or not check.holds():
+        check = kind.code_checks[aggregation] = CodeCheck(places_of(kind, aggregation))
+    return check.obstacle
+
+
+def _guard(layer: Any, aggregation: Any) -> None:
+    """torch.compile runs a program only while the attributes that it has read here are unchanged."""
+    for owner, name, _ in places_of(type(layer), type(aggregation)):
+        callable(getattr(owner, name, None))
+    for owner, names in ((layer, METHODS), (aggregation, AGGREGATION_METHODS)):
+        for name in names:
+            callable(getattr(owner, name, None))
+
+
+def _unpackaged(_: Any, module: str, name: str, state: dict[str, Any]) -> Any:
+    (layer := object.__new__(getattr(import_module(module), name))).__setstate__(state)
+    return layer
 
 
 class Accelerated(MessagePassing):
-    """Comes before one of PyG's layers among a class's bases. Its `forward` passes that layer a `Route`, if it can."""
+    """Comes before one of PyG's layers among the bases of a class, to which `stands_in` then gives its `forward`."""
 
+    plain: ClassVar[Any]  # PyG's class
+    code_checks: ClassVar[dict[type, CodeCheck]]  # by the class of the aggregation
+    functions: ClassVar[tuple[Place, ...]] = ()  # those outside the class that this kind of layer stands in for
     node_axis, reductions = -2, tuple(REDUCTIONS.values())
-    last_obstacle = ""  # what sent the last call to PyG's code
+    last_obstacle = ""  # what kept the last call from our kernels
+    is_forward_wrapped = False  # whether a `forward` of the instance has been seen to call ours
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.code_checks = {}
+
+    def on_kernels(self, *args: Any, **kwargs: Any) -> Tensor | None:
+        """Takes what PyG's `forward` does, and mostly passes that a `Route`. None leaves the call to PyG's code."""
+        raise NotImplementedError
 
     def obstacle(self) -> str:
         """Why no call can run on our kernels as the layer now is, if anything."""
+        own, aggregation = self.__dict__, self.aggr_module
+        if REDUCTIONS.get(type(aggregation)) not in self.reductions:
+            return f"it aggregates with {type(aggregation).__name__}"
+        if torch.compiler.is_dynamo_compiling():
+            _guard(self, aggregation)
+        if obstacle := _code_obstacle(type(self), type(aggregation)):  # the rest reads what known code has set
+            return obstacle
         if self._explain:
             return "an explainer is at work"
-        own, aggregation = self.__dict__, self.aggr_module
+        if self.flow != "source_to_target" or self.node_dim != self.node_axis or self._decomposed_layers != 1:
+            return "its flow, node_dim or decomposed_layers is not the usual one"
         for name in _HOOKS:
             if own[name]:
                 return "it has hooks on its messages"
-        for name in _METHODS:
-            if name in own and (name != "propagate" or own[name].__func__ is not Accelerated.propagate):
+        for name in METHODS:
+            if name in own and not is_class_method(self, name):
                 return f"its {name} has been replaced"
-        if REDUCTIONS.get(type(aggregation)) not in self.reductions:
-            return f"it aggregates with {type(aggregation).__name__}"
-        if aggregation._forward_hooks or aggregation._forward_pre_hooks:
-            return "it has hooks on its aggregation"
-        if self.flow != "source_to_target" or self.node_dim != self.node_axis or self._decomposed_layers != 1:
-            return "its flow, node_dim or decomposed_layers is not the usual one"
+        return self._aggregation_obstacle(aggregation.__dict__)
+
+    def _aggregation_obstacle(self, own: dict[str, Any]) -> str:
+        for name in AGGREGATION_METHODS:
+            if name in own:
+                return f"its aggregation's {name} has been replaced"
+        for name in _MODULE_HOOKS:
+            if own[name]:
+                return "it has hooks on its aggregation"
+        if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+            return "there are hooks on all modules, and so on its aggregation"
         return ""
 
     def shape_of(self, x: Any, edge_index: Any, size: Any = None) -> tuple[int, int] | None:
         """(targets, sources), or None if this call is for PyG's code."""
         sources, targets = x if isinstance(x, tuple | list) and len(x) == 2 else (x, None)
-        if obstacle := self.obstacle():
-            return self.refuse(obstacle)
+        is_compiling = torch.compiler.is_dynamo_compiling()
+        if _is_exporting() or is_transformed() or (not is_compiling and is_traced()):
+            return self.refuse("the call is traced or transformed")
         if not is_ids(edge_index, 2) or edge_index.shape[0] != 2 or edge_index.shape[1] > _MOST_ITEMS:
             return self.refuse("edge_index is not a plain int64 tensor of two rows")
-        for each in (sources, sources if targets is None else targets):
+        for each in (sources,) if targets is None else (sources, targets):
             if not is_dense(each, edge_index) or each.dim() != 2 or 0 in each.shape:
                 return self.refuse("x is not a dense matrix of floats with some nodes, beside edge_index")
         cols = sources.shape[0]
         rows = cols if isinstance(x, Tensor) else None if targets is None else targets.shape[0]
         if size is not None and (size[0] != cols or not size[1] or (rows is not None and size[1] != rows)):
             return self.refuse("size is not that of x")
-        if obstacle := _setting(edge_index):
-            return self.refuse(obstacle)
-        if not torch.compiler.is_dynamo_compiling() and self.last_obstacle:
-            self.last_obstacle = ""
+        if not edge_index.is_cuda:
+            if not edge_index.is_cpu or _is_cpu_the_host():
+                return self.refuse("its tensors are not on a GPU")
+        elif not is_compiling and torch.cuda.is_current_stream_capturing():
+            return self.refuse("a CUDA graph is being captured, and must follow what edge_index holds at each replay")
         return size[1] if size is not None else cols if rows is None else rows, cols
+
+    def note(self, obstacle: str) -> None:
+        """For `at.layers`. A compiled program does the same in each of its calls."""
+        if not torch.compiler.is_dynamo_compiling():
+            self._note(obstacle)
+        elif not _is_exporting():
+            with_side_effects(Accelerated._note, self, obstacle)  # which a compiled checkpoint would refuse otherwise
+
+    def _note(self, obstacle: str) -> None:
+        self.__dict__["last_obstacle"] = obstacle
+        if "forward" in self.__dict__:
+            self.__dict__["is_forward_wrapped"] = True
 
     def refuse(self, obstacle: str) -> Any:
         """Notes it, and gives None."""
-        if not torch.compiler.is_dynamo_compiling():
-            self.__dict__["last_obstacle"] = obstacle
+        self.note(obstacle)
+
+    def route(self, kind: str, shape: tuple[int, int], edge_index: Tensor, **others: Any) -> Route | None:
+        """None for ids that PyG must deal with, which it mostly does with an error."""
+        try:
+            route = Route(self, kind, shape, edge_index, **others)
+        except OutOfRangeError as error:
+            return self.refuse(str(error))
+        self.note("")
+        return route
 
     @property
     def reduction(self) -> str:
         return REDUCTIONS[type(self.aggr_module)]
 
-    def propagate(self, edge_index: Any, size: Any = None, **named: Any) -> Tensor:
-        if isinstance(edge_index, Route | Glance):
-            return self.on_route(edge_index, **named)
-        if self._explain or self._decomposed_layers != 1:  # which the code that PyG generates for a class leaves out
-            return MessagePassing.propagate(self, edge_index, size, **named)
-        return super().propagate(edge_index, size=size, **named)
-
     def on_route(self, route: Any, **named: Any) -> Tensor:
         """Takes what PyG's `forward` gives `propagate`."""
-        x = named["x"]
-        return route.reduced(x if isinstance(x, Tensor) else x[0], named.get("edge_weight"), self.reduction)
+        x, weights, reduction = named["x"], named.get("edge_weight"), self.reduction
+        sources, targets = (x, None) if isinstance(x, Tensor) else x
+        # Our backward pass may read operands that PyG's does not. The caller may edit those, so it gets copies.
+        is_learned = weights is not None and weights.requires_grad
+        if (is_learned or (reduction in EXTREMES and sources.requires_grad)) and isinstance(route, Route):
+            if not (sources is targets and self.keeps_targets()):
+                sources = route.unshared(sources)
+            if not sources.requires_grad:
+                weights = route.unshared(weights)
+        return route.reduced(sources, weights, reduction)
 
-    # PyG puts these in the place of an instance's `propagate`, when an explainer starts and ends.
-    _orig_propagate = _jinja_propagate = propagate
+    def keeps_targets(self) -> bool:
+        """Whether PyG's own backward pass surely reads the targets' features."""
+        return False
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """An unpickled layer has PyG generate the code of its class, which would take the place of ours."""
-        plain: Any = object.__new__(type(self).__bases__[-1])
+        plain: Any = object.__new__(self.plain)
         plain.__dict__.update(inspector=self.inspector, fuse=self.fuse)
         plain._set_jittable_templates(raise_on_error)
+
+    def __prepare_scriptable__(self) -> None:
+        raise RuntimeError(
+            f"TorchScript cannot compile an accelerated {type(self).__name__}: call at.restore(model) first"
+        )
+
+    def __reduce_package__(self, exporter: Any) -> tuple[Any, ...]:
+        for module in (__name__, type(self).__module__):
+            actions = [each.action.name for pattern, each in exporter.patterns.items() if pattern.matches(module)]
+            if actions[:1] != ["EXTERN"]:
+                raise RuntimeError(
+                    f"torch.package cannot hold an accelerated {type(self).__name__}: call at.restore(model) first, "
+                    'or leave the library outside with extern("autotune_lib.**")'
+                )
+        state = {name: each for name, each in self.__getstate__().items() if not is_class_method(self, name)}
+        return _unpackaged, (type(self).__module__, type(self).__name__, state)
+
+
+def is_class_method(layer: Any, name: str) -> bool:
+    """Whether an attribute of the instance is merely its class's method, as an explainer leaves `propagate`."""
+    method = layer.__dict__.get(name)
+    return getattr(method, "__self__", None) is layer and method.__func__ is getattr(type(layer), name, None)
+
+
+def stands_in(ours: Any) -> Any:
+    """Completes one of our classes, whose last base is PyG's. What it cannot take, it hands on as it came."""
+    plain = ours.plain = ours.__bases__[-1]
+
+    @wraps(plain.forward, assigned=("__doc__",), updated=())  # for its signature
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self, Accelerated):  # a user's wrapper may still call this after `at.restore`
+            if obstacle := self.obstacle():
+                self.note(obstacle)
+            elif (result := self.on_kernels(*args, **kwargs)) is not None:
+                return result
+        return plain.forward(self, *args, **kwargs)
+
+    def propagate(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(edge_index, Route | Glance):
+            return self.on_route(edge_index, **kwargs)
+        return plain.propagate(self, edge_index, *args, **kwargs)
+
+    for each in (forward, propagate):  # torch.compile keeps only a few programs for each code object
+        each.__code__ = each.__code__.replace()
+    ours.forward, ours.propagate = forward, propagate
+    ours._jinja_propagate = propagate  # which PyG puts on an instance when an explainer ends
+    STAND_INS[plain] = ours
+    return ours

@@ -5,16 +5,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric import nn
-from torch_geometric.utils.loop import compute_loop_attr
+from torch_geometric.nn.conv import gat_conv, gatv2_conv, transformer_conv
+from torch_geometric.utils import loop
 
 from autotune_lib.integrations import torch_calls
-from autotune_lib.integrations.pyg.accelerated import Accelerated, is_per_edge
+from autotune_lib.integrations.pyg import places
+from autotune_lib.integrations.pyg.accelerated import Accelerated, is_per_edge, stands_in
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.ops.attend import widest_head
 
 _FEW_FEATURES = 2**23
-_WIDEST_OF_ANY = widest_head("float64")
+_WIDEST, _WIDEST_IN_FLOAT64 = widest_head("float32"), widest_head("float64")
+_TOO_WIDE = "its heads are too wide"
 
 
 def _result_dtype(values: Tensor, scores: torch.dtype) -> torch.dtype:
@@ -42,32 +44,39 @@ class _Attending(Accelerated):
     node_axis, reductions = 0, ("sum",)
 
     def obstacle(self) -> str:
-        is_wide = self.out_channels > _WIDEST_OF_ANY and self.out_channels > widest_head(self._dtype_name())
-        return "its heads are too wide" if is_wide else super().obstacle()
+        return super().obstacle() or (_TOO_WIDE if self.out_channels > _WIDEST else "")
 
-    def _dtype_name(self) -> str:
-        return "float64" if next(self.parameters()).dtype is torch.float64 else "float32"
+    def on_kernels(
+        self, x: Any, edge_index: Any, edge_attr: Any = None, return_attention_weights: Any = None
+    ) -> Tensor | None:
+        route, edge_attr = self.routed(x, edge_index, edge_attr, None, return_attention_weights)
+        return None if route is None else super().forward(x, route, edge_attr)
 
     def routed(self, x: Any, edge_index: Any, edge_attr: Any, size: Any, wants_weights: Any) -> tuple[Any, Any]:
-        """What its `forward` takes in place of `edge_index` and `edge_attr`."""
+        """What its `forward` takes in place of `edge_index` and `edge_attr`. No route leaves the call to PyG's code."""
         if wants_weights is not None:
-            self.refuse("the attention weights are returned")
-        elif (shape := self.shape_of(x, edge_index, size)) is None:
-            pass
-        elif edge_attr is not None and (self.lin_edge is None or not is_per_edge(edge_attr, edge_index, 1, 2)):
-            self.refuse("edge_attr is given without edge_dim, or is not floats for each edge")
-        elif not getattr(self, "add_self_loops", False):
-            return Route(self, "plain", shape, edge_index), edge_attr
-        else:
-            route = Route(self, "looped", shape, edge_index)
-            return route, None if edge_attr is None else self._with_loops(route, edge_attr, min(shape))
-        return edge_index, edge_attr
-
-    def _with_loops(self, route: Route, edge_attr: Tensor, nodes: int) -> Tensor:
+            return self.refuse("the attention weights are returned"), None
+        if (shape := self.shape_of(x, edge_index, size)) is None:
+            return None, None
+        if self.out_channels > _WIDEST_IN_FLOAT64 and (x if isinstance(x, Tensor) else x[0]).dtype is torch.float64:
+            return self.refuse(_TOO_WIDE), None
+        if not 0 <= self.dropout <= 1:
+            return self.refuse("its dropout is not from 0 to 1"), None
+        if not self.takes(edge_attr, edge_index):
+            return self.refuse("edge_attr does not go with edge_dim, or is not floats for each edge"), None
+        has_loops = self.has_loops()
+        route = self.route("looped" if has_loops else "plain", shape, edge_index)
+        if route is None or edge_attr is None or not has_loops:
+            return route, edge_attr
         edge_attr = edge_attr[kept := route.loops()[0]]
-        return torch.cat(
-            [edge_attr, compute_loop_attr(route.edge_index[:, kept], edge_attr, nodes, False, self.fill_value)]
-        )
+        of_loops = loop.compute_loop_attr(edge_index[:, kept], edge_attr, min(shape), False, self.fill_value)
+        return route, torch.cat([edge_attr, of_loops])
+
+    def has_loops(self) -> bool:
+        return self.add_self_loops
+
+    def takes(self, edge_attr: Any, edge_index: Tensor) -> bool:
+        return edge_attr is None or (self.lin_edge is not None and is_per_edge(edge_attr, edge_index, 1, 2))
 
     def edge_features(self, edge_attr: Tensor | None) -> Tensor | None:
         if edge_attr is None:
@@ -81,16 +90,20 @@ class _Attending(Accelerated):
         return torch_calls.attended(handle, score, cast, factor, self.dropout if self.training else 0.0)
 
 
-class GATConv(_Attending, nn.GATConv):
-    def forward(
+@stands_in
+class GATConv(_Attending, gat_conv.GATConv):
+    functions = places.attending_with_loops(gat_conv)
+
+    def on_kernels(
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None, return_attention_weights: Any = None
-    ) -> Any:
+    ) -> Tensor | None:
+        """It calls its linear layers in PyG's order, in which lazy ones draw their first weights."""
         route, edge_attr = self.routed(x, edge_index, edge_attr, size, return_attention_weights)
-        if not isinstance(route, Route):
-            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+        if route is None:
+            return None
         sources, targets = (x, x) if isinstance(x, Tensor) else x
+        residual = None if self.res is None or targets is None else self.res(targets)
         v = (self.lin_src if self.lin is None else self.lin)(sources).unflatten(1, (self.heads, -1))
-        edges = self.edge_features(edge_attr)
         if isinstance(x, Tensor) and self.lin is not None:
             k, q = _terms(v, self.att_src, self.att_dst)
         else:
@@ -99,21 +112,23 @@ class GATConv(_Attending, nn.GATConv):
             if targets is not None:
                 projected = (self.lin_dst if self.lin is None else self.lin)(targets)
                 (q,) = _terms(projected.unflatten(1, (self.heads, -1)), self.att_dst)
+        edges = self.edge_features(edge_attr) if self.add_self_loops or edge_index.shape[1] else None
         arrays = {"V": v, "Q": q, "K": k, "bias": None if edges is None else _terms(edges, self.att_edge)[0]}
         out = self.attended(route, "gat", arrays, self.negative_slope, _result_dtype(v, k.dtype))
         out = out.flatten(1) if self.concat else out.mean(dim=1)
-        out = out if self.res is None or targets is None else out + self.res(targets)
+        out = out if residual is None else out + residual
         return out if self.bias is None else out + self.bias
 
 
-class GATv2Conv(_Attending, nn.GATv2Conv):
-    def forward(self, x: Any, edge_index: Any, edge_attr: Any = None, return_attention_weights: Any = None) -> Any:
-        routed = self.routed(x, edge_index, edge_attr, None, return_attention_weights)
-        return super().forward(x, *routed, return_attention_weights)
+@stands_in
+class GATv2Conv(_Attending, gatv2_conv.GATv2Conv):
+    functions = places.attending_with_loops(gatv2_conv)
 
-    def edge_updater(self, edge_index: Any, size: Any = None, **named: Any) -> Any:
+    def edge_updater(self, edge_index: Any, *args: Any, **named: Any) -> Any:
         """No weight is ever stored, so what they are made of takes their place."""
-        return named if isinstance(edge_index, Route) else super().edge_updater(edge_index, size=size, **named)
+        if isinstance(edge_index, Route):
+            return named
+        return gatv2_conv.GATv2Conv.edge_updater(self, edge_index, *args, **named)
 
     def on_route(self, route: Route, **named: Any) -> Tensor:
         (v, q), edges = named["x"], self.edge_features(named["alpha"]["edge_attr"])
@@ -121,11 +136,15 @@ class GATv2Conv(_Attending, nn.GATv2Conv):
         return self.attended(route, "gatv2", arrays, self.negative_slope, v.dtype).to(_result_dtype(v, self.att.dtype))
 
 
-class TransformerConv(_Attending, nn.TransformerConv):
-    def forward(self, x: Any, edge_index: Any, edge_attr: Any = None, return_attention_weights: Any = None) -> Any:
-        if self.lin_edge is None or edge_attr is not None:
-            edge_index, edge_attr = self.routed(x, edge_index, edge_attr, None, return_attention_weights)
-        return super().forward(x, edge_index, edge_attr, return_attention_weights)
+@stands_in
+class TransformerConv(_Attending, transformer_conv.TransformerConv):
+    functions = places.attending(transformer_conv)
+
+    def has_loops(self) -> bool:
+        return False
+
+    def takes(self, edge_attr: Any, edge_index: Tensor) -> bool:
+        return edge_attr is None if self.lin_edge is None else is_per_edge(edge_attr, edge_index, 2)
 
     def on_route(self, route: Route, **named: Any) -> Tensor:
         v = named["value"]

@@ -3,153 +3,213 @@
 from typing import Any
 
 import torch
+import torch_geometric
 from torch import Tensor
-from torch_geometric import nn
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.nn import Linear
+from torch_geometric.nn.conv import appnp, gcn_conv, gin_conv, graph_conv, lg_conv, rgcn_conv, sage_conv, sg_conv
 
+from autotune_lib.api.models import SMALL_AND_NEW
 from autotune_lib.integrations import torch_fused as fused
-from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge
+from autotune_lib.integrations.pyg import places
+from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge, stands_in
 from autotune_lib.integrations.pyg.glances import Glance, NormalisedGlance, is_glance
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.ops.spmm import EXTREMES
 
 _NO_WEIGHTS = "edge_weight is not one float for each edge"
-_MOST_TYPED_NUMBERS = 2**30
+# An RGCN's rows for every target and relation. PyG keeps them all too, but only for the gradient of the weights.
+# Otherwise it needs the memory of a few relations.
+_MOST_KEPT_NUMBERS, _MOST_PASSING_NUMBERS, _FEW_RELATIONS = 2**30, 2**22, 8
 
 
 def _are_weights(weights: Any, edge_index: Tensor) -> bool:
     return weights is None or is_per_edge(weights, edge_index, 1)
 
 
+def _keeps_its_input(linear: Any) -> bool:
+    """For its backward pass. Under autocast it keeps a copy."""
+    if type(linear) is not Linear or not linear.weight.requires_grad:
+        return False
+    return not torch.is_autocast_enabled(linear.weight.device.type)
+
+
 class _Normalising(Accelerated):
     may_glance = False  # the others go over a graph several times
 
+    def normalisation(self) -> tuple[bool, bool] | None:
+        """`improved` and `add_self_loops` as PyG's `forward` gives them to `gcn_norm`, if it calls that."""
+        return (False, bool(self.add_self_loops)) if self.normalize else None
+
+    def on_kernels(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
+        route, weights = self.routed(x, edge_index, edge_weight)
+        return None if route is None else super().forward(x, route, weights)
+
     def routed(self, x: Any, edge_index: Any, weights: Any, wants_weights: bool = False) -> tuple[Any, Any]:
         """What its `forward` takes in place of the last two. A route's own values are used if it gets no weights."""
-        is_normalising, has_loops = getattr(self, "normalize", True), getattr(self, "add_self_loops", False)
-        is_improved, cache = getattr(self, "improved", False), getattr(self, "_cached_edge_index", ())
-        if not isinstance(x, Tensor) or (shape := self.shape_of(x, edge_index)) is None:
-            return edge_index, weights
+        settings = self.normalisation()
+        cache = () if settings is None else self.__dict__.get("_cached_edge_index", ())
+        if cache and isinstance(edge_index, Tensor):  # PyG has cached whatever kind of graph came first
+            edge_index, weights, settings = cache[0], cache[1], None
+        if not isinstance(x, Tensor):
+            return self.refuse("x is not one tensor"), None
+        if (shape := self.shape_of(x, edge_index)) is None:
+            return None, None
         if not _are_weights(weights, edge_index):
-            self.refuse(_NO_WEIGHTS)
-            return edge_index, weights
-        if is_normalising and cache is None and self.cached:
-            cache = self._cached_edge_index = gcn_norm(
-                edge_index, weights, shape[0], is_improved, has_loops, dtype=x.dtype
-            )
-        if is_normalising and cache:
-            return Route(self, "plain", shape, cache[0]), cache[1]
-        if not is_normalising:
-            return Route(self, "plain", shape, edge_index), weights
+            return self.refuse(_NO_WEIGHTS), None
+        if settings is not None and cache is None and self.cached:
+            self._cached_edge_index = gcn_conv.gcn_norm(edge_index, weights, shape[0], *settings, dtype=x.dtype)
+            (edge_index, weights), settings = self._cached_edge_index, None
+        if settings is None:
+            if wants_weights and weights is None:
+                return self.refuse("there is no edge_weight to drop"), None
+            return self.route("plain", shape, edge_index, given=(x, weights)), weights
+        is_improved, has_loops = settings
         if weights is None and not wants_weights:
             may_glance = self.may_glance and has_loops and not is_improved and not torch.compiler.is_dynamo_compiling()
             if may_glance and self.reduction == "sum" and is_glance(id(self), x, self.out_channels, edge_index):
+                self.note(SMALL_AND_NEW)
                 return NormalisedGlance(shape[0], edge_index, x.dtype), None
-            return Route(
-                self, f"normalised {bool(is_improved)} {bool(has_loops)} {x.dtype}", shape, edge_index, dtype=x.dtype
-            ), None
-        route = Route(self, "looped" if has_loops else "plain", shape, edge_index)
-        weights = x.new_ones(edge_index.shape[1]) if weights is None else weights
-        return route, route.normalised(weights, 1.0 + is_improved if has_loops else None)
+            kind = f"normalised {is_improved} {has_loops} {x.dtype}"
+            return self.route(kind, shape, edge_index, dtype=x.dtype, given=(x,)), None
+        if (route := self.route("looped" if has_loops else "plain", shape, edge_index, given=(x,))) is None:
+            return None, None
+        if weights is None:
+            count = route.loops()[0].shape[0] + shape[0] if has_loops else edge_index.shape[1]
+            return route, route.normalised(x.new_ones(count))
+        return route, route.normalised(route.with_loops(weights, 1.0 + is_improved) if has_loops else weights)
 
 
-class GCNConv(_Normalising, nn.GCNConv):
-    may_glance = True
+@stands_in
+class GCNConv(_Normalising, gcn_conv.GCNConv):
+    functions, may_glance = places.normalising(gcn_conv), True
 
-    def forward(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor:
-        return super().forward(x, *self.routed(x, edge_index, edge_weight))
-
-
-class LGConv(_Normalising, nn.LGConv):
-    def forward(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor:
-        return super().forward(x, *self.routed(x, edge_index, edge_weight))
+    def normalisation(self) -> tuple[bool, bool] | None:
+        return (bool(self.improved), bool(self.add_self_loops)) if self.normalize else None
 
 
-class SGConv(_Normalising, nn.SGConv):
-    def forward(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor:
-        if self._cached_x is None:
-            edge_index, edge_weight = self.routed(x, edge_index, edge_weight)
-        return super().forward(x, edge_index, edge_weight)
+@stands_in
+class LGConv(_Normalising, lg_conv.LGConv):
+    functions = places.normalising(lg_conv)
+
+    def normalisation(self) -> tuple[bool, bool] | None:
+        return (False, False) if self.normalize else None
 
 
-class APPNP(_Normalising, nn.APPNP):
-    def forward(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor:
-        is_dropping = self.training and self.dropout > 0
-        if is_dropping and edge_weight is None and not self.normalize:
-            return super().forward(x, edge_index)
-        route, weights = self.routed(x, edge_index, edge_weight, wants_weights=is_dropping)
-        if not (is_dropping and isinstance(route, Route)):
-            return super().forward(x, route, weights)
+@stands_in
+class SGConv(_Normalising, sg_conv.SGConv):
+    functions = places.normalising(sg_conv)
+
+    def normalisation(self) -> tuple[bool, bool]:
+        return False, bool(self.add_self_loops)
+
+    def on_kernels(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
+        if self._cached_x is not None:
+            return self.refuse("it has cached its features, and passes no messages")
+        return super().on_kernels(x, edge_index, edge_weight)
+
+
+@stands_in
+class APPNP(_Normalising, appnp.APPNP):
+    functions = (*places.normalising(appnp), *places.dropping(appnp))
+
+    def on_kernels(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
+        if not (self.training and self.dropout > 0):
+            return super().on_kernels(x, edge_index, edge_weight)
+        route, weights = self.routed(x, edge_index, edge_weight, wants_weights=True)
+        if route is None:
+            return None
         spread = x
         for _ in range(self.K):  # PyG's code can drop only the weights of tensors
             weights = torch.nn.functional.dropout(weights, self.dropout)
-            spread = (1 - self.alpha) * route.reduced(spread, weights, self.reduction) + self.alpha * x
+            spread = (1 - self.alpha) * self.on_route(route, x=spread, edge_weight=weights) + self.alpha * x
         return spread
 
 
 class _Plain(Accelerated):
     may_glance = True
 
-    def routed(self, x: Any, edge_index: Any, size: Any) -> Any:
+    def on_kernels(self, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
         if (shape := self.shape_of(x, edge_index, size)) is None:
-            return edge_index
+            return None
+        return None if (route := self.routed(x, edge_index, shape)) is None else super().forward(x, route, size)
+
+    def routed(self, x: Any, edge_index: Tensor, shape: tuple[int, int], per_edge: Tensor | None = None) -> Any:
         sources = x if isinstance(x, Tensor) else x[0]
         may_glance = self.may_glance and not torch.compiler.is_dynamo_compiling() and self.reduction not in EXTREMES
         if may_glance and is_glance(id(self), sources, sources.shape[1], edge_index):
+            self.note(SMALL_AND_NEW)
             return Glance(shape[0], edge_index)
-        return Route(self, "plain", shape, edge_index)
+        return self.route("plain", shape, edge_index, given=(sources, per_edge))
 
 
-class SAGEConv(_Plain, nn.SAGEConv):
-    def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:
-        return super().forward(x, self.routed(x, edge_index, size), size)
+@stands_in
+class SAGEConv(_Plain, sage_conv.SAGEConv):
+    def keeps_targets(self) -> bool:
+        return self.root_weight and _keeps_its_input(self.lin_r)
 
 
-class GINConv(_Plain, nn.GINConv):
-    def forward(self, x: Any, edge_index: Any, size: Any = None) -> Tensor:
-        return super().forward(x, self.routed(x, edge_index, size), size)
+@stands_in
+class GINConv(_Plain, gin_conv.GINConv):
+    pass
 
 
-class GraphConv(_Plain, nn.GraphConv):
-    def forward(self, x: Any, edge_index: Any, edge_weight: Any = None, size: Any = None) -> Tensor:
-        if is_ids(edge_index, 2) and not _are_weights(edge_weight, edge_index):
-            self.refuse(_NO_WEIGHTS)
-        else:
-            edge_index = self.routed(x, edge_index, size)
-        return super().forward(x, edge_index, edge_weight, size)
+@stands_in
+class GraphConv(_Plain, graph_conv.GraphConv):
+    def on_kernels(self, x: Any, edge_index: Any, edge_weight: Any = None, size: Any = None) -> Tensor | None:
+        if (shape := self.shape_of(x, edge_index, size)) is None:
+            return None
+        if not _are_weights(edge_weight, edge_index):
+            return self.refuse(_NO_WEIGHTS)
+        route = self.routed(x, edge_index, shape, edge_weight)
+        return None if route is None else super().forward(x, route, edge_weight, size)
+
+    def keeps_targets(self) -> bool:
+        return _keeps_its_input(self.lin_root)
 
 
-class GINEConv(_Plain, nn.GINEConv):
+@stands_in
+class GINEConv(_Plain, gin_conv.GINEConv):
     reductions, may_glance = ("sum",), False
 
-    def forward(self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None) -> Tensor:
-        width = (x[0] if isinstance(x, tuple | list) else x).shape[-1]
-        if is_ids(edge_index, 2) and not (
-            is_per_edge(edge_attr, edge_index, 2)
-            and width == (edge_attr.shape[1] if self.lin is None else self.lin.out_channels)
+    def on_kernels(self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None) -> Tensor | None:
+        if (shape := self.shape_of(x, edge_index, size)) is None:
+            return None
+        if (lin := self.lin) is not None and type(lin) not in (Linear, torch.nn.Linear):
+            return self.refuse("its lin is not a Linear, so the width of its messages is unknown")
+        if not is_per_edge(edge_attr, edge_index, 2) or (x if isinstance(x, Tensor) else x[0]).shape[1] != (
+            edge_attr.shape[1] if lin is None else lin.out_channels if type(lin) is Linear else lin.out_features
         ):
-            self.refuse("edge_attr does not give each edge the features of a node")
-        else:
-            edge_index = self.routed(x, edge_index, size)
-        return super().forward(x, edge_index, edge_attr, size)
+            return self.refuse("edge_attr does not give each edge the features of a node")
+        route = self.routed(x, edge_index, shape, edge_attr)
+        return None if route is None else super().forward(x, route, edge_attr, size)
 
     def on_route(self, route: Route, **named: Any) -> Tensor:
         x, edges = named["x"][0], named["edge_attr"] if self.lin is None else self.lin(named["edge_attr"])
         dtype = torch.promote_types(x.dtype, edges.dtype)
-        return fused.gine(*route.handle(edges), x.to(dtype), edges.to(dtype))
+        x, edges = x.to(dtype), edges.to(dtype)
+        if x.requires_grad or edges.requires_grad:
+            x, edges = route.unshared(x), route.unshared(edges)
+        return fused.gine(*route.handle(edges), x, edges)
 
 
-class RGCNConv(Accelerated, nn.RGCNConv):
+@stands_in
+class RGCNConv(Accelerated, rgcn_conv.RGCNConv):
     """All relations are reduced in one launch, and then weighted in one product."""
 
-    node_axis = 0
+    functions, node_axis = places.in_module(rgcn_conv, "masked_edge_index", "scatter"), 0
 
-    def forward(self, x: Any, edge_index: Any, edge_type: Any = None) -> Tensor:
+    def on_kernels(self, x: Any, edge_index: Any, edge_type: Any = None) -> Tensor | None:
         if (shape := self._typed_shape(x, edge_index, edge_type)) is None:
-            return super().forward(x, edge_index, edge_type)
+            return None
         (sources, targets), relations = (x, x) if isinstance(x, Tensor) else x, self.num_relations
-        route = Route(self, f"typed {relations}", (shape[0] * relations, shape[1]), edge_index, edge_type)
-        reduced, weight = route.reduced(sources, None, self.reduction), self.weight
+        # PyG notices an unknown type only where it counts the types. Elsewhere it drops the edge.
+        is_counting = self.num_blocks is None and torch_geometric.backend.use_segment_matmul is None
+        kind, rows = f"typed {relations} {is_counting}", shape[0] * relations
+        if (route := self.route(kind, (rows, shape[1]), edge_index, types=edge_type, given=(sources,))) is None:
+            return None
+        if self._takes_segment_matmul(route, edge_type):
+            return self.refuse("PyG takes pyg-lib's segment_matmul here, which aggregates all relations together")
+        reduced, weight = self.on_route(route, x=sources), self.weight
         if self.num_bases is not None:
             weight = self.comp @ weight.flatten(1)
         if self.num_blocks is None:
@@ -171,6 +231,22 @@ class RGCNConv(Accelerated, nn.RGCNConv):
             return self.refuse("edge_type is not one int64 for each edge")
         if not isinstance(x, Tensor) and (not isinstance(x, tuple) or x[1] is None):
             return self.refuse("x has no features of the targets")
-        if shape[0] * self.num_relations * self.in_channels_l > _MOST_TYPED_NUMBERS:
+        is_lean = self.num_relations <= _FEW_RELATIONS or (torch.is_grad_enabled() and self.weight.requires_grad)
+        most = _MOST_KEPT_NUMBERS if is_lean else _MOST_PASSING_NUMBERS
+        if shape[0] * self.num_relations * self.in_channels_l > most:
             return self.refuse("a row for every target and relation would take too much memory")
         return shape
+
+    def _takes_segment_matmul(self, route: Route, edge_type: Tensor) -> bool:
+        if not torch_geometric.typing.WITH_SEGMM or torch.compiler.is_dynamo_compiling():
+            return False
+        if self.num_bases is not None or self.num_blocks is not None:
+            return False
+        if (backend := torch_geometric.backend).use_segment_matmul is not None:
+            return backend.use_segment_matmul
+        return backend.use_segment_matmul_heuristic(
+            num_segments=self.num_relations,
+            max_segment_size=route.most_of_a_type(edge_type),
+            in_channels=self.weight.shape[1],
+            out_channels=self.weight.shape[2],
+        )

@@ -17,7 +17,8 @@ _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
     if edge_index.shape[1] * width > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted():
         return False
-    if torch.are_deterministic_algorithms_enabled():
+    # A checkpoint, which hooks into the saving of tensors, repeats a call and needs it to save the same ones again.
+    if torch.are_deterministic_algorithms_enabled() or torch._C._autograd._top_saved_tensors_default_hooks(True):
         return False
     is_new = _seen_last.get(layer) is not (storage := edge_index.untyped_storage())
     _seen_last[layer] = storage
@@ -27,9 +28,7 @@ def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
 class Glance:
     """Stands in for a `Route`."""
 
-    def __init__(self, rows: int, edge_index: Tensor, dtype: torch.dtype | None = None) -> None:
-        """`dtype` is that of a normalised one's weights."""
-        self._dtype = dtype
+    def __init__(self, rows: int, edge_index: Tensor) -> None:
         self._rows, (self._sources, self._targets) = rows, edge_index.unbind()
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
@@ -46,10 +45,14 @@ class Glance:
 
 
 class NormalisedGlance(Glance):
-    """A GCN's sum, in which each node has one self loop."""
+    """A GCN's sum, in which each node has one self loop, and the weights have this `dtype`."""
+
+    def __init__(self, rows: int, edge_index: Tensor, dtype: torch.dtype) -> None:
+        self._is_kept, self._dtype = torch.ne(*edge_index.unbind()), dtype
+        super().__init__(rows, edge_index * self._is_kept)  # a loop that is dropped may be padding, with any id
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
-        is_kept = (self._sources != self._targets).to(self._dtype)
-        roots = is_kept.new_ones(self._rows).scatter_add_(0, self._targets, is_kept).rsqrt_()[:, None]
-        messages = (scaled := x * roots).index_select(0, self._sources) * is_kept[:, None]
+        counted = self._is_kept.to(self._dtype)
+        roots = counted.new_ones(self._rows).scatter_add_(0, self._targets, counted).rsqrt_()[:, None]
+        messages = (scaled := x * roots).index_select(0, self._sources).where(self._is_kept[:, None], 0)
         return scaled.scatter_add(0, self._targets[:, None].expand_as(messages), messages) * roots

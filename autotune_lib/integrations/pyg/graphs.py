@@ -8,7 +8,7 @@ A kind of graph is one of these words, with its settings after it:
 - `plain`: the edges as they are.
 - `looped`: without their self loops, and then one for each node.
 - `normalised IMPROVED LOOPS DTYPE`: with a GCN's weights.
-- `typed RELATIONS`: a row for each target and type of edge.
+- `typed RELATIONS STRICT`: a row for each target and type of edge. Other types are an error if it is strict, or dropped.
 """
 
 import weakref
@@ -16,7 +16,7 @@ from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.nn.conv import gcn_conv
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.integrations.pyg.witness import Witness, form_of
@@ -24,6 +24,10 @@ from autotune_lib.integrations.torch_handles import ticket_for
 from autotune_lib.integrations.torch_operator import shorten
 
 _MOST_REMEMBERED = 1024  # of the graphs that one storage has had
+
+
+class OutOfRangeError(RuntimeError):
+    """An id names no node or no relation."""
 
 
 class _Shelf(dict[Hashable, "Graph | None"]):
@@ -38,22 +42,32 @@ class Graph:
         self.matrix = _matrix(kind, shape, *sources)
         self._shelf, self._key, self._is_lasting = weakref.ref(shelf), key, key in shelf and shelf[key] is None
         self._loops: tuple[Tensor, Tensor] | None = None
+        self._most_of_a_type: int | None = None
 
     def leave(self) -> None:
         if not self._is_lasting and (shelf := self._shelf()) is not None and shelf.get(self._key) is self:
             shelf[self._key] = None
 
     def loops(self, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-        """Which edges a looped graph has kept, and each node's last self loop, or -1.
+        """The numbers of the edges that a looped graph has kept, and of the self loops that it has dropped.
 
         They are copies, which autograd can keep even if inference mode made the first.
         """
         if self._loops is None:
             is_loop = edge_index[0] == edge_index[1]
-            loops, last = is_loop.nonzero().squeeze(1), edge_index.new_full((min(self.matrix.shape),), -1)
-            last.scatter_reduce_(0, edge_index[0, loops], loops, "amax")
-            self._loops = (~is_loop).nonzero().squeeze(1), last  # which waits, so that any stream may read both
+            # These wait for the GPU, so that any stream may read them.
+            self._loops = (~is_loop).nonzero().squeeze(1), is_loop.nonzero().squeeze(1)
         return self._loops[0].clone(), self._loops[1].clone()
+
+    def most_of_a_type(self, types: Tensor) -> int:
+        """The number of edges in a strict typed graph's largest relation."""
+        if self._most_of_a_type is None:
+            self._most_of_a_type = int(types.bincount(minlength=1).max())
+        return self._most_of_a_type
+
+
+def _are_within(ids: Tensor, count: int) -> Tensor:
+    return (ids >= 0) & (ids < count)
 
 
 def _matrix(kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor | None = None) -> SparseMatrix:
@@ -64,12 +78,18 @@ def _matrix(kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor
     elif word == "normalised":
         flags, dtype = (each == "True" for each in settings[:2]), getattr(torch, settings[2].removeprefix("torch."))
         with torch.autocast(edge_index.device.type, enabled=False):
-            edge_index, weights = gcn_norm(edge_index, None, shape[0], *flags, dtype=dtype)
+            edge_index, weights = gcn_conv.gcn_norm(edge_index, None, shape[0], *flags, dtype=dtype)
     elif types is not None:
-        relations = int(settings[0])
-        typed = torch.stack([edge_index[0], edge_index[1] * relations + types])
-        edge_index = typed[:, (types >= 0) & (types < relations)]
-    return SparseMatrix.from_edge_index(edge_index, shape[::-1], weights)
+        is_known = _are_within(types, relations := int(settings[0]))
+        edge_index = torch.stack([edge_index[0], edge_index[1] * relations + types])[:, is_known]
+        if settings[1] == "True" and edge_index.shape[1] < len(types):
+            raise OutOfRangeError(f"edge_type holds a type that is not from 0 to {relations - 1}")
+    try:
+        return SparseMatrix.from_edge_index(edge_index, shape[::-1], weights)
+    except ValueError as error:
+        if _are_within(edge_index[0], shape[1]).all() and _are_within(edge_index[1], shape[0]).all():
+            raise
+        raise OutOfRangeError("edge_index holds an id that is not one of x's nodes") from error
 
 
 _taken_last = weakref.WeakValueDictionary[Hashable, Graph]()
@@ -117,11 +137,9 @@ shorten("graph_ticket", _ticket)
 
 
 @torch.library.custom_op("autotune::loops", mutates_args=(), tags=_UNSAFE)
-def loops_on(ticket: Tensor, nodes: int, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+def loops_on(ticket: Tensor, edge_index: Tensor) -> tuple[Tensor, Tensor]:
     return ticket.untyped_storage().autotune_graph.loops(edge_index)
 
 
 graph_ticket.register_fake(lambda names, kind, rows, cols, edge_index, *_: edge_index.new_empty(1, dtype=torch.uint8))
-loops_on.register_fake(
-    lambda _, nodes, edges: (edges.new_empty(torch.library.get_ctx().new_dynamic_size()), edges.new_empty(nodes))
-)
+loops_on.register_fake(lambda _, edges: tuple(edges.new_empty(torch.library.get_ctx().new_dynamic_size()) for _ in range(2)))

@@ -46,9 +46,13 @@ class Route:
         edge_index: Tensor,
         types: Tensor | None = None,
         dtype: torch.dtype | None = None,
+        given: tuple[Tensor | None, ...] = (),
     ) -> None:
-        """`shape` is (targets, sources), `pyg.graphs` has the kinds, and `dtype` is a normalised one's."""
-        self.edge_index, self._dtype = edge_index, dtype
+        """`shape` is (targets, sources), `pyg.graphs` has the kinds, and `dtype` is a normalised one's.
+
+        `given` are those of the caller's own tensors that may become operands.
+        """
+        self.edge_index, self._dtype, self._given = edge_index, dtype, given
         if torch.compiler.is_dynamo_compiling():
             names, is_counted = _as_traced(edge_index, edge_index if types is None else types)
             ticket = graph_ticket(names, kind, *shape, edge_index, types, is_counted)
@@ -64,8 +68,19 @@ class Route:
     def loops(self) -> tuple[Tensor, Tensor]:
         """As `Graph.loops`."""
         if self._graph is None:
-            return loops_on(self._handle.ticket, min(self._handle.rows, self._handle.cols), self.edge_index)
+            return loops_on(self._handle.ticket, self.edge_index)
         return self._graph.loops(self.edge_index)
+
+    def most_of_a_type(self, types: Tensor) -> int:
+        """As `Graph.most_of_a_type`, in an eager call."""
+        assert self._graph is not None
+        return self._graph.most_of_a_type(types)
+
+    def unshared(self, operand: Any) -> Any:
+        """For a backward pass to keep: a copy, if the caller has this tensor and so may edit it before then."""
+        if operand is not None and torch.is_grad_enabled() and any(operand is each for each in self._given):
+            return operand.clone()
+        return operand
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
         """In the type that the product of the two has."""
@@ -76,11 +91,13 @@ class Route:
             x = x.to(torch.promote_types(x.dtype, self._dtype))
         return torch_calls.reduced(self.handle(weights), x, weights, reduce)
 
-    def normalised(self, weights: Tensor, loop_weight: float | None) -> Tensor:
-        """A GCN's, for a plain graph. With a `loop_weight` it is a looped one, in which a self loop keeps its own."""
-        if loop_weight is not None:
-            kept, last = self.loops()
-            weights = torch.cat([weights[kept], torch.cat([weights, weights.new_full((1,), loop_weight)])[last]])
+    def with_loops(self, weights: Tensor, loop_weight: float) -> Tensor:
+        """The weights of a looped graph, in which a node that had a self loop keeps that one's."""
+        (kept, dropped), of_loops = self.loops(), weights.new_full((self._handle.rows,), loop_weight)
+        return torch.cat([weights[kept], of_loops.index_put((self.edge_index[0, dropped],), weights[dropped])])
+
+    def normalised(self, weights: Tensor) -> Tensor:
+        """As a GCN does."""
         handle = self.handle(weights)
         roots = ops.spmm(*handle, weights.new_ones((handle.cols, 1)), weights, "sum").pow(-0.5).to(weights.dtype)
         roots = roots.masked_fill(roots == torch.inf, 0)

@@ -6,7 +6,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from autotune_lib.binding.setup_kernels import stream_kernel
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, library_of
+from autotune_lib.gpu.arrays import library_of
 
 _RUN, _BLOCKS_EACH = 256, 8
 
@@ -29,23 +29,21 @@ class Witness:
         self._library = library_of(ids, "edge_index")
         self._index, self._storage = self._library.view(ids).device, StorageWeakRef(ids.untyped_storage())
         self._state = (form_of(ids), _version(ids))
-        self._stream = self._library.stream(ids, self._index) if self._index != HOST else 0
+        self._stream = self._library.stream(ids, self._index)
         self._record = self._recorded(ids)
 
     def holds(self, ids: Tensor, is_counted: bool) -> bool:
         """`is_counted` says that torch counts its edits."""
         if ids.untyped_storage()._cdata != self._storage.cdata or (form_of(ids), _version(ids)) != self._state:
             return False
-        if self._index != HOST and self._library.stream(ids, self._index) != self._stream:
+        if self._library.stream(ids, self._index) != self._stream:
             self._record.record_stream(torch.cuda.current_stream(self._index))
-        if self._index == HOST or not is_counted or ids.is_inference():
+        if not is_counted or ids.is_inference():
             return self._recorded(ids).equal(self._record)
         self._launch(ids, self._record, is_storing=False)
         return True
 
     def _recorded(self, ids: Tensor) -> Tensor:
-        if self._index == HOST:
-            return ids.clone()
         self._launch(ids, sums := ids.new_empty(-(-ids.shape[-1] // _RUN)), is_storing=True)
         return sums
 
