@@ -1,5 +1,6 @@
 """An accelerated model among torch's and PyG's other tools, and the calls that stay on PyG's code."""
 
+import contextlib
 import copy
 import gzip
 import io
@@ -51,16 +52,32 @@ assert [each.why_not for each in at.layers(model)] == ["its tensors are not on a
     subprocess.run([sys.executable, "-c", program], check=True, cwd=paths.ROOT)
 
 
-def test_distributed_data_parallel(on_device, tmp_path):
-    plain, ours = pair(gat, on_device)
+@pytest.fixture
+def one_rank(tmp_path):
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/ranks", rank=0, world_size=1)
-    try:
-        for model in (plain, torch.nn.parallel.DistributedDataParallel(ours)):
-            for _ in range(2):
-                model(*inputs(on_device)).sin().sum().backward()
-    finally:
-        torch.distributed.destroy_process_group()
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def test_distributed_data_parallel(on_device, one_rank):
+    plain, ours = pair(gat, on_device)
+    for model in (plain, torch.nn.parallel.DistributedDataParallel(ours)):
+        for _ in range(2):
+            model(*inputs(on_device)).sin().sum().backward()
     torch.testing.assert_close(*([each.grad for each in model.parameters()] for model in (ours, plain)))
+
+
+@pytest.mark.filterwarnings("ignore:FSDP")
+@pytest.mark.parametrize(("dtype", "is_ours"), [(torch.float32, True), (torch.float64, False)])
+def test_wide_heads_inside_fsdp_whose_layers_have_no_parameters(on_device, one_rank, dtype, is_ours):
+    from torch.distributed.fsdp import FullyShardedDataParallel
+
+    (plain, ours), (x, edges) = pair(lambda: nn.GATConv(WIDTH, 257), on_device, dtype), inputs(on_device, dtype=dtype)
+    found = FullyShardedDataParallel(ours, device_id=x.device)(x, edges)
+    found.sum().backward()
+    expected = plain(x, edges)
+    torch.testing.assert_close((found, x.grad), (expected, *torch.autograd.grad(expected.sum(), x)))
+    assert runs_on_ours(ours) == is_ours
 
 
 def checkpointed(model, is_reentrant=False):
@@ -76,6 +93,29 @@ def test_a_checkpoint_s_passes_agree_on_a_new_graph(on_device, name, is_reentran
         return [each.grad for each in (x, *others, *model.parameters())]
 
     torch.testing.assert_close(*map(gradients, pair(LAYERS[name][0], on_device)))
+
+
+@pytest.mark.parametrize("around", ["forward", "backward"])
+@pytest.mark.parametrize("observer", ["hook", "counter"])
+def test_so_they_do_when_only_one_is_observed(on_device, observer, around):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def gradient(layer):
+        def observing(step):
+            if step != around:
+                return contextlib.nullcontext()
+            if observer == "hook":
+                return layer.register_message_forward_hook(lambda *_: None)
+            return FlopCounterMode(display=False)
+
+        x, edges = inputs(on_device)
+        with observing("forward"):
+            loss = checkpointed(layer)(x, edges).sin().sum()
+        with observing("backward"):
+            loss.backward()
+        return x.grad
+
+    torch.testing.assert_close(*map(gradient, pair(LAYERS["sage"][0], on_device)))
 
 
 def test_a_checkpoint_compiles_as_one_graph(on_device, launches):

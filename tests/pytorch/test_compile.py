@@ -1,11 +1,13 @@
 """torch.compile."""
 
 import gc
+import runpy
 import weakref
 
 import pytest
 
 import autotune_lib as at
+from autotune_lib import paths
 from tests.pytorch.cases import BACKEND, CALLS, COLUMNS, ROWS, X_GRADIENT, X, gradients, matrix, small, tensors, torch
 
 
@@ -94,3 +96,9 @@ def test_a_product_from_the_left_is_not_taken_for_one_from_the_right():
     dense, x = torch.tensor(A.to_scipy().toarray()).float(), torch.arange(9.0).view(3, 3)
     found = torch.compile(lambda: (A @ x, x @ A), fullgraph=True, backend="eager")()
     torch.testing.assert_close(found, (dense @ x, x @ dense))
+
+
+def test_a_torch_that_is_too_old_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1+cu128"))
+    with pytest.raises(ImportError, match=r"this is torch 2\.9\.1.* needs 2\.10 or newer"):
+        runpy.run_path(str(paths.ROOT / "autotune_lib" / "integrations" / "torch_operator.py"))

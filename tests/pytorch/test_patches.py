@@ -148,6 +148,15 @@ def test_a_hook_on_all_modules_sees_the_aggregation(on_device):
         assert_alike(plain, ours, *inputs(on_device))
 
 
+def test_so_does_one_on_their_backward_passes(on_device):
+    def hook(module, gradients, _):
+        return (2 * gradients[0], *gradients[1:]) if isinstance(module, nn.Aggregation) else None
+
+    plain, ours = pair(LAYERS["sage"][0], on_device)
+    with torch.nn.modules.module.register_module_full_backward_hook(hook):
+        assert_alike(plain, ours, *inputs(on_device))
+
+
 def pyg_functions_run_by(layer, given):
     found = set()
     sys.setprofile(lambda frame, event, _: event == "call" and found.add((frame.f_code, frame.f_globals["__name__"])))

@@ -44,6 +44,14 @@ def test_a_small_new_graph_runs_on_torch_s_operations(on_device, launches, name)
     assert runs_on_ours(ours) and launches
 
 
+def test_a_direct_call_of_propagate_runs_pyg_s_code(on_device):
+    (plain, ours), (x, edges) = pair(LAYERS["gin"][0], on_device), inputs(on_device)
+    torch.testing.assert_close(*(each.propagate(edges, x=(x, x)) for each in (ours, plain)))
+    assert why_not(ours) == "its propagate was called directly"
+    assert_alike(plain, ours, x, edges)
+    assert runs_on_ours(ours)
+
+
 def test_cached_features_run_nothing(on_device):
     (_, ours), given = pair(lambda: nn.SGConv(WIDTH, 4, cached=True), on_device), inputs(on_device)
     assert [(ours(*given), runs_on_ours(ours))[1] for _ in range(2)] == [True, False]

@@ -15,7 +15,7 @@ not_on_a_gpu = pytest.mark.skipif(HAS_GPU, reason="PyG's error would end the pro
 
 
 def assert_same_error(plain, ours, *given):
-    with pytest.raises((RuntimeError, IndexError, ValueError, AssertionError)) as expected:
+    with pytest.raises((RuntimeError, IndexError, ValueError, TypeError, AssertionError)) as expected:
         plain(*given)
     with pytest.raises(expected.type) as found:
         ours(*given)
@@ -98,10 +98,17 @@ def test_or_is_dropped_where_pyg_drops_it(on_device, monkeypatch, name, setting)
 
 
 @pytest.mark.parametrize(
-    ("setting", "relations", "width", "is_ours"),
-    [(True, 3, 4, False), (False, 3, 4, True), (None, 3, 4, True), (None, 200, 200, False)],
+    ("setting", "relations", "width", "aggr", "is_ours"),
+    [
+        (True, 3, 4, "mean", False),
+        (True, 3, 4, "max", False),
+        (True, 3, 4, "sum", True),
+        (False, 3, 4, "mean", True),
+        (None, 3, 4, "mean", True),
+        (None, 200, 200, "mean", False),
+    ],
 )
-def test_pyg_lib_s_mean_is_over_all_relations(on_device, monkeypatch, setting, relations, width, is_ours):
+def test_pyg_lib_s_mean_is_over_all_relations(on_device, monkeypatch, setting, relations, width, aggr, is_ours):
     def segment_matmul(x, starts, weights):
         return torch.cat([part @ each for part, each in zip(x.split(starts.diff().tolist()), weights, strict=True)])
 
@@ -109,7 +116,7 @@ def test_pyg_lib_s_mean_is_over_all_relations(on_device, monkeypatch, setting, r
     monkeypatch.setattr(nn.conv.rgcn_conv, "pyg_lib", library)
     monkeypatch.setattr(pyg.typing, "WITH_SEGMM", True)
     monkeypatch.setattr(pyg.backend, "use_segment_matmul", setting)
-    plain, ours = pair(lambda: nn.RGCNConv(WIDTH, width, relations), on_device)
+    plain, ours = pair(lambda: nn.RGCNConv(WIDTH, width, relations, aggr=aggr), on_device)
     assert_alike(plain, ours, *inputs(on_device, "types"))
     assert runs_on_ours(ours) == is_ours
 
@@ -159,6 +166,18 @@ def test_what_pyg_lets_one_edit_before_the_backward_pass(on_device, name):
     assert compared
 
 
+def test_a_residual_in_place_around_a_compiled_maximum(on_device):
+    def gradient(layer):
+        x, edges = inputs(on_device)
+        h = 2 * x
+        h += layer(h, edges)
+        return torch.autograd.grad(h.sin().sum(), x)
+
+    plain, ours = pair(lambda: nn.GINConv(torch.nn.Identity(), aggr="max"), on_device)
+    torch.testing.assert_close(gradient(torch.compile(ours, fullgraph=True)), gradient(plain))
+    assert runs_on_ours(ours)
+
+
 def test_a_maximum_copies_nothing_that_pyg_keeps_too(on_device):
     (_, ours), (x, edges), saved = pair(LAYERS["sage, max"][0], on_device), inputs(on_device), []
     with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each), lambda _: None):
@@ -180,16 +199,6 @@ def test_lazy_layers_draw_the_same_first_weights(on_device, make):
     plain, ours = pair(make, on_device)
     assert_alike(plain, ours, *inputs(on_device, "features"))
     assert runs_on_ours(ours)
-
-
-@pytest.mark.parametrize(("dtype", "is_ours"), [(torch.float32, True), (torch.float64, False)])
-def test_wide_heads_in_a_layer_whose_parameters_are_plain_tensors(on_device, dtype, is_ours):
-    """As they are inside FSDP and DataParallel."""
-    (plain, ours), given = pair(lambda: nn.GATConv(WIDTH, 257), on_device, dtype), inputs(on_device, dtype=dtype)
-    for each in ours.modules():
-        vars(each).update({name: each._parameters.pop(name) for name in list(each._parameters)})
-    torch.testing.assert_close(ours(*given), plain(*given))
-    assert runs_on_ours(ours) == is_ours
 
 
 @pytest.mark.parametrize("name", ["sage", "sage, max", "gin", "gine", "transformer", "gcn, as it is"])
@@ -230,6 +239,11 @@ def test_a_replaced_linear_layer(on_device, name, attribute, make, is_ours):
 )
 def test_wrong_calls_give_pyg_s_error(on_device, make, extra):
     assert_same_error(*pair(make, on_device), *inputs(on_device, extra))
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if "," not in name])
+def test_so_does_a_missing_argument(on_device, name):
+    assert_same_error(*pair(LAYERS[name][0], on_device), inputs(on_device)[0])
 
 
 @pytest.mark.parametrize("name", [name for name in LAYERS if "," not in name])

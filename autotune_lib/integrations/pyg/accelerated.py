@@ -1,7 +1,8 @@
 """What the accelerated layers share: deciding whether a call can run exactly as in PyG, and noting what ran."""
 
-from functools import wraps
+from functools import update_wrapper
 from importlib import import_module
+from types import FunctionType
 from typing import Any, ClassVar
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn.modules import module as torch_module
 from torch_geometric.nn import MessagePassing, aggr
 
 from autotune_lib.gpu.arrays import HOST, library_of
-from autotune_lib.integrations.pyg.glances import Glance
+from autotune_lib.integrations.pyg.glances import Glance, may_be_checkpointed
 from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
@@ -25,12 +26,14 @@ REDUCTIONS = {
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
+NOTES = ("last_obstacle", "checkpoint_obstacle", "is_forward_wrapped")  # what calls leave on a layer
 STAND_INS: dict[type, Any] = {}  # for each of PyG's classes, ours
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 _HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MOST_ITEMS = 2**30
+_TRACED = "the call is traced or transformed"
 _CPU_TENSOR = torch.empty(0, device="cpu")
 
 
@@ -93,9 +96,9 @@ def _unpackaged(_: Any, module: str, name: str, state: dict[str, Any]) -> Any:
 class Accelerated(MessagePassing):
     """Comes before one of PyG's layers among the bases of a class, to which `stands_in` then gives its `forward`."""
 
-    plain: ClassVar[Any]  # PyG's class
+    pyg_class: ClassVar[Any]
     code_checks: ClassVar[dict[type, CodeCheck]]  # by the class of the aggregation
-    functions: ClassVar[tuple[Place, ...]] = ()  # those outside the class that this kind of layer stands in for
+    skipped_functions: ClassVar[tuple[Place, ...]] = ()  # those outside the class that its kernels stand in for
     node_axis, reductions = -2, tuple(REDUCTIONS.values())
     last_obstacle = ""  # what kept the last call from our kernels
     is_forward_wrapped = False  # whether a `forward` of the instance has been seen to call ours
@@ -136,16 +139,33 @@ class Accelerated(MessagePassing):
         for name in _MODULE_HOOKS:
             if own[name]:
                 return "it has hooks on its aggregation"
-        if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+        if (
+            torch_module._global_forward_hooks
+            or torch_module._global_forward_pre_hooks
+            or torch_module._global_backward_hooks
+            or torch_module._global_backward_pre_hooks
+        ):
             return "there are hooks on all modules, and so on its aggregation"
         return ""
+
+    def call_obstacle(self) -> str:
+        """Why a call cannot run on our kernels now, whatever its arguments.
+
+        A checkpoint repeats a call in the backward pass, and needs it to save the same tensors. So the first call's
+        answer holds for the second, even if a hook or a profiler has come or gone in between.
+        """
+        if torch.compiler.is_dynamo_compiling():
+            return self.obstacle() or (_TRACED if _is_exporting() or is_transformed() else "")
+        obstacle = self.obstacle() or (_TRACED if is_transformed() or is_traced() else "")
+        if may_be_checkpointed():
+            if torch._C._current_graph_task_id() >= 0:
+                return self.__dict__.get("checkpoint_obstacle", obstacle)
+            self.__dict__["checkpoint_obstacle"] = obstacle
+        return obstacle
 
     def shape_of(self, x: Any, edge_index: Any, size: Any = None) -> tuple[int, int] | None:
         """(targets, sources), or None if this call is for PyG's code."""
         sources, targets = x if isinstance(x, tuple | list) and len(x) == 2 else (x, None)
-        is_compiling = torch.compiler.is_dynamo_compiling()
-        if _is_exporting() or is_transformed() or (not is_compiling and is_traced()):
-            return self.refuse("the call is traced or transformed")
         if not is_ids(edge_index, 2) or edge_index.shape[0] != 2 or edge_index.shape[1] > _MOST_ITEMS:
             return self.refuse("edge_index is not a plain int64 tensor of two rows")
         for each in (sources,) if targets is None else (sources, targets):
@@ -158,11 +178,11 @@ class Accelerated(MessagePassing):
         if not edge_index.is_cuda:
             if not edge_index.is_cpu or _is_cpu_the_host():
                 return self.refuse("its tensors are not on a GPU")
-        elif not is_compiling and torch.cuda.is_current_stream_capturing():
+        elif not torch.compiler.is_dynamo_compiling() and torch.cuda.is_current_stream_capturing():
             return self.refuse("a CUDA graph is being captured, and must follow what edge_index holds at each replay")
         return size[1] if size is not None else cols if rows is None else rows, cols
 
-    def note(self, obstacle: str) -> None:
+    def note_obstacle(self, obstacle: str) -> None:
         """For `at.layers`. A compiled program does the same in each of its calls."""
         if not torch.compiler.is_dynamo_compiling():
             self._note(obstacle)
@@ -176,24 +196,24 @@ class Accelerated(MessagePassing):
 
     def refuse(self, obstacle: str) -> Any:
         """Notes it, and gives None."""
-        self.note(obstacle)
+        self.note_obstacle(obstacle)
 
-    def route(self, kind: str, shape: tuple[int, int], edge_index: Tensor, **others: Any) -> Route | None:
+    def route_for(self, kind: str, shape: tuple[int, int], edge_index: Tensor, **others: Any) -> Route | None:
         """None for ids that PyG must deal with, which it mostly does with an error."""
         try:
             route = Route(self, kind, shape, edge_index, **others)
         except OutOfRangeError as error:
             return self.refuse(str(error))
-        self.note("")
+        self.note_obstacle("")
         return route
 
     @property
-    def reduction(self) -> str:
+    def reduction_name(self) -> str:
         return REDUCTIONS[type(self.aggr_module)]
 
     def on_route(self, route: Any, **named: Any) -> Tensor:
         """Takes what PyG's `forward` gives `propagate`."""
-        x, weights, reduction = named["x"], named.get("edge_weight"), self.reduction
+        x, weights, reduction = named["x"], named.get("edge_weight"), self.reduction_name
         sources, targets = (x, None) if isinstance(x, Tensor) else x
         # Our backward pass may read operands that PyG's does not. The caller may edit those, so it gets copies.
         is_learned = weights is not None and weights.requires_grad
@@ -210,7 +230,7 @@ class Accelerated(MessagePassing):
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """An unpickled layer has PyG generate the code of its class, which would take the place of ours."""
-        plain: Any = object.__new__(self.plain)
+        plain: Any = object.__new__(self.pyg_class)
         plain.__dict__.update(inspector=self.inspector, fuse=self.fuse)
         plain._set_jittable_templates(raise_on_error)
 
@@ -237,15 +257,20 @@ def is_class_method(layer: Any, name: str) -> bool:
     return getattr(method, "__self__", None) is layer and method.__func__ is getattr(type(layer), name, None)
 
 
+def _copied(function: Any) -> Any:
+    """With its own code object, for each of which torch.compile keeps only a few programs."""
+    code = function.__code__.replace()
+    return FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+
+
 def stands_in(ours: Any) -> Any:
     """Completes one of our classes, whose last base is PyG's. What it cannot take, it hands on as it came."""
-    plain = ours.plain = ours.__bases__[-1]
+    plain = ours.pyg_class = ours.__bases__[-1]
 
-    @wraps(plain.forward, assigned=("__doc__",), updated=())  # for its signature
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self, Accelerated):  # a user's wrapper may still call this after `at.restore`
-            if obstacle := self.obstacle():
-                self.note(obstacle)
+            if obstacle := self.call_obstacle():
+                self.note_obstacle(obstacle)
             elif (result := self.on_kernels(*args, **kwargs)) is not None:
                 return result
         return plain.forward(self, *args, **kwargs)
@@ -253,11 +278,13 @@ def stands_in(ours: Any) -> Any:
     def propagate(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(edge_index, Route | Glance):
             return self.on_route(edge_index, **kwargs)
+        if not torch.compiler.is_dynamo_compiling() and not getattr(self, "last_obstacle", True):
+            self.last_obstacle = "its propagate was called directly"
         return plain.propagate(self, edge_index, *args, **kwargs)
 
-    for each in (forward, propagate):  # torch.compile keeps only a few programs for each code object
-        each.__code__ = each.__code__.replace()
-    ours.forward, ours.propagate = forward, propagate
-    ours._jinja_propagate = propagate  # which PyG puts on an instance when an explainer ends
+    ours.forward, ours.propagate, ours.on_kernels = map(_copied, (forward, propagate, ours.on_kernels))
+    update_wrapper(ours.forward, plain.forward, ("__doc__",), ())  # which also gives it PyG's signature
+    ours.on_kernels.__qualname__ = f"{plain.__name__}.forward"  # for the TypeError of a call with wrong arguments
+    ours._jinja_propagate = ours.propagate  # which PyG puts on an instance when an explainer ends
     STAND_INS[plain] = ours
     return ours

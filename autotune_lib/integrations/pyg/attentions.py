@@ -65,7 +65,7 @@ class _Attending(Accelerated):
         if not self.takes(edge_attr, edge_index):
             return self.refuse("edge_attr does not go with edge_dim, or is not floats for each edge"), None
         has_loops = self.has_loops()
-        route = self.route("looped" if has_loops else "plain", shape, edge_index)
+        route = self.route_for("looped" if has_loops else "plain", shape, edge_index)
         if route is None or edge_attr is None or not has_loops:
             return route, edge_attr
         edge_attr = edge_attr[kept := route.loops()[0]]
@@ -92,7 +92,7 @@ class _Attending(Accelerated):
 
 @stands_in
 class GATConv(_Attending, gat_conv.GATConv):
-    functions = places.attending_with_loops(gat_conv)
+    skipped_functions = places.attending_with_loops(gat_conv)
 
     def on_kernels(
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None, return_attention_weights: Any = None
@@ -122,7 +122,7 @@ class GATConv(_Attending, gat_conv.GATConv):
 
 @stands_in
 class GATv2Conv(_Attending, gatv2_conv.GATv2Conv):
-    functions = places.attending_with_loops(gatv2_conv)
+    skipped_functions = places.attending_with_loops(gatv2_conv)
 
     def edge_updater(self, edge_index: Any, *args: Any, **named: Any) -> Any:
         """No weight is ever stored, so what they are made of takes their place."""
@@ -138,7 +138,7 @@ class GATv2Conv(_Attending, gatv2_conv.GATv2Conv):
 
 @stands_in
 class TransformerConv(_Attending, transformer_conv.TransformerConv):
-    functions = places.attending(transformer_conv)
+    skipped_functions = places.attending(transformer_conv)
 
     def has_loops(self) -> bool:
         return False

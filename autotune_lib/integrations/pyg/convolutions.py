@@ -20,6 +20,7 @@ _NO_WEIGHTS = "edge_weight is not one float for each edge"
 # An RGCN's rows for every target and relation. PyG keeps them all too, but only for the gradient of the weights.
 # Otherwise it needs the memory of a few relations.
 _MOST_KEPT_NUMBERS, _MOST_PASSING_NUMBERS, _FEW_RELATIONS = 2**30, 2**22, 8
+_INDEX_NUMBERS = 8  # that the analysis of a graph takes for each row
 
 
 def _are_weights(weights: Any, edge_index: Tensor) -> bool:
@@ -62,16 +63,16 @@ class _Normalising(Accelerated):
         if settings is None:
             if wants_weights and weights is None:
                 return self.refuse("there is no edge_weight to drop"), None
-            return self.route("plain", shape, edge_index, given=(x, weights)), weights
+            return self.route_for("plain", shape, edge_index, given=(x, weights)), weights
         is_improved, has_loops = settings
         if weights is None and not wants_weights:
             may_glance = self.may_glance and has_loops and not is_improved and not torch.compiler.is_dynamo_compiling()
-            if may_glance and self.reduction == "sum" and is_glance(id(self), x, self.out_channels, edge_index):
-                self.note(SMALL_AND_NEW)
+            if may_glance and self.reduction_name == "sum" and is_glance(id(self), x, self.out_channels, edge_index):
+                self.note_obstacle(SMALL_AND_NEW)
                 return NormalisedGlance(shape[0], edge_index, x.dtype), None
             kind = f"normalised {is_improved} {has_loops} {x.dtype}"
-            return self.route(kind, shape, edge_index, dtype=x.dtype, given=(x,)), None
-        if (route := self.route("looped" if has_loops else "plain", shape, edge_index, given=(x,))) is None:
+            return self.route_for(kind, shape, edge_index, dtype=x.dtype, given=(x,)), None
+        if (route := self.route_for("looped" if has_loops else "plain", shape, edge_index, given=(x,))) is None:
             return None, None
         if weights is None:
             count = route.loops()[0].shape[0] + shape[0] if has_loops else edge_index.shape[1]
@@ -81,7 +82,7 @@ class _Normalising(Accelerated):
 
 @stands_in
 class GCNConv(_Normalising, gcn_conv.GCNConv):
-    functions, may_glance = places.normalising(gcn_conv), True
+    skipped_functions, may_glance = places.normalising(gcn_conv), True
 
     def normalisation(self) -> tuple[bool, bool] | None:
         return (bool(self.improved), bool(self.add_self_loops)) if self.normalize else None
@@ -89,7 +90,7 @@ class GCNConv(_Normalising, gcn_conv.GCNConv):
 
 @stands_in
 class LGConv(_Normalising, lg_conv.LGConv):
-    functions = places.normalising(lg_conv)
+    skipped_functions = places.normalising(lg_conv)
 
     def normalisation(self) -> tuple[bool, bool] | None:
         return (False, False) if self.normalize else None
@@ -97,7 +98,7 @@ class LGConv(_Normalising, lg_conv.LGConv):
 
 @stands_in
 class SGConv(_Normalising, sg_conv.SGConv):
-    functions = places.normalising(sg_conv)
+    skipped_functions = places.normalising(sg_conv)
 
     def normalisation(self) -> tuple[bool, bool]:
         return False, bool(self.add_self_loops)
@@ -110,7 +111,7 @@ class SGConv(_Normalising, sg_conv.SGConv):
 
 @stands_in
 class APPNP(_Normalising, appnp.APPNP):
-    functions = (*places.normalising(appnp), *places.dropping(appnp))
+    skipped_functions = (*places.normalising(appnp), *places.dropping(appnp))
 
     def on_kernels(self, x: Tensor, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
         if not (self.training and self.dropout > 0):
@@ -135,11 +136,13 @@ class _Plain(Accelerated):
 
     def routed(self, x: Any, edge_index: Tensor, shape: tuple[int, int], per_edge: Tensor | None = None) -> Any:
         sources = x if isinstance(x, Tensor) else x[0]
-        may_glance = self.may_glance and not torch.compiler.is_dynamo_compiling() and self.reduction not in EXTREMES
+        may_glance = (
+            self.may_glance and not torch.compiler.is_dynamo_compiling() and self.reduction_name not in EXTREMES
+        )
         if may_glance and is_glance(id(self), sources, sources.shape[1], edge_index):
-            self.note(SMALL_AND_NEW)
+            self.note_obstacle(SMALL_AND_NEW)
             return Glance(shape[0], edge_index)
-        return self.route("plain", shape, edge_index, given=(sources, per_edge))
+        return self.route_for("plain", shape, edge_index, given=(sources, per_edge))
 
 
 @stands_in
@@ -196,18 +199,20 @@ class GINEConv(_Plain, gin_conv.GINEConv):
 class RGCNConv(Accelerated, rgcn_conv.RGCNConv):
     """All relations are reduced in one launch, and then weighted in one product."""
 
-    functions, node_axis = places.in_module(rgcn_conv, "masked_edge_index", "scatter"), 0
+    skipped_functions, node_axis = places.in_module(rgcn_conv, "masked_edge_index", "scatter"), 0
 
     def on_kernels(self, x: Any, edge_index: Any, edge_type: Any = None) -> Tensor | None:
         if (shape := self._typed_shape(x, edge_index, edge_type)) is None:
             return None
         (sources, targets), relations = (x, x) if isinstance(x, Tensor) else x, self.num_relations
-        # PyG notices an unknown type only where it counts the types. Elsewhere it drops the edge.
-        is_counting = self.num_blocks is None and torch_geometric.backend.use_segment_matmul is None
-        kind, rows = f"typed {relations} {is_counting}", shape[0] * relations
-        if (route := self.route(kind, (rows, shape[1]), edge_index, types=edge_type, given=(sources,))) is None:
+        setting, has_segments = torch_geometric.backend.use_segment_matmul, self._may_take_segment_matmul()
+        # PyG notices an unknown type only where it counts or sorts the types. Elsewhere it drops the edge.
+        is_strict = has_segments or (self.num_blocks is None and setting is None)
+        kind, rows = f"typed {relations} {is_strict}", shape[0] * relations
+        if (route := self.route_for(kind, (rows, shape[1]), edge_index, types=edge_type, given=(sources,))) is None:
             return None
-        if self._takes_segment_matmul(route, edge_type):
+        may_differ = has_segments and (self.reduction_name != "sum" or self.is_sorted)
+        if may_differ and (setting or self._prefers_segment_matmul(route, edge_type)):
             return self.refuse("PyG takes pyg-lib's segment_matmul here, which aggregates all relations together")
         reduced, weight = self.on_route(route, x=sources), self.weight
         if self.num_bases is not None:
@@ -233,18 +238,18 @@ class RGCNConv(Accelerated, rgcn_conv.RGCNConv):
             return self.refuse("x has no features of the targets")
         is_lean = self.num_relations <= _FEW_RELATIONS or (torch.is_grad_enabled() and self.weight.requires_grad)
         most = _MOST_KEPT_NUMBERS if is_lean else _MOST_PASSING_NUMBERS
-        if shape[0] * self.num_relations * self.in_channels_l > most:
+        if shape[0] * self.num_relations * (self.in_channels_l + _INDEX_NUMBERS) > most:
             return self.refuse("a row for every target and relation would take too much memory")
         return shape
 
-    def _takes_segment_matmul(self, route: Route, edge_type: Tensor) -> bool:
+    def _may_take_segment_matmul(self) -> bool:
         if not torch_geometric.typing.WITH_SEGMM or torch.compiler.is_dynamo_compiling():
             return False
-        if self.num_bases is not None or self.num_blocks is not None:
-            return False
-        if (backend := torch_geometric.backend).use_segment_matmul is not None:
-            return backend.use_segment_matmul
-        return backend.use_segment_matmul_heuristic(
+        setting = torch_geometric.backend.use_segment_matmul
+        return self.num_bases is None and self.num_blocks is None and (setting is None or bool(setting))
+
+    def _prefers_segment_matmul(self, route: Route, edge_type: Tensor) -> bool:
+        return torch_geometric.backend.use_segment_matmul_heuristic(
             num_segments=self.num_relations,
             max_segment_size=route.most_of_a_type(edge_type),
             in_channels=self.weight.shape[1],

@@ -14,11 +14,15 @@ MOST_NUMBERS = 2**25  # in all the messages
 _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 
 
+def may_be_checkpointed() -> bool:
+    """A checkpoint hooks into the saving of tensors, both in a call and when it repeats that."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
     if edge_index.shape[1] * width > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted():
         return False
-    # A checkpoint, which hooks into the saving of tensors, repeats a call and needs it to save the same ones again.
-    if torch.are_deterministic_algorithms_enabled() or torch._C._autograd._top_saved_tensors_default_hooks(True):
+    if torch.are_deterministic_algorithms_enabled() or may_be_checkpointed():  # whose graph is not new the second time
         return False
     is_new = _seen_last.get(layer) is not (storage := edge_index.untyped_storage())
     _seen_last[layer] = storage

@@ -8,7 +8,7 @@ A kind of graph is one of these words, with its settings after it:
 - `plain`: the edges as they are.
 - `looped`: without their self loops, and then one for each node.
 - `normalised IMPROVED LOOPS DTYPE`: with a GCN's weights.
-- `typed RELATIONS STRICT`: a row for each target and type of edge. Other types are an error if it is strict, or dropped.
+- `typed RELATIONS STRICT`: a row for each target and type of edge. Other types are dropped, or if strict an error.
 """
 
 import weakref
@@ -142,4 +142,6 @@ def loops_on(ticket: Tensor, edge_index: Tensor) -> tuple[Tensor, Tensor]:
 
 
 graph_ticket.register_fake(lambda names, kind, rows, cols, edge_index, *_: edge_index.new_empty(1, dtype=torch.uint8))
-loops_on.register_fake(lambda _, edges: tuple(edges.new_empty(torch.library.get_ctx().new_dynamic_size()) for _ in range(2)))
+loops_on.register_fake(
+    lambda _, edges: tuple(edges.new_empty(torch.library.get_ctx().new_dynamic_size()) for _ in range(2))
+)

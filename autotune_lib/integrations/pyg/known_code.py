@@ -103,15 +103,15 @@ def _obstacle(place: Place) -> str:
 
 
 class CodeCheck:
-    """A verdict on some places, which holds for as long as they have the very same functions."""
+    """A verdict on some places, which holds for as long as they have the very same functions and code objects."""
 
     def __init__(self, places: Sequence[Place]) -> None:
-        watched = [place[:2] for place in places]
-        held = [getattr(*each, None) for each in watched]
-        watched += [(each, "__code__") for each in held if type(each) is FunctionType]  # a reloader edits these
-        self._owners, self._names = zip(*watched, strict=True)
-        self._held = [getattr(*each, None) for each in watched]
         self.obstacle = next(filter(None, map(_obstacle, places)), "")
+        # A method that is rightly absent is slow to look up, and only code that is watched itself could call it.
+        held = {place[:2]: getattr(place.owner, place.name, None) for place in places}
+        held = {place: each for place, each in held.items() if each is not None or self.obstacle}
+        held |= {(each, "__code__"): each.__code__ for each in held.values() if type(each) is FunctionType}
+        (self._owners, self._names), self._held = zip(*held, strict=True), list(held.values())
 
     def holds(self) -> bool:
         return all(map(is_, map(getattr, self._owners, self._names, repeat(None)), self._held))

@@ -51,14 +51,14 @@ def attending_with_loops(module: Any) -> tuple[Place, ...]:
 
 def places_of(kind: Any, aggregation: type) -> list[Place]:
     """For one of our classes. Where that has a method of its own, the one that it hides counts too."""
-    layer = kind.plain.__name__
+    layer = kind.pyg_class.__name__
     return [
-        Place(kind.plain, "forward", f"{layer}.forward"),
+        Place(kind.pyg_class, "forward", f"{layer}.forward"),
         *[Place(kind, name, f"{layer}.{name}") for name in ("forward", "message", "edge_update")],
-        *[Place(kind.plain, name, f"MessagePassing.{name}") for name in ("propagate", "edge_updater")],
+        *[Place(kind.pyg_class, name, f"MessagePassing.{name}") for name in ("propagate", "edge_updater")],
         *[Place(kind, name, f"MessagePassing.{name}") for name in _SHARED],
         Place(aggregation, "forward", f"{aggregation.__name__}.forward"),
         *[Place(aggregation, name, f"Aggregation.{name}") for name in ("__call__", "reduce")],
         *_SCATTERING,
-        *kind.functions,
+        *kind.skipped_functions,
     ]

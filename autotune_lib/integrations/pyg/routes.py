@@ -37,6 +37,16 @@ def _as_traced(first: Tensor, last: Tensor) -> tuple[str, bool]:
     return _last_noted()
 
 
+@torch.library.custom_op("autotune::opaque_copy", mutates_args=())
+def _opaque_copy(tensor: Tensor) -> Tensor:
+    """Inductor would leave out a `clone`, and keep the program's input for the backward pass."""
+    return tensor.clone()
+
+
+_opaque_copy.register_fake(torch.empty_like)
+_opaque_copy.register_autograd(lambda _, grad: grad)
+
+
 class Route:
     def __init__(
         self,
@@ -78,8 +88,11 @@ class Route:
 
     def unshared(self, operand: Any) -> Any:
         """For a backward pass to keep: a copy, if the caller has this tensor and so may edit it before then."""
-        if operand is not None and torch.is_grad_enabled() and any(operand is each for each in self._given):
-            return operand.clone()
+        if operand is not None and torch.is_grad_enabled():
+            for each in self._given:
+                if operand is each:
+                    is_input = torch.compiler.is_dynamo_compiling() and _as_traced(operand, operand)[1]
+                    return _opaque_copy(operand) if is_input else operand.clone()
         return operand
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 from torch_geometric.nn import MessagePassing
 
 from autotune_lib.integrations.pyg import attentions, convolutions  # noqa: F401  (they fill STAND_INS)
-from autotune_lib.integrations.pyg.accelerated import STAND_INS, Accelerated, is_class_method
+from autotune_lib.integrations.pyg.accelerated import NOTES, STAND_INS, Accelerated, is_class_method
 
 
 def _change_class(layer: Any, kind: type) -> None:
@@ -29,8 +29,8 @@ def _without_ours(kind: Any) -> type:
     """FSDP and torch's parametrizations derive a class from that of a layer, and such a class is made again."""
     if not issubclass(kind, Accelerated):
         return kind
-    if kind is STAND_INS[kind.plain]:
-        return kind.plain
+    if kind is STAND_INS[kind.pyg_class]:
+        return kind.pyg_class
     members = {name: each for name, each in vars(kind).items() if name != "code_checks"}
     return type(kind.__name__, tuple(map(_without_ours, kind.__bases__)), members)
 
@@ -39,7 +39,7 @@ def swap_back(model: Any) -> None:
     for layer in model.modules():
         if isinstance(layer, Accelerated):
             _change_class(layer, _without_ours(type(layer)))
-            for name in ("last_obstacle", "is_forward_wrapped"):
+            for name in NOTES:
                 vars(layer).pop(name, None)
 
 
