@@ -247,7 +247,8 @@ class Accelerated(MessagePassing):
                     f"torch.package cannot hold an accelerated {type(self).__name__}: call at.restore(model) first, "
                     'or leave the library outside with extern("autotune_lib.**")'
                 )
-        state = {name: each for name, each in self.__getstate__().items() if not is_class_method(self, name)}
+        whole: Any = self.__getstate__()
+        state = {name: each for name, each in whole.items() if not is_class_method(self, name)}
         return _unpackaged, (type(self).__module__, type(self).__name__, state)
 
 

@@ -94,7 +94,7 @@ class _Attending(Accelerated):
 class GATConv(_Attending, gat_conv.GATConv):
     skipped_functions = places.attending_with_loops(gat_conv)
 
-    def on_kernels(
+    def on_kernels(  # type: ignore[override]
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None, return_attention_weights: Any = None
     ) -> Tensor | None:
         """It calls its linear layers in PyG's order, in which lazy ones draw their first weights."""

@@ -158,7 +158,9 @@ class GINConv(_Plain, gin_conv.GINConv):
 
 @stands_in
 class GraphConv(_Plain, graph_conv.GraphConv):
-    def on_kernels(self, x: Any, edge_index: Any, edge_weight: Any = None, size: Any = None) -> Tensor | None:
+    def on_kernels(  # type: ignore[override]
+        self, x: Any, edge_index: Any, edge_weight: Any = None, size: Any = None
+    ) -> Tensor | None:
         if (shape := self.shape_of(x, edge_index, size)) is None:
             return None
         if not _are_weights(edge_weight, edge_index):
@@ -174,7 +176,9 @@ class GraphConv(_Plain, graph_conv.GraphConv):
 class GINEConv(_Plain, gin_conv.GINEConv):
     reductions, may_glance = ("sum",), False
 
-    def on_kernels(self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None) -> Tensor | None:
+    def on_kernels(  # type: ignore[override]
+        self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None
+    ) -> Tensor | None:
         if (shape := self.shape_of(x, edge_index, size)) is None:
             return None
         if (lin := self.lin) is not None and type(lin) not in (Linear, torch.nn.Linear):

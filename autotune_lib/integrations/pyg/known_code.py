@@ -59,7 +59,7 @@ def _digests_in(loader: Any, module: str) -> dict[CodeType, str]:
     if (source := loader.get_source(module)) is None:
         return {}
     nodes = [each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.FunctionDef)]
-    starting = {(each.name, [*each.decorator_list, each][0].lineno): each for each in nodes}
+    starting = {(each.name, (each.decorator_list[0] if each.decorator_list else each).lineno): each for each in nodes}
     found = {code: starting.get((code.co_name, code.co_firstlineno)) for code in _nested(loader.get_code(module))}
     return {code: _hashed(_spelt(node)) for code, node in found.items() if node}
 

@@ -88,12 +88,10 @@ class Route:
 
     def unshared(self, operand: Any) -> Any:
         """For a backward pass to keep: a copy, if the caller has this tensor and so may edit it before then."""
-        if operand is not None and torch.is_grad_enabled():
-            for each in self._given:
-                if operand is each:
-                    is_input = torch.compiler.is_dynamo_compiling() and _as_traced(operand, operand)[1]
-                    return _opaque_copy(operand) if is_input else operand.clone()
-        return operand
+        if operand is None or not torch.is_grad_enabled() or not any(operand is each for each in self._given):
+            return operand
+        is_input = torch.compiler.is_dynamo_compiling() and _as_traced(operand, operand)[1]
+        return _opaque_copy(operand) if is_input else operand.clone()
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
         """In the type that the product of the two has."""

@@ -40,7 +40,7 @@ def swap_back(model: Any) -> None:
         if isinstance(layer, Accelerated):
             _change_class(layer, _without_ours(type(layer)))
             for name in NOTES:
-                vars(layer).pop(name, None)
+                layer.__dict__.pop(name, None)
 
 
 def _why_not(layer: Any) -> str:
