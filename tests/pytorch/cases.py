@@ -8,6 +8,7 @@ from tests.conftest import HAS_GPU
 
 torch = pytest.importorskip("torch")
 BACKEND = "inductor" if HAS_GPU else "aot_eager"
+HAS_JIT = hasattr(torch.jit, "trace")  # torch 2.16 has none
 
 # Unsorted, with a repeat, an empty row and an unused column.
 ROWS, COLUMNS, WEIGHTS = [3, 0, 3, 1, 0, 3, 1], [2, 4, 0, 1, 0, 2, 2], [2.0, -1, 0.5, 3, 1.5, 1, -2]

@@ -7,7 +7,19 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.runtime import planner
-from tests.pytorch.cases import CALLS, PRODUCT, SMALL_VALUES, X_GRADIENT, X, gradients, matrix, small, tensors, torch
+from tests.pytorch.cases import (
+    CALLS,
+    HAS_JIT,
+    PRODUCT,
+    SMALL_VALUES,
+    X_GRADIENT,
+    X,
+    gradients,
+    matrix,
+    small,
+    tensors,
+    torch,
+)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -187,5 +199,6 @@ def test_a_plan_that_knows_its_tensors_still_refuses_what_it_should(on_device):
     for changed, message in ((x.clone().requires_grad_(), "requires a gradient"), (torch._neg_view(x), "resolve_neg")):
         with pytest.raises(ValueError, match=message):
             plan(changed, out=y)
-    with pytest.raises(RuntimeError, match="cannot record"):
-        torch.jit.trace(lambda each: plan(each, out=y), x)
+    if HAS_JIT:
+        with pytest.raises(RuntimeError, match="cannot record"):
+            torch.jit.trace(lambda each: plan(each, out=y), x)

@@ -7,7 +7,19 @@ import sys
 import pytest
 
 import autotune_lib as at
-from tests.pytorch.cases import CALLS, PRODUCT, SMALL_EDGES, SMALL_VALUES, X_GRADIENT, X, matrix, small, tensors, torch
+from tests.pytorch.cases import (
+    CALLS,
+    HAS_JIT,
+    PRODUCT,
+    SMALL_EDGES,
+    SMALL_VALUES,
+    X_GRADIENT,
+    X,
+    matrix,
+    small,
+    tensors,
+    torch,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 forward_ad = torch.autograd.forward_ad
@@ -29,7 +41,7 @@ class Layer(torch.nn.Module):
 
 
 TRACERS = {
-    "jit.trace": lambda function, x: torch.jit.trace(function, x),
+    **({"jit.trace": torch.jit.trace} if HAS_JIT else {}),
     "make_fx": make_fx,
     "make_fx before dispatch": lambda function, x: make_fx(function, x, pre_dispatch=True),
     "export": lambda function, x: torch.export.export(Layer(function), (x,)).module(),
