@@ -12,6 +12,7 @@ from autotune_lib.api import kernels
 from autotune_lib.binding import verification
 from autotune_lib.cli.main import main
 from autotune_lib.gpu import device as devices
+from autotune_lib.gpu import energy
 from autotune_lib.gpu.driver import visible_gpus
 from autotune_lib.selection import background, lookups, prediction
 from autotune_lib.specs import registry
@@ -36,6 +37,7 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     verification._passed.clear()
+    energy._PERIODS.clear()
     kernels._planner.cache_clear()
     monkeypatch.setenv("COMMIT", "tested")  # the studies would ask git
     monkeypatch.delenv("AUTOTUNE_SPECS", raising=False)

@@ -19,6 +19,7 @@ PATIENCE_S = 200
 START_UP = """
 import os, signal, sys
 from tests.emulation.install import install, install_tuner
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore Ctrl-C
 emulated = install()
 if os.environ.get("GPU_MODELS"):
     import dataclasses
