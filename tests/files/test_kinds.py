@@ -108,6 +108,7 @@ def test_files_as_people_save_them(tmp_path, name, contents):
         ("cut.mtx.gz", gzip.compress(TEXT, mtime=0)[:-20], "ended before"),
         ("cut.mtx.xz", lzma.compress(TEXT)[:-20], "ended before"),
         ("two.zip", zipped({"a.mtx": TEXT, "b.mtx": TEXT}), "has a.mtx, b.mtx"),
+        ("parts.zip", zipped({"p0.csv": b"source,target\n0,1\n", "p1.csv": b"1,2\n2,0\n"}), "has p0.csv, p1.csv"),
         ("cut.mtx.zip", zipped({"a.mtx": TEXT})[:-9], "not a zip file"),
         ("plain.mtx.gz", TEXT, "Not a gzipped file"),
         ("mac.mtx", TEXT.replace(b"\n", b"\r"), "carriage return"),

@@ -1,5 +1,6 @@
 """Opens the matrix in a file that may be packed, or be an archive with other files in it."""
 
+import re
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -108,6 +109,10 @@ def _verdict_on(member: _Member, columns: Columns | None) -> Verdict:
         return recognition.verdict_on(path, packed.suffix, _unpacked(packed, stack).file, columns)
 
 
+def _unnumbered(path: PurePosixPath) -> str:
+    return re.sub(r"\d+", "0", str(path))
+
+
 def _chosen(verdicts: Mapping[PurePosixPath, Verdict], is_tar: bool) -> PurePosixPath:
     claims = {path: verdict.claim for path, verdict in recognition.with_companions_marked(verdicts).items()}
     markets = [path for path in claims if names.parts_of(path).suffix == names.MARKET]
@@ -117,6 +122,8 @@ def _chosen(verdicts: Mapping[PurePosixPath, Verdict], is_tar: bool) -> PurePosi
     claims |= dict.fromkeys(mains.values(), Claim.MATRIX)
     strongest = max([Claim.TABLE, *claims.values()])
     found = [path for path, claim in claims.items() if claim == strongest]
+    series = set(map(_unnumbered, found))  # of a table in parts, often only the first has a header
+    found += [path for path, claim in claims.items() if Claim.NONE <= claim < strongest and _unnumbered(path) in series]
     if is_tar or len({path.parent / names.matrix_name(path) for path in found}) == 1:
         found = [path for path in found if path in markets] or found
     rest = found or [path for path in verdicts if not recognition.is_note(path)] or list(verdicts)

@@ -16,6 +16,11 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _RULE = re.compile(r"[\s,;]*[-=*_]{3,}[-=*_\s,;]*")
 _MOST_TITLES = 20
 _UNDIRECTED = r"\b(?:undirected|symmetric(?:al)?)\b"
+_HEDGE = r"\b(?:not?|non|directed|from|was|were|if|or|convert\w*|mak(?:e|ing)|version|see|use|can|should|must)\b"
+_DESCRIBES_IT = (
+    rf"(?:[^\w\s]|\b(?:an?|is|are|simple|connected|(?:un)?weighted))\s*{_UNDIRECTED}"
+    rf"|{_UNDIRECTED}(?:\W*$|[\w\s,]*\b(?:graph|network|edge|matrix|adjacency))"
+)
 KONECT = re.compile(r"\s*%[ \t]*(?:sym|asym|bip)[ \t]+(\w+)[\s,;]*$", re.IGNORECASE | re.MULTILINE)
 # The second word of KONECT's first line, and whether it lets an edge repeat.
 _KONECT_WEIGHTS = {
@@ -108,9 +113,7 @@ class Layout:
         lines = [line.strip(EMPTY + "#%").lower() for line in (*self.comments, *self.titles)]
         plain = {said for line in lines if (said := _says_undirected(line)) is not None}
         mentions = [line for line in lines if re.search(_UNDIRECTED, line)]
-        hedged = [
-            line for line in mentions if re.search(r"\b(not?|non|directed|from|was|were|if|or|convert\w*)\b", line)
-        ]
+        hedged = [line for line in mentions if re.search(_HEDGE, line) or not re.search(_DESCRIBES_IT, line)]
         if len(plain) > 1 or (hedged and not plain):
             raise ValueError(
                 "its comments leave open whether it is undirected: "
