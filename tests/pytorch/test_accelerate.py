@@ -118,6 +118,20 @@ def test_so_they_do_when_only_one_is_observed(on_device, observer, around):
     torch.testing.assert_close(*map(gradient, pair(LAYERS["sage"][0], on_device)))
 
 
+def test_each_call_of_a_checkpointed_layer_keeps_its_own_route(on_device):
+    def gradient(layer):
+        x, edges = inputs(on_device)
+        with layer.register_message_forward_hook(lambda *_: None):
+            hooked = checkpointed(layer)(x, edges)
+        (hooked * checkpointed(layer)(x, edges)).sum().backward()
+        with layer.register_message_forward_hook(lambda _, __, messages: 3 * messages):
+            checkpointed(checkpointed(layer), is_reentrant=True)(x, edges).sin().sum().backward()
+            checkpointed(checkpointed(layer))(x, edges).sin().sum().backward()
+        return x.grad
+
+    torch.testing.assert_close(*map(gradient, pair(LAYERS["sage"][0], on_device)))
+
+
 def test_a_checkpoint_compiles_as_one_graph(on_device, launches):
     (plain, ours), given = pair(gat, on_device), inputs(on_device)
     compiled = torch.compile(checkpointed(ours), fullgraph=True, backend="aot_eager")

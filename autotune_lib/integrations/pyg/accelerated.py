@@ -12,7 +12,8 @@ from torch.nn.modules import module as torch_module
 from torch_geometric.nn import MessagePassing, aggr
 
 from autotune_lib.gpu.arrays import HOST, library_of
-from autotune_lib.integrations.pyg.glances import Glance, may_be_checkpointed
+from autotune_lib.integrations.pyg.checkpoints import as_in_the_first_pass
+from autotune_lib.integrations.pyg.glances import Glance
 from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
@@ -26,7 +27,7 @@ REDUCTIONS = {
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
-NOTES = ("last_obstacle", "checkpoint_obstacle", "is_forward_wrapped")  # what calls leave on a layer
+NOTES = ("last_obstacle", "is_forward_wrapped")  # what calls leave on a layer
 STAND_INS: dict[type, Any] = {}  # for each of PyG's classes, ours
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
@@ -156,12 +157,7 @@ class Accelerated(MessagePassing):
         """
         if torch.compiler.is_dynamo_compiling():
             return self.obstacle() or (_TRACED if _is_exporting() or is_transformed() else "")
-        obstacle = self.obstacle() or (_TRACED if is_transformed() or is_traced() else "")
-        if may_be_checkpointed():
-            if torch._C._current_graph_task_id() >= 0:
-                return self.__dict__.get("checkpoint_obstacle", obstacle)
-            self.__dict__["checkpoint_obstacle"] = obstacle
-        return obstacle
+        return as_in_the_first_pass(self.obstacle() or (_TRACED if is_transformed() or is_traced() else ""))
 
     def shape_of(self, x: Any, edge_index: Any, size: Any = None) -> tuple[int, int] | None:
         """(targets, sources), or None if this call is for PyG's code."""

@@ -132,7 +132,7 @@ class GATv2Conv(_Attending, gatv2_conv.GATv2Conv):
 
     def on_route(self, route: Route, **named: Any) -> Tensor:
         (v, q), edges = named["x"], self.edge_features(named["alpha"]["edge_attr"])
-        arrays = {"V": v, "Q": q, "att": self.att[0], "edges": edges}
+        arrays = {"V": v, "Q": q, "att": self.att[0].expand(v.shape[1:]), "edges": edges}
         return self.attended(route, "gatv2", arrays, self.negative_slope, v.dtype).to(_result_dtype(v, self.att.dtype))
 
 

@@ -8,15 +8,11 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from autotune_lib.integrations.pyg.checkpoints import may_be_checkpointed
 from autotune_lib.integrations.torch_edges import may_stay_unsorted
 
 MOST_NUMBERS = 2**25  # in all the messages
 _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
-
-
-def may_be_checkpointed() -> bool:
-    """A checkpoint hooks into the saving of tensors, both in a call and when it repeats that."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
