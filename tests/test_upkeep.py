@@ -125,7 +125,7 @@ def test_a_merge_that_breaks_a_users_constraint_is_refused(autotune, tmp_path):
 @pytest.mark.parametrize("addition", ["SELECT 1", "CREATE TABLE notes (text)"])
 def test_a_database_without_the_later_columns_merges_both_ways(autotune, tmp_path, addition):
     old = written(tmp_path / "old.sqlite", RECORD)
-    sql(old, f"ALTER TABLE records DROP COLUMN passed_checks;\nALTER TABLE records DROP COLUMN legal_when")
+    sql(old, "ALTER TABLE records DROP COLUMN passed_checks;\nALTER TABLE records DROP COLUMN legal_when")
     sql(old, addition)
     new = written(tmp_path / "new.sqlite", record := changed(gpu="new", passed_checks="2-abc", legal_when="n % 8 == 0"))
     autotune("db", "merge", old, "-o", new)

@@ -1,27 +1,43 @@
 """Checks parameters of a user's kernel on plain arrays at sizes, or with a source, that tuning has not seen."""
 
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 
 from autotune_lib.binding.problem import Problem
+from autotune_lib.forked import deadline, in_a_child
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.array_samples import ArraySamples, WrongDefault
 from autotune_lib.ops.guard_bands import banded_workspaces
 from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.specs.space import Configuration
 
+_LEAST_PATIENCE_S, _MOST_SLOWDOWN = 3, 20  # against the default, for a launch that has not ended
+
 
 class CannotCheck(Exception):
     """The spec gives no inputs or no results for these sizes, or there is no memory for them."""
 
 
-def launched(problem: Problem, configuration: Configuration, sample: Sample) -> Sample:
-    """Runs a configuration once. Returns the sample with the bands of its workspaces. Call it inside `device.setup`."""
+def _prepared(problem: Problem, configuration: Configuration, sample: Sample) -> tuple[Callable[[], None], Sample]:
+    """A function that launches and waits, and the sample with the bands of its workspaces."""
     device, program = problem.device, problem.array_program(configuration)
     workspaces = banded_workspaces(device.xp, program.workspace_bytes)
     launch = program.launch_on({name: each.array for name, each in workspaces.items()})
-    launch(device.stream, *launch_values(device, sample.operands))
-    device.wait_for(device.stream)
-    return sample.with_bands(workspaces.values())
+
+    def run() -> None:
+        launch(device.stream, *launch_values(device, sample.operands))
+        device.wait_for(device.stream)
+
+    return run, sample.with_bands(workspaces.values())
+
+
+def launched(problem: Problem, configuration: Configuration, sample: Sample) -> Sample:
+    """Runs a configuration once. Returns the sample with the bands of its workspaces. Call it inside `device.setup`."""
+    run, sample = _prepared(problem, configuration, sample)
+    run()
+    return sample
 
 
 class ParameterCheck:
@@ -34,11 +50,13 @@ class ParameterCheck:
         self._problem, self._default, self._file = problem, default, problem.specs[0].file
         self._has_reference = not self._file.unreferenced
         self._asks_default = not self._has_reference or (is_default_sound and not self._file.shaping)
+        self._patience_s: float = _LEAST_PATIENCE_S
 
     def mistake(self, configuration: Configuration) -> str | None:
         """Raises CannotCheck, or Unsuitable if the configuration cannot be launched."""
         found: str | CannotCheck | None = None
         for by_default in [True] * self._asks_default + [False] * self._has_reference:
+            started = time.perf_counter()
             try:
                 sample = (self._by_default if by_default else self._by_reference).of(configuration)
             except WrongDefault as error:
@@ -48,13 +66,34 @@ class ParameterCheck:
             else:
                 if by_default and configuration == self._default:
                     return None
-                sample.spoil()
-                if not (found := launched(self._problem, configuration, sample).mistake()):
+                self._patience_s += _MOST_SLOWDOWN * (time.perf_counter() - started)
+                if not (found := self._mistake_on(sample, configuration)):
                     return None
             self._asks_default = not self._has_reference  # after a difference, the default is in doubt too
         if isinstance(found, CannotCheck):
             raise found
         return found
+
+    def _mistake_on(self, sample: Sample, configuration: Configuration) -> str | None:
+        """Only a second launch shows a workspace that is left dirty. A kernel in C runs where a crash does no harm."""
+        run, sample = _prepared(self._problem, configuration, sample)
+
+        def after_two_launches(limit: Callable[[], AbstractContextManager[None]]) -> str:
+            for when in ("", "when launched again, "):
+                sample.spoil()
+                with limit():
+                    run()
+                if mistake := sample.mistake():
+                    return when + mistake
+            return ""
+
+        if not self._file.is_c:
+            return after_two_launches(nullcontext) or None
+        try:
+            found = in_a_child(partial(after_two_launches, partial(deadline, self._patience_s)))
+        except OSError as error:
+            raise CannotCheck(error) from None
+        return "it crashes or hangs" if found is None else found or None
 
     @cached_property
     def _by_default(self) -> ArraySamples:

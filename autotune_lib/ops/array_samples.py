@@ -14,7 +14,7 @@ from autotune_lib.ops.array_inputs import as_numbers, described, is_whole, make_
 from autotune_lib.ops.array_reference import run_reference, wanted_by
 from autotune_lib.ops.guard_bands import Banded
 from autotune_lib.ops.sample import Result, Sample
-from autotune_lib.ops.tolerance import Tolerances, finite_sizes
+from autotune_lib.ops.tolerance import Tolerances, finite_sizes, update_limits
 from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.shapes import shapes_of
@@ -129,7 +129,7 @@ class ArraySamples:
             )
 
         tolerances = Tolerances(rerun if spec.file.reference or self._needs_default else None)
-        return {name: self._check_of(name, each, tolerances) for name, each in found.items()}
+        return {name: self._check_of(name, each, inputs, tolerances) for name, each in found.items()}
 
     @property
     def _needs_default(self) -> bool:
@@ -171,7 +171,7 @@ class ArraySamples:
             raise ValueError(f"{path}: the default changes no operand, so there is nothing to check the others against")
         return after
 
-    def _check_of(self, name: str, expected: Array, tolerances: Tolerances) -> dict[str, Any]:
+    def _check_of(self, name: str, expected: Array, inputs: _Inputs, tolerances: Tolerances) -> dict[str, Any]:
         """The spec's `tolerance` is in units of the type's precision."""
         spec, operand, dtype, xp = self._spec, self._spec.file.operands[name], self._dtypes[name], self._xp
         if (real := _PARTS.get(dtype, dtype)) in ("float16", "float32") and operand.compare != "sum":
@@ -195,8 +195,11 @@ class ArraySamples:
             units = _SHORT_TOLERANCE
         if dtype in _PARTS:
             sizes = xp.broadcast_to(sizes.max(axis=-1, keepdims=True), sizes.shape)
-        tolerance = tolerances.add(name, expected, sizes, units, float(EPSILON[real]))
-        return {"expected": expected, "tolerance": tolerance, "widen": partial(tolerances.widen, name)}
+        tolerance = tolerances.add(name, expected, sizes, units, epsilon := float(EPSILON[real]))
+        check = {"expected": expected, "tolerance": tolerance, "widen": partial(tolerances.widen, name)}
+        if name in inputs and operand.compare != "sum":
+            check["update_limits"] = update_limits(expected, self._reader(name)(inputs[name][1]), tolerance, epsilon)
+        return check
 
 
 def _key(configuration: Mapping[str, Any], names: Collection[str]) -> _Key:

@@ -13,6 +13,9 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.dtypes import widened
 from autotune_lib.ops.guard_bands import Banded
+from autotune_lib.ops.tolerance import finite_sizes
+
+_OUTLIER = 8  # times the others' largest error
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Result:
     tolerance: Array | None  # None for whole numbers, which must be equal
     read: Callable[[Array], Array] = widened  # makes it like `expected`
     widen: Callable[[Array], bool] | None = None  # takes a result that fails, and says if it has raised the tolerance
+    update_limits: Array | None = None  # as `tolerance.update_limits` gives them
 
     def _agreement(self, actual: Array) -> Array:
         if self.tolerance is None:
@@ -33,7 +37,15 @@ class Result:
             agreement = is_close(actual, self.expected, self.tolerance)
             while self.widen and not agreement.all() and self.widen(actual):
                 agreement = is_close(actual, self.expected, self.tolerance)
-        return agreement
+            return agreement if self.update_limits is None else agreement & ~self._lost_updates(actual)
+
+    def _lost_updates(self, actual: Array) -> Array:
+        """Rounding may swallow a small change too, but then the other elements are about as far off."""
+        errors = finite_sizes(actual - self.expected)
+        if not (suspects := errors > self.update_limits).any():
+            return suspects
+        shares = finite_sizes(errors / self.tolerance)
+        return suspects & (shares > _OUTLIER * (shares * ~suspects).max())
 
     def mistake(self, name: str) -> str | None:
         """Where the first wrong element is, what came and what was expected."""

@@ -13,7 +13,8 @@ import numpy as np
 from autotune_lib.matrix.csr import Array, array_module
 
 _OCTAVES, _LEAST_EXPONENT = 2100, -1074  # of float64
-_GAP = 10  # octaves without an element, which set larger ones apart
+_MISSING = 1000  # so many elements, expected in some octaves that have none, set the larger ones apart
+_LEAST_CHANGE = 32  # of an updated element, in units of its precision, for a kernel to have to follow it
 _RESIDUE = 1e-12  # what a reference in float64 may leave of a zero
 _MOST_RUNS, _PATIENCE_S = 8, 10
 
@@ -29,7 +30,8 @@ def _root_mean_square(sizes: Array) -> float:
 def _scales_by_octave(counts: np.ndarray) -> np.ndarray:
     """Of sums around zero with the spread s, a share q is smaller than about q * s. The least such s counts."""
     scales, used = np.zeros(len(counts)), np.flatnonzero(counts)
-    for group in np.split(used, np.flatnonzero(np.diff(used) > _GAP) + 1):
+    missing = counts[used].cumsum()[:-1] * (np.exp2(np.minimum(np.diff(used) - 1, 32)) - 1)
+    for group in np.split(used, np.flatnonzero(missing >= _MISSING) + 1):
         with np.errstate(over="ignore"):
             spreads = np.ldexp(counts[group].sum() / counts[group].cumsum(), group + _LEAST_EXPONENT)
         scales[group] = np.minimum.accumulate(spreads[::-1])[::-1]
@@ -92,6 +94,14 @@ class Tolerances:
     def _ceiling(self, name: str) -> Array:
         expected, _, relative, overall = self._known[name]
         return (finite_sizes(expected) + overall) * relative
+
+
+def update_limits(expected: Array, start: Array, tolerance: Array, epsilon: float) -> Array | None:
+    """For an updated array, the errors that would lose much of an element's change. None if `tolerance` is stricter."""
+    with np.errstate(invalid="ignore"):
+        changes = finite_sizes(expected - start)
+    limits = array_module(changes).where(changes > _LEAST_CHANGE * epsilon * abs(expected), changes / 4, np.inf)
+    return limits if (limits < tolerance).any() else None
 
 
 def finite_sizes(numbers: Array) -> Array:

@@ -11,7 +11,7 @@ _TAKES_NEXT = re.compile(
     r"|--(include-path|define-macro|std|gpu-architecture|gpu-code|maxrregcount|compiler-options|ptxas-options)"
 )
 _FOLDER = re.compile(r"(?:-I|-isystem|-iquote|--include-path)=?(.+)")
-_UNSEEN_FILES = re.compile(r"@|--?(include|imacros|pre-include|options-file|optf)\b")
+_UNSEEN_FILES = re.compile(r"@|--?(include|imacros|pre-include|options-file|optf)\b|[^-].*\.(c|cc|cpp|cxx|cu|[sSoa])$")
 # NVRTC builds no host code, always optimises, and builds for the GPU at hand.
 _MEANINGLESS_TO_NVRTC = re.compile(
     r"-(O\d|g|m64)$|-(arch|code|gencode|ccbin|Xcompiler|Xlinker)=|--(gpu-architecture|gpu-code|compiler-options)="

@@ -285,10 +285,12 @@ __global__ void second(float* y, const float* x, int n) {
         (doubling(), {"kernel": "other<float>"}, "has no kernel called other"),
         (doubling(), {"kernel": "k<1>; int evil"}, "kernel: String should match"),
         (doubling(), {"compiler_options": "-include x.h"}, "use #include"),
+        (doubling(), {"compiler_options": "-O2 /lib/helper.c"}, "helper.c would go unseen"),
+        (doubling(), {"compiler_options": ["libhelper.a"]}, "libhelper.a would go unseen"),
         (doubling(), {"launch": {"threads": 32}}, "with `threads` and `blocks`"),
         (doubling(), {"arguments": ["y", "x", "n * 2 ** 40"]}, "which is not an int"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_mistakes_name_their_cause(project, source, fields, message):
     assert re.search(message, project.write(source, DOUBLE, **ONE_EACH | fields).tune(fails=True))

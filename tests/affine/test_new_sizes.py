@@ -10,6 +10,7 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib import paths
+from autotune_lib.binding import parameter_check
 from autotune_lib.database import store
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
@@ -50,6 +51,30 @@ def test_a_hint_that_is_wrong_at_new_sizes_gives_way(project, end, reference):
     doubling(project, end, reference).tune()
     assert [tile_for(project, n) for n in (1024, 1000, 640)] == [64, 1, 64]
     assert "tile=64 is passed over" in at.kernel(project.spec).explain(np.ones(1000, "float32")).why
+
+
+@pytest.mark.parametrize("end", ["n % tile ? *(volatile int*)8 : n", "(i %= n % tile ? 5 : n + 1, n)"])
+def test_so_does_one_that_crashes_or_hangs(project, monkeypatch, end):
+    monkeypatch.setattr(parameter_check, "_LEAST_PATIENCE_S", 0.5)
+    doubling(project, f"({end})").tune()
+    assert tile_for(project, 1000) == 1
+    assert "crashes or hangs" in at.kernel(project.spec).explain(np.ones(1000, "float32")).why
+
+
+def test_and_one_that_is_right_only_in_its_first_launch(project):
+    source = """void k(const float* x, float* y, int n, float* sums) {
+    for (volatile int wait = 0; wait < 300000 / tile; wait++);
+    for (int i = 0; i < n / tile * tile; i++) sums[i] = 0;
+    for (int i = 0; i < n; i++) y[i] = sums[i] += 2 * x[i];
+}"""
+    fields = {
+        "sizes": {"n": 1024},
+        "operands": VECTORS,
+        "parameters": {"tile": [1, 64]},
+        "workspace": {"sums": "4 * n"},
+    }
+    project.write(source, "def k(x): return 2 * x", suffix="c", **fields).tune()
+    assert [tile_for(project, n) for n in (1000, 1000, 640)] == [1, 1, 64]
 
 
 def test_a_hint_serves_where_the_default_is_the_wrong_one(project):

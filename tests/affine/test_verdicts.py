@@ -29,10 +29,12 @@ def failures(project):
 
 
 @pytest.mark.parametrize("has_reference", [True, False])
-@pytest.mark.parametrize(("mask", "masked"), [("-1e9", "% 8 == 7"), ("3e38", "% 8 > 0"), ("1e5", "== 3")])
+@pytest.mark.parametrize(
+    ("mask", "masked"), [("-1e9", "% 8 == 7"), ("3e38", "% 8 > 0"), ("1e5", "== 3"), ("-2e3", "% 32")]
+)
 def test_a_large_value_widens_no_other_tolerance(project, mask, masked, has_reference):
     reference = f"np.where(np.arange(n) {masked}, {mask}, 2 * x)" if has_reference else None
-    elementwise(project, f"i {masked} ? {mask}f : (way ? 2.02f : 2) * x[i]", reference).tune()
+    elementwise(project, f"i {masked} ? {mask}f : (way ? 2.004f : 2) * x[i]", reference).tune()
     right, wrong = failures(project)
     assert not right and wrong.startswith("wrong result: y[0]")
 
@@ -41,6 +43,19 @@ def test_a_large_value_widens_no_other_tolerance(project, mask, masked, has_refe
 def test_only_the_same_infinity_matches_one(project, reference):
     value = "i % 8 < 7 ? 2 * x[i] : way < 2 ? -INFINITY : way == 2 ? INFINITY : -3e38f"
     elementwise(project, value, reference, ways=range(4)).tune()
+    assert list(map(bool, failures(project))) == [False, False, True, True]
+
+
+@pytest.mark.parametrize("has_reference", [True, False])
+def test_a_small_update_must_not_be_skipped_or_doubled(project, has_reference):
+    source = """void k(const float* f, float* u, int n) {
+    for (int i = 0; i < n - (way == 2); i++)
+        for (int part = 0; part < (way ? 50 : 1); part++) u[i] += (way ? 2e-6f : 1e-4f) * f[i];
+    if (way == 3) u[7] += 1e-4f * f[7];
+}"""
+    operands = {"f": {"shape": "n"}, "u": {"shape": "n", "role": "updated"}}
+    fields = {"sizes": {"n": 1000}, "operands": operands, "parameters": {"way": [0, 1, 2, 3]}}
+    project.write(source, "def k(f, u): return u + 1e-4 * f" * has_reference, suffix="c", **fields).tune()
     assert list(map(bool, failures(project))) == [False, False, True, True]
 
 
