@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from typing import Any
 from xml.etree.ElementTree import tostring
 
 from autotune_lib import paths
@@ -11,16 +12,22 @@ from autotune_lib.files import resume_lines
 _NAMES = {"spmv": "SpMV", "spmm": "SpMM", "sddmm": "SDDMM", "attention": "attention"}
 
 
+def _run_of(line: dict[str, Any]) -> tuple[str, str]:
+    return line["gpu"], line["versions"]["cusparse"]
+
+
 def headline() -> bytes:
     """What a user gets on the suite's matrices with values, once the default mode has settled."""
     groups: dict[str, dict[str, float]] = defaultdict(dict)
     lines = [each for each in resume_lines(paths.PUBLISHED / "bench.jsonl") if each["has_values"]]
-    gpu = statistics.mode(line["gpu"] for line in lines)
+    gpu, version = statistics.mode(map(_run_of, lines))
     for op, name in _NAMES.items():
-        own = (line for line in lines if (line["gpu"], line["op"]) == (gpu, op))
+        own = (line for line in lines if line["op"] == op and _run_of(line) == (gpu, version))
         for line in sorted(own, key=lambda line: (line["dtype"] == "float16", line["dtype"], line["width"])):
             width = f", width {line['width']}" * (op != "spmv")
             groups[f"{name}, {line['dtype']}{width}"][line["matrix"]] = line["vendor_us"] / line["settled_us"]
-    chart = strips(groups, f"Speed-up over cuSPARSE's best algorithm on a new matrix, measured on an {gpu}")
+    chart = strips(
+        groups, f"Speed-up over the best algorithm of cuSPARSE {version} on a new matrix, measured on an {gpu}"
+    )
     chart.set("xmlns", "http://www.w3.org/2000/svg")
     return tostring(chart) + b"\n"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+import autotune_lib as at
 from benchmarks.left_out import Line
 from benchmarks.meters import MB, held_bytes, tidy, wall_ms
 from benchmarks.models import WIDTH, Trainer, random_data
@@ -84,6 +85,7 @@ def measure(app: str, edge_index: Tensor, nodes: int, count: int = 500) -> Itera
             raise ValueError(f"the {kind}'s loss is {losses['ours']}, and in PyG {losses[peer]}")
     yield {
         **{"app": app, "width": WIDTH, "batches": count},
+        "on_our_kernels": all(layer.is_accelerated for layer in at.layers(trainers["ours"].model)),
         "nnz": sum(batch.edge_index.shape[1] for batch in batches) // len(batches),
         **{"time_ms": round(sum(parts["ours"]), 1), "peer": f"pyg_{peer}", "peer_ms": round(sum(parts[peer]), 1)},
         **{"first_tenth_ms": parts["ours"][0], "peer_first_tenth_ms": parts[peer][0], "held_mb": held_mb},

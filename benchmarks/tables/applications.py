@@ -49,10 +49,9 @@ def minibatches(lines: Lines) -> str:
     for line in sorted((line for line in lines if "batches" in line), key=lambda line: (line["nnz"], line["app"])):
         kind, _, model = line["app"].rpartition("_")
         batches = f"sampled: {matrix_title(line['matrix'])}" if kind == "minibatch" else "small graphs"
-        rows.append(
-            [batches, f"{line['nnz']:,}", _MODELS[model], pair(line["time_ms"], line["peer_ms"]), gain(_gain(line))]
-        )
-    return table(["batches", "edges in each", "model", "our milliseconds / PyG's", "gain"], rows)
+        code, times = "our kernels" if line["on_our_kernels"] else "torch's", pair(line["time_ms"], line["peer_ms"])
+        rows.append([batches, f"{line['nnz']:,}", _MODELS[model], code, times, gain(_gain(line))])
+    return table(["batches", "edges in each", "model", "runs on", "our milliseconds / PyG's", "gain"], rows)
 
 
 def pagerank(lines: Lines) -> str:

@@ -16,21 +16,36 @@ def _gains(lines: Lines, prefix: str = "") -> list[float]:
     return [line[f"peer_{prefix}ms"] / line[f"{prefix or 'time_'}ms"] for line in lines]
 
 
+def _vendor(lines: Lines) -> str:
+    return f"cuSPARSE {' and '.join(sorted({line['versions']['cusparse'] for line in lines}))}"
+
+
 def _calls(bench: Lines, energy: Lines) -> Iterator[Row]:
-    raced, vendor = [line for line in bench if line["has_values"] and line["all_vendor_us"]], "cuSPARSE's best"
-    for op, group in sorted(grouped(raced, lambda line: line["op"]).items(), reverse=True):
-        yield OPERATIONS.get(op, op), vendor, [line["vendor_us"] / line["settled_us"] for line in group]
-    yield "all four, before any probe", vendor, [line["vendor_us"] / line["first_us"] for line in raced]
-    cases = grouped((line for line in energy if "matrix" in line), lambda line: (line["matrix"], line["kernel"]))
+    def row(work: str, lines: Lines, pick: str = "settled") -> Row:
+        return work, _vendor(lines), [line["vendor_us"] / line[f"{pick}_us"] for line in lines]
+
+    tiers = grouped((line for line in bench if line["has_values"] and line["all_vendor_us"]), lambda line: line["tier"])
+    for op, group in sorted(grouped(tiers["small"], lambda line: line["op"]).items(), reverse=True):
+        yield row(OPERATIONS.get(op, op), group)
+    yield row("all four, before any probe", tiers["small"], "first")
+    yield row("all four, on large graphs", tiers["large"])
+    sparse = [line for line in energy if "matrix" in line]
+    cases = grouped(sparse, lambda line: (line["matrix"], line["kernel"]))
     joules = [{line["selector"]: line["energy_uj"] for line in group} for group in cases.values()]
-    yield "all four, tuned for energy, in joules", vendor, [each["cusparse"] / each["search"] for each in joules]
+    yield (
+        "all four, tuned for energy, in joules",
+        _vendor(sparse),
+        [each["cusparse"] / each["search"] for each in joules],
+    )
 
 
 def _jobs(training: Lines, apps: Lines, solves: Lines) -> Iterator[Row]:
     for name, models in _LAYERS.items():
         both = [line for line in training if line["model"] in models and line["peer"] and line["mode"]]
-        yield f"a training step of {name}", "PyG's fastest mode", _gains(both)
-    yield "training on mini-batches", "eager PyG", _gains([line for line in apps if "batches" in line])
+        yield f"a training step of {name}", "PyG, eager or compiled", _gains(both)
+    batches = grouped((line for line in apps if "batches" in line), lambda line: line["on_our_kernels"])
+    for is_ours, group in sorted(batches.items(), reverse=True):
+        yield f"mini-batches {'on our kernels' if is_ours else 'too small for them'}", "eager PyG", _gains(group)
     cg = [line for line in solves if line["solver"] == "cg"]
     for size, group in grouped(cg, lambda line: "small" if line["nnz"] <= SMALL_SYSTEM else "large").items():
         yield f"a CG solve of a {size} system", "CuPy", _gains(group)
