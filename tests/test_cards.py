@@ -30,11 +30,13 @@ from tests.emulation.device import GPU
 WIDTHS = (8, 32, 64, 96, 112, 128, 144, 160, 192, 224, 256, 512)
 V100 = dataclasses.replace(GPU, model="Tesla V100-SXM2-32GB", architecture=7)
 PRODUCTS = """
-import cupy, numpy as np, scipy.sparse, autotune_lib as at
+import numpy as np, scipy.sparse, autotune_lib as at
+from autotune_lib.gpu import device
 from autotune_lib.linalg import cg
+cupy = device.open_device(0).xp  # CuPy's own import fails where it cannot make its cache
 for n in range(3000, 3020):
     S = scipy.sparse.diags_array([-1.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(n, n))
-    A, x = at.SparseMatrix.from_scipy(S), cupy.arange(n, dtype="float64")
+    A, x = at.SparseMatrix(S), cupy.arange(n, dtype="float64")
     for _ in range(1500 if n == 3000 else 3):
         y = A @ x
     assert np.allclose(y.get(), S @ x.get())

@@ -17,13 +17,14 @@ from autotune_lib.api.solve_arguments import LONGEST_RESTART, USUAL_RESTART, tas
 from autotune_lib.api.solves import Systems
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.binding.diagonal import inverted
-from autotune_lib.runtime.solve_task import Task
+from autotune_lib.runtime.solve_task import BREAKDOWN, Task
 
 _SYMMETRIC_WITHIN = 1e-5
 _BASIS_NUMBERS = 2**26  # in the basis of the last resort, which is GMRES with few restarts
 _SUFFICIENT_RTOL = 1e-8  # where a smaller one is out of reach
 # A matrix is singular if it shrinks a vector to the rounding errors of its entries, or of float64's products.
 _NULL_WITHIN = {torch.float32: 2.0**-24, torch.float64: 2.0**-48}
+_MOST_ROUNDING = 0.01  # in the product with a solution, as a share of the right-hand side
 _PROJECTIONS, _PROJECTION_RTOL = 5, 1e-6
 
 
@@ -50,10 +51,24 @@ def _transposed(M: Any, like: Tensor) -> Any:
         return None
 
 
+def _probe(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape).normal_(generator=torch.Generator(like.device).manual_seed(0))
+
+
 def _looks_symmetric(A: SparseMatrix, like: Tensor) -> bool:
-    probe = like.new_empty(len(like)).normal_(generator=torch.Generator(like.device).manual_seed(0))
+    probe = _probe(like, len(like))
     product, other = ((each._constant() @ probe).double() for each in (A, A.T))
     return bool((product - other).norm() <= _SYMMETRIC_WITHIN * product.norm())
+
+
+def _checked_solve(A: SparseMatrix, b: Tensor, task: Task, start: Tensor | None = None) -> tuple[Tensor, int]:
+    """Where there is no solution, y may grow until the rounding errors of A y alone happen to give b."""
+    y, info = Systems(A, b, task).solve(start, None)
+    if info:
+        return y, info
+    errors = y * _probe(y, *y.shape) * torch.finfo(y.dtype).eps
+    rounding, size = (each.double().norm(dim=0) for each in (A @ errors - task.shift * errors, b))
+    return y, BREAKDOWN if (rounding > _MOST_ROUNDING * size).any() else 0
 
 
 class Adjoint:
@@ -72,7 +87,7 @@ class Adjoint:
         A, task = self._A, self.task
         if task.method.is_symmetric and not self._is_symmetric:
             A, task = self._shifted, self._by("bicgstab", self._in_float64)
-        return Systems(A, b, task._replace(most_steps=min(steps, task.most_steps))).solve(None, None)
+        return _checked_solve(A, b, task._replace(most_steps=min(steps, task.most_steps)))
 
     def solution(self, b: np.ndarray, size: float) -> np.ndarray:
         """By any method, to a tolerance that is relative to `size`."""
@@ -162,7 +177,5 @@ class Adjoint:
         return torch.tensor(vector, dtype=torch.float64, device=self._like.device)
 
     def _solve(self, task: Task, b: np.ndarray, start: np.ndarray | None = None) -> tuple[np.ndarray, int]:
-        y, info = Systems(self._shifted, self._tensor(b), task).solve(
-            None if start is None else self._tensor(start), None
-        )
+        y, info = _checked_solve(self._shifted, self._tensor(b), task, None if start is None else self._tensor(start))
         return y.numpy(force=True), info

@@ -160,3 +160,13 @@ def test_what_a_singular_system_leaves_unknown(place):
         torch.autograd.grad(at.linalg.cg(A, b)[0][0], b, create_graph=True)
     with pytest.raises(RuntimeError, match="independent of its null space"):
         at.linalg.gmres(A, b, M=lambda v: v.detach() / 2)[0][0].backward()
+
+
+def test_a_residual_that_only_rounding_has_made_small_gives_no_gradient(place, monkeypatch):
+    from autotune_lib.api.solves import Systems
+
+    A, _, _, b = leaves(neumann(3), np.r_[1, np.zeros(7), -1], place)
+    x, _ = at.linalg.gmres(A, b, M=lambda v: v.detach() / 2)
+    monkeypatch.setattr(Systems, "solve", lambda *_: (torch.full_like(b, 1e15), 0))
+    with pytest.raises(RuntimeError, match="no method solves the adjoint system"):
+        x[0].backward()

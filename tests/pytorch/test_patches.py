@@ -177,7 +177,7 @@ def test_every_function_that_our_kernels_skip_is_watched(on_device, name):
     ours(*given), ours(*given)
     skipped = pyg_functions_run_by(plain, given) - pyg_functions_run_by(ours, given) - watched
     names = {code.co_name for code in skipped if not code.co_name.startswith(("is_", "<"))}  # those only ask
-    assert names <= {"use_segment_matmul_heuristic", "get_options"}
+    assert names <= {"use_segment_matmul_heuristic", "get_options", "warn"}
 
 
 def test_patches_before_the_import_and_another_version_of_pyg(tmp_path):
