@@ -85,7 +85,10 @@ def prune() -> None:
     database, is_stale = paths.PUBLISHED / paths.DATABASE_NAME, staleness()
     records = [record for record in store.read_all(database) if record.op not in OPERATIONS and not is_stale(record)]
     for path in sorted(RECORDINGS.glob("*/*.json.gz")):
-        job = JobResult(matrix=JobResult.read(path).matrix, cases=_sound(recorded(path)))
+        job = JobResult(matrix=(stored := JobResult.read(path)).matrix, cases=_sound(recorded(path)))
         records += job.records
-        job.write(path) if job.cases else path.unlink()
+        if not job.cases:
+            path.unlink()
+        elif job.cases != stored.cases:
+            job.write(path)
     store.write_all(database, records)

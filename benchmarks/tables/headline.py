@@ -26,7 +26,8 @@ def _calls(bench: Lines, energy: Lines) -> Iterator[Row]:
 
     tiers = grouped((line for line in bench if line["has_values"] and line["all_vendor_us"]), lambda line: line["tier"])
     for op, group in sorted(grouped(tiers["small"], lambda line: line["op"]).items(), reverse=True):
-        yield row(OPERATIONS.get(op, op), group)
+        for dtype, lines in sorted(grouped(group, lambda line: line["dtype"]).items(), reverse=True):
+            yield row(f"{OPERATIONS.get(op, op)} in {dtype}", lines)
     yield row("all four, before any probe", tiers["small"], "first")
     yield row("all four, on large graphs", tiers["large"])
     sparse = [line for line in energy if "matrix" in line]
