@@ -81,6 +81,13 @@ class KernelProgram:
         return launch
 
 
+def fusing(product: Program, inner_products: int) -> Program | None:
+    """An SpMV kernel that also sums that many inner products for a solver, or None if it cannot."""
+    if not inner_products:
+        return product
+    return product.with_inner_products(inner_products) if isinstance(product, KernelProgram) else None
+
+
 class CompositeProgram:
     """Its workspace is its steps', and the temporaries."""
 

@@ -5,26 +5,32 @@
 3. For a graph whose gathers miss L2, a check of whether an order by communities gains.
 4. A probe, which may also cluster the rows. In online mode the search takes its place.
 5. For an energy objective, a reading of the joules of the probe's finalists.
+
+Choosing, compiling and building formats happen on other threads, and a later call takes the result over. Only the
+timing of a race holds a call up, because the program's own kernels would disturb it.
 """
 
 import math
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune_lib.binding.bound import Bound, Launch
 from autotune_lib.binding.general import bind_general
 from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.programs import fusing
 from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.survey import survey
+from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
 from autotune_lib.runtime.online import Online
 from autotune_lib.runtime.placement import Placement, Progress
 from autotune_lib.selection import energy_probe, from_decisions, reordering
-from autotune_lib.selection.background import later
+from autotune_lib.selection.background import is_idle, later_or_now
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long, overflows_cache, unformatted_us
 from autotune_lib.selection.estimate import Estimate
@@ -34,10 +40,9 @@ from autotune_lib.selection.probe import (
     CANNOT_RUN,
     budget_us,
     check,
-    compile_all,
     contenders,
     few_contenders,
-    is_first_use,
+    prepare,
     probe,
     rehearse,
 )
@@ -59,6 +64,24 @@ class Rung(Enum):
     TOP = auto()
 
 
+Serving = tuple[Choice, Bound]
+
+
+class _Race(NamedTuple):
+    """A check or a probe that is being prepared."""
+
+    estimate: Estimate
+    reorder_us: float  # puts it off, if its contenders need the rows reordered
+
+
+class _NeedsTiming(Exception):
+    """The first choice rests on a check, which only the calling thread can time."""
+
+
+def _refuse_timing() -> None:
+    raise _NeedsTiming
+
+
 def starts_at_the_bottom(options: Options) -> bool:
     return options.mode == "auto" and options.objective == "time" and not options.deterministic
 
@@ -72,16 +95,17 @@ class Ladder:
         self._lock, self._rung = Lock(), Rung.AS_IT_IS
         self._next_look: float = _FIRST_LOOK
         self._online: Online | None = None
-        self._estimate: Estimate | None = None
-        self._preparations: list[Future[Any]] = []
-        self._reorder_us = 0.0  # puts the probe off, if its contenders need the rows clustered
+        self._race: _Race | None = None
+        self._pending: Future[Serving | _Race | None] | None = None  # the step that another thread is taking
+        self.inner_products = frozenset[int]()  # the counts of them that solves fuse into its kernels
 
     def start(self, stream: int, is_planned: bool, narrows: bool) -> None:
         """`stream` is not capturing. Work that is sure to pay for it `narrows` the values even on the first rung."""
         has_asked = is_planned or self._progress.has_chosen
         may_wait = not has_asked and starts_at_the_bottom(self._options) and self._placement.matrix.nnz > 0
         if not (may_wait and self._bind_as_it_is(narrows)):
-            self._choose(stream, calls=0, may_climb=not is_planned)
+            self._progress = Progress()
+            self._choose(stream, may_climb=not is_planned)
 
     @property
     def serving(self) -> tuple[Choice, Bound]:
@@ -89,12 +113,16 @@ class Ladder:
 
     @property
     def may_change(self) -> bool:
-        return self._rung is not Rung.TOP or self._online is not None
+        return self._is_climbing or self._online is not None
+
+    @property
+    def _is_climbing(self) -> bool:
+        return self._rung is not Rung.TOP or self._pending is not None
 
     @property
     def launch(self) -> Launch:
         """The quickest way to call it."""
-        return self._run if self._rung is Rung.TOP else self.__call__
+        return self.__call__ if self._is_climbing else self._run
 
     def __call__(self, stream: int, *operands: Any) -> None:
         progress = self._progress
@@ -112,19 +140,22 @@ class Ladder:
     def _leave_for_a_graph(self, stream: int) -> None:
         """A graph keeps its kernel for all its replays, which no call would count."""
         try:
-            self.leave_the_bottom(stream)
+            self.catch_up(stream)
         except CANNOT_RUN as error:
             self._stay(error)
 
     def _stay(self, error: Exception) -> None:
-        self._next_look, self._estimate = math.inf, None
+        self._next_look, self._race = math.inf, None
         warn_once(f"a faster {self._case.op} kernel could not be set up, so the present one stays: {error}")
 
-    def leave_the_bottom(self, stream: int) -> None:
-        """Whatever the calls have paid for."""
+    def catch_up(self, stream: int) -> None:
+        """Waits for the step that is under way, and makes the first choice now, whatever the number of calls."""
         with self._lock:
+            if self._pending:
+                with suppress(*CANNOT_RUN, OSError):
+                    self._take_over()
             if self._rung is Rung.AS_IT_IS:
-                self._choose(stream, self._progress.calls)
+                self._choose(stream)
 
     def _serve(self, choice: Choice, bound: Bound) -> None:
         self._serving = choice, bound
@@ -135,32 +166,63 @@ class Ladder:
         self._progress.calls += round(calls)
 
     def expect(self, stream: int, calls: float) -> None:
-        """Takes the next step now if the calls so far and these, which are about to come, pay for it."""
+        """Begins the next step now if the calls so far and these, which are about to come, pay for it."""
         with self._lock:
-            if self._rung is not Rung.TOP and self._progress.calls + calls >= self._next_look:
+            if self._is_climbing and self._progress.calls + calls >= self._next_look:
                 self._look(stream, round(calls))
 
     def _look(self, stream: int, coming: int = 0) -> None:
-        calls, due = self._progress.calls + coming, self._calls_to_pay()
+        try:
+            if not self._pending:
+                self._step_if_paid(stream, self._progress.calls + coming)
+            if self._pending and self._pending.done():
+                self._take_over()
+            elif self._pending:
+                self._next_look = 0
+        except CANNOT_RUN as error:
+            self._stay(error)
+        except OSError as error:  # of a full disk, for example
+            self._next_look = self._progress.calls + _RETRY_CALLS if self._is_climbing else math.inf
+            warn_once(f"a faster {self._case.op} kernel could not be set up yet: {error.strerror}")
+
+    def _step_if_paid(self, stream: int, calls: int) -> None:
+        due, shared = self._calls_to_pay(), self._shared_progress
         self._next_look = calls + _RETRY_CALLS if calls >= due else due
         if calls < due or self._device.is_capturing(stream):
             return
+        if self._rung is not Rung.AS_IT_IS:
+            if not self._race:
+                self._pending = later_or_now(self._prepared_race, self._rung is not Rung.CHOSEN)
+            elif is_idle():  # its contenders are compiled, and no other matrix's set-up would disturb the times
+                self._run_race(self._race.estimate, stream)
+        elif shared.has_chosen:  # so all is compiled
+            self._choose(stream)
+        elif not shared.is_choosing:
+            shared.is_choosing = True
+            self._pending = later_or_now(self._first_choice_beside)
+
+    def _take_over(self) -> None:
+        """Waits for the pending step, and raises its errors."""
+        assert self._pending
+        pending = self._pending
         try:
-            if self._rung is Rung.AS_IT_IS:
-                self._choose(stream, calls - coming)
-            elif self._estimate is None:
-                self._prepare_race()
-            elif all(future.done() for future in self._preparations):
-                self._race(self._estimate, stream)
-        except CANNOT_RUN as error:
-            self._stay(error)
-        except OSError as error:  # of a full disk, for example. The next look tries again
-            warn_once(f"a faster {self._case.op} kernel could not be set up yet: {error.strerror}")
+            found = pending.result()
+            if isinstance(found, _Race):
+                self._race = found
+            elif found:
+                (self._begin_with if self._rung is Rung.AS_IT_IS else self._serve)(*found)
+            elif self._rung is Rung.CHOSEN:
+                self._climb_to(Rung.CHECKED)
+        except CancelledError:  # in a forked process
+            self._shared_progress.is_choosing = False
+        finally:
+            self._pending = None if pending.done() else pending  # which it is not after Ctrl-C
+            self._next_look = 0 if self._is_climbing else math.inf
 
     def _calls_to_pay(self) -> float:
         """For the next step."""
         matrix = self._placement.matrix
-        probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + self._reorder_us)
+        probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + (self._race.reorder_us if self._race else 0))
         if self._rung is Rung.AS_IT_IS:
             call_us = unformatted_us(self._case, matrix, self._device.gpu)
             return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(LEAST_CALL_US, call_us)
@@ -179,24 +241,53 @@ class Ladder:
             self._serve(Choice(found[0], Basis.DEFAULT, _WHY), found[1])
         return bool(found)
 
-    def _choose(self, stream: int, calls: int, may_climb: bool = False) -> None:
-        device, options, shared = self._device, self._options, self._shared_progress
+    def _choose(self, stream: int, may_climb: bool = False) -> None:
+        device = self._device
         wait = None if device.is_capturing(stream) else partial(device.wait_for, stream)  # its work would disturb times
         with device.setup():
-            choice, bound = self._upload_and_choose(Circumstances(shared.estimated, may_climb, wait=wait))
-        self._serve(choice, bound)
+            found = self._upload_and_choose(Circumstances(self._shared_progress.estimated, may_climb, wait=wait))
+        self._share(found[0])
+        self._begin_with(*found)
+
+    def _first_choice_beside(self) -> Serving | None:
+        """On another thread. None if the choice rests on a check, whose kernels are then compiled."""
+        shared = self._shared_progress
+        try:
+            with self._device.setup():
+                found = self._ready(*self._upload_and_choose(Circumstances(shared.estimated, wait=_refuse_timing)))
+            self._share(found[0])
+            return found
+        except _NeedsTiming:
+            estimate = Estimate(self._problem, self._options)
+            rehearse(self._problem, few_contenders(estimate))
+            shared.has_chosen = True
+            return None
+        finally:
+            shared.is_choosing = False
+
+    def _ready(self, choice: Choice, bound: Bound) -> Serving:
+        for count in self.inner_products:
+            fusing(bound.program, count)
+        return choice, bound
+
+    def _share(self, choice: Choice) -> None:
+        """With the matrices that differ only in their values."""
         is_guess = not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE)
-        shared.has_chosen = True
-        if not shared.estimated and (options.deterministic or is_guess):
+        if not (shared := self._shared_progress).estimated and (self._options.deterministic or is_guess):
             shared.estimated = choice
-        self._placement.structure.quick_formats.pop(device.gpu.index, None)
+        shared.has_chosen = True
+        self._placement.structure.quick_formats.pop(self._device.gpu.index, None)
+
+    def _begin_with(self, choice: Choice, bound: Bound) -> None:
+        self._serve(choice, bound)
+        options = self._options
         may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
         if may_change and options.mode == "online":
             self._online = Online(self._problem, options, choice, bound)
             self._run = self._online.__call__
             del self._serving  # or its format would outlast its turn
         # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
-        self._progress = Progress(calls)
+        self._progress = Progress(self._progress.calls)
         self._climb_to(self._rung_of(choice) if may_change and options.mode == "auto" else Rung.TOP)
 
     def _rung_of(self, choice: Choice) -> Rung:
@@ -209,7 +300,7 @@ class Ladder:
 
     def _climb_to(self, rung: Rung) -> None:
         self._rung = Rung.TOP if rung is Rung.TIMED and self._options.objective == "time" else rung
-        self._next_look, self._estimate = math.inf if self._rung is Rung.TOP else _CALLS_BEFORE_PROBE, None
+        self._next_look, self._race = math.inf if self._rung is Rung.TOP else _CALLS_BEFORE_PROBE, None
 
     def _upload_and_choose(self, now: Circumstances) -> tuple[Choice, Bound]:
         """An upload lasts only as long as this call."""
@@ -223,34 +314,36 @@ class Ladder:
         self._placement.hand_on(device.gpu.index)
         return chosen
 
-    def _prepare_race(self) -> None:
-        """Compiles the contenders of the check or the probe in the background."""
-        problem, is_probe = self._problem, self._rung is not Rung.CHOSEN
-        self._estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
-        candidates = contenders(self._estimate) if is_probe else few_contenders(self._estimate)
+    def _prepared_race(self, is_probe: bool) -> _Race | None:
+        """On another thread. None if a check has no reordering to try."""
+        problem = self._problem
+        estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
+        candidates = contenders(estimate) if is_probe else few_contenders(estimate)
         if not (is_probe or any(map(reordering.reorders, candidates))):
-            return self._climb_to(Rung.CHECKED)
-        self._reorder_us = reordering.expected_us(candidates, problem.matrix.nnz)
-        self._preparations = compile_all(problem, candidates)
-        if unloaded := [each for each in candidates if is_first_use(problem, each)]:
-            self._preparations.append(later(rehearse, problem, unloaded))
+            return None
+        prepare(problem, estimate, candidates)
+        return _Race(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
 
-    def _race(self, estimate: Estimate, stream: int) -> None:
+    def _run_race(self, estimate: Estimate, stream: int) -> None:
         self._climb_to(Rung((rung := self._rung).value + 1))
         with self._device.setup():
             self._device.wait_for(stream)
-            found = self._winner(rung, estimate)
-        if found:
-            self._serve(*found)
+            problem = self._problem.on(self._problem.resident.for_trials())
+            decision = self._decision(rung, problem, estimate)
+        if decision:
+            self._pending = later_or_now(self._winner, problem, decision)
 
-    def _winner(self, rung: Rung, estimate: Estimate) -> tuple[Choice, Bound] | None:
-        problem, options = self._problem.on(self._problem.resident.for_trials()), self._options
+    def _decision(self, rung: Rung, problem: Problem, estimate: Estimate) -> Decision | None:
+        options = self._options
         if rung is Rung.CHOSEN:
             reordering.look_for_communities(problem)
-            decision = check(problem, options, estimate) if reordering.may_have_communities(problem) else None
-        elif rung is Rung.CHECKED:
+            return check(problem, options, estimate) if reordering.may_have_communities(problem) else None
+        if rung is Rung.CHECKED:
             recalled = from_decisions.recall(problem, *from_decisions.FINISHED)
-            decision = recalled or probe(problem, options, estimate, self._serving[0].candidate)
-        else:
-            decision = from_decisions.recall(problem, "energy") or energy_probe.probe_energy(problem, options, estimate)
-        return winner_of(problem, decision, options, self._serving) if decision else None
+            return recalled or probe(problem, options, estimate, self._serving[0].candidate)
+        return from_decisions.recall(problem, "energy") or energy_probe.probe_energy(problem, options, estimate)
+
+    def _winner(self, problem: Problem, decision: Decision) -> Serving:
+        """On another thread."""
+        with self._device.setup():
+            return self._ready(*winner_of(problem, decision, self._options, self._serving))

@@ -21,6 +21,7 @@ class Progress:
     """How far one case has come."""
 
     calls: int = 0
+    is_choosing: bool = False  # on another thread
     has_chosen: bool = False
     estimated: Choice | None = None
 

@@ -141,7 +141,7 @@ class Planner:
         if not is_fixed:
             may_be_vendors = ladder.may_change or ladder.serving[0].candidate.is_vendors
             return make(device, ladder.launch, lambda: ladder.serving[0], may_be_vendors)
-        ladder.leave_the_bottom(stream)
+        ladder.catch_up(stream)
         choice, bound = ladder.serving
         return make(device, bound.__call__, lambda: choice, choice.candidate.is_vendors)
 

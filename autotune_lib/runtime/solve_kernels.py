@@ -1,7 +1,7 @@
 """The two kernels of a solve: the method's sweeps, and the matrix's product."""
 
-from autotune_lib.binding.bound import Bound, Program
-from autotune_lib.binding.programs import KernelProgram
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.programs import fusing
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.krylov import Multiply
@@ -15,13 +15,6 @@ from autotune_lib.selection.options import current_options
 
 _LARGE_US = 50  # with longer products, the host keeps up without a graph, and narrow values soon pay
 _GAIN = 1 / 3  # of a product's time, that a better kernel tends to save
-
-
-def fusing(product: Program, inner_products: int) -> Program | None:
-    """The product's kernel with that many, or None if it cannot sum them."""
-    if not inner_products:
-        return product
-    return product.with_inner_products(inner_products) if isinstance(product, KernelProgram) else None
 
 
 class SolveKernels:
@@ -43,19 +36,19 @@ class SolveKernels:
         self._ladders = [planner.ladder(device, case, options, stream, is_planned, self.is_large) for case in cases]
         # In a graph a launch costs the host nothing, and no kernel can gain the time that it takes to start.
         self._call_share = (self.product_us - LAUNCH_US) / max(LEAST_CALL_US, self.product_us)
+        counts = {each.inner_products for each in task.method.step(task.recipe, 0) if isinstance(each, Multiply)}
+        self._ladders[1].inner_products |= counts
         for ladder in self._ladders:
             if is_planned:
-                ladder.leave_the_bottom(stream)
+                ladder.catch_up(stream)
             else:
                 ladder.expect(stream, 0)
         if is_planned and self._ladders[1].serving[0].candidate.is_vendors:  # whose bits may change from call to call
             strict = options._replace(deterministic=True, objective="time")
             self._ladders[1] = planner.ladder(device, cases[1], strict, stream, is_planned)
         self._fixed = self._serving() if is_planned else None
-        # A plan's first call compiles nothing.
-        for action in task.method.step(task.recipe, 0) if self._fixed else ():
-            if isinstance(action, Multiply):
-                fusing(self.serving[1][1].program, action.inner_products)
+        for count in counts if is_planned else ():  # so that a plan's first call compiles nothing
+            fusing(self.serving[1][1].program, count)
 
     def _serving(self) -> list[tuple[Choice, Bound]]:
         return [ladder.serving for ladder in self._ladders]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.binding.bound import Launch
+from autotune_lib.binding.programs import fusing
 from autotune_lib.gpu.arrays import Library
 from autotune_lib.gpu.chain import Call, can_chain
 from autotune_lib.matrix.dtypes import BYTES
@@ -22,7 +23,7 @@ from autotune_lib.ops.krylov import (
     Status,
     Sweep,
 )
-from autotune_lib.runtime.solve_kernels import SolveKernels, fusing
+from autotune_lib.runtime.solve_kernels import SolveKernels
 from autotune_lib.runtime.solve_task import Task
 
 _AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least", "least_m", "lowest", "saved"), math.inf)}

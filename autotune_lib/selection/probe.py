@@ -28,7 +28,7 @@ from autotune_lib.selection.options import Options
 CANNOT_RUN = (Unsuitable, Unsupported, CompileError, MemoryError)
 _KERNELS, _FUSED_KERNELS, _STEP_KERNELS, _EARLY_VENDORS = 10, 6, 4, 2
 _LAUNCHES = 50  # about what its contenders take
-_COMPOSITE_IN_REACH = 1.15
+_COMPOSITE_IN_REACH, _REHEARSED_SHARE = 1.15, 0.05
 ONE_AT_A_TIME = threading.Lock()  # or two threads would time each other's launches
 _loaded: set[Hashable] = set()
 
@@ -80,13 +80,32 @@ def is_first_use(problem: Problem, candidate: Candidate) -> bool:
 
 
 def rehearse(problem: Problem, candidates: Sequence[Candidate]) -> None:
-    """Binds them for nothing but what that compiles and loads, which the first time ever takes seconds."""
-    with problem.device.setup():
+    """Does all of a probe but the timing, for what that compiles and loads, which the first time ever takes seconds."""
+    with (device := problem.device).setup():
         uploaded = problem.on(problem.resident.for_trials())
         for candidate in candidates:
             with suppress(*CANNOT_RUN):
                 uploaded.bind(candidate)
+        with suppress(MemoryError):
+            device.hold(0)
+            sample = Problem.surveyed(Resident(device, sample_rows(uploaded.matrix, _REHEARSED_SHARE)), problem.case)
+            OPERATIONS[problem.case.op].scratch_operands(sample.matrix, problem.case, device.xp)
+            for vendor in itertools.islice((each for each in candidates if each.is_vendors), 1):
+                is_exact(uploaded, vendor)
         del uploaded  # its memory is given back when the block ends
+
+
+def prepare(problem: Problem, estimate: Estimate, candidates: Sequence[Candidate]) -> None:
+    """Starts, in the background, all the compiling and loading that timing these would wait for."""
+    compile_all(problem, candidates)
+    for name, step in problem.steps.items() if any(each.is_composite for each in candidates) else ():
+        prepare(step, estimate.steps[name], _step_contenders(estimate, name))
+    if unloaded := [each for each in candidates if is_first_use(problem, each)]:
+        later(rehearse, problem, unloaded)
+
+
+def _step_contenders(estimate: Estimate, name: str) -> list[Candidate]:
+    return list(itertools.islice(estimate.step_kernels(name), _STEP_KERNELS))
 
 
 class _Budget:
@@ -214,7 +233,7 @@ def _refined_composite(problem: Problem, estimate: Estimate, heat: _Heat, budget
     for name, step in sorted(problem.steps.items(), key=lambda item: -estimate.steps[item[0]].general_us):
         if not budget.is_spent():
             step_heat = _Heat(step, budget)
-            step_heat.run(list(itertools.islice(estimate.step_kernels(name), _STEP_KERNELS)))
+            step_heat.run(_step_contenders(estimate, name))
             if winner := step_heat.best():
                 parts[name] = winner.candidate
     refined = Candidate.composite(first.kernel, parts)
