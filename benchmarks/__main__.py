@@ -69,6 +69,14 @@ def first_call(files: list[Path], output: Path = paths.PUBLISHED / "first_call.j
 
 
 @app.command()
+def cold(files: list[Path], output: Path = paths.PUBLISHED / "cold.jsonl") -> None:
+    """Time a program's first call and its longest later one, from empty caches. It needs torch."""
+    from benchmarks import cold
+
+    print(all_of("cold", _on_gpu(files, output, cold.measure)))
+
+
+@app.command()
 def passes(files: list[Path], output: Path = paths.PUBLISHED / "passes.jsonl") -> None:
     """Time forward and backward passes together, beside one SpMM. It needs torch."""
     from benchmarks import passes

@@ -49,6 +49,7 @@ def parts(folder: Path) -> dict[str, Part]:
         "minibatches": _study("apps", "apps", _file("apps_sampled"), *batches),
         "pagerank": _study("apps", "apps", _file("apps_graphs"), "pagerank"),
         "first-call": _study("first-call", "first_call", _file("million")),
+        "cold": _study("cold", "cold", _file("cold")),
         "host-cost": Part([["autotune_lib", "bench", "--host-cost", "--output", OUTPUT]], "host_cost"),
         "online": _study("online", "online", _file("online")),
         "tensor-cores": _study("tensor-cores", "tensor_cores", *map(_file, _TENSOR_CORES)),

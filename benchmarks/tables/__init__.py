@@ -14,6 +14,7 @@ TABLES: dict[str, list[Callable[[Lines], str]]] = {
     "apps": [applications.minibatches, applications.pagerank],
     "solves": [applications.solve_means, applications.solves],
     "first_call": [scheduling.first_call],
+    "cold": [scheduling.cold],
     "online": [scheduling.online],
     "search": [scheduling.search],
     "energy": [energy.selectors, energy.speeds, energy.repeatability, energy.sparse],

@@ -27,6 +27,13 @@ def first_call(lines: Lines) -> str:
     return table(["", "median", "worst", "the first of a process"], rows)
 
 
+def cold(lines: Lines) -> str:
+    names = {"spmm": "`A @ X`, width 128", "solve": "a CG solve", "gat_step": "a GAT's training step"}
+    fields = ("first_ms", "longest_later_ms", "usual_ms")
+    rows = ([names[line["job"]], *(rounded(line[each]) for each in fields)] for line in lines)
+    return table(["", "the first call", "the longest later one", "the median"], rows)
+
+
 def online(lines: Lines) -> str:
     rows = []
     for searched, group in grouped(lines, lambda line: line["searched"]).items():

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import scipy.io
 
 from autotune_lib import paths
@@ -9,8 +10,8 @@ from autotune_lib.campaign.work import Work
 from autotune_lib.files import write_lines
 from autotune_lib.ops import PLANNED
 from autotune_lib.ops.sparse import Request
-from benchmarks import first_call, furthest
-from tests.matrices import SMALL, with_row_lengths
+from benchmarks import cold, first_call, furthest
+from tests.matrices import SMALL, with_diagonals, with_row_lengths
 
 
 def test_lines_name_the_best_vendor_and_resume(emulated, tmp_path, monkeypatch):
@@ -45,3 +46,10 @@ def test_the_first_call_study_takes_every_operation(device):
     for operation in PLANNED:
         line = first_call.first_calls(device.xp, matrix, operation.case(matrix, Request("float32", 4)))
         assert (line["op"], line["nnz"]) == (operation.name, 8) and line.keys() > {"setup_ms", "new_process_ms"}
+
+
+@pytest.mark.parametrize("job", cold.JOBS)
+def test_the_cold_study_takes_every_job(job):
+    pytest.importorskip("torch_geometric" if job == "gat_step" else "numpy")
+    line = cold.waits(np, job, with_diagonals(9, 9, range(-1, 2)), later_s=0)
+    assert line["longest_calls"] == {2: line["longest_later_ms"]} and line["first_ms"] > 0
