@@ -8,6 +8,7 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs import essence, table
 from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.own_specs import load_own_spec
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec, read_spec_fields
 from tests.kernels.configurations import BASIC, space_of
@@ -128,3 +129,17 @@ def test_the_default_is_always_legal(name, row_mean):
             for width in (1, 2, 7, 16, 100, 602, 4096) if catalogue()[name].file.untuned else (least,):
                 space = space_of(catalogue()[name], dtype, True, width, **facts)
                 assert space.is_legal(space.default())
+
+
+def test_a_spec_extends_one_of_ours(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(
+        """{version: 1, operation: gmres, extends: gmres, restrictions: block_size > 128,
+        parameters: {block_size: {values: [256, 512]}}}"""
+    )
+    mine, ours = load_own_spec(path).file, catalogue()["gmres"].file
+    assert mine.restrictions == [*ours.restrictions, "block_size > 128"] and len(ours.restrictions) == 2
+    assert mine.parameters["block_size"] == ours.parameters["block_size"].model_copy(update={"values": [256, 512]})
+    assert (mine.launch, mine.untuned) == (ours.launch, None)
+    path.write_text("{version: 1, operation: cg, extends: ../cg}")
+    with pytest.raises(ValueError, match="is none of our kernels: choose from attend"):
+        load_own_spec(path)

@@ -2,35 +2,11 @@ version: 1
 name: gmres
 operation: gmres
 source: gmres.cu
-dtypes: [float32, float64]
-
-terms:
-  systems: width
-  needed_blocks: max(1, ceil(rows * width / (block_size * items_per_thread)))
-constants: [systems]
+extends: cg
 
 parameters:
-  block_size: {values: [128, 256, 512, 1024], default: 512 if width <= 4 else 256}
-  items_per_thread: {values: [1, 2, 4], default: 1}
-  blocks_each:
-    values: [1, 2, 4, 8]
-    default: 1024 / block_size
-    acts_as: min(blocks_each, ceil(needed_blocks / multiprocessors))
+  block_size: {default: 512 if width <= 4 else 256}
+  items_per_thread: {default: 1}
 
 restrictions:
-  - block_size * blocks_each <= 1024  # which leaves a thread 64 registers
   - block_size * width <= 2048  # or the sums of its warps would not fit in shared memory
-
-format:
-  name: csr
-
-arguments: [rows]
-
-launch:
-  threads: block_size
-  blocks: max(1, min(ceil(rows * width / (block_size * items_per_thread)), multiprocessors * blocks_each))
-
-cost: {matrix_bytes: 0, gathers: 0}
-
-untuned:
-  rank: 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.model import SpecFile
-from autotune_lib.specs.spec import Spec, source_and_text
+from autotune_lib.specs.spec import Spec, source_and_text, sparse_spec_fields
 
 VARIABLE = "AUTOTUNE_SPECS"
 OWN = "own-"  # begins the hash of such a kernel, so that its records can be told where its spec is not known
@@ -46,7 +46,7 @@ def named_by_environment() -> list[Path]:
 
 
 def load_own_spec(path: Path) -> OwnSpec:
-    file = validated(SpecFile, read_fields(path), path)
+    file = validated(SpecFile, sparse_spec_fields(path), path)
     if file.untuned:
         raise ValueError(f"{path}: untuned: your kernel runs only where tuning found it right and fastest: remove this")
     if file.is_c:

@@ -18,6 +18,7 @@ from autotune_lib.specs import essence
 from autotune_lib.specs.compiler_options import read_options
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.expressions import Value, names_in
+from autotune_lib.specs.fields import one_or_many
 from autotune_lib.specs.macros import around, code_of, declares_value_type, directives_of, words_in
 from autotune_lib.specs.model import SpecFile
 from autotune_lib.specs.released_hashes import FIRST_HASHES, revision_text
@@ -158,8 +159,30 @@ def read_spec_fields(path: Path) -> dict[str, Any]:
     return yaml.load(path.read_bytes(), yaml.CSafeLoader) if _is_shipped(path) else read_fields(path)
 
 
+def sparse_spec_fields(path: Path) -> dict[str, Any]:
+    """With those of the kernel of ours that it `extends`."""
+    if "extends" not in (fields := read_spec_fields(path)):
+        return fields
+    ours = {each.stem: each for each in paths.SPECS.glob("*.yaml")}
+    if (name := str(fields.pop("extends"))) not in ours:
+        raise ValueError(f"{path}: extends: `{name}` is none of our kernels: choose from {', '.join(sorted(ours))}")
+    base = sparse_spec_fields(ours[name])
+    if not _is_shipped(path):
+        base.pop("untuned", None)
+    for conditions in ("restrictions", "worth_trying"):
+        if isinstance(own := one_or_many(fields.get(conditions)), list):
+            fields[conditions] = base.get(conditions, []) + own
+    return _merged(base, fields)
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {name: _merged(base.get(name), each) for name, each in own.items()}
+
+
 def load_spec(path: Path) -> Spec:
-    file = validated(SpecFile, read_spec_fields(path), path)
+    file = validated(SpecFile, sparse_spec_fields(path), path)
     (spec := Spec(file, *source_and_text(file, path), path)).check_use()
     return spec
 
