@@ -102,7 +102,7 @@ class KernelStudy:
             "eatss": {"shortlist": picks, "solve_s": round(solve_s, 2), "limits": dataclasses.asdict(limits)},
             "search": {"searched": len(trials)},
             "fastest": {
-                "operand_bytes": sum(map(math.prod, shapes)) * problem.facts["value_bytes"],
+                "operand_bytes": sum(map(math.prod, shapes)) * problem.variables["value_bytes"],
                 "all_times_us": [[*t.parameters.values(), t.time_us and round(t.time_us, 1)] for t in timed],
             },
         }

@@ -25,9 +25,9 @@ def launch(device: Device, campaigns: Sequence[Campaign], count: int) -> Iterato
     for name in dict.fromkeys(line["matrix"] for line in lines):
         source, campaign = sources[name]
         with device.setup():
-            resident, found = upload(device, campaign, source)
+            device_matrix, found = upload(device, campaign, source)
             for line in (line for line in lines if line["matrix"] == name):
-                problem = Problem.of_matrix(resident, found.features, case_key(line)[2]).narrowed()
+                problem = Problem.of_matrix(device_matrix, found.features, case_key(line)[2]).narrowed()
                 bound, sample = problem.bind(Candidate(line["kernel"], line["parameters"])), problem.sample()
                 bound(device.stream, *launch_values(device, sample.operands))
                 device.synchronize()

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import autotune_lib as at
-from autotune_lib.binding.resident import Resident, own_arrays
+from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
 from autotune_lib.binding.vendor import vendor_program
 from autotune_lib.gpu.arrays import device_of
 from autotune_lib.gpu.device import Geometry, open_device
@@ -37,11 +37,14 @@ class GraphCg:
         self._workspace = device.xp.empty(_WORKSPACE_BYTES, "uint8")
         self._ratio = launcher(device, device.compile(_RATIO, "ratio"), Geometry(1, 1), [], "QQQ")
         with device.setup():
-            resident, vectors = Resident(device, matrix, own_arrays(matrix)), device.xp.ones((2, matrix.shape[0]))
+            device_matrix, vectors = (
+                DeviceMatrix(device, matrix, own_arrays(matrix)),
+                device.xp.ones((2, matrix.shape[0])),
+            )
             for name in SPMV_ALGORITHMS:
                 with suppress(Unsuitable):
                     launches[name] = vendor_program(
-                        resident, Case("spmv", "float64", "weighted"), name
+                        device_matrix, Case("spmv", "float64", "weighted"), name
                     ).with_workspace()
                     launches[name](device.stream, *map(device.address, vectors), 1.0, 0.0)
             timed = [

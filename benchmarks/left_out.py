@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from autotune_lib import paths
+from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
+from autotune_lib.binding.features import find_features
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident, own_arrays
-from autotune_lib.binding.survey import survey
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import label
@@ -50,7 +50,7 @@ def each_left_out(device: Device, campaign: Campaign) -> Iterator[tuple[str, Csr
     published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
     for source in inputs_of(campaign):
         with device.setup():
-            identity = survey(device, (matrices := [source.load(device.xp)])[0]).fingerprint
+            identity = find_features(device, (matrices := [source.load(device.xp)])[0]).fingerprint
         with no_decisions() as folder:
             yield source.name, matrices.pop(), str(database_without(published, identity, folder))
 
@@ -59,11 +59,11 @@ def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
     generated = {source.name for source in inputs_of(campaign) if source.recipe}
     for name, matrix, database in each_left_out(device, campaign):
         with device.setup():
-            found = survey(device, matrix := campaign.as_measured(matrix))
+            found = find_features(device, matrix := campaign.as_measured(matrix))
         for case in campaign.cases(matrix):
             line: Line = {"gpu": device.gpu.model, "matrix": name, "case": label(case), "origin": "measured"}
             line |= {"generated": name in generated}
-            resident = Resident(device, matrix, own_arrays(matrix))
+            device_matrix = DeviceMatrix(device, matrix, own_arrays(matrix))
             with device.setup():
-                problem = Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed()
+                problem = Problem.of_matrix(device_matrix, found.features, case, found.fingerprint).narrowed()
             yield LeftOut(line, problem, database)

@@ -98,7 +98,7 @@ def _compare(subject: LeftOut, sample: Sample, online: Callable[[int], None], ri
     device = subject.problem.device
     rival_ms = _curve(device, rival, 0)
     with device.setup():
-        sample.spoil()
+        sample.poison_outputs()
     online_ms = _curve(device, online, _PAUSE_S)
     with device.setup():
         if sample.mistake():

@@ -47,15 +47,17 @@ def tune(device: Device, campaign: Campaign) -> Iterator[tuple[str, list[CaseRes
 
 
 def _tune_matrix(device: Device, campaign: Campaign, source: Input) -> list[CaseResult]:
-    (resident, found), path = upload(device, campaign, source), recording_path(device.gpu.model, source.name)
+    (device_matrix, found), path = upload(device, campaign, source), recording_path(device.gpu.model, source.name)
     earlier = [each for each in recorded(path) if each.fingerprint == found.fingerprint]
-    cases = _lacking(resident.matrix, campaign.cases(resident.matrix), {each.case for each in _sound(earlier)})
+    cases = _lacking(
+        device_matrix.matrix, campaign.cases(device_matrix.matrix), {each.case for each in _sound(earlier)}
+    )
     if not cases:
         return []
     with tempfile.TemporaryDirectory() as folder:
         journal = Path(folder, JOURNAL_NAME)
         _take_over(Journals(journal, found.fingerprint, campaign), [each for each in earlier if each.case in cases])
-        results = tuned_cases(device, source.name, resident.matrix, cases, campaign, journal)
+        results = tuned_cases(device, source.name, device_matrix.matrix, cases, campaign, journal)
     store.merge_into(paths.PUBLISHED / paths.DATABASE_NAME, (record for each in results for record in each.records))
     JobResult(matrix=source.name, cases=list({each.case: each for each in (*earlier, *results)}.values())).write(path)
     return results

@@ -44,7 +44,7 @@ Entry = tuple[Line, Recorded, dict[str, Callable[[], Run]]]  # a space's descrip
 
 def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
     case, features, gpu = result.case, result.records[0].features, result.records[0].measured_on
-    spaces = [Space(spec, case.dtype, case.facts(features, gpu)) for spec in specs_for(case.op, case.dtype)]
+    spaces = [Space(spec, case.dtype, case.variables(features, gpu)) for spec in specs_for(case.op, case.dtype)]
     spaces = [space for space in spaces if len(tables.legal(space))]
     trials = [[trial for trial in result.trials if trial.kernel == space.spec.name] for space in spaces]
     tried = [tables.Table.of(space, [t.parameters for t in own]) for space, own in zip(spaces, trials, strict=True)]

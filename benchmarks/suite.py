@@ -10,8 +10,8 @@ from autotune_lib import paths
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
 from autotune_lib.binding.communities import communities
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
 from autotune_lib.campaign.bench import first_choice, measure_case
 from autotune_lib.gpu.timing import queued_time_us
@@ -37,7 +37,7 @@ def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
         problem = subject.problem
         with problem.device.setup():
             copy_gb_s = copy_gb_s or copy_bandwidth_gb_s(problem.device)
-            picks = _users_picks(problem.on(dataclasses.replace(problem.resident, formats={})), subject.database)
+            picks = _users_picks(problem.on(dataclasses.replace(problem.device_matrix, formats={})), subject.database)
             with no_decisions(), using(Options(str(paths.PUBLISHED / paths.DATABASE_NAME), mode="estimate")):
                 line = steps[problem.case] = subject.line | measure_case(problem, steps, copy_gb_s, picks)
             if line["basis"] not in (Basis.RECORD.value, Basis.HINT.value):
@@ -65,7 +65,7 @@ def _vendor_in_our_order(problem: Problem, ours: Candidate, line: Line) -> Line:
         return {}
     if not (found := communities(device, problem.matrix)[0]):
         return {}
-    ordered = problem.on(Resident(device, with_rows(problem.matrix, found.order)))
+    ordered = problem.on(DeviceMatrix(device, with_rows(problem.matrix, found.order)))
     scratch = OPERATIONS[problem.case.op].scratch_operands(ordered.matrix, problem.case, device.xp)
     operands, times_us = launch_values(device, scratch), []
     for name in line["all_vendor_us"]:

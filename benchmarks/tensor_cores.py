@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import JobResult
@@ -38,7 +38,7 @@ def _set_up(problem: Problem, candidate: Candidate) -> Line:
     """On a new object for the matrix, so that its rows are clustered again."""
     spec, matrix = catalogue()[candidate.kernel], problem.matrix.mapped(lambda array: array)
     settings, started = problem.space(spec).settings(candidate.parameters), time.perf_counter()
-    Resident(problem.device, matrix).format(spec.file.format.name, problem.case.dtype, settings)
+    DeviceMatrix(problem.device, matrix).format(spec.file.format.name, problem.case.dtype, settings)
     problem.device.synchronize()
     line = {"setup_ms": round((time.perf_counter() - started) * 1e3, 2)}
     for when, similarity in (("before", 0), ("after", settings.get("similarity", 0))):
@@ -75,9 +75,9 @@ def measure(device: Device, campaign: Campaign, results: Sequence[JobResult]) ->
         if not cases:
             raise ValueError(f"{source.name} has not been tuned: run `python -m benchmarks tune` first")
         with device.setup():
-            resident, found = upload(device, campaign, source)
-            wanted = campaign.cases(resident.matrix)
+            device_matrix, found = upload(device, campaign, source)
+            wanted = campaign.cases(device_matrix.matrix)
             for result in (each for each in cases if each.case in wanted and each.records[0].gpu == device.gpu.model):
-                lines = _case(Problem.of_matrix(resident, found.features, result.case), result)
+                lines = _case(Problem.of_matrix(device_matrix, found.features, result.case), result)
                 about = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                 yield from (about | line for line in lines)

@@ -18,8 +18,8 @@ _CASE, _KERNEL = "spmm float32 width 128", "spmm_rows"
 
 def _figures(result: CaseResult, limits: Limits) -> Line:
     record = result.records[0]
-    facts = result.case.facts(record.features, record.measured_on)
-    table = worth_trying(Space(catalogue()[_KERNEL], record.dtype, facts))
+    variables = result.case.variables(record.features, record.measured_on)
+    table = worth_trying(Space(catalogue()[_KERNEL], record.dtype, variables))
     table = table.where(f"not ({table.space.spec.file.cost.reorders})")
     picks = [table[0], *(each for each in shortlist(table, limits) if each != table[0])]
     timed = [(each.time_us, each.parameters) for each in result.trials if each.kernel == _KERNEL and each.time_us]

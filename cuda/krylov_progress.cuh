@@ -4,7 +4,7 @@
 // system then rests, and the next true residual decides whether it has converged. The x with the best true residual is
 // kept in BEST. One that looked best between two true residuals is kept in SAVED, and is measured only if it is needed.
 //
-// runtime/solve_progress.py has the same rules for the host, and ops/krylov.py lists the same fields.
+// solvers/progress.py has the same rules for the host, and ops/krylov.py lists the same fields.
 #pragma once
 
 enum Status { running, resting, converged, exhausted, stagnant, broken };

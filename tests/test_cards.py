@@ -22,9 +22,9 @@ from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.ops.case import Case
 from autotune_lib.selection import cost_model
 from autotune_lib.specs import table
-from autotune_lib.specs.facts import L2_BYTES
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
+from autotune_lib.specs.spec_variables import L2_BYTES
 from tests.emulation.device import GPU
 
 WIDTHS = (8, 32, 64, 96, 112, 128, 144, 160, 192, 224, 256, 512)
@@ -74,17 +74,17 @@ def test_a_default_is_legal_wherever_any_configuration_is(name, shared_kb):
     spec, gpu = catalogue()[name], dataclasses.replace(GPU, max_shared_bytes=1024 * shared_kb)
     for dtype, width, variant in itertools.product(spec.file.dtypes, WIDTHS, ("weighted", "weighted,tf32")):
         case = Case(spec.file.operation, dtype, variant, 1 if spec.file.operation == "spmv" else width)
-        space = Space(spec, dtype, case.facts(dict.fromkeys(FEATURE_NAMES, 100), gpu))
+        space = Space(spec, dtype, case.variables(dict.fromkeys(FEATURE_NAMES, 100), gpu))
         assert space.is_legal(space.default()) or not table.legal(space).configurations(), case
 
 
 @pytest.mark.parametrize("shared_kb", [99, 163, 227])
 def test_panels_are_tried_on_a_large_graph(shared_kb):
     graph = dict.fromkeys(FEATURE_NAMES, 10**5) | {"nnz": 10**8, "row_mean": 1000}
-    facts = Case("spmm", "float32", "weighted", 128).facts(
+    variables = Case("spmm", "float32", "weighted", 128).variables(
         graph, dataclasses.replace(GPU, max_shared_bytes=1024 * shared_kb)
     )
-    assert table.worth_trying(Space(catalogue()["spmm_panels"], "float32", facts)).configurations()
+    assert table.worth_trying(Space(catalogue()["spmm_panels"], "float32", variables)).configurations()
 
 
 def test_the_estimate_reads_the_size_of_l2():

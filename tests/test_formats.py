@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Unsuitable
 from tests.matrices import planted, shuffled_blocks, with_diagonals, with_row_lengths
@@ -57,7 +57,7 @@ def digest_of(name, device, matrices):
         for variant in (0, 1):
             settings = {each: SETTINGS[each][variant] for each in FORMATS[name].settings}
             try:
-                stored = Resident(device, matrix).format(name, "float32", settings)
+                stored = DeviceMatrix(device, matrix).format(name, "float32", settings)
             except Unsuitable:
                 continue
             built += 1

@@ -5,9 +5,9 @@ import pytest
 
 from autotune_lib import paths
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.specs import essence, table
 from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.normalised_source import normalised_source, table
 from autotune_lib.specs.own_specs import load_own_spec
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec, read_spec_fields
@@ -90,7 +90,7 @@ def test_the_hash_ignores_comments_and_spacing(tmp_path):
     ],
 )
 def test_spacing_that_has_a_meaning_counts(one, other):
-    assert essence.of_c(one) != essence.of_c(other)
+    assert normalised_source(one) != normalised_source(other)
 
 
 def test_the_hash_follows_the_format_s_revision_and_not_its_code(tmp_path, monkeypatch):
@@ -123,11 +123,11 @@ def test_an_inactive_parameter_has_one_value():
 @pytest.mark.parametrize("row_mean", [0, 0.5, 3, 40, 700, 10**6])
 def test_the_default_is_always_legal(name, row_mean):
     for rows in (1, 1000, 10**7):
-        facts = {"rows": rows, "cols": rows, "nnz": rows * row_mean, "row_mean": row_mean, "row_max": 3 * row_mean}
+        variables = {"rows": rows, "cols": rows, "nnz": rows * row_mean, "row_mean": row_mean, "row_max": 3 * row_mean}
         for dtype in catalogue()[name].file.dtypes:
             least = 4 if name == "spmm_panels" else 1
             for width in (1, 2, 7, 16, 100, 602, 4096) if catalogue()[name].file.untuned else (least,):
-                space = space_of(catalogue()[name], dtype, True, width, **facts)
+                space = space_of(catalogue()[name], dtype, True, width, **variables)
                 assert space.is_legal(space.default())
 
 

@@ -64,7 +64,7 @@ def _with_values(A: SparseMatrix, X: Any, values: Any, reduce: str) -> tuple[Spa
     """A matrix's learned values are passed as `values` are."""
     if values is not None or _checked(A)._learned is None:
         return A, values
-    return (A, A._learned.beside(X, reduce)) if is_tensor(X) else (A._constant(), None)
+    return (A, A._learned.for_spmm(X, reduce)) if is_tensor(X) else (A._constant(), None)
 
 
 def spmm(
@@ -266,7 +266,7 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         if is_tensor(x := inputs[0]):
-            op, inputs = "spmm", (x[:, None] if op == "spmv" else x, A._learned.beside(x))
+            op, inputs = "spmm", (x[:, None] if op == "spmv" else x, A._learned.for_spmm(x))
         else:
             A = A._constant()
     return A._planner.fixed_plan(op, list(map(_detached, inputs)), settings).explanation

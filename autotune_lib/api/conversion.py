@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding import arranging
+from autotune_lib.binding import coo_to_csr
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, as_array, device_of, known_library, library_of
 from autotune_lib.matrix import construct
@@ -30,7 +30,7 @@ def _finished(array: Any, waited: set[tuple[int, int]]) -> tuple[Any, int]:
 
 
 @contextmanager
-def beside(*arrays: Any, index: int | None = None) -> Iterator[list[Any]]:
+def on_device_of(*arrays: Any, index: int | None = None) -> Iterator[list[Any]]:
     """A block for array work on a GPU or the HOST, by default where the first array is. It yields the arrays there."""
     waited: set[tuple[int, int]] = set()
     found = [(None, HOST) if array is None else _finished(array, waited) for array in arrays]
@@ -62,12 +62,12 @@ def adopted(matrix: Csr) -> Csr:
     arrays = [each for each in (matrix.indptr, matrix.indices, matrix.values, matrix.order) if each is not None]
     if matrix.xp is np or all(map(devices.open_device(device_of(matrix.indptr)).is_kept, arrays)):
         return matrix
-    with beside(matrix.indptr):
+    with on_device_of(matrix.indptr):
         return kept(matrix)
 
 
 def with_values(matrix: Csr, new: Any) -> Csr:
-    with beside(new, index=device_of(matrix.indptr)) as (given,):
+    with on_device_of(new, index=device_of(matrix.indptr)) as (given,):
         values = stored_values(given, matrix.nnz)
         if values is not None and matrix.order is not None:
             values = values[matrix.order]
@@ -90,33 +90,33 @@ def _arranged(arrays: list[Any], shape: Any) -> Csr | None:
     packed = [a if v.strides == (n,) else library.contiguous(a) for a, v, n in zip(arrays, views, sizes, strict=True)]
     _finished(packed[0], set())
     addresses = [library.address(each) for each in packed]
-    entries = arranging.Entries(views[0].shape[0], rows, addresses[0], addresses[1])
+    entries = coo_to_csr.Entries(views[0].shape[0], rows, addresses[0], addresses[1])
     if values:
         entries = entries._replace(value_dtype=values[0], values=addresses[2])
-    return arranging.arranged(devices.open_device(views[0].device), entries, checked_shape(shape))
+    return coo_to_csr.arranged(devices.open_device(views[0].device), entries, checked_shape(shape))
 
 
 def convert_entries(rows: Any, cols: Any, values: Any, shape: Any) -> Csr:
     if found := _arranged([rows, cols] if values is None else [rows, cols, values], shape):
         return found
-    with beside(rows, cols, values) as (rows, cols, values):
+    with on_device_of(rows, cols, values) as (rows, cols, values):
         return kept(from_entries(rows, cols, values, shape))
 
 
 def transposed(matrix: Csr) -> Csr:
-    if matrix.xp is not np and (found := arranging.transposed(devices.open_device(device_of(matrix.indptr)), matrix)):
+    if matrix.xp is not np and (found := coo_to_csr.transposed(devices.open_device(device_of(matrix.indptr)), matrix)):
         return found
-    with beside(index=device_of(matrix.indptr)):
+    with on_device_of(index=device_of(matrix.indptr)):
         return kept(construct.transposed(matrix))
 
 
 def _convert_compressed(
     indptr: Any, indices: Any, values: Any, shape: tuple[int, int], may_borrow: bool = False
 ) -> Csr:
-    with beside(indptr, indices, values) as (indptr, indices, values):
+    with on_device_of(indptr, indices, values) as (indptr, indices, values):
         index = device_of(indptr)
         if index != HOST and (
-            found := arranging.copied(devices.open_device(index), indptr, indices, values, shape, may_borrow)
+            found := coo_to_csr.copied(devices.open_device(index), indptr, indices, values, shape, may_borrow)
         ):
             return found
         return kept(from_csr_arrays(indptr, indices, values, shape, copy=index == HOST))

@@ -11,7 +11,7 @@ from autotune_lib.gpu.arrays import is_tensor, known_library, library_of
 from autotune_lib.ops.solvers import MOST_TOTALS, SOLVERS
 from autotune_lib.runtime.checks import check_library, place_name
 from autotune_lib.runtime.planner import Planner
-from autotune_lib.runtime.solve_task import Task, Watched
+from autotune_lib.solvers.task import Task, Watched
 
 USUAL_RESTART, LONGEST_RESTART = 20, MOST_TOTALS - 2
 _WATCHED: dict[str | None, Watched] = {"x": "cycle", "pr_norm": "norm", "legacy": "norm", None: "norm"}

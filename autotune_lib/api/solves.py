@@ -12,13 +12,13 @@ from autotune_lib.ops.krylov import MOST_SYSTEMS
 from autotune_lib.ops.solvers import MOST_TOTALS
 from autotune_lib.ops.sparse import Request
 from autotune_lib.runtime.checks import check_library, place_name
-from autotune_lib.runtime.solve_host import HostSolver
-from autotune_lib.runtime.solve_kernels import SolveKernels
-from autotune_lib.runtime.solve_task import Task, worst
-from autotune_lib.runtime.solving import Solve
 from autotune_lib.selection.choice import ON_THE_HOST
 from autotune_lib.selection.explanation import Explanation, explained
 from autotune_lib.selection.options import current_options
+from autotune_lib.solvers.kernels import SolveKernels
+from autotune_lib.solvers.on_gpu import Solve
+from autotune_lib.solvers.on_host import HostSolver
+from autotune_lib.solvers.task import Task, worst
 
 Fixed = dict[Request, SolveKernels]
 

@@ -13,8 +13,8 @@ import scipy.sparse
 
 from autotune_lib.api import conversion
 from autotune_lib.api.stored_matrix import StoredMatrix
+from autotune_lib.binding.device_matrix import on_host
 from autotune_lib.binding.listing import host_entries
-from autotune_lib.binding.resident import on_host
 from autotune_lib.gpu.arrays import HOST, device_of, has_torch, is_tensor, known_library, library_of
 from autotune_lib.matrix.csr import Csr, count_each
 from autotune_lib.matrix.dtypes import converted

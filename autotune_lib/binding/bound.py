@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from autotune_lib.gpu.context import DEFAULT_STREAMS, Mark, at_end_of
+from autotune_lib.gpu.context import DEFAULT_STREAMS, Event, at_end_of
 from autotune_lib.gpu.device import Device
 
 Launch = Callable[..., None]  # takes a stream, and then the operands
-_FOR_GOOD = -1  # in place of the id of a stream whose launches are not marked
+_FOR_GOOD = -1  # in place of the id of a stream whose launches need no event
 
 
 class Program(Protocol):
@@ -33,13 +33,13 @@ class _Workspace:
     def __init__(self, program: Program) -> None:
         self.program, self.launch, self.lock = program, program.with_workspace(), threading.Lock()
         self.stream_id: int | None = None
-        self.last_use: Mark | None = None
+        self.last_use: Event | None = None
 
 
 class Bound:
     """Call it with a stream and the operands.
 
-    A caller's stream may be destroyed, or begin a capture, at any time, so a mark follows each launch on it. The
+    A caller's stream may be destroyed, or begin a capture, at any time, so an event follows each launch on it. The
     default stream and the device's own can do neither, and need none.
     """
 
@@ -47,19 +47,19 @@ class Bound:
         self._device, self.program = device, program
         self.size_bytes, self.reorder_us = program.size_bytes, program.reorder_us
         self._workspaces = [_Workspace(program)]
-        self._unmarked: dict[int, Launch] = {}
+        self._without_events: dict[int, Launch] = {}
         self._captured = WeakValueDictionary[tuple[int, ...], _Workspace]()
-        at_end_of(self, _let_go, device, self._workspaces, self._unmarked)
+        at_end_of(self, _let_go, device, self._workspaces, self._without_events)
 
     def __call__(self, stream: int, *operands: Any) -> None:
-        (self._unmarked.get(stream) or self._launch)(stream, *operands)
+        (self._without_events.get(stream) or self._launch)(stream, *operands)
 
     def _launch(self, stream: int, *operands: Any) -> None:
         device = self._device
         if stream in device.lasting_streams:
             workspace = self._lock_idle(_FOR_GOOD)
             workspace.lock.release()
-            self._unmarked.setdefault(stream, workspace.launch)(stream, *operands)
+            self._without_events.setdefault(stream, workspace.launch)(stream, *operands)
         elif not device.is_current():
             with device.current():
                 self._launch(stream, *operands)
@@ -68,11 +68,11 @@ class Bound:
         else:
             workspace = self._lock_for(stream_id)
             try:
-                mark = workspace.last_use = workspace.last_use or device.mark()
+                event = workspace.last_use = workspace.last_use or device.event()
                 try:
                     workspace.launch(stream, *operands)
                 finally:
-                    mark.set(stream)
+                    event.record(stream)
             finally:
                 workspace.lock.release()
 
@@ -108,14 +108,14 @@ class Bound:
         self._workspaces.append(workspace)
         return workspace
 
-    def _has_passed(self, mark: Mark | None) -> bool:
-        if mark is None:
+    def _has_passed(self, event: Event | None) -> bool:
+        if event is None:
             return True
         with self._device.current():
-            return mark.has_passed()
+            return event.has_passed()
 
 
-def _let_go(device: Device, workspaces: list[_Workspace], unmarked: dict[int, Launch]) -> None:
+def _let_go(device: Device, workspaces: list[_Workspace], without_events: dict[int, Launch]) -> None:
     """These hold all the memory, until this returns."""
-    marks = [workspace.last_use for workspace in workspaces if workspace.last_use]
-    device.free_only_after(marks, default_stream=not unmarked.keys().isdisjoint(DEFAULT_STREAMS))
+    events = [workspace.last_use for workspace in workspaces if workspace.last_use]
+    device.free_only_after(events, default_stream=not without_events.keys().isdisjoint(DEFAULT_STREAMS))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from autotune_lib.binding.arranging import C_TYPES
-from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.coo_to_csr import C_TYPES
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.setup_kernels import setup_kernel
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.dtypes import converted
@@ -25,11 +25,11 @@ def inverted(diagonal: Array, dtype: str, shift: float | None) -> Array:
         return converted(1 / pivots, dtype)
 
 
-def inverse_diagonal(resident: Resident, dtype: str, shift: float | None) -> Array:
+def inverse_diagonal(device_matrix: DeviceMatrix, dtype: str, shift: float | None) -> Array:
     """`inverted` for a square matrix, in long-lived memory. Call it inside `device.setup`."""
-    device, matrix = resident.device, resident.matrix
-    arrays = [resident.array(name, dtype) for name in ("row_starts", "columns")]
-    values = None if matrix.values is None else resident.array("values", dtype)
+    device, matrix = device_matrix.device, device_matrix.matrix
+    arrays = [device_matrix.array(name, dtype) for name in ("row_starts", "columns")]
+    values = None if matrix.values is None else device_matrix.array("values", dtype)
     launch = setup_kernel(device, "add_diagonal", _BLOCKS_EACH * device.gpu.multiprocessors, 1, 4, declarations(dtype))
     diagonal = device.xp.empty(matrix.shape[0], "float64")
     launch(

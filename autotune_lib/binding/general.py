@@ -1,4 +1,4 @@
-"""Binds an operation's most general kernel to the CSR arrays as they are, with no survey or estimate."""
+"""Binds an operation's most general kernel to the CSR arrays as they are, with no features or estimate."""
 
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -7,9 +7,9 @@ import numpy as np
 
 from autotune_lib.binding.bound import Bound, Launch
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.quick_formats import BLOCK_SIZE, QUICK_FORMATS, Known
-from autotune_lib.binding.resident import Resident
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.launcher import launcher
@@ -34,7 +34,7 @@ def _configured(
 ) -> tuple[Configuration, dict[str, int]] | None:
     """With its format's settings. A `row_mean` fits the lanes to the rows, of which a few may be far longer."""
     features = _USUAL | ({"row_mean": row_mean, "row_max": 1e6} if row_mean else {})
-    space = Space(spec, case.dtype, case.facts(features | ({"nnz": _LARGE} if is_large else {}), gpu))
+    space = Space(spec, case.dtype, case.variables(features | ({"nnz": _LARGE} if is_large else {}), gpu))
     given = {"long_row": 2048 if row_mean >= 64 else 256} if is_large else {}  # it has work enough to hide those
     configuration = space.default({"block_size": BLOCK_SIZE} | given)
     return (configuration, space.settings(configuration)) if space.is_legal(configuration) else None
@@ -44,24 +44,26 @@ def _general(case: Case) -> Spec:
     return max(specs_for(case.op, case.dtype), key=lambda each: each.generality)
 
 
-def bind_general(resident: Resident, case: Case, formats: Known, narrows: bool) -> tuple[Candidate, Bound] | None:
+def bind_general(
+    device_matrix: DeviceMatrix, case: Case, formats: Known, narrows: bool
+) -> tuple[Candidate, Bound] | None:
     """None if the kernel cannot do that. Call it inside `device.setup`. If it `narrows`, values take fewer bytes."""
-    spec, matrix = _general(case), resident.matrix
+    spec, matrix = _general(case), device_matrix.matrix
     name = spec.file.format.name
     row_mean = min(max(1, matrix.nnz // matrix.shape[0]), _LONGEST_MEAN)
     rows = () if "tasks" in FORMATS[name].buffers else (row_mean, matrix.nnz >= _LARGE)  # tasks balance any rows
-    if name not in QUICK_FORMATS or not (found := _configured(spec, case, resident.device.gpu, *rows)):
+    if name not in QUICK_FORMATS or not (found := _configured(spec, case, device_matrix.device.gpu, *rows)):
         return None
     configuration, settings = found
-    row_starts = resident.array("row_starts", "")  # held, or it would be uploaded twice
-    stored = QUICK_FORMATS[name](resident, formats, **settings)
+    row_starts = device_matrix.array("row_starts", "")  # held, or it would be uploaded twice
+    stored = QUICK_FORMATS[name](device_matrix, formats, **settings)
     try:
-        problem = Problem.of_matrix(resident, _USUAL, case)
+        problem = Problem.of_matrix(device_matrix, _USUAL, case)
         program = (problem.narrowed() if narrows else problem).kernel_program(spec, configuration, stored)
     except Unsuitable:
         return None
     del row_starts
-    return Candidate(spec.name, dict(configuration)), Bound(resident.device, program)
+    return Candidate(spec.name, dict(configuration)), Bound(device_matrix.device, program)
 
 
 @lru_cache(maxsize=512)
@@ -73,7 +75,7 @@ def shared_launch(device: Device, case: Case, tasks: int) -> Launch | None:
     spec = _general(case)
     if "tasks" not in spec.file.arguments or not (found := _configured(spec, case, device.gpu)):
         return None
-    space, configuration = Space(spec, case.dtype, case.facts(_USUAL, device.gpu, permuted=True)), found[0]
+    space, configuration = Space(spec, case.dtype, case.variables(_USUAL, device.gpu, permuted=True)), found[0]
     sizes = {"task_count": tasks, "task_blocks": tasks * configuration["lanes"] // BLOCK_SIZE, "hub_blocks": 0}
     if not (geometry := space.geometry(configuration, sizes)).fits(device.gpu):
         return None

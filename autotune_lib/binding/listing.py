@@ -3,7 +3,7 @@
 import numpy as np
 
 from autotune_lib.binding.bound import Launch
-from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.setup_kernels import THREADS, setup_source
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.gpu.launcher import launcher
@@ -23,11 +23,13 @@ class Listing:
 
     size_bytes, reorder_us = 0, 0.0
 
-    def __init__(self, resident: Resident, dtype: str | None) -> None:
+    def __init__(self, device_matrix: DeviceMatrix, dtype: str | None) -> None:
         """Without a `dtype` it lists no values. Call it inside `device.setup`."""
-        device, matrix = resident.device, resident.matrix
+        device, matrix = device_matrix.device, device_matrix.matrix
         wanted = {"row_starts": True, "columns": True, "values": dtype, "order": matrix.order is not None}
-        arrays = [resident.array(name, dtype or "") if is_there else np.uint64(0) for name, is_there in wanted.items()]
+        arrays = [
+            device_matrix.array(name, dtype or "") if is_there else np.uint64(0) for name, is_there in wanted.items()
+        ]
         function = device.compile(setup_source("list_entries", declarations(dtype or "float32")), "list_entries")
         geometry = Geometry(_BLOCKS_EACH * device.gpu.multiprocessors, THREADS)
         self._launch = launcher(device, function, geometry, [*arrays, np.int32(matrix.shape[0])], "QQQQ")

@@ -80,7 +80,7 @@ class ParameterCheck:
 
         def after_two_launches(limit: Callable[[], AbstractContextManager[None]]) -> str:
             for when in ("", "when launched again, "):
-                sample.spoil()
+                sample.poison_outputs()
                 with limit():
                     run()
                 if mistake := sample.mistake():

@@ -11,10 +11,10 @@ import numpy as np
 from autotune_lib.binding.array_program import ArrayProgram
 from autotune_lib.binding.bound import Bound, Program
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix
+from autotune_lib.binding.features import find_features
 from autotune_lib.binding.programs import CompositeProgram, KernelProgram
-from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.stored_values import fewest_bytes, placed
-from autotune_lib.binding.survey import survey
 from autotune_lib.binding.vendor import vendor_program
 from autotune_lib.gpu import cublas
 from autotune_lib.gpu.device import Device
@@ -27,9 +27,9 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Composite, Operation, Step
 from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.array_spec import ArraySpec
-from autotune_lib.specs.facts import ARGUMENT_FACTS
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,19 @@ class Problem:
     case: Case
     features: Mapping[str, float]  # those of its matrix, or else its sizes
     fingerprint: str  # what its records are filed under
-    _resident: Resident | None = None
+    _device_matrix: DeviceMatrix | None = None
 
     @staticmethod
-    def of_matrix(resident: Resident, features: Mapping[str, float], case: Case, fingerprint: str = "") -> "Problem":
-        return Problem(resident.device, OPERATIONS[case.op], case, features, fingerprint, resident)
+    def of_matrix(
+        device_matrix: DeviceMatrix, features: Mapping[str, float], case: Case, fingerprint: str = ""
+    ) -> "Problem":
+        return Problem(device_matrix.device, OPERATIONS[case.op], case, features, fingerprint, device_matrix)
 
     @staticmethod
-    def surveyed(resident: Resident, case: Case) -> "Problem":
+    def with_features(device_matrix: DeviceMatrix, case: Case) -> "Problem":
         """For a matrix that is on the device."""
-        found = survey(resident.device, resident.matrix)
-        return Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed()
+        found = find_features(device_matrix.device, device_matrix.matrix)
+        return Problem.of_matrix(device_matrix, found.features, case, found.fingerprint).narrowed()
 
     @staticmethod
     def of_arrays(device: Device, spec: ArraySpec, dtype: str, sizes: Mapping[str, int]) -> "Problem":
@@ -60,24 +62,24 @@ class Problem:
 
     @property
     def has_matrix(self) -> bool:
-        return self._resident is not None
+        return self._device_matrix is not None
 
     @property
-    def resident(self) -> Resident:
-        assert self._resident
-        return self._resident
+    def device_matrix(self) -> DeviceMatrix:
+        assert self._device_matrix
+        return self._device_matrix
 
     @property
     def matrix(self) -> Csr:
-        return self.resident.matrix
+        return self.device_matrix.matrix
 
     @property
     def _subject(self) -> Any:
-        return self._resident.matrix if self._resident else self.features
+        return self._device_matrix.matrix if self._device_matrix else self.features
 
-    def on(self, resident: Resident) -> "Problem":
+    def on(self, device_matrix: DeviceMatrix) -> "Problem":
         """With another copy of its matrix."""
-        return dataclasses.replace(self, _resident=resident)
+        return dataclasses.replace(self, _device_matrix=device_matrix)
 
     def narrowed(self) -> "Problem":
         """With the values in the fewest bytes that hold them, if its kernels can read them so."""
@@ -85,12 +87,12 @@ class Problem:
             self.case.has("weighted") and any(spec.is_shipped and spec.names("stored_bytes") for spec in self.specs)
         ):
             return self
-        size = fewest_bytes(self.device, self.resident.array("values", self.case.dtype))
+        size = fewest_bytes(self.device, self.device_matrix.array("values", self.case.dtype))
         return dataclasses.replace(self, features={**self.features, "stored_bytes": size})
 
     @cached_property
-    def facts(self) -> dict[str, float]:
-        return self.operation.facts(self._subject, self.case, self.features, self.device.gpu)
+    def variables(self) -> dict[str, float]:
+        return self.operation.variables(self._subject, self.case, self.features, self.device.gpu)
 
     @property
     def specs(self) -> list[Spec[Any]]:
@@ -103,11 +105,11 @@ class Problem:
     def space(self, spec: Spec[Any]) -> Space[Any]:
         """A user's kernel always gets the values in the call's type."""
         if self.has_matrix and not spec.is_shipped:
-            return Space(spec, self.case.dtype, self.facts | {"stored_bytes": self.facts["value_bytes"]})
-        return Space(spec, self.case.dtype, self.facts)
+            return Space(spec, self.case.dtype, self.variables | {"stored_bytes": self.variables["value_bytes"]})
+        return Space(spec, self.case.dtype, self.variables)
 
     def sample(self) -> Sample:
-        return self.operation.sample(self._subject, self.case, self.facts, self.device.xp)
+        return self.operation.sample(self._subject, self.case, self.variables, self.device.xp)
 
     @cached_property
     def steps(self) -> dict[str, "Problem"]:
@@ -117,9 +119,9 @@ class Problem:
 
     def _of(self, step: Step, case: Case) -> "Problem":
         if step.view is None:
-            return Problem.of_matrix(self.resident, self.features, case, self.fingerprint)
+            return Problem.of_matrix(self.device_matrix, self.features, case, self.fingerprint)
         with self.device.setup():
-            return Problem.surveyed(Resident(self.device, step.view(self.matrix.moved(self.device.xp))), case)
+            return Problem.with_features(DeviceMatrix(self.device, step.view(self.matrix.moved(self.device.xp))), case)
 
     def takes_as_step(self, name: str, candidate: Candidate) -> bool:
         """A kernel that suits the case that a step is tuned as may not suit the step itself."""
@@ -178,24 +180,24 @@ class Problem:
 
     def store(self, spec: Spec[Any], settings: Mapping[str, int]) -> Stored:
         """Raises Unsuitable if the matrix does not suit the spec's format."""
-        if not self._resident:
+        if not self._device_matrix:
             return Stored({}, {})
-        return self._resident.format(spec.file.format.name, self.case.dtype, settings)
+        return self._device_matrix.format(spec.file.format.name, self.case.dtype, settings)
 
     def arguments(self, spec: Spec[Any], stored: Stored) -> dict[str, Any]:
         """What the kernel is given once, by name and without its workspace: arrays and NumPy scalars."""
-        if not self._resident:
+        if not self._device_matrix:
             return {}
-        numbers = {name: int(self.facts[name]) for name in ARGUMENT_FACTS} | stored.sizes
+        numbers = {name: int(self.variables[name]) for name in ARGUMENT_VARIABLES} | stored.sizes
         known = {name: np.int32(number) for name, number in numbers.items()} | stored.arrays
-        absent = {"values": not self.facts["weighted"], "order": not self.facts["permuted"]}
-        if (buffer := FORMATS[spec.file.format.name].values_in) and self.facts["weighted"]:
-            size = int(self.space(spec).facts["stored_bytes" if spec.names("stored_bytes") else "value_bytes"])
-            values, places = self._resident.array("values", self.case.dtype), stored.arrays.get("places")
+        absent = {"values": not self.variables["weighted"], "order": not self.variables["permuted"]}
+        if (buffer := FORMATS[spec.file.format.name].values_in) and self.variables["weighted"]:
+            size = int(self.space(spec).variables["stored_bytes" if spec.names("stored_bytes") else "value_bytes"])
+            values, places = self._device_matrix.array("values", self.case.dtype), stored.arrays.get("places")
             known[buffer] = placed(self.device, values, size, places, stored.slot_count)
         for name in spec.file.arguments:
             if name not in (*known, *stored.workspace_bytes, *spec.file.workspace):
-                known[name] = np.uint64(0) if absent.get(name) else self._resident.array(name, self.case.dtype)
+                known[name] = np.uint64(0) if absent.get(name) else self._device_matrix.array(name, self.case.dtype)
         return {name: known[name] for name in spec.file.arguments if name in known}
 
     def bind(self, candidate: Candidate) -> Bound:
@@ -207,17 +209,17 @@ class Problem:
             composite = self.operation.composite(self._subject, self.case, candidate.is_vendors)
             assert composite
             return self._composite_program(composite, candidate.steps())
-        if candidate.is_vendors and self._resident:
-            return vendor_program(self._resident, self.case, candidate.kernel)
+        if candidate.is_vendors and self._device_matrix:
+            return vendor_program(self._device_matrix, self.case, candidate.kernel)
         if candidate.is_vendors:
             return cublas.Gemm(self.device, self.case.dtype, *(int(self.features[name]) for name in "mnk"))
         (spec,), configuration = self.specs_of(candidate), candidate.parameters
         if not (space := self.space(spec)).holds(spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {spec.name} here")
-        if not self._resident:
+        if not self._device_matrix:
             return self.array_program(configuration)
         use = (spec.file.format.name, self.case.dtype, space.settings(configuration), spec.file.arguments)
-        return self.kernel_program(spec, configuration, self._resident.kept_format(*use))
+        return self.kernel_program(spec, configuration, self._device_matrix.kept_format(*use))
 
     def _composite_program(self, composite: Composite, candidates: Mapping[str, Candidate]) -> Program:
         programs = [self._of(step, step.case)._program(candidates[name]) for name, step in composite.steps.items()]
@@ -228,7 +230,7 @@ class Problem:
 
     def kernel_program(self, spec: Spec[Any], configuration: Configuration, stored: Stored) -> Program:
         """On a format that is in long-lived memory."""
-        own = {"values": self.resident.array("values", "float32")} if self.case.passes_own_values else {}
+        own = {"values": self.device_matrix.array("values", "float32")} if self.case.passes_own_values else {}
         arguments = self.arguments(spec, stored)
         return KernelProgram(self.device, self.space(spec), configuration, stored, arguments, self._slots, own)
 

@@ -55,7 +55,7 @@ class KernelProgram:
         """Our SpMV kernel on the same arrays, as cuda/spmv_output.cuh has it for a solver. None for any other."""
         space = self._space
         if count not in self._fused and space.spec.is_shipped and space.spec.names("inner_products"):
-            space = dataclasses.replace(space, facts={**space.facts, "inner_products": count})
+            space = dataclasses.replace(space, variables={**space.variables, "inner_products": count})
             slots = dict.fromkeys(("x", "y", "partner", "sums"), "Q")
             self._fused[count] = KernelProgram(
                 self._device, space, self._configuration, self._format, self._arguments, slots, {}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.setup_kernels import setup_kernel
 from autotune_lib.matrix.formats.plain import CSR
 from autotune_lib.matrix.formats.stored import Stored, split_row_workspace
@@ -18,20 +18,20 @@ TEAM, SHORT_ROW, _HUB_LENGTH = 8, 64, 2048
 _TASK_INTEGERS, _BLOCKS_EACH = 4, 2
 
 
-def _tasks(resident: Resident, known: Known, groups: int = TEAM, **_: int) -> Stored:
+def _tasks(device_matrix: DeviceMatrix, known: Known, groups: int = TEAM, **_: int) -> Stored:
     """Without hubs, one list serves every kernel."""
     if (listed := known.get("no hubs") or known.get(groups)) is None:
-        listed = _listed(resident, groups)
+        listed = _listed(device_matrix, groups)
         known[groups if listed.sizes["hub_blocks"] else "no hubs"] = listed
     return Stored(listed.arrays, listed.sizes | {"task_blocks": -(-listed.sizes["task_count"] // groups)})
 
 
-def _listed(resident: Resident, groups: int) -> Stored:
+def _listed(device_matrix: DeviceMatrix, groups: int) -> Stored:
     """A task for each short row, a team for each longer one, and blocks of `groups` tasks for each hub."""
-    device, (rows, _cols), nnz = resident.device, resident.matrix.shape, resident.matrix.nnz
+    device, (rows, _cols), nnz = device_matrix.device, device_matrix.matrix.shape, device_matrix.matrix.nnz
     room = max(nnz * TEAM // SHORT_ROW, 2 * nnz * groups // _HUB_LENGTH)
     tasks, counts = device.empty(_TASK_INTEGERS * (room + rows + BLOCK_SIZE), "int32"), device.xp.zeros(3, "int32")
-    starts = resident.array("row_starts", "")
+    starts = device_matrix.array("row_starts", "")
     kernel = setup_kernel(device, "quick_tasks", _BLOCKS_EACH * device.gpu.multiprocessors, 6, 4)
 
     def launch(first_task: int, hubs: int) -> None:
@@ -48,26 +48,26 @@ def _listed(resident: Resident, groups: int) -> Stored:
     return Stored({"tasks": tasks[_TASK_INTEGERS * (room - shared) :], "hubs": hubs}, sizes)
 
 
-def _segments(resident: Resident, known: Known, long_row: int, segment_length: int, **_: int) -> Stored:
+def _segments(device_matrix: DeviceMatrix, known: Known, long_row: int, segment_length: int, **_: int) -> Stored:
     if (key := (long_row, segment_length)) not in known:
-        known[key] = _cut(resident, long_row, segment_length)
+        known[key] = _cut(device_matrix, long_row, segment_length)
     return known[key]
 
 
-def _cut(resident: Resident, long_row: int, segment_length: int) -> Stored:
-    device, (rows, _cols), nnz = resident.device, resident.matrix.shape, resident.matrix.nnz
+def _cut(device_matrix: DeviceMatrix, long_row: int, segment_length: int) -> Stored:
+    device, (rows, _cols), nnz = device_matrix.device, device_matrix.matrix.shape, device_matrix.matrix.nnz
     room = nnz // long_row + nnz // segment_length + 1
     lists, count = device.empty((_TASK_INTEGERS + 1) * room, "int32"), device.xp.zeros(1, "int32")
     arrays = {"segments": lists[: _TASK_INTEGERS * room], "pieces_in_row": lists[_TASK_INTEGERS * room :]}
-    given = [resident.array("row_starts", ""), *arrays.values(), count]
+    given = [device_matrix.array("row_starts", ""), *arrays.values(), count]
     launch = setup_kernel(device, "quick_segments", _BLOCKS_EACH * device.gpu.multiprocessors, 3, len(given))
     launch(rows, long_row, segment_length, *map(device.address, given))
     sizes = {"rows": rows, "long_row": long_row, "segment_count": count.item()}
     return Stored(arrays, sizes, split_row_workspace(sizes["segment_count"]))
 
 
-def _plain(resident: Resident, known: Known) -> Stored:
-    return CSR.build(resident.matrix, "")
+def _plain(device_matrix: DeviceMatrix, known: Known) -> Stored:
+    return CSR.build(device_matrix.matrix, "")
 
 
 QUICK_FORMATS: dict[str, Callable[..., Stored]] = {

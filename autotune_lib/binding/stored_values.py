@@ -26,7 +26,7 @@ def _launch(device: Device, values: Array, table: Array, findings: int, places: 
     launch(stored is not None, len(values), device.address(values), device.address(table), findings, *targets)
 
 
-def _surveyed(device: Device, values: Array) -> tuple[int, Array]:
+def _scanned(device: Device, values: Array) -> tuple[int, Array]:
     """The fewest bytes for each, and the table of their codes."""
     table, findings = device.xp.full(CODES, np.iinfo("int64").min, "int64"), device.xp.zeros(2, "int32")
     _launch(device, values, table, device.address(findings), None, None)
@@ -35,7 +35,7 @@ def _surveyed(device: Device, values: Array) -> tuple[int, Array]:
 
 
 def fewest_bytes(device: Device, values: Array) -> int:
-    return _surveyed(device, values)[0]
+    return _scanned(device, values)[0]
 
 
 def placed(device: Device, values: Array, stored_bytes: int, places: Array | None, slot_count: int) -> Array:
@@ -43,7 +43,7 @@ def placed(device: Device, values: Array, stored_bytes: int, places: Array | Non
     if places is None and stored_bytes == values.itemsize:
         return values
     is_narrow = stored_bytes < values.itemsize
-    fewest, table = _surveyed(device, values) if is_narrow else (stored_bytes, device.xp.empty(CODES, "int64"))
+    fewest, table = _scanned(device, values) if is_narrow else (stored_bytes, device.xp.empty(CODES, "int64"))
     if fewest > stored_bytes:
         raise Unsuitable(f"the values do not fit in {stored_bytes} bytes each")
     table_bytes, word = CODES * values.itemsize * (stored_bytes == 1), f"int{8 * stored_bytes}"

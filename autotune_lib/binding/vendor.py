@@ -3,7 +3,7 @@
 from typing import Any
 
 from autotune_lib.binding.bound import Launch, Program
-from autotune_lib.binding.resident import Resident
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.gpu import cusparse
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, starts_of
 from autotune_lib.matrix.dtypes import BYTES
@@ -17,18 +17,18 @@ from autotune_lib.ops.spmv import SPMV_ALGORITHMS
 _MAX_SELL_PADDING = 12
 
 
-def vendor_program(resident: Resident, case: Case, kernel: str) -> Program:
+def vendor_program(device_matrix: DeviceMatrix, case: Case, kernel: str) -> Program:
     """Raises Unsuitable where the algorithm does not apply. Call it inside `device.setup`."""
-    return {"spmv": _Spmv, "spmm": _Spmm, "sddmm": _Sddmm}[case.op](resident, case, kernel)
+    return {"spmv": _Spmv, "spmm": _Spmm, "sddmm": _Sddmm}[case.op](device_matrix, case, kernel)
 
 
 class _Vendor:
     reorder_us = 0.0
 
-    def __init__(self, resident: Resident, usual_strides: tuple[int, ...] = ()) -> None:
+    def __init__(self, device_matrix: DeviceMatrix, usual_strides: tuple[int, ...] = ()) -> None:
         """Prepares the first routine now, so that an algorithm that does not apply is refused now."""
-        self._device, self._shape, self._usual_strides = resident.device, resident.matrix.shape, usual_strides
-        if not 0 < resident.matrix.nnz <= self._shape[0] * self._shape[1]:
+        self._device, self._shape, self._usual_strides = device_matrix.device, device_matrix.matrix.shape, usual_strides
+        if not 0 < device_matrix.matrix.nnz <= self._shape[0] * self._shape[1]:
             raise Unsuitable("cuSPARSE needs at least one entry, and no more than the matrix has positions")
         try:
             self._spare = {usual_strides: self._prepare(*usual_strides)}
@@ -56,17 +56,17 @@ class _Vendor:
 
 
 class _Spmv(_Vendor):
-    def __init__(self, resident: Resident, case: Case, kernel: str) -> None:
-        matrix, dtype, self._dtype = resident.matrix, case.dtype, case.dtype
+    def __init__(self, device_matrix: DeviceMatrix, case: Case, kernel: str) -> None:
+        matrix, dtype, self._dtype = device_matrix.matrix, case.dtype, case.dtype
         self._layout, self._algorithm, slice_rows = SPMV_ALGORITHMS[kernel]
         self._sizes: tuple[int, ...] = (*matrix.shape, matrix.nnz)
         if self._layout == "sell":
-            self._arrays = [resident.device.keep(array) for array in _sliced_ell(matrix, dtype, slice_rows)]
+            self._arrays = [device_matrix.device.keep(array) for array in _sliced_ell(matrix, dtype, slice_rows)]
             self._sizes += (len(self._arrays[1]), slice_rows)
         else:
             names = ("row_starts" if self._layout == "csr" else "entry_rows", "columns", "values")
-            self._arrays = [resident.array(name, dtype) for name in names]
-        super().__init__(resident)
+            self._arrays = [device_matrix.array(name, dtype) for name in names]
+        super().__init__(device_matrix)
         self.size_bytes += sum(array.nbytes for array in self._arrays)
 
     def _prepare(self, *strides: int) -> cusparse.Routine:
@@ -93,15 +93,15 @@ def _sliced_ell(matrix: Csr, dtype: str, slice_rows: int) -> list[Array]:
 
 
 class _DenseVendor(_Vendor):
-    def __init__(self, resident: Resident, case: Case, layout: str, stores_values: bool) -> None:
+    def __init__(self, device_matrix: DeviceMatrix, case: Case, layout: str, stores_values: bool) -> None:
         if not cusparse_offers(case):
             raise Unsuitable("cuSPARSE has no heads, mean, maximum or mixed types")
-        if resident.matrix.order is not None and not stores_values:
+        if device_matrix.matrix.order is not None and not stores_values:
             raise Unsuitable("cuSPARSE needs per-entry arrays in its own order")
-        self._case, self._layout, self._nnz = case, layout, resident.matrix.nnz
+        self._case, self._layout, self._nnz = case, layout, device_matrix.matrix.nnz
         names = ["row_starts" if layout == "csr" else "entry_rows", "columns", *["values"] * stores_values]
-        self._arrays = [resident.array(name, case.dtype) for name in names]
-        super().__init__(resident, usual_strides=(case.width * BYTES[case.dtype],) * 2)
+        self._arrays = [device_matrix.array(name, case.dtype) for name in names]
+        super().__init__(device_matrix, usual_strides=(case.width * BYTES[case.dtype],) * 2)
 
     def _describe(self) -> tuple[Any, Any]:
         """The matrix's descriptor, and what stands in for its values until a call brings them."""
@@ -114,11 +114,11 @@ class _DenseVendor(_Vendor):
 
 
 class _Spmm(_DenseVendor):
-    def __init__(self, resident: Resident, case: Case, kernel: str) -> None:
+    def __init__(self, device_matrix: DeviceMatrix, case: Case, kernel: str) -> None:
         self._algorithm = SPMM_ALGORITHMS[kernel]
-        if self._algorithm == "CSR_ALG3" and resident.matrix.has_repeats():
+        if self._algorithm == "CSR_ALG3" and device_matrix.matrix.has_repeats():
             raise Unsuitable("cuSPARSE's CSR_ALG3 gives wrong results, or faults, on repeated entries")
-        super().__init__(resident, case, self._algorithm[:3].lower(), stores_values=not case.has("given"))
+        super().__init__(device_matrix, case, self._algorithm[:3].lower(), stores_values=not case.has("given"))
 
     def _prepare(self, *strides: int) -> cusparse.Routine:
         (matrix, _stand_in), (rows, cols) = self._describe(), self._shape
@@ -127,8 +127,8 @@ class _Spmm(_DenseVendor):
 
 
 class _Sddmm(_DenseVendor):
-    def __init__(self, resident: Resident, case: Case, kernel: str) -> None:
-        super().__init__(resident, case, "csr", stores_values=False)
+    def __init__(self, device_matrix: DeviceMatrix, case: Case, kernel: str) -> None:
+        super().__init__(device_matrix, case, "csr", stores_values=False)
 
     def _prepare(self, *strides: int) -> cusparse.Routine:
         (matrix, _stand_in), (rows, cols) = self._describe(), self._shape

@@ -14,8 +14,8 @@ import numpy as np
 
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array
@@ -34,7 +34,7 @@ class WrongResult(Unsuitable):
 def bind_verified(problem: Problem, candidate: Candidate) -> Bound:
     """Raises Unsuitable for a candidate that is not right here. Call it inside `device.setup`."""
     if problem.has_matrix and (candidate.is_vendors or problem.is_users(candidate)):
-        subject = (problem.device, problem.fingerprint, problem.case, problem.facts["permuted"])
+        subject = (problem.device, problem.fingerprint, problem.case, problem.variables["permuted"])
         if (key := (*subject, repr(candidate), problem.source_hash(candidate))) not in _passed:
             if not is_exact(problem, candidate):
                 raise Unsuitable(f"{candidate.kernel} gives wrong results on this matrix")
@@ -48,7 +48,7 @@ def bind_verified(problem: Problem, candidate: Candidate) -> Bound:
 
 def mistake_on(sample: Sample, device: Device, bound: Bound) -> str | None:
     """What is wrong after one launch, if anything."""
-    sample.spoil()
+    sample.poison_outputs()
     bound(device.stream, *launch_values(device, sample.operands))
     return sample.mistake()
 
@@ -80,7 +80,7 @@ def _with_values(problem: Problem, make: Callable[[int], Array]) -> Problem:
     matrix = problem.matrix.moved(problem.device.xp)
     if matrix.values is not None:
         matrix = dataclasses.replace(matrix, values=make(matrix.nnz))
-    return problem.on(Resident(problem.device, matrix))
+    return problem.on(DeviceMatrix(problem.device, matrix))
 
 
 def _with_signs(problem: Problem) -> Problem:
@@ -93,7 +93,7 @@ def _passes(problem: Problem, candidate: Candidate) -> bool:
     output = sample.results["out"].array
 
     def result() -> Array:
-        sample.spoil()
+        sample.poison_outputs()
         bound(device.stream, *launch_values(device, sample.operands))
         return output
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from autotune_lib.binding.bound import Bound
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident, own_arrays
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, csr_bytes, floor_us
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.work import Work
@@ -40,21 +40,21 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
     for source in inputs:
         with device.setup():
             matrix = work.as_measured(source.load(device.xp))
-            resident = Resident(device, matrix, own_arrays(matrix))
+            device_matrix = DeviceMatrix(device, matrix, own_arrays(matrix))
             keys = {case: (device.gpu.model, source.name, case) for case in source.work(work).cases(matrix)}
             for case, key in keys.items():
                 if key not in done:
                     line = {"gpu": device.gpu.model, "matrix": source.name, "generated": source.recipe is not None}
                     steps = {each: done[other] for each, other in keys.items() if other in done}
-                    done[key] = line | measure_case(Problem.surveyed(resident, case), steps, copy_gb_s)
+                    done[key] = line | measure_case(Problem.with_features(device_matrix, case), steps, copy_gb_s)
                     write_lines(output, done.values())
-            del matrix, resident
+            del matrix, device_matrix
         yield from (done[key] for key in keys.values())
 
 
 def first_choice(problem: Problem, options: Options) -> tuple[Choice, Bound]:
     """All that choosing takes for a matrix that is on the device."""
-    return choose(Problem.surveyed(problem.resident, problem.case), options)
+    return choose(Problem.with_features(problem.device_matrix, problem.case), options)
 
 
 def measure_case(

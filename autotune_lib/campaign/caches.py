@@ -7,7 +7,7 @@ from autotune_lib.campaign.jobs import slug
 from autotune_lib.campaign.outcome import outcome_of
 from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
-from autotune_lib.specs.facts import GPU_FACTS
+from autotune_lib.specs.spec_variables import GPU_VARIABLES
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.trial_cache import cache_text
 
@@ -36,6 +36,8 @@ def _text(record: Record, trials: Sequence[Trial]) -> str:
             f"{trials[0].kernel} has a parameter `{taken.pop()}`, which in a cache is a measurement: rename it"
         )
     sizes = (
-        [name for name in record.features if name not in GPU_FACTS] if record.is_of_arrays else ("rows", "cols", "nnz")
+        [name for name in record.features if name not in GPU_VARIABLES]
+        if record.is_of_arrays
+        else ("rows", "cols", "nnz")
     )
     return cache_text(trials, record.gpu, [int(record.features[name]) for name in sizes])

@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from autotune_lib import paths
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident
 from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import store
 from autotune_lib.gpu import driver
@@ -37,25 +37,25 @@ def _gpu() -> driver.Gpu:
 
 def _predictions(matrix: Csr, features: dict[str, float], dtype: str, width: int) -> list[str]:
     gpu, options, identity, rows = _gpu(), current_options()._replace(mode="estimate"), fingerprint(matrix), []
-    resident = Resident(cast(Device, SimpleNamespace(gpu=gpu)), matrix)
+    device_matrix = DeviceMatrix(cast(Device, SimpleNamespace(gpu=gpu)), matrix)
     for operation in (each for each in PLANNED if dtype in each.dtypes):
         case = operation.case(matrix, Request(dtype, width, allow_tf32=options.allow_tf32))
-        pick = explained(choice := predict(Problem.of_matrix(resident, features, case, identity), options))
+        pick = explained(choice := predict(Problem.of_matrix(device_matrix, features, case, identity), options))
         gain = f"{pick.expected_gain:.2f}x" if pick.expected_gain else "-"
         rows.append([label(case), pick.kernel, pick.basis, gain, choice.candidate.listed()])
     return [f"predicted for the {gpu.model}", *table(("case", "kernel", "basis", "over cuSPARSE", "parameters"), rows)]
 
 
-def _structure(matrix: Csr, facts: dict[str, Any]) -> list[str]:
+def _structure(matrix: Csr, variables: dict[str, Any]) -> list[str]:
     empty = int((matrix.row_lengths() == 0).sum())
     return [
-        "{rows:,} x {cols:,} with {nnz:,} entries, ".format(**facts)
+        "{rows:,} x {cols:,} with {nnz:,} entries, ".format(**variables)
         + ("all 1" if matrix.values is None else "weighted"),
-        "row lengths: mean {row_mean:.1f}, longest {row_max:,}, spread {row_spread:.2f}".format(**facts)
+        "row lengths: mean {row_mean:.1f}, longest {row_max:,}, spread {row_spread:.2f}".format(**variables)
         + f", {empty:,} empty",
-        "entries for each column: {bundle_reuse:.1f} in 4 rows, {panel_reuse:.1f} in 64".format(**facts),
+        "entries for each column: {bundle_reuse:.1f} in 4 rows, {panel_reuse:.1f} in 64".format(**variables),
         "slots for each entry: DIA {dia_padding:.1f}, ELL {ell_padding:.1f}, sliced ELL {slice_padding:.1f}".format(
-            **facts
+            **variables
         ),
     ]
 

@@ -73,8 +73,8 @@ def _legal_when(record: Record, rejected: set[str]) -> str:
     if token_of(record.source_hash, record.parameters) in rejected:
         return "0"
     if record.variant == "shipped" and record.op in shipped():
-        facts = {**record.features, "value_bytes": BYTES[record.dtype]}
-        known = legal_when(Space(load_array_spec(shipped()[record.op]), record.dtype, facts), record.parameters)
+        variables = {**record.features, "value_bytes": BYTES[record.dtype]}
+        known = legal_when(Space(load_array_spec(shipped()[record.op]), record.dtype, variables), record.parameters)
     else:
         known = record.legal_when
     return known or " and ".join(f"{name} == {size}" for name, size in _sizes(record).items()) or "1"

@@ -17,7 +17,7 @@ from autotune_lib.files import edition_of
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.case import Case
-from autotune_lib.specs.facts import GPU_FACTS
+from autotune_lib.specs.spec_variables import GPU_VARIABLES
 
 _OTHER_GPU, _LIKE_GPU = 1.0, 0.1  # a like one has the same multiprocessors and shared memory
 
@@ -71,7 +71,7 @@ class _Index:
                 [op],
             ):
                 features, key = from_json(text), (fingerprint, Case(op, *traits))
-                is_like = all(features.get(fact) == getattr(gpu, fact) for fact in GPU_FACTS)
+                is_like = all(features.get(variable) == getattr(gpu, variable) for variable in GPU_VARIABLES)
                 offset = 0 if model == gpu.model else _LIKE_GPU if is_like else _OTHER_GPU
                 if key not in closest or offset < closest[key][0]:
                     closest[key] = offset, row_ids, _position(key[1], features)

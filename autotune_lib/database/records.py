@@ -8,7 +8,7 @@ from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
-from autotune_lib.specs.facts import GPU_FACTS, L2_BYTES
+from autotune_lib.specs.spec_variables import GPU_VARIABLES, L2_BYTES
 
 _Value = Annotated[int | str, Field(union_mode="left_to_right")]  # a key in JSON is always text
 
@@ -68,7 +68,7 @@ class Record(BaseModel):
     @property
     def measured_on(self) -> Gpu:
         """As much of its GPU as a record keeps."""
-        multiprocessors, max_shared_bytes = (int(self.features[name]) for name in GPU_FACTS)
+        multiprocessors, max_shared_bytes = (int(self.features[name]) for name in GPU_VARIABLES)
         return Gpu(0, self.gpu, "", multiprocessors, max_shared_bytes, l2_bytes=int(self.features.get(L2_BYTES, 0)))
 
     @property

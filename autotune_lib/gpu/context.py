@@ -48,14 +48,14 @@ class _Entered:
         driver.cuCtxPopCurrent()
 
 
-class Mark:
+class Event:
     """A point in a stream, which stays valid if the stream is destroyed. Use it with its context entered."""
 
     def __init__(self) -> None:
         self._event = checked(driver.cuEventCreate(_NO_TIMING))
         at_end_of(self, driver.cuEventDestroy, self._event)
 
-    def set(self, stream: int) -> None:
+    def record(self, stream: int) -> None:
         """Moves it behind the work that is now queued on `stream`."""
         if (result := driver.cuEventRecord(self._event, stream))[0]:
             checked(result)

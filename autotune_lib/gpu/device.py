@@ -18,7 +18,7 @@ from cuda.bindings import driver
 from autotune_lib.gpu import binary_cache, compiler
 from autotune_lib.gpu.captures import capture_of
 from autotune_lib.gpu.chain import Chain
-from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Mark, at_end_of
+from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Event, at_end_of
 from autotune_lib.gpu.driver import (
     Gpu,
     GpuError,
@@ -124,7 +124,7 @@ def _import_cupy(cache: Path) -> Any:
 
 
 class Device:
-    capture_of, chain, mark, repeats_of, stopwatch = staticmethod(capture_of), Chain, Mark, Replays, Stopwatch
+    capture_of, chain, event, repeats_of, stopwatch = staticmethod(capture_of), Chain, Event, Replays, Stopwatch
 
     def __init__(self, gpu: Gpu) -> None:
         check_supported(gpu)
@@ -137,7 +137,7 @@ class Device:
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
         self._functions: dict[tuple[str, str, compiler.Build], Function] = {}
         self._idle_modules: dict[Path, list[Any]] = {}
-        self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Mark]()
+        self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Event]()
         self.lasting_streams = set(DEFAULT_STREAMS)  # and our own. None is ever destroyed, or begins a capture
         with self.current():
             self._memory = Memory(self._context)
@@ -200,8 +200,8 @@ class Device:
             else:
                 checked(driver.cuStreamSynchronize(stream))
 
-    def free_only_after(self, marks: Iterable[Mark], default_stream: bool) -> None:
-        self._memory.free_only_after(marks, default_stream)
+    def free_only_after(self, events: Iterable[Event], default_stream: bool) -> None:
+        self._memory.free_only_after(events, default_stream)
 
     @contextmanager
     def setup(self) -> Iterator[None]:
@@ -240,7 +240,7 @@ class Device:
             stream = self._idle_streams.pop()
         except IndexError:
             stream = self.xp.cuda.Stream(non_blocking=True)
-            self._own_streams[stream.ptr] = Mark()
+            self._own_streams[stream.ptr] = Event()
             self.lasting_streams.add(stream.ptr)
         try:
             yield stream

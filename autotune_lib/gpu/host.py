@@ -110,7 +110,7 @@ class Host:
     def wait_for(self, stream: int) -> None:
         pass
 
-    def free_only_after(self, marks: Any, default_stream: bool) -> None:
+    def free_only_after(self, events: Any, default_stream: bool) -> None:
         pass
 
     def zeros(self, size_bytes: int) -> np.ndarray:

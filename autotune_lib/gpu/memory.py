@@ -17,7 +17,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from autotune_lib.gpu.context import Context, Mark, at_end_of
+from autotune_lib.gpu.context import Context, Event, at_end_of
 from autotune_lib.gpu.driver import GpuError, checked
 
 CHUNK_BYTES = 2**25  # the driver grows and shrinks a pool in such steps
@@ -194,28 +194,28 @@ class Memory:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.working: dict[int, Mark] = {}  # the streams that are now setting something up, with a mark for each
+        self.working: dict[int, Event] = {}  # the streams that are now setting something up, with an event for each
         self._freeing = int(checked(driver.cuStreamCreate(_NON_BLOCKING)))
         # A blocking stream follows the default stream. Using that itself would spoil captures on blocking streams.
-        self._follower, self._after_default = int(checked(driver.cuStreamCreate(0))), Mark()
+        self._follower, self._after_default = int(checked(driver.cuStreamCreate(0))), Event()
         self._wake, self._is_watched = SimpleQueue[None](), False
         threading.Thread(target=self._watch, name="autotune_lib memory", daemon=True).start()
 
-    def after_default_stream(self) -> Mark:
-        self._after_default.set(self._follower)
+    def after_default_stream(self) -> Event:
+        self._after_default.record(self._follower)
         return self._after_default
 
-    def free_only_after(self, marks: Iterable[Mark], default_stream: bool) -> None:
-        """Makes every later free wait for the marks, and perhaps for all that is now queued on the default stream."""
+    def free_only_after(self, events: Iterable[Event], default_stream: bool) -> None:
+        """Makes every later free wait for the events, and perhaps for all that is now queued on the default stream."""
         with suppress(GpuError), self.context.entered():  # a forked process, or a faulted one, has nothing to free
-            for mark in [*marks, self.after_default_stream()] if default_stream else marks:
-                mark.hold_back(self._freeing)
+            for event in [*events, self.after_default_stream()] if default_stream else events:
+                event.hold_back(self._freeing)
 
     def free(self, pool: Pool, address: int) -> None:
         with suppress(GpuError), self.context.entered():
-            for stream, mark in self.working.copy().items():
-                mark.set(stream)
-                mark.hold_back(self._freeing)
+            for stream, event in self.working.copy().items():
+                event.record(stream)
+                event.hold_back(self._freeing)
             pool.give_back(address, self._freeing)
             if not self._is_watched and pool.has_surplus() and not self._release_within(_IDLE_WITHIN_S):
                 self._is_watched = True

@@ -17,7 +17,7 @@ from autotune_lib.api.solve_arguments import LONGEST_RESTART, USUAL_RESTART, tas
 from autotune_lib.api.solves import Systems
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.binding.diagonal import inverted
-from autotune_lib.runtime.solve_task import BREAKDOWN, Task
+from autotune_lib.solvers.task import BREAKDOWN, Task
 
 _SYMMETRIC_WITHIN = 1e-5
 _BASIS_NUMBERS = 2**26  # in the basis of the last resort, which is GMRES with few restarts

@@ -79,7 +79,7 @@ def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
     if A._learned is None or x.dim() != 1 or x.dtype not in (torch.float32, torch.float64):
         y = ops.spmv(*handle_of(A, x), x)  # which also names what is wrong with x
     else:
-        y = ops.spmm(*handle_of(A, x), x[:, None], A._learned.beside(x), "sum").squeeze(1)
+        y = ops.spmm(*handle_of(A, x), x[:, None], A._learned.for_spmm(x), "sum").squeeze(1)
     return y if not isinstance(alpha, Tensor) and alpha == 1 else alpha * y
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from autotune_lib.binding.device_matrix import on_host
 from autotune_lib.binding.listing import host_entries
-from autotune_lib.binding.resident import on_host
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.matrix.dtypes import NORMAL_RANGE
 from autotune_lib.runtime.planner import Planner

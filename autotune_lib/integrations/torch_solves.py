@@ -17,8 +17,8 @@ from autotune_lib.api.solves import Fixed, Systems
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.integrations.torch_adjoint import Adjoint
 from autotune_lib.integrations.torch_operator import is_transformed
-from autotune_lib.runtime.solve_task import Task
 from autotune_lib.selection.options import current_options, using
+from autotune_lib.solvers.task import Task
 
 _USUAL_RTOL, _STEPS_EACH_ROW = 1e-5, 10
 

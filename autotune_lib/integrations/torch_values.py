@@ -82,7 +82,7 @@ class Learned:
     def requires_grad(self) -> bool:
         return (self._sparse if self._was_frozen and self._sparse is not None else self._values).requires_grad
 
-    def beside(self, x: Tensor, reduce: str = "sum") -> Tensor:
+    def for_spmm(self, x: Tensor, reduce: str = "sum") -> Tensor:
         """As SpMM with `x` takes them. A half type could round them to infinity or zero."""
         values = self.now()
         if reduce in EXTREMES and self._has_repeats and self.requires_grad:

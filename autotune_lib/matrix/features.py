@@ -1,6 +1,6 @@
 """The few numbers about a matrix's structure that specs, records and the estimate refer to.
 
-`cuda/setup/survey.cu` takes the same counts as `counts_of`, in one launch.
+`cuda/setup/features.cu` takes the same counts as `counts_of`, in one launch.
 """
 
 import math

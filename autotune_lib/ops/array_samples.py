@@ -52,7 +52,7 @@ class ArraySamples:
         self._space, self._slots, self._xp, self._run_default = space, slots, xp, run_default
         self._by_default = by_default
         self._default = default or space.default()
-        self._sizes = {name: int(space.facts[name]) for name in file.sizes}
+        self._sizes = {name: int(space.variables[name]) for name in file.sizes}
         self._dtypes = {name: each.dtype or space.dtype for name, each in file.operands.items()}
         read = [each for each in file.operands.values() if each.role != "output"]
         texts = [text for each in read for text in (*(each.shape or ()), each.fill) if isinstance(text, str)]
@@ -156,7 +156,7 @@ class ArraySamples:
     def _defaults_results(self, configuration: Configuration, inputs: _Inputs) -> dict[str, Array]:
         assert self._run_default
         path, default = self._spec.path, self._default | {name: configuration[name] for name in self._for_inputs}
-        (sample := self._unchecked(default, inputs)).spoil()
+        (sample := self._unchecked(default, inputs)).poison_outputs()
         before = {name: each.read(each.array).copy() for name, each in sample.results.items()}
         sample = self._run_default(default, sample)
         if trespass := sample.trespass():

@@ -71,13 +71,13 @@ class ArrayOperation(Operation[Sizes]):
     def spec_named(self, kernel: str) -> Spec[Any] | None:
         return self.spec if kernel == self.name else None
 
-    def facts(self, subject: Sizes, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
+    def variables(self, subject: Sizes, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
         known = {"multiprocessors": gpu.multiprocessors, "max_shared_bytes": gpu.max_shared_bytes}
         return {**subject, **known, "value_bytes": np.dtype(case.dtype).itemsize}
 
-    def sample(self, subject: Sizes, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
+    def sample(self, subject: Sizes, case: Case, variables: Mapping[str, float], xp: ModuleType) -> Sample:
         """For the default. `ArraySamples` has those of other configurations."""
-        space = Space(self.spec, case.dtype, facts)
+        space = Space(self.spec, case.dtype, variables)
         return ArraySamples(space, self.slots, xp).of(space.default())
 
     def on_host(self, subject: Sizes, case: Case) -> Callable[..., None]:
@@ -106,4 +106,4 @@ class ArrayOperation(Operation[Sizes]):
 
     def host_configuration(self, subject: Sizes, case: Case) -> Configuration:
         """The default, as it would be on a small GPU."""
-        return Space(self.spec, case.dtype, self.facts(subject, case, subject, _ANY_GPU)).default()
+        return Space(self.spec, case.dtype, self.variables(subject, case, subject, _ANY_GPU)).default()

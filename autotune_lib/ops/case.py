@@ -7,7 +7,7 @@ from functools import cached_property
 
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import BYTES, sum_dtype
-from autotune_lib.specs.facts import L2_BYTES, WORD_FACTS
+from autotune_lib.specs.spec_variables import L2_BYTES, WORD_VARIABLES
 
 _WIDEST_LOAD_BYTES = 16
 
@@ -75,14 +75,14 @@ class Case:
         """The widest load that divides every row. Dense operands must be aligned to it."""
         return math.gcd(_WIDEST_LOAD_BYTES, *(width * BYTES[self.dtype] for width in (self.width, self.value_width)))
 
-    def facts(self, features: Mapping[str, float], gpu: Gpu, permuted: bool = False) -> dict[str, float]:
-        """The values of `specs.facts.FACT_NAMES`."""
+    def variables(self, features: Mapping[str, float], gpu: Gpu, permuted: bool = False) -> dict[str, float]:
+        """The values of `specs.spec_variables.VARIABLE_NAMES`."""
         vector, is_wide = self.load_bytes // BYTES[self.dtype], self.has("wide")
         return {
             "stored_bytes": BYTES[self.dtype],  # unless the features say that fewer hold this matrix's values
             **features,
             "inner_products": 0,
-            **{word: self.has(word) for word in (*WORD_FACTS, "tf32")},
+            **{word: self.has(word) for word in (*WORD_VARIABLES, "tf32")},
             "wide_values": is_wide,
             "weighted": self.has("weighted") and not is_wide,
             "given": self.has("given") or is_wide,

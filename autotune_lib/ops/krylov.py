@@ -182,8 +182,8 @@ class Krylov(SparseOperation):
     def scratch_operands(self, matrix: Csr, case: Case, xp: ModuleType) -> tuple[Any, ...]:
         return self._sample(matrix, case, xp, is_awkward=False).operands
 
-    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
-        return self.trial.passes * facts["rows"] * facts["width"] * facts["value_bytes"], 0
+    def traffic(self, variables: Mapping[str, float]) -> tuple[float, float]:
+        return self.trial.passes * variables["rows"] * variables["width"] * variables["value_bytes"], 0
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         return self.trial.passes * matrix.shape[0] * case.width * BYTES[case.dtype]

@@ -113,7 +113,7 @@ class Operation(Generic[Subject]):
         """Of one of its kernels, or of those of its composite's steps."""
         raise NotImplementedError
 
-    def facts(self, subject: Subject, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
+    def variables(self, subject: Subject, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
         """What the expressions of its specs may name."""
         raise NotImplementedError
 
@@ -124,7 +124,7 @@ class Operation(Generic[Subject]):
     def composite(self, subject: Subject, case: Case, is_vendors: bool = False) -> Composite | None:
         return None
 
-    def sample(self, subject: Subject, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
+    def sample(self, subject: Subject, case: Case, variables: Mapping[str, float], xp: ModuleType) -> Sample:
         """Operands to measure with, and what the reference makes of them."""
         raise NotImplementedError
 

@@ -88,7 +88,7 @@ class Sample:
         copies = {name: (array, array.copy()) for name, array in inputs.items()}
         return dataclasses.replace(self, guarded=copies | self.guarded)
 
-    def spoil(self) -> None:
+    def poison_outputs(self) -> None:
         """Fills the results with NaN and puts the inputs back, so that no launch passes on what another did."""
         for result in self.results.values():
             _bits(result.array).fill(-1)
@@ -103,7 +103,7 @@ class Sample:
         return [(array, initial) for array, initial in pairs if (_bits(array) != _bits(initial)).any()]
 
     def unwritten(self) -> str | None:
-        """The first element of an output in floating point that is still as `spoil` left it."""
+        """The first element of an output in floating point that is still as `poison_outputs` left it."""
         for name, array in ((name, each.array) for name, each in self.results.items() if name not in self.guarded):
             if array.dtype.kind in "fc" and (untouched := _bits(array) == -1).any():
                 return _element(name, int(untouched.argmax()) * array.size // untouched.size, array.shape)

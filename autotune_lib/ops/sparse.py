@@ -162,8 +162,8 @@ class SparseOperation(Operation[Csr]):
     def spec_named(self, kernel: str) -> Spec[Any] | None:
         return spec_named(kernel)
 
-    def facts(self, subject: Csr, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
-        return case.facts(features, gpu, subject.order is not None)
+    def variables(self, subject: Csr, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
+        return case.variables(features, gpu, subject.order is not None)
 
     def _results(self, matrix: Csr, case: Case, arrays: Sequence[Any], numbers: Sequence[Any], dtype: str) -> list[Any]:
         """`compute` in `dtype`, for arrays in their storage type and the caller's order of entries."""
@@ -194,7 +194,7 @@ class SparseOperation(Operation[Csr]):
 
         return run
 
-    def sample(self, subject: Csr, case: Case, facts: Mapping[str, float], xp: ModuleType) -> Sample:
+    def sample(self, subject: Csr, case: Case, variables: Mapping[str, float], xp: ModuleType) -> Sample:
         return self._sample(subject, case, xp, is_awkward=False)
 
     def awkward_sample(self, matrix: Csr, case: Case, xp: ModuleType) -> Sample:
@@ -243,14 +243,15 @@ class SparseOperation(Operation[Csr]):
     def _typed(self, case: Case, numbers: Sequence[Any]) -> list[np.generic]:
         return [np.dtype(each.dtype_in(case)).type(value) for each, value in zip(self.numbers, numbers, strict=True)]
 
-    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
+    def traffic(self, variables: Mapping[str, float]) -> tuple[float, float]:
         """For the cost model: the bytes of all operands, and those that an entry gathers."""
-        present = [operand.axes for operand in self.arrays if operand.is_present(facts.get)]
+        present = [operand.axes for operand in self.arrays if operand.is_present(variables.get)]
         row_bytes = [
-            (axes[0], facts["value_bytes"] * math.prod(_length(axis, facts) for axis in axes[1:])) for axes in present
+            (axes[0], variables["value_bytes"] * math.prod(_length(axis, variables) for axis in axes[1:]))
+            for axes in present
         ]
         gathered = sum(size for along, size in row_bytes if along == "cols")
-        return sum(facts.get(along, 1) * size for along, size in row_bytes), gathered
+        return sum(variables.get(along, 1) * size for along, size in row_bytes), gathered
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         """What a call must read or write at least once. Of an input, only the rows that an entry refers to count."""

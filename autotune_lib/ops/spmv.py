@@ -70,8 +70,8 @@ class Spmv(SparseOperation):
         result = Result(y, 2 * y - sums / 2, tolerance + 3 * slack)
         return Sample((x, y, number(-0.5), number(2)), {"out": result}).guarding({"out": y})
 
-    def traffic(self, facts: Mapping[str, float]) -> tuple[float, float]:
-        return super().traffic(facts)[0], _GATHER_BYTES
+    def traffic(self, variables: Mapping[str, float]) -> tuple[float, float]:
+        return super().traffic(variables)[0], _GATHER_BYTES
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
         return sum(matrix.shape) * np.dtype(case.dtype).itemsize

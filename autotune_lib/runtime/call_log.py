@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.binding.resident import on_host
+from autotune_lib.binding.device_matrix import on_host
 from autotune_lib.files import append_line, replacing
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint

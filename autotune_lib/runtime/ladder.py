@@ -19,11 +19,11 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from autotune_lib.binding.bound import Bound, Launch
+from autotune_lib.binding.device_matrix import DeviceMatrix
+from autotune_lib.binding.features import find_features
 from autotune_lib.binding.general import bind_general
 from autotune_lib.binding.problem import Problem
 from autotune_lib.binding.programs import fusing
-from autotune_lib.binding.resident import Resident
-from autotune_lib.binding.survey import survey
 from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
@@ -236,7 +236,7 @@ class Ladder:
         device = self._device
         formats = self._placement.structure.quick_formats.setdefault(device.gpu.index, {})
         with device.setup():
-            found = bind_general(self._placement.resident(device), self._case, formats, narrows)
+            found = bind_general(self._placement.device_matrix(device), self._case, formats, narrows)
         if found:
             self._serve(Choice(found[0], Basis.DEFAULT, _WHY), found[1])
         return bool(found)
@@ -304,12 +304,16 @@ class Ladder:
 
     def _upload_and_choose(self, now: Circumstances) -> tuple[Choice, Bound]:
         """An upload lasts only as long as this call."""
-        device, structure, resident = self._device, self._placement.structure, self._placement.resident(self._device)
-        matrix = resident.matrix.moved(device.xp)
-        found = structure.survey = structure.survey or survey(device, matrix)
-        uploaded = Resident(device, matrix, resident.shared, {} if self._options.mode == "probe" else None)
+        device, structure, device_matrix = (
+            self._device,
+            self._placement.structure,
+            self._placement.device_matrix(self._device),
+        )
+        matrix = device_matrix.matrix.moved(device.xp)
+        found = structure.features = structure.features or find_features(device, matrix)
+        uploaded = DeviceMatrix(device, matrix, device_matrix.shared, {} if self._options.mode == "probe" else None)
         problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
-        self._problem = problem.on(resident)
+        self._problem = problem.on(device_matrix)
         chosen = choose(problem, self._options, now)
         self._placement.hand_on(device.gpu.index)
         return chosen
@@ -328,7 +332,7 @@ class Ladder:
         self._climb_to(Rung((rung := self._rung).value + 1))
         with self._device.setup():
             self._device.wait_for(stream)
-            problem = self._problem.on(self._problem.resident.for_trials())
+            problem = self._problem.on(self._problem.device_matrix.for_trials())
             decision = self._decision(rung, problem, estimate)
         if decision:
             self._pending = later_or_now(self._winner, problem, decision)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from autotune_lib.binding.resident import Resident, Shared, on_host, own_arrays, snapshot
-from autotune_lib.binding.survey import Survey
+from autotune_lib.binding.device_matrix import DeviceMatrix, Shared, on_host, own_arrays, snapshot
+from autotune_lib.binding.features import MatrixFeatures
 from autotune_lib.gpu.arrays import HOST, device_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
@@ -30,7 +30,7 @@ class Progress:
 class Structure:
     """Worked out on first use, and shared by matrices that differ only in their values."""
 
-    survey: Survey | None = None
+    features: MatrixFeatures | None = None
     quick_formats: dict[int, dict[Hashable, Stored]] = field(default_factory=dict)  # by GPU
     formats: dict[int, dict[str, Any]] = field(default_factory=dict)  # by GPU, those of the latest in a series
     # By GPU, case and options.
@@ -58,8 +58,8 @@ class Placement:
         if self._is_in_a_series:
             self.structure.formats[index] = self._structural(index)
 
-    def resident(self, device: Device) -> Resident:
+    def device_matrix(self, device: Device) -> DeviceMatrix:
         """A matrix on another GPU comes by way of the host, as only its own GPU may read it."""
         is_in_reach = device_of(self.matrix.indptr) in (HOST, device.gpu.index)
         shared = self._shared.setdefault(device.gpu.index, WeakValueDictionary())
-        return Resident(device, self.matrix if is_in_reach else on_host(self.matrix), shared)
+        return DeviceMatrix(device, self.matrix if is_in_reach else on_host(self.matrix), shared)

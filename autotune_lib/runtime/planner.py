@@ -11,10 +11,10 @@ from typing import Any
 
 from autotune_lib.binding.bound import Bound, Program
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import on_host
 from autotune_lib.binding.diagonal import inverse_diagonal
 from autotune_lib.binding.listing import Listing
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import on_host
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, device_of, library_of
 from autotune_lib.gpu.device import Device
@@ -172,7 +172,7 @@ class Planner:
         """What `binding.diagonal` gives. The last one is remembered."""
         if (known := self._jacobi)[0] != (key := (device, dtype, shift)):
             with device.setup():
-                known = self._jacobi = key, inverse_diagonal(self._placement.resident(device), dtype, shift)
+                known = self._jacobi = key, inverse_diagonal(self._placement.device_matrix(device), dtype, shift)
         return known[1]
 
     def listing(self, index: int, stream: int, dtype: str | None = None) -> Bound:
@@ -180,7 +180,7 @@ class Planner:
         if (index, dtype) not in self._listings:
             _refuse_capture(device := devices.open_device(index), stream, "listing a matrix's entries needs set-up")
             with device.setup():
-                self._listings[index, dtype] = Bound(device, Listing(self._placement.resident(device), dtype))
+                self._listings[index, dtype] = Bound(device, Listing(self._placement.device_matrix(device), dtype))
         return self._listings[index, dtype]
 
 

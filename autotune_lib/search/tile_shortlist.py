@@ -37,14 +37,14 @@ def tiles_of(space: Space[Any], configuration: Configuration) -> tuple[int, ...]
 
 def model_of(space: Space[Any], limits: Limits, least: Mapping[str, int]) -> TileModel:
     nest, file = nest_of(space), space.spec.file
-    bounds = nest.extents({*space.facts, *file.terms}, lambda text, outer: space.evaluate([text], outer)[0])
+    bounds = nest.extents({*space.variables, *file.terms}, lambda text, outer: space.evaluate([text], outer)[0])
     extents = {name: extent.most for name, extent in bounds.items()}
 
     def size_of(name: str) -> float:
         return space.evaluate([name], {})[0]
 
     if isinstance(file, ArrayFile):
-        shapes = shapes_of(file, {name: int(space.facts[name]) for name in file.sizes}, space.default())
+        shapes = shapes_of(file, {name: int(space.variables[name]) for name in file.sizes}, space.default())
         try:
             check_against_operands(nest, file, shapes, extents, size_of)
         except ValueError as error:
@@ -56,7 +56,7 @@ def model_of(space: Space[Any], limits: Limits, least: Mapping[str, int]) -> Til
         split=[name for name, loop in nest.loops.items() if loop.split],
         references=nest.parsed(extents, size_of),
         distinct=dict(zip(nest.distinct, space.evaluate(nest.distinct.values(), {}), strict=True)),
-        value_bytes=int(space.facts["value_bytes"]),
+        value_bytes=int(space.variables["value_bytes"]),
         limits=limits,
         least=least,
         fixed=[name for name, loop in nest.loops.items() if loop.tile and not names_in(loop.tile)],

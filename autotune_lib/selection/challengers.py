@@ -48,7 +48,7 @@ class Challengers:
         """Stores the progress. Returns one more candidate, ready to launch, or at the end the decision if any."""
         with self._problem.device.setup():
             # Only the upload lasts from one trial to the next, with the row orders that were found for it.
-            problem = self._uploaded or self._problem.on(self._problem.resident.for_trials(keeps_formats=False))
+            problem = self._uploaded or self._problem.on(self._problem.device_matrix.for_trials(keeps_formats=False))
             challenger = self._bind_next(problem, serving)
             self._uploaded = problem if challenger else None
         if not any(each.time_us for each in self.timings):

@@ -10,8 +10,8 @@ from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
-from autotune_lib.specs.facts import L2_BYTES
 from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.spec_variables import L2_BYTES
 from autotune_lib.specs.table import Table
 
 # Rounded from a least-squares fit to the H100's recordings. Rates are in bytes a microsecond for each multiprocessor.
@@ -22,52 +22,52 @@ _LEFT_BY_AN_ORDER, _MANY_MISSES = 0.15, 0.3  # shares of the misses, and of the 
 _LONG_CALL_US = 250  # counted with no misses, which may double it
 
 
-def _cache_bytes(facts: Mapping[str, float]) -> float:
+def _cache_bytes(variables: Mapping[str, float]) -> float:
     """The part of L2 that operands can count on. A record without its size is taken to be of a card like the H100."""
-    if size := facts.get(L2_BYTES):
+    if size := variables.get(L2_BYTES):
         return _H100_USABLE_BYTES * size / _H100_L2_BYTES
-    return _H100_USABLE_BYTES * facts["multiprocessors"] / _H100_MULTIPROCESSORS
+    return _H100_USABLE_BYTES * variables["multiprocessors"] / _H100_MULTIPROCESSORS
 
 
-def miss_share(facts: Mapping[str, float], slab_bytes: Any) -> Any:
+def miss_share(variables: Mapping[str, float], slab_bytes: Any) -> Any:
     """Of the gathers, those that L2 does not hold, if a pass reads so many bytes of each row.
 
     Rows that run at the same time reach no more columns than the matrix has diagonals.
     """
-    diagonals = facts.get("dia_padding", 0) * facts["nnz"] / max(1, facts["rows"])
-    reach_bytes = np.maximum(1, min(facts["cols"], diagonals) * slab_bytes)
-    return np.maximum(0, 1 - _cache_bytes(facts) / reach_bytes)
+    diagonals = variables.get("dia_padding", 0) * variables["nnz"] / max(1, variables["rows"])
+    reach_bytes = np.maximum(1, min(variables["cols"], diagonals) * slab_bytes)
+    return np.maximum(0, 1 - _cache_bytes(variables) / reach_bytes)
 
 
 def _time_us(
-    op: str, facts: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any, slab_bytes: Any, reorders: Any
+    op: str, variables: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any, slab_bytes: Any, reorders: Any
 ) -> Any:
-    operand_bytes, gather_bytes = OPERATIONS[op].traffic(facts)
-    streamed = (matrix_bytes + operand_bytes) / facts["multiprocessors"]
+    operand_bytes, gather_bytes = OPERATIONS[op].traffic(variables)
+    streamed = (matrix_bytes + operand_bytes) / variables["multiprocessors"]
     streaming_us = streamed / np.where(
-        streamed > _cache_bytes(facts) / facts["multiprocessors"], _MEMORY_RATE, _CACHE_RATE
+        streamed > _cache_bytes(variables) / variables["multiprocessors"], _MEMORY_RATE, _CACHE_RATE
     )
-    misses = miss_share(facts, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)
-    gathered = gathers * gather_bytes / facts["multiprocessors"]
+    misses = miss_share(variables, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)
+    gathered = gathers * gather_bytes / variables["multiprocessors"]
     gathering_us = gathered * ((1 - misses) / _CACHE_RATE + misses / _MEMORY_RATE)
     return LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
 
 
 def modelled_us(table: Table) -> np.ndarray:
     file = table.space.spec.file
-    return _time_us(file.operation, table.space.facts, *table.evaluate(*file.cost.terms))
+    return _time_us(file.operation, table.space.variables, *table.evaluate(*file.cost.terms))
 
 
 def one_modelled_us(space: Space, configuration: Configuration) -> float:
     file = space.spec.file
-    return float(_time_us(file.operation, space.facts, *space.evaluate(file.cost.terms, configuration)))
+    return float(_time_us(file.operation, space.variables, *space.evaluate(file.cost.terms, configuration)))
 
 
 def unformatted_us(case: Case, matrix: Csr, gpu: Gpu) -> float:
     """A call's time on the CSR arrays as they are."""
-    facts = case.facts({"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz}, gpu)
-    matrix_bytes = matrix.nnz * (4 + facts["weighted"] * facts["value_bytes"])
-    return float(_time_us(case.op, facts, matrix_bytes, matrix.nnz, 1, 0, 0))
+    variables = case.variables({"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz}, gpu)
+    matrix_bytes = matrix.nnz * (4 + variables["weighted"] * variables["value_bytes"])
+    return float(_time_us(case.op, variables, matrix_bytes, matrix.nnz, 1, 0, 0))
 
 
 def is_long(problem: Problem) -> bool:
@@ -78,5 +78,6 @@ def is_long(problem: Problem) -> bool:
 def overflows_cache(problem: Problem) -> bool:
     """Whether many gathers of whole rows would miss L2."""
     return bool(
-        miss_share(problem.facts, problem.case.heads * problem.case.width * problem.facts["value_bytes"]) > _MANY_MISSES
+        miss_share(problem.variables, problem.case.heads * problem.case.width * problem.variables["value_bytes"])
+        > _MANY_MISSES
     )

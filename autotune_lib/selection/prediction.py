@@ -14,11 +14,11 @@ from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.selection.cost_model import modelled_us, one_modelled_us
 from autotune_lib.selection.reordering import reorders, uses_communities
-from autotune_lib.specs.facts import L2_BYTES
 from autotune_lib.specs.own_specs import OWN
 from autotune_lib.specs.registry import catalogue, spec_named
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.spec_variables import L2_BYTES
 from autotune_lib.specs.table import Table
 
 _VOTERS = 6  # for each kernel
@@ -45,9 +45,9 @@ def _ranks(spec: Spec, configuration: dict[str, int]) -> list[int]:
 
 
 def _lesson(record: Record, spec: Spec, gpu: Gpu) -> _Lesson:
-    facts = record.case.facts(dict.fromkeys(FEATURE_NAMES, 1.0) | record.features, gpu) | record.features
-    facts[L2_BYTES] = record.features.get(L2_BYTES, 0)  # that of the GPU which it was measured on
-    space, slowdowns = Space(spec, record.dtype, facts), []
+    variables = record.case.variables(dict.fromkeys(FEATURE_NAMES, 1.0) | record.features, gpu) | record.features
+    variables[L2_BYTES] = record.features.get(L2_BYTES, 0)  # that of the GPU which it was measured on
+    space, slowdowns = Space(spec, record.dtype, variables), []
     for name, parameter in spec.file.parameters.items():
         values, known = sorted(parameter.values), record.slowdowns.get(name, {}) | {record.parameters[name]: 1.0}
         tried = [rank for rank, value in enumerate(values) if value in known]

@@ -9,8 +9,8 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident
 from autotune_lib.binding.verification import is_exact
 from autotune_lib.database.decisions import Decision, Timing
 from autotune_lib.gpu.compiler import CompileError
@@ -82,13 +82,15 @@ def is_first_use(problem: Problem, candidate: Candidate) -> bool:
 def rehearse(problem: Problem, candidates: Sequence[Candidate]) -> None:
     """Does all of a probe but the timing, for what that compiles and loads, which the first time ever takes seconds."""
     with (device := problem.device).setup():
-        uploaded = problem.on(problem.resident.for_trials())
+        uploaded = problem.on(problem.device_matrix.for_trials())
         for candidate in candidates:
             with suppress(*CANNOT_RUN):
                 uploaded.bind(candidate)
         with suppress(MemoryError):
             device.hold(0)
-            sample = Problem.surveyed(Resident(device, sample_rows(uploaded.matrix, _REHEARSED_SHARE)), problem.case)
+            sample = Problem.with_features(
+                DeviceMatrix(device, sample_rows(uploaded.matrix, _REHEARSED_SHARE)), problem.case
+            )
             OPERATIONS[problem.case.op].scratch_operands(sample.matrix, problem.case, device.xp)
             for vendor in itertools.islice((each for each in candidates if each.is_vendors), 1):
                 is_exact(uploaded, vendor)
@@ -121,7 +123,7 @@ class _Budget:
         self._deadline += time.perf_counter() - since
 
 
-class _Heat:
+class TimingRound:
     """Candidates of one problem, on one set of operands."""
 
     def __init__(self, problem: Problem, budget: _Budget, margin: float = 1) -> None:
@@ -187,11 +189,11 @@ def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Cand
         budget = _Budget(allowed_us + reordering.expected_us(candidates, uploaded.matrix.nnz))
         is_ordered = any(map(reordering.reorders, candidates))  # a sample has lost what an order would find
         problem = _sampled(uploaded, 1 if is_ordered else allowed_us / (_LAUNCHES * estimate.general_us), candidates[0])
-        heat = _Heat(problem, budget, options.margin)
-        heat.run(candidates)
-        if refined := _refined_composite(problem, estimate, heat, budget):
-            heat.add(refined)
-        if decision := _decided(uploaded, heat, problem.matrix.nnz / uploaded.matrix.nnz):
+        timing_round = TimingRound(problem, budget, options.margin)
+        timing_round.run(candidates)
+        if refined := _refined_composite(problem, estimate, timing_round, budget):
+            timing_round.add(refined)
+        if decision := _decided(uploaded, timing_round, problem.matrix.nnz / uploaded.matrix.nnz):
             from_decisions.remember(uploaded, decision)
         return decision
     return None
@@ -200,22 +202,24 @@ def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Cand
 def check(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
     """Like a probe, but of a few contenders. It is not stored, so a probe still follows."""
     with ONE_AT_A_TIME, suppress(MemoryError):
-        heat = _Heat(uploaded, _Budget(math.inf), options.margin)
-        heat.run(few_contenders(estimate))
-        return _decided(uploaded, heat, 1)
+        timing_round = TimingRound(uploaded, _Budget(math.inf), options.margin)
+        timing_round.run(few_contenders(estimate))
+        return _decided(uploaded, timing_round, 1)
     return None
 
 
-def _decided(problem: Problem, heat: _Heat, sampled_share: float) -> Decision | None:
-    has_ours = any(each.time_us and not each.candidate.is_vendors for each in heat.timings)
-    return from_decisions.decide(problem, "probe", heat.timings, sampled_share) if has_ours else None
+def _decided(problem: Problem, timing_round: TimingRound, sampled_share: float) -> Decision | None:
+    has_ours = any(each.time_us and not each.candidate.is_vendors for each in timing_round.timings)
+    return from_decisions.decide(problem, "probe", timing_round.timings, sampled_share) if has_ours else None
 
 
 def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
     """About `share` of the rows, unless that saves little or loses the structure that the leading kernel needs."""
     if share > 0.5:
         return problem
-    sample = Problem.surveyed(Resident(problem.device, sample_rows(problem.matrix, share), formats={}), problem.case)
+    sample = Problem.with_features(
+        DeviceMatrix(problem.device, sample_rows(problem.matrix, share), formats={}), problem.case
+    )
     try:
         sample.bind(leader)
     except Unsuitable:
@@ -223,18 +227,22 @@ def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
     return sample
 
 
-def _refined_composite(problem: Problem, estimate: Estimate, heat: _Heat, budget: _Budget) -> Candidate | None:
+def _refined_composite(
+    problem: Problem, estimate: Estimate, timing_round: TimingRound, budget: _Budget
+) -> Candidate | None:
     """If the composite may win: the one made of each step's fastest kernel."""
-    best = heat.best()
-    first = next((each for each in heat.timings if each.candidate.is_composite and not each.candidate.is_vendors), None)
+    best = timing_round.best()
+    first = next(
+        (each for each in timing_round.timings if each.candidate.is_composite and not each.candidate.is_vendors), None
+    )
     if not (best and first) or first.score(1) > _COMPOSITE_IN_REACH * best.score(1):
         return None
     parts = first.candidate.steps()
     for name, step in sorted(problem.steps.items(), key=lambda item: -estimate.steps[item[0]].general_us):
         if not budget.is_spent():
-            step_heat = _Heat(step, budget)
-            step_heat.run(_step_contenders(estimate, name))
-            if winner := step_heat.best():
+            step_round = TimingRound(step, budget)
+            step_round.run(_step_contenders(estimate, name))
+            if winner := step_round.best():
                 parts[name] = winner.candidate
     refined = Candidate.composite(first.kernel, parts)
     return refined if refined != first.candidate else None

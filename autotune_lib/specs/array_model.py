@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, field_serializer, model_serializer,
 from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.expressions import TooLarge, evaluate, names_in, number_of
-from autotune_lib.specs.facts import GPU_FACTS
 from autotune_lib.specs.fields import Expression, Name, check_names, one_or_many
+from autotune_lib.specs.spec_variables import GPU_VARIABLES
 from autotune_lib.specs.tunable import LaunchGeometry, Tunable
 
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
@@ -168,15 +168,15 @@ class ArrayFile(Tunable):
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
-        facts = {"value_bytes", *GPU_FACTS}
+        variables = {"value_bytes", *GPU_VARIABLES}
         for field in ("sizes", "operands", "workspace"):
-            if taken := {*facts, *self.terms} & getattr(self, field).keys():
+            if taken := {*variables, *self.terms} & getattr(self, field).keys():
                 raise ValueError(f"{field}.{min(taken)}: that name already means something else")
-            facts |= getattr(self, field).keys()
-        facts -= {*self.operands, *self.workspace}
-        check_names("arguments", self.derived_arguments, {*facts, *self.parameters, *self.terms})
-        self._check_space(facts)
-        check_names("tolerance", [self.tolerance], self._with_terms(facts))
+            variables |= getattr(self, field).keys()
+        variables -= {*self.operands, *self.workspace}
+        check_names("arguments", self.derived_arguments, {*variables, *self.parameters, *self.terms})
+        self._check_space(variables)
+        check_names("tolerance", [self.tolerance], self._with_terms(variables))
         anywhere = self._with_terms({*self.sizes, *self.parameters})  # the same on every device
         for name, operand in self.operands.items():
             check_names(f"operands.{name}.shape", operand.shape or (), anywhere)

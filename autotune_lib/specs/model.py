@@ -6,8 +6,8 @@ from pydantic import model_validator
 
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs.documents import Strict
-from autotune_lib.specs.facts import ARGUMENT_FACTS, CONSTANT_FACTS, FACT_NAMES
 from autotune_lib.specs.fields import Expression, Name, check_names
+from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, CONSTANT_VARIABLES, VARIABLE_NAMES
 from autotune_lib.specs.tunable import LaunchGeometry, Tunable
 
 
@@ -43,7 +43,7 @@ class Untuned(Strict):
 
 
 class SpecFile(Tunable):
-    compiled_facts = CONSTANT_FACTS
+    compiled_variables = CONSTANT_VARIABLES
     binding_fields = ("terms", "constants", "format", "workspace", "arguments", "launch", "compiler_options")
 
     operation: Name
@@ -67,11 +67,11 @@ class SpecFile(Tunable):
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
         stored = FORMATS[self.format.name]
-        known = self._check_space(FACT_NAMES, stored.sizes)
+        known = self._check_space(VARIABLE_NAMES, stored.sizes)
         check_names("constants", self.constants, self.terms)
         check_names("cost", self.cost.terms, known)
         check_names("cost.reorders", [self.cost.reorders], self.parameters)
         check_names("format.settings", self.format.settings.values(), known)
-        check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers, *self.workspace, *ARGUMENT_FACTS})
-        check_names("untuned.when", [self.serves_when], self._with_terms(FACT_NAMES))
+        check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers, *self.workspace, *ARGUMENT_VARIABLES})
+        check_names("untuned.when", [self.serves_when], self._with_terms(VARIABLE_NAMES))
         return self

@@ -55,11 +55,13 @@ class Nest(Strict):
     def written(self) -> list[Written]:
         return [each for text in self.references for each in _references(text, self.loops)]
 
-    def extents(self, facts: Collection[str], evaluate: Callable[[str, dict[str, float]], float]) -> dict[str, Extent]:
-        """evaluate(text, outer loops' values). In an extent, a name that is also one of the `facts` means that."""
+    def extents(
+        self, variables: Collection[str], evaluate: Callable[[str, dict[str, float]], float]
+    ) -> dict[str, Extent]:
+        """evaluate(text, outer loops' values). In an extent, a name that is also one of the `variables` means that."""
         found: dict[str, Extent] = {}
         for name, loop in self.loops.items():
-            outer = [each for each in names_in(loop.extent) if each in found and each not in facts]
+            outer = [each for each in names_in(loop.extent) if each in found and each not in variables]
             corners = itertools.product(*((0, found[each].most - 1) for each in outer))
             most = max(evaluate(loop.extent, dict(zip(outer, corner, strict=True))) for corner in corners)
             mean = evaluate(loop.extent, {each: (found[each].mean - 1) / 2 for each in outer})
@@ -70,18 +72,18 @@ class Nest(Strict):
         """Each distinct reference once. A flat index, such as `i * n + j`, becomes the indices that it stands for."""
         return list(dict.fromkeys(reference_of(each, extents, size_of) for each in self.written()))
 
-    def check(self, facts: Collection[str], everything: Collection[str]) -> None:
-        """`facts` are known before a configuration is."""
+    def check(self, variables: Collection[str], everything: Collection[str]) -> None:
+        """`variables` are known before a configuration is."""
         for place, (name, loop) in enumerate(self.loops.items()):
-            check_names(f"nest.loops.{name}.extent", [loop.extent], {*facts, *list(self.loops)[:place]})
+            check_names(f"nest.loops.{name}.extent", [loop.extent], {*variables, *list(self.loops)[:place]})
             check_names(f"nest.loops.{name}.tile", [loop.tile or "1"], everything)
         if not any(loop.tile for loop in self.loops.values()):
             raise ValueError("nest.loops: no loop has a `tile`, so there is nothing to choose")
         references = self.written()
         names = {name for each in references for index in each.subscripts for term in index for name in term}
-        check_names("nest.references", names, {*self.loops, *facts})
+        check_names("nest.references", names, {*self.loops, *variables})
         check_names("nest.distinct", self.distinct, {each.array for each in references})
-        check_names("nest.distinct", self.distinct.values(), facts)
+        check_names("nest.distinct", self.distinct.values(), variables)
 
 
 def reference_of(written: Written, extents: Mapping[str, int], size_of: Callable[[str], float]) -> Reference:

@@ -27,11 +27,11 @@ class Values(dict[str, Any]):
 class Space(Generic[File]):
     spec: Spec[File]
     dtype: str
-    facts: Mapping[str, float]
+    variables: Mapping[str, float]
 
     def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> Values:
         texts = {name: number_of(value) for name, value in configuration.items() if isinstance(value, str)}
-        return Values(self.spec.file.terms, {**self.facts, **configuration, **texts, **(sizes or {})}, evaluate)
+        return Values(self.spec.file.terms, {**self.variables, **configuration, **texts, **(sizes or {})}, evaluate)
 
     def evaluate(self, expressions: Iterable[str], configuration: Configuration) -> list[float]:
         values = self._values(configuration)
@@ -55,8 +55,8 @@ class Space(Generic[File]):
         )
 
     def takes_input(self) -> bool:
-        """By the restrictions that name only facts."""
-        return self.holds((text for text in self.spec.file.restrictions if names_in(text) <= self.facts.keys()), {})
+        """By the restrictions that name only variables."""
+        return self.holds((text for text in self.spec.file.restrictions if names_in(text) <= self.variables.keys()), {})
 
     def serves_untuned(self) -> bool:
         return self.holds([self.spec.file.serves_when], {})
@@ -80,7 +80,7 @@ class Space(Generic[File]):
     def constants(self, configuration: Configuration) -> Configuration:
         """What a kernel gets as an argument is not compiled in, so one binary serves many matrices."""
         values, file = self._values(configuration), self.spec.file
-        known = {name: int(values[name]) for name in (*file.compiled_facts, *file.constants)} | self.settings(
+        known = {name: int(values[name]) for name in (*file.compiled_variables, *file.constants)} | self.settings(
             configuration
         )
         return configuration | {name: value for name, value in known.items() if name not in file.arguments}

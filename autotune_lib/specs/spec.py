@@ -14,13 +14,13 @@ from typing_extensions import TypeVar
 from autotune_lib import paths
 from autotune_lib.gpu.compiler import PLAIN, Build
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.specs import essence
 from autotune_lib.specs.compiler_options import read_options
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.expressions import Value, names_in
 from autotune_lib.specs.fields import one_or_many
 from autotune_lib.specs.macros import around, code_of, declares_value_type, directives_of, words_in
 from autotune_lib.specs.model import SpecFile
+from autotune_lib.specs.normalised_source import normalised_source
 from autotune_lib.specs.released_hashes import FIRST_HASHES, revision_text
 from autotune_lib.specs.sources import SourceFile
 from autotune_lib.specs.tunable import Tunable
@@ -59,7 +59,7 @@ class Spec(Generic[File]):
         """Changes with the kernel's text, its launch and its format's revision, but not with the listed values."""
         name = self.file.format.name if isinstance(self.file, SpecFile) else None
         storage = revision_text(name, FORMATS[name].revision) if name else ""
-        return self._hash_of(essence.of_c(self.source) + storage + self._binding.replace(" ", ""))
+        return self._hash_of(normalised_source(self.source) + storage + self._binding.replace(" ", ""))
 
     @cached_property
     def hashes(self) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class Spec(Generic[File]):
 
     @property
     def _constant_names(self) -> set[str]:
-        return {*self.file.parameters, *self.file.constants, *self.file.compiled_facts, *self.file.settings}
+        return {*self.file.parameters, *self.file.constants, *self.file.compiled_variables, *self.file.settings}
 
     @cached_property
     def _pastes_tokens(self) -> bool:

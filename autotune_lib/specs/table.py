@@ -69,7 +69,7 @@ class Table(Generic[File]):
 
 def _values(space: Space[Any], columns: Iterable[np.ndarray]) -> Values:
     """`columns` may be only the first ones."""
-    known: dict[str, Any] = {name: np.float64(value) for name, value in space.facts.items()}
+    known: dict[str, Any] = {name: np.float64(value) for name, value in space.variables.items()}
     known |= {name: column.astype(float) for name, column in zip(space.spec.file.parameters, columns, strict=False)}
     return Values(space.spec.file.terms, known, evaluate_each)
 

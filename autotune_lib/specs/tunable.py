@@ -31,7 +31,7 @@ class LaunchGeometry(Strict):
 
 
 class Tunable(Strict):
-    compiled_facts: ClassVar[tuple[str, ...]] = ()  # the source sees these, besides parameters and constants
+    compiled_variables: ClassVar[tuple[str, ...]] = ()  # the source sees these, besides parameters and constants
     binding_fields: ClassVar[tuple[str, ...]]  # with the source, these decide what a configuration runs
 
     version: Literal[1]
@@ -90,23 +90,23 @@ class Tunable(Strict):
             self.parameters[name].lists(value) for name, value in configuration.items()
         )
 
-    def _check_space(self, facts: Collection[str], stored_sizes: Collection[str] = ()) -> set[str]:
+    def _check_space(self, variables: Collection[str], stored_sizes: Collection[str] = ()) -> set[str]:
         """Returns every name that an expression may use."""
         if self.name.startswith(("cusparse_", "cublas_")) or self.name.endswith("_pipeline"):
             raise ValueError("name: cusparse_*, cublas_* and *_pipeline are reserved")
-        known = set(facts)
+        known = set(variables)
         for name, parameter in self.parameters.items():
             if name.startswith(_SETS_THE_CARD):
                 raise ValueError(f"parameters.{name}: clocks and power limits are observed, never set")
             if name in known or name in self.terms:
-                raise ValueError(f"parameters.{name}: that name already means a fact about the input or a term")
+                raise ValueError(f"parameters.{name}: that name already means a property of the input or a term")
             check_names(f"parameters.{name}", [parameter.target, parameter.when or "1"], self._with_terms(known))
             known.add(name)
         if self.fixed is not None and not self.lists(self.fixed):
             raise ValueError("fixed: it must give one of the listed values for every parameter")
         for name, text in self.terms.items():
-            if name in facts:
-                raise ValueError(f"terms.{name}: that name already means a fact about the input")
+            if name in variables:
+                raise ValueError(f"terms.{name}: that name already means a property of the input")
             check_names(f"terms.{name}", [text], known)
             known.add(name)
         check_names("constants", self.constants, known)
@@ -117,7 +117,7 @@ class Tunable(Strict):
         check_names("launch", self.launch_expressions, {*known, *stored_sizes})
         check_names("workspace", self.workspace.values(), {*known, *stored_sizes})
         if self.nest:
-            self.nest.check(self._with_terms(facts), known)
+            self.nest.check(self._with_terms(variables), known)
         self._check_text_is_compared()
         return known
 

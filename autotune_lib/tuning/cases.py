@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
+from autotune_lib.binding.features import find_features
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident, own_arrays
-from autotune_lib.binding.survey import survey
 from autotune_lib.database import rejections
 from autotune_lib.database.front import ranked
 from autotune_lib.gpu.arrays import HOST
@@ -37,8 +37,8 @@ def tune(
 
     Run this inside `device.setup`.
     """
-    resident = Resident(device, matrix, own_arrays(matrix))
-    found = survey(device, matrix)
+    device_matrix = DeviceMatrix(device, matrix, own_arrays(matrix))
+    found = find_features(device, matrix)
     journals, results = Journals(journal_path, found.fingerprint, settings), dict[Case, CaseResult]()
 
     def best(step: Problem, from_vendor: bool) -> list[Candidate]:
@@ -46,7 +46,7 @@ def tune(
         return [record.candidate for record in ranked(records, settings.objective, settings.max_slowdown)]
 
     for case in cases:
-        problem = Problem.of_matrix(resident, found.features, case, found.fingerprint).narrowed()
+        problem = Problem.of_matrix(device_matrix, found.features, case, found.fingerprint).narrowed()
         results[case] = _tune_case(problem, name, settings, journals.of(case), problem.composites(best))
         results[case].error = _failure_of_own_kernels(problem, results[case])
         yield results[case]

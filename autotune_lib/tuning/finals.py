@@ -27,7 +27,7 @@ from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.selection.reordering import HANDICAP, reorders
-from autotune_lib.specs.facts import GPU_FACTS, L2_BYTES
+from autotune_lib.specs.spec_variables import GPU_VARIABLES, L2_BYTES
 from autotune_lib.tuning.in_place import repeatable
 from autotune_lib.tuning.results import Trial, slowdowns
 
@@ -166,7 +166,10 @@ def records_of(
             vendor=vendor.candidate.kernel if vendor else None,
             vendor_us=vendor.time_us if vendor else None,
             matrix=name,
-            features={**problem.features, **{k: v for k, v in problem.facts.items() if k in (*GPU_FACTS, L2_BYTES)}},
+            features={
+                **problem.features,
+                **{k: v for k, v in problem.variables.items() if k in (*GPU_VARIABLES, L2_BYTES)},
+            },
             versions=versions,
             date=datetime.date.today().isoformat(),
             origin="measured",

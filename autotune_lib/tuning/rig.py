@@ -60,7 +60,7 @@ class Rig:
     def restore(self) -> None:
         """Puts back any input that the last configuration has changed."""
         if self._sample:
-            self.sample.spoil()
+            self.sample.poison_outputs()
 
     def reset(self) -> None:
         self.restore()

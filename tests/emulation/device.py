@@ -70,7 +70,7 @@ class EmulatedDevice:
 
     current = setup
 
-    def free_only_after(self, marks, default_stream):
+    def free_only_after(self, events, default_stream):
         pass
 
     def keep_for_capture(self, stream, thing):

@@ -2,8 +2,8 @@
 
 from functools import cache
 
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.features import FEATURE_NAMES, features_of
 from autotune_lib.ops import OPERATIONS
@@ -24,13 +24,13 @@ _HALVES = [("float16", True), ("bfloat16", False)]
 def problem_of(device, matrix, op, request):
     moved = matrix.moved(device.xp)
     return Problem.of_matrix(
-        Resident(device, moved), features_of(moved), OPERATIONS[op].case(moved, request)
+        DeviceMatrix(device, moved), features_of(moved), OPERATIONS[op].case(moved, request)
     ).narrowed()
 
 
 def space_of(spec, dtype, weighted, width=1, **features):
     case = Case(spec.file.operation, dtype, "weighted,tf32" if weighted else "unweighted,tf32", width)
-    return Space(spec, dtype, case.facts(dict.fromkeys(FEATURE_NAMES, 100) | features, GPU))
+    return Space(spec, dtype, case.variables(dict.fromkeys(FEATURE_NAMES, 100) | features, GPU))
 
 
 @cache

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from autotune_lib.binding import resident
+from autotune_lib.binding import device_matrix
 from autotune_lib.matrix.formats import bundles, much_used, panel_pieces, staged_panels, strips
 from autotune_lib.matrix.formats.stored import Communities
 
@@ -20,7 +20,7 @@ def any_order(monkeypatch):
         order = np.random.default_rng(4).permutation(matrix.shape[0]).astype("int32")
         return Communities(*map(device.xp.asarray, (order, order.argsort() // 5))), 1.0
 
-    monkeypatch.setattr(resident, "communities", communities)
+    monkeypatch.setattr(device_matrix, "communities", communities)
 
 
 @pytest.fixture

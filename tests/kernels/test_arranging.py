@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from autotune_lib.api import conversion
-from autotune_lib.binding import arranging
+from autotune_lib.binding import coo_to_csr
 from autotune_lib.matrix import construct
 from tests.matrices import signed
 
@@ -27,7 +27,7 @@ def test_entries_and_their_transpose(device, put, shape, count, is_sorted, ids, 
     expected, moved = construct.from_entries(*pairs.T, values, shape), put(pairs, ids)
     found = conversion._arranged([moved[:, 0], moved[:, 1], *([put(values, numbers)] if numbers else [])], shape)
     same(found, expected)
-    same(arranging.transposed(device, found), construct.transposed(expected))
+    same(coo_to_csr.transposed(device, found), construct.transposed(expected))
     assert (found.order is None) == (expected.order is None)
 
 
@@ -36,14 +36,14 @@ def test_entries_and_their_transpose(device, put, shape, count, is_sorted, ids, 
     [([0, -1], [0, 0]), ([0, 0], [1, 3]), ([2**32, 0], [0, 0]), ([0], [0, 0]), ([], []), ([1] * 6, [0] * 6)],
 )
 def test_bad_input_and_long_rows_are_left_to_the_general_way(put, monkeypatch, rows, cols):
-    monkeypatch.setattr(arranging, "MOST_STEPS", 35)
+    monkeypatch.setattr(coo_to_csr, "MOST_STEPS", 35)
     assert conversion._arranged([put(rows, "int64"), put(cols, "int64")], (2, 3)) is None
 
 
 def copied(device, indptr, indices, values, dtypes=("int32", "float64")):
     arrays = [np.array(indptr, dtypes[0]), np.array(indices, dtypes[0]), np.array(values, dtypes[1])]
     with device.setup():
-        found = arranging.copied(device, *map(device.xp.asarray, arrays), (3, 4))
+        found = coo_to_csr.copied(device, *map(device.xp.asarray, arrays), (3, 4))
         return found and found.moved(np)
 
 
@@ -74,6 +74,6 @@ def test_a_wrong_csr_matrix_is_not_copied(device, indptr, indices):
 def test_borrowed_arrays_are_checked_too(device, dtype, column):
     with device.setup():
         arrays = [*(device.xp.array(each, dtype) for each in ([0, 2, 2, 3], [3, 0, column])), device.xp.arange(3.0)]
-        found = arranging.copied(device, *arrays, (3, 4), may_borrow=True)
+        found = coo_to_csr.copied(device, *arrays, (3, 4), may_borrow=True)
     assert (found is None) == (column == 4)
     assert not found or (found.indices is arrays[1]) == (found.values is arrays[2]) == (dtype == "int32")

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from autotune_lib.binding import arranging, diagonal, listing, stored_values, survey
+from autotune_lib.binding import coo_to_csr, diagonal, features, listing, stored_values
 from autotune_lib.binding.setup_kernels import setup_source
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
@@ -32,7 +32,7 @@ def test_compiles(name, architecture):
 def test_compiles_as_a_stage_of_a_pipeline_in_a_half_type(name):
     space = space_of(catalogue()[name], "float16", False, width=64)
     flags = dict.fromkeys(("inner", "given", "biased", "many_heads", "permuted"), True)
-    space = dataclasses.replace(space, facts={**space.facts, **flags})
+    space = dataclasses.replace(space, variables={**space.variables, **flags})
     check(space.source(space.default()), name, "sm_90")
 
 
@@ -40,7 +40,7 @@ def test_compiles_as_a_stage_of_a_pipeline_in_a_half_type(name):
 @pytest.mark.parametrize(("stored_bytes", "inner_products"), [(1, 1), (4, 2)])
 def test_compiles_for_a_solver_and_narrow_values(name, stored_bytes, inner_products):
     space = space_of(catalogue()[name], "float64", True, stored_bytes=stored_bytes)
-    space = dataclasses.replace(space, facts={**space.facts, "inner_products": inner_products})
+    space = dataclasses.replace(space, variables={**space.variables, "inner_products": inner_products})
     check(space.source(space.default()), name, "sm_90")
 
 
@@ -48,15 +48,15 @@ def test_compiles_for_a_solver_and_narrow_values(name, stored_bytes, inner_produ
 @pytest.mark.parametrize(("dtype", "word", "width"), [("float64", "jacobi", 1), ("float32", "preconditioned", 8)])
 def test_the_solvers_compile(name, dtype, word, width):
     space = space_of(catalogue()[name], dtype, False, width)
-    space = dataclasses.replace(space, facts={**space.facts, word: True})
+    space = dataclasses.replace(space, variables={**space.variables, word: True})
     check(space.source(space.default({"block_size": 256 if name == "gmres" else 1024})), name, "sm_80")
 
 
 @ARCHITECTURES
 def test_the_setup_kernels_compile(architecture):
-    variants = [arranging.declarations("int64", "float32", False), arranging.declarations("int32", "float64", True)]
+    variants = [coo_to_csr.declarations("int64", "float32", False), coo_to_csr.declarations("int32", "float64", True)]
     for name, declarations in [
-        ("survey", survey.DECLARATIONS),
+        ("features", features.DECLARATIONS),
         *((name, "") for name in ("quick_tasks", "quick_segments", "group_edges", "checksums", "vote", "restore")),
         ("add_diagonal", diagonal.declarations("float32")),
         *(("store_values", stored_values.declarations(*sizes)) for sizes in [(8, 1, 4), (8, 4, 8), (4, 4, 4)]),

@@ -55,7 +55,7 @@ def test_later_steps_never_compare_contents(on_device, monkeypatch, is_compiled)
     """That would wait for the GPU."""
     (_, ours), given = models(on_device, is_compiled), inputs(on_device)
     ours(*given).sum().backward()
-    monkeypatch.setattr("autotune_lib.integrations.pyg.witness.Witness._recorded", None)
+    monkeypatch.setattr("autotune_lib.integrations.pyg.edge_checksum.EdgeChecksum._recorded", None)
     if HAS_GPU:
         torch.cuda.set_sync_debug_mode("error")
     try:

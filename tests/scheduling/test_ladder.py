@@ -49,8 +49,8 @@ def is_at_the_bottom(A):
 
 
 @pytest.mark.parametrize("op", CALLS)
-def test_a_first_call_needs_no_survey_and_is_right(use, op, monkeypatch):
-    monkeypatch.setattr(ladder, "survey", None)
+def test_a_first_call_needs_no_features_and_is_right(use, op, monkeypatch):
+    monkeypatch.setattr(ladder, "find_features", None)
     for matrix in (batch(3), shuffled(batch(4)), batch(5, weighted=False)):
         assert is_at_the_bottom(use(op, matrix, 6).run(3))
 

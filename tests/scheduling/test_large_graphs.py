@@ -35,14 +35,14 @@ def times(tmp_path, monkeypatch, replace_specs):
     spec = tmp_path / "specs" / "spmm_rows.yaml"
     spec.write_text(spec.read_text().replace("nnz >= 1000000 and", "nnz >= 1000 and"))
     replace_specs(tmp_path / "specs")
-    monkeypatch.setattr(cost_model, "_cache_bytes", lambda facts: facts["multiprocessors"])
+    monkeypatch.setattr(cost_model, "_cache_bytes", lambda variables: variables["multiprocessors"])
     monkeypatch.setattr(cost_model, "LAUNCH_US", 0)
     monkeypatch.setattr(cost_model, "_STEP_US", 0)
     reordering._without_communities.clear()
     found = SimpleNamespace(ordered=50, unordered=100, vendor=110, searches=[])
 
-    def time_us(heat, candidate):
-        heat._problem.bind(candidate)
+    def time_us(timing_round, candidate):
+        timing_round._problem.bind(candidate)
         return (
             found.vendor
             if candidate.is_vendors
@@ -55,7 +55,7 @@ def times(tmp_path, monkeypatch, replace_specs):
         found.searches.append(matrix.shape)
         return search(device, matrix)
 
-    monkeypatch.setattr(probe._Heat, "_time_us", time_us)
+    monkeypatch.setattr(probe.TimingRound, "_time_us", time_us)
     monkeypatch.setattr(communities, "_search", search)
     return found
 

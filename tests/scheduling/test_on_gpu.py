@@ -9,8 +9,8 @@ import pytest
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.resident import Resident
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.generators import Hubs, Uniform
 from autotune_lib.ops import OPERATIONS
@@ -34,7 +34,7 @@ def test_the_vendors_that_we_dispatch_take_unsorted_and_repeated_columns(device,
     with device.setup():
         matrix = matrix.moved(device.xp)
         problem = Problem.of_matrix(
-            Resident(device, matrix), features_of(matrix), OPERATIONS[op].case(matrix, Request(dtype, 32))
+            DeviceMatrix(device, matrix), features_of(matrix), OPERATIONS[op].case(matrix, Request(dtype, 32))
         )
         vendors = list(map(Candidate, problem.operation.exact_vendors(problem.case)))
         entered = finals.enter(problem, problem.sample(), vendors, [])

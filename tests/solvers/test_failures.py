@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import autotune_lib as at
-from autotune_lib.runtime.solve_launches import SolveLaunches
+from autotune_lib.solvers.launches import SolveLaunches
 from tests.solvers.systems import METHODS, poisson, residual, right_side, solve, suited
 
 EACH = pytest.mark.parametrize("method", METHODS)

@@ -36,7 +36,7 @@ def test_the_sweep_that_is_tuned(device, method, dtype, preconditioner, systems,
         bound = problem.bind(Candidate(method, dict(zip(catalogue()[method].file.parameters, parameters, strict=True))))
         sample = problem.sample()
         assert mistake_on(sample, device, bound) is None
-        sample.spoil()
+        sample.poison_outputs()
         assert sample.mistake()
 
 

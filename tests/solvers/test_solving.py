@@ -10,8 +10,8 @@ import scipy.sparse
 from scipy.sparse import linalg
 
 import autotune_lib as at
-from autotune_lib.binding.resident import Resident
-from autotune_lib.runtime import solve_kernels
+from autotune_lib.binding.device_matrix import DeviceMatrix
+from autotune_lib.solvers import kernels as solve_kernels
 from tests.solvers.systems import METHODS, host, poisson, residual, right_side, scipys_steps, solve, suited
 
 EACH = pytest.mark.parametrize("method", METHODS)
@@ -144,7 +144,7 @@ def test_a_plan_keeps_its_kernels_and_its_bits(device, put, monkeypatch, method)
 
 
 def test_a_long_solve_moves_to_a_better_product(put, monkeypatch):
-    monkeypatch.setattr("autotune_lib.runtime.solve_kernels._GAIN", 1e5)
+    monkeypatch.setattr("autotune_lib.solvers.kernels._GAIN", 1e5)
     matrix, b = poisson(12, spread=4), right_side(144)
     x, info = solve("cg", A := at.SparseMatrix(matrix), put(b), rtol=1e-10)
     assert info == 0 and residual(matrix, x, b) <= 1e-10
@@ -164,8 +164,8 @@ def test_it_runs_on_the_vendors_product_unless_it_is_planned(put, method):
 
 
 def test_a_series_builds_its_format_once(put, monkeypatch):
-    matrix, b, built, build = poisson(8), right_side(64), [], Resident.format
-    monkeypatch.setattr(Resident, "format", lambda *given: built.append(given[1]) or build(*given))
+    matrix, b, built, build = poisson(8), right_side(64), [], DeviceMatrix.format
+    monkeypatch.setattr(DeviceMatrix, "format", lambda *given: built.append(given[1]) or build(*given))
     A = at.SparseMatrix(matrix)
     for spread in (1, 2, 3, 1):
         with at.options(mode="estimate"):

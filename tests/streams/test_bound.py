@@ -9,11 +9,11 @@ from autotune_lib.binding.bound import Bound
 from autotune_lib.gpu import arrays
 
 
-class Mark:
+class Event:
     def __init__(self, device):
         self._device = device
 
-    def set(self, stream):
+    def record(self, stream):
         self.stream_id = self._device.stream_id(stream)
 
     def has_passed(self):
@@ -33,11 +33,11 @@ class Device:
     def capture_of(self, stream):
         return self.captures.get(stream)
 
-    def mark(self):
-        return Mark(self)
+    def event(self):
+        return Event(self)
 
-    def free_only_after(self, marks, default_stream):
-        self.waits.append(({mark.stream_id for mark in marks}, default_stream, len(self.alive)))
+    def free_only_after(self, events, default_stream):
+        self.waits.append(({event.stream_id for event in events}, default_stream, len(self.alive)))
 
     def with_workspace(self):
         self.made += 1

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch_geometric.nn.conv import gcn_conv
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.integrations.pyg.witness import Witness, form_of
+from autotune_lib.integrations.pyg.edge_checksum import EdgeChecksum, form_of
 from autotune_lib.integrations.torch_handles import ticket_for
 from autotune_lib.integrations.torch_operator import shorten
 
@@ -38,7 +38,9 @@ class Graph:
     def __init__(
         self, kind: str, shape: tuple[int, int], sources: Sequence[Tensor], shelf: _Shelf, key: Hashable
     ) -> None:
-        self.witnesses = [Witness(each) for each in sources]  # first, since making the matrix waits for their launches
+        self.checksums = [
+            EdgeChecksum(each) for each in sources
+        ]  # first, since making the matrix waits for their launches
         self.matrix = _matrix(kind, shape, *sources)
         self._shelf, self._key, self._is_lasting = weakref.ref(shelf), key, key in shelf and shelf[key] is None
         self._loops: tuple[Tensor, Tensor] | None = None
@@ -103,13 +105,13 @@ def graph_of(
     types: Tensor | None,
     is_counted: bool = True,
 ) -> Graph:
-    """Only a typed graph has `types`. `Witness.holds` explains the flag."""
+    """Only a typed graph has `types`. `EdgeChecksum.holds` explains the flag."""
     sources = [edge_index] if types is None else [edge_index, types]
     attributes, key = vars(edge_index.untyped_storage()), (kind, shape, form_of(edge_index))
     if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
         shelf = attributes["autotune_graphs"] = _Shelf()
     graph = shelf.get(key)
-    if not (graph and all(w.holds(s, is_counted) for w, s in zip(graph.witnesses, sources, strict=True))):
+    if not (graph and all(w.holds(s, is_counted) for w, s in zip(graph.checksums, sources, strict=True))):
         graph = shelf[key] = Graph(kind, shape, sources, shelf, key)
     if (previous := _taken_last.get(layer)) is not graph:
         _taken_last[layer] = graph

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autotune_lib.binding.survey import survey
+from autotune_lib.binding.features import find_features
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.generators import Blocks, Rmat
 from autotune_lib.matrix.hashing import fingerprint
@@ -21,9 +21,9 @@ MATRICES = [
 
 
 @pytest.mark.parametrize("matrix", MATRICES)
-def test_the_survey_agrees_with_numpy(device, matrix):
+def test_the_features_agree_with_numpy(device, matrix):
     with device.setup():
-        found = survey(device, matrix.moved(device.xp))
+        found = find_features(device, matrix.moved(device.xp))
     assert (found.features, found.fingerprint) == (features_of(matrix), fingerprint(matrix))
 
 

@@ -3,7 +3,7 @@
 from autotune_lib.matrix.features import FEATURE_NAMES
 
 # Whether a case's variant has that word.
-WORD_FACTS = (
+WORD_VARIABLES = (
     "mean",
     "maximum",
     "minimum",
@@ -17,10 +17,10 @@ WORD_FACTS = (
     "preconditioned",
 )
 # Compiled into a kernel that names them.
-CONSTANT_FACTS = (
+CONSTANT_VARIABLES = (
     "weighted",
     "given",
-    *WORD_FACTS,
+    *WORD_VARIABLES,
     "inner",
     "many_heads",
     "permuted",
@@ -29,14 +29,14 @@ CONSTANT_FACTS = (
     "inner_products",
 )
 # Passed to a kernel that lists them among its arguments.
-ARGUMENT_FACTS = ("width", "value_width", "heads")
-GPU_FACTS = ("multiprocessors", "max_shared_bytes")
+ARGUMENT_VARIABLES = ("width", "value_width", "heads")
+GPU_VARIABLES = ("multiprocessors", "max_shared_bytes")
 L2_BYTES = "_l2_bytes"  # for the cost model. No spec can have this name, so it takes none from a user's
-FACT_NAMES = (
+VARIABLE_NAMES = (
     *FEATURE_NAMES,
-    *CONSTANT_FACTS,
-    *ARGUMENT_FACTS,
-    *GPU_FACTS,
+    *CONSTANT_VARIABLES,
+    *ARGUMENT_VARIABLES,
+    *GPU_VARIABLES,
     "packs",
     "value_bytes",
     "sum_bytes",

@@ -8,7 +8,7 @@ _C_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _C_TOKEN = re.compile(rf"{_STRING}|define\s+\w+\(|[\w.]+|<<=|>>=|->|([-+<>&|:#])\1|[-+*/%&|^<>=!]=|\S")
 
 
-def of_c(source: str) -> str:
+def normalised_source(source: str) -> str:
     parts = []
     for line in _C_COMMENT.sub(lambda match: match[1] or " ", source.replace("\\\n", "")).split("\n"):
         tokens = [

@@ -8,7 +8,7 @@ from math import inf, isfinite, ldexp, sqrt
 import numpy as np
 
 from autotune_lib.ops.krylov import Status
-from autotune_lib.runtime.solve_task import Task
+from autotune_lib.solvers.task import Task
 
 _TOLERATED, _CAUTION = 2, 4
 

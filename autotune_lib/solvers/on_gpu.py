@@ -25,9 +25,9 @@ from autotune_lib.ops.krylov import (
     X,
     Z,
 )
-from autotune_lib.runtime.solve_kernels import SolveKernels
-from autotune_lib.runtime.solve_launches import SolveLaunches
-from autotune_lib.runtime.solve_task import Task, worst
+from autotune_lib.solvers.kernels import SolveKernels
+from autotune_lib.solvers.launches import SolveLaunches
+from autotune_lib.solvers.task import Task, worst
 
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
 # The time of a batch's products: enough to hide a look, and little enough for Ctrl-C to be heard soon.

@@ -19,7 +19,7 @@ def _version(ids: Tensor) -> int | None:
     return None if ids.is_inference() else ids._version
 
 
-class Witness:
+class EdgeChecksum:
     """Waiting for the GPU would stall a training step, so it relies on torch's count of the edits where it can.
 
     A launch then makes sure, and stops the program if something has written past that count, as CuPy or `.data` can.

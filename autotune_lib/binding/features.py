@@ -13,19 +13,19 @@ _BLOCKS_EACH = 8
 
 
 @dataclass(frozen=True)
-class Survey:
+class MatrixFeatures:
     features: dict[str, float]
     fingerprint: str
 
 
-def survey(device: Device, matrix: Csr) -> Survey:
+def find_features(device: Device, matrix: Csr) -> MatrixFeatures:
     """The matrix is on the device. Call it inside `device.setup`."""
     rows, cols = matrix.shape
     totals = device.xp.zeros(len(Counts._fields) + 2, "uint64")
     bitmaps = [device.xp.zeros(bits // 32 + 1, "uint32") for bits in (2 * SKETCH_BITS, rows + cols)]
     arrays = [matrix.indptr, matrix.indices, totals, *bitmaps]
     blocks = min(_BLOCKS_EACH * device.gpu.multiprocessors, max(rows, matrix.nnz) // THREADS + 1)
-    launch = setup_kernel(device, "survey", blocks, 3, len(arrays), DECLARATIONS)
+    launch = setup_kernel(device, "features", blocks, 3, len(arrays), DECLARATIONS)
     launch(rows, matrix.nnz, sketch_slots(matrix.nnz).bit_length() - 1, *map(device.address, arrays))
     *counts, start_hash, column_hash = to_host(totals).tolist()
-    return Survey(features_of(matrix, Counts(*counts)), fingerprint_from(matrix, [start_hash, column_hash]))
+    return MatrixFeatures(features_of(matrix, Counts(*counts)), fingerprint_from(matrix, [start_hash, column_hash]))

@@ -23,8 +23,8 @@ from autotune_lib.ops.krylov import (
     Status,
     Sweep,
 )
-from autotune_lib.runtime.solve_kernels import SolveKernels
-from autotune_lib.runtime.solve_task import Task
+from autotune_lib.solvers.kernels import SolveKernels
+from autotune_lib.solvers.task import Task
 
 _AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least", "least_m", "lowest", "saved"), math.inf)}
 

@@ -20,7 +20,7 @@ __device__ __forceinline__ bool claim(unsigned* bits, Word index) {
     return !(__ldcg(bits + index / 32) & bit) && !(atomicOr(bits + index / 32, bit) & bit);
 }
 
-extern "C" __global__ void survey(int rows, int entries, int slot_bits, const int* row_starts, const int* columns,
+extern "C" __global__ void features(int rows, int entries, int slot_bits, const int* row_starts, const int* columns,
                                   Word* totals, unsigned* sketches, unsigned* used_diagonals) {
     const Word thread = Word(blockIdx.x) * blockDim.x + threadIdx.x, threads = Word(gridDim.x) * blockDim.x;
     const int lane = threadIdx.x % warp_size;

@@ -11,8 +11,8 @@ import scipy.sparse
 
 from autotune_lib.binding.diagonal import inverted
 from autotune_lib.ops.krylov import Status
-from autotune_lib.runtime.solve_progress import Progress
-from autotune_lib.runtime.solve_task import BREAKDOWN, Task
+from autotune_lib.solvers.progress import Progress
+from autotune_lib.solvers.task import BREAKDOWN, Task
 
 Vector = np.ndarray
 

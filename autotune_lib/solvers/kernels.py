@@ -8,10 +8,10 @@ from autotune_lib.ops.krylov import Multiply
 from autotune_lib.ops.sparse import Request
 from autotune_lib.runtime.ladder import LEAST_CALL_US
 from autotune_lib.runtime.planner import Planner
-from autotune_lib.runtime.solve_task import Task
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.cost_model import LAUNCH_US, unformatted_us
 from autotune_lib.selection.options import current_options
+from autotune_lib.solvers.task import Task
 
 _LARGE_US = 50  # with longer products, the host keeps up without a graph, and narrow values soon pay
 _GAIN = 1 / 3  # of a product's time, that a better kernel tends to save

@@ -18,7 +18,7 @@ _FORMAT_BYTES = 2**28
 
 
 @dataclass(frozen=True)
-class Resident:
+class DeviceMatrix:
     """Use it inside `device.setup`. A shared array lives for as long as a plan holds it, and is always finished."""
 
     device: Device
@@ -54,14 +54,14 @@ class Resident:
                 self._share(key, kept)
         return kept
 
-    def for_trials(self, keeps_formats: bool = True) -> "Resident":
+    def for_trials(self, keeps_formats: bool = True) -> "DeviceMatrix":
         """With the matrix on the device, for binding many candidates.
 
         What it adds is not shared, or `with_values` would keep the formats of the candidates that lose.
         """
         uploaded = self.matrix if self.matrix.xp is self.device.xp else self.matrix.mapped(self.device.keep)
         shared = WeakValueDictionary(snapshot(self.shared))
-        return Resident(self.device, uploaded, shared, {} if keeps_formats else None)
+        return DeviceMatrix(self.device, uploaded, shared, {} if keeps_formats else None)
 
     def array(self, name: str, dtype: str) -> Array:
         """`row_starts`, `columns`, `entry_rows`, `order`, or `values` in `dtype`."""
