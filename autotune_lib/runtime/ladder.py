@@ -13,73 +13,32 @@ timing of a race holds a call up, because the program's own kernels would distur
 import math
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from enum import Enum, auto
 from functools import partial
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any
 
 from autotune_lib.binding.bound import Bound, Launch
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.features import find_features
-from autotune_lib.binding.general import bind_general
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.programs import fusing
-from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
+from autotune_lib.runtime.chooser import Chooser, Race, Rung, Serving
 from autotune_lib.runtime.online import Online
 from autotune_lib.runtime.placement import Placement, Progress
-from autotune_lib.selection import energy_probe, from_decisions, reordering
+from autotune_lib.selection import energy_probe, reordering
 from autotune_lib.selection.background import is_idle, later_or_now
-from autotune_lib.selection.choice import Basis, Choice
-from autotune_lib.selection.cost_model import is_long, overflows_cache, unformatted_us
-from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.choice import Choice
+from autotune_lib.selection.cost_model import unformatted_us
 from autotune_lib.selection.lookups import warn_once
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import (
     CANNOT_RUN,
     budget_us,
-    check,
-    contenders,
-    few_contenders,
-    prepare,
-    probe,
-    rehearse,
 )
-from autotune_lib.selection.sources import Circumstances, choose, winner_of
 
 _CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
 _PAYBACK = 10  # a probe gains up to a tenth
 _CHECK_PAYBACK = 30  # likewise, and a check takes about three times as long as the order
 LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
 _FIRST_LOOK, _RETRY_CALLS = 8, 16
-_WHY = "it runs on the arrays as they are, until the matrix's calls have paid for a choice"
-
-
-class Rung(Enum):
-    AS_IT_IS = auto()
-    CHOSEN = auto()
-    CHECKED = auto()
-    TIMED = auto()
-    TOP = auto()
-
-
-Serving = tuple[Choice, Bound]
-
-
-class _Race(NamedTuple):
-    """A check or a probe that is being prepared."""
-
-    estimate: Estimate
-    reorder_us: float  # puts it off, if its contenders need the rows reordered
-
-
-class _NeedsTiming(Exception):
-    """The first choice rests on a check, which only the calling thread can time."""
-
-
-def _refuse_timing() -> None:
-    raise _NeedsTiming
 
 
 def starts_at_the_bottom(options: Options) -> bool:
@@ -90,20 +49,22 @@ class Ladder:
     """Call it as a Bound."""
 
     def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
-        self._placement, self._device, self._case, self._options = placement, device, case, options
-        self._progress = self._shared_progress = placement.structure.progress[device.gpu.index, case, options]
+        self._matrix, self._device, self._case, self._options = placement.matrix, device, case, options
+        self.chooser = Chooser(placement, device, case, options)
+        self._progress = self.chooser.shared
         self._lock, self._rung = Lock(), Rung.AS_IT_IS
         self._next_look: float = _FIRST_LOOK
         self._online: Online | None = None
-        self._race: _Race | None = None
-        self._pending: Future[Serving | _Race | None] | None = None  # the step that another thread is taking
-        self.inner_products = frozenset[int]()  # the counts of them that solves fuse into its kernels
+        self._race: Race | None = None
+        self._pending: Future[Serving | Race | None] | None = None  # the step that another thread is taking
 
     def start(self, stream: int, is_planned: bool, narrows: bool) -> None:
-        """`stream` is not capturing. Work that is sure to pay for it `narrows` the values even on the first rung."""
+        """`stream` is not capturing. With `narrows`, the values are compressed even on the first rung."""
         has_asked = is_planned or self._progress.has_chosen
-        may_wait = not has_asked and starts_at_the_bottom(self._options) and self._placement.matrix.nnz > 0
-        if not (may_wait and self._bind_as_it_is(narrows)):
+        may_wait = not has_asked and starts_at_the_bottom(self._options) and self._matrix.nnz > 0
+        if may_wait and (found := self.chooser.general(narrows)):
+            self._serve(*found)
+        else:
             self._progress = Progress()
             self._choose(stream, may_climb=not is_planned)
 
@@ -186,20 +147,20 @@ class Ladder:
             warn_once(f"a faster {self._case.op} kernel could not be set up yet: {error.strerror}")
 
     def _step_if_paid(self, stream: int, calls: int) -> None:
-        due, shared = self._calls_to_pay(), self._shared_progress
+        due, shared = self._calls_to_pay(), self.chooser.shared
         self._next_look = calls + _RETRY_CALLS if calls >= due else due
         if calls < due or self._device.is_capturing(stream):
             return
         if self._rung is not Rung.AS_IT_IS:
             if not self._race:
-                self._pending = later_or_now(self._prepared_race, self._rung is not Rung.CHOSEN)
+                self._pending = later_or_now(self.chooser.prepared_race, self._rung)
             elif is_idle():  # its contenders are compiled, and no other matrix's set-up would disturb the times
-                self._run_race(self._race.estimate, stream)
+                self._run_race(self._race, stream)
         elif shared.has_chosen:  # so all is compiled
             self._choose(stream)
         elif not shared.is_choosing:
             shared.is_choosing = True
-            self._pending = later_or_now(self._first_choice_beside)
+            self._pending = later_or_now(self.chooser.untimed_first_choice)
 
     def _take_over(self) -> None:
         """Waits for the pending step, and raises its errors."""
@@ -207,21 +168,21 @@ class Ladder:
         pending = self._pending
         try:
             found = pending.result()
-            if isinstance(found, _Race):
+            if isinstance(found, Race):
                 self._race = found
             elif found:
                 (self._begin_with if self._rung is Rung.AS_IT_IS else self._serve)(*found)
             elif self._rung is Rung.CHOSEN:
                 self._climb_to(Rung.CHECKED)
         except CancelledError:  # in a forked process
-            self._shared_progress.is_choosing = False
+            self.chooser.shared.is_choosing = False
         finally:
             self._pending = None if pending.done() else pending  # which it is not after Ctrl-C
             self._next_look = 0 if self._is_climbing else math.inf
 
     def _calls_to_pay(self) -> float:
         """For the next step."""
-        matrix = self._placement.matrix
+        matrix = self._matrix
         probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + (self._race.reorder_us if self._race else 0))
         if self._rung is Rung.AS_IT_IS:
             call_us = unformatted_us(self._case, matrix, self._device.gpu)
@@ -232,122 +193,28 @@ class Ladder:
             probing_us += _PAYBACK * energy_probe.COST_US
         return max(_CALLS_BEFORE_PROBE, probing_us / max(LEAST_CALL_US, self._serving[0].time_us or 0))
 
-    def _bind_as_it_is(self, narrows: bool) -> bool:
-        device = self._device
-        formats = self._placement.structure.quick_formats.setdefault(device.gpu.index, {})
-        with device.setup():
-            found = bind_general(self._placement.device_matrix(device), self._case, formats, narrows)
-        if found:
-            self._serve(Choice(found[0], Basis.DEFAULT, _WHY), found[1])
-        return bool(found)
-
     def _choose(self, stream: int, may_climb: bool = False) -> None:
         device = self._device
         wait = None if device.is_capturing(stream) else partial(device.wait_for, stream)  # its work would disturb times
-        with device.setup():
-            found = self._upload_and_choose(Circumstances(self._shared_progress.estimated, may_climb, wait=wait))
-        self._share(found[0])
-        self._begin_with(*found)
-
-    def _first_choice_beside(self) -> Serving | None:
-        """On another thread. None if the choice rests on a check, whose kernels are then compiled."""
-        shared = self._shared_progress
-        try:
-            with self._device.setup():
-                found = self._ready(*self._upload_and_choose(Circumstances(shared.estimated, wait=_refuse_timing)))
-            self._share(found[0])
-            return found
-        except _NeedsTiming:
-            estimate = Estimate(self._problem, self._options)
-            rehearse(self._problem, few_contenders(estimate))
-            shared.has_chosen = True
-            return None
-        finally:
-            shared.is_choosing = False
-
-    def _ready(self, choice: Choice, bound: Bound) -> Serving:
-        for count in self.inner_products:
-            fusing(bound.program, count)
-        return choice, bound
-
-    def _share(self, choice: Choice) -> None:
-        """With the matrices that differ only in their values."""
-        is_guess = not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE)
-        if not (shared := self._shared_progress).estimated and (self._options.deterministic or is_guess):
-            shared.estimated = choice
-        shared.has_chosen = True
-        self._placement.structure.quick_formats.pop(self._device.gpu.index, None)
+        self._begin_with(*self.chooser.first_choice(wait, may_climb))
 
     def _begin_with(self, choice: Choice, bound: Bound) -> None:
         self._serve(choice, bound)
         options = self._options
-        may_change = not (options.deterministic or choice.energy_uj) and self._placement.matrix.nnz > 0
+        may_change = not (options.deterministic or choice.energy_uj) and self._matrix.nnz > 0
         if may_change and options.mode == "online":
-            self._online = Online(self._problem, options, choice, bound)
+            self._online = Online(self.chooser.problem, options, choice, bound)
             self._run = self._online.__call__
             del self._serving  # or its format would outlast its turn
         # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
         self._progress = Progress(self._progress.calls)
-        self._climb_to(self._rung_of(choice) if may_change and options.mode == "auto" else Rung.TOP)
-
-    def _rung_of(self, choice: Choice) -> Rung:
-        """A long call's choice has already tried the order by communities."""
-        problem = self._problem
-        if choice.is_settled:
-            return Rung.TIMED
-        may_gain = not is_long(problem) and reordering.may_have_communities(problem) and overflows_cache(problem)
-        return Rung.CHOSEN if may_gain else Rung.CHECKED
+        self._climb_to(self.chooser.rung_of(choice) if may_change and options.mode == "auto" else Rung.TOP)
 
     def _climb_to(self, rung: Rung) -> None:
         self._rung = Rung.TOP if rung is Rung.TIMED and self._options.objective == "time" else rung
         self._next_look, self._race = math.inf if self._rung is Rung.TOP else _CALLS_BEFORE_PROBE, None
 
-    def _upload_and_choose(self, now: Circumstances) -> tuple[Choice, Bound]:
-        """An upload lasts only as long as this call."""
-        device, structure, device_matrix = (
-            self._device,
-            self._placement.structure,
-            self._placement.device_matrix(self._device),
-        )
-        matrix = device_matrix.matrix.moved(device.xp)
-        found = structure.features = structure.features or find_features(device, matrix)
-        uploaded = DeviceMatrix(device, matrix, device_matrix.shared, {} if self._options.mode == "probe" else None)
-        problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
-        self._problem = problem.on(device_matrix)
-        chosen = choose(problem, self._options, now)
-        self._placement.hand_on(device.gpu.index)
-        return chosen
-
-    def _prepared_race(self, is_probe: bool) -> _Race | None:
-        """On another thread. None if a check has no reordering to try."""
-        problem = self._problem
-        estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
-        candidates = contenders(estimate) if is_probe else few_contenders(estimate)
-        if not (is_probe or any(map(reordering.reorders, candidates))):
-            return None
-        prepare(problem, estimate, candidates)
-        return _Race(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
-
-    def _run_race(self, estimate: Estimate, stream: int) -> None:
+    def _run_race(self, race: Race, stream: int) -> None:
         self._climb_to(Rung((rung := self._rung).value + 1))
-        with self._device.setup():
-            self._device.wait_for(stream)
-            problem = self._problem.on(self._problem.device_matrix.for_trials())
-            decision = self._decision(rung, problem, estimate)
-        if decision:
-            self._pending = later_or_now(self._winner, problem, decision)
-
-    def _decision(self, rung: Rung, problem: Problem, estimate: Estimate) -> Decision | None:
-        options = self._options
-        if rung is Rung.CHOSEN:
-            reordering.look_for_communities(problem)
-            return check(problem, options, estimate) if reordering.may_have_communities(problem) else None
-        if rung is Rung.CHECKED:
-            recalled = from_decisions.recall(problem, *from_decisions.FINISHED)
-            return recalled or probe(problem, options, estimate, self._serving[0].candidate)
-        return from_decisions.recall(problem, "energy") or energy_probe.probe_energy(problem, options, estimate)
-
-    def _winner(self, problem: Problem, decision: Decision) -> Serving:
-        """On another thread."""
-        with self._device.setup():
-            return self._ready(*winner_of(problem, decision, self._options, self._serving))
+        if bind_winner := self.chooser.run_race(rung, race, stream, self._serving):
+            self._pending = later_or_now(bind_winner)

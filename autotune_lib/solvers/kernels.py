@@ -37,7 +37,7 @@ class SolveKernels:
         # In a graph a launch costs the host nothing, and no kernel can gain the time that it takes to start.
         self._call_share = (self.product_us - LAUNCH_US) / max(LEAST_CALL_US, self.product_us)
         counts = {each.inner_products for each in task.method.step(task.recipe, 0) if isinstance(each, Multiply)}
-        self._ladders[1].inner_products |= counts
+        self._ladders[1].chooser.inner_products |= counts
         for ladder in self._ladders:
             if is_planned:
                 ladder.catch_up(stream)

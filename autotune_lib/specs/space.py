@@ -55,7 +55,7 @@ class Space(Generic[File]):
         )
 
     def takes_input(self) -> bool:
-        """By the restrictions that name only variables."""
+        """By the restrictions that name no parameter."""
         return self.holds((text for text in self.spec.file.restrictions if names_in(text) <= self.variables.keys()), {})
 
     def serves_untuned(self) -> bool:

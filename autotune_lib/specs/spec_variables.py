@@ -1,4 +1,4 @@
-"""What a spec knows about its input. docs/specs.md explains each name."""
+"""The variables of a spec's expressions, which describe its input and its GPU. docs/specs.md explains each."""
 
 from autotune_lib.matrix.features import FEATURE_NAMES
 

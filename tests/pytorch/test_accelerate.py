@@ -237,7 +237,7 @@ def test_a_recorded_step_is_tuned_and_its_records_are_used(on_device, request, m
     from autotune_lib.campaign.jobs import JobResult, jobs_of
     from autotune_lib.campaign.run_job import run_job
     from autotune_lib.database import store
-    from autotune_lib.runtime import ladder
+    from autotune_lib.runtime import chooser
     from tests.emulation.install import install_tuner
 
     if on_device == "cpu":
@@ -249,8 +249,8 @@ def test_a_recorded_step_is_tuned_and_its_records_are_used(on_device, request, m
     for job in jobs_of(load_campaign(None, fields)):
         run_job(job, output := Path(job.matrix.name) / "result")
         store.merge_into(Path("tuned.sqlite"), JobResult.read(output).records)
-    chosen, choose = [], ladder.choose
-    monkeypatch.setattr(ladder, "choose", lambda *given: chosen.append(choose(*given)) or chosen[-1])
+    chosen, choose = [], chooser.choose
+    monkeypatch.setattr(chooser, "choose", lambda *given: chosen.append(choose(*given)) or chosen[-1])
     with at.options(database="tuned.sqlite", mode="estimate"):
         assert_alike(plain, ours, *inputs(on_device))
     assert [(each.candidate.kernel, each.basis.value) for each, _ in chosen] == [

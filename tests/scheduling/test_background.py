@@ -10,7 +10,7 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib import paths
-from autotune_lib.runtime import ladder
+from autotune_lib.runtime import chooser, ladder
 from autotune_lib.selection import background, sources
 from autotune_lib.selection.choice import Basis
 from tests.scheduling.conftest import CALLS
@@ -45,13 +45,13 @@ def compiled_here(device, monkeypatch):
 @pytest.fixture
 def held_up(monkeypatch):
     """Until this is set, no other thread ends a choice."""
-    release, choose = threading.Event(), ladder.choose
+    release, choose = threading.Event(), chooser.choose
 
     def slowly(*arguments):
         assert threading.current_thread() is threading.main_thread() or release.wait(60)
         return choose(*arguments)
 
-    monkeypatch.setattr(ladder, "choose", slowly)
+    monkeypatch.setattr(chooser, "choose", slowly)
     yield release
     release.set()
 
@@ -100,13 +100,13 @@ def test_a_series_of_values_makes_one_choice(put, held_up):
 
 PROGRAM = """
 import os, threading, time, numpy as np, autotune_lib as at
-from autotune_lib.runtime import ladder
+from autotune_lib.runtime import chooser, ladder
 from tests.emulation.device import DeviceArray
 from tests.emulation.install import install
 from tests.matrices import SMALL
 install()
-ladder.Ladder._calls_to_pay, choose = lambda _: 10, ladder.choose
-ladder.choose = lambda *all: time.sleep(0.3) or choose(*all)
+ladder.Ladder._calls_to_pay, choose = lambda _: 10, chooser.choose
+chooser.choose = lambda *all: time.sleep(0.3) or choose(*all)
 A, x = at.SparseMatrix(SMALL), DeviceArray(np.ones(3))
 def calls():
     assert all(np.array_equal((A @ x).get(), SMALL @ np.ones(3)) for _ in range(20))

@@ -13,7 +13,7 @@ from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.binding import general
 from autotune_lib.matrix import features, hashing
 from autotune_lib.matrix.construct import from_entries
-from autotune_lib.runtime import ladder
+from autotune_lib.runtime import chooser, ladder
 from autotune_lib.selection.choice import Basis
 from tests.emulation.device import DeviceArrays
 from tests.matrices import signed, with_row_lengths
@@ -50,7 +50,7 @@ def is_at_the_bottom(A):
 
 @pytest.mark.parametrize("op", CALLS)
 def test_a_first_call_needs_no_features_and_is_right(use, op, monkeypatch):
-    monkeypatch.setattr(ladder, "find_features", None)
+    monkeypatch.setattr(chooser, "find_features", None)
     for matrix in (batch(3), shuffled(batch(4)), batch(5, weighted=False)):
         assert is_at_the_bottom(use(op, matrix, 6).run(3))
 
@@ -108,7 +108,7 @@ def test_without_memory_for_a_choice_the_calls_go_on(use, monkeypatch):
     def full(*_):
         raise MemoryError("the GPU is full")
 
-    monkeypatch.setattr(ladder, "choose", full)
+    monkeypatch.setattr(chooser, "choose", full)
     with pytest.warns(UserWarning, match="present one stays: the GPU is full"):
         assert is_at_the_bottom(use("spmm", batch(3)).run(3 * PAID))
 

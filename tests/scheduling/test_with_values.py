@@ -10,7 +10,7 @@ import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.runtime import ladder
+from autotune_lib.runtime import chooser
 from autotune_lib.selection import lookups
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import space_of
@@ -22,7 +22,7 @@ from tests.scheduling.conftest import MATRIX
 def test_the_choice_and_the_structures_format_are_kept(put, in_step, monkeypatch, shape):
     A, x, op = wrap(MATRIX), signed(np.prod(shape)).reshape(shape), "spmv" if len(shape) == 1 else "spmm"
     first = at.explain(op, A, put(x))
-    monkeypatch.setattr(ladder, "find_features", None)
+    monkeypatch.setattr(chooser, "find_features", None)
     monkeypatch.setattr(lookups, "neighbours", None)
     if op == "spmm":
         monkeypatch.setattr(DeviceMatrix, "format", None)

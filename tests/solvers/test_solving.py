@@ -132,7 +132,7 @@ def test_what_gmres_counts(array, kind, count):
 @EACH
 def test_a_plan_keeps_its_kernels_and_its_bits(device, put, monkeypatch, method):
     monkeypatch.setattr("autotune_lib.runtime.ladder._CALLS_BEFORE_PROBE", 0)
-    monkeypatch.setattr("autotune_lib.runtime.ladder.Ladder._prepared_race", None)
+    monkeypatch.setattr("autotune_lib.runtime.chooser.Chooser.prepared_race", None)
     matrix = suited(method, 18).tolil()
     matrix[0, 1:], matrix[1:, 0], matrix[0, 0] = 0.01, 0.01, 9  # a row that several warps share
     plan = at.plan(method, matrix.tocsr(), b := put(right_side(324)), rtol=1e-6, M="jacobi")

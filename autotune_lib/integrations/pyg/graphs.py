@@ -38,9 +38,8 @@ class Graph:
     def __init__(
         self, kind: str, shape: tuple[int, int], sources: Sequence[Tensor], shelf: _Shelf, key: Hashable
     ) -> None:
-        self.checksums = [
-            EdgeChecksum(each) for each in sources
-        ]  # first, since making the matrix waits for their launches
+        # These come first, since making the matrix waits for their launches.
+        self.checksums = [EdgeChecksum(each) for each in sources]
         self.matrix = _matrix(kind, shape, *sources)
         self._shelf, self._key, self._is_lasting = weakref.ref(shelf), key, key in shelf and shelf[key] is None
         self._loops: tuple[Tensor, Tensor] | None = None

@@ -1,0 +1,152 @@
+"""The work of each of a ladder's rungs: finding a kernel for one case of a matrix. The ladder says when, and where."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple
+
+from autotune_lib.binding.bound import Bound
+from autotune_lib.binding.candidate import Candidate
+from autotune_lib.binding.device_matrix import DeviceMatrix
+from autotune_lib.binding.features import find_features
+from autotune_lib.binding.general import bind_general
+from autotune_lib.binding.problem import Problem
+from autotune_lib.binding.programs import fusing
+from autotune_lib.database.decisions import Decision
+from autotune_lib.gpu.device import Device
+from autotune_lib.ops.case import Case
+from autotune_lib.runtime.placement import Placement
+from autotune_lib.selection import energy_probe, from_decisions, reordering
+from autotune_lib.selection.choice import Basis, Choice
+from autotune_lib.selection.cost_model import is_long, overflows_cache
+from autotune_lib.selection.estimate import Estimate
+from autotune_lib.selection.options import Options
+from autotune_lib.selection.probe import check, contenders, few_contenders, prepare, probe, rehearse
+from autotune_lib.selection.sources import Circumstances, choose, winner_of
+
+Serving = tuple[Choice, Bound]
+_WHY = "it runs on the arrays as they are, until the matrix's calls have paid for a choice"
+
+
+class Rung(Enum):
+    AS_IT_IS = auto()
+    CHOSEN = auto()
+    CHECKED = auto()
+    TIMED = auto()
+    TOP = auto()
+
+
+class Race(NamedTuple):
+    """A check or a probe whose contenders are being compiled."""
+
+    estimate: Estimate
+    reorder_us: float  # puts it off, if they need the rows reordered
+
+
+class _NeedsTiming(Exception):
+    """The first choice rests on a check, which only the program's own thread can time."""
+
+
+def _refuse_timing() -> None:
+    raise _NeedsTiming
+
+
+class Chooser:
+    problem: Problem  # once there has been a first choice
+
+    def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
+        self._placement, self._device, self._case, self._options = placement, device, case, options
+        self.shared = placement.structure.progress[device.gpu.index, case, options]  # by a series of `with_values`
+        self.inner_products = frozenset[int]()  # how many of them solves fuse into its kernels
+
+    def general(self, narrows: bool) -> Serving | None:
+        """The first rung. With `narrows`, the values are compressed at once."""
+        device = self._device
+        formats = self._placement.structure.quick_formats.setdefault(device.gpu.index, {})
+        with device.setup():
+            found = bind_general(self._placement.device_matrix(device), self._case, formats, narrows)
+        return found and (Choice(found[0], Basis.DEFAULT, _WHY), found[1])
+
+    def first_choice(self, wait: Callable[[], None] | None, may_climb: bool = False) -> Serving:
+        """The second rung. The arguments are those of `Circumstances`."""
+        with self._device.setup():
+            choice, bound = self._fused(
+                *self._upload_and_choose(Circumstances(self.shared.estimated, may_climb, wait=wait))
+            )
+        is_guess = not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE)
+        if not self.shared.estimated and (self._options.deterministic or is_guess):
+            self.shared.estimated = choice
+        self.shared.has_chosen = True
+        self._placement.structure.quick_formats.pop(self._device.gpu.index, None)
+        return choice, bound
+
+    def untimed_first_choice(self) -> Serving | None:
+        """For another thread. None if the choice rests on a check, whose kernels are then compiled."""
+        try:
+            return self.first_choice(_refuse_timing)
+        except _NeedsTiming:
+            rehearse(self.problem, few_contenders(Estimate(self.problem, self._options)))
+            self.shared.has_chosen = True
+            return None
+        finally:
+            self.shared.is_choosing = False
+
+    def _upload_and_choose(self, now: Circumstances) -> Serving:
+        """An upload lasts only as long as this call."""
+        device, structure = self._device, self._placement.structure
+        placed = self._placement.device_matrix(device)
+        matrix = placed.matrix.moved(device.xp)
+        found = structure.features = structure.features or find_features(device, matrix)
+        uploaded = DeviceMatrix(device, matrix, placed.shared, {} if self._options.mode == "probe" else None)
+        problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
+        self.problem = problem.on(placed)
+        chosen = choose(problem, self._options, now)
+        self._placement.hand_on(device.gpu.index)
+        return chosen
+
+    def _fused(self, choice: Choice, bound: Bound) -> Serving:
+        """Compiles what a solve would ask of it."""
+        for count in self.inner_products:
+            fusing(bound.program, count)
+        return choice, bound
+
+    def rung_of(self, first: Choice) -> Rung:
+        """A long call's choice has already tried the order by communities."""
+        problem = self.problem
+        if first.is_settled:
+            return Rung.TIMED
+        may_gain = not is_long(problem) and reordering.may_have_communities(problem) and overflows_cache(problem)
+        return Rung.CHOSEN if may_gain else Rung.CHECKED
+
+    def prepared_race(self, rung: Rung) -> Race | None:
+        """The one that leads on from this rung. None if a check has no reordering to try."""
+        problem, is_probe = self.problem, rung is not Rung.CHOSEN
+        estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
+        candidates = contenders(estimate) if is_probe else few_contenders(estimate)
+        if not (is_probe or any(map(reordering.reorders, candidates))):
+            return None
+        prepare(problem, estimate, candidates)
+        return Race(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
+
+    def run_race(self, rung: Rung, race: Race, stream: int, serving: Serving) -> Callable[[], Serving] | None:
+        """Waits for the stream, and times the contenders. Returns what binds the winner, on any thread."""
+        with self._device.setup():
+            self._device.wait_for(stream)
+            problem = self.problem.on(self.problem.device_matrix.for_trials())
+            decision = self._decision(rung, problem, race.estimate, serving[0].candidate)
+        return decision and partial(self._winner, problem, decision, serving)
+
+    def _decision(self, rung: Rung, problem: Problem, estimate: Estimate, serving: Candidate) -> Decision | None:
+        options = self._options
+        if rung is Rung.CHOSEN:
+            reordering.look_for_communities(problem)
+            return check(problem, options, estimate) if reordering.may_have_communities(problem) else None
+        if rung is Rung.CHECKED:
+            return from_decisions.recall(problem, *from_decisions.FINISHED) or probe(
+                problem, options, estimate, serving
+            )
+        return from_decisions.recall(problem, "energy") or energy_probe.probe_energy(problem, options, estimate)
+
+    def _winner(self, problem: Problem, decision: Decision, serving: Serving) -> Serving:
+        with self._device.setup():
+            return self._fused(*winner_of(problem, decision, self._options, serving))
