@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database import store
 from autotune_lib.database.front import Objective, ranked
 from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
 from autotune_lib.search.tile_shortlist import shortlist, tiles_of
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from autotune_lib import paths
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
 from autotune_lib.campaign.config import Campaign, EdgeList
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
@@ -13,6 +12,7 @@ from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.readers import matrix_name
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import load_array_spec, spec_path
 from benchmarks import sparse_energy
 from benchmarks.card import first_gpu

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from autotune_lib import paths
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bench import case_key
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
@@ -12,6 +10,8 @@ from autotune_lib.campaign.summary import label
 from autotune_lib.files import resume_lines
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.sample import launch_values
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
 from benchmarks.uploading import upload
 
 

@@ -5,8 +5,6 @@ from functools import partial
 from typing import Any
 
 import autotune_lib as at
-from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
-from autotune_lib.binding.vendor import vendor_program
 from autotune_lib.gpu.arrays import device_of
 from autotune_lib.gpu.device import Geometry, open_device
 from autotune_lib.gpu.graph import Graph
@@ -15,6 +13,8 @@ from autotune_lib.gpu.timing import CAREFUL, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.spmv import SPMV_ALGORITHMS
+from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
+from autotune_lib.programs.vendor import vendor_program
 
 _STEPS, _WORKSPACE_BYTES = 12, 2**25  # steps in a graph, and between two looks at the residual
 _RATIO = """

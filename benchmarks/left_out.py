@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from autotune_lib import paths
-from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
-from autotune_lib.binding.features import find_features
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import label
@@ -19,6 +16,9 @@ from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
+from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
+from autotune_lib.programs.features import find_features
+from autotune_lib.programs.problem import Problem
 
 Line = dict[str, Any]
 

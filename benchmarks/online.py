@@ -10,11 +10,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.runtime.ladder import Ladder
 from autotune_lib.runtime.online import Online
 from autotune_lib.runtime.placement import Placement

@@ -7,11 +7,6 @@ from pathlib import Path
 from unittest import mock
 
 from autotune_lib import paths
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.communities import communities
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
 from autotune_lib.campaign.bench import first_choice, measure_case
 from autotune_lib.gpu.timing import queued_time_us
@@ -19,6 +14,11 @@ from autotune_lib.matrix.row_sample import with_rows
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.sample import launch_values
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.communities import communities
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.options import Options, using

@@ -3,9 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import JobResult
@@ -15,6 +12,9 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.dtypes import widened
 from autotune_lib.matrix.formats.row_order import row_order
 from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.results import CaseResult, Trial

@@ -1,10 +1,10 @@
 """A campaign's matrix on the device."""
 
-from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
-from autotune_lib.binding.features import MatrixFeatures, find_features
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.gpu.device import Device
+from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
+from autotune_lib.programs.features import MatrixFeatures, find_features
 
 
 def upload(device: Device, campaign: Campaign, source: Input) -> tuple[DeviceMatrix, MatrixFeatures]:

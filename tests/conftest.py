@@ -1,6 +1,6 @@
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,11 @@ from hypothesis import settings
 
 from autotune_lib import paths
 from autotune_lib.api import kernels
-from autotune_lib.binding import verification
 from autotune_lib.cli.main import main
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu import energy
 from autotune_lib.gpu.driver import visible_gpus
+from autotune_lib.programs import verification
 from autotune_lib.selection import background, lookups, prediction
 from autotune_lib.specs import registry
 from tests.emulation import nvml
@@ -46,6 +46,19 @@ def _own_folders(tmp_path, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         monkeypatch.setattr(background, "_pool", pool)
         yield
+
+
+class InStep:
+    """Background work on another thread that has ended when it is handed over, so that tests count calls exactly."""
+
+    def submit(self, function, *arguments) -> Future:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function, *arguments)
+
+
+@pytest.fixture
+def in_step(monkeypatch):
+    monkeypatch.setattr(background, "_pool", InStep())
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import hashlib
 
 import pytest
 
-from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.programs.device_matrix import DeviceMatrix
 from tests.matrices import planted, shuffled_blocks, with_diagonals, with_row_lengths
 
 # For each format, its revision and the digest of what that builds.

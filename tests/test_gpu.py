@@ -13,11 +13,11 @@ from cuda.bindings import driver
 import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding import verification
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.driver import checked
 from autotune_lib.matrix.generators import Hubs, Stencil
 from autotune_lib.ops import OPERATIONS
+from autotune_lib.programs import verification
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.runtime import ladder
 from autotune_lib.selection import sources
 from autotune_lib.selection.choice import Basis, Choice

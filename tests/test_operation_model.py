@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.construct import transposed
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Composite, Operand, Step
 from autotune_lib.ops.sparse import Request, SparseOperation
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.tuning import finals
 from tests.kernels.configurations import problem_of
 from tests.kernels.dense_runner import default_of

@@ -5,9 +5,10 @@ import pytest
 
 from autotune_lib import paths
 from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.specs import table
 from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
-from autotune_lib.specs.normalised_source import normalised_source, table
+from autotune_lib.specs.normalised_source import normalised_source
 from autotune_lib.specs.own_specs import load_own_spec
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec, read_spec_fields

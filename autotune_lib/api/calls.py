@@ -29,7 +29,7 @@ def _checked(A: SparseMatrix) -> SparseMatrix:
 
 
 def _torch_calls() -> Any:
-    import autotune_lib.integrations.torch_calls as torch_calls
+    import autotune_lib.integrations.torch.calls as torch_calls
 
     return torch_calls
 

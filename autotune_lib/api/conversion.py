@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding import coo_to_csr
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, as_array, device_of, known_library, library_of
 from autotune_lib.matrix import construct
 from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries, stored_values
 from autotune_lib.matrix.csr import Csr, to_host
+from autotune_lib.programs import coo_to_csr
 
 
 def _finished(array: Any, waited: set[tuple[int, int]]) -> tuple[Any, int]:

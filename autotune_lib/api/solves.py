@@ -26,7 +26,7 @@ Fixed = dict[Request, SolveKernels]
 def solve(A: SparseMatrix, b: Any, x0: Any, task: Task, fixed: Fixed | None = None) -> tuple[Any, int]:
     """`fixed` has a plan's kernels."""
     if is_tensor(b):
-        from autotune_lib.integrations import torch_solves
+        from autotune_lib.integrations.torch import solves as torch_solves
 
         return torch_solves.solve(A, b, x0, task, fixed)
     return Systems(A._constant(), b, task).solve(x0, fixed)

@@ -13,12 +13,12 @@ import scipy.sparse
 
 from autotune_lib.api import conversion
 from autotune_lib.api.stored_matrix import StoredMatrix
-from autotune_lib.binding.device_matrix import on_host
-from autotune_lib.binding.listing import host_entries
 from autotune_lib.gpu.arrays import HOST, device_of, has_torch, is_tensor, known_library, library_of
 from autotune_lib.matrix.csr import Csr, count_each
 from autotune_lib.matrix.dtypes import converted
 from autotune_lib.matrix.readers import read_matrix
+from autotune_lib.programs.device_matrix import on_host
+from autotune_lib.programs.listing import host_entries
 from autotune_lib.runtime.planner import Planner
 
 
@@ -36,7 +36,7 @@ class _TorchHook(classmethod):
 
     def __get__(self, *arguments: Any) -> Any:
         if "torch._dynamo.variables.builtin" in sys.modules:
-            import autotune_lib.integrations.torch_tracing  # noqa: F401
+            import autotune_lib.integrations.torch.tracing  # noqa: F401
         return super().__get__(*arguments)
 
 
@@ -101,7 +101,7 @@ class SparseMatrix:
     def _sizes(self) -> tuple[int, int, int, int]:
         """The stored matrix's key, and the rows, columns and entries of this one."""
         if is_compiling():
-            from autotune_lib.integrations import torch_tracing
+            from autotune_lib.integrations.torch import tracing as torch_tracing
 
             key, rows, cols, nnz = torch_tracing.sizes_of(self._stored)
         else:
@@ -307,6 +307,6 @@ def load(path: str | os.PathLike[str], columns: Sequence[str | int] | None = Non
 
 
 def _from_torch() -> Any:
-    import autotune_lib.integrations.torch_matrices as torch_matrices
+    import autotune_lib.integrations.torch.matrices as torch_matrices
 
     return torch_matrices

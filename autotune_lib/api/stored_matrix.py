@@ -13,7 +13,7 @@ _observers: list[Callable[["StoredMatrix"], None]] = []
 
 
 class StoredMatrix:
-    sizes: Any = None  # for torch.compile: see `integrations.torch_tracing`
+    sizes: Any = None  # for torch.compile: see `integrations.torch.tracing`
 
     def __init__(self, planner: Planner | None = None, edges: Any = None) -> None:
         """A graph from torch starts with only its `edges`, which last until a planner has taken over their calls."""

@@ -5,10 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, csr_bytes, floor_us
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.work import Work
@@ -18,6 +14,10 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.lookups import databases
 from autotune_lib.selection.options import Options, current_options

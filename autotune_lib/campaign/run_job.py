@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, floor_us
 from autotune_lib.campaign.cards import free_gpu
 from autotune_lib.campaign.folders import shown
@@ -22,6 +21,7 @@ from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.specs.registry import using_specs
 from autotune_lib.tuning.cases import tune, tune_arrays

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
-from autotune_lib.binding.stored_values import CODES
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import Dtype, converted
 from autotune_lib.matrix.hashing import random_values
@@ -15,6 +14,7 @@ from autotune_lib.ops import OPERATIONS, operation_named
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.sparse import MAX_FEATURES, Preconditioner, Request, Score
 from autotune_lib.ops.spmm import Reduction
+from autotune_lib.programs.stored_values import CODES
 from autotune_lib.specs.documents import Strict
 from autotune_lib.specs.fields import one_or_many
 from autotune_lib.tuning.settings import Settings

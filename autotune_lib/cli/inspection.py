@@ -8,8 +8,6 @@ from typing import Any, cast
 import numpy as np
 
 from autotune_lib import paths
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
 from autotune_lib.campaign.summary import label, table
 from autotune_lib.database import store
 from autotune_lib.gpu import driver
@@ -21,6 +19,8 @@ from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.matrix.tiling import USUAL_DENSITY, dense_share, tile_density, tiling_of
 from autotune_lib.ops import PLANNED
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.explanation import explained
 from autotune_lib.selection.options import current_options
 from autotune_lib.selection.sources import predict

@@ -12,10 +12,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, PositiveFloat
 
 from autotune_lib import paths
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.database.store import DatabaseError
 from autotune_lib.files import replacing
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.candidate import Candidate
 
 VERSION = 1
 

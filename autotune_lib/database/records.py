@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.spec_variables import GPU_VARIABLES, L2_BYTES
 
 _Value = Annotated[int | str, Field(union_mode="left_to_right")]  # a key in JSON is always text

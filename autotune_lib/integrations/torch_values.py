@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from autotune_lib.api import conversion
 from autotune_lib.api.sparse_matrix import SparseMatrix, wrap
-from autotune_lib.integrations.torch_operator import is_traced
+from autotune_lib.integrations.torch.operator import is_traced
 from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.runtime.planner import Planner
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.binding.device_matrix import on_host
 from autotune_lib.files import append_line, replacing
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.device_matrix import on_host
 from autotune_lib.selection.lookups import warn_once
 
 CALLS_SUFFIX = ".calls.jsonl"

@@ -5,16 +5,16 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.features import find_features
-from autotune_lib.binding.general import bind_general
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.programs import fusing
 from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.features import find_features
+from autotune_lib.programs.general import bind_general
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.sparse_kernel import fusing
 from autotune_lib.runtime.placement import Placement
 from autotune_lib.selection import energy_probe, from_decisions, reordering
 from autotune_lib.selection.choice import Basis, Choice
@@ -134,7 +134,7 @@ class Chooser:
             self._device.wait_for(stream)
             problem = self.problem.on(self.problem.device_matrix.for_trials())
             decision = self._decision(rung, problem, race.estimate, serving[0].candidate)
-        return decision and partial(self._winner, problem, decision, serving)
+        return partial(self._winner, problem, decision, serving) if decision else None
 
     def _decision(self, rung: Rung, problem: Problem, estimate: Estimate, serving: Candidate) -> Decision | None:
         options = self._options

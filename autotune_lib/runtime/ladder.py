@@ -17,9 +17,9 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
-from autotune_lib.binding.bound import Bound, Launch
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.bound import Bound, Launch
 from autotune_lib.runtime.chooser import Chooser, Race, Rung, Serving
 from autotune_lib.runtime.online import Online
 from autotune_lib.runtime.placement import Placement, Progress

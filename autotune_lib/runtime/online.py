@@ -9,12 +9,12 @@ from concurrent.futures import Future
 from threading import Lock
 from typing import Any
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.stopwatch import Stopwatch
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
 from autotune_lib.runtime.live_timing import Duel, Monitor
 from autotune_lib.selection import from_decisions
 from autotune_lib.selection.background import later

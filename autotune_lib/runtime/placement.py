@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from autotune_lib.binding.device_matrix import DeviceMatrix, Shared, on_host, own_arrays, snapshot
-from autotune_lib.binding.features import MatrixFeatures
 from autotune_lib.gpu.arrays import HOST, device_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import DTYPES
 from autotune_lib.matrix.formats.stored import Stored
+from autotune_lib.programs.device_matrix import DeviceMatrix, Shared, on_host, own_arrays, snapshot
+from autotune_lib.programs.features import MatrixFeatures
 from autotune_lib.selection.choice import Choice
 
 

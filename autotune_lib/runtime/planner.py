@@ -9,12 +9,6 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from autotune_lib.binding.bound import Bound, Program
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import on_host
-from autotune_lib.binding.diagonal import inverse_diagonal
-from autotune_lib.binding.listing import Listing
-from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, device_of, library_of
 from autotune_lib.gpu.device import Device
@@ -26,6 +20,12 @@ from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operation, Shape
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.bound import Bound, Program
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import on_host
+from autotune_lib.programs.diagonal import inverse_diagonal
+from autotune_lib.programs.listing import Listing
+from autotune_lib.programs.problem import Problem
 from autotune_lib.runtime.call_log import CallLog
 from autotune_lib.runtime.checks import check_library, check_view, place_name
 from autotune_lib.runtime.ladder import Ladder
@@ -169,14 +169,14 @@ class Planner:
         return self._fits[half_dtype]
 
     def inverse_diagonal(self, device: Device, dtype: str, shift: float | None) -> Array:
-        """What `binding.diagonal` gives. The last one is remembered."""
+        """What `programs.diagonal` gives. The last one is remembered."""
         if (known := self._jacobi)[0] != (key := (device, dtype, shift)):
             with device.setup():
                 known = self._jacobi = key, inverse_diagonal(self._placement.device_matrix(device), dtype, shift)
         return known[1]
 
     def listing(self, index: int, stream: int, dtype: str | None = None) -> Bound:
-        """Launches `binding.listing.Listing` on that GPU."""
+        """Launches `programs.listing.Listing` on that GPU."""
         if (index, dtype) not in self._listings:
             _refuse_capture(device := devices.open_device(index), stream, "listing a matrix's entries needs set-up")
             with device.setup():

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.verification import bind_verified
 from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.verification import bind_verified
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.selection import from_decisions
 from autotune_lib.selection.estimate import Estimate

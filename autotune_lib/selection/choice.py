@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
-from autotune_lib.binding.candidate import Candidate
+from autotune_lib.programs.candidate import Candidate
 
 
 class Basis(Enum):

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec_variables import L2_BYTES
 from autotune_lib.specs.table import Table

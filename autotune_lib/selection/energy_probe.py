@@ -5,9 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.verification import bind_verified
 from autotune_lib.database import front
 from autotune_lib.database.decisions import Decision, Timing
 from autotune_lib.gpu.chain import can_chain
@@ -16,6 +13,9 @@ from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.timing import SUSTAINED, queued_time_us
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sample import launch_values
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.verification import bind_verified
 from autotune_lib.selection import from_decisions
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.lookups import warn_once

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database.records import Record
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection import lookups
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long, overflows_cache

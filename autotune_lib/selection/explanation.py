@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from autotune_lib.binding.candidate import Candidate
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.selection.choice import Basis, Choice, Measured
 
 

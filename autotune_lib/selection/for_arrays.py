@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.parameter_check import CannotCheck, ParameterCheck
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database import rejections
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.parameter_check import CannotCheck, ParameterCheck
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection import from_records, lookups
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.options import Options

@@ -4,10 +4,10 @@ import datetime
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database import decisions, front, store
 from autotune_lib.database.decisions import Decision, Method, Timing
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.choice import Basis, Choice, Measured
 from autotune_lib.selection.lookups import tolerated, warn_once
 from autotune_lib.selection.options import Options

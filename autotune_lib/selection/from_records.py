@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database import front
 from autotune_lib.database.records import Record
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection import lookups
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.options import Options

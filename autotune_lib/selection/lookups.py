@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from autotune_lib import paths
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database import store
 from autotune_lib.database.nearest import Neighbour, nearest
 from autotune_lib.database.records import Record
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.options import Options
 
 NEIGHBOURS = 16

@@ -8,10 +8,6 @@ from collections.abc import Hashable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.verification import is_exact
 from autotune_lib.database.decisions import Decision, Timing
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.cusparse import Unsupported
@@ -20,6 +16,10 @@ from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.matrix.row_sample import sample_rows
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sample import launch_values
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.verification import is_exact
 from autotune_lib.selection import from_decisions, reordering
 from autotune_lib.selection.background import later
 from autotune_lib.selection.estimate import Estimate

@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Protocol
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.communities import communities
-from autotune_lib.binding.problem import Problem
 from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.communities import communities
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.registry import spec_named
 from autotune_lib.specs.spec import Spec

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.verification import WrongResult, bind_verified
 from autotune_lib.database.decisions import Decision, Method
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.verification import WrongResult, bind_verified
 from autotune_lib.selection import for_arrays, from_decisions, from_records, lookups, reordering
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long

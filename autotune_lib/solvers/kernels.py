@@ -1,11 +1,11 @@
 """The two kernels of a solve: the method's sweeps, and the matrix's product."""
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.programs import fusing
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.krylov import Multiply
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.sparse_kernel import fusing
 from autotune_lib.runtime.ladder import LEAST_CALL_US
 from autotune_lib.runtime.planner import Planner
 from autotune_lib.selection.choice import Choice

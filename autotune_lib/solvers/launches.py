@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding.bound import Launch
-from autotune_lib.binding.programs import fusing
 from autotune_lib.gpu.arrays import Library
 from autotune_lib.gpu.chain import Call, can_chain
 from autotune_lib.matrix.dtypes import BYTES
@@ -23,6 +21,8 @@ from autotune_lib.ops.krylov import (
     Status,
     Sweep,
 )
+from autotune_lib.programs.bound import Launch
+from autotune_lib.programs.sparse_kernel import fusing
 from autotune_lib.solvers.kernels import SolveKernels
 from autotune_lib.solvers.task import Task
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.binding.diagonal import inverted
 from autotune_lib.ops.krylov import Status
+from autotune_lib.programs.diagonal import inverted
 from autotune_lib.solvers.progress import Progress
 from autotune_lib.solvers.task import BREAKDOWN, Task
 

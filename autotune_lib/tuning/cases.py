@@ -4,10 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix, own_arrays
-from autotune_lib.binding.features import find_features
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database import rejections
 from autotune_lib.database.front import ranked
 from autotune_lib.gpu.arrays import HOST
@@ -17,6 +13,10 @@ from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.nvml import other_processes
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
+from autotune_lib.programs.features import find_features
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import ArraySpec, token_of
 from autotune_lib.specs.legal_sizes import legal_when
 from autotune_lib.specs.table import starting_point

@@ -12,10 +12,6 @@ from typing import Any
 import kernel_tuner
 
 import autotune_lib
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.verification import mistake_on, own_mistake
 from autotune_lib.database.records import Record
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu import cublas, cusparse
@@ -26,6 +22,10 @@ from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.verification import mistake_on, own_mistake
 from autotune_lib.selection.reordering import HANDICAP, reorders
 from autotune_lib.specs.spec_variables import GPU_VARIABLES, L2_BYTES
 from autotune_lib.tuning.in_place import repeatable

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.setup_kernels import THREADS, stream_kernel
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.timing import InPlace, Launch
 from autotune_lib.ops.sample import Sample
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.setup_kernels import THREADS, stream_kernel
 
 _PACK_BYTES, _BLOCKS_EACH = 16, 8
 

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from scipy.special import stdtrit
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.timing import CAREFUL, timer
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
 from autotune_lib.tuning.finals import Finalist
 
 LEAST_GAIN = 1.02  # the same code differs by about this much from one place in memory to another

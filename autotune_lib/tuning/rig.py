@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.timing import Launch
 from autotune_lib.matrix.formats.stored import Stored
 from autotune_lib.ops.guard_bands import Banded, banded_workspaces
 from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import derived_arguments, steps_of
 from autotune_lib.tuning.backends import Backend

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.parameter_check import launched
-from autotune_lib.binding.problem import Problem
 from autotune_lib.files import is_disk_full
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.array_samples import ArraySamples
 from autotune_lib.ops.sample import Sample
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.parameter_check import launched
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import starting_point
 from autotune_lib.tuning import watch

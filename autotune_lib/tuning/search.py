@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from autotune_lib.binding.problem import Problem
 from autotune_lib.database.front import cost
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.compiler import CompileError
@@ -17,6 +16,7 @@ from autotune_lib.gpu.device import MAX_THREADS
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
+from autotune_lib.programs.problem import Problem
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.selection import lookups
 from autotune_lib.selection.options import current_options

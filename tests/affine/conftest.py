@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from autotune_lib import paths
-from autotune_lib.binding.problem import Problem
 from autotune_lib.cli.own_kernels import write_starter
 from autotune_lib.gpu import compiler
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.specs.steps import units_of
 from autotune_lib.tuning.journal import read_journal

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.problem import Problem
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import load_array_spec, shipped
 from autotune_lib.specs.table import legal, worth_trying
 from autotune_lib.tuning.finals import entrant

@@ -10,8 +10,8 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib import paths
-from autotune_lib.binding import parameter_check
 from autotune_lib.database import store
+from autotune_lib.programs import parameter_check
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
 VECTORS = {"x": {"shape": "n"}, "y": {"shape": "n", "role": "output"}}

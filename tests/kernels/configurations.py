@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.features import FEATURE_NAMES, features_of
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.solvers import SOLVERS
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs import table
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from autotune_lib.binding import device_matrix
 from autotune_lib.matrix.formats import bundles, much_used, panel_pieces, staged_panels, strips
 from autotune_lib.matrix.formats.stored import Communities
+from autotune_lib.programs import device_matrix
 
 
 @pytest.fixture(autouse=True)

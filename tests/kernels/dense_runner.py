@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.csr import to_host
 from autotune_lib.matrix.dtypes import EPSILON, SMALLEST, narrowed, sum_dtype, widened
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import problem_of
 from tests.matrices import signed

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from autotune_lib.api import conversion
-from autotune_lib.binding import coo_to_csr
 from autotune_lib.matrix import construct
+from autotune_lib.programs import coo_to_csr
 from tests.matrices import signed
 
 

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
-from autotune_lib.binding.communities import communities
 from autotune_lib.matrix.csr import inverse_of, to_host
 from autotune_lib.matrix.formats.much_used import much_used
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.matrix.generators import Stencil, Uniform
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.communities import communities
 from tests.kernels.configurations import covering, problem_of
 from tests.kernels.dense_runner import Runner, default_of, shuffled
 from tests.matrices import csr, planted, signed, with_row_lengths

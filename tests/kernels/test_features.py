@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from autotune_lib.binding.features import find_features
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.generators import Blocks, Rmat
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.matrix.row_sample import sample_rows
+from autotune_lib.programs.features import find_features
 from tests.matrices import around, csr, with_diagonals, with_row_lengths
 
 MATRICES = [

@@ -8,11 +8,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.verification import mistake_on
 from autotune_lib.gpu import compiler
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.verification import mistake_on
 from autotune_lib.specs import table
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import FUSED, problem_of

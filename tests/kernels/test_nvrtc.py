@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
-from autotune_lib.binding import coo_to_csr, diagonal, features, listing, stored_values
-from autotune_lib.binding.setup_kernels import setup_source
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
+from autotune_lib.programs import coo_to_csr, diagonal, features, listing, stored_values
+from autotune_lib.programs.setup_kernels import setup_source
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import BASIC, covering, space_of
 

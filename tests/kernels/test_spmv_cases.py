@@ -5,10 +5,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.formats import stored
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.registry import specs_for
 from tests.kernels.configurations import space_of
 from tests.kernels.spmv_runner import Runner

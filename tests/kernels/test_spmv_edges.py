@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from autotune_lib.binding.candidate import Candidate
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.registry import specs_for
 from tests.kernels.configurations import covering
 from tests.kernels.spmv_runner import Runner

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.table import worth_trying
 from autotune_lib.tuning.finals import entrant

@@ -23,7 +23,7 @@ def place(request):
 @pytest.fixture
 def launches(monkeypatch):
     """The name of each operation that one of our operators has run."""
-    from autotune_lib.integrations.torch_handles import Found
+    from autotune_lib.integrations.torch.handles import Found
 
     names, run = [], Found.run
     monkeypatch.setattr(

@@ -39,7 +39,7 @@ def test_both_passes_run_our_kernels(on_device):
 
 
 def test_opcheck(place):
-    from autotune_lib.integrations.torch_calls import handle_of
+    from autotune_lib.integrations.torch.calls import handle_of
 
     A, (q, k, att, scores, edges) = matrix(), tensors(place, [(4, 2, 3), (5, 2, 3), (2, 3), (7, 2), (7, 2, 3)])
     for name, *operands in [

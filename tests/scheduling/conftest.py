@@ -1,12 +1,9 @@
-from concurrent.futures import Future, ThreadPoolExecutor
-
 import numpy as np
 import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.database import decisions
-from autotune_lib.selection import background
 from tests.matrices import signed, with_row_lengths
 
 CALLS = ("spmv", "spmm", "sddmm", "softmax", "attention")
@@ -46,19 +43,6 @@ class Use:
 @pytest.fixture
 def use(put):
     return lambda *arguments, **fields: Use(put, *arguments, **fields)
-
-
-class InStep:
-    """Background work on another thread that has ended when it is handed over, so that tests count calls exactly."""
-
-    def submit(self, function, *arguments) -> Future:
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(function, *arguments)
-
-
-@pytest.fixture
-def in_step(monkeypatch):
-    monkeypatch.setattr(background, "_pool", InStep())
 
 
 def stored():

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding import general
 from autotune_lib.matrix import features, hashing
 from autotune_lib.matrix.construct import from_entries
+from autotune_lib.programs import general
 from autotune_lib.runtime import chooser, ladder
 from autotune_lib.selection.choice import Basis
 from tests.emulation.device import DeviceArrays

@@ -9,10 +9,10 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib import paths
-from autotune_lib.binding import communities
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.matrix.generators import Uniform
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs import communities
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.runtime import ladder
 from autotune_lib.selection import cost_model, probe, reordering
 from autotune_lib.selection.choice import Basis

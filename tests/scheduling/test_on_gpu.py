@@ -8,13 +8,13 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
 from autotune_lib.matrix.features import features_of
 from autotune_lib.matrix.generators import Hubs, Uniform
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
 from autotune_lib.tuning import finals
 from tests.matrices import with_row_lengths
 

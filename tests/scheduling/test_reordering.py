@@ -10,12 +10,12 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.matrix.formats import row_order
 from autotune_lib.matrix.hashing import fingerprint
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.runtime import ladder
 from autotune_lib.selection import reordering
 from autotune_lib.selection.estimate import Estimate

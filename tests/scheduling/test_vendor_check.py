@@ -5,7 +5,7 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding import verification
+from autotune_lib.programs import verification
 from tests.emulation import libraries
 from tests.emulation.device import DeviceArray
 from tests.scheduling.conftest import MATRIX, Use, stored

@@ -8,8 +8,8 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.runtime import chooser
 from autotune_lib.selection import lookups
 from autotune_lib.specs.registry import catalogue

@@ -10,8 +10,8 @@ import pytest
 import z3
 
 from autotune_lib import paths
-from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.driver import Gpu, Limits
+from autotune_lib.programs.problem import Problem
 from autotune_lib.search.tile_model import Block, Setting, TileModel
 from autotune_lib.search.tile_shortlist import model_of, shortlist
 from autotune_lib.search.tile_solver import TileSolver, one_of

@@ -6,12 +6,12 @@ import math
 import numpy as np
 import pytest
 
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.stored_values import fewest_bytes
-from autotune_lib.binding.verification import mistake_on
 from autotune_lib.matrix.csr import to_host
 from autotune_lib.ops.krylov import SUM_SIZE
 from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.stored_values import fewest_bytes
+from autotune_lib.programs.verification import mistake_on
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import covering, problem_of
 from tests.kernels.spmv_runner import Runner
@@ -97,7 +97,7 @@ def test_narrow_values_change_no_bit(device, monkeypatch, name, dtype, kind):
     candidate, x = Candidate(name, covering(name)[dtype == "float32"][2]), signed(matrix.shape[1])
     x[17] = np.nan
     (narrow := Runner(device, candidate, matrix, dtype)).check()
-    monkeypatch.setattr("autotune_lib.binding.problem.Problem.narrowed", lambda problem: problem)
+    monkeypatch.setattr("autotune_lib.programs.problem.Problem.narrowed", lambda problem: problem)
     wide = Runner(device, candidate, matrix, dtype)
     assert narrow.bound.size_bytes < wide.bound.size_bytes - matrix.nnz
     np.testing.assert_array_equal(narrow(x), wide(x))

@@ -10,7 +10,7 @@ import scipy.sparse
 from scipy.sparse import linalg
 
 import autotune_lib as at
-from autotune_lib.binding.device_matrix import DeviceMatrix
+from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.solvers import kernels as solve_kernels
 from tests.solvers.systems import METHODS, host, poisson, residual, right_side, scipys_steps, solve, suited
 
@@ -143,7 +143,7 @@ def test_a_plan_keeps_its_kernels_and_its_bits(device, put, monkeypatch, method)
         plan(put(right_side(324, 2)))
 
 
-def test_a_long_solve_moves_to_a_better_product(put, monkeypatch):
+def test_a_long_solve_moves_to_a_better_product(put, monkeypatch, in_step):
     monkeypatch.setattr("autotune_lib.solvers.kernels._GAIN", 1e5)
     matrix, b = poisson(12, spread=4), right_side(144)
     x, info = solve("cg", A := at.SparseMatrix(matrix), put(b), rtol=1e-10)

@@ -5,8 +5,8 @@ import weakref
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
-from autotune_lib.binding.bound import Bound
 from autotune_lib.gpu import arrays
+from autotune_lib.programs.bound import Bound
 
 
 class Event:

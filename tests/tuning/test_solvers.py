@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from autotune_lib.binding.stored_values import fewest_bytes
 from autotune_lib.campaign.config import load_campaign
 from autotune_lib.campaign.jobs import jobs_of
 from autotune_lib.campaign.summary import label
 from autotune_lib.campaign.work import Work
 from autotune_lib.database import store
+from autotune_lib.programs.stored_values import fewest_bytes
 from tests.solvers.systems import poisson, residual, right_side, solve
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
-from autotune_lib.binding.candidate import Candidate
 from autotune_lib.campaign.report.charts import LOSS, OURS, THEIRS, Point, plot, strips
 from autotune_lib.campaign.report.markup import table, tag
 from autotune_lib.campaign.summary import label
 from autotune_lib.database.records import Record
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.own_specs import OWN
 from autotune_lib.tuning.results import CaseResult, Trial
 

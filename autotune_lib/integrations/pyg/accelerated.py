@@ -18,7 +18,7 @@ from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
 from autotune_lib.integrations.pyg.routes import Route
-from autotune_lib.integrations.torch_operator import PLAIN_TENSORS, is_traced, is_transformed
+from autotune_lib.integrations.torch.operator import PLAIN_TENSORS, is_traced, is_transformed
 from autotune_lib.ops.spmm import EXTREMES
 
 REDUCTIONS = {

@@ -9,11 +9,11 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.conv import appnp, gcn_conv, gin_conv, graph_conv, lg_conv, rgcn_conv, sage_conv, sg_conv
 
 from autotune_lib.api.models import SMALL_AND_NEW
-from autotune_lib.integrations import torch_fused as fused
 from autotune_lib.integrations.pyg import places
 from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge, stands_in
 from autotune_lib.integrations.pyg.glances import Glance, NormalisedGlance, is_glance
 from autotune_lib.integrations.pyg.routes import Route
+from autotune_lib.integrations.torch import fused
 from autotune_lib.ops.spmm import EXTREMES
 
 _NO_WEIGHTS = "edge_weight is not one float for each edge"

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from autotune_lib.binding.setup_kernels import stream_kernel
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import library_of
+from autotune_lib.programs.setup_kernels import stream_kernel
 
 _RUN, _BLOCKS_EACH = 256, 8
 

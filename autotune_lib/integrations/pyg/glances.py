@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from autotune_lib.integrations.pyg.checkpoints import may_be_checkpointed
-from autotune_lib.integrations.torch_edges import may_stay_unsorted
+from autotune_lib.integrations.torch.edges import may_stay_unsorted
 
 MOST_NUMBERS = 2**25  # in all the messages
 _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()

@@ -20,8 +20,8 @@ from torch_geometric.nn.conv import gcn_conv
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.integrations.pyg.edge_checksum import EdgeChecksum, form_of
-from autotune_lib.integrations.torch_handles import ticket_for
-from autotune_lib.integrations.torch_operator import shorten
+from autotune_lib.integrations.torch.handles import ticket_for
+from autotune_lib.integrations.torch.operator import shorten
 
 _MOST_REMEMBERED = 1024  # of the graphs that one storage has had
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch._dynamo.comptime import comptime
 
-from autotune_lib.integrations import torch_calls
-from autotune_lib.integrations import torch_ops as ops
 from autotune_lib.integrations.pyg.graphs import graph_of, graph_ticket, loops_on
-from autotune_lib.integrations.torch_handles import ON_TICKET, Handle
+from autotune_lib.integrations.torch import calls as torch_calls
+from autotune_lib.integrations.torch import ops
+from autotune_lib.integrations.torch.handles import ON_TICKET, Handle
 
 _noted: list[tuple[str, bool]] = [("", False)]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.setup_kernels import setup_kernel
 from autotune_lib.matrix.formats.plain import CSR
 from autotune_lib.matrix.formats.stored import Stored, split_row_workspace
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.setup_kernels import setup_kernel
 
 Known = dict[Hashable, Stored]  # those that a structure has on one GPU
 BLOCK_SIZE = 256  # of the kernels that run on them. A block then has at least a team's groups

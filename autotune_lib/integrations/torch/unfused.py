@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from autotune_lib.integrations import torch_ops as ops
-from autotune_lib.integrations.torch_fused import by_heads
-from autotune_lib.integrations.torch_handles import Handle
+from autotune_lib.integrations.torch import ops
+from autotune_lib.integrations.torch.fused import by_heads
+from autotune_lib.integrations.torch.handles import Handle
 from autotune_lib.matrix.hashing import GOLDEN, MIXING
 from autotune_lib.ops.scores import DRAW_BITS
 

@@ -8,14 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding.array_program import ArrayProgram
-from autotune_lib.binding.bound import Bound, Program
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.features import find_features
-from autotune_lib.binding.programs import CompositeProgram, KernelProgram
-from autotune_lib.binding.stored_values import fewest_bytes, placed
-from autotune_lib.binding.vendor import vendor_program
 from autotune_lib.gpu import cublas
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
@@ -26,6 +18,14 @@ from autotune_lib.ops.arrays import ArrayOperation, sizes_label
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Composite, Operation, Step
 from autotune_lib.ops.sample import Sample
+from autotune_lib.programs.array_program import ArrayProgram
+from autotune_lib.programs.bound import Bound, Program
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.features import find_features
+from autotune_lib.programs.sparse_kernel import CompositeProgram, KernelProgram
+from autotune_lib.programs.stored_values import fewest_bytes, placed
+from autotune_lib.programs.vendor import vendor_program
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec

@@ -6,12 +6,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from autotune_lib.binding.communities import communities
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Format, Stored
+from autotune_lib.programs.communities import communities
 
 Shared = WeakValueDictionary[str, Array]
 _FORMAT_BYTES = 2**28

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from autotune_lib.binding.bound import Launch, Program
-from autotune_lib.binding.device_matrix import DeviceMatrix
 from autotune_lib.gpu import cusparse
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, starts_of
 from autotune_lib.matrix.dtypes import BYTES
@@ -12,6 +10,8 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.sparse import cusparse_offers
 from autotune_lib.ops.spmm import SPMM_ALGORITHMS
 from autotune_lib.ops.spmv import SPMV_ALGORITHMS
+from autotune_lib.programs.bound import Launch, Program
+from autotune_lib.programs.device_matrix import DeviceMatrix
 
 # Far looser than the limit on our own formats, so that the baseline keeps every algorithm that could win.
 _MAX_SELL_PADDING = 12

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from autotune_lib.api.stored_matrix import StoredMatrix, find
-from autotune_lib.integrations.torch_operator import Operator
+from autotune_lib.integrations.torch.operator import Operator
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.runtime.planner import Planner
 from autotune_lib.selection.options import Options, current_options, using

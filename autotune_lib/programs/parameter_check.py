@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 
-from autotune_lib.binding.problem import Problem
 from autotune_lib.forked import deadline, in_a_child
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.array_samples import ArraySamples, WrongDefault
 from autotune_lib.ops.guard_bands import banded_workspaces
 from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.space import Configuration
 
 _LEAST_PATIENCE_S, _MOST_SLOWDOWN = 3, 20  # against the default, for a launch that has not ended

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
 
 CODES = 256  # one of them is padding
 _TYPES = {1: "unsigned char", 4: "float", 8: "double"}

@@ -8,11 +8,11 @@ tile, and labels spread only where rows and columns are the same nodes.
 import time
 from weakref import WeakKeyDictionary
 
-from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr, inverse_of, run_starts, to_host
 from autotune_lib.matrix.formats.stored import Communities
 from autotune_lib.matrix.hashing import random_integers
+from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
 
 MIN_GAIN = 0.1  # the share of entries that an order must bring near the diagonal
 _NEAR_SHARE, _NEAR_ROWS = 32, 2**15  # near is within this part of the rows, and within this many

@@ -16,7 +16,7 @@ from torch import Tensor
 from autotune_lib.api.solve_arguments import LONGEST_RESTART, USUAL_RESTART, task_of
 from autotune_lib.api.solves import Systems
 from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.binding.diagonal import inverted
+from autotune_lib.programs.diagonal import inverted
 from autotune_lib.solvers.task import BREAKDOWN, Task
 
 _SYMMETRIC_WITHIN = 1e-5

@@ -12,10 +12,6 @@ from functools import partial
 
 import numpy as np
 
-from autotune_lib.binding.bound import Bound
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array
@@ -23,6 +19,10 @@ from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.matrix.hashing import random_integers, random_values
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sample import Sample, launch_values
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
 
 _passed = deque[Hashable](maxlen=256)  # so that a series of `with_values` is checked once
 

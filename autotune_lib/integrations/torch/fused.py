@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune_lib.integrations.torch_entries import entries_of
-from autotune_lib.integrations.torch_handles import Found, Handle, operator
-from autotune_lib.integrations.torch_ops import gathered
+from autotune_lib.integrations.torch.entries import entries_of
+from autotune_lib.integrations.torch.handles import Found, Handle, operator
+from autotune_lib.integrations.torch.ops import gathered
 
 _CHUNK_NUMBERS = 2**24
 _ATTEND = (

@@ -9,12 +9,10 @@ from torch import Tensor
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import library_of
-from autotune_lib.integrations import torch_fused as fused
-from autotune_lib.integrations import torch_gradients
-from autotune_lib.integrations import torch_ops as ops
-from autotune_lib.integrations import torch_unfused as unfused
-from autotune_lib.integrations.torch_handles import Handle, hold
-from autotune_lib.integrations.torch_operator import is_plain, is_traced, is_transformed
+from autotune_lib.integrations.torch import fused, ops, unfused
+from autotune_lib.integrations.torch import gradients as torch_gradients
+from autotune_lib.integrations.torch.handles import Handle, hold
+from autotune_lib.integrations.torch.operator import is_plain, is_traced, is_transformed
 from autotune_lib.integrations.torch_values import is_variable
 from autotune_lib.ops.attend import ATTENDED
 from autotune_lib.ops.spmm import EXTREMES

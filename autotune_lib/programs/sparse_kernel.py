@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.binding.bound import Launch, Program
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array
@@ -18,6 +17,7 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Composite, Operation, Step
+from autotune_lib.programs.bound import Launch, Program
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import units_of
 

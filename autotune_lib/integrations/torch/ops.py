@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune_lib.integrations.torch_entries import entries_of, row_lengths, value_dtype
-from autotune_lib.integrations.torch_handles import FIELDS, Found, Handle, operator
+from autotune_lib.integrations.torch.entries import entries_of, row_lengths, value_dtype
+from autotune_lib.integrations.torch.handles import FIELDS, Found, Handle, operator
 
 
 def gathered(matrix: Handle, x: Tensor, *_: Any) -> Tensor:

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from autotune_lib.binding.device_matrix import on_host
-from autotune_lib.binding.listing import host_entries
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.matrix.dtypes import NORMAL_RANGE
+from autotune_lib.programs.device_matrix import on_host
+from autotune_lib.programs.listing import host_entries
 from autotune_lib.runtime.planner import Planner
 
 

@@ -15,8 +15,8 @@ from torch import Tensor
 from autotune_lib.api import calls
 from autotune_lib.api.solves import Fixed, Systems
 from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.integrations.torch_adjoint import Adjoint
-from autotune_lib.integrations.torch_operator import is_transformed
+from autotune_lib.integrations.torch.adjoint import Adjoint
+from autotune_lib.integrations.torch.operator import is_transformed
 from autotune_lib.selection.options import current_options, using
 from autotune_lib.solvers.task import Task
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from autotune_lib.binding.bound import Launch
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.setup_kernels import THREADS, setup_source
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Csr, inverse_of
 from autotune_lib.matrix.dtypes import BYTES
+from autotune_lib.programs.bound import Launch
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.setup_kernels import THREADS, setup_source
 
 _BLOCKS_EACH = 8
 _WORDS = {2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}

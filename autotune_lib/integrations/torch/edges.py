@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autotune_lib.binding.general import shared_launch
-from autotune_lib.binding.quick_formats import BLOCK_SIZE, SHORT_ROW, TEAM
-from autotune_lib.binding.setup_kernels import stream_kernel
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, library_of
-from autotune_lib.integrations.torch_operator import is_plain
+from autotune_lib.integrations.torch.operator import is_plain
 from autotune_lib.matrix.dtypes import packed_stride
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.general import shared_launch
+from autotune_lib.programs.quick_formats import BLOCK_SIZE, SHORT_ROW, TEAM
+from autotune_lib.programs.setup_kernels import stream_kernel
 from autotune_lib.runtime.ladder import starts_at_the_bottom
 from autotune_lib.selection.options import current_options
 

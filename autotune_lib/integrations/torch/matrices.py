@@ -11,8 +11,8 @@ from autotune_lib.api import conversion
 from autotune_lib.api.sparse_matrix import SparseMatrix, of_stored, wrap
 from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.gpu.arrays import HOST, device_of, library_of
-from autotune_lib.integrations.torch_edges import unsorted
-from autotune_lib.integrations.torch_entries import entries_of
+from autotune_lib.integrations.torch.edges import unsorted
+from autotune_lib.integrations.torch.entries import entries_of
 from autotune_lib.integrations.torch_values import Learned, is_variable, may_learn
 from autotune_lib.matrix.construct import checked_shape
 

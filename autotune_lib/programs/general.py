@@ -5,11 +5,6 @@ from operator import itemgetter
 
 import numpy as np
 
-from autotune_lib.binding.bound import Bound, Launch
-from autotune_lib.binding.candidate import Candidate
-from autotune_lib.binding.device_matrix import DeviceMatrix
-from autotune_lib.binding.problem import Problem
-from autotune_lib.binding.quick_formats import BLOCK_SIZE, QUICK_FORMATS, Known
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.launcher import launcher
@@ -18,6 +13,11 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.programs.bound import Bound, Launch
+from autotune_lib.programs.candidate import Candidate
+from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.quick_formats import BLOCK_SIZE, QUICK_FORMATS, Known
 from autotune_lib.specs.registry import specs_for
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr, to_host
 from autotune_lib.matrix.features import BUNDLE_ROWS, PANEL_ROWS, SKETCH_BITS, Counts, features_of, sketch_slots
 from autotune_lib.matrix.hashing import fingerprint_from
+from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
 
 DECLARATIONS = f"constexpr int bundle_rows = {BUNDLE_ROWS}, panel_rows = {PANEL_ROWS}, sketch_bits = {SKETCH_BITS};"
 _BLOCKS_EACH = 8

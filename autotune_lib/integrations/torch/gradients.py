@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from autotune_lib.api.stored_matrix import find
-from autotune_lib.integrations import torch_fused as fused
-from autotune_lib.integrations import torch_ops as ops
-from autotune_lib.integrations import torch_unfused as unfused
-from autotune_lib.integrations.torch_handles import FIELDS, Handle
-from autotune_lib.integrations.torch_unfused import widened
+from autotune_lib.integrations.torch import fused, ops, unfused
+from autotune_lib.integrations.torch.handles import FIELDS, Handle
+from autotune_lib.integrations.torch.unfused import widened
 from autotune_lib.ops.attend import widest_head
 from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.selection.options import current_options, using

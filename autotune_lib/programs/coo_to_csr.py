@@ -6,9 +6,9 @@ Each function returns None where it would be slow, and for bad input, which `mat
 import math
 from typing import NamedTuple
 
-from autotune_lib.binding.setup_kernels import THREADS, setup_kernel
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr
+from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
 
 C_TYPES = {"int32": "int", "int64": "long long", "float32": "float", "float64": "double"}
 MOST_STEPS, _MOST_ITEMS = 2**31, 2**23

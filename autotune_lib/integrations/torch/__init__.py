@@ -1,0 +1,1 @@
+"""Matrices from tensors, the operations as torch operators, and their gradients."""
