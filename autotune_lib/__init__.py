@@ -1,6 +1,6 @@
 """Tuned sparse GPU kernels, picked for your own matrix. The names here are the whole public interface."""
 
-from autotune_lib import linalg
+from autotune_lib import integrations, linalg  # noqa: F401, as the first registers itself
 from autotune_lib.api.calls import attention, explain, gat, gatv2, gine, plan, sddmm, softmax, spmm, spmv
 from autotune_lib.api.kernels import kernel
 from autotune_lib.api.models import Layer, accelerate, layers, restore

@@ -8,11 +8,12 @@ operands of shape [n, heads, width] they are [nnz, heads].
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from autotune_lib.api import extensions
 from autotune_lib.api.solve_arguments import square_matrix, task_of
 from autotune_lib.api.solves import SolvePlan
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import is_tensor, library_of
-from autotune_lib.ops import PLANNED, operation_named
+from autotune_lib.ops import OPERATIONS, PLANNED, operation_named
 from autotune_lib.ops.attend import ATTENDED, USUAL_SLOPE
 from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.ops.sparse import SparseOperation
@@ -28,19 +29,11 @@ def _checked(A: SparseMatrix) -> SparseMatrix:
     return A
 
 
-def _torch_calls() -> Any:
-    import autotune_lib.integrations.torch.calls as torch_calls
-
-    return torch_calls
-
-
-def _operators(A: SparseMatrix, out: Any, first: Any, *others: Any) -> Any:
-    """The calls that go through torch's operators, or None if this one need not, and so costs the host far less."""
-    _checked(A)
-    if out is not None or not is_tensor(first):
-        return None
-    torch_calls = _torch_calls()
-    return torch_calls if torch_calls.are_needed(A, first, *others) else None
+def _in_torch(A: SparseMatrix, out: Any, first: Any) -> Any:
+    """The same calls as torch's operators, or None if this one has other arrays, or writes to `out`."""
+    if not isinstance(A, SparseMatrix):
+        _checked(A)
+    return extensions.load["torch_calls"]() if out is None and is_tensor(first) else None
 
 
 def spmv(A: SparseMatrix, x: Array, alpha: float = 1.0, beta: float = 0.0, out: Array | None = None) -> Array:
@@ -52,19 +45,12 @@ def spmv(A: SparseMatrix, x: Array, alpha: float = 1.0, beta: float = 0.0, out: 
     >>> at.spmv(A, np.array([1.0, 10.0]), alpha=2.0)
     array([42., 60.])
     """
-    if (operators := _operators(A, out, x, alpha)) is not None:
+    if (operators := _in_torch(A, out, x)) is not None:
         return operators.spmv(A, x, alpha, beta)
     if A._learned is not None:
         A._learned.refuse_lost_gradient(x)
         A = A._constant()
-    return A._planner.plan("spmv", x)(x, alpha, beta, out)
-
-
-def _with_values(A: SparseMatrix, X: Any, values: Any, reduce: str) -> tuple[SparseMatrix, Any]:
-    """A matrix's learned values are passed as `values` are."""
-    if values is not None or _checked(A)._learned is None:
-        return A, values
-    return (A, A._learned.for_spmm(X, reduce)) if is_tensor(X) else (A._constant(), None)
+    return A._ref().run("spmv", *OPERATIONS["spmv"].arguments(x, alpha, beta, out))
 
 
 def spmm(
@@ -80,10 +66,11 @@ def spmm(
     array([[2.],
            [3.]])
     """
-    A, values = _with_values(A, X, values, reduce)
-    if (operators := _operators(A, out, X, values)) is not None:
+    if (operators := _in_torch(A, out, X)) is not None:
         return operators.spmm(A, X, values, reduce)
-    return A._planner.plan("spmm", X, values, kind=reduce)(X, values, out=out)
+    if values is None and A._learned is not None:
+        A, values = (A, A._learned.for_spmm(X, reduce)) if is_tensor(X) else (A._constant(), None)
+    return A._ref().run("spmm", (X, values, out), (), reduce)
 
 
 def sddmm(A: SparseMatrix, Q: Array, K: Array, out: Array | None = None) -> Array:
@@ -96,9 +83,9 @@ def sddmm(A: SparseMatrix, Q: Array, K: Array, out: Array | None = None) -> Arra
     >>> at.sddmm(A, np.array([[1.0], [2.0]]), np.array([[3.0], [4.0]]))
     array([3., 4., 8.])
     """
-    if (operators := _operators(A, out, Q, K)) is not None:
+    if (operators := _in_torch(A, out, Q)) is not None:
         return operators.sddmm(A, Q, K)
-    return A._planner.plan("sddmm", Q, K)(Q, K, out)
+    return A._ref().run("sddmm", (Q, K, out))
 
 
 def softmax(A: SparseMatrix, s: Array, out: Array | None = None) -> Array:
@@ -108,9 +95,9 @@ def softmax(A: SparseMatrix, s: Array, out: Array | None = None) -> Array:
     >>> at.softmax(A, np.zeros(3))
     array([0.5, 0.5, 1. ])
     """
-    if (operators := _operators(A, out, s)) is not None:
+    if (operators := _in_torch(A, out, s)) is not None:
         return operators.softmax(A, s)
-    return A._planner.plan("softmax", s, None)(s, out)
+    return A._ref().run("softmax", (s, None, out), (1.0,))
 
 
 def attention(
@@ -141,22 +128,21 @@ def attention(
     if dropout or edges is not None or is_shared:
         factor = max(1, (getattr(Q, "shape", None) or (1,))[-1]) ** -0.5 if scale is None else scale
         return _attend(A, "dot", {"V": V, "Q": Q, "K": K, "bias": bias, "edges": edges}, factor, dropout, out)
-    if (operators := _operators(A, out, Q, K, V, bias, scale)) is not None:
+    if (operators := _in_torch(A, out, Q)) is not None:
         return operators.attention(A, Q, K, V, scale, bias)
-    return A._planner.plan("attention", Q, K, V, bias)(Q, K, V, scale, bias, out)
+    return A._ref().run("attention", (Q, K, V, bias, out), (scale,))
 
 
 def _attend(A: SparseMatrix, score: str, arrays: dict[str, Any], factor: Any, dropout: Any, out: Any = None) -> Any:
     if not isinstance(dropout, int | float) or not 0 <= dropout <= 1:
         raise ValueError(f"dropout is {dropout!r}: pass a number from 0 to 1")
-    if out is None and is_tensor(arrays["V"]):
-        return _torch_calls().attend(_checked(A), score, arrays, factor, dropout)
+    if (operators := _in_torch(A, out, arrays["V"])) is not None:
+        return operators.attend(A, score, arrays, factor, dropout)
     if dropout:
         raise ValueError("dropout is drawn from torch's seed, so it needs torch tensors and no `out`")
     if missing := [name for name, array in arrays.items() if array is None and name not in ("bias", "edges")]:
         raise TypeError(f"{missing[0]} is None: pass an array")
-    given = [*map(arrays.get, ATTENDED), None]
-    return _checked(A)._planner.plan("attend", *given, kind=score)(*given, factor, 0.0, out=out)
+    return A._ref().run("attend", (*map(arrays.get, ATTENDED), None, out), (factor, 0.0), score)
 
 
 def gat(
@@ -218,9 +204,9 @@ def gine(A: SparseMatrix, X: Array, edges: Array) -> Array:
            [5.]])
     """
     library_of(edges, "edges")
-    if (operators := _operators(A, None, X, edges)) is not None:
+    if (operators := _in_torch(A, None, X)) is not None:
         return operators.gine(A, X, edges)
-    return A._planner.plan("gine", X, edges)(X, edges)
+    return A._ref().run("gine", (X, edges, None))
 
 
 def _reads_learned_values(operation: SparseOperation, A: SparseMatrix, inputs: Sequence[Any]) -> bool:

@@ -50,7 +50,7 @@ def _on_host(array: Any, index: int) -> np.ndarray:
 
 
 def kept(matrix: Csr) -> Csr:
-    """With all of its GPU arrays in our own long-lived memory. Call it inside `beside`."""
+    """With all of its GPU arrays in our own long-lived memory. Call it inside `on_device_of`."""
     if matrix.xp is np:
         return matrix
     device = devices.open_device(device_of(matrix.indptr))

@@ -4,6 +4,8 @@ import sys
 import warnings
 from typing import Any, NamedTuple, TypeVar
 
+from autotune_lib.api import extensions
+
 Model = TypeVar("Model")  # a torch.nn.Module
 SMALL_AND_NEW = "the graph is small and new, so analysing it would cost more than it saves"
 
@@ -36,11 +38,7 @@ def _swapping(model: Any) -> Any:
     """None if no model can have a layer of PyG's, which need not even be installed."""
     if not isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
         raise TypeError(f"model is a {type(model).__name__}: pass a torch.nn.Module")
-    if "torch_geometric" not in sys.modules:
-        return None
-    from autotune_lib.integrations.pyg import swapping
-
-    return swapping
+    return extensions.load["pyg"]() if "torch_geometric" in sys.modules else None
 
 
 def accelerate(model: Model) -> Model:

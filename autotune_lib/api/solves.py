@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune_lib.api import extensions
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, is_tensor, library_of
@@ -26,9 +27,7 @@ Fixed = dict[Request, SolveKernels]
 def solve(A: SparseMatrix, b: Any, x0: Any, task: Task, fixed: Fixed | None = None) -> tuple[Any, int]:
     """`fixed` has a plan's kernels."""
     if is_tensor(b):
-        from autotune_lib.integrations.torch import solves as torch_solves
-
-        return torch_solves.solve(A, b, x0, task, fixed)
+        return extensions.load["torch_solves"]().solve(A, b, x0, task, fixed)
     return Systems(A._constant(), b, task).solve(x0, fixed)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from autotune_lib.api import conversion
-from autotune_lib.api.stored_matrix import StoredMatrix
+from autotune_lib.api import conversion, extensions
+from autotune_lib.api.stored_matrix import MatrixRef, StoredMatrix
 from autotune_lib.gpu.arrays import HOST, device_of, has_torch, is_tensor, known_library, library_of
 from autotune_lib.matrix.csr import Csr, count_each
 from autotune_lib.matrix.dtypes import converted
@@ -20,6 +20,7 @@ from autotune_lib.matrix.readers import read_matrix
 from autotune_lib.programs.device_matrix import on_host
 from autotune_lib.programs.listing import host_entries
 from autotune_lib.runtime.planner import Planner
+from autotune_lib.selection.options import current_options
 
 
 def is_compiling() -> bool:
@@ -36,7 +37,7 @@ class _TorchHook(classmethod):
 
     def __get__(self, *arguments: Any) -> Any:
         if "torch._dynamo.variables.builtin" in sys.modules:
-            import autotune_lib.integrations.torch.tracing  # noqa: F401
+            extensions.load["torch_tracing"]()
         return super().__get__(*arguments)
 
 
@@ -98,12 +99,13 @@ class SparseMatrix:
     def _planner(self) -> Planner:
         return self._stored.planner(self._is_transposed)
 
+    def _ref(self) -> MatrixRef:
+        return MatrixRef(self._stored, self._is_transposed, current_options())
+
     def _sizes(self) -> tuple[int, int, int, int]:
         """The stored matrix's key, and the rows, columns and entries of this one."""
         if is_compiling():
-            from autotune_lib.integrations.torch import tracing as torch_tracing
-
-            key, rows, cols, nnz = torch_tracing.sizes_of(self._stored)
+            key, rows, cols, nnz = extensions.load["torch_tracing"]().sizes_of(self._stored)
         else:
             key, (rows, cols), nnz = self._stored.key, self._stored.shape, self._stored.nnz
         return (key, cols, rows, nnz) if self._is_transposed else (key, rows, cols, nnz)
@@ -226,13 +228,11 @@ class SparseMatrix:
         >>> scipy.sparse.linalg.cg(A.aslinearoperator(), np.ones(2))[0]
         array([0.5 , 0.25])
         """
-        from autotune_lib.integrations.linear_operator import of_matrix
-
         constant = self._constant()
         dtype = np.dtype(constant._value_dtype("float64") if dtype is None else dtype)
         if dtype.name not in ("float32", "float64"):
             raise TypeError(f"dtype is {dtype}: a linear operator is in float32 or float64")
-        return of_matrix(constant, dtype)
+        return extensions.load["linear_operator"]().of_matrix(constant, dtype)
 
     def __matmul__(self, x: Any) -> Any:
         """SpMV for a vector, and SpMM for a matrix."""
@@ -255,9 +255,7 @@ class SparseMatrix:
         """
         if is_tensor(x):
             return self @ x
-        from autotune_lib.integrations.linear_operator import product
-
-        return product(self, self.dtype, x if known_library(x) else np.asarray(x))
+        return extensions.load["linear_operator"]().product(self, self.dtype, x if known_library(x) else np.asarray(x))
 
     def rmatvec(self, x: Any) -> Any:
         """`matvec` of the transpose.
@@ -307,6 +305,4 @@ def load(path: str | os.PathLike[str], columns: Sequence[str | int] | None = Non
 
 
 def _from_torch() -> Any:
-    import autotune_lib.integrations.torch.matrices as torch_matrices
-
-    return torch_matrices
+    return extensions.load["torch_matrices"]()

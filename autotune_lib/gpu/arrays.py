@@ -112,6 +112,7 @@ class _CuPy(Library):
 
     def __init__(self) -> None:
         self._cupy = sys.modules["cupy"]
+        self.address = attrgetter("data.ptr")  # type: ignore[method-assign, assignment]
 
     def view(self, array: Any) -> View:
         data = array.data
@@ -125,9 +126,6 @@ class _CuPy(Library):
         kind, dtype, form = type(array), array.dtype, attrgetter("shape", "strides", "data.device_id")
         usual = form(array)
         return lambda other: type(other) is kind and other.dtype is dtype and form(other) == usual
-
-    def address(self, array: Any) -> int:
-        return array.data.ptr
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
         if (index := like.data.device_id) != self._cupy.cuda.runtime.getDevice():

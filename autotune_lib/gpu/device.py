@@ -136,6 +136,7 @@ class Device:
         # cuda.bindings builds objects that cost as much as the launch itself.
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
         self._functions: dict[tuple[str, str, compiler.Build], Function] = {}
+        self._compiling: dict[tuple[str, str, compiler.Build], threading.Lock] = {}
         self._idle_modules: dict[Path, list[Any]] = {}
         self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Event]()
         self.lasting_streams = set(DEFAULT_STREAMS)  # and our own. None is ever destroyed, or begins a capture
@@ -314,12 +315,13 @@ class Device:
         return self.xp.RawModule(path=str(path))
 
     def compile(self, source: str, name: str, build: compiler.Build = compiler.PLAIN) -> Function:
-        """Loads it once for each process."""
+        """Loads it once for each process. A thread that needs what another is compiling waits for that one."""
         if (key := (source, name, build)) not in self._functions:
-            with self.current():
-                binary = self.binary(source, name, build)
-                kernel = self.module(binary.path).get_function(binary.lowered[name])
-                self._functions[key] = Function(driver.CUfunction(kernel.kernel.ptr), kernel, binary)
+            with self._compiling.setdefault(key, threading.Lock()), self.current():
+                if key not in self._functions:
+                    binary = self.binary(source, name, build)
+                    kernel = self.module(binary.path).get_function(binary.lowered[name])
+                    self._functions[key] = Function(driver.CUfunction(kernel.kernel.ptr), kernel, binary)
         return self._functions[key]
 
     def is_loaded(self, source: str, name: str) -> bool:

@@ -27,16 +27,12 @@ _is_absent = partial(is_, None)
 Places = dict[int, tuple[int, Layout]]  # for each array that is present, its address and layout
 
 
-def _address_or_null(address: Callable[[Any], int], array: Any) -> int:
-    return 0 if array is None else address(array)
-
-
 class _Form(NamedTuple):
     """The arrays of a call that has passed every check, but for their addresses."""
 
     library: Library
     tests: list[Callable[[Any], bool]]  # each recognises one array
-    address: Callable[[Any], int]
+    present: list[int]  # the arrays that a launch takes, with the outputs
     strides: list[int]
     missing: list[int]  # the outputs to allocate
     written: list[int]  # those that the caller gives
@@ -96,31 +92,40 @@ class Plan:
         return f"<{self._case.op} plan, {self._case.dtype} on {place_name(self._index)}: {kernel}>"
 
     def __call__(self, /, *operands: Any, **named: Any) -> Any:
-        """Every microsecond counts here, so arrays of a known form are checked only for where they lie."""
         given, numbers = self._arguments(*operands, **named)
-        for number in numbers:
-            if type(number) is not float or not abs(number) <= self._largest:
-                numbers = self._checked_numbers(numbers)
-                break
-        for library, tests, address, strides, missing, written, reaches in self._forms:
+        results = self._launch_if_known(given, numbers)
+        return self._check_and_launch(given, numbers) if results is None else results
+
+    def _launch_if_known(self, given: Sequence[Any], numbers: Sequence[Any]) -> Any:
+        """Launches on arrays of a form that has passed the checks before, and returns None for any others.
+
+        Every microsecond counts here, so they are checked only for where they lie.
+        """
+        for library, tests, present, strides, missing, written, reaches in self._forms:
             if not all(map(call, tests, given)):
                 continue
-            arrays = [*given]
+            for number in numbers:
+                if type(number) is not float or not abs(number) <= self._largest:
+                    numbers = self._checked_numbers(numbers)
+                    break
+            arrays, addresses = [*given], [0] * len(given)
             for place in missing:
                 arrays[place] = library.empty(arrays[0], self._shapes[place])  # type: ignore[arg-type]
-            addresses = [*map(address, arrays)]
+            for place in present:
+                addresses[place] = library.address(arrays[place])
             for one, other, low, high in reaches:
                 if low < addresses[one] - addresses[other] < high:
-                    return self._check_and_launch(given, numbers)
+                    return None
             if math.gcd(*addresses) % self._alignment:
-                break
+                return None
             for place in written:
                 library.written(arrays[place])
             self._run(library.stream(arrays[0], self._index), *addresses, *strides, *numbers)
             return self._results(arrays)
-        return self._check_and_launch(given, numbers)
+        return None
 
     def _check_and_launch(self, given: Sequence[Any], numbers: Sequence[Any]) -> Any:
+        numbers = self._checked_numbers(numbers)
         library, first, places = self._check(given)
         self._checked_calls += 1
         if self._checked_calls in _LEARNING_CALLS and self._index != HOST and not library.ambient_context:
@@ -223,8 +228,8 @@ class Plan:
             written = [place for place in self._written if place in places]
             pairs = ((one, other) for one in written for other in places if other != one)
             reaches = [(one, other, -places[one][1].high, places[other][1].high) for one, other in pairs]
-            address = partial(_address_or_null, library.address) if None in self._shapes else library.address
-            form = _Form(library, list(filter(None, tests)), address, self._strides(places), missing, written, reaches)
+            present = [*places, *missing]
+            form = _Form(library, list(filter(None, tests)), present, self._strides(places), missing, written, reaches)
             self._forms = [*self._forms, form]
 
     def _checked_numbers(self, numbers: Sequence[Any]) -> list[Any]:

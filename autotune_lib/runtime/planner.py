@@ -10,7 +10,7 @@ from threading import Lock
 from typing import Any
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, Library, device_of, library_of
+from autotune_lib.gpu.arrays import HOST, Library, View, device_of, library_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.host import open_host
 from autotune_lib.matrix.csr import Array, Csr
@@ -59,6 +59,15 @@ def _has_no_result(operation: Operation[Any], shapes: Sequence[Shape | None]) ->
     return all(0 in (shapes[place] or (0,)) for place in operation.written)
 
 
+def _library_of(op: str, inputs: Sequence[Any]) -> Library:
+    operands = OPERATIONS[op].arrays
+    library = library_of(inputs[0], operands[0].name)
+    for operand, array in zip(operands, inputs, strict=False):
+        if array is not None:
+            check_library(library, array, operand.name)
+    return library
+
+
 class Planner:
     def __init__(self, matrix: Csr, parent: "Planner | None" = None) -> None:
         """`parent` differs only in its values."""
@@ -74,31 +83,38 @@ class Planner:
         self._call_log = CallLog(matrix)
         self._lock: Lock = Lock()
 
-    def plan(self, op: str, first: Any, *others: Any, kind: str = "sum") -> Plan:
+    def plan(self, op: str, inputs: Sequence[Any], kind: str, options: Options) -> Plan:
         """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change.
 
         `kind` is the reduction or the score, if the operation has one.
         """
-        operands = OPERATIONS[op].arrays
-        library, options = library_of(first, operands[0].name), current_options()
-        key: tuple[Any, ...] = (library.address_and_form(first)[1],)
-        for other in others:
-            if other is not None and type(other) is not type(first):
-                check_library(library, other, operands[len(key)].name)
-            key += (None if other is None else library.address_and_form(other)[1],)
-        plan = self._plans.get(key := (op, kind, options, key))
-        if plan is None:
-            plan = self._plans[key] = self._new_plan(op, library, (first, *others), {"reduce": kind}, options, False)
+        library = _library_of(op, inputs)
+        forms = [None if each is None else library.address_and_form(each)[1] for each in inputs]
+        if (plan := self._plans.get(key := (op, kind, options, *forms))) is None:
+            plan = self._plans[key] = self._new_plan(op, library, inputs, {"reduce": kind}, options, False)
         return plan
 
     def fixed_plan(self, op: str, inputs: Sequence[Any], settings: Mapping[str, Any]) -> Plan:
         """A plan that stays with the kernel that is the choice now. It does not wait for use to pay for a choice."""
-        operands = OPERATIONS[op].arrays
-        library = library_of(inputs[0], operands[0].name)
-        for operand, array in zip(operands, inputs, strict=False):
-            if array is not None:
-                check_library(library, array, operand.name)
-        return self._new_plan(op, library, inputs, settings, current_options(), True)
+        return self._new_plan(op, _library_of(op, inputs), inputs, settings, current_options(), True)
+
+    def prepare(self, op: str, library: Library, views: Sequence[View | None], kind: str, options: Options) -> None:
+        """Sets up the kernel of calls on such inputs, which are right and on a GPU. Any thread may do that."""
+        assert views[0]
+        device, request = devices.open_device(views[0].device), self._request(op, library, views, kind, options)
+        self.ladder(device, OPERATIONS[op].case(self.matrix, request), options, 0, is_planned=False)
+
+    def _request(self, op: str, library: Library, views: Sequence[Any], kind: str, options: Options) -> Request:
+        operation, dtype = OPERATIONS[op], library.dtype_name(views[0].dtype)
+        if dtype not in operation.dtypes:
+            raise TypeError(
+                f"{operation.arrays[0].name} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}"
+            )
+        request = operation.request(self.matrix, dtype, [view and tuple(view.shape) for view in views], kind)
+        if operation.reads_values and dtype in NORMAL_RANGE:
+            is_wide = library.dtype_name(views[1].dtype) == "float32" if views[1] else not self.fits_values_in(dtype)
+            request = request._replace(wide_values=is_wide)
+        return request._replace(allow_tf32=True) if options.allow_tf32 else request
 
     def _new_plan(
         self,
@@ -111,17 +127,8 @@ class Planner:
     ) -> Plan:
         operation, matrix = OPERATIONS[op], self.matrix
         views: list[Any] = [None if array is None else library.view(array) for array in inputs]
-        given: list[Shape | None] = [view and tuple(view.shape) for view in views]
-        dtype, index = library.dtype_name(views[0].dtype), views[0].device
-        if dtype not in operation.dtypes:
-            raise TypeError(
-                f"{operation.arrays[0].name} has dtype {dtype}: convert it to {' or '.join(operation.dtypes)}"
-            )
-        request = operation.request(matrix, dtype, given, settings.get("reduce", "sum"))
-        if operation.reads_values and dtype in NORMAL_RANGE:
-            is_wide = library.dtype_name(views[1].dtype) == "float32" if views[1] else not self.fits_values_in(dtype)
-            request = request._replace(wide_values=is_wide)
-        request = request._replace(allow_tf32=True) if options.allow_tf32 else request
+        request, index = self._request(op, library, views, settings.get("reduce", "sum"), options), views[0].device
+        given = [view and tuple(view.shape) for view in views]
         shapes = operation.call_shapes(matrix, case := operation.case(matrix, request), given)
         for operand, view, shape in zip(operation.arrays, views, shapes, strict=False):
             if view and shape:
@@ -153,8 +160,10 @@ class Planner:
     def ladder(
         self, device: Device, case: Case, options: Options, stream: int, is_planned: bool, narrows: bool = False
     ) -> Ladder:
+        if known := self._ladders.get(key := (case, device.gpu.index, options)):  # the lock may be held for a compiler
+            return known
         with self._lock:
-            if (key := (case, device.gpu.index, options)) not in self._ladders:
+            if key not in self._ladders:
                 _refuse_capture(device, stream, f"the first {case.dtype} {case.op} on a matrix sets its kernel up")
                 (ladder := Ladder(self._placement, device, case, options)).start(stream, is_planned, narrows)
                 self._ladders[key] = ladder

@@ -23,11 +23,11 @@ def place(request):
 @pytest.fixture
 def launches(monkeypatch):
     """The name of each operation that one of our operators has run."""
-    from autotune_lib.integrations.torch.handles import Found
+    from autotune_lib.api.stored_matrix import MatrixRef
 
-    names, run = [], Found.run
+    names, run = [], MatrixRef.run
     monkeypatch.setattr(
-        Found, "run", lambda self, op, *given, **named: names.append(op) or run(self, op, *given, **named)
+        MatrixRef, "run", lambda self, op, *given, **named: names.append(op) or run(self, op, *given, **named)
     )
     return names
 

@@ -101,4 +101,4 @@ def test_a_product_from_the_left_is_not_taken_for_one_from_the_right():
 def test_a_torch_that_is_too_old_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1+cu128"))
     with pytest.raises(ImportError, match=r"this is torch 2\.9\.1.* needs 2\.10 or newer"):
-        runpy.run_path(str(paths.ROOT / "autotune_lib" / "integrations" / "torch_operator.py"))
+        runpy.run_path(str(paths.ROOT / "autotune_lib" / "integrations" / "torch" / "operator.py"))

@@ -24,7 +24,7 @@ def is_sorted(A):
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])
-def test_they_stay_unsorted_until_use_has_paid(on_device, reduce):
+def test_they_stay_unsorted_until_use_has_paid(on_device, in_step, reduce):
     edges, weights = torch.tensor([COLUMNS, ROWS], device=on_device), torch.tensor(WEIGHTS, device=on_device)
     A, (x,) = at.SparseMatrix.from_edge_index(edges, (5, 4), weights), tensors(on_device, [(5, 3)], "float32")
     edges.zero_(), weights.zero_()
@@ -81,7 +81,7 @@ def test_a_call_that_only_the_edges_have_served_can_be_captured(emulated, monkey
         pytest.skip("it pretends to capture")
     A, x = graph(on_device), torch.ones(5, 2)
     expected = A @ x
-    A @ x[:, 0]
+    at.explain("spmv", A, x[:, 0])
     emulated.capturing = True
     assert is_sorted(A) and (A @ x).equal(expected)
     emulated.capturing = False

@@ -39,7 +39,7 @@ def test_both_passes_run_our_kernels(on_device):
 
 
 def test_opcheck(place):
-    from autotune_lib.integrations.torch.calls import handle_of
+    from autotune_lib.integrations.torch.handles import handle_of
 
     A, (q, k, att, scores, edges) = matrix(), tensors(place, [(4, 2, 3), (5, 2, 3), (2, 3), (7, 2), (7, 2, 3)])
     for name, *operands in [
@@ -51,7 +51,7 @@ def test_opcheck(place):
         ("attend", k, q, None, att, scores, edges, torch.tensor([5], device=place), "gatv2", 0.2, 0.5),
         ("gine", k[:, 0], edges[:, 0]),
     ]:
-        torch.library.opcheck(getattr(torch.ops.autotune, name).default, (*handle_of(A, q), *operands))
+        torch.library.opcheck(getattr(torch.ops.autotune, name).default, (*handle_of(A._ref()), *operands))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -139,7 +139,8 @@ def test_the_backward_pass_keeps_its_matrix_and_options(monkeypatch, is_compiled
     seen, (x,) = [], tensors("cpu", [(5, 1)])
     product = torch.compile(lambda A, x: A @ x, fullgraph=True, backend="aot_eager", disable=not is_compiled)
     product(matrix(), x)
-    monkeypatch.setattr(planner, "current_options", lambda now=planner.current_options: seen.append(now()) or seen[-1])
+    plan = planner.Planner.plan
+    monkeypatch.setattr(planner.Planner, "plan", lambda *given: seen.append(given[-1]) or plan(*given))
     with at.options(margin=0.5):
         y = product(matrix(), x)
     gc.collect()

@@ -86,8 +86,8 @@ class _Attending(Accelerated):
 
     def attended(self, route: Route, score: str, arrays: dict[str, Any], factor: float, dtype: torch.dtype) -> Tensor:
         cast = {name: None if each is None else each.to(dtype) for name, each in arrays.items()}
-        handle = route.handle(cast["bias" if score == "gat" else "edges"])
-        return torch_calls.attended(handle, score, cast, factor, self.dropout if self.training else 0.0)
+        matrix = route.matrix(cast["bias" if score == "gat" else "edges"])
+        return torch_calls.attended(matrix, score, cast, factor, self.dropout if self.training else 0.0)
 
 
 @stands_in
@@ -108,7 +108,7 @@ class GATConv(_Attending, gat_conv.GATConv):
             k, q = _terms(v, self.att_src, self.att_dst)
         else:
             (k,) = _terms(v, self.att_src)
-            q = k.new_zeros((route.handle().rows, self.heads))
+            q = k.new_zeros((route.matrix().rows, self.heads))
             if targets is not None:
                 projected = (self.lin_dst if self.lin is None else self.lin)(targets)
                 (q,) = _terms(projected.unflatten(1, (self.heads, -1)), self.att_dst)

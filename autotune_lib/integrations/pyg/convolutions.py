@@ -196,7 +196,7 @@ class GINEConv(_Plain, gin_conv.GINEConv):
         x, edges = x.to(dtype), edges.to(dtype)
         if x.requires_grad or edges.requires_grad:
             x, edges = route.unshared(x), route.unshared(edges)
-        return fused.gine(*route.handle(edges), x, edges)
+        return fused.gine(route.matrix(edges), x, edges)
 
 
 @stands_in

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from autotune_lib.integrations.pyg.checkpoints import may_be_checkpointed
 from autotune_lib.integrations.torch.edges import may_stay_unsorted
+from autotune_lib.selection.options import current_options
 
 MOST_NUMBERS = 2**25  # in all the messages
 _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 
 
 def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
-    if edge_index.shape[1] * width > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted():
+    if edge_index.shape[1] * width > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted(current_options()):
         return False
     if torch.are_deterministic_algorithms_enabled() or may_be_checkpointed():  # whose graph is not new the second time
         return False

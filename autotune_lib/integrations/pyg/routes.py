@@ -12,7 +12,7 @@ from torch._dynamo.comptime import comptime
 from autotune_lib.integrations.pyg.graphs import graph_of, graph_ticket, loops_on
 from autotune_lib.integrations.torch import calls as torch_calls
 from autotune_lib.integrations.torch import ops
-from autotune_lib.integrations.torch.handles import ON_TICKET, Handle
+from autotune_lib.integrations.torch.handles import ON_TICKET, Handle, Matrix
 
 _noted: list[tuple[str, bool]] = [("", False)]
 
@@ -63,22 +63,26 @@ class Route:
         `given` are those of the caller's own tensors that may become operands.
         """
         self.edge_index, self._dtype, self._given = edge_index, dtype, given
+        self._matrix: Any
         if torch.compiler.is_dynamo_compiling():
             names, is_counted = _as_traced(edge_index, edge_index if types is None else types)
             ticket = graph_ticket(names, kind, *shape, edge_index, types, is_counted)
-            self._graph, self._handle = None, Handle(ON_TICKET, False, *shape, 0, ticket)
+            self._graph, self._matrix = None, Handle(ON_TICKET, False, *shape, 0, ticket)
         else:
             self._graph = graph_of(id(layer), kind, shape, edge_index, types)
-            self._handle = torch_calls.handle_of(self._graph.matrix, edge_index)
+            self._matrix = torch_calls.matrix_of(self._graph.matrix, edge_index)
 
-    def handle(self, per_entry: Tensor | None = None) -> Handle:
-        key, _, rows, cols, nnz, ticket = self._handle
-        return Handle(key, False, rows, cols, nnz if per_entry is None else per_entry.shape[0], ticket)
+    def matrix(self, per_entry: Tensor | None = None) -> Matrix:
+        """A compiled program learns the number of entries only from an operand that has one for each."""
+        if self._graph is not None or per_entry is None:
+            return self._matrix
+        key, _, rows, cols, _, ticket = self._matrix
+        return Handle(key, False, rows, cols, per_entry.shape[0], ticket)
 
     def loops(self) -> tuple[Tensor, Tensor]:
         """As `Graph.loops`."""
         if self._graph is None:
-            return loops_on(self._handle.ticket, self.edge_index)
+            return loops_on(self._matrix.ticket, self.edge_index)
         return self._graph.loops(self.edge_index)
 
     def most_of_a_type(self, types: Tensor) -> int:
@@ -100,16 +104,16 @@ class Route:
             x, weights = x.to(dtype), weights.to(dtype)
         elif self._dtype is not None:
             x = x.to(torch.promote_types(x.dtype, self._dtype))
-        return torch_calls.reduced(self.handle(weights), x, weights, reduce)
+        return torch_calls.reduced(self.matrix(weights), x, weights, reduce)
 
     def with_loops(self, weights: Tensor, loop_weight: float) -> Tensor:
         """The weights of a looped graph, in which a node that had a self loop keeps that one's."""
-        (kept, dropped), of_loops = self.loops(), weights.new_full((self._handle.rows,), loop_weight)
+        (kept, dropped), of_loops = self.loops(), weights.new_full((self._matrix.rows,), loop_weight)
         return torch.cat([weights[kept], of_loops.index_put((self.edge_index[0, dropped],), weights[dropped])])
 
     def normalised(self, weights: Tensor) -> Tensor:
         """As a GCN does."""
-        handle = self.handle(weights)
-        roots = ops.spmm(*handle, weights.new_ones((handle.cols, 1)), weights, "sum").pow(-0.5).to(weights.dtype)
+        matrix = self.matrix(weights)
+        roots = ops.spmm(matrix, weights.new_ones((matrix.cols, 1)), weights, "sum").pow(-0.5).to(weights.dtype)
         roots = roots.masked_fill(roots == torch.inf, 0)
-        return weights * ops.sddmm(*handle, roots, roots)
+        return weights * ops.sddmm(matrix, roots, roots)

@@ -1,6 +1,5 @@
-"""The public calls on torch tensors, where torch must see them. torch.compile traces this file."""
+"""The public calls on torch tensors. torch.compile traces this file."""
 
-from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -8,51 +7,27 @@ import torch
 from torch import Tensor
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.gpu.arrays import library_of
-from autotune_lib.integrations.torch import fused, ops, unfused
-from autotune_lib.integrations.torch import gradients as torch_gradients
-from autotune_lib.integrations.torch.handles import Handle, hold
-from autotune_lib.integrations.torch.operator import is_plain, is_traced, is_transformed
+from autotune_lib.api.stored_matrix import MatrixRef
+from autotune_lib.integrations.torch import fused, gradients, ops, unfused
+from autotune_lib.integrations.torch.handles import Handle, Matrix, hold
+from autotune_lib.integrations.torch.operator import is_transformed
 from autotune_lib.integrations.torch_values import is_variable
 from autotune_lib.ops.attend import ATTENDED
 from autotune_lib.ops.spmm import EXTREMES
+from autotune_lib.selection.options import current_options
 
-torch_gradients.register()
+gradients.register()
 
 _CAST = (torch.float32, torch.float16, torch.bfloat16)  # autocast leaves float64 alone
 _OPTIONAL = ("values", "bias", "edges")
-_MOST_USUAL = 8
-_usual: list[Callable[[Any], bool]] = []  # each recognises a kind of tensor that needs no operator
 
 
-def are_needed(A: SparseMatrix, *operands: Any) -> bool:
-    if torch.compiler.is_compiling() or A._learned is not None or A._stored.edges is not None:
-        return True
-    for each in operands:
-        if isinstance(each, Tensor):
-            for is_usual in _usual:
-                if is_usual(each):
-                    break
-            else:
-                if _needs_operator(each):
-                    return True
-    return torch.are_deterministic_algorithms_enabled()
-
-
-def _needs_operator(tensor: Tensor) -> bool:
-    if (tensor.requires_grad and torch.is_grad_enabled()) or is_traced() or is_transformed() or not is_plain(tensor):
-        return True
-    if torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"):
-        return True
-    library: Any = library_of(tensor, "operand")
-    if len(_usual) < _MOST_USUAL and (is_usual := library.recogniser(tensor, any_shape=True)):
-        _usual.append(is_usual)
-    return False
-
-
-def handle_of(A: SparseMatrix, like: Tensor) -> Handle:
+def matrix_of(A: SparseMatrix, like: Tensor) -> Matrix:
+    """What an operator takes."""
+    if not torch.compiler.is_dynamo_compiling():
+        return MatrixRef(A._stored, A._is_transposed, current_options())
     key, rows, cols, nnz = A._sizes()
-    is_held = torch.compiler.is_dynamo_compiling() and torch.is_grad_enabled() and not is_transformed()
+    is_held = torch.is_grad_enabled() and not is_transformed()
     return Handle(key, A._is_transposed, rows, cols, nnz, hold(key, like.detach()) if is_held else None)
 
 
@@ -62,7 +37,7 @@ def _cast(operands: dict[str, Any], dtype: torch.dtype | None = None) -> list[An
         if not isinstance(each, Tensor) and (each is not None or name not in _OPTIONAL):
             raise TypeError(f"{name} must be a torch array, as another operand is")
     tensors = list(operands.values())
-    if not torch.is_autocast_enabled(place := tensors[0].device.type):
+    if not torch.is_autocast_enabled(place := "cuda" if tensors[0].is_cuda else tensors[0].device.type):
         return tensors
     dtype = dtype or torch.get_autocast_dtype(place)
     return [each.to(dtype) if each is not None and each.dtype in _CAST else each for each in tensors]
@@ -74,33 +49,37 @@ def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
     if not (isinstance(alpha, Real) or (isinstance(alpha, Tensor) and not alpha.dim() and not alpha.is_complex())):
         raise TypeError(f"alpha is a {type(alpha).__name__}: pass a real number")
     (x,) = _cast({"x": x}, torch.float32)
-    if A._learned is None or x.dim() != 1 or x.dtype not in (torch.float32, torch.float64):
-        y = ops.spmv(*handle_of(A, x), x)  # which also names what is wrong with x
+    if A._learned is not None and x.dim() == 1 and x.dtype in (torch.float32, torch.float64):
+        y = ops.spmm(matrix_of(A, x), x[:, None], A._learned.for_spmm(x), "sum").squeeze(1)
+    elif isinstance(alpha, Tensor) or torch.compiler.is_dynamo_compiling():  # which would compile anew for each alpha
+        y = ops.spmv(matrix_of(A, x), x, 1.0)
     else:
-        y = ops.spmm(*handle_of(A, x), x[:, None], A._learned.for_spmm(x), "sum").squeeze(1)
+        return ops.spmv(matrix_of(A, x), x, float(alpha))
     return y if not isinstance(alpha, Tensor) and alpha == 1 else alpha * y
 
 
 def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
+    if values is None and A._learned is not None:
+        values = A._learned.for_spmm(x, reduce)
     cast_x, cast_values = _cast({"X": x, "values": values})
     if cast_values is not values and cast_values.dtype == torch.float16:  # which would round some to infinity or zero
         cast_values = values.float()
-    return reduced(handle_of(A, x), cast_x, cast_values, reduce)
+    return reduced(matrix_of(A, x), cast_x, cast_values, reduce)
 
 
-def reduced(matrix: Handle, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
-    is_learning = torch.is_grad_enabled() and (x.requires_grad or (values is not None and values.requires_grad))
-    if is_learning and reduce in EXTREMES:
-        return fused.extremes(*matrix, x, values, reduce)[0]
-    return ops.spmm(*matrix, x, values, reduce)
+def reduced(matrix: Matrix, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
+    is_learning = x.requires_grad or (values is not None and values.requires_grad)
+    if reduce in EXTREMES and is_learning and torch.is_grad_enabled():
+        return fused.extremes(matrix, x, values, reduce)[0]
+    return ops.spmm(matrix, x, values, reduce)
 
 
 def sddmm(A: SparseMatrix, q: Tensor, k: Any) -> Tensor:
-    return ops.sddmm(*handle_of(A, q), *_cast({"Q": q, "K": k}))
+    return ops.sddmm(matrix_of(A, q), *_cast({"Q": q, "K": k}))
 
 
 def softmax(A: SparseMatrix, scores: Tensor) -> Tensor:
-    return ops.softmax(*handle_of(A, scores), *_cast({"s": scores}, torch.float32))
+    return ops.softmax(matrix_of(A, scores), *_cast({"s": scores}, torch.float32))
 
 
 def number(name: str, value: Any) -> float:
@@ -113,27 +92,27 @@ def number(name: str, value: Any) -> float:
 
 def attention(A: SparseMatrix, q: Tensor, k: Any, v: Any, scale: float | None, bias: Any) -> Tensor:
     q, k, v, bias = _cast({"Q": q, "K": k, "V": v, "bias": bias})
-    return ops.attention(*handle_of(A, q), q, k, v, None if scale is None else number("scale", scale), bias)
+    return ops.attention(matrix_of(A, q), q, k, v, None if scale is None else number("scale", scale), bias)
 
 
 def attend(A: SparseMatrix, score: str, arrays: dict[str, Any], factor: float, dropout: float) -> Tensor:
     """`arrays` has the operands that the score takes, by name."""
     given = dict(zip(arrays, _cast(arrays), strict=True))
     return attended(
-        handle_of(A, given["V"]), score, given, number("scale" if score == "dot" else "slope", factor), dropout
+        matrix_of(A, given["V"]), score, given, number("scale" if score == "dot" else "slope", factor), dropout
     )
 
 
-def attended(matrix: Handle, score: str, arrays: dict[str, Any], factor: float, dropout: float) -> Tensor:
+def attended(matrix: Matrix, score: str, arrays: dict[str, Any], factor: float, dropout: float) -> Tensor:
     v, q, k, att, bias, edges = (arrays.get(name) for name in ATTENDED)
     if score == "dot" and bias is None and edges is None and not dropout:
-        return ops.attention(*matrix, q, k, v, factor, None)
+        return ops.attention(matrix, q, k, v, factor, None)
     seed = torch.randint(2**62, (1,), device=arrays["V"].device) if dropout else None
     operands = (v, q, k, att, bias, edges, seed, score, factor, float(dropout))
-    if torch_gradients.fits_the_kernels(v, *[q] * (score == "dot")):
-        return fused.attend(*matrix, *operands)
+    if gradients.fits_the_kernels(v, *[q] * (score == "dot")):
+        return fused.attend(matrix, *operands)
     return unfused.attend(matrix, *operands)
 
 
 def gine(A: SparseMatrix, x: Tensor, edges: Tensor) -> Tensor:
-    return fused.gine(*handle_of(A, x), *_cast({"X": x, "edges": edges}))
+    return fused.gine(matrix_of(A, x), *_cast({"X": x, "edges": edges}))

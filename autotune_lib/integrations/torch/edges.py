@@ -4,13 +4,15 @@ Making those would cost the host more than a training step on a mini-batch has. 
 torch's own memory, and the general kernels run on them through launchers that all such graphs share.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.integrations.torch.operator import is_plain
@@ -21,7 +23,8 @@ from autotune_lib.programs.general import shared_launch
 from autotune_lib.programs.quick_formats import BLOCK_SIZE, SHORT_ROW, TEAM
 from autotune_lib.programs.setup_kernels import stream_kernel
 from autotune_lib.runtime.ladder import starts_at_the_bottom
-from autotune_lib.selection.options import current_options
+from autotune_lib.selection.background import later
+from autotune_lib.selection.options import Options, current_options
 
 _CALLS_BEFORE_SORTING = 64
 _MOST_EDGES = 8_000_000  # beyond these a hub row, which only a team shares, could take too long
@@ -39,6 +42,7 @@ class _Call(NamedTuple):
     outputs: list[tuple[Any, tuple[int, ...], torch.dtype] | None]
     strides: list[int]
     defaults: Sequence[Any]
+    backward: list[tuple[Case, bool]]  # the launches of its backward pass, and whether each takes the transpose
 
 
 _calls: dict[Hashable, _Call] = {}
@@ -52,7 +56,7 @@ def _learned(op: str, kind: str, inputs: Sequence[Any], sizes: dict[Any, int]) -
     if dtypes[0] not in operation.dtypes:
         return None
     try:
-        case = operation.case(matrix, operation.request(matrix, dtypes[0], given, kind))
+        case = operation.case(matrix, request := operation.request(matrix, dtypes[0], given, kind))
     except ValueError:
         return None
     shapes, count = operation.call_shapes(matrix, case, given), len(inputs)
@@ -64,13 +68,15 @@ def _learned(op: str, kind: str, inputs: Sequence[Any], sizes: dict[Any, int]) -
         for each, shape in operands
     ]
     strides = [packed_stride(shape, each.dtype_in(case)) if shape else 0 for each, shape in operands if each.has_stride]
-    return _Call(
-        case, [form and form[0] for form in forms[:count]], forms[count:], strides, operation.default_numbers(case)
-    )
+    backward = [
+        (OPERATIONS[each.op].case(matrix, each.request), each.is_transposed) for each in operation.backward(request)
+    ]
+    along = [form and form[0] for form in forms[:count]]
+    return _Call(case, along, forms[count:], strides, operation.default_numbers(case), backward)
 
 
-def may_stay_unsorted() -> bool:
-    return starts_at_the_bottom(options := current_options()) and not options.record
+def may_stay_unsorted(options: Options) -> bool:
+    return starts_at_the_bottom(options) and not options.record
 
 
 def _capacity(tasks: int) -> int:
@@ -85,6 +91,8 @@ class Edges:
         self._device, self._library, self.place = devices.open_device(index), library_of(rows, "rows"), rows.device
         # The kinds of call that only the edges have served. A capture could not plan those, so they keep the edges.
         self.uses: set[Hashable] = set()
+        self.is_superseded = False  # once the program has asked for the matrix itself
+        self._preparing: dict[Hashable, Future[None]] = {}  # the plans that other threads are setting up
         room, nodes = nnz // (SHORT_ROW + 1) * TEAM, shape[0] + shape[1]
         self._tasks = _capacity(room + shape[0]), _capacity(room + shape[1])
         self._first_part, stream = 4 * sum(self._tasks), self._library.stream(rows, index)
@@ -126,41 +134,57 @@ class Edges:
                 each.record_stream(torch.cuda.current_stream(self._device.gpu.index))
         return stream
 
-    def _takes(self, use: Hashable, is_sorted: bool) -> bool:
+    def _takes(self, use: Hashable, prepare_plan: Callable[[], Future[None]]) -> bool:
+        """Once use has paid for a plan, they go on serving until another thread has set that up."""
         self._calls += 1
-        if self._calls < _CALLS_BEFORE_SORTING and not is_sorted:
+        if self._calls < _CALLS_BEFORE_SORTING and not self.is_superseded:
             self.uses.add(use)
             return True
         if self._device.is_capturing(self._library.stream(self._memory, self._device.gpu.index)):
-            return use in self.uses or not is_sorted
+            return use in self.uses or not self.is_superseded
+        if use in self.uses and not self.is_superseded:
+            preparing = self._preparing.get(use) or self._preparing.setdefault(use, prepare_plan())
+            if not preparing.done():
+                return True
+        self._preparing.pop(use, None)  # if it has failed, the call meets the same error
         self.uses.discard(use)
         return False
 
-    def run(
-        self, op: str, kind: str, is_transposed: bool, inputs: Sequence[Any], numbers: Sequence[Any], is_sorted: bool
-    ) -> Any:
-        """The results, or None if the call is for a plan. `is_sorted` says that the matrix has been made anyway."""
+    def _call_of(self, key: Hashable, matrix: MatrixRef, op: str, kind: str, inputs: Sequence[Any]) -> _Call | None:
+        """For a kind of call that no graph has had. Its backward pass is compiled beside it."""
+        if not (call := _learned(op, kind, inputs, {"rows": matrix.rows, "cols": matrix.cols, "nnz": self.nnz})):
+            return None
+        for case, is_flipped in call.backward if inputs[0].requires_grad and not self._is_weighted else ():
+            later(shared_launch, self._device, case, self._tasks[matrix.is_transposed != is_flipped])
+        return _calls.setdefault(key, call)
+
+    def run(self, matrix: MatrixRef, op: str, given: Sequence[Any], numbers: Sequence[Any], kind: str) -> Any:
+        """The results, or None if the call is for a plan. `given` are the operation's inputs."""
+        (stored, is_transposed, options), inputs = matrix, given
+        if not isinstance(given[0], Tensor) or not may_stay_unsorted(options):
+            return None
         if self._is_weighted and OPERATIONS[op].reads_values and len(inputs) > 1 and inputs[1] is None:
             inputs = [inputs[0], self.values, *inputs[2:]]
         sizes = {"rows": self.shape[is_transposed], "cols": self.shape[not is_transposed], "nnz": self.nnz}
-        key = (
-            op,
-            kind,
-            *[None if each is None else (each.dtype, each.layout, each.shape[1:], each.dim()) for each in inputs],
-        )
-        if not may_stay_unsorted() or not (call := _calls.get(key) or _learned(op, kind, inputs, sizes)):
+        forms = [None if each is None else (each.dtype, each.layout, each.shape[1:], each.dim()) for each in inputs]
+        if not (call := _calls.get(key := (op, kind, *forms)) or self._call_of(key, matrix, op, kind, inputs)):
             return None
-        for each, axis in zip(inputs, _calls.setdefault(key, call).inputs, strict=True):
+        for each, axis in zip(inputs, call.inputs, strict=True):
             if each is not None and (
                 each.shape[0] != sizes.get(axis, axis) or each.device != self.place or not is_plain(each)
             ):
                 return None
-        if any(each is not None and not abs(each) <= _LARGEST for each in numbers):
-            return None
+        for number in numbers:
+            if number is not None and not abs(number) <= _LARGEST:
+                return None
+
+        def prepare_plan() -> Future[None]:
+            views = [None if each is None else self._library.view(each) for each in given]
+            return later(lambda: stored.built_planner(is_transposed).prepare(op, self._library, views, kind, options))
+
         tasks, memory = self._tasks[is_transposed], self._memory
-        if not (launch := shared_launch(self._device, call.case, tasks)) or not self._takes(
-            (key, is_transposed), is_sorted
-        ):
+        launch = shared_launch(self._device, call.case, tasks)
+        if not launch or not self._takes((key, given[-1] is None, is_transposed), prepare_plan):
             return None
 
         inputs = [
@@ -193,7 +217,7 @@ def _gpu_of(tensor: Any, dtype: torch.dtype) -> int:
 
 def unsorted(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Edges | None:
     """None if anything is unusual or wrong."""
-    if (index := _gpu_of(rows, torch.int64)) == HOST or not may_stay_unsorted():
+    if (index := _gpu_of(rows, torch.int64)) == HOST or not may_stay_unsorted(current_options()):
         return None
     if not rows.shape[0] or max(*shape, rows.shape[0]) > _MOST_EDGES:
         return None

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.integrations.torch.entries import entries_of
-from autotune_lib.integrations.torch.handles import Found, Handle, operator
+from autotune_lib.integrations.torch.handles import Handle
+from autotune_lib.integrations.torch.operator import operator
 from autotune_lib.integrations.torch.ops import gathered
 
 _CHUNK_NUMBERS = 2**24
@@ -29,15 +31,15 @@ def _gradients_like(count: int) -> Any:
 
 
 @operator(_ATTEND, gathered)
-def attend(matrix: Found, *operands: Any) -> Tensor:
-    return matrix.run("attend", *operands[:7], *operands[8:], kind=operands[7])
+def attend(matrix: MatrixRef, *operands: Any) -> Tensor:
+    return matrix.run("attend", (*operands[:7], None), operands[8:], operands[7])
 
 
 @operator(f"Tensor grad, {_ATTEND}", _gradients_like(6), 6)
-def attend_backward(matrix: Found, grad: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+def attend_backward(matrix: MatrixRef, grad: Tensor, *operands: Any) -> tuple[Tensor, ...]:
     arrays, bias, score, numbers = (*operands[:7], grad.contiguous()), operands[4], operands[7], operands[8:]
-    q_grad, summaries = matrix.run("attend_backward_rows", *arrays, *numbers, kind=score)
-    found = matrix.T.run("attend_backward_columns", *arrays, summaries, *numbers, kind=score)
+    q_grad, summaries = matrix.run("attend_backward_rows", (*arrays, None, None), numbers, score)
+    found = matrix.T.run("attend_backward_columns", (*arrays, summaries, None, None, None, None), numbers, score)
     v_grad, k_grad, bias_grad, edges_grad = found
     k_grad, att_grad = (None, k_grad.sum(dim=0, dtype=grad.dtype)) if score == "gatv2" else (k_grad, None)
     if bias is not None and bias_grad.dim() > bias.dim():
@@ -47,13 +49,13 @@ def attend_backward(matrix: Found, grad: Tensor, *operands: Any) -> tuple[Tensor
 
 
 @operator("Tensor x, Tensor edges", gathered)
-def gine(matrix: Found, x: Tensor, edges: Tensor) -> Tensor:
-    return matrix.run("gine", x, edges)
+def gine(matrix: MatrixRef, x: Tensor, edges: Tensor) -> Tensor:
+    return matrix.run("gine", (x, edges, None))
 
 
 @operator("Tensor grad, Tensor x, Tensor edges", _gradients_like(2), 2)
-def gine_backward(matrix: Found, grad: Tensor, x: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-    return matrix.T.run("gine_backward", x, edges, grad)
+def gine_backward(matrix: MatrixRef, grad: Tensor, x: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+    return matrix.T.run("gine_backward", (x, edges, grad, None, None))
 
 
 def by_heads(values: Tensor | None, *dense: Tensor) -> list[Any]:
@@ -69,20 +71,20 @@ def _like_extremes(matrix: Handle, x: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 @operator("Tensor x, Tensor? values, str reduce", _like_extremes, 2)
-def extremes(matrix: Found, x: Tensor, values: Tensor | None, reduce: str) -> tuple[Tensor, Tensor]:
+def extremes(matrix: MatrixRef, x: Tensor, values: Tensor | None, reduce: str) -> tuple[Tensor, Tensor]:
     """SpMM's maximum or minimum, and for each result 1 / the number of entries that tie for it."""
-    return matrix.run("extremes", x, values, kind=reduce)
+    return matrix.run("extremes", (x, values, None, None), (), reduce)
 
 
 @operator(
     "Tensor grad, Tensor x, Tensor? values, str reduce, Tensor y, Tensor shares, bool of_values", _gradients_like(2), 2
 )
 def extremes_backward(
-    matrix: Found, grad: Tensor, x: Tensor, values: Tensor | None, *others: Any
+    matrix: MatrixRef, grad: Tensor, x: Tensor, values: Tensor | None, *others: Any
 ) -> tuple[Tensor, Tensor]:
     """Without `of_values`, their gradient is left unwritten."""
     reduce, y, shares, of_values = others
-    x_grad = matrix.T.run("extremes_backward", x, values, y, shares, grad, kind=reduce)
+    x_grad = matrix.T.run("extremes_backward", (x, values, y, shares, grad, None), (), reduce)
     values_grad = grad.new_empty(0) if values is None else values.new_empty(values.shape)
     if values is not None and of_values:
         (rows, columns, _), (factors, x, y, flows) = (

@@ -8,49 +8,44 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune_lib.api.stored_matrix import find
 from autotune_lib.integrations.torch import fused, ops, unfused
-from autotune_lib.integrations.torch.handles import FIELDS, Handle
+from autotune_lib.integrations.torch.handles import Matrix
+from autotune_lib.integrations.torch.operator import Gradients
 from autotune_lib.integrations.torch.unfused import widened
 from autotune_lib.ops.attend import widest_head
 from autotune_lib.ops.spmm import EXTREMES
-from autotune_lib.selection.options import current_options, using
 
-Gradients = tuple[Tensor | None, ...]
 Wanted = Sequence[bool]  # for each operand, whether it needs its gradient
 
 
-def _summed(matrix: Handle, x: Tensor, values: Tensor | None) -> Tensor:
-    return ops.spmm(*matrix, x, values, "sum")
-
-
-def _spmm(matrix: Handle, wanted: Wanted, grad: Tensor, x: Any, values: Any, reduce: str) -> Gradients:
+def _spmm(matrix: Matrix, wanted: Wanted, grad: Tensor, x: Any, values: Any, reduce: str) -> Gradients:
     if reduce in EXTREMES:  # only a program that was traced without gradients has not counted the ties
-        found = fused.extremes(*matrix, x, values, reduce)
+        found = fused.extremes(matrix, x, values, reduce)
         return _extremes(matrix, wanted, grad, None, x, values, reduce, *found)
     if reduce == "mean" and values is None:
-        return ops.mean_backward(*matrix, grad), None, None
-    grad, values_grad = ops.per_entry(*matrix, grad) if reduce == "mean" else grad, None
+        return ops.mean_backward(matrix, grad), None, None
+    grad, values_grad = ops.per_entry(matrix, grad) if reduce == "mean" else grad, None
     if wanted[1]:
         features = [math.prod(x.shape[1:])] if values.dim() == 1 else x.shape[1:]
         pair = [each.reshape(each.shape[0], *features).to(values.dtype) for each in (grad, x)]
-        values_grad = ops.sddmm(*matrix, *pair)
-    return _summed(matrix.T, grad, values) if wanted[0] else None, values_grad, None
+        values_grad = ops.sddmm(matrix, *pair)
+    return ops.spmm(matrix.T, grad, values, "sum") if wanted[0] else None, values_grad, None
 
 
 def _for_spmm(y: Tensor, x: Tensor, values: Tensor | None, reduce: str) -> tuple[Any, ...]:
     return x if reduce in EXTREMES or (values is not None and values.requires_grad) else None, values, reduce
 
 
-def _sddmm(matrix: Handle, wanted: Wanted, grad: Tensor, q: Tensor, k: Tensor) -> Gradients:
-    return _summed(matrix, k, grad) if wanted[0] else None, _summed(matrix.T, q, grad) if wanted[1] else None
+def _sddmm(matrix: Matrix, wanted: Wanted, grad: Tensor, q: Tensor, k: Tensor) -> Gradients:
+    q_grad = ops.spmm(matrix, k, grad, "sum") if wanted[0] else None
+    return q_grad, ops.spmm(matrix.T, q, grad, "sum") if wanted[1] else None
 
 
-def _through_softmax(matrix: Handle, weights: Tensor, grad: Tensor) -> Tensor:
-    return weights * (grad - ops.row_totals(*matrix, weights * grad))
+def _through_softmax(matrix: Matrix, weights: Tensor, grad: Tensor) -> Tensor:
+    return weights * (grad - ops.row_totals(matrix, weights * grad))
 
 
-def _softmax(matrix: Handle, wanted: Wanted, grad: Tensor, weights: Tensor) -> Gradients:
+def _softmax(matrix: Matrix, wanted: Wanted, grad: Tensor, weights: Tensor) -> Gradients:
     return (_through_softmax(matrix, *widened(weights, grad)).to(grad.dtype),)
 
 
@@ -60,19 +55,19 @@ def _present(gradients: Sequence[Tensor], operands: Sequence[Any]) -> Gradients:
     return *found, *[None] * (len(operands) - len(gradients))
 
 
-def _fused(backward: Any, matrix: Handle, wanted: Wanted, grad: Tensor, *operands: Any) -> Gradients:
-    return _present(backward(*matrix, grad, *operands), operands)
+def _fused(backward: Any, matrix: Matrix, wanted: Wanted, grad: Tensor, *operands: Any) -> Gradients:
+    return _present(backward(matrix, grad, *operands), operands)
 
 
-def _extremes(matrix: Handle, wanted: Wanted, grad: Any, _: Any, x: Tensor, values: Any, *others: Any) -> Gradients:
+def _extremes(matrix: Matrix, wanted: Wanted, grad: Any, _: Any, x: Tensor, values: Any, *others: Any) -> Gradients:
     if grad is None:
         return None, None, None
     of_values = values is not None and wanted[1]
-    x_grad, values_grad = fused.extremes_backward(*matrix, grad, x, values, *others, of_values)
+    x_grad, values_grad = fused.extremes_backward(matrix, grad, x, values, *others, of_values)
     return x_grad, values_grad if of_values else None, None
 
 
-def _attention(matrix: Handle, wanted: Wanted, grad: Tensor, *inputs: Any) -> Gradients:
+def _attention(matrix: Matrix, wanted: Wanted, grad: Tensor, *inputs: Any) -> Gradients:
     q, k, v, scale, bias = inputs
     operands = (v, q, k, None, bias, None, None, "dot", q.shape[-1] ** -0.5 if scale is None else scale, 0.0)
     if fits_the_kernels(q, v):
@@ -98,7 +93,7 @@ def _pulled_back(function: Callable[..., Any], operands: Sequence[Any], grads: A
     return tuple(map(dict(zip(places, found, strict=True)).get, range(len(operands))))
 
 
-def _second(forward: Callable[..., Tensor], count: int, matrix: Handle, wanted: Wanted, *inputs: Any) -> Gradients:
+def _second(forward: Callable[..., Tensor], count: int, matrix: Matrix, wanted: Wanted, *inputs: Any) -> Gradients:
     """Of a fused backward operator with `count` results, by way of its unfused forward pass."""
     grads, operands = inputs[:count], inputs[count:]
     places = [place for place in range(count) if operands[1 + place] is not None]
@@ -114,42 +109,21 @@ def _operands(_: Any, *operands: Any) -> Sequence[Any]:
     return operands
 
 
-def _register(op: Any, backward: Callable[..., Gradients], keeps: Callable[..., Sequence[Any]] = lambda *_: ()) -> None:
-    """`keeps` takes the result and the operands, and gives what `backward` needs of them."""
-
-    def set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        if op is fused.extremes:
-            ctx.mark_non_differentiable(output[1]), ctx.set_materialize_grads(False)
-        kept = (*inputs[:FIELDS], *keeps(output, *inputs[FIELDS:]))
-        ctx.save_for_backward(*(each for each in kept if isinstance(each, Tensor)))
-        ctx.others = {place: each for place, each in enumerate(kept) if not isinstance(each, Tensor)}
-        # The backward pass may run on another thread, and after the caller has dropped the matrix.
-        ctx.options, ctx.matrix = current_options(), find(inputs[0]) if type(inputs[0]) is int else None
-
-    def run(ctx: Any, *grads: Tensor) -> Gradients:
-        kept = list(ctx.saved_tensors)
-        for place, each in ctx.others.items():
-            kept.insert(place, each)
-        with using(ctx.options):
-            found = backward(Handle(*kept[:FIELDS]), ctx.needs_input_grad[FIELDS:], *grads, *kept[FIELDS:])
-        return *[None] * FIELDS, *found
-
-    op.differentiate(set_up, run)
-
-
 def register() -> None:
-    _register(ops.spmv, lambda matrix, _, grad: (ops.spmv(*matrix.T, grad),))
-    _register(ops.spmm, _spmm, _for_spmm)
-    _register(ops.sddmm, _sddmm, _operands)
-    _register(ops.softmax, _softmax, lambda weights, _: (weights,))
-    _register(ops.attention, _attention, _operands)
-    _register(ops.mean_backward, lambda matrix, _, grad: (ops.spmm(*matrix, grad, None, "mean"),))
-    _register(ops.entries, lambda *_: (None,))
-    _register(fused.extremes, _extremes, lambda results, *operands: (*operands, *results))
-    _register(fused.attend, partial(_fused, fused.attend_backward), _operands)
-    _register(fused.gine, partial(_fused, fused.gine_backward), _operands)
-    _register(fused.extremes_backward, partial(_second, unfused.extremes, 2), _operands)
-    _register(fused.attend_backward, partial(_second, unfused.attend, 6), _operands)
-    _register(fused.gine_backward, partial(_second, unfused.gine, 2), _operands)
+    ops.spmv.differentiate(
+        lambda matrix, _, grad, alpha: (ops.spmv(matrix.T, grad, alpha), None), lambda *call: call[2:]
+    )
+    ops.spmm.differentiate(_spmm, _for_spmm)
+    ops.sddmm.differentiate(_sddmm, _operands)
+    ops.softmax.differentiate(_softmax, lambda weights, _: (weights,))
+    ops.attention.differentiate(_attention, _operands)
+    ops.mean_backward.differentiate(lambda matrix, _, grad: (ops.spmm(matrix, grad, None, "mean"),))
+    ops.entries.differentiate(lambda *_: (None,))
+    fused.extremes.differentiate(_extremes, lambda results, *operands: (*operands, *results), last_is_constant=True)
+    fused.attend.differentiate(partial(_fused, fused.attend_backward), _operands)
+    fused.gine.differentiate(partial(_fused, fused.gine_backward), _operands)
+    fused.extremes_backward.differentiate(partial(_second, unfused.extremes, 2), _operands)
+    fused.attend_backward.differentiate(partial(_second, unfused.attend, 6), _operands)
+    fused.gine_backward.differentiate(partial(_second, unfused.gine, 2), _operands)
     for op in (ops.row_totals, ops.per_entry):  # each is its own adjoint
-        _register(op, lambda matrix, _, grad, op=op: (op(*matrix, grad),))
+        op.differentiate(lambda matrix, _, grad, op=op: (op(matrix, grad),))

@@ -1,22 +1,20 @@
-"""How a torch operator takes a matrix: as the fields of a `Handle`, which come before its operands.
+"""How torch's dispatcher and compiler, which pass only numbers and tensors, refer to a matrix.
 
 An operator keeps no tensor that it has allocated, because torch.compile's CUDA graphs refuse that.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from autotune_lib.api.stored_matrix import StoredMatrix, find
-from autotune_lib.integrations.torch.operator import Operator
-from autotune_lib.ops import OPERATIONS
-from autotune_lib.runtime.planner import Planner
-from autotune_lib.selection.options import Options, current_options, using
+from autotune_lib.api.stored_matrix import MatrixRef, StoredMatrix, find
+from autotune_lib.selection.options import current_options
 
 
 class Handle(NamedTuple):
+    """Its fields come before an operator's operands."""
+
     key: int | str  # a stored matrix's, or ON_TICKET
     is_transposed: bool
     rows: int
@@ -29,32 +27,21 @@ class Handle(NamedTuple):
         return Handle(self.key, not self.is_transposed, self.cols, self.rows, self.nnz, self.ticket)
 
 
+Matrix = MatrixRef | Handle  # an operator takes either
 ON_TICKET = "ticket"  # for a matrix that a compiled program finds only as it runs
 FIELDS = len(Handle._fields)
-_AFTER_KEY = "bool is_transposed, SymInt rows, SymInt cols, SymInt nnz, Tensor? ticket"
+SCHEMA_AFTER_KEY = "bool is_transposed, SymInt rows, SymInt cols, SymInt nnz, Tensor? ticket"
 
 
-class Found(NamedTuple):
-    """The matrix that a handle stands for."""
+def handle_of(matrix: MatrixRef) -> Handle:
+    """It lacks the options."""
+    return Handle(matrix.stored.key, matrix.is_transposed, matrix.rows, matrix.cols, matrix.stored.nnz, None)
 
-    stored: StoredMatrix
-    is_transposed: bool
 
-    @property
-    def T(self) -> "Found":
-        return Found(self.stored, not self.is_transposed)
-
-    @property
-    def planner(self) -> Planner:
-        return self.stored.planner(self.is_transposed)
-
-    def run(self, op: str, *arguments: Any, kind: str = "sum") -> Any:
-        """Takes what a plan's call does."""
-        operation = OPERATIONS[op]
-        arrays, numbers = operation.arguments(*arguments)
-        inputs = arrays[: len(arrays) - len(operation.written)]
-        found = self.stored.on_edges(op, kind, self.is_transposed, inputs, numbers)
-        return self.planner.plan(op, *inputs, kind=kind)(*arguments) if found is None else found
+def referred_to(key: int | str, is_transposed: bool, ticket: Tensor | None) -> MatrixRef:
+    held: Any = None if ticket is None else getattr(ticket.untyped_storage(), "autotune_call", None)
+    stored = held[0] if key == ON_TICKET else find(int(key))
+    return MatrixRef(stored, is_transposed, held[1] if held else current_options())
 
 
 def ticket_for(matrix: StoredMatrix, like: Tensor) -> Tensor:
@@ -70,33 +57,3 @@ def hold(key: int, like: Tensor) -> Tensor:
 
 
 hold.register_fake(lambda key, like: like.new_empty(1, dtype=torch.uint8))
-
-
-def _options_of(held: tuple[StoredMatrix, Options] | None) -> Options:
-    options = held[1] if held else current_options()
-    return options._replace(deterministic=True) if torch.are_deterministic_algorithms_enabled() else options
-
-
-def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Callable[[Any], Operator]:
-    """Makes an operator of a function of a `Found` and these operands.
-
-    `like` takes the `Handle` and the operands, and gives empty tensors in the shapes of the results.
-    """
-
-    def make(function: Any) -> Operator:
-        def run(*inputs: Any) -> Any:
-            key, ticket = inputs[0], inputs[FIELDS - 1]
-            held: Any = None if ticket is None else getattr(ticket.untyped_storage(), "autotune_call", None)
-            found = Found(held[0] if key == ON_TICKET else find(int(key)), inputs[1])
-            if (options := _options_of(held)) is current_options():
-                return function(found, *inputs[FIELDS:])
-            with using(options):
-                return function(found, *inputs[FIELDS:])
-
-        def fake(*inputs: Any) -> Any:
-            return like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:])
-
-        returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
-        return Operator(function.__name__, run, fake, f"{_AFTER_KEY}, {operands}) -> {returns}")
-
-    return make

@@ -8,13 +8,18 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from autotune_lib.api.stored_matrix import MatrixRef, find
 from autotune_lib.gpu.arrays import NO_FORWARD_MODE
+from autotune_lib.integrations.torch.handles import FIELDS, SCHEMA_AFTER_KEY, Handle, Matrix, handle_of, referred_to
+from autotune_lib.selection.options import current_options, using
 
 if torch.__version__ < (2, 10):  # which never frees a graph's matrix, and cannot compile a call as one graph
     raise ImportError(f"this is torch {torch.__version__}, and autotune_lib needs 2.10 or newer: upgrade torch")
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _BEFORE_DISPATCH = torch._C.DispatchKey.PreDispatch
+
+Gradients = tuple[Tensor | None, ...]
 
 
 def is_transformed() -> bool:
@@ -38,7 +43,10 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def _needs_dispatcher(inputs: Sequence[Any]) -> bool:
-    return is_traced() or not all(is_plain(each) for each in inputs if isinstance(each, Tensor))
+    for each in inputs:
+        if isinstance(each, Tensor) and not is_plain(each):
+            return True
+    return is_traced()
 
 
 _shortcuts = torch.library.Library("autotune", "FRAGMENT")
@@ -60,61 +68,141 @@ def _refuse_forward_mode(*_: Any) -> None:
     raise NotImplementedError(NO_FORWARD_MODE)
 
 
+def _saved(ctx: Any) -> list[Any]:
+    kept = list(ctx.saved_tensors)
+    for place, each in ctx.others.items():
+        kept.insert(place, each)
+    return kept
+
+
+def _strict(matrix: MatrixRef) -> MatrixRef:
+    return matrix._replace(options=matrix.options._replace(deterministic=True))
+
+
 class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], fake: Callable[..., Any], schema: str) -> None:
-        """`schema` lacks its bracket and its first parameter, which is a handle's key."""
-        self._function, self._name, define = function, name, partial(torch.library.custom_op, mutates_args=())
-        self._by_key = define(f"autotune::{name}", function, schema=f"(SymInt key, {schema}")
+    """Call it with a `MatrixRef` or a `Handle`, and then the operands."""
+
+    def __init__(self, function: Callable[..., Any], operands: str, like: Callable[..., Any], results: int) -> None:
+        """`operator` describes the arguments."""
+        self._function, name = function, function.__name__
+        returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
+        schema = f"{SCHEMA_AFTER_KEY}, {operands}) -> {returns}"
+        define = partial(torch.library.custom_op, mutates_args=())
+
+        def by_fields(*inputs: Any) -> Any:
+            matrix = referred_to(inputs[0], inputs[1], inputs[FIELDS - 1])
+            return function(_strict(matrix) if torch._C._get_deterministic_algorithms() else matrix, *inputs[FIELDS:])
+
+        self._by_fields = by_fields
+        self._by_key = define(f"autotune::{name}", by_fields, schema=f"(SymInt key, {schema}")
         # A CUDA graph would go on using the matrix that the ticket had when it was captured.
         unsafe = (torch.Tag.cudagraph_unsafe,)
-        self._by_ticket = define(f"autotune::{name}_on_ticket", function, schema=f"(str key, {schema}", tags=unsafe)
+        self._by_ticket = define(f"autotune::{name}_on_ticket", by_fields, schema=f"(str key, {schema}", tags=unsafe)
         self._by_key.register_vmap(self._vmap)
         for each in (self._by_key, self._by_ticket):
-            each.register_fake(fake)
+            each.register_fake(lambda *inputs: like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:]))
         # A quicker way than a call for each sample, which may decline with None. It takes the batch dimensions first.
         self.batched: Callable[..., tuple[Tensor, int] | None] = lambda *_: None
 
-    def differentiate(self, set_up: Callable[..., None], backward: Callable[..., Any]) -> None:
-        def forward(ctx: Any, *inputs: Any) -> Any:
-            set_up(ctx, inputs, output := self._function(*inputs))
-            return output
+    def differentiate(
+        self,
+        gradients: Callable[..., Gradients],
+        keeps: Callable[..., Sequence[Any]] = lambda *_: (),
+        last_is_constant: bool = False,
+    ) -> None:
+        """`keeps` takes the result and the operands, and gives what the backward pass needs of them.
+
+        `gradients` takes the matrix, which operands need a gradient, the results' gradients, and what was kept.
+        """
+        function, name = self._function, self._function.__name__
+
+        def save(ctx: Any, results: Any, kept: Sequence[Any]) -> None:
+            if last_is_constant:
+                ctx.mark_non_differentiable(results[-1]), ctx.set_materialize_grads(False)
+            tensors, ctx.others = [], {}
+            for place, each in enumerate(kept):
+                if isinstance(each, Tensor):
+                    tensors.append(each)
+                else:
+                    ctx.others[place] = each
+            ctx.save_for_backward(*tensors)
+
+        def forward(ctx: Any, matrix: MatrixRef, *operands: Any) -> Any:
+            ctx.matrix, results = matrix, function(matrix, *operands)
+            save(ctx, results, keeps(results, *operands))
+            return results
+
+        def backward(ctx: Any, *grads: Tensor) -> Gradients:
+            return None, *gradients(ctx.matrix, ctx.needs_input_grad[1:], *grads, *_saved(ctx))
+
+        def set_up_by_fields(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            save(ctx, output, (*inputs[:FIELDS], *keeps(output, *inputs[FIELDS:])))
+            # The backward pass may run on another thread, and after the caller has dropped the matrix.
+            ctx.options, ctx.stored = current_options(), find(inputs[0]) if type(inputs[0]) is int else None
+
+        def backward_by_fields(ctx: Any, *grads: Tensor) -> Gradients:
+            kept = _saved(ctx)
+            with using(ctx.options):
+                found = gradients(Handle(*kept[:FIELDS]), ctx.needs_input_grad[FIELDS:], *grads, *kept[FIELDS:])
+            return *[None] * FIELDS, *found
 
         def as_function(**methods: Any) -> Any:
-            static = {name: staticmethod(method) for name, method in methods.items()}
-            return type(self._name.title(), (torch.autograd.Function,), static)
+            static = {key: staticmethod(method) for key, method in methods.items()}
+            return type(name.title(), (torch.autograd.Function,), static)
 
         for each in (self._by_key, self._by_ticket):
-            each.register_autograd(backward, setup_context=set_up)
-        for name in (self._name, f"{self._name}_on_ticket"):
-            shorten(name, self._function)
-        self._recorded = as_function(forward=forward, backward=backward).apply
+            each.register_autograd(backward_by_fields, setup_context=set_up_by_fields)
+        for each_name in (name, f"{name}_on_ticket"):
+            shorten(each_name, self._by_fields)
+        recorded = as_function(forward=forward, backward=backward)
+        # The Python around this `apply` only serves torch.func, and is slow.
+        self._recorded = super(torch.autograd.Function, recorded).apply  # type: ignore[misc]
         # torch.func takes only this form, which costs the host several times as much.
         transformable = as_function(
-            forward=self._unrecorded, setup_context=set_up, backward=backward, vmap=self._vmap, jvp=_refuse_forward_mode
+            forward=self._unrecorded,
+            setup_context=set_up_by_fields,
+            backward=backward_by_fields,
+            vmap=self._vmap,
+            jvp=_refuse_forward_mode,
         )
         self._transformed = lambda *inputs: transformable.apply(*inputs)
 
-    def __call__(self, *inputs: Any) -> Any:
-        if is_transformed():
-            return self._transformed(*inputs)
-        if _needs_dispatcher(inputs):
-            return self._registered(*inputs)
-        return self._recorded(*inputs) if torch.is_grad_enabled() else self._function(*inputs)
+    def __call__(self, matrix: Matrix, *operands: Any) -> Any:
+        if isinstance(matrix, Handle):
+            return (self._transformed if is_transformed() else self._registered)(*matrix, *operands)
+        if is_transformed() or _needs_dispatcher(operands):
+            with using(matrix.options):
+                return self(handle_of(matrix), *operands)
+        if torch._C._get_deterministic_algorithms():
+            matrix = _strict(matrix)
+        if torch.is_grad_enabled():
+            for each in operands:
+                if isinstance(each, Tensor) and each.requires_grad:
+                    return self._recorded(matrix, *operands)
+        return self._function(matrix, *operands)
 
     def _registered(self, *inputs: Any) -> Any:
         return (self._by_ticket if isinstance(inputs[0], str) else self._by_key)(*inputs)
 
     def _unrecorded(self, *inputs: Any) -> Any:
-        return (self._registered if _needs_dispatcher(inputs) else self._function)(*inputs)
+        return (self._registered if _needs_dispatcher(inputs) else self._by_fields)(*inputs)
 
     def _vmap(self, info: Any, dimensions: Sequence[int | None], *inputs: Any) -> tuple[Any, Any]:
         if found := self.batched(dimensions, *inputs):
             return found
-        pairs = list(zip(inputs, dimensions, strict=True))
+        matrix, pairs = Handle(*inputs[:FIELDS]), list(zip(inputs, dimensions, strict=True))[FIELDS:]
         results = [
-            self(*(each if dimension is None else each.select(dimension, sample) for each, dimension in pairs))
+            self(matrix, *(each if dimension is None else each.select(dimension, sample) for each, dimension in pairs))
             for sample in range(info.batch_size)
         ]
         if isinstance(results[0], Tensor):
             return torch.stack(results), 0
         return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])
+
+
+def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Callable[[Any], Operator]:
+    """Makes an operator of a function of a `MatrixRef` and these operands, which are written as in torch's schemas.
+
+    `like` takes a `Handle` and the operands, and gives empty tensors in the shapes of the results.
+    """
+    return lambda function: Operator(function, operands, like, results)

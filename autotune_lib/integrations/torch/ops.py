@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.integrations.torch.entries import entries_of, row_lengths, value_dtype
-from autotune_lib.integrations.torch.handles import FIELDS, Found, Handle, operator
+from autotune_lib.integrations.torch.handles import FIELDS, Handle
+from autotune_lib.integrations.torch.operator import operator
 
 
 def gathered(matrix: Handle, x: Tensor, *_: Any) -> Tensor:
@@ -18,45 +20,45 @@ def _alike(matrix: Handle, tensor: Tensor) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
-@operator("Tensor x", gathered)
-def spmv(matrix: Found, x: Tensor) -> Tensor:
-    return matrix.run("spmv", x)
+@operator("Tensor x, float alpha", gathered)
+def spmv(matrix: MatrixRef, x: Tensor, alpha: float) -> Tensor:
+    return matrix.run("spmv", (x, None), (alpha, 0.0))
 
 
 @operator("Tensor x, Tensor? values, str reduce", gathered)
-def spmm(matrix: Found, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
-    return matrix.run("spmm", x, values, kind=reduce)
+def spmm(matrix: MatrixRef, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
+    return matrix.run("spmm", (x, values, None), (), reduce)
 
 
 @operator("Tensor q, Tensor k", lambda matrix, q, k: q.new_empty((matrix.nnz, *q.shape[1:-1])))
-def sddmm(matrix: Found, q: Tensor, k: Tensor) -> Tensor:
-    return matrix.run("sddmm", q, k)
+def sddmm(matrix: MatrixRef, q: Tensor, k: Tensor) -> Tensor:
+    return matrix.run("sddmm", (q, k, None))
 
 
 @operator("Tensor scores", _alike)
-def softmax(matrix: Found, scores: Tensor) -> Tensor:
-    return matrix.run("softmax", scores)
+def softmax(matrix: MatrixRef, scores: Tensor) -> Tensor:
+    return matrix.run("softmax", (scores, None, None), (1.0,))
 
 
 @operator("Tensor q, Tensor k, Tensor v, float? scale, Tensor? bias", lambda matrix, q, k, v, *_: gathered(matrix, v))
-def attention(matrix: Found, q: Tensor, k: Tensor, v: Tensor, scale: float | None, bias: Tensor | None) -> Tensor:
-    return matrix.run("attention", q, k, v, scale, bias)
+def attention(matrix: MatrixRef, q: Tensor, k: Tensor, v: Tensor, scale: float | None, bias: Tensor | None) -> Tensor:
+    return matrix.run("attention", (q, k, v, bias, None), (scale,))
 
 
 @operator("Tensor numbers", _alike)
-def row_totals(matrix: Found, numbers: Tensor) -> Tensor:
+def row_totals(matrix: MatrixRef, numbers: Tensor) -> Tensor:
     """For each entry, the sum of its row's numbers."""
-    ones = numbers.new_ones((matrix.stored.shape[not matrix.is_transposed], *numbers.shape[1:], 1))
-    return matrix.run("sddmm", matrix.run("spmm", ones, numbers), ones)
+    ones = numbers.new_ones((matrix.cols, *numbers.shape[1:], 1))
+    return matrix.run("sddmm", (matrix.run("spmm", (ones, numbers, None)), ones, None))
 
 
 @operator("Tensor dense", _alike)
-def per_entry(matrix: Found, dense: Tensor) -> Tensor:
+def per_entry(matrix: MatrixRef, dense: Tensor) -> Tensor:
     """Each row divided by its number of entries."""
     return _per_entry(matrix, dense)
 
 
-def _per_entry(matrix: Found, dense: Tensor) -> Tensor:
+def _per_entry(matrix: MatrixRef, dense: Tensor) -> Tensor:
     if (edges := matrix.stored.edges) is not None and edges.place == dense.device:
         divisors = edges.divisors(matrix.is_transposed)
     else:
@@ -65,9 +67,9 @@ def _per_entry(matrix: Found, dense: Tensor) -> Tensor:
 
 
 @operator("Tensor grad", lambda matrix, grad: gathered(matrix.T, grad))
-def mean_backward(matrix: Found, grad: Tensor) -> Tensor:
+def mean_backward(matrix: MatrixRef, grad: Tensor) -> Tensor:
     """The gradient of x, with the stored values."""
-    return matrix.T.run("spmm", _per_entry(matrix, grad), None)
+    return matrix.T.run("spmm", (_per_entry(matrix, grad), None, None))
 
 
 def _like_entries(matrix: Handle, like: Tensor) -> tuple[Tensor, ...]:
@@ -76,7 +78,7 @@ def _like_entries(matrix: Handle, like: Tensor) -> tuple[Tensor, ...]:
 
 
 @operator("Tensor like", _like_entries, 3)
-def entries(matrix: Found, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def entries(matrix: MatrixRef, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Rows, columns, and the stored values as SpMM with `like` reads them, in the type of its sums."""
     rows, columns, values = entries_of(matrix.planner, like, value_dtype(matrix.planner, like))
     return rows, columns, values.to(torch.promote_types(like.dtype, torch.float32))
@@ -89,7 +91,7 @@ def _wide_spmm(dimensions: Sequence[int | None], *inputs: Any) -> tuple[Tensor, 
     if batch is None or not is_shared or x.dim() not in (3, 4):
         return None
     x = x.movedim(batch, 1)
-    return spmm(*inputs[:FIELDS], x.flatten(1), values, reduce).unflatten(1, x.shape[1:]), 1
+    return spmm(Handle(*inputs[:FIELDS]), x.flatten(1), values, reduce).unflatten(1, x.shape[1:]), 1
 
 
 spmm.batched = _wide_spmm

@@ -11,7 +11,7 @@ from torch.nn.functional import leaky_relu
 
 from autotune_lib.integrations.torch import ops
 from autotune_lib.integrations.torch.fused import by_heads
-from autotune_lib.integrations.torch.handles import Handle
+from autotune_lib.integrations.torch.handles import Matrix
 from autotune_lib.matrix.hashing import GOLDEN, MIXING
 from autotune_lib.ops.scores import DRAW_BITS
 
@@ -37,40 +37,40 @@ def _dropped(weights: Tensor, seed: Tensor, dropout: float) -> Tensor:
     return weights * (draws >= dropout) * (1 / (1 - dropout) if dropout < 1 else 0)
 
 
-def _row_sums(matrix: Handle, rows: Tensor, terms: Tensor) -> Tensor:
+def _row_sums(matrix: Matrix, rows: Tensor, terms: Tensor) -> Tensor:
     return terms.new_zeros((matrix.rows, *terms.shape[1:])).index_add(0, rows, terms)
 
 
-def attend(matrix: Handle, *operands: Any) -> Tensor:
+def attend(matrix: Matrix, *operands: Any) -> Tensor:
     (v, q, k, att, bias, edges), (seed, score, factor, dropout) = widened(*operands[:6]), operands[6:]
     if bias is not None and bias.dim() < v.dim() - 1:
         bias = bias[:, None]
     if score == "dot" and edges is None:
-        scores = factor * ops.sddmm(*matrix, q, k)
+        scores = factor * ops.sddmm(matrix, q, k)
     else:
-        rows, columns, _ = ops.entries(*matrix, v.detach())
+        rows, columns, _ = ops.entries(matrix, v.detach())
         if score == "gat":
             scores, bias = leaky_relu(q[rows] + k[columns] + (0 if bias is None else bias), factor), None
         elif score == "gatv2":
             scores = (att * leaky_relu(q[rows] + v[columns] + (0 if edges is None else edges), factor)).sum(dim=-1)
         else:
             scores = factor * (q[rows] * (k[columns] + edges)).sum(dim=-1)
-    weights = ops.softmax(*matrix, scores if bias is None else scores + bias)
+    weights = ops.softmax(matrix, scores if bias is None else scores + bias)
     weights = weights if seed is None else _dropped(weights, seed, dropout)
-    result = ops.spmm(*matrix, v, weights, "sum")
+    result = ops.spmm(matrix, v, weights, "sum")
     if score == "dot" and edges is not None:
         result = result + _row_sums(matrix, rows, weights[..., None] * edges)
     return result.to(operands[0].dtype)
 
 
-def gine(matrix: Handle, x: Tensor, edges: Tensor) -> Tensor:
-    rows, columns, _ = ops.entries(*matrix, x.detach())
+def gine(matrix: Matrix, x: Tensor, edges: Tensor) -> Tensor:
+    rows, columns, _ = ops.entries(matrix, x.detach())
     return _row_sums(matrix, rows, *widened((x[columns] + edges).relu())).to(x.dtype)
 
 
-def extremes(matrix: Handle, x: Tensor, values: Any, reduce: str, y: Tensor, shares: Tensor, *_: Any) -> Tensor:
+def extremes(matrix: Matrix, x: Tensor, values: Any, reduce: str, y: Tensor, shares: Tensor, *_: Any) -> Tensor:
     """The mean of the winners, once the result has shown which those are."""
-    rows, columns, stored = ops.entries(*matrix, x.detach())
+    rows, columns, stored = ops.entries(matrix, x.detach())
     factors, sources, results = by_heads(*widened(stored if values is None else values, x), y.detach())
     products = factors[:, :, None] * sources[columns]
     sums = _row_sums(matrix, rows, torch.where(products.to(x.dtype) == results[rows], products, 0))
