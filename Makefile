@@ -1,7 +1,7 @@
 # Each target first sets up .venv. `make VENV= TARGET` uses the Python environment that is already active.
 PYTHON ?= python3
 VENV ?= .venv
-ALL_KERNELS := $(basename $(notdir $(wildcard cuda/*.cu cuda/*/*.cu)))
+ALL_KERNELS := $(basename $(notdir $(wildcard cuda/*/*.cu)))
 KERNEL_TESTS := tests/kernels tests/affine/test_kernels.py tests/solvers/test_kernels.py tests/pytorch/test_edges.py \
 	tests/solvers/test_solving.py::test_it_meets_the_tolerance tests/pytorch/test_graphs.py::test_later_steps_never_compare_contents
 SELECTION_TESTS := tests/scheduling tests/test_plans.py tests/affine/test_kernels.py tests/kernels/test_spmv_cases.py \

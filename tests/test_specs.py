@@ -4,17 +4,21 @@ from dataclasses import replace
 import pytest
 
 from autotune_lib import paths
+from autotune_lib.gpu.compiler import compiled
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs import table
+from autotune_lib.specs.array_spec import shipped
 from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.normalised_source import normalised_source
 from autotune_lib.specs.own_specs import load_own_spec
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec, read_spec_fields
+from autotune_lib.specs.steps import units_of
 from tests.kernels.configurations import BASIC, space_of
 
-DIA = (paths.SPECS / "spmv_dia.yaml").read_text()
+DIA = (paths.SPECS / "spmv" / "spmv_dia.yaml").read_text()
+DIA_SOURCE = (paths.KERNELS / "spmv" / "spmv_dia.cu").read_text()
 
 
 def written(tmp_path, text):
@@ -50,8 +54,7 @@ def test_a_mistake_names_the_file_and_the_field(tmp_path, old, new, message):
 
 
 def test_windows_line_ends_and_a_byte_order_mark_change_nothing(tmp_path):
-    source = (paths.KERNELS / "spmv_dia.cu").read_text()
-    (tmp_path / "spmv_dia.cu").write_text("\ufeff" + source.replace("\n", "\r\n"))
+    (tmp_path / "spmv_dia.cu").write_text("\ufeff" + DIA_SOURCE.replace("\n", "\r\n"))
     spec, clean = written(tmp_path, "\ufeff" + DIA.replace("\n", "\r\n")), catalogue()["spmv_dia"]
     assert (spec.file, spec.source_hash) == (clean.file, clean.source_hash)
 
@@ -62,17 +65,13 @@ def test_the_hash_follows_headers_and_geometry_but_not_the_values(tmp_path):
         written(tmp_path, DIA.replace("block_size: {values: [", "block_size: {values: [96, ")).source_hash == original
     )
     assert written(tmp_path, DIA.replace("blocks: ", "blocks: 1 + ")).source_hash != original
-    (tmp_path / "spmv_dia.cu").write_text((paths.KERNELS / "spmv_dia.cu").read_text())
-    (tmp_path / "warp.cuh").write_text((paths.KERNELS / "warp.cuh").read_text() + "constexpr int edited = 1;\n")
+    (tmp_path / "spmv_dia.cu").write_text(DIA_SOURCE)
+    (tmp_path / "warp.cuh").write_text((paths.HEADERS / "warp.cuh").read_text() + "constexpr int edited = 1;\n")
     assert written(tmp_path, DIA).source_hash != original
 
 
 def test_the_hash_ignores_comments_and_spacing(tmp_path):
-    source = (
-        re.sub("//.*", "", (paths.KERNELS / "spmv_dia.cu").read_text())
-        .replace(", ", " ,/* a\nnote */")
-        .replace(";\n", ";  // it's\n\n")
-    )
+    source = re.sub("//.*", "", DIA_SOURCE).replace(", ", " ,/* a\nnote */").replace(";\n", ";  // it's\n\n")
     (tmp_path / "spmv_dia.cu").write_text(source.replace("    ", "\t").replace(" = ", "="))
     assert written(tmp_path, DIA.replace("rows /", "rows/")).source_hash == catalogue()["spmv_dia"].source_hash
 
@@ -106,6 +105,35 @@ def test_the_hash_follows_the_format_s_revision_and_not_its_code(tmp_path, monke
 def test_our_own_specs_read_the_same_as_a_user_s():
     for path in paths.SPECS.rglob("*.yaml"):
         assert read_spec_fields(path) == read_fields(path) and read_fields(path)["name"] == path.stem
+
+
+def test_each_of_our_specs_is_found_and_has_its_source_in_the_folder_of_the_same_name():
+    found = [*(spec.path for spec in catalogue().values()), *shipped().values()]
+    assert sorted(found) == sorted(paths.SPECS.rglob("*.yaml"))
+    assert [path for path in found if not (paths.KERNELS / path.parent.name / f"{path.stem}.cu").is_file()] == []
+
+
+def test_a_user_s_kernel_includes_our_headers_by_their_bare_names(tmp_path):
+    """Ours still find each other, although the user has a header with the name of one."""
+    (tmp_path / "numbers.cuh").write_text("#error not ours\n")
+    (tmp_path / "k.cu").write_text(
+        '#include "add_up.cuh"\n#include "affine/last_block.cuh"\nextern "C" __global__ void k(int rows) {}'
+    )
+    (tmp_path / "k.yaml").write_text(
+        "{version: 1, name: k, operation: spmv, source: k.cu, dtypes: [float32], parameters: {block_size: [32]}, "
+        "format: {name: csr}, arguments: [rows], launch: {threads: block_size, blocks: rows}}"
+    )
+    space = space_of(load_own_spec(tmp_path / "k.yaml"), "float32", True)
+    ((source, name, build),) = units_of(space, space.default())
+    assert compiled(source, name, "sm_90", build=build)[0] and "not ours" not in space.spec.source
+
+
+def test_our_source_in_a_user_s_spec_keeps_our_headers(tmp_path):
+    (tmp_path / "warp.cuh").write_text("#error not ours\n")
+    (tmp_path / "k.yaml").write_text("{version: 1, operation: spmv, extends: spmv_dia, compiler_options: -I.}")
+    space = space_of(load_own_spec(tmp_path / "k.yaml"), "float32", True)
+    ((source, name, build),) = units_of(space, space.default())
+    assert compiled(source, name, "sm_90", build=build)[0] and "not ours" not in space.spec.source
 
 
 @pytest.mark.parametrize("text", ["().__class__", "__import__('os')", "1 in 2", "[1] * 5", "lambda: 1", "'a'"])

@@ -1,6 +1,6 @@
 """Attention with any score, dropout and edge features, and the two halves of every attention's backward pass.
 
-cuda/scores.cuh defines the scores.
+cuda/include/scores.cuh defines the scores.
 """
 
 import dataclasses

@@ -1,6 +1,6 @@
 """What the solvers share: a method as lists of actions, and the arrays that its kernel works on.
 
-The numbers of stages and vectors, and the fields of a state, are those of cuda/krylov.cuh and the method's own kernel.
+The numbers of stages and vectors, and the fields of a state, are those of krylov.cuh and the method's own kernel.
 """
 
 from collections.abc import Callable, Mapping, Sequence

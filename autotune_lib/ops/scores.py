@@ -1,4 +1,4 @@
-"""The scores of cuda/scores.cuh in plain array code, with operands as `reference` takes them."""
+"""The scores of cuda/include/scores.cuh in plain array code, with operands as `reference` takes them."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

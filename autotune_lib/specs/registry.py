@@ -5,16 +5,15 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from autotune_lib import paths
 from autotune_lib.specs.own_specs import load_own_spec, named_by_environment
-from autotune_lib.specs.spec import Spec, load_spec
+from autotune_lib.specs.spec import Spec, load_spec, shipped_sparse_specs
 
 
 class Catalogue(Mapping[str, Spec]):
     """Ours, by the kernels' names. Each is loaded when it is first wanted, so a call pays only for its operation's."""
 
     def __init__(self) -> None:
-        self._paths = {path.stem: path for path in sorted(paths.SPECS.glob("*.yaml"))}
+        self._paths = shipped_sparse_specs()
         self._specs: dict[str, Spec] = {}
         self._by_operation: dict[str, list[Spec]] = {}
 

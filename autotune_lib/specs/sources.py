@@ -17,16 +17,19 @@ _INCLUDE = re.compile(
 _FILE_NAME = re.compile(r'["<]([\w./-]+\.\w+)[">]')
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 _ONCE = "#pragma once\n"
+_OUR_FOLDERS = (paths.HEADERS, *paths.sparse_folders(paths.KERNELS))
 
 
 class SourceFile:
     """Quoted names are looked for beside their user. Then all are looked for in `folders`, and among our kernels."""
 
     def __init__(self, name: str, wanted_by: Path, folders: Sequence[Path] = ()) -> None:
-        found = _first(name, wanted_by.parent, paths.KERNELS)
+        found = _first(name, wanted_by.parent, *_OUR_FOLDERS)
         if found is None:
             raise ValueError(f"{wanted_by}: the source file {name} is neither beside it nor in {paths.KERNELS}")
-        self.path, self._folders = found, (*folders, paths.KERNELS)
+        # A user's header must not take the place of ours in one of our sparse kernels.
+        self.path = found
+        self._folders = (*_OUR_FOLDERS, *folders) if found.parent in _OUR_FOLDERS else (*folders, *_OUR_FOLDERS)
 
     @property
     def folders(self) -> tuple[Path, ...]:
@@ -66,7 +69,7 @@ class SourceFile:
         if target[0] in '"<':
             names = [target[1:-1]]
         else:
-            near = (file for folder in {user.parent, *self.folders[:-1]} for file in folder.glob("*"))
+            near = (file for folder in {user.parent, *self.folders} - {*_OUR_FOLDERS} for file in folder.glob("*"))
             names = sorted({*(str(file) for file in near if file.suffix in _HEADERS), *_FILE_NAME.findall(text)})
         beside = [user.parent] * (target[0] != "<")
         yield from filter(None, (_first(name, *beside, *self.folders) for name in names))

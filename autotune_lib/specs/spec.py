@@ -31,7 +31,13 @@ File = TypeVar("File", bound=Tunable, default=SpecFile, covariant=True)
 
 
 def _is_shipped(path: Path) -> bool:
-    return path.parent in (paths.SPECS, paths.AFFINE_SPECS)
+    return path.parent in (*paths.sparse_folders(paths.SPECS), paths.AFFINE_SPECS)
+
+
+def shipped_sparse_specs() -> dict[str, Path]:
+    """The spec file of each of our sparse kernels, in the order of their names."""
+    files = (path for folder in paths.sparse_folders(paths.SPECS) for path in folder.glob("*.yaml"))
+    return dict(sorted((path.stem, path) for path in files))
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +169,7 @@ def sparse_spec_fields(path: Path) -> dict[str, Any]:
     """With those of the kernel of ours that it `extends`."""
     if "extends" not in (fields := read_spec_fields(path)):
         return fields
-    ours = {each.stem: each for each in paths.SPECS.glob("*.yaml")}
+    ours = shipped_sparse_specs()
     if (name := str(fields.pop("extends"))) not in ours:
         raise ValueError(f"{path}: extends: `{name}` is none of our kernels: choose from {', '.join(sorted(ours))}")
     base = sparse_spec_fields(ours[name])

@@ -47,7 +47,7 @@ def sparse(starter, tuner, tmp_path, replace_specs):
     write_toy(ours := tmp_path / "ours", block_sizes=[64], spare_blocks=[9])
     only = "worth_trying:\n  - 0\n"
     (ours / "sddmm_rows.yaml").write_text(
-        (paths.SPECS / "sddmm_rows.yaml").read_text().replace("worth_trying:\n", only)
+        (paths.SPECS / "sddmm" / "sddmm_rows.yaml").read_text().replace("worth_trying:\n", only)
     )
     if not HAS_GPU:  # where a job is a new process, which would not see this
         replace_specs(ours)
