@@ -41,10 +41,10 @@ def fields_for(
         return settings | {"kernels": {"spec": spec, "sizes": _parsed_sizes(sizes), "dtypes": dtypes or None}}
     if sizes or not has_matrices:
         raise ValueError(f"{spec} is a sparse kernel: give it --matrices PATH, and no --size")
-    file = load_spec(path).file
+    file = (loaded := load_spec(path)).file
     if unknown := set(dtypes) - set(file.dtypes):
         raise ValueError(f"--dtype is {min(unknown)}: {file.name} runs only in {' and '.join(file.dtypes)}")
-    fields = {"specs": [] if path.parent == paths.SPECS else [str(path)], "dtypes": dtypes or file.dtypes}
+    fields = {"specs": [] if loaded.is_shipped else [str(path)], "dtypes": dtypes or file.dtypes}
     return fields | {"operations": [file.operation]} | ({"widths": widths} if widths else {})
 
 

@@ -52,7 +52,7 @@ class KernelProgram:
         self._space, self._configuration, self._fused = space, configuration, dict[int, Program]()
 
     def with_inner_products(self, count: int) -> Program | None:
-        """Our SpMV kernel on the same arrays, as cuda/spmv_output.cuh has it for a solver. None for any other."""
+        """Our SpMV kernel on the same arrays, as spmv_output.cuh has it for a solver. None for any other."""
         space = self._space
         if count not in self._fused and space.spec.is_shipped and space.spec.names("inner_products"):
             space = dataclasses.replace(space, variables={**space.variables, "inner_products": count})

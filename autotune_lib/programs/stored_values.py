@@ -39,7 +39,7 @@ def fewest_bytes(device: Device, values: Array) -> int:
 
 
 def placed(device: Device, values: Array, stored_bytes: int, places: Array | None, slot_count: int) -> Array:
-    """In long-lived memory, as cuda/stored_values.cuh reads them. The other slots are padding."""
+    """In long-lived memory, as cuda/include/stored_values.cuh reads them. The other slots are padding."""
     if places is None and stored_bytes == values.itemsize:
         return values
     is_narrow = stored_bytes < values.itemsize

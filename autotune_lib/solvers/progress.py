@@ -1,6 +1,6 @@
 """When a solve on the host starts a cycle, when it stops, and which x it returns.
 
-These are the rules of cuda/krylov_progress.cuh, which gives their reasons.
+These are the rules of cuda/include/krylov_progress.cuh, which gives their reasons.
 """
 
 from math import inf, isfinite, ldexp, sqrt

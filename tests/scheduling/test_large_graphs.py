@@ -32,7 +32,7 @@ GRAPH, RANDOM = planted(edges=30_000), Uniform(generate="uniform", nodes=1000, e
 def times(tmp_path, monkeypatch, replace_specs):
     """Small graphs count as overflowing L2. Returns what each kind of contender takes, and the orders looked for."""
     shutil.copytree(paths.SPECS, tmp_path / "specs")
-    spec = tmp_path / "specs" / "spmm_rows.yaml"
+    spec = tmp_path / "specs" / "spmm" / "spmm_rows.yaml"
     spec.write_text(spec.read_text().replace("nnz >= 1000000 and", "nnz >= 1000 and"))
     replace_specs(tmp_path / "specs")
     monkeypatch.setattr(cost_model, "_cache_bytes", lambda variables: variables["multiprocessors"])

@@ -1,4 +1,4 @@
-"""BSMR's dense tiles as bitmaps with compact values, and its remainder. `cuda/spmm_tiles.cu` has the layout."""
+"""BSMR's dense tiles as bitmaps with compact values, and its remainder. `cuda/spmm/spmm_tiles.cu` has the layout."""
 
 from autotune_lib.matrix.csr import Array, Csr, count_each, starts_of
 from autotune_lib.matrix.formats.panel_pieces import cut, panels_of, positions_of

@@ -1,4 +1,4 @@
-"""BSMR's dense tiles with a 16-bit cell for each entry, and its remainder. `cuda/sddmm_tiles.cu` has the layout."""
+"""BSMR's dense tiles with a 16-bit cell for each entry, and its remainder. `sddmm_tiles.cu` has the layout."""
 
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.formats.panel_pieces import cut, panels_of, positions_of

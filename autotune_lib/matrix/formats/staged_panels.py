@@ -1,4 +1,4 @@
-"""Panels of a community's rows, whose much-used columns are staged. `cuda/spmm_panels.cu` has the layout."""
+"""Panels of a community's rows, whose much-used columns are staged. `cuda/spmm/spmm_panels.cu` has the layout."""
 
 from typing import NamedTuple
 

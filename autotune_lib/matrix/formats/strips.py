@@ -1,4 +1,4 @@
-"""The columns that each panel of rows uses, in strips with a mask for each row. `cuda/strips.cuh` has the layout."""
+"""The columns that each panel of rows uses, in strips with a mask for each row. See `cuda/include/strips.cuh`."""
 
 from autotune_lib.matrix.csr import Csr, run_starts, starts_of
 from autotune_lib.matrix.formats.column_panels import panel_columns
