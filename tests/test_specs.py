@@ -10,15 +10,19 @@ from autotune_lib.specs import table
 from autotune_lib.specs.array_spec import shipped
 from autotune_lib.specs.documents import read_fields
 from autotune_lib.specs.expressions import evaluate
-from autotune_lib.specs.normalised_source import normalised_source
-from autotune_lib.specs.own_specs import load_own_spec
+from autotune_lib.specs.hashes import OWN, normalised_source
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec, read_spec_fields
 from autotune_lib.specs.steps import units_of
 from tests.kernels.configurations import BASIC, space_of
 
-DIA = (paths.SPECS / "spmv" / "spmv_dia.yaml").read_text()
+DIA = (paths.SPECS / "spmv" / "spmv_dia.yaml").read_text().partition("untuned:")[0]  # which a user's may not have
 DIA_SOURCE = (paths.KERNELS / "spmv" / "spmv_dia.cu").read_text()
+
+
+def hash_of_dia():
+    """The one that a user's copy must have."""
+    return OWN + catalogue()["spmv_dia"].source_hash
 
 
 def written(tmp_path, text):
@@ -43,6 +47,8 @@ def written(tmp_path, text):
         ("version: 1", "version: 1\nconstants: [nnz]", "constants: `nnz` is unknown"),
         ("  name: dia", "  name: diag", "`diag` is not a format"),
         ("fixed: {block_size: 256", "fixed: {block_size: 257", "fixed: it must give"),
+        ("version: 1", "version: 1\nuntuned: {rank: 1}", "untuned: your kernel runs only where"),
+        ("source: spmv_dia.cu", "source: spmv_dia.c", "source: write spmv_dia in CUDA"),
         ("  name: dia", "\tname: dia", "line .*not valid YAML"),
     ],
     ids=lambda text: text[:24],
@@ -55,12 +61,13 @@ def test_a_mistake_names_the_file_and_the_field(tmp_path, old, new, message):
 
 def test_windows_line_ends_and_a_byte_order_mark_change_nothing(tmp_path):
     (tmp_path / "spmv_dia.cu").write_text("\ufeff" + DIA_SOURCE.replace("\n", "\r\n"))
-    spec, clean = written(tmp_path, "\ufeff" + DIA.replace("\n", "\r\n")), catalogue()["spmv_dia"]
-    assert (spec.file, spec.source_hash) == (clean.file, clean.source_hash)
+    spec = written(tmp_path, "\ufeff" + DIA.replace("\n", "\r\n"))
+    assert spec.file.model_dump() == catalogue()["spmv_dia"].file.model_dump() | {"untuned": None}
+    assert spec.source_hash == hash_of_dia()
 
 
 def test_the_hash_follows_headers_and_geometry_but_not_the_values(tmp_path):
-    original = catalogue()["spmv_dia"].source_hash
+    original = hash_of_dia()
     assert (
         written(tmp_path, DIA.replace("block_size: {values: [", "block_size: {values: [96, ")).source_hash == original
     )
@@ -73,7 +80,7 @@ def test_the_hash_follows_headers_and_geometry_but_not_the_values(tmp_path):
 def test_the_hash_ignores_comments_and_spacing(tmp_path):
     source = re.sub("//.*", "", DIA_SOURCE).replace(", ", " ,/* a\nnote */").replace(";\n", ";  // it's\n\n")
     (tmp_path / "spmv_dia.cu").write_text(source.replace("    ", "\t").replace(" = ", "="))
-    assert written(tmp_path, DIA.replace("rows /", "rows/")).source_hash == catalogue()["spmv_dia"].source_hash
+    assert written(tmp_path, DIA.replace("rows /", "rows/")).source_hash == hash_of_dia()
 
 
 @pytest.mark.parametrize(
@@ -99,7 +106,7 @@ def test_the_hash_follows_the_format_s_revision_and_not_its_code(tmp_path, monke
         monkeypatch.setitem(FORMATS, "dia", replace(FORMATS["dia"], **changes))
         hashes.append(written(tmp_path, DIA).source_hash)
     monkeypatch.undo()
-    assert hashes[0] == catalogue()["spmv_dia"].source_hash and len(set(hashes)) == 3
+    assert hashes[0] == hash_of_dia() and len(set(hashes)) == 3
 
 
 def test_our_own_specs_read_the_same_as_a_user_s():
@@ -123,7 +130,7 @@ def test_a_user_s_kernel_includes_our_headers_by_their_bare_names(tmp_path):
         "{version: 1, name: k, operation: spmv, source: k.cu, dtypes: [float32], parameters: {block_size: [32]}, "
         "format: {name: csr}, arguments: [rows], launch: {threads: block_size, blocks: rows}}"
     )
-    space = space_of(load_own_spec(tmp_path / "k.yaml"), "float32", True)
+    space = space_of(load_spec(tmp_path / "k.yaml"), "float32", True)
     ((source, name, build),) = units_of(space, space.default())
     assert compiled(source, name, "sm_90", build=build)[0] and "not ours" not in space.spec.source
 
@@ -131,7 +138,7 @@ def test_a_user_s_kernel_includes_our_headers_by_their_bare_names(tmp_path):
 def test_our_source_in_a_user_s_spec_keeps_our_headers(tmp_path):
     (tmp_path / "warp.cuh").write_text("#error not ours\n")
     (tmp_path / "k.yaml").write_text("{version: 1, operation: spmv, extends: spmv_dia, compiler_options: -I.}")
-    space = space_of(load_own_spec(tmp_path / "k.yaml"), "float32", True)
+    space = space_of(load_spec(tmp_path / "k.yaml"), "float32", True)
     ((source, name, build),) = units_of(space, space.default())
     assert compiled(source, name, "sm_90", build=build)[0] and "not ours" not in space.spec.source
 
@@ -165,10 +172,10 @@ def test_a_spec_extends_one_of_ours(tmp_path):
         """{version: 1, operation: gmres, extends: gmres, restrictions: block_size > 128,
         parameters: {block_size: {values: [256, 512]}}}"""
     )
-    mine, ours = load_own_spec(path).file, catalogue()["gmres"].file
+    mine, ours = load_spec(path).file, catalogue()["gmres"].file
     assert mine.restrictions == [*ours.restrictions, "block_size > 128"] and len(ours.restrictions) == 2
     assert mine.parameters["block_size"] == ours.parameters["block_size"].model_copy(update={"values": [256, 512]})
     assert (mine.launch, mine.untuned) == (ours.launch, None)
     path.write_text("{version: 1, operation: cg, extends: ../cg}")
     with pytest.raises(ValueError, match="is none of our kernels: choose from attend"):
-        load_own_spec(path)
+        load_spec(path)

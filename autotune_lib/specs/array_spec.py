@@ -1,4 +1,4 @@
-"""Finds and loads the spec of a kernel on plain arrays, with its Python reference."""
+"""Finds and loads the spec of a kernel on plain arrays, which also says how its results are checked."""
 
 import hashlib
 import os
@@ -12,65 +12,64 @@ from typing import Any
 
 from autotune_lib import paths
 from autotune_lib.files import digest_of
-from autotune_lib.specs.array_model import ArrayFile, RawFile
 from autotune_lib.specs.documents import read_fields, validated
-from autotune_lib.specs.macros import declared_in, in_cpp
-from autotune_lib.specs.spec import CHECKS_REVISION, Spec, read_spec_fields, source_and_text
+from autotune_lib.specs.macros import declared_in
+from autotune_lib.specs.model import ArrayFile, RawFile
+from autotune_lib.specs.spec import CHECKS_REVISION, Spec, read_source, read_spec_fields
 from autotune_lib.specs.t1 import T1, is_t1
 
-_SYSTEM_INCLUDE = re.compile(r"^[ \t]*#include *<[^>]+>", re.MULTILINE)
 _LAUNCH_MACROS = [f"{kind}_size_{axis}" for kind in ("grid", "block") for axis in "xyz"]
 
 
 def token_of(source_hash: str, configuration: Mapping[str, Any], *more: str) -> str:
-    """Stands for these parameters with this source."""
+    """A digest of one configuration of one source, by which a configuration that failed is remembered."""
     return hashlib.sha256(repr((source_hash, *more, sorted(configuration.items()))).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False)
 class ArraySpec(Spec[ArrayFile]):
-    evidence: bytes  # the reference and the files of numbers
+    check_files: bytes  # the text of the reference, and a digest of each file of numbers
 
     @property
     def reference_path(self) -> Path:
         return self.path.parent / self.file.reference if self.file.reference else self.path
 
     @property
-    def check_hash(self) -> str:
-        """Changes with whatever decides if a result is right."""
+    def _check_hash(self) -> str:
         file = self.file
         defaults = [each.target for each in file.parameters.values()] + file.restrictions if file.unreferenced else []
-        return hashlib.sha256(self.evidence + "".join([file.tolerance, *defaults]).encode()).hexdigest()[:16]
+        return hashlib.sha256(self.check_files + "".join([file.tolerance, *defaults]).encode()).hexdigest()[:16]
 
     @cached_property
     def owner(self) -> str:
-        """Stands for the file of a user's spec."""
+        """A digest of the path of a user's spec, which keeps apart the records of two specs with one name."""
         return "" if self.is_shipped else hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:12]
 
     @property
     def check(self) -> str:
-        """Stands for all that a configuration must pass: this spec's reference, and the tuner's own checks."""
-        return f"{CHECKS_REVISION}-{self.check_hash}"
+        """Changes with whatever decides if a result is right: the reference, the tolerance and the tuner's checks."""
+        return f"{CHECKS_REVISION}-{self._check_hash}"
 
     def is_among(self, configuration: Mapping[str, Any], tokens: Set[str]) -> bool:
-        """Up to 0.2.0, a token also covered the reference."""
-        earlier = token_of(self.source_hash, configuration, self.check_hash)
+        """Whether `tokens` has this configuration's, as it is made now or as 0.2.0 made it, with the reference."""
+        earlier = token_of(self.source_hash, configuration, self._check_hash)
         return token_of(self.source_hash, configuration) in tokens or earlier in tokens
 
     @property
-    def defines_all(self) -> bool:
+    def follows_kernel_tuner(self) -> bool:
         return not self.is_shipped
 
     @cached_property
     def launch_macros(self) -> set[str]:
-        """Those that Kernel Tuner defines beside the parameters, unless the kernel has its own use for the name."""
+        """The macros that Kernel Tuner defines beside the parameters, except names that the kernel uses otherwise."""
+        if not self.follows_kernel_tuner:
+            return set()
         file = self.file
         taken = {*file.parameters, *file.terms, *file.sizes, *file.operands, *declared_in(self._code)}
-        for axis, sides in zip(
-            "xyz", zip(*([*each.block, "", "", ""] for each in file.launch), strict=False), strict=False
-        ):
-            taken |= {f"block_size_{axis}"} if file.parameters.keys() >= set(sides) else set()  # its `block_size_names`
-        return {"kernel_tuner", *([] if file.is_c else _LAUNCH_MACROS)} - taken if self.defines_all else set()
+        for place, axis in enumerate("xyz"):
+            if all(place < len(each.block) and each.block[place] in file.parameters for each in file.launch):
+                taken.add(f"block_size_{axis}")  # a parameter has its role, as with `block_size_names`
+        return {"kernel_tuner", *([] if file.is_c else _LAUNCH_MACROS)} - taken
 
     @property
     def _constant_names(self) -> set[str]:
@@ -81,7 +80,8 @@ class ArraySpec(Spec[ArrayFile]):
 
     def is_edited(self) -> bool:
         """Whether its source or reference has changed since it was loaded."""
-        return (self.source, self.evidence) != (_texts(self.file, self.path)[0], _evidence(self.file, self.path))
+        source, _ = read_source(self.file, self.path)
+        return (self.source, self.check_files) != (source, _check_files(self.file, self.path))
 
     @cached_property
     def _functions(self) -> dict[str, Any]:
@@ -102,17 +102,18 @@ class ArraySpec(Spec[ArrayFile]):
 
 
 def plain(name: str) -> str:
-    """So that jacobi-2d, jacobi_2d and Jacobi2D are one name."""
+    """A kernel's name in a form in which jacobi-2d, jacobi_2d and Jacobi2D are equal."""
     return re.sub("[-_]", "", name.lower())
 
 
 @cache
 def shipped() -> dict[str, Path]:
+    """The spec file of each of our kernels on plain arrays."""
     return {path.stem: path for path in sorted(paths.AFFINE_SPECS.glob("*.yaml"))}
 
 
 def spec_path(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Path:
-    """A relative path starts from `folder`."""
+    """The spec of one of our kernels by its name, or else a file. A relative path starts from `folder`."""
     for name, path in shipped().items():
         if isinstance(name_or_path, str) and plain(name_or_path) == plain(name):
             return path
@@ -125,7 +126,7 @@ def spec_path(name_or_path: str | os.PathLike[str], folder: Path = Path()) -> Pa
 
 
 def t1_behind(path: Path) -> T1 | None:
-    """The T1 file that this is, or that it `extends`."""
+    """The T1 file at `path`, or the one that the spec there `extends`."""
     if is_t1(fields := read_spec_fields(path)):
         return T1(fields, path)
     if "extends" not in fields:
@@ -143,12 +144,12 @@ def load_array_spec(path: Path) -> ArraySpec:
         own = {} if is_t1(fields) else {name: each for name, each in fields.items() if name != "extends"}
         fields = t1.fields(replaced=own) | own
     file = validated(ArrayFile, fields, path)
-    spec = ArraySpec(file, *_texts(file, path), path, _evidence(file, path))
+    spec = ArraySpec(file, *read_source(file, path), path, _check_files(file, path))
     spec.check_use()
     return spec
 
 
-def _evidence(file: ArrayFile, path: Path) -> bytes:
+def _check_files(file: ArrayFile, path: Path) -> bytes:
     def content(field: str, name: str) -> bytes:
         if not (path.parent / name).is_file():
             raise ValueError(f"{path}: {field}: there is no file {name} beside it")
@@ -157,18 +158,3 @@ def _evidence(file: ArrayFile, path: Path) -> bytes:
     given = ((name, data) for name, each in file.operands.items() for data in (each.fill, each.expected))
     raw = (digest_of(content(f"operands.{name}", data.file)) for name, data in given if isinstance(data, RawFile))
     return (content("reference", file.reference) if file.reference else b"") + "".join(raw).encode()
-
-
-def _texts(file: ArrayFile, path: Path) -> tuple[str, str]:
-    """If a .c file is compiled as C++, what it declares must keep C's linkage.
-
-    The headers that g++ then finds are C++, which may not be inside the block.
-    """
-    source, text = source_and_text(file, path)
-    if not file.is_c or 'extern "C"' in source:
-        return source, text
-    headers = _SYSTEM_INCLUDE.findall(source)
-    if file.source.lower().endswith(".c"):
-        found = (f"#if __has_include({line[line.index('<') :]})\n{line}\n#endif" for line in headers)
-        text = "\n".join([in_cpp(*found, 'extern "C" {'), text, in_cpp("}")])
-    return "\n".join([*headers, 'extern "C" {', source, "}"]), text

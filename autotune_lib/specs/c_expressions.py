@@ -1,4 +1,4 @@
-"""A spec's expression as one in C, on doubles, with Python's meaning. It needs no library beside `FUNCTIONS`."""
+"""Translates a spec's expression into C on doubles, with Python's meaning. The result calls only `FUNCTIONS`."""
 
 import ast
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ _BITWISE = {"_BitAnd": "&", "_BitOr": "|", "_BitXor": "^"}
 
 
 def condition_in_c(text: str, variables: Mapping[str, str]) -> str:
-    """It sets `int fails` where it has no value, as after a division by zero. `variables` have the names' own in C."""
+    """`variables` maps names to C. The condition sets `int fails` if it has no value, as after a division by zero."""
 
     def truth(node: ast.expr) -> str:
         match node:

@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 MAX_FILE_BYTES, _MAX_VALUES, _MAX_DEPTH = 1_000_000, 200_000, 50
 
@@ -19,6 +19,18 @@ class Strict(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+def one_or_many(value: Any) -> Any:
+    """Lets a single item stand for a list."""
+    return [value] if isinstance(value, str | int | dict) else value
+
+
+Expression = Annotated[str, BeforeValidator(_as_text), Field(max_length=500)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 
 _TEXT = "tag:yaml.org,2002:str"
 # YAML 1.1 reads 0123 as 83, 2:00:00 as 7200 and 2024-01-01 as a date.
@@ -32,7 +44,7 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
 
 
 def _keep_as_typed(node: yaml.Node, is_deep: bool) -> None:
-    """The field's model turns such text into a number where it wants one."""
+    """Makes YAML read these scalars as text. A model that wants a number converts it later."""
     if isinstance(node, yaml.ScalarNode):
         node.tag = node.tag if node.tag.endswith((":null", ":merge")) else _TEXT
     elif isinstance(node, yaml.SequenceNode) or is_deep:

@@ -1,11 +1,18 @@
-"""The arithmetic in a spec: Python's syntax, limited to numbers, names and a few functions."""
+"""The arithmetic in a spec: Python's syntax, limited to numbers, names and a few functions.
+
+`evaluate` works on numbers, and `evaluate_each` on NumPy arrays, for many configurations at once.
+"""
 
 import ast
 import hashlib
+import itertools
 import math
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Collection, Mapping
+from functools import cache, reduce
 from types import CodeType
+from typing import Any
+
+import numpy as np
 
 Value = bool | int | float | str  # of a parameter
 
@@ -29,6 +36,24 @@ _OPERATORS = {
     "_BitXor": lambda first, second: int(first) ^ int(second),
 }
 _GLOBALS = {"__builtins__": {}, **_FUNCTIONS, **_OPERATORS}
+_ARRAY_GLOBALS = {
+    "__builtins__": {},
+    "min": lambda *items: reduce(np.minimum, items),
+    "max": lambda *items: reduce(np.maximum, items),
+    "abs": np.abs,
+    "ceil": np.ceil,
+    "floor": np.floor,
+    "_Pow": np.float_power,
+    "_LShift": lambda number, places: number * np.exp2(places),
+    "_RShift": lambda number, places: number // np.exp2(places),
+    "_BitAnd": lambda first, second: np.float64(np.int64(first) & np.int64(second)),
+    "_BitOr": lambda first, second: np.float64(np.int64(first) | np.int64(second)),
+    "_BitXor": lambda first, second: np.float64(np.int64(first) ^ np.int64(second)),
+    "_if": np.where,
+    "_And": lambda *items: reduce(lambda first, second: np.where(first, second, first), items),
+    "_Or": lambda *items: reduce(lambda first, second: np.where(first, first, second), items),
+    "_number": np.float64,  # NumPy's booleans do not add up as Python's do
+}
 _NODES = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Call, ast.IfExp, ast.Compare, ast.BoolOp, ast.And, ast.Or),
     *(ast.UnaryOp, ast.Not, ast.USub, ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
@@ -38,11 +63,11 @@ _LARGEST = 1e38
 
 
 def number_of(value: Value) -> float:
-    """Text is only ever compared, so a number stands for it that a float holds exactly."""
+    """A parameter's value in an expression. Text is only compared, so it becomes a hash that a float holds exactly."""
     return 2**52 + int.from_bytes(hashlib.sha256(value.encode()).digest()[:6]) if isinstance(value, str) else +value
 
 
-def call_of(name: str, *arguments: ast.expr) -> ast.expr:
+def _call(name: str, *arguments: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
 
 
@@ -51,7 +76,7 @@ class _Simplified(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        return call_of(name, node.left, node.right) if (name := f"_{type(node.op).__name__}") in _OPERATORS else node
+        return _call(name, node.left, node.right) if (name := f"_{type(node.op).__name__}") in _OPERATORS else node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if isinstance(node.ops[0], ast.In | ast.NotIn) and (test := _membership(node.left, *node.comparators)):
@@ -87,7 +112,7 @@ def parsed(text: str) -> ast.Expression:
 
 
 def tree_of(text: str) -> ast.Expression:
-    """It holds only numbers, names, the common operators and calls of our functions."""
+    """The checked syntax tree, which holds only numbers, names, the common operators and calls of our functions."""
     tree = ast.fix_missing_locations(_Simplified().visit(parsed(text)))
     for node in ast.walk(tree):
         if (
@@ -113,8 +138,19 @@ def names_in(text: str) -> frozenset[str]:
     return _compiled(text)[1]
 
 
+def check_names(field: str, expressions: Collection[str], known: Collection[str]) -> None:
+    """Raises an error that names the field if an expression is invalid or uses a name that is not `known`."""
+    for expression in expressions:
+        try:
+            unknown = names_in(expression).difference(known)
+        except ValueError as error:
+            raise ValueError(f"{field}: {error}") from None
+        if unknown:
+            raise ValueError(f"{field}: `{min(unknown)}` is unknown here: choose from {', '.join(sorted(known))}")
+
+
 def computed_with(text: str) -> set[str]:
-    """The names that it does more with than test them for equality."""
+    """The names that the expression uses other than as a side of `==` or `!=`."""
     nodes = list(ast.walk(tree_of(text)))
     tests = (n for n in nodes if isinstance(n, ast.Compare) and all(isinstance(op, ast.Eq | ast.NotEq) for op in n.ops))
     sides = {side for test in tests for side in (test.left, *test.comparators)}
@@ -128,6 +164,38 @@ def evaluate(text: str, values: Mapping[str, float]) -> float:
         value = math.inf
     except (ArithmeticError, TypeError) as error:
         raise ValueError(f"the spec's expression `{text}` cannot be evaluated: {error}") from None
-    if not abs(value) <= _LARGEST:  # or terms that each square the last would never end
+    if not abs(value) <= _LARGEST:  # terms that each square the one before would fill the memory
         raise TooLarge(f"the spec's expression `{text}` comes to more than the limit of {_LARGEST:.0e}")
     return value
+
+
+class _WithoutBranches(ast.NodeTransformer):
+    """Turns conditions and comparisons into calls that work on arrays."""
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        return _call(f"_{type(node.op).__name__}", *map(self.visit, node.values))
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        return _call("_if", *map(self.visit, (node.test, node.body, node.orelse)))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            return self.visit_Compare(ast.Compare(node.operand, [ast.Eq()], [ast.Constant(0)]))
+        return ast.UnaryOp(node.op, self.visit(node.operand))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        sides = itertools.pairwise(map(self.visit, (node.left, *node.comparators)))
+        tests = [_call("_number", ast.Compare(a, [op], [b])) for (a, b), op in zip(sides, node.ops, strict=True)]
+        return tests[0] if len(tests) == 1 else _call("_And", *tests)
+
+
+@cache
+def _compiled_for_arrays(text: str) -> CodeType:
+    tree = _WithoutBranches().visit(tree_of(text))
+    return compile(ast.fix_missing_locations(tree), "<spec>", "eval")
+
+
+def evaluate_each(text: str, values: Mapping[str, Any]) -> Any:
+    """`text` is from a validated spec. Both sides of a condition are worked out, so one may divide by zero."""
+    with np.errstate(all="ignore"):
+        return eval(_compiled_for_arrays(text), _ARRAY_GLOBALS, values)

@@ -1,4 +1,4 @@
-"""How a configuration reaches a source: which names its code has, and the definitions that go around it."""
+"""Finds the names that C++ code uses, and puts the definitions of a configuration around it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -16,6 +16,7 @@ _UNCHANGED = """#if defined({name}) && ({name}) != {value}
 
 
 def code_of(source: str) -> str:
+    """The source without its comments and strings."""
     return _NO_CODE.sub(" ", source)
 
 
@@ -24,35 +25,36 @@ def directives_of(code: str) -> str:
 
 
 def words_in(text: str, names: Collection[str]) -> frozenset[str]:
-    """The pattern begins with the name, since one that begins with plain text is found many times sooner."""
+    """The names that occur as whole words. A pattern that began with a word boundary would be many times slower."""
     return frozenset(name for name in names if re.search(rf"{name}\b(?<!\w{name})", text))
 
 
 def declared_in(code: str) -> set[str]:
-    """Its own variables for whole numbers, as far as a pattern can tell."""
+    """The integer variables that the code declares, as far as a pattern can tell."""
     return {"".join(groups) for groups in _WHOLE_NUMBER.findall(code)}
 
 
 def declares_value_type(code: str) -> bool:
-    """Outside any class or function, to judge by the indentation."""
+    """Whether the code declares `value_t` outside any class or function, to judge by the indentation."""
     return bool(_VALUE_TYPE.search(code))
 
 
 def spelt(value: Value) -> str:
-    """As C++ has it."""
+    """The value as C++ spells it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def in_cpp(*lines: str) -> str:
-    """Lines that a compiler of C passes over."""
+    """The lines, guarded so that a compiler of C skips them."""
     return "\n".join(["#ifdef __cplusplus", *lines, "#endif"])
 
 
-def around(
+def with_definitions(
     text: str, dtype: str | None, constants: Mapping[str, Value], macros: Collection[str], suits_c: bool = False
 ) -> str:
-    """A whole number is a constant even if it is a macro, because compilers expand no macros in `#pragma unroll`.
+    """The text after definitions of `value_t` and the constants. Floats, text and those in `macros` become macros.
 
+    An integer is a C++ constant even if it is a macro too, because compilers expand no macros in `#pragma unroll`.
     That pragma is ignored for 0, which is just what Kernel Tuner makes of a `loop_unroll_factor` of 0.
     """
     whole = {name: int(value) for name, value in constants.items() if isinstance(value, int)}

@@ -1,14 +1,172 @@
-"""The fields of a sparse kernel's spec. docs/specs.md explains them."""
+"""The fields of a spec file, and the checks that need no other file.
 
-from typing import Self
+`SpecFile` has those of every kernel. `SparseFile` adds an operation and a storage format. `ArrayFile`, for a kernel on
+plain arrays, declares its own operands instead.
+"""
 
-from pydantic import model_validator
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+from pydantic import BeforeValidator, Field, field_serializer, model_serializer, model_validator
+
+from autotune_lib.matrix.csr import MAX_SIZE
+from autotune_lib.matrix.dtypes import Dtype
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.specs.documents import Strict
-from autotune_lib.specs.fields import Expression, Name, check_names
-from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, CONSTANT_VARIABLES, VARIABLE_NAMES
-from autotune_lib.specs.tunable import LaunchGeometry, Tunable
+from autotune_lib.specs.documents import Expression, Name, Strict, one_or_many
+from autotune_lib.specs.expressions import TooLarge, check_names, computed_with, evaluate, names_in, number_of
+from autotune_lib.specs.nest import Nest
+from autotune_lib.specs.parameter import Parameter
+from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, CONSTANT_VARIABLES, GPU_VARIABLES, VARIABLE_NAMES
+
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
+OperandDtype = Literal[
+    "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+]  # fmt: skip
+_KernelName = Annotated[str, Field(pattern=r"^[A-Za-z_][\w:]*( *<[\w:<>,*+\- ()]*>)?$", max_length=500)]
+_Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Threads = Expression | Annotated[list[Expression], Field(max_length=3)]
+_Blocks = Expression | Annotated[list[Expression], Field(min_length=1, max_length=3)]
+_FILL_NAMES = ("i", "random")  # an element's flat index, and a number from 0 to 1 that is drawn for it
+_SETS_THE_CARD = ("nvml_", "tegra_", "cuda_sm_percentage")  # Kernel Tuner acts on such parameters
+_MAX_TERMS = 100  # terms are evaluated by recursion, and each may use the one before it
+
+
+class LaunchGeometry(Strict):
+    threads: _Threads
+    blocks: _Blocks
+    shared_bytes: Expression = "0"
+
+    @property
+    def block(self) -> list[str]:
+        return one_or_many(self.threads)
+
+    @property
+    def grid(self) -> list[str]:
+        return one_or_many(self.blocks)
+
+
+class SpecFile(Strict):
+    compiled_variables: ClassVar[tuple[str, ...]] = ()  # the input's variables that are compiled into the source
+    hashed_fields: ClassVar[tuple[str, ...]]  # a change of one makes the kernel's records stale
+
+    version: Literal[1]
+    name: Name
+    source: str
+    compiler_options: Annotated[list[str], BeforeValidator(one_or_many)] = []
+    dtypes: Annotated[list[Dtype], Field(min_length=1)]
+    terms: Annotated[dict[Name, Expression], Field(max_length=_MAX_TERMS)] = {}
+    constants: list[Name] = []
+    parameters: Annotated[dict[Name, Parameter], Field(min_length=1)]
+    restrictions: Annotated[list[Expression], BeforeValidator(one_or_many)] = []
+    worth_trying: list[Expression] = []
+    fixed: dict[Name, Any] | None = None
+    workspace: dict[Name, Expression] = {}
+    arguments: list[Name]
+    nest: Nest | None = None
+
+    @property
+    def launches(self) -> Sequence[LaunchGeometry]:
+        """The launches of one call, in their order."""
+        raise NotImplementedError
+
+    def kernel_of(self, step: int) -> str:
+        """The function, or the instance of a template, that launch number `step` runs."""
+        return self.name
+
+    @property
+    def derived_arguments(self) -> list[str]:
+        """The arguments that are expressions, such as a size, and are passed as `int`."""
+        return []
+
+    @property
+    def in_constant_memory(self) -> dict[str, str]:
+        """For each operand in constant memory, the symbol that it is copied to."""
+        return {}
+
+    @property
+    def launch_expressions(self) -> list[str]:
+        return [text for each in self.launches for text in (*each.block, *each.grid, each.shared_bytes)]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """An expression for each setting of the storage format."""
+        return {}
+
+    @property
+    def serves_when(self) -> str:
+        """The condition under which the default configuration may run with no tuning."""
+        return "1"
+
+    @property
+    def is_c(self) -> bool:
+        return self.source.lower().endswith((".c", ".cc", ".cpp"))
+
+    @cached_property
+    def conditions(self) -> list[str]:
+        """All that a legal configuration meets: the restrictions, and a parameter's first value if its `when` fails."""
+        optional = ((name, each) for name, each in self.parameters.items() if each.when)
+        return self.restrictions + [f"{name} == {number_of(p.values[0])} or ({p.when})" for name, p in optional]
+
+    def lists(self, configuration: dict[str, Any]) -> bool:
+        """Whether each parameter has one of its listed values. Values become source code, so no other is safe."""
+        return configuration.keys() == self.parameters.keys() and all(
+            self.parameters[name].lists(value) for name, value in configuration.items()
+        )
+
+    def _check_space(self, variables: Collection[str], stored_sizes: Collection[str] = ()) -> set[str]:
+        """Checks the common fields against the input's `variables`. Returns those, the parameters and the terms."""
+        if self.name.startswith(("cusparse_", "cublas_")) or self.name.endswith("_pipeline"):
+            raise ValueError("name: cusparse_*, cublas_* and *_pipeline are reserved")
+        known = set(variables)
+        for name, parameter in self.parameters.items():
+            if name.startswith(_SETS_THE_CARD):
+                raise ValueError(f"parameters.{name}: clocks and power limits are observed, never set")
+            if name in known or name in self.terms:
+                raise ValueError(f"parameters.{name}: that name already means a property of the input or a term")
+            check_names(f"parameters.{name}", [parameter.target, parameter.when or "1"], self._with_terms(known))
+            known.add(name)
+        if self.fixed is not None and not self.lists(self.fixed):
+            raise ValueError("fixed: it must give one of the listed values for every parameter")
+        for name, text in self.terms.items():
+            if name in variables:
+                raise ValueError(f"terms.{name}: that name already means a property of the input")
+            check_names(f"terms.{name}", [text], known)
+            known.add(name)
+        check_names("constants", self.constants, known)
+        check_names("restrictions", self.restrictions, known)
+        check_names("worth_trying", self.worth_trying, known)
+        for name, parameter in self.parameters.items():
+            check_names(f"parameters.{name}.acts_as", [parameter.acts_as or name], known)
+        check_names("launch", self.launch_expressions, {*known, *stored_sizes})
+        check_names("workspace", self.workspace.values(), {*known, *stored_sizes})
+        if self.nest:
+            self.nest.check(self._with_terms(variables), known)
+        self._check_text_is_compared()
+        return known
+
+    def _check_text_is_compared(self) -> None:
+        if texts := {name for name, parameter in self.parameters.items() if parameter.has_text}:
+            expressions = (*self.terms.values(), *self.restrictions, *self.worth_trying, *self.workspace.values())
+            for expression in (*expressions, *self.launch_expressions):
+                if misused := texts & computed_with(expression):
+                    raise ValueError(f"`{expression}`: {min(misused)} holds text, so test it with ==, != or `in`")
+
+    def dependencies(self, *expressions: str) -> set[str]:
+        """The names that the expressions use, directly or through terms."""
+        found = set[str]().union(*map(names_in, expressions))
+        for name, text in reversed(self.terms.items()):
+            found |= names_in(text) if name in found else set()
+        return found
+
+    def _with_terms(self, names: Collection[str]) -> set[str]:
+        """`names`, and the terms that can be evaluated from them alone."""
+        known = set(names)
+        for name, text in self.terms.items():
+            if names_in(text) <= known:
+                known.add(name)
+        return known
 
 
 class FormatUse(Strict):
@@ -42,9 +200,9 @@ class Untuned(Strict):
     when: Expression = "1"
 
 
-class SpecFile(Tunable):
+class SparseFile(SpecFile):
     compiled_variables = CONSTANT_VARIABLES
-    binding_fields = ("terms", "constants", "format", "workspace", "arguments", "launch", "compiler_options")
+    hashed_fields = ("terms", "constants", "format", "workspace", "arguments", "launch", "compiler_options")
 
     operation: Name
     format: FormatUse
@@ -74,4 +232,198 @@ class SpecFile(Tunable):
         check_names("format.settings", self.format.settings.values(), known)
         check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers, *self.workspace, *ARGUMENT_VARIABLES})
         check_names("untuned.when", [self.serves_when], self._with_terms(VARIABLE_NAMES))
+        return self
+
+
+class _Hashed(Strict):
+    """Dumps `always_hashed` and the fields that the file gives, so that adding a field here changes no hash."""
+
+    always_hashed: ClassVar[tuple[str, ...]]
+
+    @model_serializer(mode="wrap")
+    def _given(self, dump: Any) -> dict[str, Any]:
+        return {
+            name: value for name, value in dump(self).items() if name in (*self.always_hashed, *self.model_fields_set)
+        }
+
+
+class RawFile(Strict):
+    file: str
+
+
+class OperandFields(_Hashed):
+    always_hashed = ("shape", "dtype", "role", "default")
+
+    # An operand without a shape is a number.
+    shape: Annotated[list[Expression], BeforeValidator(one_or_many), Field(min_length=1)] | None = None
+    dtype: OperandDtype | None = None  # without one, the call's
+    role: Literal["input", "output", "updated"] = "input"
+    default: float | None = None
+    constant: Annotated[str, Field(pattern=r"^[A-Za-z_][\w:]*$")] | None = None  # the symbol that it is copied to
+    fill: Expression | RawFile | None = None
+    expected: Expression | RawFile | None = None
+    compare: Literal["elements", "sum"] = "elements"
+    atol: _Tolerance = 0
+    rtol: _Tolerance = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.shape is None and (self.role != "input" or self.constant):
+            raise ValueError("an operand that is written, or is in constant memory, needs a `shape`")
+        if self.shape is not None and self.default is not None:
+            raise ValueError("only a number may have a `default`")
+        if self.shape is None and self.dtype == "bfloat16":
+            raise ValueError("only an array may be bfloat16")
+        if self.role == "input" and (checks := self.model_fields_set & {"expected", "compare", "atol", "rtol"}):
+            raise ValueError(f"`{min(checks)}` is for an operand that is written")
+        if self.role != "input" and self.constant:
+            raise ValueError("only an input may be in constant memory")
+        if self.role == "output" and self.fill is not None:
+            raise ValueError("an output with a `fill` needs `role: updated`")
+        return self
+
+
+class Launch(LaunchGeometry, _Hashed):
+    always_hashed = ("threads", "blocks", "shared_bytes")
+
+    threads: _Threads = []  # a kernel in C has none
+    blocks: _Blocks = "1"
+    kernel: _KernelName | None = None
+    arguments: list[Expression] | None = None
+    defines: dict[Name, Expression] = {}  # other values of parameters, for this launch's source
+
+
+class ArrayFile(SpecFile):
+    hashed_fields = ("terms", "constants", "workspace", "arguments", "launch", "operands", "kernel", "compiler_options")
+
+    dtypes: Annotated[list[Literal["float32", "float64"]], Field(min_length=1)] = ["float32"]  # type: ignore[assignment]
+    kernel: _KernelName | None = None  # without one, `name`
+    arguments: list[Expression]
+    launch: Annotated[list[Launch], BeforeValidator(one_or_many), Field(min_length=1, max_length=16)] = [Launch()]
+    reference: str | None = None
+    sizes: dict[Name, Size] = {}
+    operands: dict[Name, OperandFields]
+    tolerance: Expression = "1000"
+    vendor: Literal["cublas_gemm"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_arguments(cls, fields: Any) -> Any:
+        """The operands, sizes and workspaces, except those in constant memory or compiled in."""
+        parts = [fields.get(name) for name in ("operands", "sizes", "workspace")]
+        entries = [entry for part in parts if isinstance(part, dict) for entry in part.items()]
+        names = [name for name, each in entries if not (isinstance(each, dict) and each.get("constant"))]
+        compiled = fields["constants"] if isinstance(fields.get("constants"), list) else []
+        return {"arguments": [name for name in names if name not in compiled]} | fields
+
+    @field_serializer("launch", mode="wrap")
+    def _one_without_a_list(self, launches: list[Launch], dump: Any) -> Any:
+        return dump(launches)[0] if len(launches) == 1 else dump(launches)
+
+    @property
+    def launches(self) -> list[Launch]:
+        return self.launch
+
+    def kernel_of(self, step: int) -> str:
+        return self.launch[step].kernel or self.kernel or self.name
+
+    def arguments_of(self, step: int) -> list[str]:
+        own = self.launch[step].arguments
+        return self.arguments if own is None else own
+
+    @cached_property
+    def _all_arguments(self) -> list[str]:
+        return list(dict.fromkeys(text for step in range(len(self.launch)) for text in self.arguments_of(step)))
+
+    @property
+    def derived_arguments(self) -> list[str]:
+        return [text for text in self._all_arguments if text not in self.operands and text not in self.workspace]
+
+    @property
+    def launch_expressions(self) -> list[str]:
+        defined = (text for launch in self.launch for text in launch.defines.values())
+        return [*super().launch_expressions, *self.derived_arguments, *defined]
+
+    @property
+    def arrays(self) -> dict[str, list[str]]:
+        """The shape of each operand that is an array."""
+        return {name: operand.shape for name, operand in self.operands.items() if operand.shape}
+
+    @property
+    def written(self) -> list[str]:
+        return [name for name, operand in self.operands.items() if operand.role != "input"]
+
+    @property
+    def in_constant_memory(self) -> dict[str, str]:
+        return {name: operand.constant for name, operand in self.operands.items() if operand.constant}
+
+    @property
+    def unreferenced(self) -> list[str]:
+        """The written operands with no reference, which are compared with the default configuration's results."""
+        return [] if self.reference else [name for name in self.written if self.operands[name].expected is None]
+
+    def parameters_in(self, *expressions: str) -> set[str]:
+        return self.dependencies(*expressions) & self.parameters.keys()
+
+    @cached_property
+    def shaping(self) -> set[str]:
+        """The parameters that some operand's shape depends on."""
+        return self.parameters_in(*(side for shape in self.arrays.values() for side in shape))
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        variables = {"value_bytes", *GPU_VARIABLES}
+        for field in ("sizes", "operands", "workspace"):
+            if taken := {*variables, *self.terms} & getattr(self, field).keys():
+                raise ValueError(f"{field}.{min(taken)}: that name already means something else")
+            variables |= getattr(self, field).keys()
+        variables -= {*self.operands, *self.workspace}
+        check_names("arguments", self.derived_arguments, {*variables, *self.parameters, *self.terms})
+        self._check_space(variables)
+        check_names("tolerance", [self.tolerance], self._with_terms(variables))
+        anywhere = self._with_terms({*self.sizes, *self.parameters})  # the same on every device
+        for name, operand in self.operands.items():
+            check_names(f"operands.{name}.shape", operand.shape or (), anywhere)
+            for field in ("fill", "expected"):
+                if isinstance(text := getattr(operand, field), str):
+                    check_names(f"operands.{name}.{field}", [text], {*anywhere, *_FILL_NAMES})
+        check_names(
+            "launch.defines",
+            [name for each in self.launch for name in each.defines],
+            {*self.parameters, *self.constants},
+        )
+        if missing := self.operands.keys() - {*self._all_arguments, *self.in_constant_memory}:
+            raise ValueError(f"arguments: the operand {min(missing)} is missing")
+        return self
+
+    @model_validator(mode="after")
+    def _terms_are_bounded(self) -> Self:
+        """Tries the first values. Only an overflow counts: a term that fails otherwise may never be evaluated."""
+        values = {**self.sizes, **{name: number_of(each.values[0]) for name, each in self.parameters.items()}}
+        for name, text in self.terms.items():
+            try:
+                values[name] = evaluate(text, values)
+            except TooLarge:
+                raise
+            except (ValueError, NameError):
+                continue
+        return self
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if not self.written:
+            raise ValueError("operands: none has `role: output` or `role: updated`, so there is nothing to check")
+        for launch in self.launch:
+            if self.is_c and (launch.block or self.in_constant_memory):
+                raise ValueError("launch: a kernel in C has no threads, and no constant memory")
+            if not self.is_c and not (launch.block and "blocks" in launch.model_fields_set):
+                raise ValueError("launch: a CUDA kernel needs one, with `threads` and `blocks`")
+        if self.vendor and (self.is_c or list(self.arrays.values()) != [["m", "k"], ["k", "n"], ["m", "n"]]):
+            raise ValueError("vendor: cuBLAS stands in for a CUDA kernel on the shapes [m, k], [k, n] and [m, n]")
+        for name in self.unreferenced:
+            if self.operands[name].compare != "sum" and (shaping := self.parameters_in(*self.arrays[name])):
+                raise ValueError(
+                    f"operands.{name}: its shape depends on {min(shaping)}, so it cannot be compared with the "
+                    "default's: give it `compare: sum`, or add a `reference`"
+                )
         return self

@@ -1,4 +1,4 @@
-"""A spec's loop nest: its loops, and its array references in ordinary notation."""
+"""A spec's `nest` field: the loops and array references, such as `a[i][k]`, that the tile model reasons about."""
 
 import ast
 import itertools
@@ -9,9 +9,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from autotune_lib.specs.documents import Strict
-from autotune_lib.specs.expressions import names_in
-from autotune_lib.specs.fields import Expression, Name, check_names, one_or_many
+from autotune_lib.specs.documents import Expression, Name, Strict, one_or_many
+from autotune_lib.specs.expressions import check_names, names_in
 
 CONSTANT = "1"
 Index = tuple[tuple[str, int], ...]  # the factor of each loop, and of CONSTANT
@@ -20,12 +19,14 @@ _MOST_TERMS = 64
 
 
 class Reference(NamedTuple):
+    """An array reference at given sizes, with an affine index for each dimension."""
+
     array: str
     indices: tuple[Index, ...]
 
 
 class Written(NamedTuple):
-    """A reference as the spec has it."""
+    """An array reference as the spec spells it, with the sizes still as names."""
 
     text: str
     array: str
@@ -34,7 +35,7 @@ class Written(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """Of a loop whose bounds may depend on outer ones."""
+    """A loop's largest and mean number of iterations, which differ if its bounds depend on outer loops."""
 
     most: int
     mean: int
@@ -58,7 +59,7 @@ class Nest(Strict):
     def extents(
         self, variables: Collection[str], evaluate: Callable[[str, dict[str, float]], float]
     ) -> dict[str, Extent]:
-        """evaluate(text, outer loops' values). In an extent, a name that is also one of the `variables` means that."""
+        """`evaluate` takes an expression and the outer loops' values. A variable hides a loop of the same name."""
         found: dict[str, Extent] = {}
         for name, loop in self.loops.items():
             outer = [each for each in names_in(loop.extent) if each in found and each not in variables]
@@ -70,10 +71,10 @@ class Nest(Strict):
 
     def parsed(self, extents: Mapping[str, int], size_of: Callable[[str], float]) -> list[Reference]:
         """Each distinct reference once. A flat index, such as `i * n + j`, becomes the indices that it stands for."""
-        return list(dict.fromkeys(reference_of(each, extents, size_of) for each in self.written()))
+        return list(dict.fromkeys(_reference_of(each, extents, size_of) for each in self.written()))
 
     def check(self, variables: Collection[str], everything: Collection[str]) -> None:
-        """`variables` are known before a configuration is."""
+        """Checks the names. Only a tile may use `everything`, which adds the parameters to the input's `variables`."""
         for place, (name, loop) in enumerate(self.loops.items()):
             check_names(f"nest.loops.{name}.extent", [loop.extent], {*variables, *list(self.loops)[:place]})
             check_names(f"nest.loops.{name}.tile", [loop.tile or "1"], everything)
@@ -85,8 +86,49 @@ class Nest(Strict):
         check_names("nest.distinct", self.distinct, {each.array for each in references})
         check_names("nest.distinct", self.distinct.values(), variables)
 
+    def check_operands(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        results: Collection[str],
+        extents: Mapping[str, int],
+        size_of: Callable[[str], float],
+    ) -> None:
+        """Refuses a nest that does not fit a kernel's arrays. `results` are its written operands and its workspaces."""
+        arrays, indexing_a_result = dict.fromkeys((*shapes, *results)), set[str]()
+        for written in self.written():
+            name, where = written.array, f"nest.references: `{written.text}`"
+            if name not in arrays:
+                raise ValueError(f"{where} names none of the spec's arrays, which are {', '.join(arrays)}")
+            if written.is_target and name not in results:
+                raise ValueError(f"{where} is written, but the operand {name} is an input")
+            if name in shapes:
+                indices = _reference_of(written, extents, size_of).indices
+                _check_reach(written, [_span(index, extents) for index in indices], shapes[name])
+            if name in results:
+                indexing_a_result.update(loop for each in written.subscripts for term in each for loop in term)
+        for name, loop in self.loops.items():
+            if loop.parallel and name not in indexing_a_result:
+                raise ValueError(
+                    f"nest.loops.{name}: it is parallel, but no result is indexed by it, so its iterations would write "
+                    "the same elements. For a sum that blocks share, use `split: true`"
+                )
 
-def reference_of(written: Written, extents: Mapping[str, int], size_of: Callable[[str], float]) -> Reference:
+
+def _span(index: Index, extents: Mapping[str, int]) -> int:
+    """The least number of elements that an index covers. Offsets are left out, since a stencil guards its edges."""
+    return 1 + max((abs(factor) * (extents[name] - 1) for name, factor in index if name in extents), default=0)
+
+
+def _check_reach(written: Written, spans: list[int], shape: tuple[int, ...]) -> None:
+    count, shown = len(written.subscripts), f"the operand {written.array} has the shape {list(shape)}"
+    if count != len(shape) and 1 not in (count, len(shape)):
+        raise ValueError(f"nest.references: `{written.text}` has {count} indices, but {shown}")
+    is_alike = len(spans) == len(shape)
+    if any(map(int.__gt__, spans, shape)) if is_alike else math.prod(spans) > math.prod(shape):
+        raise ValueError(f"nest.references: `{written.text}` runs over {spans} elements, but {shown}")
+
+
+def _reference_of(written: Written, extents: Mapping[str, int], size_of: Callable[[str], float]) -> Reference:
     indices: list[Index] = []
     for subscript in written.subscripts:
         factors, offsets = Counter[str](), Counter[str]()
@@ -108,7 +150,7 @@ def _index(factors: Mapping[str, int]) -> Index:
 
 
 def _sides(factors: Mapping[str, int], offset: int, extents: Mapping[str, int]) -> list[Index]:
-    """Outermost first. A loop begins a dimension if its step passes over all that the inner ones reach."""
+    """Splits a flat index into dimensions, outermost first. One begins where a stride exceeds the inner loops' span."""
     by_stride: dict[int, dict[str, int]] = defaultdict(dict)
     stride, reach = 1, 0
     for name, factor in sorted(factors.items(), key=lambda item: abs(item[1])):
@@ -123,7 +165,7 @@ def _sides(factors: Mapping[str, int], offset: int, extents: Mapping[str, int]) 
 
 
 def _references(text: str, loops: Collection[str]) -> list[Written]:
-    """Those in a reference, an expression or a statement."""
+    """The array references in an expression or a statement."""
     try:
         found = list(_walk(ast.parse(text.strip()), loops))
     except SyntaxError as error:

@@ -1,4 +1,4 @@
-"""A tunable parameter: its values, as a list or as text such as `range(32, 1025, 32)`, and its marks."""
+"""A tunable parameter: its values, as a list or as text such as `range(32, 1025, 32)`, and its default."""
 
 import ast
 import math
@@ -9,9 +9,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from autotune_lib.specs.documents import Strict
-from autotune_lib.specs.expressions import Value, evaluate, number_of, parsed
-from autotune_lib.specs.fields import Expression, check_names
+from autotune_lib.specs.documents import Expression, Strict
+from autotune_lib.specs.expressions import Value, check_names, evaluate, number_of, parsed
 
 MAX_VALUES = 10_000
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # YAML 1.1 takes 1e-3 for text
@@ -109,7 +108,7 @@ class Parameter(Strict):
 
     @cached_property
     def target(self) -> str:
-        """An expression for the number that its default is nearest to."""
+        """The default as an expression. The listed value that is nearest to its result is taken."""
         if self.default is not None and not self.has_text:
             return self.default
         return repr(number_of(next((each for each in self.values if str(each) == self.default), self.values[0])))

@@ -1,18 +1,21 @@
-"""From the sizes of a kernel on plain arrays to its operands' shapes, and back."""
+"""The sizes of a kernel on plain arrays: the shapes they give, the sizes shapes imply, and which are legal."""
 
+import ast
 import bisect
 from collections.abc import Mapping
 
+from autotune_lib.gpu.device import MAX_GRID, MAX_THREADS
 from autotune_lib.matrix.csr import MAX_SIZE
-from autotune_lib.specs.array_model import ArrayFile
-from autotune_lib.specs.expressions import evaluate, names_in, number_of
-from autotune_lib.specs.space import Configuration, Values
+from autotune_lib.specs.expressions import evaluate, number_of, tree_of
+from autotune_lib.specs.model import ArrayFile
+from autotune_lib.specs.space import Configuration, Space, Values
 
 Shapes = Mapping[str, tuple[int, ...]]
+_MAX_SUBSTITUTIONS = 2000  # terms that each use the one before twice would double the text each time
 
 
 def shapes_of(file: ArrayFile, sizes: Mapping[str, int], configuration: Configuration) -> dict[str, tuple[int, ...]]:
-    """`configuration` needs only the parameters that shapes depend on."""
+    """The shape of each array. `configuration` needs only the parameters that shapes depend on."""
     values = Values(file.terms, {**sizes, **{name: number_of(each) for name, each in configuration.items()}}, evaluate)
     shapes = {name: tuple(int(evaluate(side, values)) for side in sides) for name, sides in file.arrays.items()}
     for name, shape in shapes.items():
@@ -22,7 +25,7 @@ def shapes_of(file: ArrayFile, sizes: Mapping[str, int], configuration: Configur
 
 
 def sizes_of(file: ArrayFile, shapes: Shapes, given: Mapping[str, int]) -> dict[str, int]:
-    """Each from the first of these arrays that has it as a side, or else from a side such as `n + 1`."""
+    """Each size that is not given, from the first array that has it as a side, or else from a side such as `n + 1`."""
     sides: list[tuple[str, int]] = []
     for name, shape in shapes.items():
         if len(shape) != len(texts := file.arrays[name]):
@@ -32,7 +35,7 @@ def sizes_of(file: ArrayFile, shapes: Shapes, given: Mapping[str, int]) -> dict[
         sides += zip(texts, shape, strict=True)
     found = {text: length for text, length in reversed(sides) if text in file.sizes} | dict(given)
     for text, length in sides * len(file.sizes):
-        unknown = file.behind(names_in(text)) - file.terms.keys() - found.keys()
+        unknown = file.dependencies(text) - file.terms.keys() - found.keys()
         if len(unknown) == 1 and (name := unknown.pop()) in file.sizes:
             found |= _solved(file, text, length, name, found)
     if missing := [name for name in file.sizes if name not in found]:
@@ -43,7 +46,7 @@ def sizes_of(file: ArrayFile, shapes: Shapes, given: Mapping[str, int]) -> dict[
 
 
 def _solved(file: ArrayFile, side: str, length: int, name: str, known: Mapping[str, int]) -> dict[str, int]:
-    """The one size that gives the side its length, if the side grows with it."""
+    """Solves `side == length` for the size `name` by bisection. Empty unless exactly one value fits."""
 
     def length_at(size: int) -> int:
         return int(evaluate(side, Values(file.terms, {**known, name: size}, evaluate)))
@@ -53,3 +56,42 @@ def _solved(file: ArrayFile, side: str, length: int, name: str, known: Mapping[s
         return {name: size} if length_at(size) == length != length_at(size + 1) else {}
     except ValueError:
         return {}
+
+
+def legal_when(space: Space[ArrayFile], configuration: Configuration) -> str:
+    """The restrictions and the launch's limits for one configuration, as an expression in the sizes alone.
+
+    An exported C header tests it without the spec. It is empty if it cannot be written.
+    """
+    file, parts = space.spec.file, 0
+    if not file.lists(configuration):
+        return ""
+    conditions = list(file.conditions)
+    for launch in () if file.is_c else file.launches:
+        conditions += (f"({side}) <= {most}" for side, most in zip(launch.grid, MAX_GRID, strict=False))
+        conditions.append(f"{' * '.join(f'({side})' for side in launch.block)} <= {MAX_THREADS}")
+        conditions.append(f"({launch.shared_bytes}) <= max_shared_bytes")
+
+    def varies(text: str) -> bool:
+        return not file.dependencies(text).isdisjoint(file.sizes)
+
+    class Substituted(ast.NodeTransformer):
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            node.args = list(map(self.visit, node.args))
+            return node
+
+        def visit_Name(self, node: ast.Name) -> ast.AST:
+            nonlocal parts
+            if (parts := parts + 1) > _MAX_SUBSTITUTIONS:
+                raise ValueError("the expression is too long")
+            if node.id in file.sizes:
+                return node
+            if varies(node.id):
+                return self.visit(tree_of(file.terms[node.id]).body)
+            return ast.Constant(+space.evaluate([node.id], configuration)[0])
+
+    try:
+        texts = [ast.unparse(Substituted().visit(tree_of(text))) for text in conditions if varies(text)]
+    except ValueError:
+        return ""
+    return " and ".join(f"({text})" for text in texts) or "1"

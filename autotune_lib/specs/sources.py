@@ -1,9 +1,11 @@
-"""A kernel's source file, and the files that it includes."""
+"""A kernel's source file, the files that it includes, and the compiler options that say where those are."""
 
 import json
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from autotune_lib import paths
 from autotune_lib.files import digest_of
@@ -19,9 +21,52 @@ _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 _ONCE = "#pragma once\n"
 _OUR_FOLDERS = (paths.HEADERS, *paths.sparse_folders(paths.KERNELS))
 
+_TAKES_NEXT = re.compile(
+    r"-[IDUL]|-(isystem|iquote|std|arch|code|gencode|ccbin|maxrregcount|Xcompiler|Xptxas|Xlinker)"
+    r"|--(include-path|define-macro|std|gpu-architecture|gpu-code|maxrregcount|compiler-options|ptxas-options)"
+)
+_FOLDER = re.compile(r"(?:-I|-isystem|-iquote|--include-path)=?(.+)")
+_UNSEEN_FILES = re.compile(r"@|--?(include|imacros|pre-include|options-file|optf)\b|[^-].*\.(c|cc|cpp|cxx|cu|[sSoa])$")
+# NVRTC builds no host code, always optimises, and builds for the GPU at hand.
+_MEANINGLESS_TO_NVRTC = re.compile(
+    r"-(O\d|g|m64)$|-(arch|code|gencode|ccbin|Xcompiler|Xlinker)=|--(gpu-architecture|gpu-code|compiler-options)="
+    r"|--?expt-(relaxed-constexpr|extended-lambda)$"
+)
+
+
+class CompilerOptions(NamedTuple):
+    words: tuple[str, ...]
+    folders: tuple[Path, ...]  # of headers
+
+
+def read_options(typed: Sequence[str], spec: Path, is_c: bool) -> CompilerOptions:
+    """Reads options as they would be typed for nvcc or g++. Folders of headers are relative to the spec."""
+    words, folders = [], []
+    pending = iter(word for text in typed for word in _split(text))
+    for word in pending:
+        if _TAKES_NEXT.fullmatch(word):
+            word += "=" * (len(word) > 2) + next(pending, "")
+        if folder := _FOLDER.fullmatch(word):
+            folders.append((spec.parent / Path(folder[1]).expanduser()).resolve())
+        elif _UNSEEN_FILES.match(word):
+            raise ValueError(f"{spec}: compiler_options: edits of the file in {word} would go unseen: use #include")
+        elif is_c or not _MEANINGLESS_TO_NVRTC.match(word):
+            words.append(word)
+    return CompilerOptions(tuple(words), tuple(folders))
+
+
+def _split(text: str) -> list[str]:
+    """Kernel Tuner passes each entry as one word, so a folder or a macro keeps its spaces and quotes."""
+    if re.fullmatch(r"-[ID]\S(?!.*\s-).*", text):
+        return [text]
+    return shlex.split(text)
+
 
 class SourceFile:
-    """Quoted names are looked for beside their user. Then all are looked for in `folders`, and among our kernels."""
+    """The file `name`, which is beside the spec `wanted_by` or is one of ours.
+
+    A quoted include is first looked for beside the file that has it. Then any is looked for along `folders`.
+    """
 
     def __init__(self, name: str, wanted_by: Path, folders: Sequence[Path] = ()) -> None:
         found = _first(name, wanted_by.parent, *_OUR_FOLDERS)
@@ -33,19 +78,19 @@ class SourceFile:
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        """For the compiler, which gets the text without its place."""
+        """The include path: the file's own folder, those that were given, and ours."""
         return self.path.parent, *self._folders
 
     def text(self) -> str:
-        """With a mark, so that a compiler's messages name the author's own file and lines."""
+        """The file after a `#line` directive, so that a compiler's messages name the author's own file and lines."""
         return _mark(self.path, 0) + _read(self.path)
 
     def inlined(self, marked: bool = False) -> str:
-        """With each file that it may include, once, in whichever branch. Other includes are left as they are."""
+        """The text with each include that is found pasted in once, whatever its `#if`. `marked` adds `#line`."""
         return self._inline(self.path, set(), marked)
 
     def stamp(self) -> str:
-        """Changes with any of those files."""
+        """A digest of the file and of all that it may include."""
         self._inline(self.path, seen := set[Path](), False)
         return digest_of(b"".join(path.read_bytes() for path in sorted(seen)))
 
@@ -65,7 +110,7 @@ class SourceFile:
         return _mark(path, 0) * marked + (_INCLUDE.sub(included, text) if "include" in text else text)
 
     def _targets(self, target: str, user: Path, text: str) -> Iterator[Path]:
-        """A macro may name any header that is near, or that the file mentions."""
+        """The files that an include may mean. A macro may mean any of the user's headers, or one that `text` names."""
         if target[0] in '"<':
             names = [target[1:-1]]
         else:

@@ -1,4 +1,4 @@
-"""A spec's search space for one input."""
+"""A spec applied to one input on one GPU: its legal configurations, and the source and launch of each."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from autotune_lib.gpu.device import Geometry
 from autotune_lib.specs.expressions import evaluate, names_in, number_of
 from autotune_lib.specs.spec import File, Spec
 
-Configuration = dict[str, Any]  # whole numbers, in our own specs
+Configuration = dict[str, Any]  # a value for each parameter
 
 
 class Values(dict[str, Any]):
-    """Works out a spec's term when an expression first asks for it."""
+    """The names that an expression sees. A term is evaluated when it is first looked up."""
 
     def __init__(self, terms: Mapping[str, str], known: Mapping[str, Any], evaluator: Callable[..., Any]) -> None:
         super().__init__(known)
@@ -27,7 +27,7 @@ class Values(dict[str, Any]):
 class Space(Generic[File]):
     spec: Spec[File]
     dtype: str
-    variables: Mapping[str, float]
+    variables: Mapping[str, float]  # the properties of the input and the GPU that expressions may use
 
     def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> Values:
         texts = {name: number_of(value) for name, value in configuration.items() if isinstance(value, str)}
@@ -42,20 +42,10 @@ class Space(Generic[File]):
         return all(evaluate(expression, values) for expression in expressions)
 
     def is_legal(self, configuration: Configuration) -> bool:
-        """A parameter whose condition fails has no effect, and only its first value counts."""
-        file = self.spec.file
-        return (
-            file.lists(configuration)
-            and self.holds(file.restrictions, configuration)
-            and all(
-                configuration[name] == parameter.values[0] or self.holds([parameter.when], configuration)
-                for name, parameter in file.parameters.items()
-                if parameter.when
-            )
-        )
+        return self.spec.file.lists(configuration) and self.holds(self.spec.file.conditions, configuration)
 
     def takes_input(self) -> bool:
-        """By the restrictions that name no parameter."""
+        """Whether the input meets the restrictions that name only variables."""
         return self.holds((text for text in self.spec.file.restrictions if names_in(text) <= self.variables.keys()), {})
 
     def serves_untuned(self) -> bool:
@@ -78,11 +68,10 @@ class Space(Generic[File]):
         return {name: int(evaluate(text, values)) for name, text in self.spec.file.settings.items()}
 
     def constants(self, configuration: Configuration) -> Configuration:
-        """What a kernel gets as an argument is not compiled in, so one binary serves many matrices."""
+        """The values to compile in. Those that are arguments are left out, so that one binary serves many matrices."""
         values, file = self._values(configuration), self.spec.file
-        known = {name: int(values[name]) for name in (*file.compiled_variables, *file.constants)} | self.settings(
-            configuration
-        )
+        known = {name: int(values[name]) for name in (*file.compiled_variables, *file.constants)}
+        known |= self.settings(configuration)
         return configuration | {name: value for name, value in known.items() if name not in file.arguments}
 
     def source(self, configuration: Configuration) -> str:

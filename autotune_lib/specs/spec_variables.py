@@ -31,7 +31,7 @@ CONSTANT_VARIABLES = (
 # Passed to a kernel that lists them among its arguments.
 ARGUMENT_VARIABLES = ("width", "value_width", "heads")
 GPU_VARIABLES = ("multiprocessors", "max_shared_bytes")
-L2_BYTES = "_l2_bytes"  # for the cost model. No spec can have this name, so it takes none from a user's
+L2_BYTES = "_l2_bytes"  # for the cost model. A spec's names begin with a letter, so none can clash with it
 VARIABLE_NAMES = (
     *FEATURE_NAMES,
     *CONSTANT_VARIABLES,

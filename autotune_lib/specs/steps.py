@@ -13,9 +13,9 @@ from autotune_lib import paths
 from autotune_lib.gpu.compiler import Build
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.matrix.dtypes import item_bytes
-from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.macros import in_cpp, spelt
+from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 
 _KINDS = {"float32": "f", "float64": "d", "bool": "i", "pointer": "p"}  # as cuda/binding/signature.cuh has them
@@ -39,15 +39,18 @@ class Step(NamedTuple):
 
 
 def steps_of(space: Space[Any], configuration: Configuration, sizes: Mapping[str, int]) -> list[Step]:
-    """`sizes` are those of a sparse kernel's format."""
+    """The launches in their order. `sizes` are those of a sparse kernel's format."""
     units = units_of(space, configuration)
     return [Step(unit, space.geometry(configuration, sizes, step)) for step, unit in enumerate(units)]
 
 
 def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
-    """Launches with the same source share one binary, and with it their global variables."""
+    """What to compile for each launch. Launches with the same source share a binary, and so their global variables.
+
+    A user's kernel on plain arrays also gets compile-time checks of its signature and its constant memory.
+    """
     spec, file = space.spec, space.spec.file
-    if spec.is_shipped or not isinstance(spec, ArraySpec):
+    if not spec.follows_kernel_tuner:
         return [Unit(space.source(configuration), spec.name, spec.build([spec.name]))]
     constants = [_constants(space, configuration, step) for step in range(len(file.launches))]
     kernels = [_with_values(file.kernel_of(step), each) for step, each in enumerate(constants)]
@@ -57,7 +60,7 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
         sharing = [step for step, other in enumerate(sources) if other == source]
         checks = [
             *(_signature_check(space, step, kernels[step]) for step in sharing),
-            *_room_checks(space, configuration),
+            *_constant_memory_checks(space, configuration),
         ]
         if file.is_c:
             entries = (_entry(space, step, kernels[step]) for step in sharing)
@@ -78,8 +81,8 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
 
 
 def derived_arguments(space: Space[Any], configuration: Configuration) -> dict[str, np.int32]:
-    """The arguments of a kernel on plain arrays that are expressions, by their text."""
-    texts = space.spec.file.derived_arguments if isinstance(space.spec.file, ArrayFile) else []
+    """The value of each argument that is an expression, by its text."""
+    texts = space.spec.file.derived_arguments
     values = dict(zip(texts, space.evaluate(texts, configuration), strict=True))
     for text, value in values.items():
         if value != int(value) or not -(2**31) <= value < 2**31:
@@ -88,7 +91,7 @@ def derived_arguments(space: Space[Any], configuration: Configuration) -> dict[s
 
 
 def constant_bytes(space: Space[ArrayFile], configuration: Configuration) -> dict[str, int]:
-    """For each operand in constant memory."""
+    """The size of each operand in constant memory."""
     operands = {name: space.spec.file.operands[name] for name in space.spec.file.in_constant_memory}
     return {
         name: math.prod(map(int, space.evaluate(each.shape or (), configuration)))
@@ -103,7 +106,7 @@ def _header(name: str) -> str:
 
 
 def _constants(space: Space[ArrayFile], configuration: Configuration, step: int) -> Configuration:
-    """With Kernel Tuner's macros for the launch."""
+    """The constants of one launch: Kernel Tuner's macros for its grid, the configuration's, and its own `defines`."""
     geometry, defines = space.geometry(configuration, {}, step), space.spec.file.launch[step].defines
     sides = {"grid": geometry.grid, "block": geometry.block}
     macros = {f"{kind}_size_{axis}": n for kind, counts in sides.items() for axis, n in zip("xyz", counts, strict=True)}
@@ -114,11 +117,12 @@ def _constants(space: Space[ArrayFile], configuration: Configuration, step: int)
 
 
 def _with_values(kernel: str, constants: Configuration) -> str:
+    """Turns `scale<tile>` into `scale<32>`."""
     return re.sub(r"\b[A-Za-z]\w*", lambda word: spelt(constants.get(word[0], word[0])), kernel)
 
 
 def _dtypes_of_arguments(space: Space[ArrayFile], step: int) -> list[str]:
-    """With "pointer" for an array."""
+    """The dtype of each argument of a launch, or "pointer" for an array."""
     file = space.spec.file
 
     def dtype(name: str) -> str:
@@ -130,7 +134,7 @@ def _dtypes_of_arguments(space: Space[ArrayFile], step: int) -> list[str]:
 
 
 def _signature_check(space: Space[ArrayFile], step: int, kernel: str) -> str:
-    """With other parameters it would read its arguments as garbage, which might well be the same garbage every time."""
+    """Asserts that the kernel takes the spec's arguments. A mismatch could be wrong alike in every configuration."""
     kinds = "".join(_KINDS.get(each, "i" if "int" in each else "x") for each in _dtypes_of_arguments(space, step))
     message = f"{kernel} does not take the spec's arguments: {', '.join(space.spec.file.arguments_of(step))}"
     return f'static_assert(decltype(autotune_signature({kernel}))::autotune_fit("{kinds}"), {json.dumps(message)});'
@@ -143,7 +147,7 @@ def _entry(space: Space[ArrayFile], step: int, kernel: str) -> str:
     return f"AUTOTUNE_ENTRY(autotune_entry_{step}, ({kernel}), ({arguments}))"
 
 
-def _room_checks(space: Space[ArrayFile], configuration: Configuration) -> list[str]:
+def _constant_memory_checks(space: Space[ArrayFile], configuration: Configuration) -> list[str]:
     symbols = space.spec.file.in_constant_memory
     return [
         f'static_assert(sizeof({symbols[name]}) >= {count}, "{symbols[name]} is too small for {name}");'

@@ -1,4 +1,4 @@
-"""A T1 file, the tuning problem that Kernel Tuner and KTT share, as the fields of a spec. Nothing in it is run."""
+"""Translates a T1 file, the format that Kernel Tuner and KTT share, into a spec's fields. Nothing in it is run."""
 
 import ast
 import os
@@ -7,17 +7,108 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_pascal
 
 from autotune_lib.matrix.dtypes import item_bytes
-from autotune_lib.specs.documents import validated
+from autotune_lib.specs.documents import one_or_many, validated
 from autotune_lib.specs.expressions import Value, parsed
 from autotune_lib.specs.macros import spelt
 from autotune_lib.specs.parameter import values_in
-from autotune_lib.specs.t1_model import Argument, Data, File
 
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
 _VECTOR_TYPE = re.compile(r"(half|float|double)(2|4|8|16)?")
+_Item = TypeVar("_Item")
+# Files have a single item in the place of a list, and null for an empty one.
+_Many = Annotated[list[_Item], BeforeValidator(lambda given: [] if given is None else one_or_many(given))]
+
+
+class _Part(BaseModel):
+    """A part of a T1 file. Unknown fields are ignored, since each tuner adds its own."""
+
+    model_config = ConfigDict(alias_generator=to_pascal, coerce_numbers_to_str=True)
+
+
+class _Parameter(_Part):
+    name: str
+    type: Literal["int", "uint", "float", "bool", "string"]
+    values: str | list[Any]
+    default: Any = None
+
+
+class _Condition(_Part):
+    expression: str
+
+
+class _Space(_Part):
+    tuning_parameters: _Many[_Parameter]
+    conditions: _Many[_Condition] = []
+
+
+class Data(_Part):
+    fill_type: Literal["Constant", "Random", "Generator", "Script", "BinaryRaw", "BinaryHDF"] = "Constant"
+    fill_value: int | float | None = None
+    data_source: str = ""
+
+
+class Argument(Data):
+    name: str = ""
+    type: str
+    memory_type: Literal["Scalar", "Vector", "Local", "Symbol"]
+    mem_type: str = ""  # Kernel Tuner's: "Constant" is also copied to the symbol of its name
+    access_type: Literal["ReadOnly", "WriteOnly", "ReadWrite"] = "ReadWrite"
+    size: str | None = None
+
+
+class _Reference(Data):
+    target_name: str
+    validation_method: str = "SideBySideComparison"
+    validation_threshold: float = 0
+
+
+class _Sides(_Part):
+    x: str
+    y: str = "1"
+    z: str = "1"
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.x, self.y, self.z]
+
+
+class _Kernel(_Part):
+    language: str
+    kernel_name: str
+    kernel_file: str
+    compiler_options: _Many[str] = []
+    local_size: _Sides = _Sides(X="1")  # type: ignore[call-arg]
+    global_size: _Sides | None = None
+    global_size_type: str | None = None
+    problem_size: _Many[str] = []
+    grid_div_x: _Many[str] = []
+    grid_div_y: _Many[str] = []
+    grid_div_z: _Many[str] = []
+    shared_memory: str | None = None
+    arguments: _Many[Argument] = []
+    reference_arguments: _Many[_Reference] = []
+
+
+class _Search(_Part):
+    name: str
+
+
+class _Budget(_Part):
+    type: str
+    budget_value: float = Field(allow_inf_nan=False)
+
+
+class File(_Part):
+    configuration_space: _Space
+    kernel_specification: _Kernel
+    search: _Search | None = None
+    budget: _Many[_Budget] = []
 
 
 def is_t1(fields: Collection[str]) -> bool:
@@ -31,13 +122,13 @@ class T1:
         self._kernel = self._file.kernel_specification
 
     def search_settings(self, strategies: Collection[str]) -> dict[str, Any]:
-        """The strategy and the number of trials, as far as it names ones that we have."""
+        """The file's limit on trials, and its strategy if that is among `strategies`, as a campaign's fields."""
         search, counts = self._file.search, [each for each in self._file.budget if each.type == "ConfigurationCount"]
         named = {"strategy": search.name} if search and search.name in strategies else {}
         return ({"max_evaluations": int(counts[0].budget_value)} if counts else {}) | named
 
     def fields(self, replaced: Collection[str] = ()) -> dict[str, Any]:
-        """Those that a spec which extends it has `replaced` are not even read, so that it can mend them."""
+        """The spec's fields. The `replaced` ones are not even read, so that a spec which extends it can mend them."""
         kernel, space = self._kernel, self._file.configuration_space
         readers: dict[str, Callable[[], Any]] = {
             "version": lambda: 1,
@@ -62,7 +153,7 @@ class T1:
         return self._located(self._kernel.kernel_file)
 
     def _located(self, name: str) -> str:
-        """Kernel Tuner also looks one folder up."""
+        """The file's path from the spec. Like Kernel Tuner, it looks beside the T1 file and one folder up."""
         places = [folder / name for folder in (self._path.parent, self._path.parent.parent)]
         if not (found := [place for place in places if place.is_file()]):
             raise ValueError(f"there is no file {name} beside it, or one folder up")
@@ -81,15 +172,15 @@ class T1:
         return found
 
     def _parameters(self) -> dict[str, Any]:
-        """Kernel Tuner ignores `Default`, so files have ones that are not among the values."""
+        """A `Default` that is not among the values is dropped. Files have such, since Kernel Tuner ignores it."""
         found = {}
         for each, values in zip(self._file.configuration_space.tuning_parameters, self._values.values(), strict=True):
             marks = {"default": default} if (default := _listed(each.default, values)) is not None else {}
-            found[each.name] = {"values": values, "acts_as": each.name, **marks}  # the last admits one that is idle
+            found[each.name] = {"values": values, "acts_as": each.name, **marks}  # `acts_as` lets it be idle
         return found
 
     def _expression(self, text: str) -> str:
-        """`ProblemSize[0]` and `max(PARAMETER)` become what they stand for."""
+        """Replaces `ProblemSize[0]` and `max(PARAMETER)` by what they stand for."""
         sizes, values = self._kernel.problem_size, self._values
 
         class Plain(ast.NodeTransformer):
@@ -107,7 +198,7 @@ class T1:
         return ast.unparse(Plain().visit(parsed(text)))
 
     def _launch(self) -> dict[str, Any]:
-        """Kernel Tuner divides `ProblemSize`, and ignores `GlobalSize`, which in its files is often far off."""
+        """The grid follows from `ProblemSize` if it is given: Kernel Tuner ignores `GlobalSize`, which may be wrong."""
         kernel, block = self._kernel, self._kernel.local_size.texts
         if self._kernel.problem_size:
             divisors = (kernel.grid_div_x, kernel.grid_div_y, kernel.grid_div_z)
@@ -130,7 +221,7 @@ class T1:
         }
 
     def _named(self) -> dict[str, Argument]:
-        """Names are optional, and need not be names in C."""
+        """The arguments by name. One whose name is missing, repeated or no identifier is named by its place."""
         found: dict[str, Argument] = {}
         for place, each in enumerate(self._kernel.arguments):
             is_usable = re.fullmatch(r"[A-Za-z]\w*", each.name, re.ASCII) and each.name not in found

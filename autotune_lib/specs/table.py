@@ -1,4 +1,4 @@
-"""Many configurations of one space as the rows of an array."""
+"""Lists and filters the configurations of a space with NumPy, as the rows of an array."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,9 +8,8 @@ from typing import Any, Generic
 
 import numpy as np
 
-from autotune_lib.specs.elementwise import evaluate_each
-from autotune_lib.specs.expressions import names_in, number_of
-from autotune_lib.specs.model import SpecFile
+from autotune_lib.specs.expressions import evaluate_each, number_of
+from autotune_lib.specs.model import SparseFile
 from autotune_lib.specs.space import Configuration, Space, Values
 from autotune_lib.specs.spec import File
 
@@ -56,7 +55,7 @@ class Table(Generic[File]):
         return Table(self.space, self.rows[self.evaluate(condition)[0] != 0])
 
     def collapsed(self) -> "Table[File]":
-        """The first of each set of configurations that act alike on this input."""
+        """Keeps the first of any configurations that run the same on this input, by `acts_as` and idle parameters."""
         spec = self.space.spec
         effects = self.evaluate(
             *("0" if name in spec.idle else each.acts_as or name for name, each in spec.file.parameters.items())
@@ -68,21 +67,18 @@ class Table(Generic[File]):
 
 
 def _values(space: Space[Any], columns: Iterable[np.ndarray]) -> Values:
-    """`columns` may be only the first ones."""
+    """The names for `evaluate_each`. `columns` has the values of the first parameters, or of all."""
     known: dict[str, Any] = {name: np.float64(value) for name, value in space.variables.items()}
     known |= {name: column.astype(float) for name, column in zip(space.spec.file.parameters, columns, strict=False)}
     return Values(space.spec.file.terms, known, evaluate_each)
 
 
 def legal(space: Space[File], conditions: Sequence[str] = (), among: Sequence[Sequence[int]] = ()) -> Table[File]:
-    """What `space.is_legal` accepts and `conditions` hold for. `among` may narrow each parameter's values."""
+    """The legal configurations that also meet `conditions`. `among` may list fewer values for each parameter."""
     file = space.spec.file
     axes = [np.array(values) for values in among or (list(each.by_number) for each in file.parameters.values())]
-    inactive = [
-        f"{name} == {number_of(each.values[0])} or ({each.when})" for name, each in file.parameters.items() if each.when
-    ]
     parts, kept, examined = [np.empty((0, len(axes)), int)], 0, 0
-    for rows, cells in _extended(space, np.empty((1, 0), int), axes, [*conditions, *file.restrictions, *inactive]):
+    for rows, cells in _extended(space, np.empty((1, 0), int), axes, [*conditions, *file.conditions]):
         parts += [rows] * (len(rows) > 0)
         if (kept := kept + len(rows)) > MAX_CONFIGURATIONS:
             raise ValueError(
@@ -99,16 +95,16 @@ def legal(space: Space[File], conditions: Sequence[str] = (), among: Sequence[Se
 def _extended(
     space: Space[Any], rows: np.ndarray, axes: Sequence[np.ndarray], tests: Sequence[str]
 ) -> Iterator[tuple[np.ndarray, int]]:
-    """The whole rows that begin with these and pass, in batches, each with the combinations that were examined.
+    """Completes partial `rows` with the values in `axes`. Yields batches that pass, each with the number examined.
 
-    It adds as many parameters as one array holds, and applies each test as soon as all that it names is there.
+    It adds as many parameters at once as fit in one array, and applies each test as soon as its parameters are there.
     """
     count = len(axes)
     while count > 1 and len(rows) * math.prod(map(len, axes[:count])) > _AT_ONCE:
         count -= 1
     file, now, rest = space.spec.file, axes[:count], axes[count:]
     missing = list(file.parameters)[rows.shape[1] + count :]
-    later = [text for text in tests if not file.behind(names_in(text)).isdisjoint(missing)] if rest else []
+    later = [text for text in tests if not file.dependencies(text).isdisjoint(missing)] if rest else []
     starts, *added = np.ix_(np.arange(len(rows)), *now)
     values = _values(space, [*(column[starts] for column in rows.T), *added])
     allowed = np.ones([len(rows), *map(len, now)], bool)
@@ -135,10 +131,10 @@ def starting_point(space: Space[Any]) -> Configuration | None:
 
 
 def worth_trying(space: Space[File], among: Sequence[Sequence[int]] = ()) -> Table[File]:
-    """The default, which comes first, and the others that are worth trying. None acts like another."""
+    """The configurations to tune: the default first, then those that meet the spec's `worth_trying`, collapsed."""
     others = legal(space, space.spec.file.worth_trying, among)
     if not len(others) and not space.serves_untuned():
         return others
-    default = space.default() if isinstance(space.spec.file, SpecFile) else starting_point(space)
+    default = space.default() if isinstance(space.spec.file, SparseFile) else starting_point(space)
     first = Table.of(space, [default] if default and space.is_legal(default) else [])
     return Table(space, np.concatenate([first.rows, others.rows])).collapsed()

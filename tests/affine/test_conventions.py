@@ -9,7 +9,7 @@ from cuda.bindings import driver as bindings
 import autotune_lib as at
 from autotune_lib.gpu import compiler
 from autotune_lib.runtime import planner
-from autotune_lib.specs.compiler_options import read_options
+from autotune_lib.specs.sources import read_options
 
 DOUBLE = "def k(x): return 2 * x"
 VECTORS = {"sizes": {"n": 100}, "operands": {"y": {"shape": ["n"], "role": "output"}, "x": {"shape": ["n"]}}}

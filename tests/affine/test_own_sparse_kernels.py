@@ -14,7 +14,7 @@ from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.database import store
 from autotune_lib.gpu import compiler, driver
 from autotune_lib.specs import registry
-from autotune_lib.specs.own_specs import load_own_spec
+from autotune_lib.specs.spec import load_spec
 from autotune_lib.specs.steps import units_of
 from tests.conftest import HAS_GPU
 from tests.kernels.configurations import space_of
@@ -192,7 +192,7 @@ def test_the_command_says_what_each_kind_of_spec_takes(autotune, starter, sparse
 
 
 def test_the_starter_compiles_for_hopper():
-    space = space_of(load_own_spec(paths.STARTER / "spmv_lanes.yaml"), "float32", True)
+    space = space_of(load_spec(paths.STARTER / "spmv_lanes.yaml"), "float32", True)
     ((source, name, build),) = units_of(space, space.default())
     assert compiler.compiled(source, name, "sm_90", build=build)[1] == [b"spmv_lanes"]
 
@@ -200,7 +200,7 @@ def test_the_starter_compiles_for_hopper():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_spec_saved_on_windows_is_found_among_other_files(starter, monkeypatch, encoding):
     spec = starter.folder / "spmv_lanes.yaml"
-    clean = load_own_spec(spec).source_hash
+    clean = load_spec(spec).source_hash
     spec.write_text(spec.read_text(), encoding, newline="\r\n")
     (starter.folder / "other.yml").write_text("- a list\n---\n- of another tool\n")
     name_specs(monkeypatch, starter.folder)

@@ -9,8 +9,7 @@ import pytest
 
 from autotune_lib.specs import table
 from autotune_lib.specs.array_spec import load_array_spec
-from autotune_lib.specs.elementwise import evaluate_each
-from autotune_lib.specs.expressions import evaluate
+from autotune_lib.specs.expressions import evaluate, evaluate_each
 from autotune_lib.specs.parameter import Parameter
 from autotune_lib.specs.space import Space
 
