@@ -14,9 +14,8 @@ from autotune_lib.campaign.slurm import Slurm
 from autotune_lib.campaign.work import Work
 from autotune_lib.matrix.generators import Recipe
 from autotune_lib.specs.array_spec import spec_path
-from autotune_lib.specs.documents import Strict, read_fields, validated
-from autotune_lib.specs.fields import one_or_many
-from autotune_lib.specs.own_specs import named_by_environment, spec_files
+from autotune_lib.specs.documents import Strict, one_or_many, read_fields, validated
+from autotune_lib.specs.registry import named_by_environment, spec_files
 
 
 class EdgeList(Strict):

@@ -15,8 +15,7 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.sparse import MAX_FEATURES, Preconditioner, Request, Score
 from autotune_lib.ops.spmm import Reduction
 from autotune_lib.programs.stored_values import CODES
-from autotune_lib.specs.documents import Strict
-from autotune_lib.specs.fields import one_or_many
+from autotune_lib.specs.documents import Strict, one_or_many
 from autotune_lib.tuning.settings import Settings
 
 Dtypes = Annotated[list[Dtype], BeforeValidator(one_or_many), Field(min_length=1)]

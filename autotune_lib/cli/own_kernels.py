@@ -14,7 +14,8 @@ from autotune_lib.campaign.summary import label, pick, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.front import ranked
 from autotune_lib.specs.array_spec import spec_path, t1_behind
-from autotune_lib.specs.own_specs import OWN, VARIABLE, is_sparse_spec
+from autotune_lib.specs.hashes import OWN
+from autotune_lib.specs.registry import VARIABLE, is_sparse_spec
 from autotune_lib.specs.spec import load_spec
 from autotune_lib.tuning.settings import Strategy
 

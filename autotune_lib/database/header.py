@@ -12,8 +12,8 @@ from autotune_lib.database.records import Record
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.specs.array_spec import load_array_spec, shipped, token_of
 from autotune_lib.specs.c_expressions import FUNCTIONS, condition_in_c
-from autotune_lib.specs.legal_sizes import legal_when
 from autotune_lib.specs.macros import VALUE_TYPES, spelt
+from autotune_lib.specs.shapes import legal_when
 from autotune_lib.specs.space import Space
 
 _TEXT = "const char*"

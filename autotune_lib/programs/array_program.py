@@ -12,7 +12,7 @@ from autotune_lib.gpu.launcher import launcher, slots_of
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.programs.bound import Launch
-from autotune_lib.specs.array_model import ArrayFile
+from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import Step, constant_bytes, derived_arguments, steps_of
 

@@ -11,10 +11,9 @@ import numpy as np
 from autotune_lib.gpu.driver import Limits
 from autotune_lib.search.tile_model import Block, Setting, TileModel
 from autotune_lib.search.tile_solver import TileSolver, one_of
-from autotune_lib.specs.array_model import ArrayFile
 from autotune_lib.specs.expressions import names_in
+from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.nest import Nest
-from autotune_lib.specs.nest_operands import check_against_operands
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.table import Table
@@ -46,7 +45,7 @@ def model_of(space: Space[Any], limits: Limits, least: Mapping[str, int]) -> Til
     if isinstance(file, ArrayFile):
         shapes = shapes_of(file, {name: int(space.variables[name]) for name in file.sizes}, space.default())
         try:
-            check_against_operands(nest, file, shapes, extents, size_of)
+            nest.check_operands(shapes, [*file.written, *file.workspace], extents, size_of)
         except ValueError as error:
             raise ValueError(f"{space.spec.path}: {error}") from None
     return TileModel(
@@ -66,7 +65,7 @@ def model_of(space: Space[Any], limits: Limits, least: Mapping[str, int]) -> Til
 def representatives(table: Table[Any]) -> dict[tuple[int, ...], Configuration]:
     """For each tiling, the configuration whose other parameters are nearest to their defaults."""
     space, file = table.space, table.space.spec.file
-    tiling = file.behind({name for loop in nest_of(space).loops.values() if loop.tile for name in names_in(loop.tile)})
+    tiling = file.dependencies(*(loop.tile for loop in nest_of(space).loops.values() if loop.tile))
     configurations = table.configurations()
     defaults = Table.of(space, [space.default({n: c[n] for n in c if n in tiling}) for c in configurations])
     chosen: dict[tuple[int, ...], Configuration] = {}

@@ -13,7 +13,7 @@ from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.reordering import reorders, unordered_us
 from autotune_lib.specs.array_spec import ArraySpec
-from autotune_lib.specs.own_specs import OWN
+from autotune_lib.specs.hashes import OWN
 
 _NEAR = math.log(4)  # a record is a hint if no size differs by more
 

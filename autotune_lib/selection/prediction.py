@@ -14,7 +14,7 @@ from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.selection.cost_model import modelled_us, one_modelled_us
 from autotune_lib.selection.reordering import reorders, uses_communities
-from autotune_lib.specs.own_specs import OWN
+from autotune_lib.specs.hashes import OWN
 from autotune_lib.specs.registry import catalogue, spec_named
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
 from autotune_lib.specs.array_spec import load_array_spec, shipped
-from autotune_lib.specs.own_specs import OWN
+from autotune_lib.specs.hashes import OWN
 from autotune_lib.specs.registry import catalogue
 
 

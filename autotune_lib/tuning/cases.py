@@ -18,7 +18,7 @@ from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
 from autotune_lib.programs.features import find_features
 from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import ArraySpec, token_of
-from autotune_lib.specs.legal_sizes import legal_when
+from autotune_lib.specs.shapes import legal_when
 from autotune_lib.specs.table import starting_point
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.finals import records_of

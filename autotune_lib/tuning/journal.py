@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from autotune_lib.files import append_line, write_lines
 from autotune_lib.ops.case import Case
-from autotune_lib.specs.own_specs import OWN
+from autotune_lib.specs.hashes import OWN
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import CHECKS_REVISION, Spec
 from autotune_lib.tuning import watch

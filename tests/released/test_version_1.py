@@ -18,9 +18,9 @@ from autotune_lib.campaign.jobs import JobResult, jobs_of
 from autotune_lib.database import decisions, store
 from autotune_lib.matrix.generators import Stencil
 from autotune_lib.specs.array_spec import load_array_spec, shipped
-from autotune_lib.specs.own_specs import load_own_spec
+from autotune_lib.specs.hashes import FIRST_HASHES
 from autotune_lib.specs.registry import catalogue
-from autotune_lib.specs.released_hashes import FIRST_HASHES
+from autotune_lib.specs.spec import load_spec
 from autotune_lib.tuning.journal import read_journal
 from tests.emulation.device import DeviceArray
 
@@ -126,4 +126,4 @@ def test_a_user_s_sparse_kernel_keeps_the_hash_that_0_2_0_gave_it(tmp_path):
         "{version: 1, name: k, operation: spmv, source: k.cu, dtypes: [float32], parameters: {tile: [1]}, "
         "format: {name: ell}, arguments: [rows], launch: {threads: 32, blocks: rows}}"
     )
-    assert load_own_spec(tmp_path / "k.yaml").source_hash == "own-877e0f9af2dd0d1a"
+    assert load_spec(tmp_path / "k.yaml").source_hash == "own-877e0f9af2dd0d1a"

@@ -12,7 +12,7 @@ from autotune_lib.campaign.report.markup import table, tag
 from autotune_lib.campaign.summary import label
 from autotune_lib.database.records import Record
 from autotune_lib.programs.candidate import Candidate
-from autotune_lib.specs.own_specs import OWN
+from autotune_lib.specs.hashes import OWN
 from autotune_lib.tuning.results import CaseResult, Trial
 
 _FURTHEST, _MOST_FRONTS, _MOST_CAUSES = 10, 12, 50
