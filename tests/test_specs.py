@@ -42,6 +42,7 @@ def written(tmp_path, text):
         ("block_size: {values: [", "block_size: {values: [[1], ", r"parameters\.block_size\.values\.0"),
         ("special_loads: {", "cuda_sm_percentage: {", "observed, never set"),
         ("ceil(rows /", "ceil(rowz /", "launch: `rowz` is unknown"),
+        ("threads: block_size", "threads: {x: 1}", r": launch\.threads: [\w ]+ string; launch\.threads: [\w ]+ list$"),
         ("ceil(rows /", "open(rows /", "launch: .* may use only"),
         ("arguments: [rows", "arguments: [rws", "arguments: `rws` is unknown"),
         ("version: 1", "version: 1\nconstants: [nnz]", "constants: `nnz` is unknown"),

@@ -36,6 +36,7 @@ _TEXT = "tag:yaml.org,2002:str"
 # YAML 1.1 reads 0123 as 83, 2:00:00 as 7200 and 2024-01-01 as a date.
 _LOOKS_LIKE_A_NUMBER = re.compile(r"[-+]?0[\d_]+|[-+]?[\d_]+(:[\d.]+)+|\d{4}-\d.*")
 _TEXT_FIELDS = ("slurm", "results", "gpus", "matrices", "kernels", "specs")
+_UNION_MEMBER = re.compile(r"(function-\w+|list)\[.*\]")  # pydantic's label, in an error's place, for a type it tried
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:
@@ -118,5 +119,5 @@ def validated(model: type[Model], fields: Mapping[str, Any], origin: Path | str)
 
 def _describe(problem: Mapping[str, Any]) -> str:
     message = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, ")
-    where = ".".join(map(str, problem["loc"]))
+    where = ".".join(part for part in map(str, problem["loc"]) if not _UNION_MEMBER.fullmatch(part))
     return f"{where}: {message}" if where else message
