@@ -52,6 +52,16 @@ def test_a_failed_merge_leaves_the_old_file(path, record):
     assert list(path.parent.glob(".*.tmp")) == []
 
 
+def test_a_second_estimate_opens_no_file_yet_a_new_record_is_found(path, record, choice, monkeypatch):
+    store.merge_into(path, [record.model_copy(update={"fingerprint": "another matrix"})])
+    assert choice().basis == "estimate"
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", lambda *_, **__: pytest.fail("the file was opened again"))
+        assert choice().basis == "estimate"
+    store.merge_into(path, [record])
+    assert choice().basis == "record"
+
+
 def test_an_exact_record_is_used_from_a_read_only_file(path, record, choice):
     store.merge_into(path, [record])
     path.chmod(0o444)

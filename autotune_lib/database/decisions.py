@@ -70,6 +70,11 @@ def path_of(gpu: str, case: Case, fingerprint: str, method: Method) -> Path:
     return folder() / f"{fingerprint}-{hashlib.sha256(subject.encode()).hexdigest()[:12]}.{method}.json"
 
 
+def with_method(path: Path, method: Method) -> Path:
+    """The file of another kind of decision for the same GPU, case and matrix."""
+    return path.with_name(f"{path.name.rsplit('.', 2)[0]}.{method}.json")
+
+
 def read(path: Path) -> Decision | None:
     try:
         fields = json.loads(path.read_bytes())
@@ -82,8 +87,9 @@ def read(path: Path) -> Decision | None:
     raise NewerDecision(f"a stored decision in {path.parent} is from a newer release: upgrade autotune_lib")
 
 
-def write(path: Path, decision: Decision) -> None:
+def write(decision: Decision) -> None:
     """Takes the place of an older or damaged decision, but not of a newer release's."""
+    path = path_of(decision.gpu, decision.case, decision.fingerprint, decision.method)
     try:
         read(path)
     except NewerDecision:
@@ -94,6 +100,6 @@ def write(path: Path, decision: Decision) -> None:
         with replacing(path) as scratch:
             scratch.write_text(decision.model_dump_json())
         if decision.method == "online":
-            path.with_name(path.name.replace(".online.", ".unfinished.")).unlink(missing_ok=True)
+            with_method(path, "unfinished").unlink(missing_ok=True)
     except OSError as error:
         raise DatabaseError(f"decisions cannot be stored in {path.parent}: {error.strerror}") from None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from pydantic_core import from_json
@@ -75,6 +76,7 @@ class _Index:
                 offset = 0 if model == gpu.model else _LIKE_GPU if is_like else _OTHER_GPU
                 if key not in closest or offset < closest[key][0]:
                     closest[key] = offset, row_ids, _position(key[1], features)
+        self.fingerprints = {fingerprint for fingerprint, _ in closest}
         self._row_ids = [row_ids for _, row_ids, _ in closest.values()]
         self._offsets = np.array([offset for offset, _, _ in closest.values()])
         self._positions = np.array([position for _, _, position in closest.values()])
@@ -102,9 +104,22 @@ class _Index:
         self._subjects |= {subject: Subject(records) for subject, records in found.items()}
 
 
+_loaded = WeakValueDictionary[tuple[Path, str, tuple[int, ...]], _Index]()
+
+
 @lru_cache(maxsize=32)
 def _index(path: Path, op: str, gpu: Gpu, edition: tuple[int, ...]) -> _Index:
-    return _Index(path, op, gpu)
+    index = _loaded[path, op, edition] = _Index(path, op, gpu)
+    return index
+
+
+def is_known_absent(path: Path, op: str, fingerprint: str) -> bool:
+    """Whether an index in memory shows that the file has no record of this matrix, which saves opening the file."""
+    try:
+        index = _loaded.get((path, op, edition_of(path)))
+    except OSError:
+        return False
+    return index is not None and fingerprint not in index.fingerprints
 
 
 def nearest(path: Path, gpu: Gpu, case: Case, features: Mapping[str, float], count: int) -> list[Neighbour]:

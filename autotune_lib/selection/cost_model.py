@@ -1,6 +1,6 @@
 """The bytes-and-balance model: a kernel's time from what it moves and from its longest serial stretch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.problem import Problem
-from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec_variables import L2_BYTES
 from autotune_lib.specs.table import Table
 
@@ -53,14 +53,13 @@ def _time_us(
     return LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
 
 
+def time_from_terms(space: Space, terms: Sequence[Any]) -> Any:
+    """From the values of the spec's `cost.terms`, which are numbers for one configuration or arrays for many."""
+    return _time_us(space.spec.file.operation, space.variables, *terms)
+
+
 def modelled_us(table: Table) -> np.ndarray:
-    file = table.space.spec.file
-    return _time_us(file.operation, table.space.variables, *table.evaluate(*file.cost.terms))
-
-
-def one_modelled_us(space: Space, configuration: Configuration) -> float:
-    file = space.spec.file
-    return float(_time_us(file.operation, space.variables, *space.evaluate(file.cost.terms, configuration)))
+    return time_from_terms(table.space, table.evaluate(*table.space.spec.file.cost.terms))
 
 
 def unformatted_us(case: Case, matrix: Csr, gpu: Gpu) -> float:

@@ -1,6 +1,5 @@
 """Ranks the candidates of a problem without running any."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -13,7 +12,7 @@ from autotune_lib.selection import lookups
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long, overflows_cache
 from autotune_lib.selection.options import Options
-from autotune_lib.selection.prediction import Predictor, has_two_families
+from autotune_lib.selection.prediction import Prediction, Predictor, has_two_families
 from autotune_lib.selection.reordering import HANDICAP, may_have_communities, uses_communities
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
@@ -46,9 +45,16 @@ class Estimate:
         A user's kernels are left out, since only a record shows one to be right.
         """
         self._problem, self._options, self._is_whole = problem, options, is_whole
-        self._may_order = may_order or is_whole or (problem.has_matrix and is_long(problem))
-        self._specs = specs or [spec for spec in problem.specs if spec.is_shipped]
+        self._given_specs, self._is_order_allowed = specs, may_order or is_whole
         self._refused: list[tuple[str, dict[str, int]]] = []
+
+    @cached_property
+    def _specs(self) -> Sequence[Spec]:
+        return self._given_specs or [spec for spec in self._problem.specs if spec.is_shipped]
+
+    @cached_property
+    def _may_order(self) -> bool:
+        return self._is_order_allowed or (self._problem.has_matrix and is_long(self._problem))
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -59,7 +65,7 @@ class Estimate:
         predictor = self.predictor
         known = (spec for spec in self._specs if not spec.file.cost.needs_record or predictor.support(spec.name))
         spaces = (space for space in map(self._problem.space, known) if space.takes_input())
-        tables = (self._table(space) for space in spaces if self._is_whole or predictor.is_in_the_running(space))
+        tables = (self._table(space) for space in spaces if self._is_whole or predictor.is_competitive(space))
         return [table for table in tables if len(table)]
 
     def _table(self, space: Space) -> Table:
@@ -72,10 +78,10 @@ class Estimate:
         """It must have been the kernel's best on a similar matrix, or L2 be far too small."""
         if not uses_communities(spec):
             return self._is_whole and self.predictor.has_reordered(spec.name)
-        # A kernel that always takes the order is for so many entries that its format costs more.
-        if has_two_families(spec) and not (self._may_order and may_have_communities(self._problem)):
+        if not (self.predictor.has_reordered(spec.name) or overflows_cache(self._problem)):
             return False
-        return self.predictor.has_reordered(spec.name) or overflows_cache(self._problem)
+        # A kernel that always takes the order is for so many entries that its format costs more than finding that.
+        return not has_two_families(spec) or (self._may_order and may_have_communities(self._problem))
 
     @cached_property
     def may_use_communities(self) -> bool:
@@ -88,19 +94,16 @@ class Estimate:
         return any(is_tried) or any(step.may_use_communities for step in self.steps.values())
 
     @cached_property
-    def _times_us(self) -> list[np.ndarray]:
-        return [self.predictor.times_us(table) for table in self.tables]
+    def _predictions(self) -> list[Prediction]:
+        return [self.predictor.predict(table) for table in self.tables]
 
     @cached_property
     def general_us(self) -> float:
         """The time of the most general kernel, with no reordering. Composites and the vendor are counted from it."""
-        general = max(
-            zip(self.tables, self._times_us, strict=True), key=lambda pair: pair[0].space.spec.generality, default=None
-        )
-        if general is None:
+        if not self.tables:
             return 1
-        table, times = general
-        unordered = times[table.evaluate(table.space.spec.file.cost.reorders)[0] == 0]
+        times, reorders = self._predictions[int(np.argmax([table.space.spec.generality for table in self.tables]))]
+        unordered = times[~reorders]
         return float((unordered if len(unordered) else times).min())
 
     @cached_property
@@ -123,17 +126,14 @@ class Estimate:
 
     def kernels(self, may_reorder: bool = True) -> Iterator[Choice]:
         """The fastest first, but one that is much like an earlier one comes later."""
-        handicaps = (
-            np.where(each.evaluate(each.space.spec.file.cost.reorders)[0], HANDICAP if may_reorder else np.inf, 1)
-            for each in self.tables
-        )
-        scores = [np.log(times * each) for times, each in zip(self._times_us, handicaps, strict=True)]
+        handicap = HANDICAP if may_reorder else np.inf
+        scores = [np.log(times * np.where(reorders, handicap, 1)) for times, reorders in self._predictions]
         for _ in range(sum(np.isfinite(each).sum() for each in scores)):
             family = int(np.argmin([each.min() for each in scores]))
             table, index = self.tables[family], int(scores[family].argmin())
             candidate, scores[family][index] = Candidate(table.space.spec.name, table[index]), np.inf
             if not self.is_refused(candidate):
-                yield _estimated(candidate, float(self._times_us[family][index]))
+                yield _estimated(candidate, float(self._predictions[family].times_us[index]))
                 apart = np.abs(table.ranks - table.ranks[index]).sum(axis=1)
                 scores[family] += _REPULSION * (0.5 + np.exp(1.0 - apart))
 
@@ -190,18 +190,17 @@ class Estimate:
         near = self.predictor.neighbours[0].subject.records[0]
         why = f"the fastest, by the cost model and the nearest records, such as {near.matrix}'s on the {near.gpu}"
         vendor = next(iter(self.vendor_names), None)
-        for each in self._ranked():
-            yield dataclasses.replace(
-                each, why=why, vendor=vendor, vendor_us=self.vendor_us(vendor) if vendor else None
-            )
+        vendor_us = self.vendor_us(vendor) if vendor else None
+        for each in self._ranked(vendor_us):
+            yield Choice(each.candidate, Basis.ESTIMATE, why, each.time_us, vendor, vendor_us)
 
-    def _ranked(self) -> Iterator[Choice]:
+    def _ranked(self, vendor_us: float | None) -> Iterator[Choice]:
         """The kernels, behind the vendor and the composite if those promise more than any."""
         leading = []
-        least_us = min(map(np.min, self._times_us), default=np.inf)
+        least_us = min((each.times_us.min() for each in self._predictions), default=np.inf)
         if self._problem.steps and self._composite_us < least_us and (composite := self.composite()):
             leading.append(composite)
-        if self.vendor_names and (vendor_us := self.vendor_us(self.vendor_names[0])) < least_us:
+        if vendor_us and vendor_us < least_us:
             leading += [_estimated(vendor, vendor_us) for vendor in list(self.vendors())[:1]]
         yield from sorted(leading, key=lambda each: each.time_us or 0)
         yield from self.kernels()

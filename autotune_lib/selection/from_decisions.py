@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from autotune_lib.database import decisions, front, store
 from autotune_lib.database.decisions import Decision, Method, Timing
@@ -22,15 +21,12 @@ def timing(problem: Problem, candidate: Candidate, time_us: float | None) -> Tim
     return Timing(kernel=candidate.kernel, parameters=candidate.parameters, source_hash=source_hash, time_us=time_us)
 
 
-def _path(problem: Problem, method: Method) -> Path:
-    return decisions.path_of(problem.device.gpu.model, problem.case, problem.fingerprint, method)
-
-
 def recall(problem: Problem, *methods: Method) -> Decision | None:
     """The first stored decision of these kinds that was made with today's kernels, less any that we no longer have."""
+    path = decisions.path_of(problem.device.gpu.model, problem.case, problem.fingerprint, methods[0])
     for method in methods:
         with tolerated():
-            if decision := decisions.read(_path(problem, method)):
+            if decision := decisions.read(decisions.with_method(path, method)):
                 decision.timings = [each for each in decision.timings if problem.knows(each.candidate)]
                 if decision.ranked(1) and all(_is_current(problem, each) for each in decision.timings):
                     return decision
@@ -57,7 +53,7 @@ def decide(problem: Problem, method: Method, timings: Sequence[Timing], sampled_
 
 def remember(problem: Problem, decision: Decision) -> None:
     try:
-        decisions.write(_path(problem, decision.method), decision)
+        decisions.write(decision)
     except store.DatabaseError as error:
         warn_once(f"{error}; what is measured now lasts only for this process")
 

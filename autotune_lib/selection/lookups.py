@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autotune_lib import paths
 from autotune_lib.database import store
-from autotune_lib.database.nearest import Neighbour, nearest
+from autotune_lib.database.nearest import Neighbour, is_known_absent, nearest
 from autotune_lib.database.records import Record
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.problem import Problem
@@ -41,6 +41,8 @@ def databases(options: Options) -> list[Path]:
 def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> Iterator[tuple[list[Record], Path]]:
     """What `store.find` gives, from each database that has any."""
     for path in databases(options):
+        if fingerprint and is_known_absent(path, case.op, fingerprint):
+            continue
         found = []
         with tolerated():
             found = store.find(path, gpu, case, fingerprint)

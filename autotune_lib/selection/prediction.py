@@ -1,10 +1,15 @@
-"""Predicts the time of any configuration: the cost model, corrected by how it erred on the nearest records."""
+"""Predicts the time of any configuration: the cost model, corrected by its errors on the nearest records.
+
+A family is a kernel, or for a kernel that can order the rows by communities, one of its two ways to run. A value's
+rank is its place among its parameter's sorted values. Slowdowns and errors are logarithms of a ratio of times.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,70 +17,87 @@ from autotune_lib.database.nearest import Neighbour, Subject
 from autotune_lib.database.records import Record
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.features import FEATURE_NAMES
-from autotune_lib.selection.cost_model import modelled_us, one_modelled_us
-from autotune_lib.selection.reordering import reorders, uses_communities
+from autotune_lib.selection.cost_model import time_from_terms
+from autotune_lib.selection.reordering import uses_communities
+from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.hashes import OWN
-from autotune_lib.specs.registry import catalogue, spec_named
-from autotune_lib.specs.space import Space
+from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.spec_variables import L2_BYTES
 from autotune_lib.specs.table import Table
 
-_VOTERS = 6  # for each kernel
+_VOTERS = 6  # the most records that count for each family
 _FALL_OFF, _LEAST_WEIGHT = 1.8, 0.002  # of a neighbour's weight with its distance
-# All of these are logarithms of a slowdown.
-_OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.005, 0.015, 0.5, 0.1
-_DOUBT = 0.05  # the weight of having no evidence, where the nearest neighbour has 1
+_OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.005, 0.015, 0.5, 0.1  # slowdowns
+_PRIOR_WEIGHT = 0.05  # of what is assumed with no record, where the nearest neighbour has 1
 _RELATIVE_SHARE = 0.4
 _MODELLED_SHARE = 0.5  # of the model's differences within a family, which the records' slowdowns also hold
-_LIKELY_VALUES, _IN_THE_RUNNING = 3, 1.15  # for a shortlist
+_LIKELY_VALUES, _COMPETITIVE = 3, 1.15  # for a shortlist
 
 
-@dataclass(frozen=True)
-class _Lesson:
-    """What one record says about its kernel. Values are counted by their rank in the spec."""
+class _Ranks:
+    """Lays the ranks of all of a spec's parameters end to end, so that one array has a cell for every value."""
 
-    error: float  # the logarithm of its time over the model's
-    defaults: list[int]
-    slowdowns: list[np.ndarray]  # for each parameter and rank, with as many ranks again on either side
+    def __init__(self, spec: Spec) -> None:
+        self.values = {name: sorted(parameter.values) for name, parameter in spec.file.parameters.items()}
+        counts = np.array([len(values) for values in self.values.values()])
+        self.starts = np.cumsum(counts) - counts
+        self.axis = np.repeat(np.arange(len(counts)), counts)  # each cell's parameter
+        self.rank = np.arange(len(self.axis)) - self.starts[self.axis]
+        # A curve has as many ranks again on either side of each parameter's own. `in_curve` is each cell's place there.
+        self.in_curve = (3 * self.starts + counts)[self.axis] + self.rank
+        self._origins = (5 * self.starts + 2 * counts).tolist()  # so far apart that one interpolation serves all
+        self._points = np.concatenate([at + np.arange(-n, 2 * n) for at, n in zip(self._origins, counts, strict=True)])
+
+    def of(self, configuration: Configuration) -> np.ndarray:
+        """For each cell, the rank of the configuration's value of that cell's parameter."""
+        return np.array([values.index(configuration[name]) for name, values in self.values.items()])[self.axis]
+
+    def curve(self, record: Record) -> np.ndarray:
+        """The record's slowdown at every rank. Beyond the values that were tried, it grows a little with each step."""
+        places, logs = [], []
+        for origin, (name, values) in zip(self._origins, self.values.items(), strict=True):
+            known, far = record.slowdowns.get(name, {}) | {record.parameters[name]: 1.0}, 2 * len(values)
+            tried = [origin + rank for rank, value in enumerate(values) if value in known]
+            own = [min(_WORST_SLOWDOWN, math.log(known[value])) for value in values if value in known]
+            places += [tried[0] - far, *tried, tried[-1] + far]
+            logs += [own[0] + far * _UNTRIED_STEP, *own, own[-1] + far * _UNTRIED_STEP]
+        return np.interp(self._points, places, logs)
 
 
-def _ranks(spec: Spec, configuration: dict[str, int]) -> list[int]:
-    return [sorted(each.values).index(configuration[name]) for name, each in spec.file.parameters.items()]
-
-
-def _lesson(record: Record, spec: Spec, gpu: Gpu) -> _Lesson:
-    variables = record.case.variables(dict.fromkeys(FEATURE_NAMES, 1.0) | record.features, gpu) | record.features
-    variables[L2_BYTES] = record.features.get(L2_BYTES, 0)  # that of the GPU which it was measured on
-    space, slowdowns = Space(spec, record.dtype, variables), []
-    for name, parameter in spec.file.parameters.items():
-        values, known = sorted(parameter.values), record.slowdowns.get(name, {}) | {record.parameters[name]: 1.0}
-        tried = [rank for rank, value in enumerate(values) if value in known]
-        logs = [min(_WORST_SLOWDOWN, math.log(known[values[rank]])) for rank in tried]
-        # Beyond the values that were tried, the slowdown grows a little with each step.
-        far = 2 * len(values)
-        edges = [logs[0] + far * _UNTRIED_STEP, *logs, logs[-1] + far * _UNTRIED_STEP]
-        slowdowns.append(np.interp(range(-len(values), far), [tried[0] - far, *tried, tried[-1] + far], edges))
-    error = math.log(record.time_us / one_modelled_us(space, record.parameters))
-    return _Lesson(error, _ranks(spec, space.default()), slowdowns)
+_ranks = lru_cache(maxsize=256)(_Ranks)
 
 
 @dataclass(frozen=True, eq=False)
 class _Evidence:
-    """A record that can be used, with that of the operation's most general kernel on the same subject."""
+    """A neighbour's fastest record of one family."""
 
     record: Record
-    general: "_Evidence | None"
+    family: str
+    reorders: bool
+    general: "_Evidence | None"  # of the operation's most general kernel on that neighbour. None for that one itself
     gpu: Gpu
-    best_us: float  # of any kernel on that subject
+    best_us: float  # of any of our kernels on that neighbour
 
     @cached_property
-    def family(self) -> str:
-        return _family_of(self.record)
+    def _space(self) -> Space:
+        record, features = self.record, self.record.features
+        variables = record.case.variables(dict.fromkeys(FEATURE_NAMES, 1.0) | features, self.gpu) | features
+        variables[L2_BYTES] = features.get(L2_BYTES, 0)  # that of the GPU which it was measured on
+        return Space(catalogue()[record.kernel], record.dtype, variables)
 
     @cached_property
-    def lesson(self) -> _Lesson:
-        return _lesson(self.record, catalogue()[self.record.kernel], self.gpu)
+    def error(self) -> float:
+        """Of the cost model, for this record."""
+        terms = self._space.evaluate(self._space.spec.file.cost.terms, self.record.parameters)
+        return math.log(self.record.time_us / float(time_from_terms(self._space, terms)))
+
+    @cached_property
+    def slowdowns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Its curve, and each cell's place in it once the ranks are shifted by the default for its own input."""
+        ranks = _ranks(self._space.spec)
+        return ranks.curve(self.record), ranks.in_curve + ranks.of(self._space.default())
 
 
 def has_two_families(spec: Spec) -> bool:
@@ -87,106 +109,116 @@ def _family(kernel: str, is_ordered: bool) -> str:
     return f"{kernel} by communities" if is_ordered else kernel
 
 
-def _family_of(record: Record) -> str:
-    spec = spec_named(record.kernel)
-    return _family(record.kernel, bool(spec and has_two_families(spec) and reorders(record.candidate)))
-
-
 @lru_cache(maxsize=1024)
 def _evidence(subject: Subject, gpu: Gpu) -> list[_Evidence]:
-    specs = catalogue()
-    shipped = (record for record in reversed(subject.records) if record.time_us > 0 and OWN not in record.source_hash)
-    listed = (r for r in shipped if r.kernel not in specs or specs[r.kernel].file.lists(r.parameters))
-    usable = list({_family_of(record): record for record in listed}.values())
-    ours = [record for record in usable if record.kernel in specs]
-    if not ours:
+    """Without the records of users' kernels, and those with a value that today's spec does not list."""
+    specs, fastest = catalogue(), dict[str, tuple[Record, bool]]()
+    for record in (each for each in reversed(subject.records) if each.time_us > 0 and OWN not in each.source_hash):
+        if record.kernel not in specs:
+            fastest[record.kernel] = record, False
+        elif (spec := specs[record.kernel]).file.lists(record.parameters):
+            reorders = bool(evaluate(spec.file.cost.reorders, record.parameters))
+            fastest[_family(record.kernel, reorders and has_two_families(spec))] = record, reorders
+    if not (ours := {family: record for family, (record, _) in fastest.items() if record.kernel in specs}):
         return []
-    best_us = min(record.time_us for record in ours)
-    general = _Evidence(
-        max(ours, key=lambda r: (specs[r.kernel].generality, _family_of(r) == r.kernel)), None, gpu, best_us
-    )
-    return [general, *(_Evidence(record, general, gpu, best_us) for record in usable if record is not general.record)]
+    best_us = min(record.time_us for record in ours.values())
+    name = max(ours, key=lambda family: (specs[ours[family].kernel].generality, family == ours[family].kernel))
+    general = _Evidence(ours[name], name, fastest.pop(name)[1], None, gpu, best_us)
+    return [general, *(_Evidence(record, each, way, general, gpu, best_us) for each, (record, way) in fastest.items())]
+
+
+class Prediction(NamedTuple):
+    """For each row of a table."""
+
+    times_us: np.ndarray
+    reorders: np.ndarray
 
 
 class Predictor:
     def __init__(self, gpu: Gpu, neighbours: Sequence[Neighbour]) -> None:
         """For one problem, whose `neighbours` are nearest first."""
-        self._known_slowdowns: dict[str, list[np.ndarray]] = {}
+        self._known_slowdowns: dict[str, np.ndarray] = {}
         self.neighbours = neighbours
         self._votes: dict[str, list[tuple[float, _Evidence]]] = defaultdict(list)
         for neighbour in neighbours:
-            weight = math.exp(-_FALL_OFF * (neighbour.distance - neighbours[0].distance))
-            for evidence in _evidence(neighbour.subject, gpu):
-                votes = self._votes[evidence.family]
-                if len(votes) < _VOTERS and weight > _LEAST_WEIGHT:
-                    votes.append((weight, evidence))
+            if (weight := math.exp(-_FALL_OFF * (neighbour.distance - neighbours[0].distance))) > _LEAST_WEIGHT:
+                for evidence in _evidence(neighbour.subject, gpu):
+                    if len(votes := self._votes[evidence.family]) < _VOTERS:
+                        votes.append((weight, evidence))
+        self._support = {family: sum(weight for weight, _ in votes) for family, votes in self._votes.items()}
 
     def times_us(self, table: Table) -> np.ndarray:
-        spec, logs = table.space.spec, np.log(modelled_us(table)) + self._general_error
-        is_ordered = table.evaluate(spec.file.cost.reorders if has_two_families(spec) else "0")[0] != 0
-        for way in np.unique(is_ordered).tolist():
-            rows, family = is_ordered == way, self._teacher(spec, way)
-            least = logs[rows].min()
-            logs[rows] = least + _MODELLED_SHARE * (logs[rows] - least) + self._level(table.space, family)
-            for axis, by_rank in enumerate(self._slowdowns(table.space, family)):
-                logs[rows] += by_rank[table.ranks[rows, axis]]
-        return np.exp(logs)
+        return self.predict(table).times_us
 
-    def _teacher(self, spec: Spec, is_ordered: bool) -> str:
-        """The family whose records are followed."""
-        return family if self._votes[family := _family(spec.name, is_ordered)] else spec.name
+    def predict(self, table: Table) -> Prediction:
+        space, spec = table.space, table.space.spec
+        terms = table.evaluate(*spec.file.cost.terms)
+        logs, reorders = np.log(time_from_terms(space, terms)) + self._general_error, terms[-1] != 0
+        cells, ways = table.ranks + _ranks(spec).starts, dict[bool, np.ndarray | slice]({False: slice(None)})
+        if reorders.any() and has_two_families(spec):
+            ways = {True: reorders} if reorders.all() else {False: ~reorders, True: reorders}
+        for is_ordered, rows in ways.items():
+            # With no record of this way, those of the kernel without communities are followed.
+            family = _family(spec.name, is_ordered and _family(spec.name, True) in self._support)
+            least = (own := logs[rows]).min()
+            own = least + _MODELLED_SHARE * (own - least) + self._relative_error(space, family)
+            for slowdowns in self._slowdowns(space, family)[cells[rows].T]:
+                own += slowdowns
+            logs[rows] = own
+        return Prediction(np.exp(logs), reorders)
 
-    def _level(self, space: Space, family: str) -> float:
-        """How much more the model errs for it than for the general kernel."""
-        errors = (w * (each.lesson.error - (each.general or each).lesson.error) for w, each in self._votes[family])
-        return (sum(errors) + _DOUBT * _UNPROVEN * (not space.serves_untuned())) / (self.support(family) + _DOUBT)
+    def _relative_error(self, space: Space, family: str) -> float:
+        """How much more the model errs for this family than for the general kernel."""
+        errors = sum(weight * (each.error - (each.general or each).error) for weight, each in self._votes[family])
+        prior = _PRIOR_WEIGHT * _UNPROVEN * (not space.serves_untuned())
+        return (errors + prior) / (self.support(family) + _PRIOR_WEIGHT)
 
-    def _slowdowns(self, space: Space, name: str) -> list[np.ndarray]:
-        """For each parameter, the logarithm of what each rank costs beside the best, in a family."""
-        if name in self._known_slowdowns:
-            return self._known_slowdowns[name]
-        lessons = [(weight / self.support(name), each.lesson) for weight, each in self._votes[name]]
-        defaults, found = _ranks(space.spec, space.default()), []
-        for axis, parameter in enumerate(space.spec.file.parameters.values()):
-            count, default = len(parameter.values), defaults[axis]
-            by_rank = _OFF_DEFAULT * np.abs(np.arange(count) - default)
-            for weight, lesson in lessons:
+    def _slowdowns(self, space: Space, family: str) -> np.ndarray:
+        """For each cell of `_Ranks`, what that value costs beside its parameter's best."""
+        if family not in self._known_slowdowns:
+            ranks, support = _ranks(space.spec), self.support(family)
+            defaults = ranks.of(space.default())
+            found = _OFF_DEFAULT * np.abs(ranks.rank - defaults)
+            for weight, each in self._votes[family]:
                 # A neighbour's value counts both as it is, and as so many steps from the default for its own input.
-                slowdowns, shifted = lesson.slowdowns[axis], count + lesson.defaults[axis] - default
-                by_rank += weight * (1 - _RELATIVE_SHARE) * slowdowns[count : 2 * count]
-                by_rank += weight * _RELATIVE_SHARE * slowdowns[shifted : shifted + count]
-            found.append(by_rank - by_rank.min())
-        return self._known_slowdowns.setdefault(name, found)
+                curve, shifted = each.slowdowns
+                found += weight / support * (1 - _RELATIVE_SHARE) * curve[ranks.in_curve]
+                found += weight / support * _RELATIVE_SHARE * curve[shifted - defaults]
+            self._known_slowdowns[family] = found - np.minimum.reduceat(found, ranks.starts)[ranks.axis]
+        return self._known_slowdowns[family]
 
     def likely_values(self, space: Space) -> list[list[int]]:
-        """Each parameter's few best, and its first if that is the only one that counts while it has no effect."""
-        found, slowdowns = [], self._slowdowns(space, space.spec.name)
-        for parameter, by_rank in zip(space.spec.file.parameters.values(), slowdowns, strict=True):
-            best = {sorted(parameter.values)[rank] for rank in by_rank.argsort(kind="stable")[:_LIKELY_VALUES]}
+        """Each parameter's few best values. One with a `when` keeps its first, the only legal one while that fails."""
+        found, slowdowns = [], iter(self._slowdowns(space, space.spec.name).tolist())
+        for name, values in _ranks(space.spec).values.items():
+            parameter = space.spec.file.parameters[name]
+            best = [value for _, value in sorted((next(slowdowns), value) for value in values)[:_LIKELY_VALUES]]
             found.append([v for v in parameter.values if v in best or (parameter.when and v == parameter.values[0])])
         return found
 
-    def is_in_the_running(self, space: Space) -> bool:
-        """Whether it is a default here, or has come near the winner on some neighbour."""
-        near = (each.record.time_us <= _IN_THE_RUNNING * each.best_us for _, each in self._votes[space.spec.name])
+    def is_competitive(self, space: Space) -> bool:
+        """Whether the kernel is a default for this input, or has come near the winner on some neighbour."""
+        near = (each.record.time_us <= _COMPETITIVE * each.best_us for _, each in self._votes[space.spec.name])
         return any(near) or space.serves_untuned()
 
     def support(self, kernel: str) -> float:
-        """How many of the neighbours, by weight, have a record of this kernel."""
-        return sum(weight for weight, _ in self._votes[kernel])
+        """The summed weight of the neighbours that have a record of this kernel."""
+        return self._support.get(kernel, 0)
 
     def has_reordered(self, kernel: str) -> bool:
-        """Whether that was its best on some neighbour."""
-        votes = (*self._votes[kernel], *self._votes[_family(kernel, True)])
-        return any(reorders(each.record.candidate) for _, each in votes)
+        """Whether a neighbour has a record of this kernel that reorders the rows."""
+        return any(each.reorders for _, each in (*self._votes[kernel], *self._votes[_family(kernel, True)]))
 
     def over_general(self, kernel: str, unknown: float, counts: Callable[[Record], bool] = lambda _: True) -> float:
-        """The time of a composite or a vendor's algorithm over that of the general kernel, among the neighbours."""
+        """The time of a composite or a vendor's algorithm over that of the general kernel, among the neighbours.
+
+        `unknown` is the ratio with no record, and `counts` selects the records.
+        """
         votes = [(weight, each) for weight, each in self._votes[kernel] if counts(each.record)]
         logs = sum(w * math.log(each.record.time_us / (each.general or each).record.time_us) for w, each in votes)
-        return math.exp((logs + _DOUBT * math.log(unknown)) / (sum(weight for weight, _ in votes) + _DOUBT))
+        return math.exp((logs + _PRIOR_WEIGHT * math.log(unknown)) / (sum(w for w, _ in votes) + _PRIOR_WEIGHT))
 
     @cached_property
     def _general_error(self) -> float:
         votes = [(w, each) for votes in self._votes.values() for w, each in votes if not each.general]
-        return sum(w * each.lesson.error for w, each in votes) / (sum(w for w, _ in votes) + _DOUBT)
+        return sum(w * each.error for w, each in votes) / (sum(w for w, _ in votes) + _PRIOR_WEIGHT)
