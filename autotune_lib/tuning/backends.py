@@ -1,4 +1,4 @@
-"""Makes a back end of Kernel Tuner's run the very binaries that calls run, and all of a configuration's launches."""
+"""Our back end for Kernel Tuner. It runs the very binaries that calls run, and all of a configuration's launches."""
 
 import shutil
 import time
@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from kernel_tuner.backends import backend as kernel_tuners
 
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.device import Device
@@ -28,7 +29,7 @@ def prepare_backend(backend: str) -> None:
     if backend == "cupy":
         from kernel_tuner.backends import cupy
 
-        # Each tune_kernel call asks for this survey of the machine, which takes longer than most searches.
+        # Each tune_kernel call asks for this description of the machine, which takes longer than most searches.
         if hasattr(cupy, "get_runtime_info"):
             cupy.get_runtime_info = cache(cupy.get_runtime_info)
         # CuPy cuts a card's UUID at its first zero byte, and Kernel Tuner then refuses that card.
@@ -39,15 +40,17 @@ def _whole_uuid(index: int) -> str:
     return driver.visible_gpus()[index].uuid.removeprefix("GPU-")
 
 
-class Backend:
-    """`load` takes the place of the back end's compiler, and returns what launches the configuration."""
+class Backend(kernel_tuners.Backend):
+    """The stream, events and memory are those of `inner`, Kernel Tuner's own back end for CuPy, PyCUDA or C.
+
+    `load` takes the place of its compiler, and returns what launches the current configuration.
+    """
 
     def __init__(self, inner: Any, name: str, device: Device, load: Callable[[], Callable[[], None]]) -> None:
         self._inner, self._name, self._device, self._load = inner, name, device, load
-        self._run_kernel = inner.run_kernel
+        self.observers, self.env, self.max_threads = inner.observers, inner.env, inner.max_threads
         self.launch: Callable[[], None] = lambda: None
         self.repeated: Callable[[int], None] | None = None  # what Kernel Tuner runs after the launch that is checked
-        inner.compile, inner.run_kernel = self._compile, self._run
 
     @property
     def stream(self) -> int:
@@ -55,19 +58,36 @@ class Backend:
             return 0
         return self._inner.stream.handle if self._name == "pycuda" else self._inner.stream.ptr
 
-    def _compile(self, _: Any) -> Any:
+    def compile(self, kernel_instance: Any) -> Callable[[], None]:
         self.launch, self.repeated = self._load(), None
         return self.launch
 
-    def _run(self, *_: Any) -> None:
+    def run_kernel(self, *_: Any) -> None:
         started = time.perf_counter()
         self.repeated(self.stream) if self.repeated else self.launch()
         self._inner.last_result = (time.perf_counter() - started) * 1e3  # its `time` for C, which we do not use
 
+    def start_event(self) -> None:
+        self._inner.start_event()
+
+    def stop_event(self) -> None:
+        self._inner.stop_event()
+
+    def kernel_finished(self) -> bool:
+        return self._inner.kernel_finished()
+
+    def synchronize(self) -> None:
+        self._inner.synchronize()
+
+    def _has_no_arguments(self, *_: Any) -> None:
+        raise NotImplementedError("the launches hold their own operands, so `tune_kernel` gets no arguments")
+
+    ready_argument_list = memset = memcpy_dtoh = memcpy_htod = refresh_memory = _has_no_arguments
+
     def launches(
         self, steps: Sequence[Step], arguments: Sequence[Sequence[Any]], constants: Mapping[str, Array]
     ) -> Callable[[], None]:
-        """Of CUDA kernels, each with its arguments. `constants` are copied to constant memory once, by symbol."""
+        """Returns what launches these kernels in turn. `constants` are copied to constant memory now, by symbol."""
         inner, modules, calls = self._inner, dict[Any, Any](), []
         for (unit, geometry), values in zip(steps, arguments, strict=True):
             binary = self._device.binary(*unit)
@@ -85,7 +105,7 @@ class Backend:
         def launch() -> None:
             for function, ready, geometry, _ in calls:
                 inner.copy_shared_memory_args({"size": geometry.shared_bytes})
-                self._run_kernel(function, ready, geometry.block, geometry.grid)
+                inner.run_kernel(function, ready, geometry.block, geometry.grid)
 
         return launch
 

@@ -11,10 +11,9 @@ from autotune_lib.database.records import Record
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.search.tree import Tree, guess_family
 from autotune_lib.specs.space import Configuration
-from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
+from autotune_lib.tuning.kernel_tuner_call import HierarchicalStrategy, tune_among
 from autotune_lib.tuning.results import CaseResult, Trial
 from autotune_lib.tuning.settings import Settings
-from autotune_lib.tuning.strategy import Walk
 from autotune_lib.tuning.trial_cache import cache_text
 
 
@@ -25,7 +24,7 @@ def replay(recorded: CaseResult, settings: Settings) -> CaseResult:
     for trial in recorded.trials:
         by_kernel[trial.kernel].append(trial)
     if settings.strategy == "hierarchical":
-        visited = _walk(by_kernel, settings.max_evaluations)
+        visited = _search_hierarchically(by_kernel, settings.max_evaluations)
     else:
         tune = partial(tune_among, strategy=settings.strategy, budget=settings.max_evaluations)
         visited = [trial for trials in by_kernel.values() for trial in _simulate(trials, tune)]
@@ -52,13 +51,13 @@ def _records(finalists: list[Record], found: list[Trial]) -> list[Record]:
     ]
 
 
-def _walk(by_kernel: Mapping[str, list[Trial]], budget: int) -> list[Trial]:
+def _search_hierarchically(by_kernel: Mapping[str, list[Trial]], budget: int) -> list[Trial]:
     families = [guess_family(kernel, [trial.parameters for trial in trials]) for kernel, trials in by_kernel.items()]
     visited: list[Trial] = []
     if families:
-        walk = Walk(HierarchicalSearch(Tree(families)), budget)
-        while wanted := walk.wanted:
-            visited += _simulate(by_kernel[wanted[0]], partial(walk_among, walk=walk))
+        strategy = HierarchicalStrategy(HierarchicalSearch(Tree(families)), budget)
+        while wanted := strategy.wanted:
+            visited += _simulate(by_kernel[wanted[0]], strategy.tune_among)
     return visited
 
 

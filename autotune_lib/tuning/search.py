@@ -29,13 +29,12 @@ from autotune_lib.specs.table import Table, starting_point, worth_trying
 from autotune_lib.tuning import watch
 from autotune_lib.tuning.backends import prepare_backend
 from autotune_lib.tuning.journal import Journal
-from autotune_lib.tuning.kernel_arguments import kernel_arguments
-from autotune_lib.tuning.kernel_tuner_call import tune_among, walk_among
+from autotune_lib.tuning.kernel_tuner_call import HierarchicalStrategy, tune_among
+from autotune_lib.tuning.observers import kernel_arguments
 from autotune_lib.tuning.results import FAULT, TOO_LARGE, Trial, summary_of
 from autotune_lib.tuning.rig import Rig
 from autotune_lib.tuning.samples import SampleOf
 from autotune_lib.tuning.settings import Settings
-from autotune_lib.tuning.strategy import Walk
 
 _MOST_PEERS = 2000  # with more, listing them for Kernel Tuner takes longer than a call of it for each trial
 
@@ -63,9 +62,9 @@ class Search:
         if tables is None:
             tables = [table for spec in problem.specs if len(table := self._worth_trying(problem.space(spec)))]
         if strategy == "hierarchical":
-            self._walk(tables)
+            self._search_hierarchically(tables)
         elif strategy == "eatss":
-            self._solve(tables)
+            self._search_by_tile_model(tables)
         else:
             for table in tables:
                 self._search(table, strategy)
@@ -85,8 +84,8 @@ class Search:
             )
         return fitting
 
-    def _solve(self, tables: Sequence[Table]) -> None:
-        """Tries the default and the tile model's shortlist. Sparse kernels with no loop nest share a walk."""
+    def _search_by_tile_model(self, tables: Sequence[Table]) -> None:
+        """Tries the default and the tile model's shortlist. Sparse kernels with no loop nest are searched instead."""
         from autotune_lib.search.tile_shortlist import shortlist  # loads Z3
 
         problem, unmodelled = self._problem, []
@@ -98,9 +97,9 @@ class Search:
             else:
                 picks = shortlist(table, problem.device.limits())
                 self._search(Table.of(table.space, [table[0], *picks]).collapsed(), "brute_force")
-        self._walk(unmodelled)
+        self._search_hierarchically(unmodelled)
 
-    def _walk(self, tables: Sequence[Table]) -> None:
+    def _search_hierarchically(self, tables: Sequence[Table]) -> None:
         """One search of all kernels, which for a matrix starts from what the database's nearest records predict."""
         if not tables:
             return
@@ -113,23 +112,23 @@ class Search:
         defaults = [
             int(start) for table, start in zip(tables, tree.starts, strict=False) if not table.space.spec.is_shipped
         ]
-        walk = Walk(HierarchicalSearch(tree, model), budget, defaults)
+        strategy = HierarchicalStrategy(HierarchicalSearch(tree, model), budget, defaults)
         by_name = {table.space.spec.name: table for table in tables}
         for table in tables:
             share = math.ceil(budget * len(table) / sum(map(len, tables)))
             self._compile(table.space, self._untried(table.space.spec, table.configurations()), share)
-        while wanted := walk.wanted:
+        while wanted := strategy.wanted:
             table, configuration = by_name[wanted[0]], wanted[1]
             space, setting = table.space, table.space.settings(configuration)
             if trial := self._journal.get(space.spec, configuration):
-                walk.tell(cost(trial, self._settings.trial_objective))
+                strategy.tell(cost(trial, self._settings.trial_objective))
                 continue
             peers = table.configurations() if len(table) <= _MOST_PEERS else [configuration]
             group = [c for c in self._untried(space.spec, peers) if space.settings(c) == setting]
             stored, group = self._launchable(space, setting, group)
             if not stored or configuration not in group:
-                walk.skip()
-            elif self._attempt(space, stored, partial(walk_among, group, walk)) and walk.wanted == wanted:
+                strategy.skip()
+            elif self._attempt(space, stored, partial(strategy.tune_among, group)) and strategy.wanted == wanted:
                 self._journal.add_failure(space.spec, configuration, TOO_LARGE)
 
     def _launchable(

@@ -1,10 +1,14 @@
 """Live searches through Kernel Tuner, and their replay."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
 import pytest
+from kernel_tuner import interface
+from kernel_tuner.searchspace import Searchspace
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
@@ -12,7 +16,7 @@ from autotune_lib.database import store
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.registry import specs_for
 from autotune_lib.tuning.backends import prepare_backend
-from autotune_lib.tuning.journal import Journals, add_ending
+from autotune_lib.tuning.journal import Journal, Journals, add_ending
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings, Strategy
@@ -97,6 +101,29 @@ def test_every_strategy_takes_configurations_that_have_no_neighbour(toy, tune, s
         )
         <= 3
     )
+
+
+def test_kernel_tuner_is_unchanged_while_a_search_runs(toy, tune, monkeypatch):
+    seen, begin = [], Journal.begin
+
+    def looking(*arguments):
+        seen.append((interface.Searchspace, "hierarchical" in interface.strategy_map))
+        return begin(*arguments)
+
+    toy()
+    monkeypatch.setattr(Journal, "begin", looking)
+    tune(strategy="hierarchical")
+    assert set(seen) == {(Searchspace, False)}
+
+
+def test_threads_replay_as_each_would_alone(toy, tune):
+    toy(spare_blocks=range(12))
+    recorded, folder = tune(), Path.cwd()
+    settings = [Settings(strategy=name, max_evaluations=6) for name in ("random_sample", "pso", "hierarchical")] * 2
+    with ThreadPoolExecutor(len(settings)) as pool:
+        together = list(pool.map(lambda each: replay(recorded, each).trials, settings))
+    assert together == [replay(recorded, each).trials for each in settings]
+    assert Path.cwd() == folder
 
 
 def test_a_hierarchical_search_may_use_up_its_space(toy, tune):
