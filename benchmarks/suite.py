@@ -22,7 +22,8 @@ from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.options import Options, using
-from autotune_lib.selection.probe import CANNOT_RUN, probe
+from autotune_lib.selection.probe import probe
+from autotune_lib.selection.race import CANNOT_RUN
 from autotune_lib.selection.reordering import reorders, uses_communities
 from autotune_lib.selection.sources import winner_of
 from benchmarks.left_out import LeftOut, Line, no_decisions

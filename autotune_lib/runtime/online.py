@@ -4,6 +4,8 @@ The calling thread only launches, and reads events that have passed. Searching, 
 writing files happen in the background.
 """
 
+import statistics
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from threading import Lock
@@ -15,7 +17,6 @@ from autotune_lib.gpu.stopwatch import Stopwatch
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
-from autotune_lib.runtime.live_timing import Duel, Monitor
 from autotune_lib.selection import from_decisions
 from autotune_lib.selection.background import later
 from autotune_lib.selection.challengers import Challenger, Challengers
@@ -26,9 +27,56 @@ from autotune_lib.specs.spec import Spec
 
 _FIRST_CALLS = 10  # a matrix that is used less is not searched
 _US_BETWEEN_TRIALS = 1000  # of the application's kernel time, which pays for building a format
-_LOOK_CALLS = 4
+_POLL_CALLS = 4
 _WATCH_CALLS = 16
 _CLEAR_WIN = 0.97
+_TURNS = (True, True, False, False)  # a round of calls: whether each is the challenger's. The first warms the cache
+_ROUNDS, _CLEAR_LOSS = 3, 1.15
+_WINDOW, _SLOW_WINDOWS = 5, 3
+_SLOWDOWN, _JITTER_US = 1.2, 3  # the time between two events includes some of the host's
+
+
+class Comparison:
+    """Times a challenger and the serving kernel on alternate calls, so that other work on the GPU affects both."""
+
+    def __init__(self, challenger: Challenger) -> None:
+        self.challenger = challenger
+        self.turns = deque(_TURNS)
+        self.running: deque[tuple[bool, Stopwatch]] = deque()
+        self._times: dict[bool, list[float]] = {True: [], False: []}
+
+    def result(self) -> tuple[float, float] | None:
+        """The least time of the challenger and of the serving kernel, or None while more calls are needed."""
+        while self.running and self.running[0][1].has_stopped():
+            side, watch = self.running.popleft()
+            self._times[side].append(watch.elapsed_us())
+        if self.turns or self.running:
+            return None
+        theirs, ours = min(self._times[True]), min(self._times[False])
+        if theirs > _CLEAR_LOSS * ours or len(self._times[True]) >= _ROUNDS * sum(_TURNS):
+            return theirs, ours
+        self.turns.extend(_TURNS)
+        return None
+
+
+class SlowdownMonitor:
+    """Notices that the serving kernel has been slower than it was, for some hundred calls."""
+
+    def __init__(self) -> None:
+        self.running: Stopwatch | None = None
+        self._window: list[float] = []
+        self._usual_us, self._slow_windows = float("inf"), 0
+
+    def has_slowed(self) -> bool:
+        if self.running and self.running.has_stopped():
+            self._window.append(self.running.elapsed_us())
+            self.running = None
+        if len(self._window) == _WINDOW:
+            times, self._window = self._window, []
+            self._usual_us = statistics.median(times) if self._usual_us == float("inf") else self._usual_us
+            is_slow = min(times) > _SLOWDOWN * self._usual_us + _JITTER_US  # a late host only ever adds time
+            self._slow_windows = self._slow_windows + 1 if is_slow else 0
+        return self._slow_windows >= _SLOW_WINDOWS
 
 
 class Online:
@@ -38,11 +86,11 @@ class Online:
         """`specs` narrows the search to those kernels."""
         self._problem, self._options, self._specs, self.serving = problem, options, specs, (choice, bound)
         self._lock = Lock()  # whoever cannot take it just runs the serving kernel
-        self._calls, self._next_look = 0, _FIRST_CALLS
-        self._monitor = Monitor()
+        self._calls, self._next_poll = 0, _FIRST_CALLS
+        self._monitor = SlowdownMonitor()
         self._challengers: Challengers | None = None  # None once the search has ended
-        self._coming: Future[Challenger | Decision | None] | None = None
-        self._duel: Duel | None = None
+        self._pending: Future[Challenger | Decision | None] | None = None
+        self._comparison: Comparison | None = None
         stored = from_decisions.recall(problem, "unfinished", "online")
         if choice.basis is not Basis.RECORD and not (stored and stored.method == "online"):
             self._challengers = Challengers(problem, options, stored.timings if stored else [], specs)
@@ -61,7 +109,7 @@ class Online:
 
     def __call__(self, stream: int, *operands: Any) -> None:
         self._calls += 1
-        is_due = self._calls >= self._next_look and not self._problem.device.is_capturing(stream)
+        is_due = self._calls >= self._next_poll and not self._problem.device.is_capturing(stream)
         if is_due and self._lock.acquire(blocking=False):
             try:
                 with self._problem.device.current():
@@ -80,43 +128,44 @@ class Online:
         return watch
 
     def _watch(self, stream: int, operands: Sequence[Any]) -> None:
-        self._next_look = self._calls + _WATCH_CALLS
+        self._next_poll = self._calls + _WATCH_CALLS
         if self._monitor.has_slowed():
-            self._challengers, self._monitor = Challengers(self._problem, self._options, [], self._specs), Monitor()
+            self._challengers = Challengers(self._problem, self._options, [], self._specs)
+            self._monitor = SlowdownMonitor()
         elif not self._monitor.running:
             self._monitor.running = self._timed(self._bound, stream, operands)
             return
         self._bound(stream, *operands)
 
     def _search(self, challengers: Challengers, stream: int, operands: Sequence[Any]) -> None:
-        if self._duel and (times := self._duel.result()):
-            self._judge(challengers, self._duel.challenger, *times)
-        elif not self._duel:
-            self._fetch(challengers)
-        if (duel := self._duel) and duel.turns:
-            side = duel.turns.popleft()
-            bound = duel.challenger.bound if side else self._bound
+        if self._comparison and (times := self._comparison.result()):
+            self._keep_faster(challengers, self._comparison.challenger, *times)
+        elif not self._comparison:
+            self._collect_next(challengers)
+        if (comparison := self._comparison) and comparison.turns:
+            side = comparison.turns.popleft()
+            bound = comparison.challenger.bound if side else self._bound
             try:
-                duel.running.append((side, self._timed(bound, stream, operands)))
+                comparison.running.append((side, self._timed(bound, stream, operands)))
                 return
             except Unsupported:
-                challengers.timings.append(from_decisions.timing(self._problem, duel.challenger.candidate, None))
-                self._duel = None
+                challengers.race.record(comparison.challenger.candidate, None)
+                self._comparison = None
         self._bound(stream, *operands)
 
-    def _order(self, challengers: Challengers) -> Future[Challenger | Decision | None]:
+    def _request_next(self, challengers: Challengers) -> Future[Challenger | Decision | None]:
         return later(challengers.next, self._candidate)
 
-    def _fetch(self, challengers: Challengers) -> None:
-        self._coming = self._coming or self._order(challengers)
-        if not self._coming.done():
-            self._next_look = self._calls + _LOOK_CALLS
+    def _collect_next(self, challengers: Challengers) -> None:
+        self._pending = self._pending or self._request_next(challengers)
+        if not self._pending.done():
+            self._next_poll = self._calls + _POLL_CALLS
             return
-        coming, self._coming = self._coming, None
-        failure = "Python is ending" if coming.cancelled() else coming.exception()
-        outcome = None if failure else coming.result()
+        pending, self._pending = self._pending, None
+        failure = "Python is ending" if pending.cancelled() else pending.exception()
+        outcome = None if failure else pending.result()
         if isinstance(outcome, Challenger):
-            self._duel = Duel(outcome)
+            self._comparison = Comparison(outcome)
             return
         if isinstance(failure, BaseException):
             warn_once(f"an online search has stopped, and its best kernel stays: {failure}")
@@ -124,19 +173,17 @@ class Online:
             self._serve(outcome, self._candidate, self._bound)
         self._challengers = None
 
-    def _judge(self, challengers: Challengers, challenger: Challenger, theirs_us: float, ours_us: float) -> None:
-        """Times are kept on one scale, that of the first duel. A win within the noise counts as a tie."""
-        timings, margin, holder = challengers.timings, self._options.margin, Challenger(self._candidate, self._bound)
-        serving = next((each for each in timings if each.candidate == holder.candidate), None)
-        if serving is None:
-            timings.append(serving := from_decisions.timing(self._problem, holder.candidate, ours_us))
+    def _keep_faster(self, challengers: Challengers, challenger: Challenger, theirs_us: float, ours_us: float) -> None:
+        """Times are kept on one scale, that of the first comparison. A win within the noise counts as a tie."""
+        race, margin, holder = challengers.race, self._options.margin, Challenger(self._candidate, self._bound)
+        serving = race.timing_of(holder.candidate) or race.record(holder.candidate, ours_us)
         ratio = theirs_us / ours_us
         time_us = (serving.time_us or ours_us) * (ratio if ratio < _CLEAR_WIN else max(1, ratio))
-        timings.append(from_decisions.timing(self._problem, challenger.candidate, time_us))
-        winner = challenger if timings[-1].score(margin) < serving.score(margin) else holder
-        self._serve(from_decisions.decide(self._problem, "unfinished", timings), winner.candidate, winner.bound)
-        self._duel, self._coming = None, self._order(challengers)
-        self._next_look = self._calls + int(_US_BETWEEN_TRIALS / ours_us)
+        theirs = race.record(challenger.candidate, time_us)
+        winner = challenger if theirs.score(margin) < serving.score(margin) else holder
+        self._serve(race.decision("unfinished"), winner.candidate, winner.bound)
+        self._comparison, self._pending = None, self._request_next(challengers)
+        self._next_poll = self._calls + int(_US_BETWEEN_TRIALS / ours_us)
 
     def _serve(self, decision: Decision, candidate: Candidate, bound: Bound) -> None:
         choices = from_decisions.choices(decision, self._options.margin)

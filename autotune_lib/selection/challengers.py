@@ -12,10 +12,9 @@ from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
 from autotune_lib.programs.verification import bind_verified
 from autotune_lib.search.hierarchical import HierarchicalSearch
-from autotune_lib.selection import from_decisions
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.options import Options
-from autotune_lib.selection.probe import CANNOT_RUN
+from autotune_lib.selection.race import Race
 from autotune_lib.selection.spaces import model_of, tree_of
 from autotune_lib.specs.spec import Spec
 
@@ -34,7 +33,7 @@ class Challengers:
         self, problem: Problem, options: Options, timings: Sequence[Timing], specs: Sequence[Spec] = ()
     ) -> None:
         """`timings` are those of an earlier process. `specs` narrows the search to those kernels, with no vendor."""
-        self.timings = list(timings)
+        self.race = Race(problem, timings)
         self._problem, self._is_narrowed = problem, bool(specs)
         self._estimate = Estimate(problem, options, specs, is_whole=True)
         self._uploaded: Problem | None = None
@@ -51,38 +50,36 @@ class Challengers:
             problem = self._uploaded or self._problem.on(self._problem.device_matrix.for_trials(keeps_formats=False))
             challenger = self._bind_next(problem, serving)
             self._uploaded = problem if challenger else None
-        if not any(each.time_us for each in self.timings):
+        if not self.race.timed():
             return challenger
-        decision = from_decisions.decide(self._problem, "unfinished" if challenger else "online", self.timings)
-        from_decisions.remember(self._problem, decision)
+        decision = self.race.store("unfinished" if challenger else "online")
         return challenger or decision
 
     def _bind_next(self, problem: Problem, serving: Candidate) -> Challenger | None:
-        for candidate in self._candidates(serving):
-            if candidate != serving and all(candidate != each.candidate for each in self.timings):
-                try:
+        for candidate in self._candidates():
+            if candidate != serving and not self.race.timing_of(candidate):
+                with self.race.trying(candidate):
                     return Challenger(candidate, bind_verified(problem, candidate))
-                except CANNOT_RUN:
-                    self._estimate.refuse(candidate)
-                    self.timings.append(from_decisions.timing(problem, candidate, None))
+                self._estimate.refuse(candidate)
         return None
 
-    def _candidates(self, serving: Candidate) -> Iterator[Candidate]:
+    def _candidates(self) -> Iterator[Candidate]:
         """The vendor's likeliest that can serve comes first, so that the guardrail holds from the start."""
         vendors = iter([] if self._is_narrowed else self._estimate.vendors())
         for vendor in vendors:
             yield vendor
-            if not any(each.candidate == vendor and each.time_us is None for each in self.timings):
+            if not self.race.has_failed(vendor):
                 break
         if composite := self._estimate.composite():
             yield composite.candidate
         if self._estimate.tables:
-            yield from self._asked(serving)
+            yield from self._searched()
         yield from itertools.islice(vendors, _LATER_VENDORS)
 
-    def _asked(self, serving: Candidate) -> Iterator[Candidate]:
+    def _searched(self) -> Iterator[Candidate]:
+        """What the hierarchical search proposes, until it expects too little gain."""
         search = self._search
-        for each in self.timings:
+        for each in self.race.timings:
             if (point := search.tree.find(each.kernel, each.parameters)) is not None and point not in search.times:
                 search.tell(point, each.time_us or math.inf)
         trials = sum(map(math.isfinite, search.times.values()))

@@ -1,12 +1,10 @@
 """Reads the joules of a probe's finalists, for an energy objective on a matrix that has no energy record."""
 
-import itertools
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from autotune_lib.database import front
-from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.chain import can_chain
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
@@ -14,13 +12,15 @@ from autotune_lib.gpu.timing import SUSTAINED, queued_time_us
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sample import launch_values
 from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
 from autotune_lib.programs.verification import bind_verified
 from autotune_lib.selection import from_decisions
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.lookups import warn_once
 from autotune_lib.selection.options import Options
-from autotune_lib.selection.probe import CANNOT_RUN, ONE_AT_A_TIME, probe
+from autotune_lib.selection.probe import probe
+from autotune_lib.selection.race import ONE_AT_A_TIME, Race
 
 if TYPE_CHECKING:
     from autotune_lib.gpu.energy import EnergySensor
@@ -35,47 +35,47 @@ def probe_energy(uploaded: Problem, options: Options, estimate: Estimate) -> Dec
     """Stores and returns the decision, or None if no joules could be read. Call it inside `device.setup`."""
     from autotune_lib.gpu.energy import EnergySensor  # loads NVML
 
+    race = Race(uploaded)
     try:
         sensor = EnergySensor(uploaded.device.gpu.uuid)
         timed = from_decisions.recall(uploaded, *from_decisions.FINISHED) or probe(uploaded, options, estimate)
         with ONE_AT_A_TIME:
-            timings = _readings(uploaded, _finalists(timed), sensor) if timed else []
+            if timed:
+                _measure(race, uploaded, _finalists(timed), sensor)
     except (GpuError, MemoryError) as error:
         warn_once(f"{uploaded.case.op} stays chosen for time, because its energy cannot be measured: {error}")
         return None
-    if not (timings and front.ranked(timings, "time")[0].energy_uj):
+    if not ((fastest := race.fastest()) and fastest.energy_uj):
         warn_once(f"{uploaded.case.op} stays chosen for time, because its calls alone did not keep the GPU busy")
         return None
-    from_decisions.remember(uploaded, decision := from_decisions.decide(uploaded, "energy", timings))
-    return decision
+    return race.store("energy")
 
 
-def _finalists(timed: Decision) -> list[Timing]:
-    near = front.ranked(timed.timings, "time", _SLOWDOWN)
-    ours = itertools.islice((each for each in near if not each.candidate.is_vendors), _OURS)
-    return [*ours, *itertools.islice((each for each in timed.ranked(1) if each.candidate.is_vendors), 1)]
+def _finalists(timed: Decision) -> list[Candidate]:
+    """Our fastest few, and the vendor's fastest."""
+    ours = [each for each in front.ranked(timed.timings, "time", _SLOWDOWN) if not each.candidate.is_vendors]
+    vendors = [each for each in timed.ranked(1) if each.candidate.is_vendors]
+    return [each.candidate for each in (*ours[:_OURS], *vendors[:1])]
 
 
-def _readings(problem: Problem, finalists: list[Timing], sensor: "EnergySensor") -> list[Timing]:
+def _measure(race: Race, problem: Problem, finalists: list[Candidate], sensor: "EnergySensor") -> None:
     """Their times are taken again, since the probe's may be of a sample."""
-    device, found = problem.device, []
+    device = problem.device
     scratch = OPERATIONS[problem.case.op].scratch_operands(problem.matrix, problem.case, device.xp)
     operands = launch_values(device, scratch)
     for finalist in finalists:
-        with suppress(*CANNOT_RUN):
-            bound = bind_verified(problem, finalist.candidate)
+        with race.trying(finalist):
+            bound = bind_verified(problem, finalist)
             time_us = queued_time_us(device, bound, operands)
             count = max(1, min(SUSTAINED.max_launches, int(SUSTAINED.graph_us / time_us)))
             replays = device.repeats_of(_burst(device, bound, operands, count), count, device.stream)
             reading = sensor.read_replays(device, replays, _STEPS)
             is_busy = reading and reading.sustained_us <= _BUSY * time_us
-            energy_uj = reading.energy_uj if reading and is_busy else None
-            found.append(finalist.model_copy(update={"time_us": time_us, "energy_uj": energy_uj}))
-    return found
+            race.record(finalist, time_us, reading.energy_uj if reading and is_busy else None)
 
 
 def _burst(device: Device, bound: Bound, operands: list[float], count: int) -> Callable[[], None]:
-    """So many launches. Nothing is captured, as that would fail any other thread that waits for the device."""
+    """What enqueues `count` launches. It captures nothing, which would fail any thread that waits for the GPU."""
     stream, launch = device.stream, bound.program.with_workspace()
     if can_chain(launch):
         chain = device.chain([(launch, operands)] * count, stream)

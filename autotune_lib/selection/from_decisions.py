@@ -1,14 +1,12 @@
-"""What probes and online searches have measured: storing it, finding it again, and the choices that it gives."""
+"""Finds the stored decision of a probe or an online search, and gives the choices that follow from it."""
 
-import datetime
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from autotune_lib.database import decisions, front, store
+from autotune_lib.database import decisions, front
 from autotune_lib.database.decisions import Decision, Method, Timing
-from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.choice import Basis, Choice, Measured
-from autotune_lib.selection.lookups import tolerated, warn_once
+from autotune_lib.selection.lookups import tolerated
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.reordering import handicap, unordered_us
 
@@ -16,13 +14,8 @@ FINISHED: tuple[Method, ...] = ("online", "probe")
 _HOW = {"probe": "a probe", "online": "an online search", "unfinished": "an online search that has not ended"}
 
 
-def timing(problem: Problem, candidate: Candidate, time_us: float | None) -> Timing:
-    source_hash = problem.source_hash(candidate)
-    return Timing(kernel=candidate.kernel, parameters=candidate.parameters, source_hash=source_hash, time_us=time_us)
-
-
 def recall(problem: Problem, *methods: Method) -> Decision | None:
-    """The first stored decision of these kinds that was made with today's kernels, less any that we no longer have."""
+    """The first stored decision of these kinds whose kernels are unedited. Kernels that are gone are dropped."""
     path = decisions.path_of(problem.device.gpu.model, problem.case, problem.fingerprint, methods[0])
     for method in methods:
         with tolerated():
@@ -37,29 +30,8 @@ def _is_current(problem: Problem, each: Timing) -> bool:
     return problem.accepts(each.candidate) and problem.is_current(each.candidate, each.source_hash)
 
 
-def decide(problem: Problem, method: Method, timings: Sequence[Timing], sampled_share: float = 1.0) -> Decision:
-    return Decision(
-        method=method,
-        gpu=problem.device.gpu.model,
-        case=problem.case,
-        fingerprint=problem.fingerprint,
-        shape=problem.matrix.shape,
-        nnz=problem.matrix.nnz,
-        timings=list(timings),
-        sampled_share=sampled_share,
-        date=datetime.date.today().isoformat(),
-    )
-
-
-def remember(problem: Problem, decision: Decision) -> None:
-    try:
-        decisions.write(decision)
-    except store.DatabaseError as error:
-        warn_once(f"{error}; what is measured now lasts only for this process")
-
-
-def _standings(decision: Decision) -> tuple[list[Timing], tuple[Measured, ...], Timing | None]:
-    """Fastest first, the same as users see it, and the vendor's best."""
+def _results(decision: Decision) -> tuple[list[Timing], tuple[Measured, ...], Timing | None]:
+    """The timings with the fastest first, the same list for an explanation, and the vendor's best."""
     by_time = decision.ranked(1)
     timed = tuple(Measured(each.kernel, each.parameters, each.time_us or 0) for each in by_time)
     return by_time, timed, next((each for each in by_time if each.candidate.is_vendors), None)
@@ -67,7 +39,7 @@ def _standings(decision: Decision) -> tuple[list[Timing], tuple[Measured, ...], 
 
 def choices(decision: Decision, margin: float) -> Iterator[Choice]:
     """Its candidates, the winner first."""
-    by_time, timed, vendor = _standings(decision)
+    by_time, timed, vendor = _results(decision)
     name, vendor_us = (vendor.kernel, vendor.time_us) if vendor else (None, None)
     where = f"{decision.sampled_share:.0%} of the entries" if decision.sampled_share < 1 else "this matrix"
     origin = f"{len(timed)} timed on {where} by {_HOW[decision.method]}, on {decision.date}"
@@ -83,7 +55,7 @@ def choices(decision: Decision, margin: float) -> Iterator[Choice]:
 
 def for_energy(decision: Decision, options: Options) -> Iterator[Choice]:
     """Those whose joules were read, the best for the objective first."""
-    by_time, timed, vendor = _standings(decision)
+    by_time, timed, vendor = _results(decision)
     goal = front.described(options.objective, options.max_slowdown)
     name, vendor_us, vendor_uj = (vendor.kernel, vendor.time_us, vendor.energy_uj) if vendor else (None, None, None)
     why = f"the {goal} among a probe's {len(timed)} finalists, measured on this matrix on {decision.date}"

@@ -1,16 +1,14 @@
-"""Times a few contenders on the device, within a budget, on scratch operands."""
+"""The probe and the check: time a few candidates inside the user's program, on scratch operands."""
 
 import itertools
 import math
-import threading
 import time
 from collections.abc import Hashable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 
-from autotune_lib.database.decisions import Decision, Timing
+from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.compiler import CompileError
-from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.timing import queued_time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.matrix.row_sample import sample_rows
@@ -20,26 +18,25 @@ from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.problem import Problem
 from autotune_lib.programs.verification import is_exact
-from autotune_lib.selection import from_decisions, reordering
+from autotune_lib.selection import reordering
 from autotune_lib.selection.background import later
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.options import Options
+from autotune_lib.selection.race import CANNOT_RUN, ONE_AT_A_TIME, Race
 
-CANNOT_RUN = (Unsuitable, Unsupported, CompileError, MemoryError)
 _KERNELS, _FUSED_KERNELS, _STEP_KERNELS, _EARLY_VENDORS = 10, 6, 4, 2
-_LAUNCHES = 50  # about what its contenders take
+_LAUNCHES = 50  # about as many as a probe makes
 _COMPOSITE_IN_REACH, _REHEARSED_SHARE = 1.15, 0.05
-ONE_AT_A_TIME = threading.Lock()  # or two threads would time each other's launches
 _loaded: set[Hashable] = set()
 
 
 def budget_us(options: Options, nnz: int) -> float:
-    """Building formats is most of a probe, so it grows with the matrix."""
+    """The time that a probe may take. Building formats is most of that, so it grows with the matrix."""
     return options.probe_ms * 1e3 * max(1, nnz / 1e6)
 
 
 def contenders(estimate: Estimate) -> list[Candidate]:
-    """In the order in which they are timed."""
+    """A probe's candidates, in the order in which they are timed."""
     count = _FUSED_KERNELS if estimate.steps else _KERNELS
     ours = [each.candidate for each in itertools.islice(estimate.kernels(), count)]
     vendors, composite = list(estimate.vendors()), estimate.composite()
@@ -49,14 +46,12 @@ def contenders(estimate: Estimate) -> list[Candidate]:
 
 
 def few_contenders(estimate: Estimate) -> list[Candidate]:
-    """The best with and without a reordering, and the likeliest of the others."""
+    """A check's candidates: our best with and without a reordering, the composite, and the vendor's likeliest."""
     ours = [each.candidate for each in itertools.islice(estimate.kernels(), 1)]
     if ours and reordering.reorders(ours[0]):
         ours += itertools.islice((each.candidate for each in estimate.kernels(may_reorder=False)), 1)
-    composite, vendors = (
-        estimate.composite(),
-        itertools.islice(estimate.vendors(), 1 if estimate.steps else _EARLY_VENDORS),
-    )
+    composite = estimate.composite()
+    vendors = itertools.islice(estimate.vendors(), 1 if estimate.steps else _EARLY_VENDORS)
     return [*ours, *([composite.candidate] if composite else []), *vendors]
 
 
@@ -80,7 +75,7 @@ def is_first_use(problem: Problem, candidate: Candidate) -> bool:
 
 
 def rehearse(problem: Problem, candidates: Sequence[Candidate]) -> None:
-    """Does all of a probe but the timing, for what that compiles and loads, which the first time ever takes seconds."""
+    """Runs a probe without timing anything, so that its kernels are compiled and loaded. That can take seconds."""
     with (device := problem.device).setup():
         uploaded = problem.on(problem.device_matrix.for_trials())
         for candidate in candidates:
@@ -123,15 +118,15 @@ class _Budget:
         self._deadline += time.perf_counter() - since
 
 
-class TimingRound:
-    """Candidates of one problem, on one set of operands."""
+class TimingRound(Race):
+    """Times each candidate once, on scratch operands, until the budget is spent."""
 
     def __init__(self, problem: Problem, budget: _Budget, margin: float = 1) -> None:
-        self._problem, self._budget, self._margin = problem, budget, margin
+        super().__init__(problem)
+        self._budget, self._margin = budget, margin
         self._scratch = OPERATIONS[problem.case.op].scratch_operands(problem.matrix, problem.case, problem.device.xp)
         self._operands = launch_values(problem.device, self._scratch)
         self._last: object = None  # keeps the arrays that candidates share
-        self.timings: list[Timing] = []
 
     def run(self, candidates: Sequence[Candidate]) -> None:
         started = time.perf_counter()
@@ -140,17 +135,21 @@ class TimingRound:
                 future.result()
         self._budget.refund(started)
         for candidate in candidates:
-            if self._is_lacking(candidate) or not self._budget.is_spent():
+            # The guardrail needs a time of ours and one of the vendor's, whatever the budget.
+            if not self.timed(candidate.is_vendors) or not self._budget.is_spent():
                 self.add(candidate)
 
     def add(self, candidate: Candidate) -> None:
-        time_us = self._time_us(candidate)
-        is_wrong = time_us and candidate.is_vendors and self._may_win(time_us) and not self._is_exact(candidate)
-        self.timings.append(from_decisions.timing(self._problem, candidate, None if is_wrong else time_us))
+        """The vendor's result is checked too, if it is fast enough to win."""
+        time_us = None
+        with self.trying(candidate):
+            time_us = self._time_us(candidate)
+        if time_us is not None:
+            is_wrong = candidate.is_vendors and self._may_win(time_us) and not self._is_exact(candidate)
+            self.record(candidate, None if is_wrong else time_us)
 
     def _may_win(self, vendor_us: float) -> bool:
-        ours = (each for each in self.timings if each.time_us and not each.candidate.is_vendors)
-        return all((each.time_us or 0) >= self._margin * vendor_us for each in ours)
+        return all(each.score(1) >= self._margin * vendor_us for each in self.timed(is_vendors=False))
 
     def _is_exact(self, candidate: Candidate) -> bool:
         started = time.perf_counter()
@@ -159,23 +158,14 @@ class TimingRound:
         finally:
             self._budget.refund(started)
 
-    def _is_lacking(self, candidate: Candidate) -> bool:
-        """The guardrail needs a time from either side, whatever the budget."""
-        return not any(each.time_us and each.candidate.is_vendors == candidate.is_vendors for each in self.timings)
-
-    def _time_us(self, candidate: Candidate) -> float | None:
+    def _time_us(self, candidate: Candidate) -> float:
         started = time.perf_counter()
         try:
             self._last = bound = self._problem.bind(candidate)
             return queued_time_us(self._problem.device, bound, self._operands)
-        except CANNOT_RUN:
-            return None
         finally:
             if is_first_use(self._problem, candidate):
                 self._budget.refund(started)
-
-    def best(self) -> Timing | None:
-        return min((each for each in self.timings if each.time_us), key=lambda each: each.score(1), default=None)
 
 
 def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Candidate | None = None) -> Decision | None:
@@ -193,9 +183,7 @@ def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Cand
         timing_round.run(candidates)
         if refined := _refined_composite(problem, estimate, timing_round, budget):
             timing_round.add(refined)
-        if decision := _decided(uploaded, timing_round, problem.matrix.nnz / uploaded.matrix.nnz):
-            from_decisions.remember(uploaded, decision)
-        return decision
+        return timing_round.store("probe", uploaded) if timing_round.timed(is_vendors=False) else None
     return None
 
 
@@ -204,13 +192,8 @@ def check(uploaded: Problem, options: Options, estimate: Estimate) -> Decision |
     with ONE_AT_A_TIME, suppress(MemoryError):
         timing_round = TimingRound(uploaded, _Budget(math.inf), options.margin)
         timing_round.run(few_contenders(estimate))
-        return _decided(uploaded, timing_round, 1)
+        return timing_round.decision("probe") if timing_round.timed(is_vendors=False) else None
     return None
-
-
-def _decided(problem: Problem, timing_round: TimingRound, sampled_share: float) -> Decision | None:
-    has_ours = any(each.time_us and not each.candidate.is_vendors for each in timing_round.timings)
-    return from_decisions.decide(problem, "probe", timing_round.timings, sampled_share) if has_ours else None
 
 
 def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
@@ -231,7 +214,7 @@ def _refined_composite(
     problem: Problem, estimate: Estimate, timing_round: TimingRound, budget: _Budget
 ) -> Candidate | None:
     """If the composite may win: the one made of each step's fastest kernel."""
-    best = timing_round.best()
+    best = timing_round.fastest()
     first = next(
         (each for each in timing_round.timings if each.candidate.is_composite and not each.candidate.is_vendors), None
     )
@@ -242,7 +225,7 @@ def _refined_composite(
         if not budget.is_spent():
             step_round = TimingRound(step, budget)
             step_round.run(_step_contenders(estimate, name))
-            if winner := step_round.best():
+            if winner := step_round.fastest():
                 parts[name] = winner.candidate
     refined = Candidate.composite(first.kernel, parts)
     return refined if refined != first.candidate else None

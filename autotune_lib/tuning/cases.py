@@ -21,9 +21,7 @@ from autotune_lib.specs.array_spec import ArraySpec, token_of
 from autotune_lib.specs.shapes import legal_when
 from autotune_lib.specs.table import starting_point
 from autotune_lib.tuning import finals
-from autotune_lib.tuning.finals import records_of
 from autotune_lib.tuning.journal import Journal, Journals
-from autotune_lib.tuning.noise import without_chance_gains
 from autotune_lib.tuning.results import WRONG, CaseResult, Trial
 from autotune_lib.tuning.samples import samples_of
 from autotune_lib.tuning.search import Search
@@ -110,10 +108,8 @@ def _tune_case(
     search = Search(problem, sample_of, settings, journal, sensor)
     trials = journal.in_order(search.run())
     others = [other_processes(problem.device.gpu.uuid)]
-    qualifiers, default = (
-        finals.qualifiers(problem, trials, for_energy=settings.objective != "time"),
-        _default(problem, trials),
-    )
+    qualifiers = finals.qualifiers(problem, trials, for_energy=settings.objective != "time")
+    default = _default(problem, trials)
     candidates = [
         *qualifiers,
         *([default] if default and default not in qualifiers else []),
@@ -129,7 +125,7 @@ def _tune_case(
         failed = {"time_us": None, "failure": f"{WRONG} in the finals: {finalist.mistake}"}
         trials = [t.model_copy(update=failed) if Candidate(t.kernel, t.parameters) == candidate else t for t in trials]
     raced = finals.race(problem, [finalist for finalist in entered if finalist.is_right])
-    raced = without_chance_gains(problem, raced, default)
+    raced = finals.without_chance_gains(problem, raced, default)
     vendor = next((finalist for finalist in raced if finalist.candidate.is_vendors), None)
     raced = [finalist for finalist in raced if finalist is vendor or not finalist.candidate.is_vendors]
     if sensor:
@@ -143,7 +139,7 @@ def _tune_case(
         fingerprint=problem.fingerprint,
         trials=trials,
         skipped=search.skipped,
-        records=records_of(problem, name, raced, trials, search.backend, most_others, default_us),
+        records=finals.records_of(problem, name, raced, trials, search.backend, most_others, default_us),
         new_trials=journal.added,
         compile_s=search.compile_s,
         tuning_s=time.perf_counter() - started - search.compile_s,

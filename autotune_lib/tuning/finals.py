@@ -5,33 +5,36 @@ The fastest of many quick trials is biased low, so only these fresh times become
 
 import dataclasses
 import datetime
+import math
+import random
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import kernel_tuner
+from scipy.special import stdtrit
 
 import autotune_lib
 from autotune_lib.database.records import Record
-from autotune_lib.files import is_disk_full
 from autotune_lib.gpu import cublas, cusparse
-from autotune_lib.gpu.compiler import CompileError
-from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.gpu.reading import Reading
-from autotune_lib.gpu.timing import CAREFUL, Launch, time_us
-from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.gpu.timing import CAREFUL, Launch, time_us, timer
 from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
 from autotune_lib.programs.verification import mistake_on, own_mistake
+from autotune_lib.selection.race import Race
 from autotune_lib.selection.reordering import HANDICAP, reorders
 from autotune_lib.specs.spec_variables import GPU_VARIABLES, L2_BYTES
 from autotune_lib.tuning.in_place import repeatable
 from autotune_lib.tuning.results import Trial, slowdowns
 
 _OVERALL_FINALISTS, _ENERGY_FINALISTS = 5, 12
+LEAST_GAIN = 1.02  # the same code differs by about this much from one place in memory to another
+_TESTED_ROUNDS, _CONFIDENCE = (6, 12, 24, 48), 0.999  # the rounds after which the times are tested
 
 
 @dataclass(eq=False)
@@ -62,12 +65,12 @@ def qualifiers(problem: Problem, trials: Sequence[Trial], for_energy: bool = Fal
     chosen: list[Trial] = []
     families = set[tuple[str, bool]]()
     least_energy = float("inf")
-    is_blind = for_energy and not any(trial.energy_uj for trial in trials)
-    fastest = _ENERGY_FINALISTS if is_blind else _OVERALL_FINALISTS
+    lacks_energy = for_energy and not any(trial.energy_uj for trial in trials)
+    fastest = _ENERGY_FINALISTS if lacks_energy else _OVERALL_FINALISTS
     for trial in sorted((t for t in trials if t.time_us is not None), key=lambda t: t.time_us or 0):
-        frugal = trial.energy_uj is not None and trial.energy_uj < least_energy
+        saves_energy = trial.energy_uj is not None and trial.energy_uj < least_energy
         family = _family(problem, trial.kernel, trial.parameters)
-        if len(chosen) < fastest or frugal or family not in families:
+        if len(chosen) < fastest or saves_energy or family not in families:
             families.add(family)
             chosen.append(trial)
             least_energy = min(least_energy, trial.energy_uj or least_energy)
@@ -76,18 +79,16 @@ def qualifiers(problem: Problem, trials: Sequence[Trial], for_energy: bool = Fal
 
 def enter(problem: Problem, sample: Sample, candidates: Sequence[Candidate], skipped: list[str]) -> list[Finalist]:
     """Binds and checks each candidate. Those that cannot run are named in `skipped`."""
-    finalists = []
+    finalists, entries = [], Race(problem, is_offline=True)
     for candidate in candidates:
-        try:
+        with entries.trying(candidate):
             finalists.append(entrant(problem, sample, candidate, problem.bind(candidate)))
-        except (Unsuitable, Unsupported, CompileError) as reason:
-            if is_disk_full(reason):
-                raise
-            skipped.append(f"{candidate.kernel}: {reason}")
+    skipped += entries.skipped
     return finalists
 
 
 def entrant(problem: Problem, sample: Sample, candidate: Candidate, bound: Bound) -> Finalist:
+    """Checks a bound candidate on the sample, and makes it ready to be timed."""
     operands = launch_values(problem.device, sample.operands)
     mistake = mistake_on(sample, problem.device, bound)
     if problem.has_matrix and problem.is_users(candidate):
@@ -103,12 +104,51 @@ def race(problem: Problem, finalists: Sequence[Finalist]) -> list[Finalist]:
     return sorted(finalists, key=lambda finalist: finalist.time_us)
 
 
+def without_chance_gains(problem: Problem, raced: Sequence[Finalist], default: Candidate | None) -> list[Finalist]:
+    """Lets a configuration beat the default, or a user's sparse kernel beat ours, only by more than the noise.
+
+    The fastest of several is in part the luckiest, so it is timed afresh, alternating with the one that it must beat.
+    No other challenger keeps a better time than the winner of that. Takes and returns the finalists fastest first.
+    """
+    if problem.has_matrix:
+        challengers = [each for each in raced if problem.is_users(each.candidate)]
+        baseline = next((each for each in raced if each not in challengers), None)
+    else:
+        baseline = next((each for each in raced if each.candidate == default), None)
+        challengers = [each for each in raced if each is not baseline and not each.candidate.is_vendors]
+    if baseline and challengers and challengers[0].time_us <= baseline.time_us:
+        best = baseline
+        if gain := _significant_gain(problem, challengers[0], baseline):
+            best = challengers.pop(0)
+            best.time_us = baseline.time_us / gain
+        for each in challengers:
+            each.time_us = max(each.time_us, math.nextafter(best.time_us, math.inf))
+    return sorted(raced, key=lambda each: each.time_us)
+
+
+def _significant_gain(problem: Problem, challenger: Finalist, baseline: Finalist) -> float | None:
+    """By Student's test on the logarithms of each round's ratio. The order within a round is drawn."""
+    device, draws, logs = problem.device, random.Random(0), list[float]()
+    timers = {each: timer(device, each.launch, device.stream, CAREFUL) for each in (challenger, baseline)}
+    for rounds in _TESTED_ROUNDS:
+        while len(logs) < rounds:
+            times = {each: timers[each].time_us() for each in draws.sample([*timers], 2)}
+            logs.append(math.log(times[baseline] / times[challenger]))
+        beyond = statistics.fmean(logs) - math.log(LEAST_GAIN)
+        margin = stdtrit(rounds - 1, _CONFIDENCE) * statistics.stdev(logs) / rounds**0.5
+        if beyond > margin:
+            return max(LEAST_GAIN, math.exp(statistics.median(logs)))
+        if beyond < -margin:
+            break
+    return None
+
+
 def add_energy(problem: Problem, finalists: Sequence[Finalist], sensor: EnergySensor) -> None:
     for finalist in finalists:
         finalist.reading = sensor.read(problem.device, finalist.launch, problem.device.stream)
 
 
-def _relatives(problem: Problem, trials: Sequence[Trial], candidate: Candidate) -> list[Trial]:
+def _trials_of_family(problem: Problem, trials: Sequence[Trial], candidate: Candidate) -> list[Trial]:
     family = _family(problem, candidate.kernel, candidate.parameters)
     return [trial for trial in trials if _family(problem, trial.kernel, trial.parameters) == family]
 
@@ -175,7 +215,7 @@ def records_of(
             origin="measured",
             other_processes=other_processes,
             default_us=default_us,
-            slowdowns=slowdowns(_relatives(problem, trials, finalist.candidate), finalist.candidate.kernel),
+            slowdowns=slowdowns(_trials_of_family(problem, trials, finalist.candidate), finalist.candidate.kernel),
         )
         for finalist in _worth_keeping(problem, raced)
     ]
