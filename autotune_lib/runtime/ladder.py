@@ -29,10 +29,8 @@ from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.cost_model import unformatted_us
 from autotune_lib.selection.lookups import warn_once
 from autotune_lib.selection.options import Options
-from autotune_lib.selection.probe import (
-    CANNOT_RUN,
-    budget_us,
-)
+from autotune_lib.selection.probe import budget_us
+from autotune_lib.selection.race import CANNOT_RUN
 
 _CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
 _PAYBACK = 10  # a probe gains up to a tenth
