@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autotune_lib.database import store
-from autotune_lib.database.front import Objective, ranked
+from autotune_lib.database.objectives import Objective, ranked
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem

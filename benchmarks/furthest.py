@@ -12,7 +12,7 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.ops.sample import launch_values
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
-from benchmarks.uploading import upload
+from benchmarks.card import upload
 
 
 def launch(device: Device, campaigns: Sequence[Campaign], count: int) -> Iterator[str]:

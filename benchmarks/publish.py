@@ -18,7 +18,7 @@ from autotune_lib.selection.staleness import staleness
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning.journal import Journals
 from autotune_lib.tuning.results import CaseResult
-from benchmarks.uploading import upload
+from benchmarks.card import upload
 
 
 def recorded(path: Path) -> list[CaseResult]:

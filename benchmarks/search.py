@@ -14,12 +14,12 @@ from autotune_lib.campaign.summary import label
 from autotune_lib.database import store
 from autotune_lib.database.nearest import nearest
 from autotune_lib.files import append_line, resume_lines
-from autotune_lib.search.contenders import Run, contender, evaluations, hierarchical
 from autotune_lib.search.recorded import Recorded, read_cache
+from autotune_lib.search.strategies import Run, evaluations, hierarchical, strategy_named
+from autotune_lib.search.tree import model_of, tree_of
 from autotune_lib.selection.cost_model import modelled_us
 from autotune_lib.selection.lookups import NEIGHBOURS
 from autotune_lib.selection.prediction import Predictor
-from autotune_lib.selection.spaces import model_of, tree_of
 from autotune_lib.specs import table as tables
 from autotune_lib.specs.registry import specs_for
 from autotune_lib.specs.space import Space
@@ -89,7 +89,7 @@ def run_study(caches: Mapping[str, Sequence[Path]], output: Path, only: Sequence
     public = (public_space(group, path) for group, files in caches.items() for path in files)
     for description, recorded, variants in itertools.chain(public, own_spaces()):
         rivals = _RIVALS_OF.get(description["group"], RIVALS)
-        for strategy, make in (variants | {name: partial(contender, recorded, name) for name in rivals}).items():
+        for strategy, make in (variants | {name: partial(strategy_named, recorded, name) for name in rivals}).items():
             if (description["group"], description["space"], strategy) not in done and strategy in (only or [strategy]):
                 median = statistics.median(evaluations(recorded, make(), SEEDS))
                 outcome = {"searched": len(recorded.times), "strategy": strategy, "seeds": SEEDS, "origin": "replayed"}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from autotune_lib import paths
 from autotune_lib.database import store
-from autotune_lib.database.front import ranked
+from autotune_lib.database.objectives import ranked
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.tuning import finals

@@ -7,7 +7,7 @@ from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.campaign.summary import label
-from autotune_lib.database.front import ranked
+from autotune_lib.database.objectives import ranked
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.dtypes import widened
 from autotune_lib.matrix.formats.row_order import row_order
@@ -18,8 +18,8 @@ from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.results import CaseResult, Trial
+from benchmarks.card import upload
 from benchmarks.left_out import Line
-from benchmarks.uploading import upload
 
 _PATHS = ("cuda_cores", "tensor_cores", "dual", "dual_unordered", "strips")
 

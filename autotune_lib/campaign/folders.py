@@ -19,7 +19,7 @@ _MARKS_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _MOST_NAMES = 20
 
 
-class Search:
+class FolderScan:
     """Of one folder and all below it. A link is followed unless it leads to what the search has found anyway."""
 
     def __init__(self, root: Path, results: Path, columns: Columns | None) -> None:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from autotune_lib.campaign import downloads
 from autotune_lib.campaign.config import Campaign, EdgeList
-from autotune_lib.campaign.folders import Search, listing, shown
+from autotune_lib.campaign.folders import FolderScan, listing, shown
 from autotune_lib.campaign.work import Work
 from autotune_lib.files import digest_of
 from autotune_lib.matrix.construct import transposed
@@ -140,7 +140,7 @@ def _files_of(campaign: Campaign) -> list[tuple[Path, Any]]:
             raise ValueError(f"matrices: there is no file or folder {path}")
         if not path.is_dir():
             return [path]
-        search = Search(path, campaign.results, columns)
+        search = FolderScan(path, campaign.results, columns)
         if not (search.matrices or any(map(is_taken, search.passed_over))):
             start = f"matrices: the folder {path} holds no matrix, such as a {', '.join(SUFFIXES)} file"
             raise ValueError("\n".join([start, *listing(search.passed_over)]))

@@ -13,11 +13,11 @@ from pydantic import BaseModel, ValidationError
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
+from autotune_lib.campaign.gpus import is_model
 from autotune_lib.campaign.inputs import Input, untitled, with_transposes
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
-from autotune_lib.campaign.models import is_model
 from autotune_lib.campaign.work import Work
-from autotune_lib.database.front import Objective
+from autotune_lib.database.objectives import Objective
 from autotune_lib.database.records import Record
 from autotune_lib.files import replacing
 from autotune_lib.gpu import driver

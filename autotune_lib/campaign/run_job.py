@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s, floor_us
-from autotune_lib.campaign.cards import free_gpu
 from autotune_lib.campaign.folders import shown
+from autotune_lib.campaign.gpus import free_gpu, is_model
 from autotune_lib.campaign.jobs import JOURNAL_NAME, Job, JobResult, recordings
 from autotune_lib.campaign.kernel_inputs import KernelInput
-from autotune_lib.campaign.models import is_model
 from autotune_lib.campaign.summary import label
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu import device as devices

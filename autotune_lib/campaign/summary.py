@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from autotune_lib.campaign.jobs import JobResult
-from autotune_lib.database.front import cost, ranked
+from autotune_lib.database.objectives import cost, ranked
 from autotune_lib.database.records import Record
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops import OPERATIONS

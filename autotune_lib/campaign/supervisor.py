@@ -11,8 +11,7 @@ from typing import Any
 from autotune_lib.campaign.jobs import JOURNAL_NAME, Job
 from autotune_lib.campaign.run_job import run_job
 from autotune_lib.gpu import driver
-from autotune_lib.tuning import watch
-from autotune_lib.tuning.journal import add_ending
+from autotune_lib.tuning.journal import Line, add_ending, listen
 from autotune_lib.tuning.search import ContextLost
 
 _PR_SET_PDEATHSIG = 1
@@ -39,7 +38,7 @@ def supervise(job: Job, output: Path) -> None:
 
 def _work(job: Job, output: Path, sender: Connection) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # an orphan would hold on to its card
-    watch.listen(sender.send)
+    listen(sender.send)
     try:
         run_job(job, output)
     except ContextLost as error:
@@ -59,7 +58,7 @@ def _work(job: Job, output: Path, sender: Connection) -> None:
 
 def _follow(worker: multiprocessing.Process, messages: Connection, journal: Path, timeout_s: float) -> bool:
     """Whether the job is finished."""
-    trial: watch.Line | None = None
+    trial: Line | None = None
     while messages.poll(timeout_s if trial else None):
         try:
             message = messages.recv()

@@ -1,22 +1,35 @@
 """`autotune bench`."""
 
-from collections.abc import Iterable, Mapping
+import statistics
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+import autotune_lib as at
+from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign.bench import Line, case_key, run_bench
-from autotune_lib.campaign.cards import free_gpu
-from autotune_lib.campaign.host_cost import host_costs
+from autotune_lib.campaign.gpus import free_gpu
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import gpus_of
 from autotune_lib.campaign.summary import label, speed_ups
 from autotune_lib.campaign.workflow import campaign_from
 from autotune_lib.files import write_lines
 from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
+from autotune_lib.matrix.generators import Stencil
 from autotune_lib.selection.options import options
 from autotune_lib.specs.registry import using_specs
+
+# Few enough that the launch queue never fills, so the host never waits for the GPU.
+_CALLS = 300
+_ROUNDS = 21
+_PLAN = "plan(x, out=y)"
 
 
 def benchmark(config: Mapping[str, Any], output: Path | None, resume: bool, host_cost: bool) -> None:
@@ -32,7 +45,7 @@ def benchmark(config: Mapping[str, Any], output: Path | None, resume: bool, host
     with free_gpu([gpu for gpu in gpus if gpu.model == gpus[0].model]) as gpu, database, specs:
         device = devices.open_device(gpu.index)
         if host_cost:
-            write_lines(output, lines := list(host_costs(device)))
+            write_lines(output, lines := list(_host_costs(device)))
             print("\n".join("{arrays}: {call}: {host_us} us".format(**line) for line in lines))
         else:
             _show(run_bench(device, inputs, campaign.work, output, resume))
@@ -48,3 +61,50 @@ def _show(lines: Iterable[Line]) -> None:
         if line["all_vendor_us"]:
             gains.append((f"{case}, measured, {line['gpu']}", line["matrix"], line["vendor_us"] / line["time_us"]))
     print("\n".join(speed_ups(gains)))
+
+
+def _host_costs(device: Device) -> Iterator[Line]:
+    """What a call costs on the host, beside the array libraries' own sparse products."""
+    matrix = wrap(Stencil(generate="stencil", points=5, side=64).build(np))
+    with device.current():
+        for library, x, native, new_stream in _libraries(device, matrix):
+            calls = _calls(matrix, x, native)
+            times = {call: _host_us(device, function) for call, function in calls.items()}
+            with new_stream:
+                times[f"{_PLAN} on another stream"] = _host_us(device, calls[_PLAN])
+            for call, host_us in times.items():
+                yield {"gpu": device.gpu.model, "arrays": library, "call": call, "host_us": round(host_us, 2)}
+
+
+def _libraries(device: Device, matrix: at.SparseMatrix) -> Iterator[tuple[str, Any, Any, Any]]:
+    import cupyx.scipy.sparse
+
+    host, x = matrix.to_scipy(), np.ones(matrix.shape[1])
+    yield "cupy", device.xp.asarray(x), cupyx.scipy.sparse.csr_matrix(host), device.xp.cuda.Stream(non_blocking=True)
+    if find_spec("torch"):
+        import torch
+
+        if torch.cuda.is_available():
+            where = f"cuda:{device.gpu.index}"
+            native = torch.sparse_csr_tensor(host.indptr, host.indices, host.data, host.shape, device=where)
+            yield "torch", torch.as_tensor(x, device=where), native, torch.cuda.stream(torch.cuda.Stream(where))
+
+
+def _calls(matrix: at.SparseMatrix, x: Any, native: Any) -> dict[str, Callable[[], Any]]:
+    plan, y = at.plan("spmv", matrix, x), at.spmv(matrix, x)
+    return {
+        _PLAN: lambda: plan(x, out=y),
+        "at.spmv(A, x)": lambda: at.spmv(matrix, x),
+        "the library's own A @ x": lambda: native @ x,
+    }
+
+
+def _host_us(device: Device, function: Callable[[], Any]) -> float:
+    times = []
+    for _ in range(_ROUNDS):
+        device.synchronize()
+        started = time.perf_counter()
+        for _ in range(_CALLS):
+            function()
+        times.append((time.perf_counter() - started) / _CALLS * 1e6)
+    return statistics.median(times)

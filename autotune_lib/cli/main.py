@@ -1,8 +1,11 @@
 """The commands. Each imports what it needs, so that `--help` and mistakes answer at once."""
 
 import io
+import json
+import math
 import shlex
 import shutil
+import statistics
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -186,9 +189,21 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Count the trials that a search strategy needs to come within 5% of a recorded optimum. It needs no GPU."""
-    from autotune_lib.cli.replaying import replayed
+    from autotune_lib.search.recorded import read_cache
+    from autotune_lib.search.strategies import evaluations, strategy_named
 
-    print(replayed(file, strategy, seeds, objective, as_json))
+    recorded = read_cache(file, objective)
+    counts = evaluations(recorded, strategy_named(recorded, strategy), seeds)
+    median, size = statistics.median(counts), len(recorded.times)
+    failed = sum(not math.isfinite(each) for each in recorded.times)
+    if as_json:
+        first, *rest = (count if math.isfinite(count) else None for count in (median, *counts))
+        setting = {"strategy": strategy, "seeds": seeds, "configurations": size, "origin": "replayed"}
+        print(json.dumps(setting | {"without_score": failed, "median_evaluations": first, "evaluations": rest}))
+    else:
+        lacking = f", of which {failed} failed or have no score" * bool(failed)
+        print(f"{strategy}, replayed with {seeds} seeds on {size} configurations{lacking}")
+        print(f"median_evaluations: {median:g}")
 
 
 @app.command()

@@ -12,7 +12,7 @@ from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.campaign.outcome import merge_results
 from autotune_lib.campaign.summary import label, pick, summarise
 from autotune_lib.campaign.workflow import Workflow
-from autotune_lib.database.front import ranked
+from autotune_lib.database.objectives import ranked
 from autotune_lib.specs.array_spec import spec_path, t1_behind
 from autotune_lib.specs.hashes import OWN
 from autotune_lib.specs.registry import VARIABLE, is_sparse_spec

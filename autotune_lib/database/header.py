@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, get_args
 
 from autotune_lib.database import rejections
-from autotune_lib.database.front import Objective, ranked
+from autotune_lib.database.objectives import Objective, ranked
 from autotune_lib.database.records import Record
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.specs.array_spec import load_array_spec, shipped, token_of

@@ -14,13 +14,13 @@ from opentuner.measurement.interface import DefaultMeasurementInterface
 from opentuner.resultsdb.models import Result
 from opentuner.search.manipulator import ConfigurationManipulator, EnumParameter, IntegerParameter
 
-from autotune_lib.search.recorded import Counter
+from autotune_lib.search.recorded import TrialCounter
 from autotune_lib.search.tree import Tree
 
 _IDLE_PROPOSALS = 300
 
 
-def run_opentuner(tree: Tree, counter: Counter, seed: int) -> None:
+def run_opentuner(tree: Tree, counter: TrialCounter, seed: int) -> None:
     """Each kernel has its own parameters. A proposal that was not recorded costs nothing: the nearest one is tried."""
     random.seed(seed)
     np.random.seed(seed)

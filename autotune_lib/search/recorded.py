@@ -37,7 +37,7 @@ class Reached(Exception):
     """A trial has come near the optimum."""
 
 
-class Counter:
+class TrialCounter:
     """Stands in for the GPU. A configuration that is tried again counts once."""
 
     def __init__(self, recorded: Recorded) -> None:

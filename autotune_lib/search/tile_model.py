@@ -25,7 +25,7 @@ class Setting(NamedTuple):
     blocks: int = 1  # on a multiprocessor at once
 
 
-class Block(NamedTuple):
+class ThreadBlock(NamedTuple):
     tiles: Mapping[str, Any]  # for each tiled loop
     threads: Any
     shared_bytes: Any = 0  # what its launch asks for
@@ -102,7 +102,7 @@ class TileModel:
             total += (uses - (name in self.parallel)) * uses * gain * tile
         return total
 
-    def constraints(self, block: Block, setting: Setting) -> dict[str, Any]:
+    def constraints(self, block: ThreadBlock, setting: Setting) -> dict[str, Any]:
         """Each under the words that name it in a message."""
         return self._shape(block.tiles, setting) | self._memory(block, setting) | self._threads(block, setting)
 
@@ -118,7 +118,7 @@ class TileModel:
         found["the blocks fill the GPU"] = self._points(tiles, spread) <= max(share, self._points(least, spread))
         return found
 
-    def _memory(self, block: Block, setting: Setting) -> dict[str, Any]:
+    def _memory(self, block: ThreadBlock, setting: Setting) -> dict[str, Any]:
         limits, blocks = self.limits, setting.blocks
         cached, shared = (parts * self.value_bytes * blocks for parts in self.footprints(block.tiles))
         carved = int(setting.shared_share * limits.l1_bytes)
@@ -132,7 +132,7 @@ class TileModel:
             ),
         }
 
-    def _threads(self, block: Block, setting: Setting) -> dict[str, Any]:
+    def _threads(self, block: ThreadBlock, setting: Setting) -> dict[str, Any]:
         limits, words = self.limits, max(1, self.value_bytes // _REGISTER_BYTES)
         registers = block.threads * (len(self.references) * words + self.spare_registers)
         if any(name in block.tiles and name not in self.parallel for name in self.extents):

@@ -1,16 +1,16 @@
-"""The configurations of a spec that the tile model picks, over a sweep of its settings."""
+"""The configurations of a spec that Z3 finds best by the tile model, over a sweep of the model's settings."""
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
+import z3
 
 from autotune_lib.gpu.driver import Limits
-from autotune_lib.search.tile_model import Block, Setting, TileModel
-from autotune_lib.search.tile_solver import TileSolver, one_of
+from autotune_lib.search.tile_model import Setting, ThreadBlock, TileModel
 from autotune_lib.specs.expressions import names_in
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.nest import Nest
@@ -21,6 +21,68 @@ from autotune_lib.specs.table import Table
 LENGTH = 12
 MAX_TILINGS = 2000
 _SHARED_SHARES, _WARP_FRACTIONS, _BLOCKS = (0, 0.125, 0.25, 0.5), (1, 0.5, 0.25, 0.125, 0), (1, 2, 4, 8, 16)
+_TIMEOUT_MS = 5000
+
+
+class TileSolver:
+    """`domain` says which blocks exist at all, as a Z3 condition on a block of unknowns."""
+
+    def __init__(self, model: TileModel, tiled: Collection[str], domain: Callable[[ThreadBlock], Any]) -> None:
+        self._model, self._solver = model, z3.SimpleSolver()
+        self._block = ThreadBlock({name: z3.Int(f"tile {name}") for name in tiled}, z3.Int("threads"), z3.Int("shared"))
+        self._solver.set(timeout=_TIMEOUT_MS)
+        self._solver.add(domain(self._block))
+        self._found: list[ThreadBlock] = []
+
+    def _holds(self) -> bool:
+        verdict = self._solver.check()
+        if verdict == z3.unknown:
+            raise ValueError(f"Z3 cannot decide the tile model ({self._solver.reason_unknown()}): use another strategy")
+        return verdict == z3.sat
+
+    def _solution(self) -> ThreadBlock:
+        values, block = self._solver.model(), self._block
+        *tiles, threads, shared_bytes = (
+            values.eval(unknown, model_completion=True).as_long() for unknown in (*block.tiles.values(), *block[1:])
+        )
+        return ThreadBlock(dict(zip(block.tiles, tiles, strict=True)), threads, shared_bytes)
+
+    def best(self, setting: Setting) -> ThreadBlock | None:
+        """The exact optimum: it asks for a better block until there is none. The paper stops within a quarter."""
+        model, solver = self._model, self._solver
+        known = (block for block in self._found if all(model.constraints(block, setting).values()))
+        best = max(known, key=lambda block: model.objective(block.tiles, setting), default=None)
+        objective = model.objective(self._block.tiles, setting)
+        with solver:
+            solver.add(*model.constraints(self._block, setting).values())
+            while True:
+                if best:
+                    solver.add(objective > model.objective(best.tiles, setting))
+                if not self._holds():
+                    return best
+                self._found.append(best := self._solution())
+
+    def conflict(self, setting: Setting) -> list[str]:
+        """Constraints that cannot hold together, of which none can be spared."""
+        constraints = self._model.constraints(self._block, setting)
+        needed = list(constraints)
+        for name in constraints:
+            with self._solver:
+                self._solver.add(*(constraints[other] for other in needed if other != name))
+                if not self._holds():
+                    needed.remove(name)
+        return needed
+
+
+def one_of(blocks: Collection[ThreadBlock]) -> Callable[[ThreadBlock], Any]:
+    def domain(unknown: ThreadBlock) -> Any:
+        def equals(block: ThreadBlock) -> Any:
+            tiles = (unknown.tiles[name] == tile for name, tile in block.tiles.items())
+            return z3.And(*tiles, unknown.threads == block.threads, unknown.shared_bytes == block.shared_bytes)
+
+        return z3.Or(*map(equals, blocks))
+
+    return domain
 
 
 def nest_of(space: Space[Any]) -> Nest:
@@ -75,7 +137,7 @@ def representatives(table: Table[Any]) -> dict[tuple[int, ...], Configuration]:
 
 
 def shortlist(table: Table[Any], limits: Limits) -> list[Configuration]:
-    """Takes turns among the numbers of resident blocks, and starts with what most settings agree on."""
+    """For each number of resident blocks, tilings are ranked by how many settings pick them. These lists alternate."""
     space, launch = table.space, table.space.spec.file.launches[0]
     tiled = [name for name, loop in nest_of(space).loops.items() if loop.tile]
     options = representatives(table)
@@ -84,7 +146,7 @@ def shortlist(table: Table[Any], limits: Limits) -> list[Configuration]:
     blocks = []
     for tiles, configuration in options.items():
         *threads, shared_bytes = map(int, space.evaluate([*launch.block, launch.shared_bytes], configuration))
-        blocks.append(Block(dict(zip(tiled, tiles, strict=True)), math.prod(threads), shared_bytes))
+        blocks.append(ThreadBlock(dict(zip(tiled, tiles, strict=True)), math.prod(threads), shared_bytes))
     least = min(blocks, key=lambda block: math.prod(block.tiles.values())).tiles
     solver = TileSolver(model_of(space, limits, least), tiled, one_of(blocks))
 

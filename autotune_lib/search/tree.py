@@ -1,13 +1,16 @@
 """A search space as a tree: kernel families, then settings of their switches, then leaves of numeric points."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from autotune_lib.specs.table import Table
+
 Point = tuple[str, Mapping[str, Any]]  # a family's name and a configuration
+Model = Callable[["Family"], np.ndarray]  # the predicted time of each configuration, in any unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +76,19 @@ class Tree:
 
 def _key(name: str, configuration: Mapping[str, Any]) -> str:
     return repr((name, sorted(configuration.items())))
+
+
+def tree_of(tables: Iterable[Table]) -> Tree:
+    """With a family for each spec's table."""
+    return Tree([_family(table) for table in tables if len(table)])
+
+
+def _family(table: Table) -> Family:
+    parameters = table.space.spec.file.parameters
+    nominal = [name for name, parameter in parameters.items() if parameter.is_nominal]
+    return Family(table.space.spec.name, table.configurations(), nominal)
+
+
+def model_of(tables: Iterable[Table], times_us: Callable[[Table], np.ndarray]) -> Model:
+    predicted = {table.space.spec.name: times_us(table) for table in tables if len(table)}
+    return lambda family: predicted[family.name]

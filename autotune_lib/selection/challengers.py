@@ -12,14 +12,14 @@ from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
 from autotune_lib.programs.verification import bind_verified
 from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.search.tree import model_of, tree_of
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.race import Race
-from autotune_lib.selection.spaces import model_of, tree_of
 from autotune_lib.specs.spec import Spec
 
 _LEAST_TRIALS, _MOST_TRIALS = 8, 30  # of our kernels
-_LEAST_PROMISE = 0.003
+_LEAST_GAIN = 0.003
 _LATER_VENDORS = 2
 
 
@@ -84,7 +84,7 @@ class Challengers:
                 search.tell(point, each.time_us or math.inf)
         trials = sum(map(math.isfinite, search.times.values()))
         while trials < _MOST_TRIALS and (point := search.ask()) is not None:
-            if trials >= _LEAST_TRIALS and search.best_promise() < _LEAST_PROMISE:
+            if trials >= _LEAST_TRIALS and search.best_expected_gain() < _LEAST_GAIN:
                 return
             name, configuration = search.tree.points[point]
             candidate = Candidate(name, dict(configuration))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from autotune_lib.database import front
+from autotune_lib.database import objectives
 from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.chain import can_chain
 from autotune_lib.gpu.device import Device
@@ -53,7 +53,7 @@ def probe_energy(uploaded: Problem, options: Options, estimate: Estimate) -> Dec
 
 def _finalists(timed: Decision) -> list[Candidate]:
     """Our fastest few, and the vendor's fastest."""
-    ours = [each for each in front.ranked(timed.timings, "time", _SLOWDOWN) if not each.candidate.is_vendors]
+    ours = [each for each in objectives.ranked(timed.timings, "time", _SLOWDOWN) if not each.candidate.is_vendors]
     vendors = [each for each in timed.ranked(1) if each.candidate.is_vendors]
     return [each.candidate for each in (*ours[:_OURS], *vendors[:1])]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from autotune_lib.database import decisions, front
+from autotune_lib.database import decisions, objectives
 from autotune_lib.database.decisions import Decision, Method, Timing
 from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.choice import Basis, Choice, Measured
@@ -56,9 +56,9 @@ def choices(decision: Decision, margin: float) -> Iterator[Choice]:
 def for_energy(decision: Decision, options: Options) -> Iterator[Choice]:
     """Those whose joules were read, the best for the objective first."""
     by_time, timed, vendor = _results(decision)
-    goal = front.described(options.objective, options.max_slowdown)
+    goal = objectives.described(options.objective, options.max_slowdown)
     name, vendor_us, vendor_uj = (vendor.kernel, vendor.time_us, vendor.energy_uj) if vendor else (None, None, None)
     why = f"the {goal} among a probe's {len(timed)} finalists, measured on this matrix on {decision.date}"
-    for each in front.ranked(by_time, options.objective, options.max_slowdown):
+    for each in objectives.ranked(by_time, options.objective, options.max_slowdown):
         figures = (each.time_us, name, vendor_us, timed, each.energy_uj, vendor_uj)
         yield Choice(each.candidate, Basis.PROBE, why, *figures, is_settled=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from autotune_lib.database import front
+from autotune_lib.database import objectives
 from autotune_lib.database.records import Record
 from autotune_lib.programs.problem import Problem
 from autotune_lib.selection import lookups
@@ -117,7 +117,7 @@ def for_energy(problem: Problem, options: Options) -> Iterator[Choice]:
         if all(record.candidate.is_vendors for record in measured) and len(measured) < len(found):
             continue  # the vendor would win for want of a rival
         vendor_uj = next((record.energy_uj for record in measured if record.kernel == record.vendor), None)
-        goal = front.described(options.objective, options.max_slowdown)
-        for record in front.ranked(current, options.objective, options.max_slowdown):
+        goal = objectives.described(options.objective, options.max_slowdown)
+        for record in objectives.ranked(current, options.objective, options.max_slowdown):
             why = f"the {goal} among {len(measured)} records, {record.origin} on the {model}, in {path}"
             yield _measured(record, why, energy_uj=record.energy_uj, vendor_uj=vendor_uj)

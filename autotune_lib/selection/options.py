@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from autotune_lib.database.front import Objective, Slowdown
+from autotune_lib.database.objectives import Objective, Slowdown
 
 Mode = Literal["auto", "estimate", "probe", "online", "replay"]
 

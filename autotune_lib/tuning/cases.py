@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autotune_lib.database import rejections
-from autotune_lib.database.front import ranked
+from autotune_lib.database.objectives import ranked
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +15,45 @@ from autotune_lib.ops.case import Case
 from autotune_lib.specs.hashes import OWN
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.spec import CHECKS_REVISION, Spec
-from autotune_lib.tuning import watch
 from autotune_lib.tuning.results import WRONG, Trial
 from autotune_lib.tuning.settings import Settings
 
+Line = dict[str, Any]
 
-class _Line(BaseModel):
+_listeners: list[Callable[[Line | None], None]] = []
+_last: list[Line | None] = [None]
+
+
+def listen(listener: Callable[[Line | None], None]) -> None:
+    """The listener gets every announcement. A supervising process uses it to write down a trial that never ends."""
+    _listeners.append(listener)
+
+
+def announce(line: Line | None) -> None:
+    """Gives listeners the journal's line for a trial that starts, or None once it is over."""
+    _last[0] = line
+    for listener in _listeners:
+        listener(line)
+
+
+def announced() -> Line | None:
+    return _last[0]
+
+
+class _ValidLine(BaseModel):
     subject: list[Any]
     source_hash: str
     trial: Trial
     timeout_s: float = math.inf
 
 
-def read_journal(path: Path) -> list[dict[str, Any]]:
+def read_journal(path: Path) -> list[Line]:
     """Damaged lines are named and removed, so that their trials are measured again."""
     *texts, unfinished = (path.read_bytes() if path.exists() else b"").split(b"\n")
     lines = []
     for number, text in enumerate(texts, 1):
         try:
-            _Line.model_validate(line := json.loads(text))
+            _ValidLine.model_validate(line := json.loads(text))
             lines.append(line)
         except ValueError:
             print(f"{path}, line {number}, is damaged, so its trial is measured again", file=sys.stderr)
@@ -41,7 +62,7 @@ def read_journal(path: Path) -> list[dict[str, Any]]:
     return lines
 
 
-def _still_holds(line: dict[str, Any], settings: Settings) -> bool:
+def _still_holds(line: Line, settings: Settings) -> bool:
     """A trial that ran out of time gets another chance when it is allowed more.
 
     So does one whose failure does not say what was wrong, as another configuration may have spoilt its inputs, and
@@ -74,7 +95,7 @@ class Journals:
 class Journal:
     """The trials of one case."""
 
-    def __init__(self, path: Path, subject: list[Any], lines: list[dict[str, Any]]) -> None:
+    def __init__(self, path: Path, subject: list[Any], lines: list[Line]) -> None:
         self._path, self._subject = path, subject
         self._trials = {
             _key(line["source_hash"], line["trial"]["parameters"]): Trial.model_validate(line["trial"])
@@ -90,18 +111,18 @@ class Journal:
         wanted = set(map(id, trials))
         return [trial for trial in self._trials.values() if id(trial) in wanted]
 
-    def _line(self, spec: Spec[Any], trial: Trial) -> dict[str, Any]:
+    def _line(self, spec: Spec[Any], trial: Trial) -> Line:
         line = {"subject": self._subject, "source_hash": spec.source_hash, "trial": trial.model_dump(exclude_none=True)}
         return line if spec.is_shipped else line | {"checks": CHECKS_REVISION}
 
     def begin(self, spec: Spec[Any], configuration: Configuration) -> Trial:
         """The trial to fill in, or the finished one if there is one."""
         trial = Trial(kernel=spec.name, parameters=configuration)
-        watch.announce(self._line(spec, trial))
+        announce(self._line(spec, trial))
         return self.get(spec, configuration) or trial
 
     def add(self, spec: Spec[Any], trial: Trial) -> None:
-        watch.announce(None)
+        announce(None)
         append_line(self._path, self._line(spec, trial))
         self._trials[_key(spec.source_hash, trial.parameters)] = trial
         self.added += 1
@@ -110,7 +131,7 @@ class Journal:
         self.add(spec, Trial(kernel=spec.name, parameters=configuration, failure=failure))
 
 
-def add_ending(path: Path, line: dict[str, Any], failure: str) -> None:
+def add_ending(path: Path, line: Line, failure: str) -> None:
     """For a trial that was announced, and whose process is gone."""
     append_line(path, line | {"trial": line["trial"] | {"failure": failure}})
 

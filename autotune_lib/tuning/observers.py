@@ -10,7 +10,7 @@ from kernel_tuner.observers.nvml import NVMLObserver, nvml
 from kernel_tuner.observers.observer import BenchmarkObserver, ContinuousObserver, PrologueObserver
 from kernel_tuner.util import RuntimeFailedConfig
 
-from autotune_lib.database.front import cost
+from autotune_lib.database.objectives import cost
 from autotune_lib.gpu.energy import TRIAL_STEPS, EnergySensor
 from autotune_lib.gpu.timing import QUICK, time_us
 from autotune_lib.tuning.backends import Backend

@@ -11,8 +11,7 @@ from autotune_lib.programs.parameter_check import launched
 from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import starting_point
-from autotune_lib.tuning import watch
-from autotune_lib.tuning.journal import Journal
+from autotune_lib.tuning.journal import Journal, announce, announced
 from autotune_lib.tuning.results import summary_of
 
 SampleOf = Callable[[Configuration], Sample]
@@ -26,7 +25,7 @@ def samples_of(problem: Problem, journal: Journal) -> SampleOf:
 
     def run_default(default: Configuration, sample: Sample) -> Sample:
         """It is announced as a trial, so that the journal tells of a crash or a hang."""
-        outer = watch.announced()
+        outer = announced()
         trial, candidate = journal.begin(spec, default), Candidate(spec.name, default)
         failure = None if trial.is_wrong else trial.failure
         try:
@@ -37,7 +36,7 @@ def samples_of(problem: Problem, journal: Journal) -> SampleOf:
                 raise
             failure = summary_of(error)
         finally:
-            watch.announce(outer)
+            announce(outer)
         raise ValueError(
             f"{spec.path}: with no reference, results are checked against the default's, "
             f"but the default, {candidate.listed()}, fails: {failure}"

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from autotune_lib.database.front import cost
+from autotune_lib.database.objectives import cost
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.device import MAX_THREADS
@@ -18,17 +18,16 @@ from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.programs.problem import Problem
 from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.search.tree import model_of, tree_of
 from autotune_lib.selection import lookups
 from autotune_lib.selection.options import current_options
 from autotune_lib.selection.prediction import Predictor
-from autotune_lib.selection.spaces import model_of, tree_of
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.steps import units_of
 from autotune_lib.specs.table import Table, starting_point, worth_trying
-from autotune_lib.tuning import watch
 from autotune_lib.tuning.backends import prepare_backend
-from autotune_lib.tuning.journal import Journal
+from autotune_lib.tuning.journal import Journal, announce
 from autotune_lib.tuning.kernel_tuner_call import HierarchicalStrategy, tune_among
 from autotune_lib.tuning.observers import kernel_arguments
 from autotune_lib.tuning.results import FAULT, TOO_LARGE, Trial, summary_of
@@ -232,7 +231,7 @@ class Search:
             rig.restore()
             return False
         finally:
-            watch.announce(None)
+            announce(None)
         rig.restore()
         for configuration in self._untried(spec, visited):  # Kernel Tuner skipped them without asking observers
             journal.add_failure(spec, configuration, TOO_LARGE)

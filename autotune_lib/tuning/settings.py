@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from autotune_lib.database.front import Objective, Slowdown
+from autotune_lib.database.objectives import Objective, Slowdown
 from autotune_lib.specs.documents import Strict
 
 Strategy = Literal[

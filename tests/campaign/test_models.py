@@ -4,8 +4,7 @@ import dataclasses
 
 import pytest
 
-from autotune_lib.campaign import cards
-from autotune_lib.campaign.models import is_model
+from autotune_lib.campaign.gpus import free_gpu, is_model
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.gpu import driver
 from tests.emulation.device import GPU
@@ -47,7 +46,7 @@ def test_two_jobs_get_two_cards(tmp_path, has_cache):
     if not has_cache:
         (tmp_path / "cache").touch()
     gpus = [dataclasses.replace(GPU, index=index, uuid=f"GPU-{index}") for index in range(2)]
-    with cards.free_gpu(gpus) as first, cards.free_gpu(gpus) as second:
+    with free_gpu(gpus) as first, free_gpu(gpus) as second:
         assert [first, second] == gpus
-    with cards.free_gpu(gpus) as again:
+    with free_gpu(gpus) as again:
         assert again == first

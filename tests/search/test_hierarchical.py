@@ -5,9 +5,9 @@ import statistics
 import numpy as np
 import pytest
 
-from autotune_lib.search.contenders import evaluations, hierarchical
 from autotune_lib.search.hierarchical import HierarchicalSearch
 from autotune_lib.search.recorded import Recorded
+from autotune_lib.search.strategies import evaluations, hierarchical
 from autotune_lib.search.tree import Family, Tree, guess_family
 from autotune_lib.specs import table
 from autotune_lib.specs.registry import catalogue

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from autotune_lib.cli.main import app
-from autotune_lib.search.contenders import evaluations
+from autotune_lib.search.strategies import evaluations
 from benchmarks import search
 
 # A triangle of a grid, so that some combinations are not in the file. One configuration failed.

@@ -12,9 +12,8 @@ import z3
 from autotune_lib import paths
 from autotune_lib.gpu.driver import Gpu, Limits
 from autotune_lib.programs.problem import Problem
-from autotune_lib.search.tile_model import Block, Setting, TileModel
-from autotune_lib.search.tile_shortlist import model_of, shortlist
-from autotune_lib.search.tile_solver import TileSolver, one_of
+from autotune_lib.search.tile_model import Setting, ThreadBlock, TileModel
+from autotune_lib.search.tile_shortlist import TileSolver, model_of, one_of, shortlist
 from autotune_lib.specs.array_spec import load_array_spec, shipped
 from autotune_lib.specs.nest import Nest
 from autotune_lib.specs.table import worth_trying
@@ -60,7 +59,7 @@ def test_the_solver_agrees_with_enumeration(references, loops):
     nest, random = model(references, loops, extent=3000), np.random.default_rng(0)
     sides = random.choice([3, 4, 8, 12, 16, 32, 48, 64, 128, 256, 512], (60, len(loops))).tolist()
     blocks = [
-        Block(dict(zip(loops, each, strict=True)), min(each[0] * each[1], 32 * each[0]), 64 * each[-1])
+        ThreadBlock(dict(zip(loops, each, strict=True)), min(each[0] * each[1], 32 * each[0]), 64 * each[-1])
         for each in sides
     ]
     solver, optima = TileSolver(nest, loops, one_of(blocks)), set()
@@ -88,7 +87,7 @@ def test_a_stencils_footprint_is_one_box_with_its_halo():
     ],
 )
 def test_the_limits_that_the_paper_lacks(tiles, threads, blocks, extent, broken):
-    block = Block(dict(zip("ij", tiles, strict=True)), threads)
+    block = ThreadBlock(dict(zip("ij", tiles, strict=True)), threads)
     constraints = model(JACOBI, extent=extent).constraints(block, Setting(0, 0, blocks))
     assert [name for name, holds in constraints.items() if not holds] == broken
 
@@ -132,7 +131,7 @@ def polybench(name, edits=(), **sizes):
 def test_a_triangle_fills_the_gpu_with_half_of_its_square(extent):
     triangle = model_of(polybench("syrk", [("i + 1", extent)], n=1000), H100, {"i": 1, "j": 1, "k": 1})
     assert (triangle.extents["j"], triangle.mean_extents["j"]) == (1000, 501)
-    fills = [triangle.constraints(Block({"i": 64, "j": j, "k": 8}, 256), Setting(0, 0)) for j in (32, 64)]
+    fills = [triangle.constraints(ThreadBlock({"i": 64, "j": j, "k": 8}, 256), Setting(0, 0)) for j in (32, 64)]
     assert [each["the blocks fill the GPU"] for each in fills] == [True, False]
 
 

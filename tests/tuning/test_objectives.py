@@ -10,7 +10,7 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
-from autotune_lib.database import front, store
+from autotune_lib.database import objectives, store
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.tuning.settings import Settings
@@ -24,7 +24,7 @@ FRONT = [SimpleNamespace(time_us=t, energy_uj=e) for t, e in [(10, 100), (10.4, 
     [("time", None, 10), ("energy", None, 20), ("edp", None, 12), ("energy", 1.05, 10.4), ("energy", 0.05, 10.4)],
 )
 def test_the_pick_from_a_front(objective, slowdown, time):
-    assert front.ranked(FRONT, objective, Settings(max_slowdown=slowdown).max_slowdown)[0].time_us == time
+    assert objectives.ranked(FRONT, objective, Settings(max_slowdown=slowdown).max_slowdown)[0].time_us == time
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_one_tuning_serves_every_objective(slower_is_cooler, toy, tune, put):
 def test_a_search_that_measures_every_trial_heads_for_the_least_energy(slower_is_cooler, toy, tune):
     toy(block_sizes=[32], spare_blocks=range(30))
     result = tune(objective="energy", energy="all", strategy="hierarchical", max_evaluations=14)
-    assert front.ranked(result.records, "energy")[0].parameters["spare_blocks"] == 29
+    assert objectives.ranked(result.records, "energy")[0].parameters["spare_blocks"] == 29
 
 
 @pytest.mark.parametrize(

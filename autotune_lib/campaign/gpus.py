@@ -1,7 +1,9 @@
-"""Shares a machine's cards among one user's jobs."""
+"""Finds the GPUs of the model that a campaign names, and shares them among one user's jobs."""
 
 import errno
+import itertools
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator, Sequence
@@ -11,6 +13,16 @@ from autotune_lib import paths
 from autotune_lib.files import digest_of
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.locks import try_lock
+
+_WORD = re.compile(r"rtx|\d+(?=ti\b|d\b)|[^\W_]+")  # so that RTX3090Ti has the words of RTX 3090 Ti
+_OTHER_CARDS = {"ti", "super", "d", "laptop"}  # after a model's name, these make it the name of another
+
+
+def is_model(wanted: str, model: str) -> bool:
+    """By whole words: `H100` is an NVIDIA H100 80GB HBM3, but `A10` is no A100, and `RTX 3090` no RTX 3090 Ti."""
+    asked, words = set(_WORD.findall(wanted.lower())), _WORD.findall(model.lower())
+    following = {after for word, after in itertools.pairwise(words) if word in asked}
+    return asked <= set(words) and not (following & _OTHER_CARDS) - asked
 
 
 @contextmanager

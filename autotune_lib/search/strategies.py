@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.search.hierarchical import HierarchicalSearch, Model
-from autotune_lib.search.recorded import Counter, Reached, Recorded
+from autotune_lib.search.hierarchical import HierarchicalSearch
+from autotune_lib.search.recorded import Reached, Recorded, TrialCounter
+from autotune_lib.search.tree import Model
 
-Run = Callable[[Counter, int], None]  # searches with a seed, until the counter stops it or it gives up
+Run = Callable[[TrialCounter, int], None]  # searches with a seed, until the counter stops it or it gives up
 _IDLE_CALLS, _IDLE_RESTARTS = 300, 20
 _OPTIONS = {"bayes_opt": {"max_fevals": 300}}  # it would start afresh after 100, and slows down with every trial
 
@@ -24,7 +25,7 @@ def evaluations(recorded: Recorded, run: Run, seeds: int) -> list[float]:
     """For each seed, the trials until one is near the optimum. A strategy that ends sooner is started again."""
     counts: list[float] = []
     for seed in range(seeds):
-        counter, starts, idle = Counter(recorded), 0, 0
+        counter, starts, idle = TrialCounter(recorded), 0, 0
         try:
             while idle < _IDLE_RESTARTS:
                 before = len(counter.tried)
@@ -36,7 +37,7 @@ def evaluations(recorded: Recorded, run: Run, seeds: int) -> list[float]:
     return counts
 
 
-def contender(recorded: Recorded, strategy: str) -> Run:
+def strategy_named(recorded: Recorded, strategy: str) -> Run:
     if strategy == "hierarchical":
         return hierarchical(recorded)
     if strategy == "opentuner":
@@ -49,7 +50,7 @@ def contender(recorded: Recorded, strategy: str) -> Run:
 
 
 def hierarchical(recorded: Recorded, model: Model | None = None) -> Run:
-    def run(counter: Counter, seed: int) -> None:
+    def run(counter: TrialCounter, seed: int) -> None:
         search = HierarchicalSearch(recorded.tree, model, seed)
         while (point := search.ask()) is not None:
             search.tell(point, counter(point))
@@ -79,7 +80,7 @@ def _kernel_tuners(recorded: Recorded, strategy: str) -> Run:
     class Runner:
         dev = SimpleNamespace(max_threads=math.inf)
 
-        def __init__(self, counter: Counter) -> None:
+        def __init__(self, counter: TrialCounter) -> None:
             self._counter, self._idle = counter, 0
 
         def add_strategy_time(self, seconds: float) -> None:
@@ -96,7 +97,7 @@ def _kernel_tuners(recorded: Recorded, strategy: str) -> Run:
             options.budget.num_fevals = space.size if self._idle > _IDLE_CALLS else len(self._counter.tried)
             return results
 
-    def run(counter: Counter, seed: int) -> None:
+    def run(counter: TrialCounter, seed: int) -> None:
         random.seed(seed)
         np.random.seed(seed)
         options = Options(tune_params=values, objective=["time"], objective_higher_is_better=[False], verbose=False)

@@ -10,7 +10,7 @@ Objective = Literal["time", "energy", "edp"]
 Slowdown = Annotated[float, Field(ge=0, allow_inf_nan=False), AfterValidator(lambda x: x if x >= 1 else 1 + x)]
 
 
-class Timed(Protocol):
+class Measurement(Protocol):
     @property
     def time_us(self) -> float | None: ...
 
@@ -18,10 +18,10 @@ class Timed(Protocol):
     def energy_uj(self) -> float | None: ...
 
 
-Item = TypeVar("Item", bound=Timed)
+Item = TypeVar("Item", bound=Measurement)
 
 
-def cost(item: Timed, objective: Objective) -> float | None:
+def cost(item: Measurement, objective: Objective) -> float | None:
     """None if it was not measured."""
     if objective == "time" or not item.time_us:
         return item.time_us
