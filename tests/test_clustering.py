@@ -8,7 +8,7 @@ from autotune_lib.matrix.construct import from_entries
 from autotune_lib.matrix.csr import to_host
 from autotune_lib.matrix.generators import Rmat, Stencil
 from autotune_lib.matrix.tiling import dense_share, tile_density, tiling_of
-from benchmarks.greedy_clustering import greedy_clusters, greedy_order
+from benchmarks.clustering import greedy_clusters, greedy_order
 from tests.matrices import csr, shuffled_blocks, with_row_lengths
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib import paths
+from autotune_lib.campaign import supervisor
 from autotune_lib.database import store
-from autotune_lib.tuning import watch
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
 SQUARES = ", ".join(f"t{n + 1}: t{n} * t{n}" for n in range(40))
@@ -147,7 +147,9 @@ def test_the_solvers_and_the_compilers_refusals(autotune, starter, tuner, file, 
     ],
 )
 def test_a_crash_in_c_costs_one_configuration(autotune, starter, monkeypatch, fault, cause):
-    monkeypatch.setattr(watch, "listen", lambda each, listen=watch.listen: (faulthandler.disable(), listen(each)))
+    monkeypatch.setattr(
+        supervisor, "listen", lambda each, listen=supervisor.listen: (faulthandler.disable(), listen(each))
+    )
     starter.edit("transpose.c", "int cols) {", f"int cols) {{ if (tile_i + tile_j == 16) {fault};")
     assert f"1 failed: {cause}" in autotune("tune", starter.c)
 
