@@ -33,7 +33,7 @@ def _study(command: str, publishes: str, *arguments: str) -> Part:
 
 
 def parts(folder: Path) -> dict[str, Part]:
-    """In their order."""
+    """All parts, in the order in which they run."""
     energy = _study("energy", "energy", _file("energy"))
     energy.commands.append(["autotune_lib", "db", "merge", str(folder / paths.DATABASE_NAME), "-o", _DATABASE])
     spaces = sorted(map(str, Path("spaces").glob("*.json*")))

@@ -13,7 +13,7 @@ MB = 1e6
 
 
 def wall_ms(work: Callable[[], Any], times: int = 1) -> float:
-    """Of one of `times` in a row, from an idle GPU to an idle GPU."""
+    """The mean time of `times` calls in a row, from an idle GPU to an idle GPU."""
     wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
     wait()
     started = time.perf_counter()

@@ -33,7 +33,7 @@ def recorded(path: Path) -> list[CaseResult]:
 
 
 def _sound(results: Iterable[CaseResult]) -> list[CaseResult]:
-    """Those of today's kernels that had the GPU to themselves."""
+    """The cases whose kernels are unedited, and that had the GPU to themselves."""
     is_stale = staleness()
     return [each for each in results if not any(is_stale(r) or r.other_processes for r in each.records)]
 
@@ -64,7 +64,7 @@ def _tune_matrix(device: Device, campaign: Campaign, source: Input) -> list[Case
 
 
 def _lacking(matrix: Csr, cases: Sequence[Case], done: set[Case]) -> list[Case]:
-    """With the steps of their composites, which are made from the steps' winners."""
+    """The cases to tune, with the steps of their composites, which are made from the steps' winners."""
     lacking = set(cases) - done
     composites = filter(None, (OPERATIONS[case.op].composite(matrix, case) for case in lacking))
     steps = {step.tuned_as for composite in composites for step in composite.steps.values()}
@@ -72,7 +72,7 @@ def _lacking(matrix: Csr, cases: Sequence[Case], done: set[Case]) -> list[Case]:
 
 
 def _take_over(journals: Journals, results: Sequence[CaseResult]) -> None:
-    """The trials of unedited kernels need not be measured again."""
+    """Copies the recorded trials of unedited kernels into the journal, so that they are not measured again."""
     specs = catalogue()
     for result in results:
         ours = (record for record in result.records if record.kernel in specs)

@@ -50,7 +50,7 @@ class _Workers(dict[object, ProcessPoolExecutor]):
         return task[:2] if task.mode.endswith("_compiled") else None
 
     def outcome(self, task: Task, best_ms: float) -> Run | str:
-        """Or else why there is none."""
+        """The worker's result, or else why there is none."""
         try:
             found = self.of(task).submit(training_worker.train, task, best_ms).result() or "out of memory"
         except NotImplementedError:

@@ -53,14 +53,17 @@ def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path,
 
 
 def first_choice(problem: Problem, options: Options) -> tuple[Choice, Bound]:
-    """All that choosing takes for a matrix that is on the device."""
+    """Finds the features, chooses and binds, as for a new matrix that is on the device."""
     return choose(Problem.with_features(problem.device_matrix, problem.case), options)
 
 
 def measure_case(
     problem: Problem, earlier: dict[Case, Line], copy_gb_s: float, others: Mapping[str, tuple[Choice, Bound]] = {}
 ) -> Line:
-    """`others` are more picks to race, by the names of their fields. Without them it is deterministic mode's."""
+    """Times the usual choice beside the vendor and `others`, which are picks by the names of their fields.
+
+    Without `others`, deterministic mode's pick is timed as "untuned".
+    """
     device, matrix, case = problem.device, problem.matrix, problem.case
     sample = problem.sample()
     device.synchronize()

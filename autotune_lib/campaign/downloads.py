@@ -13,7 +13,7 @@ from autotune_lib.matrix.readers.names import has_matrix_suffix
 
 FOLDER = Path("downloads")
 _NAME = re.compile(r"\w[\w-]*/\w[\w.+-]*", re.ASCII)
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 
 def is_collection_name(entry: Path) -> bool:
@@ -32,7 +32,7 @@ def download(url: str, archive: Path) -> None:
         if not archive.exists():
             for part in archive.parent.glob(f".{archive.name}.*.tmp"):  # of a campaign that was killed
                 part.unlink()
-            with replacing(archive) as scratch, urlopen(url, timeout=_PATIENCE_S) as response:
+            with replacing(archive) as scratch, urlopen(url, timeout=_TIMEOUT_S) as response:
                 with scratch.open("wb") as file:
                     shutil.copyfileobj(response, file)
                 if getattr(response, "length", 0) or not tarfile.is_tarfile(scratch):
@@ -54,7 +54,7 @@ def check_arrived(archive: Path) -> None:
 
 
 def forget_failures() -> None:
-    """So that the next run in this folder tries them again."""
+    """Removes the receipts of failed downloads, so that the next run in this folder tries them again."""
     for receipt in FOLDER.glob("*/*.receipt"):
         if receipt.stat().st_size:
             receipt.unlink()

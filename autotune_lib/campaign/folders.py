@@ -20,7 +20,7 @@ _MOST_NAMES = 20
 
 
 class FolderScan:
-    """Of one folder and all below it. A link is followed unless it leads to what the search has found anyway."""
+    """Looks through a folder and all below it. A link is followed unless it leads to what is found anyway."""
 
     def __init__(self, root: Path, results: Path, columns: Columns | None) -> None:
         self.matrices: list[Path] = []
@@ -45,7 +45,7 @@ class FolderScan:
         self.matrices.sort()
 
     def _entries(self, folder: Path, links: deque[Path]) -> list[Path]:
-        """Those that are no links. The others join `links`."""
+        """The folder's entries that are no links. Its links are added to `links`."""
         try:
             is_link = {path: path.is_symlink() for path in sorted(folder.iterdir())}
         except OSError as error:

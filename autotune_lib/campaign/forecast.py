@@ -17,7 +17,7 @@ _UNKNOWN_ENTRIES, _BYTES_EACH, _PACKED_BYTES_EACH = 1e6, 16, 4
 
 
 def _entries(matrix: Input) -> float:
-    """No file is opened."""
+    """A guess at its stored entries, for which no file is opened."""
     if matrix.recipe:
         return matrix.recipe.size()[2]
     if not (matrix.file and matrix.file.exists()):
@@ -40,7 +40,7 @@ def _published() -> dict[str, list[tuple[float, float]]]:
 
 @cache
 def _case_s(op: str, doublings: int) -> float:
-    """Past the largest published case, time grows with the work."""
+    """The seconds to tune a case with 2**doublings entries times features, from the nearest published cases."""
     cases = sorted(_published()[op], key=lambda case: abs(math.log2(case[0]) - doublings))[:_NEAREST]
     if not cases:
         return _KERNEL_CASE_S

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PATIENCE_S, _POLL_S = 60, 0.05
+_TIMEOUT_S, _POLL_S = 60, 0.05
 
 
 def _guard(campaign: int, log: Path, command: Sequence[str]) -> int:
@@ -53,7 +53,7 @@ def _cancel_cluster_jobs(log: str) -> None:
     known = re.findall(r"has been submitted with SLURM jobid (\d+)", log)
     for numbers in [known, []] if known else [[]]:
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(["scancel", "--quiet", f"--name={run[1]}", *numbers], timeout=_PATIENCE_S, check=False)
+            subprocess.run(["scancel", "--quiet", f"--name={run[1]}", *numbers], timeout=_TIMEOUT_S, check=False)
 
 
 if __name__ == "__main__":

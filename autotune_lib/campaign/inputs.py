@@ -57,7 +57,7 @@ class Input(BaseModel):
         return validated(Work, dict(usual) | {"operations": uses}, self._calls())
 
     def file_digest(self) -> str | None:
-        """Of the file's two ends. It tells apart files of one name, size and date, as archives and `cp -p` give."""
+        """A hash of the file's start and end. It tells apart files with the same name, size and date."""
         if not self.file:
             return None
         try:
@@ -105,7 +105,7 @@ def inputs_of(campaign: Campaign) -> list[Input]:
 
 
 def untitled(recipe: Recipe) -> str:
-    """The name that gives all its fields."""
+    """The recipe's name without its title, which spells out all its fields."""
     return recipe.model_copy(update={"title": None}).name
 
 
@@ -125,9 +125,9 @@ def _from_collection(campaign: Campaign, name: str) -> Input:
 
 
 def _files_of(campaign: Campaign) -> list[tuple[Path, Any]]:
-    """Each with its columns. It prints what the searches of folders pass over.
+    """Each matrix file with its columns. It prints the files in folders that are passed over.
 
-    A file that is listed with its columns is not also taken from its folder, and nor is one that two links lead to.
+    A file is taken once, even if it is also listed with its columns, or if two links lead to it.
     """
     passed_over: dict[Path, str] = {}
     taken: set[str] = set()

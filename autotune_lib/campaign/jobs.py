@@ -61,7 +61,7 @@ class Job(BaseModel):
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
 
     def is_answered_by(self, result: "JobResult") -> bool:
-        """Not by a failure before any case, whose cause may be gone, and not by the result of another file."""
+        """Whether a stored result still counts. A failure before any case does not, nor the result of another file."""
         if result.error and not result.cases:
             return False
         if result.file_digest:
@@ -73,7 +73,7 @@ class Job(BaseModel):
 
 @cache
 def _edition(spec: Spec) -> str:
-    """A user's kernel that has passed only weaker checks than today's is tuned again."""
+    """Changes with the spec and its source, and for a user's kernel when the checks get stricter."""
     return spec.source_hash + spec.file.model_dump_json() + ("" if spec.is_shipped else f"checks {CHECKS_REVISION}")
 
 
@@ -117,7 +117,7 @@ def _recording_files() -> list[Path]:
 
 
 def recordings() -> Iterator[JobResult]:
-    """Those of the GPU model that has the most."""
+    """The published recordings of the GPU model that has the most."""
     return map(JobResult.read, _recording_files())
 
 

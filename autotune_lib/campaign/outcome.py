@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 def list_jobs(folder: Path, outputs: Iterable[str]) -> None:
-    """In a file, as a command line would not hold thousands. With other jobs than before, the summary is outdated."""
+    """Writes the jobs to a file, as a command line would not hold thousands. New jobs outdate the summary."""
     path, text = folder / JOB_LIST, "".join(f"{output}\n" for output in outputs)
     if not path.exists() or path.read_bytes() != text.encode():
         (folder / MERGED).unlink(missing_ok=True)

@@ -90,7 +90,7 @@ def _tune_cases(job: Job, matrix: Csr | None, journal: Path) -> list[CaseResult]
 def tuned_cases(
     device: Device, name: str, matrix: Csr, cases: Sequence[Case], settings: Settings, journal: Path
 ) -> list[CaseResult]:
-    """Each with its floor. Call it inside `device.setup`."""
+    """The results of tuning, each with the time that its memory traffic alone takes. Call it inside `device.setup`."""
     results = list(tune(device, name, matrix, cases, settings, journal))
     copy_gb_s = copy_bandwidth_gb_s(device)
     return [each.model_copy(update={"floor_us": floor_us(matrix, each.case, copy_gb_s)}) for each in results]

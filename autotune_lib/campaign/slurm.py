@@ -80,7 +80,7 @@ class Slurm(Request):
     gpus: dict[Name, Request] = {}  # by words of the model's name
 
     def resources(self, gpu: str | None) -> dict[str, str | int]:
-        """A model's own fields come first. Any other job gets no GPU."""
+        """Snakemake's resources for a job. A GPU model's own fields come first, and any other job gets no GPU."""
         own = self.gpus.get(gpu or "")
         fields = self.model_dump() | (own.model_dump(exclude_unset=True) if own else {})
         fields["gres"] = own and (fields["gres"] or "gpu:1")

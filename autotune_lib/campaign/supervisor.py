@@ -57,7 +57,7 @@ def _work(job: Job, output: Path, sender: Connection) -> None:
 
 
 def _follow(worker: multiprocessing.Process, messages: Connection, journal: Path, timeout_s: float) -> bool:
-    """Whether the job is finished."""
+    """Watches the worker's trials, and writes down one that hangs or crashes. Returns whether the job is finished."""
     trial: Line | None = None
     while messages.poll(timeout_s if trial else None):
         try:

@@ -80,7 +80,7 @@ class Work(Settings):
 
     @property
     def operation_names(self) -> set[str]:
-        """With those of their composites' steps."""
+        """The operations that are asked for, and those of their composites' steps."""
         return {name for use in self.operations for name in (use.op, *OPERATIONS[use.op].step_operations)}
 
     def includes(self, op: str, dtype: str) -> bool:

@@ -70,13 +70,13 @@ class Workflow:
             (campaign.results / MERGED).unlink(missing_ok=True)
 
     def receipts(self, output: str) -> list[str]:
-        """Of the downloads that a job needs."""
+        """The receipt files of the downloads that a job needs."""
         matrix = self.jobs[output].matrix
         return [str(receipt_of(matrix.file).relative_to(self.campaign.results))] if matrix.url and matrix.file else []
 
     @cached_property
     def downloads(self) -> dict[str, Input]:
-        """By their receipts."""
+        """The matrices to download, by their receipt files."""
         return {receipt: job.matrix for output, job in self.jobs.items() for receipt in self.receipts(output)}
 
     def left(self) -> dict[str, Job]:
@@ -110,7 +110,7 @@ class Workflow:
         return max(1, cores // (2 * self.cards.total())) if self.cards else 1
 
     def resources(self) -> dict[str, Callable[[Any], Any]]:
-        """Those of the rule that tunes, as functions of its wildcards."""
+        """The resources of the rule that tunes, as functions of its wildcards."""
 
         def amount(name: str) -> Callable[[Any], Any]:
             return lambda wildcards: self._resources(self.jobs[f"jobs/{wildcards.job}.json.gz"]).get(name)
@@ -124,7 +124,7 @@ class Workflow:
         return {name: int(model == job.gpu) for name, model in zip(self.limits(), self.cards, strict=True)}
 
     def limits(self) -> dict[str, int]:
-        """The jobs of each GPU model that may have started, so that those of one leave cores for the others."""
+        """How many jobs of each GPU model may run at once, so that one model's jobs leave cores for the others."""
         return {f"model_{number}": 2 * count for number, count in enumerate(self.cards.values())}
 
     def outcome(self) -> Outcome:

@@ -53,7 +53,7 @@ def benchmark(config: Mapping[str, Any], output: Path | None, resume: bool, host
 
 
 def _show(lines: Iterable[Line]) -> None:
-    """Each as it comes, and then the means."""
+    """Prints each line as it comes, and then the means."""
     gains = []
     for line in lines:
         case = label(case_key(line)[2])

@@ -33,7 +33,7 @@ def show(as_json: bool) -> None:
 
 
 def show_cases(path: Path, as_json: bool) -> None:
-    """The fastest record of each."""
+    """Prints the fastest record of each tuned case."""
     records = sorted(store.read_all(path), key=lambda record: -record.time_us)
     winners = sorted({r.subject: r for r in records}.values(), key=lambda r: (r.gpu, r.matrix, label(r.case)))
     if as_json:

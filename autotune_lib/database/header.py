@@ -69,7 +69,7 @@ def write_header(records: Iterable[Record], file: IO[str], objective: Any = "tim
 
 
 def _legal_when(record: Record, rejected: set[str]) -> str:
-    """What was wrong anywhere is given nowhere. If the restrictions are unknown, only the tuned sizes count."""
+    """The sizes at which a record may be picked: none if it was ever wrong, and its own if no rule is known."""
     if token_of(record.source_hash, record.parameters) in rejected:
         return "0"
     if record.variant == "shipped" and record.op in shipped():

@@ -34,7 +34,7 @@ class Neighbour(NamedTuple):
 
 
 def _position(case: Case, features: Mapping[str, float]) -> list[float]:
-    """A feature that a record lacks counts as 1."""
+    """A case's coordinates: weighted logarithms of its sizes. A feature that a record lacks counts as 1."""
     rows, cols, nnz, longest, spread, bundle_reuse, panel_reuse, dia_padding = (
         features.get(name, 1)
         for name in ("rows", "cols", "nnz", "row_max", "row_spread", "bundle_reuse", "panel_reuse", "dia_padding")
@@ -60,7 +60,7 @@ def _position(case: Case, features: Mapping[str, float]) -> list[float]:
 
 
 class _Index:
-    """The subjects of one operation in one file, as one GPU sees them. Records are read when they are first wanted."""
+    """The positions of one operation's subjects in one file, for one GPU. Records are read when first wanted."""
 
     def __init__(self, path: Path, op: str, gpu: Gpu) -> None:
         self._path, self._subjects = path, dict[int, Subject]()

@@ -1,4 +1,4 @@
-"""What a user wants least of, and the pick that this makes among measured kernels."""
+"""The objectives, which are time, energy and their product, and how they rank measured kernels."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, Protocol, TypeVar
@@ -22,7 +22,7 @@ Item = TypeVar("Item", bound=Measurement)
 
 
 def cost(item: Measurement, objective: Objective) -> float | None:
-    """None if it was not measured."""
+    """Its value for the objective, or None if that was not measured."""
     if objective == "time" or not item.time_us:
         return item.time_us
     return item.energy_uj * (item.time_us if objective == "edp" else 1) if item.energy_uj else None

@@ -13,7 +13,7 @@ def path_of(source_hash: str) -> Path:
 
 
 def read(source_hash: str, where: str = "") -> set[str]:
-    """Those of `array_spec.token_of`, from all tunings or the one `where`.
+    """The `token_of` of each rejected configuration: from every tuning, or only from the one that `where` names.
 
     Each is an empty file, so processes need no lock and none can be damaged.
     """

@@ -27,8 +27,8 @@ class DatabaseError(ValueError):
     """A file of records or decisions cannot be used."""
 
 
-class _TurnLost(Exception):
-    """Another process has taken this one for dead, and may have changed the file."""
+class _LockLost(Exception):
+    """The lock has expired and another process has taken it, so the file may have changed."""
 
 
 def read_all(path: Path) -> list[Record]:
@@ -109,15 +109,15 @@ def _best_of(sources: Iterable[Iterable[Record]]) -> list[Record]:
 
 
 def merge_into(path: Path, *sources: Iterable[Record]) -> list[Record]:
-    """Returns all that the file then holds."""
+    """Adds the records, keeping the best set for each subject. Returns all that the file then holds."""
     return update(path, lambda records: _best_of([records, *sources]))
 
 
 def update(path: Path, change: Callable[[list[Record]], list[Record]]) -> list[Record]:
-    """Processes take turns, so none loses another's records. A file that cannot be read is left alone."""
+    """Applies `change` under a lock, so no process loses another's records. An unreadable file is left alone."""
     try:
         while True:
-            with suppress(_TurnLost), turn_with(path) as turn:
+            with suppress(_LockLost), turn_with(path) as turn:
                 records = change(read_all(path) if path.exists() else [])
                 _write(path, records, turn)
                 return records
@@ -144,4 +144,4 @@ def _write(path: Path, records: list[Record], turn: Lease) -> None:
             set_records(new, select(new, "ORDER BY rowid") if is_copied else [], records)
             new.commit()
         if not turn.is_held():
-            raise _TurnLost
+            raise _LockLost

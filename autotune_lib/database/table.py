@@ -28,7 +28,7 @@ def _row(record: Record) -> list[Any]:
 
 
 def _defaults(connection: sqlite3.Connection) -> dict[str, str | None]:
-    """Of the table's columns, each as SQL."""
+    """Each column of the table, with its default as SQL."""
     return dict(connection.execute("SELECT name, dflt_value FROM pragma_table_xinfo('records')"))
 
 
@@ -39,7 +39,7 @@ def has_additions(connection: sqlite3.Connection) -> bool:
 
 
 def create(connection: sqlite3.Connection) -> None:
-    """Makes what the database lacks, which in one of an earlier release may be a column."""
+    """Creates the table, columns and indexes that are missing, as in a database of an earlier release."""
     connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
     connection.execute(f"CREATE TABLE IF NOT EXISTS records ({', '.join(map(' '.join, _TYPES.items()))})")
     present = _defaults(connection)

@@ -20,29 +20,29 @@ TRIAL_STEPS, FINAL_STEPS = 1, 4
 _SLOW_PERIOD_S, _LEAST_PERIODS = 0.08, 5
 _LEAST_WINDOW_S = 0.5  # for a quicker counter, whose steps are not much longer than the delay with which we see them
 _SENSOR = "NVML total energy counter"
-_PATIENCE_S = 3.0
+_TIMEOUT_S = 3.0
 _ATTEMPTS, _STEADY = 4, 1.02  # a window with a pause is taken again: its mean time exceeds its median
 _CLOCKS = (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
 _PERIODS: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=1000))  # seconds between moves, for each GPU
 
 
 class _Stuck(Exception):
-    """The counter does not go up."""
+    """The energy counter does not go up."""
 
 
-class _Step(NamedTuple):
+class _CounterUpdate(NamedTuple):
     time_s: float
     millijoules: int
     replays: int
 
 
-def _spans(steps: Sequence[_Step], count: int, time_s: float) -> bool:
+def _spans(steps: Sequence[_CounterUpdate], count: int, time_s: float) -> bool:
     return len(steps) > count and steps[-1].time_s - steps[0].time_s >= time_s
 
 
 class EnergySensor:
     def __init__(self, uuid: str, is_needed: bool = True) -> None:
-        """Unless it `is_needed`, a sensor that fails says so once, and then reads nothing."""
+        """With `is_needed` a failed reading raises. Otherwise it prints one message, and later readings give None."""
         self.uuid, self._periods, self._is_needed = uuid, _PERIODS[uuid], is_needed
         self._has_failed = False
         try:
@@ -59,11 +59,8 @@ class EnergySensor:
         """NVML's number for this GPU."""
         return pynvml.nvmlDeviceGetIndex(self._handle)
 
-    def _window(self, graph: Replays, count: int) -> list[_Step]:
-        """The moves of the counter over so many steps or more. The first step, and its time, are left out.
-
-        That step still holds time from before the work began.
-        """
+    def _window(self, graph: Replays, count: int) -> list[_CounterUpdate]:
+        """The counter's updates over at least `count` steps. It skips the first, which began before the work."""
         settled = self._steps(
             graph, lambda steps: len(self._periods) >= _LEAST_PERIODS and _spans(steps, 1, _SLOW_PERIOD_S)
         )
@@ -74,8 +71,8 @@ class EnergySensor:
     def _is_slow(self) -> bool:
         return statistics.median(self._periods) >= _SLOW_PERIOD_S
 
-    def _watts(self, window: list[_Step]) -> tuple[float, float]:
-        """The mean power, and the seconds that it is the mean of. We may see a move several milliseconds late."""
+    def _watts(self, window: list[_CounterUpdate]) -> tuple[float, float]:
+        """The mean power, and the seconds that it covers. An update may be seen some milliseconds late."""
         start, end = window[0], window[-1]
         if not self._is_slow:
             times, millijoules = zip(*((each.time_s, each.millijoules) for each in window), strict=True)
@@ -86,23 +83,23 @@ class EnergySensor:
         return (end.millijoules - start.millijoules) / 1e3 / window_s, window_s
 
     def _steps(
-        self, graph: Replays, is_enough: Callable[[list[_Step]], bool], seen: Sequence[_Step] = ()
-    ) -> list[_Step]:
-        """The next moves of the counter, after the one that has just been `seen`."""
+        self, graph: Replays, is_enough: Callable[[list[_CounterUpdate]], bool], seen: Sequence[_CounterUpdate] = ()
+    ) -> list[_CounterUpdate]:
+        """Polls the counter until its updates are enough. `seen` has the update that came just before."""
         steps = list(seen)
-        last, deadline = steps[-1].millijoules if steps else self.millijoules(), time.perf_counter() + _PATIENCE_S
+        last, deadline = steps[-1].millijoules if steps else self.millijoules(), time.perf_counter() + _TIMEOUT_S
         while not is_enough(steps):
             reading, now = self.millijoules(), time.perf_counter()
             if reading != last:
                 self._periods.extend(now - step.time_s for step in steps[-1:])
-                steps.append(_Step(now, reading, len(graph.sustained_us)))
-                last, deadline = reading, now + _PATIENCE_S
+                steps.append(_CounterUpdate(now, reading, len(graph.sustained_us)))
+                last, deadline = reading, now + _TIMEOUT_S
             elif now > deadline:
                 raise _Stuck(f"the energy counter of {self.uuid} does not move")
         return steps
 
     def read(self, device: Device, launch: Launch, stream: int, steps: int = FINAL_STEPS) -> Reading | None:
-        """Repeats `launch` while the counter takes so many steps."""
+        """The power and time of `launch`, which is repeated until the counter has been updated `steps` times."""
 
         def reading_of(each: Launch) -> Reading | None:
             return (

@@ -26,7 +26,7 @@ class InPlace:
 
 
 def without(both: float, restoring: float) -> float:
-    """What is left of a measurement without the restoring. Less than a hundredth of it cannot be told from noise."""
+    """A measurement less the part for restoring operands. It is at least a hundredth, below which is noise."""
     return max(both - restoring, both / 100)
 
 
@@ -74,7 +74,7 @@ def timer(device: Device, launch: Launch, stream: int, effort: Effort) -> Timer:
 
 
 def time_us(device: Device, launches: Sequence[Launch], stream: int, effort: Effort) -> list[float]:
-    """The median time of each launch. All are timed in every round, so drift in clocks falls on all alike."""
+    """The median time of each launch. All are timed in every round, so that drifting clocks affect all alike."""
     timers = [timer(device, launch, stream, effort) for launch in launches]
     samples = [[each.alone_us] if each.launches == 1 == len(timers) else [] for each in timers]
     while timers and len(samples[0]) < effort.rounds:

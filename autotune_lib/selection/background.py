@@ -16,7 +16,7 @@ _pool, _unfinished = _new_pool(), set[Future[Any]]()
 
 
 def later(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """The result is cancelled if the main thread has ended, as Python then starts no more work."""
+    """Runs it in the background. The future is cancelled if the main thread has ended."""
     try:
         future = _pool.submit(function, *arguments)
     except RuntimeError:

@@ -64,7 +64,7 @@ class Challengers:
         return None
 
     def _candidates(self) -> Iterator[Candidate]:
-        """The vendor's likeliest that can serve comes first, so that the guardrail holds from the start."""
+        """In the order of trial. The vendor's likeliest comes first, so that the guardrail holds from the start."""
         vendors = iter([] if self._is_narrowed else self._estimate.vendors())
         for vendor in vendors:
             yield vendor

@@ -10,7 +10,7 @@ from autotune_lib.programs.candidate import Candidate
 
 
 class Basis(Enum):
-    """docs/scheduling.md explains each."""
+    """What a choice rests on. docs/scheduling.md explains each."""
 
     HOST = "host"
     RECORD = "record"
@@ -46,7 +46,7 @@ class Choice:
     passed_checks: str = ""  # as in its record
 
     def with_break_even(self, reorder_us: float) -> "Choice":
-        """Once binding has shown what clustering the rows takes."""
+        """Adds the number of calls after which a reordering that took `reorder_us` has paid for itself."""
         if not (reorder_us and self.time_us and self.unordered_us):
             return self
         gain_us = self.unordered_us - self.time_us

@@ -1,4 +1,4 @@
-"""The bytes-and-balance model: a kernel's time from what it moves and from its longest serial stretch."""
+"""The cost model: a kernel's time from the bytes that it moves and from its longest serial stretch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -70,7 +70,7 @@ def unformatted_us(case: Case, matrix: Csr, gpu: Gpu) -> float:
 
 
 def is_long(problem: Problem) -> bool:
-    """Whether a few calls pay for finding communities, and for timing a few rivals."""
+    """Whether a call takes so long that a few of them pay for finding communities and timing other kernels."""
     return unformatted_us(problem.case, problem.matrix, problem.device.gpu) >= _LONG_CALL_US
 
 

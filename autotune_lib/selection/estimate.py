@@ -19,7 +19,7 @@ from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table, worth_trying
 
-_REPULSION = 0.05  # the logarithm of the handicap that a candidate puts on those like it
+_DIVERSITY = 0.05  # the logarithm of the handicap that a candidate puts on those like it
 # Times over the most general kernel's, where no neighbour has a record.
 _VENDOR, _COMPOSITE = 2.0, 1.3
 _COMPOSITE_HANDICAP = 1.03  # its records are of tuned steps, and these are estimated
@@ -38,11 +38,10 @@ class Estimate:
         is_whole: bool = False,
         may_order: bool = False,
     ) -> None:
-        """`specs` narrows it to those kernels.
+        """`specs` narrows it to those kernels. A user's are left out, since only a record shows one to be right.
 
-        It scores a shortlist, unless it `is_whole`, as for a search that was asked for or has been paid for. Only then
-        may it cluster the rows. It may also take them by their communities if it `may_order`, or if a call is long.
-        A user's kernels are left out, since only a record shows one to be right.
+        It scores a shortlist of configurations. With `is_whole`, as for a search, it scores all that are worth trying,
+        and may cluster the rows. It may order them by communities with `is_whole` or `may_order`, or for a long call.
         """
         self._problem, self._options, self._is_whole = problem, options, is_whole
         self._given_specs, self._is_order_allowed = specs, may_order or is_whole
@@ -75,7 +74,7 @@ class Estimate:
         return table if may_reorder or condition == "0" else table.where(f"not ({condition})")
 
     def _may_reorder(self, spec: Spec) -> bool:
-        """It must have been the kernel's best on a similar matrix, or L2 be far too small."""
+        """Only if reordering won on a similar matrix or, for communities, if the gathers overflow L2."""
         if not uses_communities(spec):
             return self._is_whole and self.predictor.has_reordered(spec.name)
         if not (self.predictor.has_reordered(spec.name) or overflows_cache(self._problem)):
@@ -85,7 +84,7 @@ class Estimate:
 
     @cached_property
     def may_use_communities(self) -> bool:
-        """Asked without scoring anything."""
+        """Whether any candidate would order the rows by communities. It needs no prediction of times."""
         spaces = (self._problem.space(spec) for spec in self._specs if uses_communities(spec))
         is_tried = (
             self._may_reorder(each.spec) and len(worth_trying(each).where(each.spec.file.cost.reorders))
@@ -125,7 +124,7 @@ class Estimate:
         return candidate.kernel, self._problem.space(catalogue()[candidate.kernel]).settings(candidate.parameters)
 
     def kernels(self, may_reorder: bool = True) -> Iterator[Choice]:
-        """The fastest first, but one that is much like an earlier one comes later."""
+        """Our kernels' configurations, the fastest first. One that is much like an earlier one is moved back."""
         handicap = HANDICAP if may_reorder else np.inf
         scores = [np.log(times * np.where(reorders, handicap, 1)) for times, reorders in self._predictions]
         for _ in range(sum(np.isfinite(each).sum() for each in scores)):
@@ -135,7 +134,7 @@ class Estimate:
             if not self.is_refused(candidate):
                 yield _estimated(candidate, float(self._predictions[family].times_us[index]))
                 apart = np.abs(table.ranks - table.ranks[index]).sum(axis=1)
-                scores[family] += _REPULSION * (0.5 + np.exp(1.0 - apart))
+                scores[family] += _DIVERSITY * (0.5 + np.exp(1.0 - apart))
 
     def step_kernels(self, name: str) -> Iterator[Candidate]:
         candidates = (each.candidate for each in self.steps[name].kernels())
@@ -154,7 +153,7 @@ class Estimate:
         return self.general_us * ratio * _COMPOSITE_HANDICAP
 
     def _could_match(self, composite: Record) -> bool:
-        """One with a kernel that cannot take this case, as tiles cannot take float32, says nothing of it."""
+        """Whether a composite's record counts here: all its kernels must be able to take this case."""
         steps = composite.parameters.values()
         return all(isinstance(step, dict) and step.get("kernel") in self._step_names for step in steps)
 
@@ -165,7 +164,7 @@ class Estimate:
 
     @cached_property
     def vendor_names(self) -> list[str]:
-        """The one that most neighbours found fastest comes first."""
+        """The vendor's exact algorithms. The one that most neighbours found fastest comes first."""
         names = self._problem.operation.exact_vendors(self._problem.case)
         return sorted(names, key=lambda name: -self.predictor.support(name))
 

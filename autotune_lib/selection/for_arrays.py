@@ -19,7 +19,7 @@ _MOST_CHECKS = 32  # each compiles a kernel
 
 
 def choices(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[Choice]:
-    """For time: the records, the vendor, the default, and then whatever else is legal."""
+    """For the least time: the records, the vendor, the default, and then every other legal configuration."""
     cause = "deterministic mode follows no record"
     if not options.deterministic:
         cause = "no record serves these sizes"
@@ -34,10 +34,10 @@ def choices(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[Cho
         yield Choice(Candidate(spec.name, configuration), Basis.DEFAULT, why)
 
 
-def sound(problem: Problem, spec: ArraySpec, options: Options, found: Iterable[Choice]) -> Iterator[Choice]:
-    """Without what tuning has rejected. Once a user's kernel is tuned, what is new to these sizes must pass a check.
+def checked(problem: Problem, spec: ArraySpec, options: Options, found: Iterable[Choice]) -> Iterator[Choice]:
+    """The choices that tuning has not found wrong. A tuned user's kernel must pass a check at new sizes.
 
-    Even deterministic mode reads the records of a user's kernel, for what was found wrong.
+    Even deterministic mode reads the records of a user's kernel, to learn which configurations are wrong.
     """
     is_read = not (options.deterministic and spec.is_shipped)
     records = lookups.of_kernel(options, spec.name) if is_read else []
@@ -73,7 +73,7 @@ def sound(problem: Problem, spec: ArraySpec, options: Options, found: Iterable[C
 
 
 def _mistake(check: ParameterCheck, choice: Choice, is_default: bool) -> str | None:
-    """With nothing to check against, only the default serves, as it would without tuning."""
+    """What is wrong with its results, if anything. With nothing to check against, only the default passes."""
     try:
         return check.mistake(choice.candidate.parameters)
     except (CannotCheck, MemoryError) as reason:

@@ -32,8 +32,8 @@ def _measured(record: Record, why: str, **evidence: Any) -> Choice:
     )
 
 
-def _is_in_the_race(problem: Problem, record: Record) -> bool:
-    """Not with a kernel that is unknown here, or a user's that has been edited. The others' race still stands."""
+def _still_counts(problem: Problem, record: Record) -> bool:
+    """False for a kernel that is unknown here, or a user's that has been edited. Other records still count."""
     candidate = record.candidate
     return problem.knows(candidate) and (
         OWN not in record.source_hash or problem.is_current(candidate, record.source_hash)
@@ -49,7 +49,7 @@ def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
     for case in dict.fromkeys([problem.case, problem.case.without("tf32").without("wide")]):
         for found, path in lookups.records(options, model, case, problem.fingerprint):
             # Only the winner counts. If it cannot be used, a slower record is no better founded than an estimate.
-            winner = next((each for each in found if _is_in_the_race(problem, each)), None)
+            winner = next((each for each in found if _still_counts(problem, each)), None)
             if not (winner and problem.accepts(winner.candidate)):
                 continue
             if winner.gpu != model:
@@ -65,7 +65,7 @@ def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
 
 
 def is_of(spec: ArraySpec, record: Record) -> bool:
-    """One with the spec's name must be of this very source, or of this spec file before an edit."""
+    """Whether a record with the spec's name is of this source, or of this spec file before an edit."""
     is_same_kind = record.variant == ("shipped" if spec.is_shipped else "own")
     return is_same_kind and (record.owner in ("", spec.owner) or record.source_hash in spec.hashes)
 
@@ -108,7 +108,7 @@ def for_sizes(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[C
 
 
 def for_energy(problem: Problem, options: Options) -> Iterator[Choice]:
-    """The time/energy front, the best first. Only today's kernels on this very input and GPU model count."""
+    """The measured records, the best for the objective first. Only unedited kernels on this input and GPU count."""
     model = problem.device.gpu.model
     for found, path in lookups.records(options, model, problem.case, problem.fingerprint):
         usable = (record for record in found if record.gpu == model and problem.accepts(record.candidate))

@@ -60,7 +60,7 @@ def of_kernel(options: Options, op: str) -> list[Record]:
 
 
 def neighbours(problem: Problem, options: Options) -> list[Neighbour]:
-    """Deterministic mode has only the shipped records, which are the same for every process."""
+    """The tuned cases nearest to this one. Deterministic mode reads only the shipped records."""
     found = []
     for path in [paths.PUBLISHED / paths.DATABASE_NAME] if options.deterministic else databases(options):
         with tolerated():

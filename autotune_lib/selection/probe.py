@@ -66,7 +66,7 @@ def compile_all(problem: Problem, candidates: Sequence[Candidate]) -> list[Futur
 
 
 def is_first_use(problem: Problem, candidate: Candidate) -> bool:
-    """Whether this process has yet to load the array kernels that build its formats. Only the first to ask is told."""
+    """Whether the kernels that build the candidate's formats are still to be loaded. It is true only once."""
     names = [each.kernel for each in (candidate.steps().values() if candidate.is_composite else [candidate])]
     values = None if problem.matrix.values is None else problem.matrix.values.dtype.name
     is_first = (key := (problem.device, *names, problem.case.dtype, values)) not in _loaded
@@ -106,7 +106,7 @@ def _step_contenders(estimate: Estimate, name: str) -> list[Candidate]:
 
 
 class _Budget:
-    """Compiling and loading are not charged: they happen once, and the choice should not depend on a cache."""
+    """A probe's deadline. Time for compiling and loading is refunded, so the choice does not depend on a cache."""
 
     def __init__(self, time_us: float) -> None:
         self._deadline = time.perf_counter() + time_us / 1e6

@@ -32,7 +32,7 @@ def _reordering_specs(candidate: Candidate) -> list[Spec]:
 
 
 def reorders(candidate: Candidate) -> bool:
-    """Of a candidate that its problem accepts."""
+    """Whether any of its kernels reorders the rows. Its problem must have accepted it."""
     return bool(_reordering_specs(candidate))
 
 
@@ -41,12 +41,12 @@ def handicap(candidate: Candidate) -> float:
 
 
 def uses_communities(spec: Spec) -> bool:
-    """Whether that is the order of those of its configurations that reorder. Any other clusters the rows."""
+    """Whether it reorders the rows by communities. Any other kernel that reorders them clusters them."""
     return spec.file.cost.reorders != "0" and FORMATS[spec.file.format.name].takes_communities is not None
 
 
 def expected_us(candidates: Iterable[Candidate], nnz: int) -> float:
-    """The set-up that trying these adds."""
+    """The time that finding the row orders of these candidates takes."""
     specs = (spec for candidate in candidates for spec in _reordering_specs(candidate))
     costs = {_COMMUNITIES_US if uses_communities(spec) else _CLUSTERING_US for spec in specs}
     return sum(least + each * nnz for least, each in costs)
@@ -57,7 +57,7 @@ def communities_us(nnz: int) -> float:
 
 
 def look_for_communities(uploaded: Problem) -> None:
-    """Call it inside `device.setup`."""
+    """Finds the order by communities, or notes that the matrix has none. Call it inside `device.setup`."""
     if may_have_communities(uploaded) and communities(uploaded.device, uploaded.matrix)[0] is None:
         _without_communities.append(uploaded.fingerprint)
 

@@ -31,7 +31,7 @@ _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfin
 
 
 class Circumstances(NamedTuple):
-    """What a choice may lean on, and may do."""
+    """What the caller already knows, and what it allows while a kernel is chosen."""
 
     estimated: Choice | None = None  # what the estimate gave for the same structure with other values
     may_climb: bool = False  # energy will be measured later, so choosing for time meanwhile needs no warning
@@ -43,17 +43,17 @@ _USUAL = Circumstances()
 
 
 def choose(problem: Problem, options: Options, now: Circumstances = _USUAL) -> tuple[Choice, Bound]:
-    """Its matrix, if any, is on the device. Call it inside `device.setup`."""
+    """Chooses and binds a candidate. Any matrix must be on the device. Call it inside `device.setup`."""
     if options.mode == "probe" and now.wait:
         now.wait()
     estimate = Estimate(problem, options, is_whole=options.mode == "probe")
-    frugal = () if options.objective == "time" or options.deterministic else _for_energy(problem, options, estimate)
+    for_energy = () if options.objective == "time" or options.deterministic else _for_energy(problem, options, estimate)
     for_time = (
         admitted(each, problem.case, options, now.may_climb) for each in choices(problem, options, estimate, now)
     )
-    found: Iterator[Choice] = itertools.chain(frugal, for_time)
+    found: Iterator[Choice] = itertools.chain(for_energy, for_time)
     if isinstance(problem.operation, ArrayOperation):
-        found = for_arrays.sound(problem, problem.operation.spec, options, found)
+        found = for_arrays.checked(problem, problem.operation.spec, options, found)
     for choice in found:
         try:
             bound = bind_verified(problem, choice.candidate)
@@ -81,10 +81,12 @@ def _for_energy(problem: Problem, options: Options, estimate: Estimate) -> Itera
 def winner_of(
     problem: Problem, decision: Decision, options: Options, serving: tuple[Choice, Bound]
 ) -> tuple[Choice, Bound]:
-    """Call it inside `device.setup`."""
-    is_frugal = decision.method == "energy"
+    """The decision's best candidate, bound unless it is already `serving`. Call it inside `device.setup`."""
+    is_for_energy = decision.method == "energy"
     winner = next(
-        from_decisions.for_energy(decision, options) if is_frugal else from_decisions.choices(decision, options.margin)
+        from_decisions.for_energy(decision, options)
+        if is_for_energy
+        else from_decisions.choices(decision, options.margin)
     )
     bound = serving[1] if winner.candidate == serving[0].candidate else bind_verified(problem, winner.candidate)
     return winner.with_break_even(bound.reorder_us), bound
@@ -131,7 +133,7 @@ def admitted(for_time: Choice, case: Case, options: Options, may_climb: bool = F
 
 
 def choices(problem: Problem, options: Options, estimate: Estimate, now: Circumstances) -> Iterator[Choice]:
-    """For time."""
+    """The choices for the least time, the best founded first."""
     if isinstance(problem.operation, ArrayOperation):
         yield from for_arrays.choices(problem, problem.operation.spec, options)
     elif not problem.matrix.nnz:
@@ -144,7 +146,7 @@ def choices(problem: Problem, options: Options, estimate: Estimate, now: Circums
 
 
 def _by_structure(problem: Problem, options: Options, may_launch: bool) -> Iterator[Choice]:
-    """Nothing that is measured here counts, nor how few bytes hold the values."""
+    """For deterministic mode, which ignores local measurements and how few bytes hold the values."""
     features = {name: value for name, value in problem.features.items() if name != "stored_bytes"}
     estimate = Estimate(dataclasses.replace(problem, features=features), options)
     if may_launch and is_long(problem) and estimate.may_use_communities:
@@ -192,7 +194,7 @@ def _look_for_communities(problem: Problem, estimate: Estimate) -> None:
 
 
 def _is_unsure(estimate: Estimate) -> bool:
-    """Whether its pick may lose to the vendor, or reorder for nothing."""
+    """Whether the estimate's pick needs a check: it may lose to the vendor, or reorder the rows for no gain."""
     first = next(estimate.choices(), None)
     if not (first and first.time_us):
         return False

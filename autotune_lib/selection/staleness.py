@@ -10,7 +10,7 @@ from autotune_lib.specs.registry import catalogue
 
 
 def staleness() -> Callable[[Record], bool]:
-    """A record of the user's own kernel never counts as stale, because its source is not known here."""
+    """Returns the test of whether a record is stale. A user's kernel never is, as its source is unknown here."""
     specs = [*catalogue().values(), *map(load_array_spec, shipped().values())]
     current = {"", *(each for spec in specs for each in spec.hashes)}
     return lambda record: (
@@ -20,6 +20,6 @@ def staleness() -> Callable[[Record], bool]:
 
 
 def pruned(records: Iterable[Record], is_stale: Callable[[Record], bool]) -> list[Record]:
-    """A subject goes whole if its fastest record is stale, since the next would pass for a winner."""
+    """Without stale records. If a subject's fastest is stale, all go, since the next would pass for a winner."""
     subjects = (each for each in store.by_subject(records).values() if not is_stale(min(each, key=lambda r: r.time_us)))
     return [record for each in subjects for record in each if not is_stale(record)]

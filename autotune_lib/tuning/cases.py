@@ -51,7 +51,7 @@ def tune(
 
 
 def _failure_of_own_kernels(problem: Problem, result: CaseResult) -> str | None:
-    """One that was tried and left no record would otherwise just seem to have lost."""
+    """An error for a user's kernel of which no configuration worked, or it would just seem to have lost."""
     for spec in (each for each in problem.specs if not each.is_shipped):
         causes = [trial.failure for trial in result.trials if trial.kernel == spec.name and trial.failure]
         if causes and all(record.kernel != spec.name for record in result.records):
@@ -147,7 +147,7 @@ def _tune_case(
 
 
 def _default(problem: Problem, trials: Sequence[Trial]) -> Candidate | None:
-    """That of a kernel on plain arrays, if it has worked. It is what the gain of tuning is counted from."""
+    """The default of a kernel on plain arrays, if it has worked. The gain of tuning is counted from it."""
     if problem.has_matrix:
         return None
     parameters = starting_point(problem.space(problem.specs[0]))

@@ -56,12 +56,12 @@ class Finalist:
 
 
 def _family(problem: Problem, kernel: str, parameters: dict[str, Any]) -> tuple[str, bool]:
-    """A kernel that reorders the rows counts as another."""
+    """A kernel's name and whether it reorders the rows. Each family keeps its own best record."""
     return kernel, problem.has_matrix and reorders(Candidate(kernel, parameters))
 
 
 def qualifiers(problem: Problem, trials: Sequence[Trial], for_energy: bool = False) -> list[Candidate]:
-    """The fastest few, the fastest of each family, and any that no faster trial beats on energy."""
+    """The trials that reach the finals: the fastest few, the fastest of each family, and the time/energy front."""
     chosen: list[Trial] = []
     families = set[tuple[str, bool]]()
     least_energy = float("inf")
@@ -127,7 +127,7 @@ def without_chance_gains(problem: Problem, raced: Sequence[Finalist], default: C
 
 
 def _significant_gain(problem: Problem, challenger: Finalist, baseline: Finalist) -> float | None:
-    """By Student's test on the logarithms of each round's ratio. The order within a round is drawn."""
+    """The speed-up, if Student's test on the logarithms of paired ratios confirms it. Each pair's order is random."""
     device, draws, logs = problem.device, random.Random(0), list[float]()
     timers = {each: timer(device, each.launch, device.stream, CAREFUL) for each in (challenger, baseline)}
     for rounds in _TESTED_ROUNDS:
@@ -180,7 +180,7 @@ def records_of(
     other_processes: int | None = None,
     default_us: float | None = None,
 ) -> list[Record]:
-    """`raced` is fastest first."""
+    """The records of the finalists that are worth keeping. `raced` is fastest first."""
     device = problem.device
     vendor = next((finalist for finalist in raced if finalist.candidate.is_vendors), None)
     versions = {

@@ -12,7 +12,7 @@ _PACK_BYTES, _BLOCKS_EACH = 16, 8
 
 
 def repeatable(problem: Problem, sample: Sample, launch: Launch) -> Launch:
-    """`launch` has just run on the sample. A sparse operation's samples are made so that they can be repeated."""
+    """Adds a restore before each launch if the last one changed its inputs. A sparse operation needs none."""
     if problem.has_matrix or not (changed := sample.changed()):
         return launch
     device = problem.device

@@ -63,10 +63,10 @@ def read_journal(path: Path) -> list[Line]:
 
 
 def _still_holds(line: Line, settings: Settings) -> bool:
-    """A trial that ran out of time gets another chance when it is allowed more.
+    """False for a trial that must be repeated.
 
-    So does one whose failure does not say what was wrong, as another configuration may have spoilt its inputs, and
-    one of a user's sparse kernel that was checked less strictly.
+    That is one that timed out under a lower limit, a wrong result with no details, whose inputs another configuration
+    may have overwritten, and a trial of a user's sparse kernel that was checked less strictly.
     """
     if line["source_hash"].startswith(OWN) and line.get("checks") != CHECKS_REVISION:
         return False
@@ -107,7 +107,7 @@ class Journal:
         return next(filter(None, (self._trials.get(_key(each, configuration)) for each in spec.hashes)), None)
 
     def in_order(self, trials: list[Trial]) -> list[Trial]:
-        """As they were measured."""
+        """These trials in the order in which they were measured."""
         wanted = set(map(id, trials))
         return [trial for trial in self._trials.values() if id(trial) in wanted]
 
@@ -132,7 +132,7 @@ class Journal:
 
 
 def add_ending(path: Path, line: Line, failure: str) -> None:
-    """For a trial that was announced, and whose process is gone."""
+    """Writes down the failure of an announced trial whose process has died or been killed."""
     append_line(path, line | {"trial": line["trial"] | {"failure": failure}})
 
 

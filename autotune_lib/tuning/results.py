@@ -82,6 +82,6 @@ class CaseResult(BaseModel):
     error: str | None = None  # fails the job, although the records hold
 
     def failure_counts(self) -> Counter[str]:
-        """By the first failure of each cause."""
+        """How many trials failed for each cause, under the full message of the first such failure."""
         first: dict[str, str] = {}
         return Counter(first.setdefault(trial.cause, trial.failure) for trial in self.trials if trial.failure)

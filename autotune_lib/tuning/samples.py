@@ -24,7 +24,7 @@ def samples_of(problem: Problem, journal: Journal) -> SampleOf:
     (spec,), device = problem.specs, problem.device
 
     def run_default(default: Configuration, sample: Sample) -> Sample:
-        """It is announced as a trial, so that the journal tells of a crash or a hang."""
+        """Runs the default as the reference. It is announced as a trial, so that a crash or a hang is written down."""
         outer = announced()
         trial, candidate = journal.begin(spec, default), Candidate(spec.name, default)
         failure = None if trial.is_wrong else trial.failure

@@ -71,7 +71,7 @@ class Search:
         return [trial for trial in found if trial]
 
     def _worth_trying(self, space: Space[Any]) -> Table:
-        """As under Kernel Tuner, a block with too many threads is not part of the space, and so is no failure."""
+        """Leaves out blocks with too many threads, as Kernel Tuner does, so that they do not count as failures."""
         table, file = worth_trying(space), space.spec.file
         if self._problem.has_matrix or file.is_c:
             return table

@@ -56,5 +56,5 @@ class Settings(Strict):
 
     @property
     def trial_objective(self) -> Objective:
-        """What a strategy minimises, which must be known for every trial."""
+        """What a strategy minimises. It is the time, unless every trial's energy is measured."""
         return self.objective if self.energy_scope == "all" else "time"

@@ -101,7 +101,7 @@ def test_tuning_for_time_outlasts_a_counter_that_never_moves(emulated, watts, to
         tune(objective="energy", energy="winner")
 
 
-def test_the_stock_observer_reads_beside_ours_and_sets_nothing(emulated, watts, toy, tune, monkeypatch):
+def test_kernel_tuners_own_observer_reads_beside_ours_and_sets_nothing(emulated, watts, toy, tune, monkeypatch):
     toy(block_sizes=[32])
     limits = iter(range(700_000, 0, -1))  # someone else changes the limit meanwhile
     monkeypatch.setattr("pynvml.nvmlDeviceGetPowerManagementLimit", lambda _: next(limits))

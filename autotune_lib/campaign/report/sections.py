@@ -58,7 +58,7 @@ def conditions(rows: Sequence[Row]) -> Iterator[Element]:
 
 
 def tuning_gains(rows: Sequence[Row]) -> Iterator[Element]:
-    """Of the kernels on plain arrays, and of the user's own sparse ones."""
+    """What tuning gained for the kernels on plain arrays, and for the user's own sparse ones."""
     tuned = []
     for row in rows:
         records = (each for each in (row.pick, *row.result.records) if not each.candidate.is_vendors)
