@@ -11,9 +11,9 @@ from autotune_lib.selection import background
 from benchmarks import online, publish, sparse_energy, suite
 from benchmarks.left_out import left_out
 from benchmarks.tables import all_of
+from tests.conftest import InStep
 from tests.emulation.install import install_tuner
 from tests.matrices import with_row_lengths
-from tests.scheduling.conftest import InStep
 from tests.tuning.toy import write_toy
 
 
