@@ -21,7 +21,7 @@ def _finished(array: Any, waited: set[tuple[int, int]]) -> tuple[Any, int]:
         library = library_of(array := as_array(array), "array")
     array = array.detach().resolve_neg() if hasattr(array, "detach") else array
     index = library.view(array).device
-    if index != HOST and (index, stream := library.stream(array, index)) not in waited:
+    if index != HOST and (index, stream := library.stream(index)) not in waited:
         waited.add((index, stream))
         if (device := devices.open_device(index)).is_capturing(stream):
             raise RuntimeError("a matrix cannot be made while a CUDA graph is being captured: make it before")

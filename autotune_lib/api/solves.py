@@ -1,5 +1,8 @@
 """Takes a solve's arrays to where it runs: a GPU, or the host."""
 
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ from autotune_lib.api import extensions
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, is_tensor, library_of
+from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.dtypes import converted
 from autotune_lib.ops.krylov import MOST_SYSTEMS
 from autotune_lib.ops.solvers import MOST_TOTALS
@@ -15,17 +19,22 @@ from autotune_lib.ops.sparse import Request
 from autotune_lib.runtime.checks import check_library, place_name
 from autotune_lib.selection.choice import ON_THE_HOST
 from autotune_lib.selection.explanation import Explanation, explained
-from autotune_lib.selection.options import current_options
+from autotune_lib.selection.options import current_options, using
 from autotune_lib.solvers.kernels import SolveKernels
 from autotune_lib.solvers.on_gpu import Solve
 from autotune_lib.solvers.on_host import HostSolver
 from autotune_lib.solvers.task import Task, worst
 
-Fixed = dict[Request, SolveKernels]
+
+class Fixed:
+    """What a plan keeps from call to call, for each number of systems that it solves at once."""
+
+    def __init__(self) -> None:
+        self.kernels: dict[int, SolveKernels] = {}
+        self.idle = defaultdict[tuple[Library, int], list[Solve]](list)  # one for each call that has run at once
 
 
 def solve(A: SparseMatrix, b: Any, x0: Any, task: Task, fixed: Fixed | None = None) -> tuple[Any, int]:
-    """`fixed` has a plan's kernels."""
     if is_tensor(b):
         return extensions.load["torch_solves"]().solve(A, b, x0, task, fixed)
     return Systems(A._constant(), b, task).solve(x0, fixed)
@@ -54,7 +63,7 @@ class Systems:
             raise ValueError(f"b has shape {tuple(view.shape)}: it must be ({rows},), or ({rows}, systems)")
         self._b = b[:, 0] if tuple(view.shape[1:]) == (1,) else b
         self.shape, self.index = tuple(self._library.view(self._b).shape), view.device
-        own = _dtype("b", self._library, b)
+        own = self._own_dtype = _dtype("b", self._library, b)
         self.dtype = np.promote_types(own, A._value_dtype(of_ones=own)).name
         if task.callback and len(self.shape) > 1:
             raise ValueError("a callback follows one system: solve each column of b by itself")
@@ -87,14 +96,20 @@ class Systems:
         if self.index == HOST:
             return x, self._on_the_host(x0, x)
         b, infos = self._b, []
-        with devices.open_device(self.index).current():
+        with (device := devices.open_device(self.index)).current():
+            stream = self._stream(device)
             if self._library.name == "CuPy" and b.dtype != self.dtype:
                 b = converted(b, self.dtype)
             for columns, count in self._groups():
-                solve = Solve(self.kernels(count, fixed), self._task, self._library, b, self._rows, count)
+                idle = fixed.idle[self._library, count] if fixed else []
+                try:
+                    solve = idle.pop()
+                except IndexError:
+                    solve = Solve(self._kernels(count, stream, fixed), self._task, self._library, b, self._rows, count)
                 start, systems = None if x0 is None else x0[columns], 0 if len(self.shape) == 1 else slice(count)
-                infos.append(solve.run(b[columns], start, x[columns], systems))
+                infos.append(solve.run(b[columns], start, x[columns], systems, stream))
                 self.steps = max(self.steps, solve.steps)
+                idle.append(solve)
         return x, worst(infos)
 
     def _groups(self) -> list[tuple[Any, int]]:
@@ -108,19 +123,27 @@ class Systems:
     def _request(self, count: int) -> Request:
         return Request(self.dtype, count, preconditioner=self._task.preconditioner)
 
-    def kernels(self, count: int, fixed: Fixed | None) -> SolveKernels:
-        device, request = devices.open_device(self.index), self._request(count)
-        if device.is_capturing(stream := self._library.stream(self._b, self.index)):
+    def _stream(self, device: Device) -> int:
+        if device.is_capturing(stream := self._library.stream(self.index)):
             raise RuntimeError("a solve waits for the GPU, so it cannot be captured in a CUDA graph")
-        if fixed and request in fixed:
-            return fixed[request]
+        return stream
+
+    def _kernels(self, count: int, stream: int, fixed: Fixed | None) -> SolveKernels:
+        if fixed and count in fixed.kernels:
+            return fixed.kernels[count]
+        device, request = devices.open_device(self.index), self._request(count)
         kernels = SolveKernels(self._A._planner, device, self._task, request, stream, is_planned=fixed is not None)
-        return kernels if fixed is None else fixed.setdefault(request, kernels)
+        return kernels if fixed is None else fixed.kernels.setdefault(count, kernels)
+
+    def like(self) -> Callable[[], Any]:
+        """What makes an array of b's kind and shape, without holding b."""
+        library = self._library
+        return partial(library.empty, library.empty(self._b, (1,), self._own_dtype), self.shape)
 
     def planned(self) -> Fixed:
-        fixed: Fixed = {}
+        fixed = Fixed()
         for _, count in self._groups() if self.index != HOST and 0 not in self.shape else ():
-            self.kernels(count, fixed)
+            self._kernels(count, self._stream(devices.open_device(self.index)), fixed)
         return fixed
 
     def _on_the_host(self, x0: Any, x: Any) -> int:
@@ -153,14 +176,21 @@ class Systems:
 class SolvePlan:
     """A solver whose kernels stay as they are, so that the same `b` and `x0` always give the same bits.
 
-    `at.plan("cg", A, b, ...)` makes one, and calling it with `b` and optionally `x0` returns `(x, info)`.
+    `at.plan("cg", A, b, ...)` makes one, and calling it with `b` and optionally `x0` returns `(x, info)`. It keeps
+    its vectors and its CUDA graph from call to call.
     """
 
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
         self._A, self._learned, self._task = A._constant(), A._learned, task
         self._refuse_lost_gradients()
         systems = Systems(self._A, b.detach() if is_tensor(b) else b, task)
-        self._fixed, self._form = systems.planned(), self._form_of(systems)
+        self._fixed, self._form, self._options = systems.planned(), self._form_of(systems), current_options()
+        self._like = systems.like()
+
+    def with_values(self, new: Any) -> "SolvePlan":
+        """A plan with the same settings for `A.with_values(new)`, which shares this one's storage format."""
+        with using(self._options):
+            return SolvePlan(self._A.with_values(new), self._like(), self._task)
 
     def _refuse_lost_gradients(self) -> None:
         """A Parameter may have been unfrozen since the plan was made."""
@@ -183,4 +213,4 @@ class SolvePlan:
     @property
     def explanation(self) -> Explanation:
         """Of the method's own kernel."""
-        return explained(next((kernels.serving[0][0] for kernels in self._fixed.values()), ON_THE_HOST))
+        return explained(next((kernels.serving[0][0] for kernels in self._fixed.kernels.values()), ON_THE_HOST))

@@ -201,7 +201,7 @@ class SparseMatrix:
             return rows, cols, values
         with planner.matrix.indptr.device:
             rows, cols, values = (planner.matrix.xp.empty(self.nnz, kind) for kind in ("int64", "int64", dtype))
-        stream = library_of(rows, "rows").stream(rows, index)
+        stream = library_of(rows, "rows").stream(index)
         planner.listing(index, stream, dtype)(stream, rows.data.ptr, cols.data.ptr, values.data.ptr, 0)
         return rows, cols, values
 

@@ -51,6 +51,10 @@ class Library:
         """On the device of `like`, and by default in its dtype."""
         raise NotImplementedError
 
+    def lasting(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        """The same for an array that later calls write, whatever mode the library is then in."""
+        return self.empty(like, shape, dtype)
+
     def contiguous(self, array: Any) -> Any:
         """A packed and aligned copy."""
         return array.copy(order="C")
@@ -61,7 +65,8 @@ class Library:
     def keep_for_capture(self, array: Any) -> None:
         """Makes a temporary array last as long as the graph that is being captured, if any. torch does that itself."""
 
-    def stream(self, array: Any, device: int) -> int:
+    def stream(self, device: int) -> int:
+        """The library's current one on that GPU."""
         return 0
 
     def dtype_name(self, dtype: Any) -> str:
@@ -147,9 +152,9 @@ class _CuPy(Library):
 
     def keep_for_capture(self, array: Any) -> None:
         index = array.data.device_id
-        devices.open_device(index).keep_for_capture(self.stream(array, index), array)
+        devices.open_device(index).keep_for_capture(self.stream(index), array)
 
-    def stream(self, array: Any, device: int) -> int:
+    def stream(self, device: int) -> int:
         return self._cupy.cuda.get_current_stream(device).ptr
 
 
@@ -161,6 +166,8 @@ class _Torch(Library):
         self._wants_grad, self._forward_mode = torch.is_grad_enabled, torch.autograd.forward_ad
         self._increment_version = torch._C._increment_version
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
+        # torch.cuda.current_stream() builds an object and would double the cost of a call. A CPU build lacks this.
+        self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", self.stream)  # type: ignore[method-assign]
         self._modes, self._jit_trace = torch._C._len_torch_dispatch_stack, torch._C._get_tracing_state
         self._function_modes = torch._C._is_torch_function_mode_enabled
 
@@ -221,12 +228,12 @@ class _Torch(Library):
         except self._torch.cuda.OutOfMemoryError:
             return _with_room(like.get_device(), partial(like.new_empty, shape))
 
+    def lasting(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        with self._torch.inference_mode(False):
+            return self.empty(like, shape, dtype)
+
     def contiguous(self, array: Any) -> Any:
         return self.empty(array, array.shape).copy_(array.detach())
-
-    def stream(self, array: Any, device: int) -> int:
-        # torch.cuda.current_stream() builds an object and would double the cost of a call.
-        return self._torch._C._cuda_getCurrentRawStream(device)
 
     def dtype_name(self, dtype: Any) -> str:
         return str(dtype).removeprefix("torch.")

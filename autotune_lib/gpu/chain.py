@@ -4,7 +4,8 @@ Capturing them would fail any other thread that waits for the device meanwhile. 
 """
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -12,38 +13,52 @@ from cuda.bindings import driver
 from autotune_lib.gpu.context import at_end_of
 from autotune_lib.gpu.driver import checked
 
-Call = tuple[Any, Sequence[Any]]  # a launch, and what it takes after the stream
+_PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a CUgraphEdgeData, whose first port and type are programmatic
+_libcuda = cache(partial(ctypes.CDLL, "libcuda.so.1"))  # cuda.bindings would take longer than the driver itself
 
 
-def can_chain(launch: Any) -> bool:
-    """Whether it is one kernel from `gpu.launcher`."""
-    return hasattr(launch, "described")
+class _KernelNode(ctypes.Structure):
+    """The driver's CUDA_KERNEL_NODE_PARAMS_v2."""
+
+    _fields_ = (
+        ("function", ctypes.c_void_p),
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("arguments", ctypes.c_void_p),
+        ("unused", ctypes.c_void_p * 3),
+    )
+
+
+def _call(function: Any, *arguments: Any) -> None:
+    if status := function(*arguments):
+        checked((driver.CUresult(status),))
 
 
 class Chain:
-    def __init__(self, calls: Iterable[Call], stream: int) -> None:
-        """No other thread may use these launches meanwhile."""
-        graph, last, self._stream = checked(driver.cuGraphCreate(0)), list[Any](), stream
+    def __init__(self, calls: Sequence[tuple[Any, Sequence[Any]]]) -> None:
+        """Each call is a launch from `gpu.launcher`, and what it takes after the stream."""
+        self._calls, graph = calls, checked(driver.cuGraphCreate(0))  # the launches hold the memory that they use
         try:
-            for launch, operands in calls:
-                node = node_of(*launch.described(*operands))
-                last = [checked(driver.cuGraphAddKernelNode(graph, last, len(last), node))]
+            self._add_nodes(ctypes.c_void_p(int(graph)))
             self._executable = checked(driver.cuGraphInstantiate(graph, 0))
         finally:
             driver.cuGraphDestroy(graph)
         at_end_of(self, driver.cuGraphExecDestroy, self._executable)
 
-    def replay(self) -> None:
-        checked(driver.cuGraphLaunch(self._executable, self._stream))
+    def _add_nodes(self, graph: ctypes.c_void_p) -> None:
+        libcuda, last, one, none = _libcuda(), None, ctypes.c_size_t(1), ctypes.c_size_t(0)
+        parameters: dict[Any, Any] = {}
+        for launch, operands in self._calls:
+            function, geometry, pointers = launch.described(*operands)
+            if launch not in parameters:
+                sizes = geometry.grid, geometry.block, geometry.shared_bytes
+                parameters[launch] = ctypes.byref(_KernelNode(int(function.handle), *sizes, ctypes.addressof(pointers)))
+            node, after = ctypes.byref(ctypes.c_void_p()), None if function.overlaps else last
+            _call(libcuda.cuGraphAddKernelNode_v2, node, graph, after, one if after else none, parameters[launch])
+            if last and function.overlaps:
+                _call(libcuda.cuGraphAddDependencies_v2, graph, last, node, _PROGRAMMATIC_EDGE, one)
+            last = node
 
-
-def node_of(function: Any, geometry: Any, pointers: Any) -> Any:
-    node = driver.CUDA_KERNEL_NODE_PARAMS()
-    node.func, node.sharedMemBytes, node.kernelParams = (
-        function.handle,
-        geometry.shared_bytes,
-        ctypes.addressof(pointers),
-    )
-    node.gridDimX, node.gridDimY, node.gridDimZ = geometry.grid
-    node.blockDimX, node.blockDimY, node.blockDimZ = geometry.block
-    return node
+    def replay(self, stream: int) -> None:
+        checked(driver.cuGraphLaunch(self._executable, stream))

@@ -24,18 +24,12 @@ def _started(device: Device) -> tuple[ModuleType, int]:
 
 
 class Gemm:
-    """c = a @ b, for arrays packed by rows."""
-
-    size_bytes, reorder_us = 0, 0.0
+    """c = a @ b, for arrays packed by rows. cuBLAS keeps the workspaces of streams and captures apart by itself."""
 
     def __init__(self, device: Device, dtype: str, m: int, n: int, k: int) -> None:
         self._device, self._sizes, self._factors = device, (m, n, k), (np.ones(1, dtype), np.zeros(1, dtype))
         self._cublas, self._handle = _started(device)
         self._multiply = self._cublas.sgemm if dtype == "float32" else self._cublas.dgemm
-
-    def with_workspace(self) -> "Gemm":
-        """cuBLAS keeps the workspaces of streams and captures apart by itself."""
-        return self
 
     def __call__(self, stream: int, *operands: int) -> None:
         (a, b, c), (m, n, k), plain = operands, self._sizes, self._cublas.Operation.N

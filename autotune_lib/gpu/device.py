@@ -39,6 +39,7 @@ _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = c
 _CYCLES_EACH_US = 2000
 MAX_GRID, MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
 _OLDEST_CUDA = (12, 4)
+_HOPPER, _FIRST_DRIVER_TO_OVERLAP = 9, 12030
 _CUPY_CACHE = "CUPY_CACHE_DIR"
 
 
@@ -70,6 +71,7 @@ class Function:
     handle: Any
     kernel: Any = None  # what keeps its module loaded: CuPy's kernel, or an `OwnModule`
     binary: Any = None  # a `compiler.Binary`
+    overlaps: bool = False  # it waits by itself for the launch before it
 
 
 class OwnModule:
@@ -133,6 +135,8 @@ class Device:
             raise GpuError("CUDA {}.{} is installed, but {}.{} or newer is needed".format(*found, *_OLDEST_CUDA))
         self.gpu, self.xp, self._context = gpu, cupy, Context(gpu.index)
         self.is_current = self._context.is_current
+        is_recent = checked(driver.cuDriverGetVersion()) >= _FIRST_DRIVER_TO_OVERLAP
+        self.can_overlap = is_recent and gpu.architecture >= _HOPPER  # a launch in a graph with the one before it
         # cuda.bindings builds objects that cost as much as the launch itself.
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
         self._functions: dict[tuple[str, str, compiler.Build], Function] = {}

@@ -24,6 +24,18 @@ def slots_of(codes: str) -> struct.Struct:
     return struct.Struct("=" + "".join(f"{each}{_SLOT_BYTES - struct.calcsize(each)}x" for each in formats))
 
 
+def taking_complex(launch: Callable[..., None], codes: str) -> Callable[..., None]:
+    """`struct` packs a complex number only as bytes."""
+    if _AS_BYTES.keys().isdisjoint(codes):
+        return launch
+
+    def converting(stream: int, *values: Any) -> None:
+        pairs = zip(values, codes, strict=True)
+        launch(stream, *(np.array(value, code).tobytes() if code in _AS_BYTES else value for value, code in pairs))
+
+    return converting
+
+
 def addresses(device: Device, items: Sequence[Any]) -> list[np.generic]:
     return [item if isinstance(item, np.generic) else np.uint64(device.address(item)) for item in items]
 
@@ -59,4 +71,4 @@ def launcher(
         return function, geometry, pointers
 
     vars(launch).update(arrays=leading, described=described)
-    return launch
+    return taking_complex(launch, operands)

@@ -95,6 +95,9 @@ class Operation(Generic[Subject]):
         numbers = (_STRUCT_CODES.get(operand.dtype_in(case), "q") for operand in self.numbers)
         return "Q" * len(self.arrays) + "I" * sum(operand.has_stride for operand in self.arrays) + "".join(numbers)
 
+    def coded_slots(self, case: Case) -> dict[str, str]:
+        return dict(zip(self.slots, self.slot_codes(case), strict=True))
+
     def arguments(self, *operands: Any, **named: Any) -> Arguments:
         """Has the parameters of a plan's call, and puts them in the operands' order."""
         raise NotImplementedError

@@ -1,30 +1,14 @@
 """Launches on any stream, each with a workspace that nothing else uses meanwhile, and keeps its memory until then."""
 
 import threading
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakValueDictionary
 
 from autotune_lib.gpu.context import DEFAULT_STREAMS, Event, at_end_of
 from autotune_lib.gpu.device import Device
+from autotune_lib.programs.program import Launch, Program
 
-Launch = Callable[..., None]  # takes a stream, and then the operands
 _FOR_GOOD = -1  # in place of the id of a stream whose launches need no event
-
-
-class Program(Protocol):
-    """A candidate with its matrix on the GPU. It holds the arrays that all of its launches read."""
-
-    @property
-    def size_bytes(self) -> int:
-        """Its format and one workspace, without the CSR arrays that it shares with the matrix."""
-
-    @property
-    def reorder_us(self) -> float:
-        """What clustering the rows took, if it needed that."""
-
-    def with_workspace(self) -> Launch:
-        """A launch that holds a new workspace. Raises Unsuitable if the candidate turns out not to apply."""
 
 
 class _Workspace:

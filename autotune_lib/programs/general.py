@@ -13,10 +13,11 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
-from autotune_lib.programs.bound import Bound, Launch
+from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.program import Launch
 from autotune_lib.programs.quick_formats import BLOCK_SIZE, QUICK_FORMATS, Known
 from autotune_lib.specs.registry import specs_for
 from autotune_lib.specs.space import Configuration, Space

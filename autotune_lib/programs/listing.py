@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from autotune_lib.gpu.compiler import PLAIN
 from autotune_lib.gpu.device import Geometry
-from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Csr, inverse_of
 from autotune_lib.matrix.dtypes import BYTES
-from autotune_lib.programs.bound import Launch
 from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.program import Kernel, Program
 from autotune_lib.programs.setup_kernels import THREADS, setup_source
+from autotune_lib.specs.steps import Unit
 
-_BLOCKS_EACH = 8
+_BLOCKS_EACH, _SLOTS = 8, dict.fromkeys(("rows", "columns", "values", "row_lengths"), "Q")
 _WORDS = {2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
 
 
@@ -18,24 +19,18 @@ def declarations(dtype: str) -> str:
     return f"using value_t = {_WORDS[BYTES[dtype]]};"
 
 
-class Listing:
-    """Takes the addresses of rows, columns, values and row lengths, as cuda/setup/list_entries.cu describes."""
+def listing_program(device_matrix: DeviceMatrix, dtype: str | None) -> Program:
+    """It writes the arrays that cuda/setup/list_entries.cu describes, and without a `dtype` no values.
 
-    size_bytes, reorder_us = 0, 0.0
-
-    def __init__(self, device_matrix: DeviceMatrix, dtype: str | None) -> None:
-        """Without a `dtype` it lists no values. Call it inside `device.setup`."""
-        device, matrix = device_matrix.device, device_matrix.matrix
-        wanted = {"row_starts": True, "columns": True, "values": dtype, "order": matrix.order is not None}
-        arrays = [
-            device_matrix.array(name, dtype or "") if is_there else np.uint64(0) for name, is_there in wanted.items()
-        ]
-        function = device.compile(setup_source("list_entries", declarations(dtype or "float32")), "list_entries")
-        geometry = Geometry(_BLOCKS_EACH * device.gpu.multiprocessors, THREADS)
-        self._launch = launcher(device, function, geometry, [*arrays, np.int32(matrix.shape[0])], "QQQQ")
-
-    def with_workspace(self) -> Launch:
-        return self._launch
+    Call it inside `device.setup`.
+    """
+    device, matrix = device_matrix.device, device_matrix.matrix
+    wanted = {"row_starts": True, "columns": True, "values": dtype, "order": matrix.order is not None}
+    arrays = [device_matrix.array(name, dtype or "") if is_there else np.uint64(0) for name, is_there in wanted.items()]
+    unit = Unit(setup_source("list_entries", declarations(dtype or "float32")), "list_entries", PLAIN)
+    geometry = Geometry(_BLOCKS_EACH * device.gpu.multiprocessors, THREADS)
+    arguments = [*arrays, np.int32(matrix.shape[0]), *_SLOTS]
+    return Program(device, _SLOTS, [Kernel(unit, device.compile(*unit), geometry, arguments)])
 
 
 def host_entries(matrix: Csr, dtype: str) -> list[np.ndarray]:

@@ -23,8 +23,8 @@ class CannotCheck(Exception):
 def _prepared(problem: Problem, configuration: Configuration, sample: Sample) -> tuple[Callable[[], None], Sample]:
     """A function that launches and waits, and the sample with the bands of its workspaces."""
     device, program = problem.device, problem.array_program(configuration)
-    workspaces = banded_workspaces(device.xp, program.workspace_bytes)
-    launch = program.launch_on({name: each.array for name, each in workspaces.items()})
+    workspaces = banded_workspaces(device.xp, dict(program.buffers))
+    launch = program.with_workspace({name: each.array for name, each in workspaces.items()})
 
     def run() -> None:
         launch(device.stream, *launch_values(device, sample.operands))

@@ -18,12 +18,12 @@ from autotune_lib.ops.arrays import ArrayOperation, sizes_label
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Composite, Operation, Step
 from autotune_lib.ops.sample import Sample
-from autotune_lib.programs.array_program import ArrayProgram
-from autotune_lib.programs.bound import Bound, Program
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.builders import array_program, composite_program, sparse_program
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
-from autotune_lib.programs.sparse_kernel import CompositeProgram, KernelProgram
+from autotune_lib.programs.program import Program, Routine
 from autotune_lib.programs.stored_values import fewest_bytes, placed
 from autotune_lib.programs.vendor import vendor_program
 from autotune_lib.specs.array_spec import ArraySpec
@@ -212,7 +212,8 @@ class Problem:
         if candidate.is_vendors and self._device_matrix:
             return vendor_program(self._device_matrix, self.case, candidate.kernel)
         if candidate.is_vendors:
-            return cublas.Gemm(self.device, self.case.dtype, *(int(self.features[name]) for name in "mnk"))
+            gemm = partial(cublas.Gemm, self.device, self.case.dtype, *(int(self.features[name]) for name in "mnk"))
+            return Program(self.device, self._slots, [Routine(gemm, [*self._slots])])
         (spec,), configuration = self.specs_of(candidate), candidate.parameters
         if not (space := self.space(spec)).holds(spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {spec.name} here")
@@ -223,17 +224,17 @@ class Problem:
 
     def _composite_program(self, composite: Composite, candidates: Mapping[str, Candidate]) -> Program:
         programs = [self._of(step, step.case)._program(candidates[name]) for name, step in composite.steps.items()]
-        return CompositeProgram(self.device, self.operation, composite, programs)
+        return composite_program(self.device, composite, programs, self._slots)
 
-    def array_program(self, configuration: Configuration) -> ArrayProgram:
-        return ArrayProgram(self.device, self.space(self.specs[0]), configuration, self._slots)
+    def array_program(self, configuration: Configuration) -> Program:
+        return array_program(self.device, self.space(self.specs[0]), configuration, self._slots)
 
     def kernel_program(self, spec: Spec[Any], configuration: Configuration, stored: Stored) -> Program:
         """On a format that is in long-lived memory."""
         own = {"values": self.device_matrix.array("values", "float32")} if self.case.passes_own_values else {}
         arguments = self.arguments(spec, stored)
-        return KernelProgram(self.device, self.space(spec), configuration, stored, arguments, self._slots, own)
+        return sparse_program(self.device, self.space(spec), configuration, stored, arguments, self._slots, own)
 
     @property
     def _slots(self) -> dict[str, str]:
-        return dict(zip(self.operation.slots, self.operation.slot_codes(self.case), strict=True))
+        return self.operation.coded_slots(self.case)

@@ -6,12 +6,13 @@ from autotune_lib.gpu import cusparse
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, starts_of
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.sparse import cusparse_offers
 from autotune_lib.ops.spmm import SPMM_ALGORITHMS
 from autotune_lib.ops.spmv import SPMV_ALGORITHMS
-from autotune_lib.programs.bound import Launch, Program
 from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.program import Launch, Program, Routine
 
 # Far looser than the limit on our own formats, so that the baseline keeps every algorithm that could win.
 _MAX_SELL_PADDING = 12
@@ -19,12 +20,12 @@ _MAX_SELL_PADDING = 12
 
 def vendor_program(device_matrix: DeviceMatrix, case: Case, kernel: str) -> Program:
     """Raises Unsuitable where the algorithm does not apply. Call it inside `device.setup`."""
-    return {"spmv": _Spmv, "spmm": _Spmm, "sddmm": _Sddmm}[case.op](device_matrix, case, kernel)
+    vendor = {"spmv": _Spmv, "spmm": _Spmm, "sddmm": _Sddmm}[case.op](device_matrix, case, kernel)
+    slots = OPERATIONS[case.op].coded_slots(case)
+    return Program(device_matrix.device, slots, [Routine(vendor.new_launch, [*slots])], held_bytes=vendor.size_bytes)
 
 
 class _Vendor:
-    reorder_us = 0.0
-
     def __init__(self, device_matrix: DeviceMatrix, usual_strides: tuple[int, ...] = ()) -> None:
         """Prepares the first routine now, so that an algorithm that does not apply is refused now."""
         self._device, self._shape, self._usual_strides = device_matrix.device, device_matrix.matrix.shape, usual_strides
@@ -39,7 +40,7 @@ class _Vendor:
     def _prepare(self, *strides: int) -> cusparse.Routine:
         raise NotImplementedError
 
-    def with_workspace(self) -> Launch:
+    def new_launch(self) -> Launch:
         routines: dict[tuple[int, ...], cusparse.Routine] = {}
         count = len(self._usual_strides)
 

@@ -9,12 +9,12 @@ from autotune_lib.database.decisions import Decision
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.builders import fusing
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
 from autotune_lib.programs.general import bind_general
 from autotune_lib.programs.problem import Problem
-from autotune_lib.programs.sparse_kernel import fusing
 from autotune_lib.runtime.placement import Placement
 from autotune_lib.selection import energy_probe, from_decisions, reordering
 from autotune_lib.selection.choice import Basis, Choice
@@ -36,7 +36,7 @@ class Rung(Enum):
     TOP = auto()
 
 
-class Race(NamedTuple):
+class PreparedRace(NamedTuple):
     """A check or a probe whose contenders are being compiled."""
 
     estimate: Estimate
@@ -118,7 +118,7 @@ class Chooser:
         may_gain = not is_long(problem) and reordering.may_have_communities(problem) and overflows_cache(problem)
         return Rung.CHOSEN if may_gain else Rung.CHECKED
 
-    def prepared_race(self, rung: Rung) -> Race | None:
+    def prepared_race(self, rung: Rung) -> PreparedRace | None:
         """The one that leads on from this rung. None if a check has no reordering to try."""
         problem, is_probe = self.problem, rung is not Rung.CHOSEN
         estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
@@ -126,9 +126,9 @@ class Chooser:
         if not (is_probe or any(map(reordering.reorders, candidates))):
             return None
         prepare(problem, estimate, candidates)
-        return Race(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
+        return PreparedRace(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
 
-    def run_race(self, rung: Rung, race: Race, stream: int, serving: Serving) -> Callable[[], Serving] | None:
+    def run_race(self, rung: Rung, race: PreparedRace, stream: int, serving: Serving) -> Callable[[], Serving] | None:
         """Waits for the stream, and times the contenders. Returns what binds the winner, on any thread."""
         with self._device.setup():
             self._device.wait_for(stream)

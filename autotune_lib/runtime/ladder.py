@@ -19,8 +19,9 @@ from typing import Any
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
-from autotune_lib.programs.bound import Bound, Launch
-from autotune_lib.runtime.chooser import Chooser, Race, Rung, Serving
+from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.program import Launch
+from autotune_lib.runtime.chooser import Chooser, PreparedRace, Rung, Serving
 from autotune_lib.runtime.online import Online
 from autotune_lib.runtime.placement import Placement, Progress
 from autotune_lib.selection import energy_probe, reordering
@@ -53,8 +54,8 @@ class Ladder:
         self._lock, self._rung = Lock(), Rung.AS_IT_IS
         self._next_look: float = _FIRST_LOOK
         self._online: Online | None = None
-        self._race: Race | None = None
-        self._pending: Future[Serving | Race | None] | None = None  # the step that another thread is taking
+        self._race: PreparedRace | None = None
+        self._pending: Future[Serving | PreparedRace | None] | None = None  # the step that another thread is taking
 
     def start(self, stream: int, is_planned: bool, narrows: bool) -> None:
         """`stream` is not capturing. With `narrows`, the values are compressed even on the first rung."""
@@ -166,7 +167,7 @@ class Ladder:
         pending = self._pending
         try:
             found = pending.result()
-            if isinstance(found, Race):
+            if isinstance(found, PreparedRace):
                 self._race = found
             elif found:
                 (self._begin_with if self._rung is Rung.AS_IT_IS else self._serve)(*found)
@@ -212,7 +213,7 @@ class Ladder:
         self._rung = Rung.TOP if rung is Rung.TIMED and self._options.objective == "time" else rung
         self._next_look, self._race = math.inf if self._rung is Rung.TOP else _CALLS_BEFORE_PROBE, None
 
-    def _run_race(self, race: Race, stream: int) -> None:
+    def _run_race(self, race: PreparedRace, stream: int) -> None:
         self._climb_to(Rung((rung := self._rung).value + 1))
         if bind_winner := self.chooser.run_race(rung, race, stream, self._serving):
             self._pending = later_or_now(bind_winner)

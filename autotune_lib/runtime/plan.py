@@ -120,7 +120,7 @@ class Plan:
                 return None
             for place in written:
                 library.written(arrays[place])
-            self._run(library.stream(arrays[0], self._index), *addresses, *strides, *numbers)
+            self._run(library.stream(self._index), *addresses, *strides, *numbers)
             return self._results(arrays)
         return None
 
@@ -156,7 +156,7 @@ class Plan:
             with borrowed(self._device, *extents, written=self._written) as copies:
                 self._run(self._device.stream, *copies, *strides, *numbers)
         else:
-            self._run(0 if self._index == HOST else library.stream(first, self._index), *addresses, *strides, *numbers)
+            self._run(0 if self._index == HOST else library.stream(self._index), *addresses, *strides, *numbers)
         for place in self._written:
             if usable[place] is not arrays[place]:
                 library.assign(arrays[place], usable[place])

@@ -20,12 +20,13 @@ from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operation, Shape
 from autotune_lib.ops.sparse import Request
-from autotune_lib.programs.bound import Bound, Program
+from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import on_host
 from autotune_lib.programs.diagonal import inverse_diagonal
-from autotune_lib.programs.listing import Listing
+from autotune_lib.programs.listing import listing_program
 from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.program import Program
 from autotune_lib.runtime.call_log import CallLog
 from autotune_lib.runtime.checks import check_library, check_view, place_name
 from autotune_lib.runtime.ladder import Ladder
@@ -141,7 +142,7 @@ class Planner:
             if case not in self._references:
                 self._references[case] = operation.on_host(on_host(matrix), case)
             return make(None, self._references[case], _on_the_host("scipy", case, options))
-        device, stream = devices.open_device(index), library.stream(inputs[0], index)
+        device, stream = devices.open_device(index), library.stream(index)
         if _has_no_result(operation, shapes):
             return make(device, lambda *_: None, lambda: _NOTHING_TO_DO)
         ladder = self.ladder(device, case, options, stream, is_fixed)
@@ -185,11 +186,13 @@ class Planner:
         return known[1]
 
     def listing(self, index: int, stream: int, dtype: str | None = None) -> Bound:
-        """Launches `programs.listing.Listing` on that GPU."""
+        """Launches `programs.listing` on that GPU."""
         if (index, dtype) not in self._listings:
             _refuse_capture(device := devices.open_device(index), stream, "listing a matrix's entries needs set-up")
             with device.setup():
-                self._listings[index, dtype] = Bound(device, Listing(self._placement.device_matrix(device), dtype))
+                self._listings[index, dtype] = Bound(
+                    device, listing_program(self._placement.device_matrix(device), dtype)
+                )
         return self._listings[index, dtype]
 
 
@@ -262,7 +265,7 @@ class ArrayPlanner:
             return make(shapes, None, operation.on_host(sizes, case), _on_the_host("reference", case, options))
         device = open_host() if file.is_c else devices.open_device(index)
         if (chosen := self._chosen.pop(key := (options, index, dtype, *sizes.values()), None)) is None:
-            if not file.is_c and device.is_capturing(library.stream(given[first], index)):
+            if not file.is_c and device.is_capturing(library.stream(index)):
                 raise RuntimeError(f"the first call of {file.name} compiles it: make one before capturing a CUDA graph")
             with device.setup():
                 choice, bound = choose(Problem.of_arrays(device, operation.spec, dtype, sizes), options)

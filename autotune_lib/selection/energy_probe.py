@@ -1,19 +1,17 @@
 """Reads the joules of a probe's finalists, for an energy objective on a matrix that has no energy record."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from autotune_lib.database import objectives
 from autotune_lib.database.decisions import Decision
-from autotune_lib.gpu.chain import can_chain
-from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.timing import SUSTAINED, queued_time_us
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sample import launch_values
-from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.program import replayable
 from autotune_lib.programs.verification import bind_verified
 from autotune_lib.selection import from_decisions
 from autotune_lib.selection.estimate import Estimate
@@ -68,22 +66,8 @@ def _measure(race: Race, problem: Problem, finalists: list[Candidate], sensor: "
             bound = bind_verified(problem, finalist)
             time_us = queued_time_us(device, bound, operands)
             count = max(1, min(SUSTAINED.max_launches, int(SUSTAINED.graph_us / time_us)))
-            replays = device.repeats_of(_burst(device, bound, operands, count), count, device.stream)
+            burst = replayable(device, [(bound.program.with_workspace(), operands)] * count)
+            replays = device.repeats_of(partial(burst, device.stream), count, device.stream)
             reading = sensor.read_replays(device, replays, _STEPS)
             is_busy = reading and reading.sustained_us <= _BUSY * time_us
             race.record(finalist, time_us, reading.energy_uj if reading and is_busy else None)
-
-
-def _burst(device: Device, bound: Bound, operands: list[float], count: int) -> Callable[[], None]:
-    """What enqueues `count` launches. It captures nothing, which would fail any thread that waits for the GPU."""
-    stream, launch = device.stream, bound.program.with_workspace()
-    if can_chain(launch):
-        chain = device.chain([(launch, operands)] * count, stream)
-        vars(chain)["launch"] = launch  # whose workspace it uses
-        return chain.replay
-
-    def one_by_one() -> None:
-        for _ in range(count):
-            launch(stream, *operands)
-
-    return one_by_one

@@ -1,20 +1,42 @@
 """The two kernels of a solve: the method's sweeps, and the matrix's product."""
 
+from concurrent.futures import Future
+from functools import lru_cache
+from typing import Any, NamedTuple
+
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.krylov import Multiply
 from autotune_lib.ops.sparse import Request
 from autotune_lib.programs.bound import Bound
-from autotune_lib.programs.sparse_kernel import fusing
+from autotune_lib.programs.builders import fusing
+from autotune_lib.programs.overlap import overlapped, waiting_unit
+from autotune_lib.programs.program import Program
 from autotune_lib.runtime.ladder import LEAST_CALL_US
 from autotune_lib.runtime.planner import Planner
+from autotune_lib.selection.background import later
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.cost_model import LAUNCH_US, unformatted_us
 from autotune_lib.selection.options import current_options
 from autotune_lib.solvers.task import Task
+from autotune_lib.specs.steps import Unit
 
 _LARGE_US = 50  # with longer products, the host keeps up without a graph, and narrow values soon pay
 _GAIN = 1 / 3  # of a product's time, that a better kernel tends to save
+
+
+class Programs(NamedTuple):
+    sweeps: Program
+    products: dict[int, Program | None]  # by the inner products that they sum. None if the kernel cannot do that
+
+
+@lru_cache(maxsize=256)
+def _compiling(device: Device, unit: Unit) -> Future[Any]:
+    return later(device.compile, *unit)
+
+
+def _has_succeeded(future: Future[Any]) -> bool:
+    return future.done() and not future.cancelled() and not future.exception()
 
 
 class SolveKernels:
@@ -38,6 +60,9 @@ class SolveKernels:
         self._call_share = (self.product_us - LAUNCH_US) / max(LEAST_CALL_US, self.product_us)
         counts = {each.inner_products for each in task.method.step(task.recipe, 0) if isinstance(each, Multiply)}
         self._ladders[1].chooser.inner_products |= counts
+        self._counts, self._must_keep_bits = counts | {0}, is_planned or options.deterministic
+        self._product: Program | None = None  # that `_programs` are of
+        self._awaited: list[Future[Any]] = []
         for ladder in self._ladders:
             if is_planned:
                 ladder.catch_up(stream)
@@ -47,8 +72,8 @@ class SolveKernels:
             strict = options._replace(deterministic=True, objective="time")
             self._ladders[1] = planner.ladder(device, cases[1], strict, stream, is_planned)
         self._fixed = self._serving() if is_planned else None
-        for count in counts if is_planned else ():  # so that a plan's first call compiles nothing
-            fusing(self.serving[1][1].program, count)
+        if is_planned:  # so that its first call compiles nothing
+            self.programs()
 
     def _serving(self) -> list[tuple[Choice, Bound]]:
         return [ladder.serving for ladder in self._ladders]
@@ -57,6 +82,24 @@ class SolveKernels:
     def serving(self) -> list[tuple[Choice, Bound]]:
         """The sweeps', and then the product's."""
         return self._fixed or self._serving()
+
+    def programs(self) -> Programs:
+        """The same object for as long as no kernel changes.
+
+        Those of a small solve overlap, once another thread has compiled them so.
+        """
+        sweeps, product = (bound.program for _, bound in self.serving)
+        if product is not self._product:
+            products = {count: fusing(product, count) for count in self._counts}
+            self._product, self._programs = product, Programs(sweeps, products)
+            units = () if self.is_large else (each and waiting_unit(each) for each in (sweeps, *products.values()))
+            self._awaited = [_compiling(self.device, unit) for unit in units if unit]
+        if self._awaited and (self._must_keep_bits or all(map(_has_succeeded, self._awaited))):
+            (sweeps, products), self._awaited = self._programs, []
+            self._programs = Programs(
+                overlapped(sweeps), {n: each and overlapped(each) for n, each in products.items()}
+            )
+        return self._programs
 
     def expect(self, stream: int, products: float) -> None:
         """A solve knows roughly how much work is left, so it need not wait until that has been done."""

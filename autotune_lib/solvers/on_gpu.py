@@ -32,6 +32,8 @@ from autotune_lib.solvers.task import Task, worst
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
 # The time of a batch's products: enough to hide a look, and little enough for Ctrl-C to be heard soon.
 _LEAST_BATCH_US, _MOST_BATCH_US, _LEAST_STEPS = 70, 50_000, 6
+# A solve is short if it takes at most so many steps, or their products so long. Its end is then queued unseen.
+_SHORT_STEPS, _SHORT_US = 96, 5000
 _FORESIGHT = 4  # the first steps gain little, so those to come count as at most so many times those so far
 
 
@@ -47,9 +49,9 @@ def _recall(states: np.ndarray) -> list[Action]:
 
 
 class Solve:
-    """Of as many systems as the kernels take at once."""
+    """Of as many systems as the kernels take at once. It can run again, with the same vectors and graph."""
 
-    steps = 0  # that the slowest of them took
+    steps = 0  # that the slowest of them took in the last run
 
     def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
         self._kernels, self._task, self._library, self._given = kernels, task, library, given
@@ -58,30 +60,58 @@ class Solve:
         self._products = sum(isinstance(action, Multiply) for action in self._steps(0, 1))
         self._restart: list[Action] = [Multiply(X, Q), Sweep(RESIDUAL), Precondition(R, Z, 2), self._method.begin]
 
-    def run(self, b: Any, x0: Any, x: Any, systems: int | slice) -> int:
+    def run(self, b: Any, x0: Any, x: Any, systems: int | slice, stream: int) -> int:
         """Writes `x`, and returns `info`. `systems` picks the vectors' columns in the shape of these three."""
-        launches, task = self._launches, self._task
+        launches, task, is_waited_for = self._launches, self._task, False
         try:
+            launches.begin(stream)
             for place, given in ((B, b), (X, x0))[: 1 + (x0 is not None)]:
                 self._library.assign(launches.vector(place, systems), given)
             first = self._restart
             if task.precondition and x0 is not None:  # or else M b is known without another call of M
                 first = [first[0], Sweep(RESIDUAL, True), Precondition(Q, Z), Sweep(MEASURE_MB), *first[2:]]
             launches.run([Sweep(MEASURE, x0 is not None, self._given), *first])
+            if is_written := not (task.precondition or task.callback) and self._queue_first_steps():
+                self._library.assign(x, launches.vector(X, systems))
             states = launches.states()
-            self._first_norms = states["norm"].tolist()
             while (states["status"] <= Status.RESTING).any():
-                is_watched = task.precondition or (task.callback and task.watched != "cycle")
+                is_watched, is_written = task.precondition or (task.callback and task.watched != "cycle"), False
                 states = (self._watched_cycle if is_watched else self._cycles if task.restart else self._cycle)(states)
                 if task.callback and task.watched == "cycle":
                     task.callback(self._library.contiguous(launches.vector(X, 0)))
-            launches.run(_recall(states))
-            self._library.assign(x, launches.vector(X, systems))
+            if not (is_waited_for := is_written and not _recall(states)):
+                launches.run(_recall(states))
+                self._library.assign(x, launches.vector(X, systems))
         finally:
-            self._kernels.device.wait_for(launches.stream)
+            if not is_waited_for:
+                self._kernels.device.wait_for(stream)
         self.steps = int(states["steps"].max())
         self._kernels.count(self._products * self.steps)
         return worst(list(map(task.info, states["status"].tolist(), states["steps"].tolist())))
+
+    def _queue_first_steps(self) -> bool:
+        """Launches steps before the first look. Returns whether the solve is likely to have ended after them.
+
+        That is so if it is short, by its limit or by its last run. Ending a cycle does nothing to a system that is
+        still running, except in MINRES with a shift, which would lose a sum that passes from step to step.
+        """
+        task, kernels, launches = self._task, self._kernels, self._launches
+        expected = min(task.most_steps, self.steps or math.inf)
+        is_short = expected <= _SHORT_STEPS and expected * kernels.product_us <= _SHORT_US and not task.shift
+        if is_short and not self.steps:  # it may need far fewer than its limit
+            is_short = expected <= max(task.restart, 2 * _GRAPH_STEPS)
+        has_graph = self.steps > 0 and not kernels.is_large
+        if task.restart:
+            times = math.ceil(expected / task.restart) if is_short else 0
+            launches.replay(self._whole_cycle, times) if has_graph else launches.run(self._whole_cycle * times)
+            return is_short
+        count = expected if is_short else _LEAST_STEPS if kernels.is_large else _GRAPH_STEPS
+        if has_graph:
+            launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
+        else:
+            launches.run(self._steps(0, 2 * math.ceil(count / 2)))
+        launches.run([Sweep(RECALL), *self._restart] * is_short)
+        return is_short
 
     def _steps(self, first: int, count: int) -> Iterator[Action]:
         return (action for number in range(first, first + count) for action in self._method.step(self._recipe, number))
@@ -108,7 +138,7 @@ class Solve:
             count = self._next_batch(states)
             if self._kernels.is_large:
                 self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
-            elif states["steps"].max() < _GRAPH_STEPS:  # a short solve would not win back the making of a graph
+            elif states["steps"].max() < _GRAPH_STEPS and not self.steps:  # it may not win back the making of a graph
                 self._launches.run(self._some_steps)
             else:
                 self._launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
@@ -119,7 +149,7 @@ class Solve:
         """One or more whole ones of a restarted method."""
         task = self._task
         times = 1 if task.callback else max(1, int(self._next_batch(states) / task.restart))
-        if self._kernels.is_large or states["cycles"].max() < 2:
+        if self._kernels.is_large or (states["cycles"].max() < 2 and not self.steps):
             self._launches.run(self._whole_cycle * times)
         else:
             self._launches.replay(self._whole_cycle, times)
@@ -137,12 +167,10 @@ class Solve:
     def _next_batch(self, states: np.ndarray) -> float:
         """The steps to launch before looking again. Those after the end change nothing, but take some time."""
         task, product_us, steps = self._task, self._kernels.product_us, float(states["steps"].max())
-        systems = zip(self._first_norms, states[["status", "norm", "aim"]].tolist(), strict=True)
-        left = steps * max(
-            _share_left(first, norm, aim) for first, (status, norm, aim) in systems if status == Status.RUNNING
-        )
+        running = states[states["status"] == Status.RUNNING][["b_norm", "start", "norm", "aim"]].tolist()
+        left = steps * max(_share_left(max(b_norm, start), norm, aim) for b_norm, start, norm, aim in running)
         allowed = task.most_steps - steps
         self._kernels.expect(self._launches.stream, self._products * min(left, allowed))
         self._launches.follow_the_ladder()
-        wanted = max(_LEAST_STEPS, _LEAST_BATCH_US / product_us, min(left, steps) / 2)
+        wanted = max(_LEAST_STEPS, _LEAST_BATCH_US / product_us, min(left / 2, steps))
         return max(1, min(wanted, allowed, _MOST_BATCH_US / product_us))

@@ -113,7 +113,7 @@ class Rig:
         operands, slots, stored = self.sample.operands, problem.operation.slots, self._stored
         self._make_workspaces(stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes))
         if space.spec.file.is_c:
-            launch = problem.array_program(configuration).launch_on(self._workspaces)
+            launch = problem.array_program(configuration).with_workspace(self._workspaces)
             return partial(launch, 0, *launch_values(self.device, operands))
         named = self._arguments | derived_arguments(space, configuration) | self._workspaces
         steps = steps_of(space, configuration, stored.sizes)

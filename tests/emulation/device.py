@@ -36,6 +36,7 @@ class EmulatedDevice:
     """Its clock counts threads, so the same search always has the same winner."""
 
     gpu, xp, stream, lasting_streams = GPU, np, 7, (0, 7)
+    can_overlap = False
 
     def __init__(self):
         self.clock_us = 0.0
@@ -128,14 +129,14 @@ class EmulatedDevice:
             self.faulted = failure == b"trap"
             raise GpuError(failure.decode())
 
-    def chain(self, calls, stream):
+    def chain(self, calls):
         """Like the driver, it copies each launch's arguments."""
         nodes = []
         for launch, operands in calls:
             function, geometry, pointers = launch.described(*operands)
             copies = [ctypes.create_string_buffer(ctypes.string_at(each, 8)) for each in pointers]
             nodes.append((function, geometry, (ctypes.c_void_p * len(copies))(*map(ctypes.addressof, copies)), copies))
-        return SimpleNamespace(replay=lambda: [self._enqueue(*node[:3]) for node in nodes])
+        return SimpleNamespace(replay=lambda stream, held=calls: [self._enqueue(*node[:3]) for node in nodes])
 
     def repeats_of(self, replay, count, stream):
         return EmulatedGraph(self, replay, count)

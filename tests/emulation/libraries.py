@@ -113,13 +113,8 @@ class Sddmm(_Routine):
 
 
 class Gemm:
-    size_bytes = reorder_us = 0
-
     def __init__(self, device, dtype, m, n, k):
         self._device, self._dtype, self._shapes = device, dtype, [(m, k), (k, n), (m, n)]
-
-    def with_workspace(self):
-        return self
 
     def __call__(self, stream, *addresses):
         a, b, c = (

@@ -1,12 +1,14 @@
 """Every kernel compiles for Ampere and Hopper. NVRTC needs no driver."""
 
 import dataclasses
+import re
 
 import pytest
 
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.programs import coo_to_csr, diagonal, features, listing, stored_values
+from autotune_lib.programs.overlap import waiting_source
 from autotune_lib.programs.setup_kernels import setup_source
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import BASIC, covering, space_of
@@ -88,3 +90,12 @@ def test_a_gpu_that_is_newer_than_the_compiler_gets_ptx():
 def test_an_error_names_its_line():
     with pytest.raises(compiler.CompileError, match=r"square does not compile: square.cu\(2\): error"):
         compiler.compiled(SQUARE + "\nnonsense", "square", "sm_90")
+
+
+@pytest.mark.parametrize("name", [*(name for name in catalogue() if name.startswith("spmv")), "spmm_rows", *SOLVERS])
+def test_an_overlapping_kernel_touches_no_memory_before_it_has_waited(name):
+    space = space_of(catalogue()[name], "float64", name.startswith("spm"))
+    space = dataclasses.replace(space, variables={**space.variables, "inner_products": 1})
+    code = compiler.compiled(waiting_source(space.source(space.default())), name, "compute_90")[0].decode()
+    before, _, after = code.partition("griddepcontrol.wait")
+    assert ".global" in after and ".nc." not in after and not re.search(r"\b(ld|st|atom|red)\.(?!param)", before)

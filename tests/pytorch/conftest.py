@@ -11,7 +11,7 @@ def on_device(request, monkeypatch):
         return "cuda"
     emulated, view = request.getfixturevalue("emulated"), arrays._Torch.view
     monkeypatch.setattr(arrays._Torch, "view", lambda *both: view(*both)._replace(device=emulated.gpu.index))
-    monkeypatch.setattr(arrays._Torch, "stream", lambda *_: 0)
+    monkeypatch.setattr(arrays.library_of(pytest.importorskip("torch").empty(0), "any"), "stream", lambda _: 0)
     return "cpu"
 
 

@@ -29,14 +29,14 @@ class EdgeChecksum:
         self._library = library_of(ids, "edge_index")
         self._index, self._storage = self._library.view(ids).device, StorageWeakRef(ids.untyped_storage())
         self._state = (form_of(ids), _version(ids))
-        self._stream = self._library.stream(ids, self._index)
+        self._stream = self._library.stream(self._index)
         self._record = self._recorded(ids)
 
     def holds(self, ids: Tensor, is_counted: bool) -> bool:
         """`is_counted` says that torch counts its edits."""
         if ids.untyped_storage()._cdata != self._storage.cdata or (form_of(ids), _version(ids)) != self._state:
             return False
-        if self._library.stream(ids, self._index) != self._stream:
+        if self._library.stream(self._index) != self._stream:
             self._record.record_stream(torch.cuda.current_stream(self._index))
         if not is_counted or ids.is_inference():
             return self._recorded(ids).equal(self._record)
@@ -51,4 +51,4 @@ class EdgeChecksum:
         device, (rows, row_stride) = devices.open_device(self._index), (2, ids.stride(0)) if ids.dim() > 1 else (1, 0)
         launch = stream_kernel(device, "checksums", _BLOCKS_EACH * device.gpu.multiprocessors, 6, 2, "")
         sizes = (is_storing, _RUN, rows, ids.shape[-1], row_stride, ids.stride(-1))
-        launch(self._library.stream(ids, self._index), *sizes, ids.data_ptr(), sums.data_ptr())
+        launch(self._library.stream(self._index), *sizes, ids.data_ptr(), sums.data_ptr())

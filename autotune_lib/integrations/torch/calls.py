@@ -64,7 +64,7 @@ def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
     cast_x, cast_values = _cast({"X": x, "values": values})
     if cast_values is not values and cast_values.dtype == torch.float16:  # which would round some to infinity or zero
         cast_values = values.float()
-    return reduced(matrix_of(A, x), cast_x, cast_values, reduce)
+    return (reduced if reduce in EXTREMES else ops.spmm)(matrix_of(A, x), cast_x, cast_values, reduce)
 
 
 def reduced(matrix: Matrix, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:

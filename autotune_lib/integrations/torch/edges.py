@@ -15,7 +15,7 @@ from torch import Tensor
 from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, library_of
-from autotune_lib.integrations.torch.operator import is_plain
+from autotune_lib.integrations.torch.operator import are_plain
 from autotune_lib.matrix.dtypes import packed_stride
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
@@ -95,7 +95,7 @@ class Edges:
         self._preparing: dict[Hashable, Future[None]] = {}  # the plans that other threads are setting up
         room, nodes = nnz // (SHORT_ROW + 1) * TEAM, shape[0] + shape[1]
         self._tasks = _capacity(room + shape[0]), _capacity(room + shape[1])
-        self._first_part, stream = 4 * sum(self._tasks), self._library.stream(rows, index)
+        self._first_part, stream = 4 * sum(self._tasks), self._library.stream(index)
         launch = stream_kernel(self._device, "group_edges", _BLOCKS_EACH * self._device.gpu.multiprocessors, 11, 6, "")
         weights = (0, 0) if values is None else (values.stride(0), values.data_ptr())
         sizes = (nnz, *shape, rows.stride(0), cols.stride(0), weights[0], SHORT_ROW, TEAM, room, *self._tasks)
@@ -127,7 +127,7 @@ class Edges:
 
     def _hold(self) -> int:
         """Makes torch keep their memory for the work that follows on the current stream, which it returns."""
-        self._device.keep_for_capture(stream := self._library.stream(self._memory, self._device.gpu.index), self)
+        self._device.keep_for_capture(stream := self._library.stream(self._device.gpu.index), self)
         if stream not in self._streams:
             self._streams.add(stream)
             for each in (self._memory, self._counts, self._starts):
@@ -140,7 +140,7 @@ class Edges:
         if self._calls < _CALLS_BEFORE_SORTING and not self.is_superseded:
             self.uses.add(use)
             return True
-        if self._device.is_capturing(self._library.stream(self._memory, self._device.gpu.index)):
+        if self._device.is_capturing(self._library.stream(self._device.gpu.index)):
             return use in self.uses or not self.is_superseded
         if use in self.uses and not self.is_superseded:
             preparing = self._preparing.get(use) or self._preparing.setdefault(use, prepare_plan())
@@ -161,7 +161,7 @@ class Edges:
     def run(self, matrix: MatrixRef, op: str, given: Sequence[Any], numbers: Sequence[Any], kind: str) -> Any:
         """The results, or None if the call is for a plan. `given` are the operation's inputs."""
         (stored, is_transposed, options), inputs = matrix, given
-        if not isinstance(given[0], Tensor) or not may_stay_unsorted(options):
+        if not (isinstance(given[0], Tensor) and are_plain(*given) and may_stay_unsorted(options)):
             return None
         if self._is_weighted and OPERATIONS[op].reads_values and len(inputs) > 1 and inputs[1] is None:
             inputs = [inputs[0], self.values, *inputs[2:]]
@@ -170,9 +170,7 @@ class Edges:
         if not (call := _calls.get(key := (op, kind, *forms)) or self._call_of(key, matrix, op, kind, inputs)):
             return None
         for each, axis in zip(inputs, call.inputs, strict=True):
-            if each is not None and (
-                each.shape[0] != sizes.get(axis, axis) or each.device != self.place or not is_plain(each)
-            ):
+            if each is not None and (each.shape[0] != sizes.get(axis, axis) or each.device != self.place):
                 return None
         for number in numbers:
             if number is not None and not abs(number) <= _LARGEST:
@@ -208,23 +206,18 @@ class Edges:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _gpu_of(tensor: Any, dtype: torch.dtype) -> int:
-    """HOST also for whatever is not a plain vector of this dtype."""
-    if not (is_plain(tensor) and tensor.dtype is dtype and tensor.dim() == 1):
-        return HOST
-    return library_of(tensor, "edges").view(tensor).device
-
-
 def unsorted(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Edges | None:
     """None if anything is unusual or wrong."""
-    if (index := _gpu_of(rows, torch.int64)) == HOST or not may_stay_unsorted(current_options()):
+    for each, dtype in ((rows, torch.int64), (cols, torch.int64), *[(values, torch.float32)] * (values is not None)):
+        if not (isinstance(each, Tensor) and are_plain(each) and each.dtype is dtype and each.dim() == 1):
+            return None
+        if each.shape != rows.shape or each.device != rows.device:
+            return None
+    if (index := library_of(rows, "edges").view(rows).device) == HOST or not may_stay_unsorted(current_options()):
         return None
     if not rows.shape[0] or max(*shape, rows.shape[0]) > _MOST_EDGES:
         return None
-    for each, dtype in ((cols, torch.int64), *[(values, torch.float32)] * (values is not None)):
-        if not (is_plain(each) and each.dtype is dtype and each.shape == rows.shape and each.device == rows.device):
-            return None
-    if devices.open_device(index).is_capturing(library_of(rows, "rows").stream(rows, index)):
+    if devices.open_device(index).is_capturing(library_of(rows, "rows").stream(index)):
         return None
     edges = Edges(index, rows, cols, values, shape)
     return edges if edges.is_valid else None

@@ -23,7 +23,7 @@ def _fill(planner: Planner, dtype: str | None, *tensors: Tensor | None) -> bool:
     if (index := library.view(first).device) == HOST:
         return False
     if len(first):
-        stream = library.stream(first, index)
+        stream = library.stream(index)
         planner.listing(index, stream, dtype)(stream, *(0 if each is None else each.data_ptr() for each in tensors))
     return True
 

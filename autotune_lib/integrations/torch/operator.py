@@ -37,16 +37,18 @@ def is_traced() -> bool:
     )
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether its memory holds its numbers, and no subclass has a say."""
-    return type(tensor) in PLAIN_TENSORS and torch._C._has_storage(tensor) and not tensor.is_neg()
+def are_plain(*inputs: Any) -> bool:
+    """Whether the memory of each tensor among them holds its numbers, and no subclass has a say."""
+    for each in inputs:
+        if isinstance(each, Tensor) and (
+            type(each) not in PLAIN_TENSORS or not torch._C._has_storage(each) or each.is_neg()
+        ):
+            return False
+    return True
 
 
 def _needs_dispatcher(inputs: Sequence[Any]) -> bool:
-    for each in inputs:
-        if isinstance(each, Tensor) and not is_plain(each):
-            return True
-    return is_traced()
+    return is_traced() or not are_plain(*inputs)
 
 
 _shortcuts = torch.library.Library("autotune", "FRAGMENT")
@@ -170,7 +172,7 @@ class Operator:
     def __call__(self, matrix: Matrix, *operands: Any) -> Any:
         if isinstance(matrix, Handle):
             return (self._transformed if is_transformed() else self._registered)(*matrix, *operands)
-        if is_transformed() or _needs_dispatcher(operands):
+        if is_transformed() or is_traced() or not are_plain(*operands):
             with using(matrix.options):
                 return self(handle_of(matrix), *operands)
         if torch._C._get_deterministic_algorithms():

@@ -1,0 +1,124 @@
+"""Makes the programs of a sparse kernel, of a kernel on plain arrays, and of a composite."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.launcher import slots_of, taking_complex
+from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.dtypes import item_bytes, packed_stride
+from autotune_lib.matrix.formats import FORMATS
+from autotune_lib.matrix.formats.stored import Stored, Unsuitable
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.ops.operation import Composite, Step
+from autotune_lib.programs.program import Argument, ConstantCopy, Kernel, Launch, Node, Program, Routine
+from autotune_lib.specs.model import ArrayFile
+from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.steps import constant_bytes, derived_arguments, steps_of
+
+Slots = Mapping[str, str]
+_FUSED_SLOTS = dict.fromkeys(("x", "y", "partner", "sums"), "Q")  # as cuda/include/spmv_output.cuh has them
+
+
+def _check_fits(device: Device, geometry: Geometry) -> None:
+    if not geometry.fits(device.gpu):
+        raise Unsuitable(f"the GPU cannot launch {geometry}")
+
+
+def sparse_program(
+    device: Device,
+    space: Space[Any],
+    configuration: Configuration,
+    stored: Stored,
+    given: Mapping[str, Any],
+    slots: Slots,
+    stand_ins: Mapping[str, Array],
+) -> Program:
+    """`given` are the kernel's arguments from the matrix, by name. `stand_ins` take the place of some slots."""
+    spec, ((unit, geometry),) = space.spec, steps_of(space, configuration, stored.sizes)
+    _check_fits(device, geometry)
+    sizes = stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes)
+    buffers = {f"workspace.{name}": size for name, size in sizes.items()} if any(sizes.values()) else {}
+    named = {**given, **{name: f"workspace.{name}" if buffers else np.uint64(0) for name in sizes}}
+    arguments = [*(named[name] for name in spec.file.arguments), *(stand_ins.get(slot, slot) for slot in slots)]
+    is_whole = FORMATS[spec.file.format.name].values_in
+    own = [array for name, array in given.items() if is_whole or name in (*stored.arrays, "entry_rows")]
+
+    def with_inner_products(count: int) -> Program:
+        fused = dataclasses.replace(space, variables={**space.variables, "inner_products": count})
+        return sparse_program(device, fused, configuration, stored, given, _FUSED_SLOTS, {})
+
+    return Program(
+        device,
+        slots,
+        [Kernel(unit, device.compile(*unit), geometry, arguments, spec.is_shipped)],
+        buffers,
+        [stored],
+        sum(array.nbytes for array in own if array.ndim),
+        with_inner_products=cache(with_inner_products) if spec.is_shipped and spec.names("inner_products") else None,
+    )
+
+
+def fusing(product: Program, inner_products: int) -> Program | None:
+    """An SpMV kernel that also sums that many inner products for a solver, or None if it cannot."""
+    if not inner_products:
+        return product
+    return product.with_inner_products(inner_products) if product.with_inner_products else None
+
+
+def array_program(device: Device, space: Space[ArrayFile], configuration: Configuration, slots: Slots) -> Program:
+    """A call copies its operands for constant memory, and then launches each step."""
+    file, steps = space.spec.file, steps_of(space, configuration, {})
+    for step in () if file.is_c else steps:
+        _check_fits(device, step.geometry)
+    derived = {text: np.int64(value) for text, value in derived_arguments(space, configuration).items()}
+    nodes: list[Node] = [
+        ConstantCopy(source, file.in_constant_memory[name], size_bytes, [name])
+        for source in dict.fromkeys(step.unit.source for step in steps if not file.is_c)
+        for name, size_bytes in constant_bytes(space, configuration).items()
+    ]
+    for place, (unit, geometry) in enumerate(steps):
+        names, function = file.arguments_of(place), device.compile(*unit)
+        arguments = [name if name in slots else derived.get(name, name) for name in names]
+        if file.is_c:
+            nodes.append(Routine(partial(_c_call, function, "".join(slots.get(n, "q") for n in names)), arguments))
+        else:
+            nodes.append(Kernel(unit, function, geometry, arguments))
+    buffers = space.workspace_bytes(configuration, {})
+    return Program(device, slots, nodes, buffers, has_own_modules=not file.is_c and len(nodes) > 1)
+
+
+def _c_call(function: Any, codes: str) -> Launch:
+    pack = slots_of(codes).pack
+    return taking_complex(lambda _, *values: function(pack(*values)), codes)
+
+
+def composite_program(device: Device, composite: Composite, steps: Sequence[Program], slots: Slots) -> Program:
+    """`steps` are the programs of the composite's steps. Their buffers join its temporaries."""
+    temporaries, nodes = composite.temporaries, list[Node]()
+    buffers = {name: math.prod(shape) * item_bytes(dtype) for name, (shape, dtype) in temporaries.items()}
+    strides = {f"{name}.stride": np.uint32(packed_stride(*each)) for name, each in temporaries.items()}
+    for (name, step), program in zip(composite.steps.items(), steps, strict=True):
+        own = {buffer: f"{name}.{buffer}" for buffer in program.buffers}
+        buffers |= {own[buffer]: size for buffer, size in program.buffers.items()}
+        nodes += program.nodes_on(_operands(step, program.slots, strides) | own)
+    formats = [each for program in steps for each in program.formats]
+    return Program(device, slots, nodes, buffers, formats, sum(program.held_bytes for program in steps))
+
+
+def _operands(step: Step, slots: Slots, strides: Mapping[str, np.uint32]) -> dict[str, Argument]:
+    """What the composite passes for each of a step's slots. Any other array is absent, and a number has its default."""
+    operation, found = OPERATIONS[step.case.op], dict[str, Argument]()
+    defaults = dict(zip((each.name for each in operation.numbers), operation.default_numbers(step.case), strict=True))
+    for slot, code in slots.items():
+        name, dot, part = slot.partition(".")
+        if name in step.operands:
+            found[slot] = strides.get(outer := step.operands[name] + dot + part, outer)
+        else:
+            found[slot] = np.dtype(code).type(defaults.get(slot, 0))
+    return found

@@ -1,0 +1,44 @@
+"""Lets a kernel in a CUDA graph be launched while the one before it still runs, from Hopper on.
+
+Its first instruction waits until that one has ended, so only the time of launching is hidden. The compiler may move a
+load from read-only memory above that wait, so this form of a kernel has plain loads.
+"""
+
+import dataclasses
+from functools import lru_cache
+
+from autotune_lib.programs.program import Kernel, Program
+from autotune_lib.specs.steps import Unit
+
+_PRELUDE = r"""#define __restrict__
+#define __ldg(address) (*(address))
+__device__ __forceinline__ void wait_for_earlier_launches() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+"""
+
+
+@lru_cache(maxsize=256)
+def waiting_source(source: str) -> str:
+    """One of our own sources has one kernel, whose parameters have no braces."""
+    body = source.index("{", source.rindex("__global__")) + 1
+    return f"{_PRELUDE}{source[:body]} wait_for_earlier_launches();{source[body:]}"
+
+
+def waiting_unit(program: Program) -> Unit | None:
+    """What `overlapped` compiles. None unless the program is one kernel of ours, on a card that can overlap it."""
+    kernel, *others = program.nodes
+    if others or not (isinstance(kernel, Kernel) and kernel.is_shipped and program.device.can_overlap):
+        return None
+    return kernel.unit._replace(source=waiting_source(kernel.unit.source))
+
+
+def overlapped(program: Program) -> Program:
+    """The program itself if it has no such form."""
+    kernel, unit = program.nodes[0], waiting_unit(program)
+    if not (unit and isinstance(kernel, Kernel)):
+        return program
+    function = dataclasses.replace(program.device.compile(*unit), overlaps=True)
+    return dataclasses.replace(program, nodes=[kernel._replace(unit=unit, function=function)], with_inner_products=None)

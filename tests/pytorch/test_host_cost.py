@@ -1,0 +1,32 @@
+"""What a training step's calls cost the host, as counts."""
+
+import pytest
+
+import autotune_lib as at
+from tests.conftest import HAS_GPU
+from tests.counting import counted
+from tests.pytorch.cases import COLUMNS, ROWS, matrix, tensors, torch
+
+pytestmark = pytest.mark.skipif(HAS_GPU, reason="torch runs a GPU's backward pass on another thread")
+
+
+def step(A, x, grad):
+    return torch.autograd.grad(at.spmm(A, x), x, grad)
+
+
+def test_a_steady_spmm_with_its_backward_pass(emulated, on_device):
+    A, (x,), grad = matrix(), tensors(on_device, [(5, 4)], "float32"), torch.ones(4, 4)
+    (expected,), _ = step(A, x, grad), step(A, x, grad)
+    with counted(emulated) as counts:
+        (found,) = step(A, x, grad)
+    assert found.equal(expected) and (counts.launches, counts.waits) == (2, 0)
+    assert counts.calls <= 40, counts.functions
+
+
+def test_a_new_mini_batch(emulated, on_device):
+    edges, (x,), grad = torch.tensor([COLUMNS, ROWS]), tensors(on_device, [(5, 4)], "float32"), torch.ones(4, 4)
+    step(at.SparseMatrix.from_edge_index(edges, (5, 4)), x, grad)
+    with counted(emulated) as counts:
+        step(at.SparseMatrix.from_edge_index(edges, (5, 4)), x, grad)
+    assert (counts.launches, counts.waits) == (4, 1)
+    assert counts.calls <= 95, counts.functions
