@@ -20,6 +20,7 @@ from autotune_lib.campaign.summary import label, speed_ups
 from autotune_lib.campaign.workflow import campaign_from
 from autotune_lib.files import write_lines
 from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.arrays import library_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.matrix.generators import Stencil
@@ -28,7 +29,7 @@ from autotune_lib.specs.registry import using_specs
 
 # Few enough that the launch queue never fills, so the host never waits for the GPU.
 _CALLS = 300
-_ROUNDS = 21
+_ROUNDS, _WIDTH = 21, 16
 _PLAN = "plan(x, out=y)"
 
 
@@ -72,6 +73,8 @@ def _host_costs(device: Device) -> Iterator[Line]:
             times = {call: _host_us(device, function) for call, function in calls.items()}
             with new_stream:
                 times[f"{_PLAN} on another stream"] = _host_us(device, calls[_PLAN])
+            if library == "torch":
+                times |= {call: _host_us(device, function) for call, function in both_passes(matrix, x).items()}
             for call, host_us in times.items():
                 yield {"gpu": device.gpu.model, "arrays": library, "call": call, "host_us": round(host_us, 2)}
 
@@ -96,6 +99,31 @@ def _calls(matrix: at.SparseMatrix, x: Any, native: Any) -> dict[str, Callable[[
         _PLAN: lambda: plan(x, out=y),
         "at.spmv(A, x)": lambda: at.spmv(matrix, x),
         "the library's own A @ x": lambda: native @ x,
+    }
+
+
+def both_passes(matrix: at.SparseMatrix, like: Any) -> dict[str, Callable[[], Any]]:
+    """SpMM under autograd on a square matrix, and the least that torch needs for those two launches."""
+    import torch
+
+    grad = like.new_ones((matrix.shape[0], _WIDTH), dtype=torch.float32)
+    x, stride, stream = grad.clone().requires_grad_(), 4 * _WIDTH, library_of(like, "x").stream(like.get_device())
+
+    def launching(side: at.SparseMatrix) -> Any:
+        launch = at.plan("spmm", side, grad)._run
+
+        def run(_: Any, dense: Any) -> Any:
+            launch(stream, dense.data_ptr(), 0, (result := dense.new_empty(dense.shape)).data_ptr(), stride, stride)
+            return result
+
+        return staticmethod(run)
+
+    empty: Any = type(
+        "Empty", (torch.autograd.Function,), {"forward": launching(matrix), "backward": launching(matrix.T)}
+    )
+    return {
+        "at.spmm(A, X) with its backward pass": lambda: torch.autograd.grad(at.spmm(matrix, x), x, grad),
+        "an empty autograd.Function with those launches": lambda: torch.autograd.grad(empty.apply(x), x, grad),
     }
 
 

@@ -78,9 +78,8 @@ def fixed_formats(lines: Lines) -> str:
 
 
 def host_cost(lines: Lines) -> str:
-    libraries = dict.fromkeys(line["arrays"].replace("cupy", "CuPy") for line in lines)
-    rows = (
-        [call, *(f"{line['host_us']:.1f}" for line in group)]
-        for call, group in grouped(lines, lambda line: line["call"]).items()
-    )
-    return table(["call", *libraries], rows)
+    libraries, rows = dict.fromkeys(line["arrays"] for line in lines), []
+    for call, group in grouped(lines, lambda line: line["call"]).items():
+        times = {line["arrays"]: f"{line['host_us']:.1f}" for line in group}
+        rows.append([call, *(times.get(each, "") for each in libraries)])
+    return table(["call", *(each.replace("cupy", "CuPy") for each in libraries)], rows)

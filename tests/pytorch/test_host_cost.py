@@ -3,6 +3,7 @@
 import pytest
 
 import autotune_lib as at
+from autotune_lib.cli.benchmark import both_passes
 from tests.conftest import HAS_GPU
 from tests.counting import counted
 from tests.pytorch.cases import COLUMNS, ROWS, matrix, tensors, torch
@@ -30,3 +31,9 @@ def test_a_new_mini_batch(emulated, on_device):
         step(at.SparseMatrix.from_edge_index(edges, (5, 4)), x, grad)
     assert (counts.launches, counts.waits) == (4, 1)
     assert counts.calls <= 95, counts.functions
+
+
+def test_the_benchmark_s_empty_function_does_the_same_work(on_device):
+    A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
+    for call in both_passes(A, torch.ones(2)).values():
+        assert call()[0].tolist() == [[1] * 16, [5] * 16]
