@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import BYTES, sum_dtype
@@ -77,25 +77,32 @@ class Case:
 
     def variables(self, features: Mapping[str, float], gpu: Gpu, permuted: bool = False) -> dict[str, float]:
         """The values of `specs.spec_variables.VARIABLE_NAMES`."""
-        vector, is_wide = self.load_bytes // BYTES[self.dtype], self.has("wide")
         return {
             "stored_bytes": BYTES[self.dtype],  # unless the features say that fewer hold this matrix's values
             **features,
-            "inner_products": 0,
-            **{word: self.has(word) for word in (*WORD_VARIABLES, "tf32")},
-            "wide_values": is_wide,
-            "weighted": self.has("weighted") and not is_wide,
-            "given": self.has("given") or is_wide,
-            "inner": self.has("inner") or is_wide,
-            "many_heads": self.heads > 1,
-            "permuted": permuted and not self.passes_own_values,
-            "vector": vector,
-            **self.sizes,
-            "packs": max(self.width, self.value_width) // vector,
-            "value_bytes": BYTES[self.dtype],
-            "sum_bytes": BYTES[sum_dtype(self.dtype)],
-            "tensor_cores": gpu.architecture >= 8,
-            "multiprocessors": gpu.multiprocessors,
-            "max_shared_bytes": gpu.max_shared_bytes,
-            L2_BYTES: gpu.l2_bytes,
+            **_variables(self, gpu, permuted),
         }
+
+
+@lru_cache(maxsize=256)
+def _variables(case: Case, gpu: Gpu, permuted: bool) -> dict[str, float]:
+    vector, is_wide = case.load_bytes // BYTES[case.dtype], case.has("wide")
+    return {
+        "inner_products": 0,
+        **{word: case.has(word) for word in (*WORD_VARIABLES, "tf32")},
+        "wide_values": is_wide,
+        "weighted": case.has("weighted") and not is_wide,
+        "given": case.has("given") or is_wide,
+        "inner": case.has("inner") or is_wide,
+        "many_heads": case.heads > 1,
+        "permuted": permuted and not case.passes_own_values,
+        "vector": vector,
+        **case.sizes,
+        "packs": max(case.width, case.value_width) // vector,
+        "value_bytes": BYTES[case.dtype],
+        "sum_bytes": BYTES[sum_dtype(case.dtype)],
+        "tensor_cores": gpu.architecture >= 8,
+        "multiprocessors": gpu.multiprocessors,
+        "max_shared_bytes": gpu.max_shared_bytes,
+        L2_BYTES: gpu.l2_bytes,
+    }

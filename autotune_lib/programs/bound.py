@@ -27,10 +27,11 @@ class Bound:
     default stream and the device's own can do neither, and need none.
     """
 
-    def __init__(self, device: Device, program: Program) -> None:
+    def __init__(self, device: Device, program: Program, is_lazy: bool = False) -> None:
+        """If it `is_lazy`, the first call makes the first workspace. A solve, which brings its own, never does."""
         self._device, self.program = device, program
         self.size_bytes, self.reorder_us = program.size_bytes, program.reorder_us
-        self._workspaces = [_Workspace(program)]
+        self._workspaces = [] if is_lazy else [_Workspace(program)]
         self._without_events: dict[int, Launch] = {}
         self._captured = WeakValueDictionary[tuple[int, ...], _Workspace]()
         at_end_of(self, _let_go, device, self._workspaces, self._without_events)

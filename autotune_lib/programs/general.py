@@ -64,7 +64,7 @@ def bind_general(
     except Unsuitable:
         return None
     del row_starts
-    return Candidate(spec.name, dict(configuration)), Bound(device_matrix.device, program)
+    return Candidate(spec.name, dict(configuration)), Bound(device_matrix.device, program, not program.buffers)
 
 
 @lru_cache(maxsize=512)

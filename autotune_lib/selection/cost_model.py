@@ -39,15 +39,12 @@ def miss_share(variables: Mapping[str, float], slab_bytes: Any) -> Any:
     return np.maximum(0, 1 - _cache_bytes(variables) / reach_bytes)
 
 
-def _time_us(
-    op: str, variables: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any, slab_bytes: Any, reorders: Any
-) -> Any:
+def _time_us(op: str, variables: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any, misses: Any) -> Any:
+    """Without NumPy's functions, which would slow the first call on every matrix."""
     operand_bytes, gather_bytes = OPERATIONS[op].traffic(variables)
     streamed = (matrix_bytes + operand_bytes) / variables["multiprocessors"]
-    streaming_us = streamed / np.where(
-        streamed > _cache_bytes(variables) / variables["multiprocessors"], _MEMORY_RATE, _CACHE_RATE
-    )
-    misses = miss_share(variables, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)
+    overflows = streamed > _cache_bytes(variables) / variables["multiprocessors"]
+    streaming_us = streamed / (_CACHE_RATE + overflows * (_MEMORY_RATE - _CACHE_RATE))
     gathered = gathers * gather_bytes / variables["multiprocessors"]
     gathering_us = gathered * ((1 - misses) / _CACHE_RATE + misses / _MEMORY_RATE)
     return LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
@@ -55,7 +52,9 @@ def _time_us(
 
 def time_from_terms(space: Space, terms: Sequence[Any]) -> Any:
     """From the values of the spec's `cost.terms`, which are numbers for one configuration or arrays for many."""
-    return _time_us(space.spec.file.operation, space.variables, *terms)
+    matrix_bytes, gathers, steps, slab_bytes, reorders = terms
+    misses = miss_share(space.variables, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)
+    return _time_us(space.spec.file.operation, space.variables, matrix_bytes, gathers, steps, misses)
 
 
 def modelled_us(table: Table) -> np.ndarray:
@@ -66,7 +65,7 @@ def unformatted_us(case: Case, matrix: Csr, gpu: Gpu) -> float:
     """A call's time on the CSR arrays as they are."""
     variables = case.variables({"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz}, gpu)
     matrix_bytes = matrix.nnz * (4 + variables["weighted"] * variables["value_bytes"])
-    return float(_time_us(case.op, variables, matrix_bytes, matrix.nnz, 1, 0, 0))
+    return float(_time_us(case.op, variables, matrix_bytes, matrix.nnz, 1, 0))
 
 
 def is_long(problem: Problem) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from autotune_lib.ops.krylov import (
     RESIDUAL,
     Action,
     B,
+    Krylov,
     Multiply,
     Precondition,
     Q,
     R,
+    Recipe,
     Status,
     Sweep,
     X,
@@ -41,6 +43,11 @@ def _share_left(first: float, norm: float, aim: float) -> float:
     """The steps to come for each one so far, if the residual goes on falling at the same rate."""
     is_falling = 0 < aim < norm and first / norm > 1
     return min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm)) if is_falling else _FORESIGHT
+
+
+@lru_cache(maxsize=256)
+def _step(method: Krylov, recipe: Recipe, number: int) -> Sequence[Action]:
+    return method.step(recipe, number)
 
 
 def _recall(states: np.ndarray) -> list[Action]:
@@ -114,7 +121,9 @@ class Solve:
         return is_short
 
     def _steps(self, first: int, count: int) -> Iterator[Action]:
-        return (action for number in range(first, first + count) for action in self._method.step(self._recipe, number))
+        return (
+            action for number in range(first, first + count) for action in _step(self._method, self._recipe, number)
+        )
 
     def _after(self, actions: Sequence[Action]) -> np.ndarray:
         self._launches.run(actions)

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,9 @@ from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.macros import in_cpp, spelt
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.spec import Spec
 
+_Items = tuple[tuple[str, Any], ...]
 _KINDS = {"float32": "f", "float64": "d", "bool": "i", "pointer": "p"}  # as cuda/binding/signature.cuh has them
 _C_TYPES = {
     **{"pointer": "void*", "float16": "_Float16", "float32": "float", "float64": "double"},
@@ -33,15 +35,15 @@ class Unit(NamedTuple):
     build: Build
 
 
-class Step(NamedTuple):
+class KernelLaunch(NamedTuple):
     unit: Unit
     geometry: Geometry
 
 
-def steps_of(space: Space[Any], configuration: Configuration, sizes: Mapping[str, int]) -> list[Step]:
+def steps_of(space: Space[Any], configuration: Configuration, sizes: Mapping[str, int]) -> list[KernelLaunch]:
     """The launches in their order. `sizes` are those of a sparse kernel's format."""
     units = units_of(space, configuration)
-    return [Step(unit, space.geometry(configuration, sizes, step)) for step, unit in enumerate(units)]
+    return [KernelLaunch(unit, space.geometry(configuration, sizes, step)) for step, unit in enumerate(units)]
 
 
 def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
@@ -51,7 +53,8 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
     """
     spec, file = space.spec, space.spec.file
     if not spec.follows_kernel_tuner:
-        return [Unit(space.source(configuration), spec.name, spec.build([spec.name]))]
+        source = _source(spec, space.dtype, (*space.variables.items(),), (*configuration.items(),))
+        return [Unit(source, spec.name, spec.build([spec.name]))]
     constants = [_constants(space, configuration, step) for step in range(len(file.launches))]
     kernels = [_with_values(file.kernel_of(step), each) for step, each in enumerate(constants)]
     sources = [spec.render(space.dtype, each) for each in constants]
@@ -78,6 +81,12 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
         lines = [_header("signature"), source, mark, *checks]
         units.append(Unit("\n".join(lines), kernel, spec.build(symbols)))
     return units
+
+
+@lru_cache(maxsize=256)
+def _source(spec: Spec[Any], dtype: str, variables: _Items, configuration: _Items) -> str:
+    """Every new matrix asks for the same few, those of the general kernels."""
+    return Space(spec, dtype, dict(variables)).source(dict(configuration))
 
 
 def derived_arguments(space: Space[Any], configuration: Configuration) -> dict[str, np.int32]:

@@ -16,7 +16,7 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.launcher import addresses
 from autotune_lib.matrix.csr import Array
-from autotune_lib.specs.steps import Step
+from autotune_lib.specs.steps import KernelLaunch
 
 
 @cache
@@ -85,7 +85,7 @@ class Backend(kernel_tuners.Backend):
     ready_argument_list = memset = memcpy_dtoh = memcpy_htod = refresh_memory = _has_no_arguments
 
     def launches(
-        self, steps: Sequence[Step], arguments: Sequence[Sequence[Any]], constants: Mapping[str, Array]
+        self, steps: Sequence[KernelLaunch], arguments: Sequence[Sequence[Any]], constants: Mapping[str, Array]
     ) -> Callable[[], None]:
         """Returns what launches these kernels in turn. `constants` are copied to constant memory now, by symbol."""
         inner, modules, calls = self._inner, dict[Any, Any](), []
