@@ -13,7 +13,7 @@ from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operand
 from autotune_lib.ops.scores import Scores
-from autotune_lib.ops.sparse import MAX_FEATURES, Pass, Request, SparseOperation, dense
+from autotune_lib.ops.sparse import MAX_FEATURES, Adjoint, Pass, Request, SparseOperation, dense
 
 ATTENDED = ("V", "Q", "K", "att", "bias", "edges")  # the arrays that a caller gives
 USUAL_SLOPE = 0.2
@@ -41,6 +41,8 @@ _NUMBERS = (Operand("factor", dtype="sum"), Operand("dropout", dtype="sum"))
 
 
 class _Scored(SparseOperation):
+    kind_name = "score"
+
     def request(self, matrix: Csr, dtype: str, shapes: Sequence[Any], kind: str) -> Request:
         v, q, _, _, bias, edges, seed = shapes[:7]
         if len(v) not in (2, 3) or not 1 <= (heads := v[1] if len(v) == 3 else 1) * v[-1] <= MAX_FEATURES:
@@ -81,15 +83,13 @@ class _Scored(SparseOperation):
         return (8 * EPSILON[sum_dtype(case.dtype)] + reference_error) * (16 + max(case.width, case.value_width)) * terms
 
 
-def backward_passes(request: Request) -> Sequence[Pass]:
-    if max(request.width, request.value_width or 0) > widest_head(request.dtype):
-        return ()
-    return [Pass(RowsBackward.name, request), Pass(ColumnsBackward.name, request, is_transposed=True)]
-
-
 class Attend(_Scored):
     name = "attend"
     operands = (*_inputs("rows", "cols"), dense("out", "rows", "value_width", "output"), *_NUMBERS)
+    adjoints = (
+        Adjoint("attend_backward_rows"),
+        Adjoint("attend_backward_columns", is_transposed=True, gives={"att": "K_grad"}),
+    )
 
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
         scores = Scores(matrix, case, dtype, False, *inputs)
@@ -98,7 +98,9 @@ class Attend(_Scored):
         ]
 
     def backward(self, request: Request) -> Sequence[Pass]:
-        return backward_passes(request)
+        """Wider heads are left to the basic operations."""
+        fits = max(request.width, request.value_width or 0) <= widest_head(request.dtype)
+        return super().backward(request) if fits else ()
 
 
 class RowsBackward(_Scored):

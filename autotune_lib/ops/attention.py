@@ -7,7 +7,7 @@ from typing import Any
 from autotune_lib.matrix.csr import Array, Csr
 from autotune_lib.matrix.dtypes import sum_dtype
 from autotune_lib.ops import reference
-from autotune_lib.ops.attend import backward_passes
+from autotune_lib.ops.attend import Attend
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Arguments, Composite, Operand, Shape, Step
 from autotune_lib.ops.sddmm import KEYS, QUERIES, Sddmm, checked_pair
@@ -55,7 +55,7 @@ class Attention(SparseOperation):
         return [reference.spmm(matrix, v, *Softmax().compute(matrix, case, dtype, scores, bias, scale))]
 
     def backward(self, request: Request) -> Sequence[Pass]:
-        return backward_passes(request)
+        return Attend().backward(request)
 
     def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
         return 2 * weight_rounding(matrix, case)

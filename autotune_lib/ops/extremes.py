@@ -29,7 +29,7 @@ def _extremes(matrix: Csr, case: Case, weights: Array, x: Array, targets: Array,
 
 
 class _Pass(SparseOperation):
-    reads_values = True
+    reads_values, kind_name = True, "reduce"
 
     def request(self, matrix: Csr, dtype: str, shapes: Sequence[Any], kind: str) -> Request:
         return request_for(self.operands[0], matrix, dtype, shapes, kind)

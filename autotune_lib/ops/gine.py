@@ -8,7 +8,7 @@ from autotune_lib.matrix.dtypes import EPSILON, sum_dtype
 from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operand
-from autotune_lib.ops.sparse import MAX_FEATURES, Pass, Request, SparseOperation, dense
+from autotune_lib.ops.sparse import MAX_FEATURES, Adjoint, Request, SparseOperation, dense
 
 
 class _Gine(SparseOperation):
@@ -30,6 +30,7 @@ class _Gine(SparseOperation):
 class Gine(_Gine):
     name = "gine"
     operands = (dense("X", "cols"), dense("edges", "nnz"), dense("out", "rows", role="output"))
+    adjoints = (Adjoint("gine_backward", is_transposed=True),)
 
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
         (x, edges), rows = inputs, matrix.entry_rows()
@@ -37,9 +38,6 @@ class Gine(_Gine):
         for chunk in reference.chunks(matrix, case.width):
             reference.add_to_rows(y, rows[chunk], matrix.xp.maximum(x[matrix.indices[chunk]] + edges[chunk], 0))
         return [y]
-
-    def backward(self, request: Request) -> Sequence[Pass]:
-        return [Pass(GineBackward.name, request, is_transposed=True)]
 
 
 class GineBackward(_Gine):

@@ -10,7 +10,7 @@ from autotune_lib.ops import reference
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Arguments, Operand, Shape
 from autotune_lib.ops.sparse import (
-    Pass,
+    Adjoint,
     Request,
     SparseOperation,
     checked_dense,
@@ -35,6 +35,10 @@ class Sddmm(SparseOperation):
     name = "sddmm"
     operands = (QUERIES, KEYS, per_entry("out", role="output"))
     vendor_kernels = ("cusparse_sddmm",)
+    adjoints = (
+        Adjoint("spmm", takes={"X": "K", "values": "grad"}, gives={"Q": "out"}),
+        Adjoint("spmm", is_transposed=True, takes={"X": "Q", "values": "grad"}, gives={"K": "out"}),
+    )
 
     def arguments(self, Q: Any, K: Any, out: Any = None) -> Arguments:
         return (Q, K, out), ()
@@ -55,10 +59,6 @@ class Sddmm(SparseOperation):
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
         q, k = inputs
         return [reference.sddmm(matrix, q, k, dtype)]
-
-    def backward(self, request: Request) -> Sequence[Pass]:
-        weighted = request._replace(values=True)
-        return [Pass("spmm", weighted), Pass("spmm", weighted, is_transposed=True)]
 
     def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
         return 8 * EPSILON[sum_dtype(case.dtype)] * case.width + tf32_rounding(case, case.width)

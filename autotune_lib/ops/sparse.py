@@ -78,6 +78,19 @@ class Pass(NamedTuple):
     is_transposed: bool = False
 
 
+class Adjoint(NamedTuple):
+    """One launch of a backward pass.
+
+    Its inputs are the forward call's operands of the same names, the result's gradient as `grad`, and the outputs of
+    earlier launches. An output `X_grad` is the gradient of `X`.
+    """
+
+    op: str
+    is_transposed: bool = False
+    takes: Mapping[str, str] = {}  # for an input with another name, what it is given
+    gives: Mapping[str, str] = {}  # for a forward operand, the output with another name that is its gradient
+
+
 def dense(name: str, along: str, width: str = "width", role: Any = "input") -> Operand:
     return Operand(name, (along, "heads", width), role=role, has_stride=True)
 
@@ -90,6 +103,8 @@ def per_entry(name: str, only_if: str = "", role: Any = "input") -> Operand:
 class SparseOperation(Operation[Csr]):
     dtypes = DTYPES
     reads_values = False
+    kind_name = ""  # of the word that a call gives after its numbers, if it takes one
+    adjoints: tuple[Adjoint, ...] = ()
     step_operations: tuple[str, ...] = ()  # those that its composite is made of, or that its companions are
 
     def arguments(self, *inputs: Any, **named: Any) -> Arguments:
@@ -114,7 +129,8 @@ class SparseOperation(Operation[Csr]):
 
     def backward(self, request: Request) -> Sequence[Pass]:
         """What a call launches besides, or in its own place, if its inputs require gradients."""
-        return ()
+        weighted = request._replace(values=True)
+        return [Pass(op, weighted if "values" in takes else request, side) for op, side, takes, _ in self.adjoints]
 
     def companions(self, case: Case) -> Sequence[Pass]:
         """What runs between its own launches."""

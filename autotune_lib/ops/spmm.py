@@ -51,7 +51,7 @@ class Spmm(SparseOperation):
     name = "spmm"
     operands = (dense("X", "cols"), per_entry("values", "given"), dense("out", "rows", role="output"))
     vendor_kernels = tuple(SPMM_ALGORITHMS)
-    reads_values = True
+    reads_values, kind_name = True, "reduce"
 
     def arguments(self, X: Any, values: Any = None, *, out: Any = None) -> Arguments:
         return (X, values, out), ()

@@ -12,7 +12,7 @@ from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Arguments, Operand, Shape
 from autotune_lib.ops.sample import Result, Sample
-from autotune_lib.ops.sparse import Pass, Request, SparseOperation
+from autotune_lib.ops.sparse import Adjoint, Request, SparseOperation
 
 # kernel name -> (layout, cuSPARSE's algorithm, rows in a slice)
 SPMV_ALGORITHMS = {
@@ -31,6 +31,7 @@ class Spmv(SparseOperation):
     operands = (Operand("x", ("cols",)), Operand("out", ("rows",), role="output"), Operand("alpha"), Operand("beta"))
     vendor_kernels = tuple(SPMV_ALGORITHMS)
     reads_values = True
+    adjoints = (Adjoint("spmv", is_transposed=True, takes={"x": "grad"}, gives={"x": "out"}),)
 
     def arguments(self, x: Any, alpha: Any = 1.0, beta: Any = 0.0, out: Any = None) -> Arguments:
         if out is None and beta:
@@ -51,9 +52,6 @@ class Spmv(SparseOperation):
 
     def case(self, matrix: Csr, request: Request) -> Case:
         return Case(self.name, request.dtype, "unweighted" if matrix.values is None else "weighted")
-
-    def backward(self, request: Request) -> Sequence[Pass]:
-        return [Pass(self.name, request, is_transposed=True)]
 
     def _sample(self, subject: Csr, case: Case, xp: ModuleType, is_awkward: bool) -> Sample:
         (rows, cols), number = subject.shape, np.dtype(case.dtype).type

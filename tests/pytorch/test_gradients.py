@@ -47,8 +47,9 @@ def test_opcheck(place):
         ("extremes", k, scores, "max"),
         ("sddmm", q, k),
         ("softmax", scores),
-        ("attention", q, k, k, None, scores),
-        ("attend", k, q, None, att, scores, edges, torch.tensor([5], device=place), "gatv2", 0.2, 0.5),
+        ("spmv", k[:, 0, 0], 0.5, 0.0),
+        ("attention", q, k, k, scores, None),
+        ("attend", k, q, None, att, scores, edges, torch.tensor([5], device=place), 0.2, 0.5, "gatv2"),
         ("gine", k[:, 0], edges[:, 0]),
     ]:
         torch.library.opcheck(getattr(torch.ops.autotune, name).default, (*handle_of(A._ref()), *operands))

@@ -13,7 +13,7 @@ from autotune_lib.integrations.pyg import places
 from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge, stands_in
 from autotune_lib.integrations.pyg.glances import Glance, NormalisedGlance, is_glance
 from autotune_lib.integrations.pyg.routes import Route
-from autotune_lib.integrations.torch import fused
+from autotune_lib.integrations.torch import ops
 from autotune_lib.ops.spmm import EXTREMES
 
 _NO_WEIGHTS = "edge_weight is not one float for each edge"
@@ -196,7 +196,7 @@ class GINEConv(_Plain, gin_conv.GINEConv):
         x, edges = x.to(dtype), edges.to(dtype)
         if x.requires_grad or edges.requires_grad:
             x, edges = route.unshared(x), route.unshared(edges)
-        return fused.gine(route.matrix(edges), x, edges)
+        return ops.gine(route.matrix(edges), x, edges)
 
 
 @stands_in

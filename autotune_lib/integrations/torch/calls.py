@@ -8,7 +8,7 @@ from torch import Tensor
 
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.api.stored_matrix import MatrixRef
-from autotune_lib.integrations.torch import fused, gradients, ops, unfused
+from autotune_lib.integrations.torch import gradients, ops, unfused
 from autotune_lib.integrations.torch.handles import Handle, Matrix, hold
 from autotune_lib.integrations.torch.operator import is_transformed
 from autotune_lib.integrations.torch_values import is_variable
@@ -52,9 +52,9 @@ def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
     if A._learned is not None and x.dim() == 1 and x.dtype in (torch.float32, torch.float64):
         y = ops.spmm(matrix_of(A, x), x[:, None], A._learned.for_spmm(x), "sum").squeeze(1)
     elif isinstance(alpha, Tensor) or torch.compiler.is_dynamo_compiling():  # which would compile anew for each alpha
-        y = ops.spmv(matrix_of(A, x), x, 1.0)
+        y = ops.spmv(matrix_of(A, x), x, 1.0, 0.0)
     else:
-        return ops.spmv(matrix_of(A, x), x, float(alpha))
+        return ops.spmv(matrix_of(A, x), x, float(alpha), 0.0)
     return y if not isinstance(alpha, Tensor) and alpha == 1 else alpha * y
 
 
@@ -70,7 +70,7 @@ def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
 def reduced(matrix: Matrix, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
     is_learning = x.requires_grad or (values is not None and values.requires_grad)
     if reduce in EXTREMES and is_learning and torch.is_grad_enabled():
-        return fused.extremes(matrix, x, values, reduce)[0]
+        return ops.extremes(matrix, x, values, reduce)[0]
     return ops.spmm(matrix, x, values, reduce)
 
 
@@ -92,7 +92,7 @@ def number(name: str, value: Any) -> float:
 
 def attention(A: SparseMatrix, q: Tensor, k: Any, v: Any, scale: float | None, bias: Any) -> Tensor:
     q, k, v, bias = _cast({"Q": q, "K": k, "V": v, "bias": bias})
-    return ops.attention(matrix_of(A, q), q, k, v, None if scale is None else number("scale", scale), bias)
+    return ops.attention(matrix_of(A, q), q, k, v, bias, None if scale is None else number("scale", scale))
 
 
 def attend(A: SparseMatrix, score: str, arrays: dict[str, Any], factor: float, dropout: float) -> Tensor:
@@ -106,13 +106,13 @@ def attend(A: SparseMatrix, score: str, arrays: dict[str, Any], factor: float, d
 def attended(matrix: Matrix, score: str, arrays: dict[str, Any], factor: float, dropout: float) -> Tensor:
     v, q, k, att, bias, edges = (arrays.get(name) for name in ATTENDED)
     if score == "dot" and bias is None and edges is None and not dropout:
-        return ops.attention(matrix, q, k, v, factor, None)
+        return ops.attention(matrix, q, k, v, None, factor)
     seed = torch.randint(2**62, (1,), device=arrays["V"].device) if dropout else None
-    operands = (v, q, k, att, bias, edges, seed, score, factor, float(dropout))
+    operands = (v, q, k, att, bias, edges, seed, factor, float(dropout), score)
     if gradients.fits_the_kernels(v, *[q] * (score == "dot")):
-        return fused.attend(matrix, *operands)
+        return ops.attend(matrix, *operands)
     return unfused.attend(matrix, *operands)
 
 
 def gine(A: SparseMatrix, x: Tensor, edges: Tensor) -> Tensor:
-    return fused.gine(matrix_of(A, x), *_cast({"X": x, "edges": edges}))
+    return ops.gine(matrix_of(A, x), *_cast({"X": x, "edges": edges}))

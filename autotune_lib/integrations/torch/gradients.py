@@ -1,4 +1,4 @@
-"""The operators' backward passes. They are made of operators, so they run on tuned kernels."""
+"""The gradients that no list of adjoints can declare, and the second derivatives of the fused backward passes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune_lib.integrations.torch import fused, ops, unfused
+from autotune_lib.integrations.torch import ops, unfused
+from autotune_lib.integrations.torch.declared import by_backward_operator
+from autotune_lib.integrations.torch.extremes import extremes_backward
 from autotune_lib.integrations.torch.handles import Matrix
-from autotune_lib.integrations.torch.operator import Gradients
+from autotune_lib.integrations.torch.operator import Gradients, Wanted
 from autotune_lib.integrations.torch.unfused import widened
 from autotune_lib.ops.attend import widest_head
 from autotune_lib.ops.spmm import EXTREMES
 
-Wanted = Sequence[bool]  # for each operand, whether it needs its gradient
-
 
 def _spmm(matrix: Matrix, wanted: Wanted, grad: Tensor, x: Any, values: Any, reduce: str) -> Gradients:
     if reduce in EXTREMES:  # only a program that was traced without gradients has not counted the ties
-        found = fused.extremes(matrix, x, values, reduce)
+        found = ops.extremes(matrix, x, values, reduce)
         return _extremes(matrix, wanted, grad, None, x, values, reduce, *found)
     if reduce == "mean" and values is None:
         return ops.mean_backward(matrix, grad), None, None
@@ -36,45 +36,27 @@ def _for_spmm(y: Tensor, x: Tensor, values: Tensor | None, reduce: str) -> tuple
     return x if reduce in EXTREMES or (values is not None and values.requires_grad) else None, values, reduce
 
 
-def _sddmm(matrix: Matrix, wanted: Wanted, grad: Tensor, q: Tensor, k: Tensor) -> Gradients:
-    q_grad = ops.spmm(matrix, k, grad, "sum") if wanted[0] else None
-    return q_grad, ops.spmm(matrix.T, q, grad, "sum") if wanted[1] else None
-
-
-def _through_softmax(matrix: Matrix, weights: Tensor, grad: Tensor) -> Tensor:
-    return weights * (grad - ops.row_totals(matrix, weights * grad))
-
-
 def _softmax(matrix: Matrix, wanted: Wanted, grad: Tensor, weights: Tensor) -> Gradients:
-    return (_through_softmax(matrix, *widened(weights, grad)).to(grad.dtype),)
-
-
-def _present(gradients: Sequence[Tensor], operands: Sequence[Any]) -> Gradients:
-    """One for each of the operands."""
-    found = (None if each is None else gradient for gradient, each in zip(gradients, operands, strict=False))
-    return *found, *[None] * (len(operands) - len(gradients))
-
-
-def _fused(backward: Any, matrix: Matrix, wanted: Wanted, grad: Tensor, *operands: Any) -> Gradients:
-    return _present(backward(matrix, grad, *operands), operands)
+    weights, wide = widened(weights, grad)
+    return ((weights * (wide - ops.row_totals(matrix, weights * wide))).to(grad.dtype),)
 
 
 def _extremes(matrix: Matrix, wanted: Wanted, grad: Any, _: Any, x: Tensor, values: Any, *others: Any) -> Gradients:
     if grad is None:
         return None, None, None
     of_values = values is not None and wanted[1]
-    x_grad, values_grad = fused.extremes_backward(matrix, grad, x, values, *others, of_values)
+    x_grad, values_grad = extremes_backward(matrix, grad, x, values, *others, of_values)
     return x_grad, values_grad if of_values else None, None
 
 
 def _attention(matrix: Matrix, wanted: Wanted, grad: Tensor, *inputs: Any) -> Gradients:
-    q, k, v, scale, bias = inputs
-    operands = (v, q, k, None, bias, None, None, "dot", q.shape[-1] ** -0.5 if scale is None else scale, 0.0)
+    q, k, v, bias, scale = inputs
+    operands = (v, q, k, None, bias, None, None, q.shape[-1] ** -0.5 if scale is None else scale, 0.0, "dot")
     if fits_the_kernels(q, v):
-        found = _fused(fused.attend_backward, matrix, wanted, grad, *operands)
+        found = by_backward_operator(ops.attend_backward, matrix, wanted, grad, *operands)
     else:
         found = _pulled_back(partial(unfused.attend, matrix), operands, grad)
-    return found[1], found[2], found[0], None, found[4]
+    return found[1], found[2], found[0], found[4], None
 
 
 def fits_the_kernels(*tensors: Tensor) -> bool:
@@ -110,20 +92,14 @@ def _operands(_: Any, *operands: Any) -> Sequence[Any]:
 
 
 def register() -> None:
-    ops.spmv.differentiate(
-        lambda matrix, _, grad, alpha: (ops.spmv(matrix.T, grad, alpha), None), lambda *call: call[2:]
-    )
     ops.spmm.differentiate(_spmm, _for_spmm)
-    ops.sddmm.differentiate(_sddmm, _operands)
     ops.softmax.differentiate(_softmax, lambda weights, _: (weights,))
     ops.attention.differentiate(_attention, _operands)
     ops.mean_backward.differentiate(lambda matrix, _, grad: (ops.spmm(matrix, grad, None, "mean"),))
     ops.entries.differentiate(lambda *_: (None,))
-    fused.extremes.differentiate(_extremes, lambda results, *operands: (*operands, *results), last_is_constant=True)
-    fused.attend.differentiate(partial(_fused, fused.attend_backward), _operands)
-    fused.gine.differentiate(partial(_fused, fused.gine_backward), _operands)
-    fused.extremes_backward.differentiate(partial(_second, unfused.extremes, 2), _operands)
-    fused.attend_backward.differentiate(partial(_second, unfused.attend, 6), _operands)
-    fused.gine_backward.differentiate(partial(_second, unfused.gine, 2), _operands)
+    ops.extremes.differentiate(_extremes, lambda results, *operands: (*operands, *results), last_is_constant=True)
+    extremes_backward.differentiate(partial(_second, unfused.extremes, 2), _operands)
+    ops.attend_backward.differentiate(partial(_second, unfused.attend, 6), _operands)
+    ops.gine_backward.differentiate(partial(_second, unfused.gine, 2), _operands)
     for op in (ops.row_totals, ops.per_entry):  # each is its own adjoint
         op.differentiate(lambda matrix, _, grad, op=op: (op(matrix, grad),))

@@ -20,6 +20,7 @@ PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 _BEFORE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
 Gradients = tuple[Tensor | None, ...]
+Wanted = Sequence[bool]  # for each operand, whether it needs its gradient
 
 
 def is_transformed() -> bool:
@@ -84,9 +85,11 @@ def _strict(matrix: MatrixRef) -> MatrixRef:
 class Operator:
     """Call it with a `MatrixRef` or a `Handle`, and then the operands."""
 
-    def __init__(self, function: Callable[..., Any], operands: str, like: Callable[..., Any], results: int) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], operands: str, like: Callable[..., Any], results: int
+    ) -> None:
         """`operator` describes the arguments."""
-        self._function, name = function, function.__name__
+        self._function, self._name = function, name
         returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
         schema = f"{SCHEMA_AFTER_KEY}, {operands}) -> {returns}"
         define = partial(torch.library.custom_op, mutates_args=())
@@ -105,6 +108,13 @@ class Operator:
             each.register_fake(lambda *inputs: like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:]))
         # A quicker way than a call for each sample, which may decline with None. It takes the batch dimensions first.
         self.batched: Callable[..., tuple[Tensor, int] | None] = lambda *_: None
+        self._gradients: Callable[..., Gradients] = self._refuse_gradients
+        self._keeps: Callable[..., Sequence[Any]] = lambda *_: ()
+        self._last_is_constant = False
+        self._record(name)
+
+    def _refuse_gradients(self, *_: Any) -> Gradients:
+        raise NotImplementedError(f"{self._name} has no derivative")
 
     def differentiate(
         self,
@@ -116,10 +126,14 @@ class Operator:
 
         `gradients` takes the matrix, which operands need a gradient, the results' gradients, and what was kept.
         """
-        function, name = self._function, self._function.__name__
+        self._gradients, self._keeps, self._last_is_constant = gradients, keeps, last_is_constant
+
+    def _record(self, name: str) -> None:
+        """Makes autograd record its calls, whether they are eager, compiled or transformed."""
+        function = self._function
 
         def save(ctx: Any, results: Any, kept: Sequence[Any]) -> None:
-            if last_is_constant:
+            if self._last_is_constant:
                 ctx.mark_non_differentiable(results[-1]), ctx.set_materialize_grads(False)
             tensors, ctx.others = [], {}
             for place, each in enumerate(kept):
@@ -131,21 +145,21 @@ class Operator:
 
         def forward(ctx: Any, matrix: MatrixRef, *operands: Any) -> Any:
             ctx.matrix, results = matrix, function(matrix, *operands)
-            save(ctx, results, keeps(results, *operands))
+            save(ctx, results, self._keeps(results, *operands))
             return results
 
         def backward(ctx: Any, *grads: Tensor) -> Gradients:
-            return None, *gradients(ctx.matrix, ctx.needs_input_grad[1:], *grads, *_saved(ctx))
+            return None, *self._gradients(ctx.matrix, ctx.needs_input_grad[1:], *grads, *_saved(ctx))
 
         def set_up_by_fields(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-            save(ctx, output, (*inputs[:FIELDS], *keeps(output, *inputs[FIELDS:])))
+            save(ctx, output, (*inputs[:FIELDS], *self._keeps(output, *inputs[FIELDS:])))
             # The backward pass may run on another thread, and after the caller has dropped the matrix.
             ctx.options, ctx.stored = current_options(), find(inputs[0]) if type(inputs[0]) is int else None
 
         def backward_by_fields(ctx: Any, *grads: Tensor) -> Gradients:
             kept = _saved(ctx)
             with using(ctx.options):
-                found = gradients(Handle(*kept[:FIELDS]), ctx.needs_input_grad[FIELDS:], *grads, *kept[FIELDS:])
+                found = self._gradients(Handle(*kept[:FIELDS]), ctx.needs_input_grad[FIELDS:], *grads, *kept[FIELDS:])
             return *[None] * FIELDS, *found
 
         def as_function(**methods: Any) -> Any:
@@ -207,4 +221,4 @@ def operator(operands: str, like: Callable[..., Any], results: int = 1) -> Calla
 
     `like` takes a `Handle` and the operands, and gives empty tensors in the shapes of the results.
     """
-    return lambda function: Operator(function, operands, like, results)
+    return lambda function: Operator(function.__name__, function, operands, like, results)

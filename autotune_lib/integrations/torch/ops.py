@@ -1,4 +1,4 @@
-"""The basic operations as torch custom operators."""
+"""The operations as torch custom operators, and the helpers of their backward passes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,42 +7,24 @@ import torch
 from torch import Tensor
 
 from autotune_lib.api.stored_matrix import MatrixRef
+from autotune_lib.integrations.torch.declared import backward_operator_of, operator_of
 from autotune_lib.integrations.torch.entries import entries_of, row_lengths, value_dtype
 from autotune_lib.integrations.torch.handles import FIELDS, Handle
 from autotune_lib.integrations.torch.operator import operator
 
-
-def gathered(matrix: Handle, x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty((matrix.rows, *x.shape[1:]))
+spmv, spmm, sddmm, attention = map(operator_of, ("spmv", "spmm", "sddmm", "attention"))
+attend, gine, extremes = map(operator_of, ("attend", "gine", "extremes"))
+attend_backward, gine_backward = map(backward_operator_of, ("attend", "gine"))
 
 
 def _alike(matrix: Handle, tensor: Tensor) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
-@operator("Tensor x, float alpha", gathered)
-def spmv(matrix: MatrixRef, x: Tensor, alpha: float) -> Tensor:
-    return matrix.run("spmv", (x, None), (alpha, 0.0))
-
-
-@operator("Tensor x, Tensor? values, str reduce", gathered)
-def spmm(matrix: MatrixRef, x: Tensor, values: Tensor | None, reduce: str) -> Tensor:
-    return matrix.run("spmm", (x, values, None), (), reduce)
-
-
-@operator("Tensor q, Tensor k", lambda matrix, q, k: q.new_empty((matrix.nnz, *q.shape[1:-1])))
-def sddmm(matrix: MatrixRef, q: Tensor, k: Tensor) -> Tensor:
-    return matrix.run("sddmm", (q, k, None))
-
-
 @operator("Tensor scores", _alike)
 def softmax(matrix: MatrixRef, scores: Tensor) -> Tensor:
+    """Without the operation's bias and scale, which only attention's composite gives."""
     return matrix.run("softmax", (scores, None, None), (1.0,))
-
-
-@operator("Tensor q, Tensor k, Tensor v, float? scale, Tensor? bias", lambda matrix, q, k, v, *_: gathered(matrix, v))
-def attention(matrix: MatrixRef, q: Tensor, k: Tensor, v: Tensor, scale: float | None, bias: Tensor | None) -> Tensor:
-    return matrix.run("attention", (q, k, v, bias, None), (scale,))
 
 
 @operator("Tensor numbers", _alike)
@@ -66,7 +48,7 @@ def _per_entry(matrix: MatrixRef, dense: Tensor) -> Tensor:
     return (dense / divisors.view(-1, *[1] * (dense.dim() - 1))).to(dense.dtype).contiguous()
 
 
-@operator("Tensor grad", lambda matrix, grad: gathered(matrix.T, grad))
+@operator("Tensor grad", lambda matrix, grad: grad.new_empty((matrix.cols, *grad.shape[1:])))
 def mean_backward(matrix: MatrixRef, grad: Tensor) -> Tensor:
     """The gradient of x, with the stored values."""
     return matrix.T.run("spmm", (_per_entry(matrix, grad), None, None))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from autotune_lib.integrations.torch import ops
-from autotune_lib.integrations.torch.fused import by_heads
+from autotune_lib.integrations.torch.extremes import by_heads
 from autotune_lib.integrations.torch.handles import Matrix
 from autotune_lib.matrix.hashing import GOLDEN, MIXING
 from autotune_lib.ops.scores import DRAW_BITS
@@ -42,7 +42,7 @@ def _row_sums(matrix: Matrix, rows: Tensor, terms: Tensor) -> Tensor:
 
 
 def attend(matrix: Matrix, *operands: Any) -> Tensor:
-    (v, q, k, att, bias, edges), (seed, score, factor, dropout) = widened(*operands[:6]), operands[6:]
+    (v, q, k, att, bias, edges), (seed, factor, dropout, score) = widened(*operands[:6]), operands[6:]
     if bias is not None and bias.dim() < v.dim() - 1:
         bias = bias[:, None]
     if score == "dot" and edges is None:
