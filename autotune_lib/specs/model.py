@@ -75,6 +75,9 @@ class SpecFile(Strict):
         """The function, or the instance of a template, that launch number `step` runs."""
         return self.name
 
+    def defines_of(self, step: int) -> dict[str, str]:
+        return {}
+
     @property
     def derived_arguments(self) -> list[str]:
         """The arguments that are expressions, such as a size, and are passed as `int`."""
@@ -290,7 +293,7 @@ class Launch(LaunchGeometry, _Hashed):
     blocks: _Blocks = "1"
     kernel: _KernelName | None = None
     arguments: list[Expression] | None = None
-    defines: dict[Name, Expression] = {}  # other values of parameters, for this launch's source
+    defines: dict[Name, Expression] = {}  # other values of parameters, for this launch's source and geometry
 
 
 class ArrayFile(SpecFile):
@@ -326,6 +329,9 @@ class ArrayFile(SpecFile):
 
     def kernel_of(self, step: int) -> str:
         return self.launch[step].kernel or self.kernel or self.name
+
+    def defines_of(self, step: int) -> dict[str, str]:
+        return self.launch[step].defines
 
     def arguments_of(self, step: int) -> list[str]:
         own = self.launch[step].arguments

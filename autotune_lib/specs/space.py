@@ -77,8 +77,18 @@ class Space(Generic[File]):
     def source(self, configuration: Configuration) -> str:
         return self.spec.render(self.dtype, self.constants(configuration))
 
+    def in_launch(self, configuration: Configuration, step: int) -> Configuration:
+        """With the values that a launch's `defines` give."""
+        if not (defines := self.spec.file.defines_of(step)):
+            return configuration
+        parameters, own = self.spec.file.parameters, Configuration()
+        for name, value in zip(defines, self.evaluate(defines.values(), configuration), strict=True):
+            is_real = name in parameters and any(isinstance(each, float) for each in parameters[name].values)
+            own[name] = float(value) if is_real or value != int(value) else int(value)
+        return configuration | own
+
     def geometry(self, configuration: Configuration, sizes: Mapping[str, int], step: int = 0) -> Geometry:
-        values, launch = self._values(configuration, sizes), self.spec.file.launches[step]
+        values, launch = self._values(self.in_launch(configuration, step), sizes), self.spec.file.launches[step]
         grid, block = (tuple(int(evaluate(text, values)) for text in each) for each in (launch.grid, launch.block))
         return Geometry(grid, block, int(evaluate(launch.shared_bytes, values)))
 

@@ -116,13 +116,12 @@ def _header(name: str) -> str:
 
 def _constants(space: Space[ArrayFile], configuration: Configuration, step: int) -> Configuration:
     """The constants of one launch: Kernel Tuner's macros for its grid, the configuration's, and its own `defines`."""
-    geometry, defines = space.geometry(configuration, {}, step), space.spec.file.launch[step].defines
+    geometry = space.geometry(configuration, {}, step)
     sides = {"grid": geometry.grid, "block": geometry.block}
     macros = {f"{kind}_size_{axis}": n for kind, counts in sides.items() for axis, n in zip("xyz", counts, strict=True)}
     assert isinstance(space.spec, ArraySpec)
     macros = {name: value for name, value in (macros | {"kernel_tuner": 1}).items() if name in space.spec.launch_macros}
-    own = dict(zip(defines, map(int, space.evaluate(defines.values(), configuration)), strict=True))
-    return macros | space.constants(configuration) | own
+    return macros | space.constants(space.in_launch(configuration, step))
 
 
 def _with_values(kernel: str, constants: Configuration) -> str:

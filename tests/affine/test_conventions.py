@@ -258,6 +258,22 @@ def test_two_launches_in_turn(project, put):
     assert len(project.compiled_for_hopper()) == 2
 
 
+@pytest.mark.parametrize(
+    ("factor", "fields", "defines"),
+    [
+        ("4 * p", {"parameters": {"p": [1.5, 2.5]}}, {"p": 0.5}),
+        ("4 * p", {"parameters": {"p": [3, 6]}}, {"p": "p / 6"}),
+        ("4 / p * 1.5", {"parameters": {"p": [1.5, 2.5]}}, {"p": 3}),
+        ("q + 0 * p", {"parameters": {"p": [5, 6]}, "terms": {"q": "p - 1"}, "constants": ["q"]}, {"p": 3}),
+        ("2 * blockDim.x / (32.0 * p)", {"parameters": {"p": [1, 2]}}, {"p": 3}),
+    ],
+)
+def test_a_launch_s_own_value_holds_in_all_that_follows_from_it(project, put, factor, fields, defines):
+    launch = {"threads": "32 * ceil(p)", "blocks": "ceil(n / 32)", "defines": defines}
+    project.write(doubling(factor), DOUBLE, **VECTORS, **fields, launch=launch)
+    np.testing.assert_allclose(at.kernel(project.spec)(x=put(X, "float32")).get(), 2 * X, rtol=1e-6)
+
+
 @pytest.mark.parametrize("suffix", ["cu", "cpp"])
 def test_launches_share_global_variables(project, put, suffix):
     source = """__device__ float factor;
