@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from autotune_lib.api import extensions
+from autotune_lib.api.following import Following, FollowingPlan, maker_like
 from autotune_lib.api.solve_arguments import square_matrix, task_of
 from autotune_lib.api.solves import SolvePlan
 from autotune_lib.api.sparse_matrix import SparseMatrix
@@ -231,10 +232,10 @@ def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
     if op in SOLVERS:
         return _solve_plan(op, A, *operands, **settings)
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
-    if _reads_learned_values(operation, A, inputs):
-        A._learned.refuse_plan(f"at.{op}")
-        A = A._constant()
-    return A._planner.fixed_plan(op, inputs, settings)
+    if not _reads_learned_values(operation, A, inputs):
+        return A._planner.fixed_plan(op, inputs, settings)
+    like, others = maker_like(inputs[0]), inputs[1:]
+    return FollowingPlan(Following(A, f"at.{op}", lambda now: now._planner.fixed_plan(op, (like(), *others), settings)))
 
 
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:

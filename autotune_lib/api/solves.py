@@ -1,13 +1,12 @@
 """Takes a solve's arrays to where it runs: a GPU, or the host."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autotune_lib.api import extensions
+from autotune_lib.api.following import Following, maker_like
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, is_tensor, library_of
@@ -61,9 +60,9 @@ class Systems:
         if len(view.shape) not in (1, 2) or view.shape[0] != self._rows:
             rows = self._rows
             raise ValueError(f"b has shape {tuple(view.shape)}: it must be ({rows},), or ({rows}, systems)")
-        self._b = b[:, 0] if tuple(view.shape[1:]) == (1,) else b
-        self.shape, self.index = tuple(self._library.view(self._b).shape), view.device
-        own = self._own_dtype = _dtype("b", self._library, b)
+        self.b = b[:, 0] if tuple(view.shape[1:]) == (1,) else b
+        self.shape, self.index = tuple(self._library.view(self.b).shape), view.device
+        own = _dtype("b", self._library, b)
         self.dtype = np.promote_types(own, A._value_dtype(of_ones=own)).name
         if task.callback and len(self.shape) > 1:
             raise ValueError("a callback follows one system: solve each column of b by itself")
@@ -87,15 +86,15 @@ class Systems:
     def _preconditioned_b(self) -> Any:
         if len(self.shape) > 1 or self._task.preconditioner == "jacobi":
             raise ValueError('x0="Mb" needs one right-hand side, and an M that is not "jacobi": pass the array itself')
-        return self._task.precondition(self._b) if self._task.precondition else self._b
+        return self._task.precondition(self.b) if self._task.precondition else self.b
 
     def solve(self, x0: Any, fixed: Fixed | None) -> tuple[Any, int]:
-        x0, x = self._start(x0), self._library.empty(self._b, self.shape, self.dtype)
+        x0, x = self._start(x0), self._library.empty(self.b, self.shape, self.dtype)
         if 0 in self.shape:
             return x, 0
         if self.index == HOST:
             return x, self._on_the_host(x0, x)
-        b, infos = self._b, []
+        b, infos = self.b, []
         with (device := devices.open_device(self.index)).current():
             stream = self._stream(device)
             if self._library.name == "CuPy" and b.dtype != self.dtype:
@@ -135,11 +134,6 @@ class Systems:
         kernels = SolveKernels(self._A._planner, device, self._task, request, stream, is_planned=fixed is not None)
         return kernels if fixed is None else fixed.kernels.setdefault(count, kernels)
 
-    def like(self) -> Callable[[], Any]:
-        """What makes an array of b's kind and shape, without holding b."""
-        library = self._library
-        return partial(library.empty, library.empty(self._b, (1,), self._own_dtype), self.shape)
-
     def planned(self) -> Fixed:
         fixed = Fixed()
         for _, count in self._groups() if self.index != HOST and 0 not in self.shape else ():
@@ -161,7 +155,7 @@ class Systems:
             task = task._replace(callback=lambda vector: callback(as_given(vector)))
         solver = HostSolver(self._A.to_scipy(), self.dtype, task)
         b, start, found = (
-            None if each is None else library.on_host(each).reshape(self._rows, -1) for each in (self._b, x0, x)
+            None if each is None else library.on_host(each).reshape(self._rows, -1) for each in (self.b, x0, x)
         )
         assert b is not None and found is not None
         for column in range(b.shape[1]):
@@ -181,23 +175,22 @@ class SolvePlan:
     """
 
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
-        self._A, self._learned, self._task = A._constant(), A._learned, task
-        self._refuse_lost_gradients()
-        systems = Systems(self._A, b.detach() if is_tensor(b) else b, task)
-        self._fixed, self._form, self._options = systems.planned(), self._form_of(systems), current_options()
-        self._like = systems.like()
+        self._A, self._task, self._options = A, task, current_options()
+        self._refuse_lost_gradient()
+        systems = Systems(A._constant(), b.detach() if is_tensor(b) else b, task)
+        self._form = self._form_of(systems)
+        like = self._like = maker_like(systems.b)
+        self._fixed = Following(A, f"at.linalg.{task.method.name}", lambda now: Systems(now, like(), task).planned())
 
     def with_values(self, new: Any) -> "SolvePlan":
         """A plan with the same settings for `A.with_values(new)`, which shares this one's storage format."""
         with using(self._options):
             return SolvePlan(self._A.with_values(new), self._like(), self._task)
 
-    def _refuse_lost_gradients(self) -> None:
+    def _refuse_lost_gradient(self) -> None:
         """A Parameter may have been unfrozen since the plan was made."""
-        call, shift = f"at.linalg.{self._task.method.name}", self._task.shift_tensor
-        if self._learned is not None:
-            self._learned.refuse_plan(call)
-        if shift is not None and shift.requires_grad:
+        if (shift := self._task.shift_tensor) is not None and shift.requires_grad:
+            call = f"at.linalg.{self._task.method.name}"
             raise ValueError(f"shift requires a gradient, which a plan does not give: call {call}, or pass a number")
 
     @staticmethod
@@ -205,12 +198,13 @@ class SolvePlan:
         return f"{systems.dtype} of shape {systems.shape} on {place_name(systems.index)}"
 
     def __call__(self, b: Any, x0: Any = None) -> tuple[Any, int]:
-        self._refuse_lost_gradients()
-        if (form := self._form_of(Systems(self._A, b.detach() if is_tensor(b) else b, self._task))) != self._form:
+        self._refuse_lost_gradient()
+        A, fixed = self._fixed()
+        if (form := self._form_of(Systems(A, b.detach() if is_tensor(b) else b, self._task))) != self._form:
             raise ValueError(f"this solve is in {form}, but the plan is for {self._form}: make another with at.plan")
-        return solve(self._A, b, x0, self._task, self._fixed)
+        return solve(A, b, x0, self._task, fixed)
 
     @property
     def explanation(self) -> Explanation:
         """Of the method's own kernel."""
-        return explained(next((kernels.serving[0][0] for kernels in self._fixed.kernels.values()), ON_THE_HOST))
+        return explained(next((kernels.serving[0][0] for kernels in self._fixed()[1].kernels.values()), ON_THE_HOST))

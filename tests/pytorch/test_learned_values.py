@@ -162,3 +162,16 @@ def test_a_solve_with_a_parameter_that_is_unfrozen_later(place):
     assert w.grad.tolist() == pytest.approx([-1 / 4, -1 / 16])
     with pytest.raises(ValueError, match="require a gradient"):
         plan(b)
+
+
+@pytest.mark.parametrize("op", ["spmv", "spmm", "cg"])
+def test_a_plan_follows_a_frozen_parameter(place, op):
+    w, x = weights(place, [1.0, 1.0]).requires_grad_(False), torch.ones((2, 1) if op == "spmm" else 2, device=place)
+    plan = at.plan(op, at.SparseMatrix.from_edges([0, 1], [0, 1], w), x)
+    for edit, value in ((lambda: None, 1), (lambda: w.mul_(2), 2), (lambda: w.data.mul_(2), 4)):
+        edit()
+        assert (1 / plan(x)[0] if op == "cg" else plan(x)).flatten().tolist() == pytest.approx([value] * 2)
+    assert plan.explanation.kernel and isinstance(plan, at.Plan) == (op != "cg")
+    w.requires_grad_()
+    with pytest.raises(ValueError, match="require a gradient"):
+        plan(x)

@@ -1,0 +1,51 @@
+"""Plans for a matrix whose values are a frozen torch Parameter, which may be edited or unfrozen at any time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.gpu.arrays import library_of
+from autotune_lib.runtime.plan import Plan
+from autotune_lib.selection.options import current_options, using
+
+T = TypeVar("T")
+
+
+def maker_like(array: Any) -> Callable[[], Any]:
+    """What makes an array of that kind, dtype and shape, without holding this one."""
+    library = library_of(array, "an operand")
+    return partial(library.empty, library.empty(array, (1,)), tuple(library.view(array).shape))
+
+
+class Following(Generic[T]):
+    """Call it for what `make` gives for the matrix's present values. `call` is the one that would give a gradient."""
+
+    def __init__(self, A: SparseMatrix, call: str, make: Callable[[SparseMatrix], T]) -> None:
+        self._A, self._call, self._make, self._options = A, call, make, current_options()
+        self._known = (constant := self._constant()), make(constant)
+
+    def _constant(self) -> SparseMatrix:
+        if self._A._learned is not None:
+            self._A._learned.refuse_plan(self._call)
+        return self._A._constant()
+
+    def __call__(self) -> tuple[SparseMatrix, T]:
+        """With the matrix that has a copy of those values."""
+        if (constant := self._constant()) is not (known := self._known)[0]:
+            with using(self._options):
+                known = self._known = constant, self._make(constant)
+        return known
+
+
+class FollowingPlan(Plan):
+    """Stands for the plan of the matrix's present values."""
+
+    def __init__(self, following: Following[Plan]) -> None:
+        self._following = following
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_following")()[1], name)
+
+    def __call__(self, /, *operands: Any, **named: Any) -> Any:
+        return self._following()[1](*operands, **named)
