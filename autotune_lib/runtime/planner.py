@@ -1,5 +1,6 @@
 """Makes the plans of one matrix, or of one kernel on plain arrays, and remembers them."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
+from weakref import WeakSet
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, View, device_of, library_of
@@ -196,12 +198,26 @@ class Planner:
         return self._listings[index, dtype]
 
 
+_planners_in_c = WeakSet["ArrayPlanner"]()
+
+
+def _drop_workspaces() -> None:
+    """Another thread may have been inside a kernel, so a forked child would find its workspace locked and dirty."""
+    for planner in _planners_in_c:
+        planner.trim(-1)
+
+
+os.register_at_fork(after_in_child=_drop_workspaces)
+
+
 class ArrayPlanner:
     def __init__(self, operation: ArrayOperation) -> None:
         self.operation = operation
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._bounds: dict[tuple[Any, ...], Bound] = {}  # each with a workspace, which the layouts of its sizes share
         self._chosen: dict[tuple[Any, ...], tuple[Choice, Program]] = {}  # these hold no GPU memory
+        if operation.spec.file.is_c:
+            _planners_in_c.add(self)
 
     def trim(self, most_bytes: int) -> None:
         """Drops all plans if their workspaces take more, or they are many. Making one again is quick."""

@@ -1,6 +1,7 @@
 """Work that stays off the calling thread. No task may wait for another, since the pool may have only one thread."""
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -13,12 +14,23 @@ def _new_pool() -> ThreadPoolExecutor:
 
 
 _pool, _unfinished = _new_pool(), set[Future[Any]]()
+_starting, _running = threading.Lock(), dict[int, threading.Event]()  # for each thread, the end of its task
+
+
+def _run(function: Callable[..., T], *arguments: Any) -> T:
+    with _starting:
+        ended = _running[threading.get_ident()] = threading.Event()
+    try:
+        return function(*arguments)
+    finally:
+        del _running[threading.get_ident()]
+        ended.set()
 
 
 def later(function: Callable[..., T], *arguments: Any) -> Future[T]:
     """Runs it in the background. The future is cancelled if the main thread has ended."""
     try:
-        future = _pool.submit(function, *arguments)
+        future = _pool.submit(_run, function, *arguments)
     except RuntimeError:
         (future := Future[T]()).cancel()
     _unfinished.add(future)
@@ -38,13 +50,22 @@ def is_idle() -> bool:
     return all(future.done() for future in _unfinished.copy())
 
 
+def _before_fork() -> None:
+    """Lets the running tasks end, and starts no other. The child could never take a lock that one of them held."""
+    _starting.acquire()
+    for thread, ended in _running.copy().items():
+        if thread != threading.get_ident():
+            ended.wait()
+
+
 def _after_fork() -> None:
     """The child has none of the pool's threads, so it would wait for their tasks for ever."""
     global _pool
     _pool = _new_pool()
+    _starting.release()
     for future in _unfinished.copy():
         if not (future.cancel() or future.done()):
             future.set_exception(CancelledError())
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_parent=_starting.release, after_in_child=_after_fork)

@@ -77,3 +77,21 @@ if not os.fork():
     os._exit(int(k(a).sum()))
 print(os.waitstatus_to_exitcode(os.wait()[1]), int(k(a).sum()))"""
     assert in_a_process(transposing(project, source), lines) == ["64", "64"]
+
+
+def test_a_kernel_runs_after_a_fork_that_found_another_thread_inside_it(project):
+    source = f"""#include <unistd.h>
+void k(int n, double a[n][n], double c[n][n], int* calls) {{
+    if (++*calls == 2) usleep(600000);
+    {EACH} c[i][j] = a[j][i] + 0 * way;
+}}"""
+    lines = """import signal, threading, time
+k(a)
+threading.Thread(target=k, args=[a]).start()
+time.sleep(0.2)
+if not os.fork():
+    signal.alarm(20)
+    os._exit(int(k(a).sum()))
+print(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    fields = {"workspace": {"calls": 4}, "arguments": ["n", "a", "c", "calls"]}
+    assert in_a_process(transposing(project, source, **fields), lines) == ["64"]

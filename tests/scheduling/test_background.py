@@ -115,6 +115,14 @@ def calls():
 ENDINGS = {
     "exit": ("print(calls())", "default"),
     "fork": ("calls()\nos.wait() if os.fork() else print(at.explain('spmv', A, x).basis)", "estimate"),
+    "fork past a lock": (
+        "from autotune_lib.selection.background import later\n"
+        "lock = threading.Lock()\n"
+        "later(lambda: (lock.acquire(), time.sleep(0.3), lock.release()))\n"
+        "while not lock.locked(): pass\n"
+        "os.wait() if os.fork() else print(lock.locked())",
+        "False",
+    ),
     "outlast": (
         "A @ x\nthreading.Thread(target=lambda: threading.main_thread().join() or print(calls())).start()",
         "probe",
