@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from autotune_lib.matrix.csr import Csr
 from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
 from autotune_lib.programs.features import find_features
 from autotune_lib.programs.problem import Problem
+from autotune_lib.selection.background import is_idle
 
 Line = dict[str, Any]
 
@@ -43,6 +45,12 @@ def no_decisions() -> Iterator[Path]:
         mock.patch.dict(os.environ, XDG_CACHE_HOME=folder),
     ):
         yield Path(folder)
+
+
+def wait_for_background() -> None:
+    """So that what one run has left compiling is timed neither in the next one nor in the peer's."""
+    while not is_idle():
+        time.sleep(0.005)
 
 
 def each_left_out(device: Device, campaign: Campaign) -> Iterator[tuple[str, Csr, str]]:

@@ -16,7 +16,7 @@ from autotune_lib.gpu.energy import EnergySensor
 from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
 from autotune_lib.matrix.hashing import random_values
 from benchmarks.graph_cg import GraphCg
-from benchmarks.left_out import Line, each_left_out
+from benchmarks.left_out import Line, each_left_out, wait_for_background
 from benchmarks.tables.applications import SMALL_SYSTEM
 
 RTOL, _RESTART, _SHORT_STEPS = 1e-8, 20, 20
@@ -55,6 +55,7 @@ def _timed(xp: Any, solve: Callable[[], Any], least_s: float, millijoules: Count
     The counter is read only before and after, since reading it holds up the driver's allocations.
     """
     wait = (lambda: None) if xp is np else xp.cuda.Device().synchronize
+    wait_for_background()
     wait()
     before, ends = millijoules(), [time.perf_counter()]
     while len(ends) < 3 or ends[-1] < ends[0] + least_s:
@@ -70,6 +71,7 @@ def compared(solver: str, native: Any, millijoules: Counter, least_s: float = _M
     theirs = getattr(import_module(f"{'scipy' if xp is np else 'cupyx.scipy'}.sparse.linalg"), solver)
     each_step = {"callback_type": "pr_norm"} if solver == "gmres" else {}
     ours(native, b, rtol=RTOL, callback=lambda _: steps.append(None), **each_step)
+    wait_for_background()
     # The peer's MINRES tests something else than the residual, so it takes our number of steps.
     untested = {"rtol" if xp is np else "tol": 0}
     whole = untested | {"maxiter": len(steps)} if solver == "minres" else {"rtol": RTOL, "maxiter": 4 * len(steps)}

@@ -10,7 +10,7 @@ import numpy as np
 
 import autotune_lib as at
 from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
-from benchmarks.left_out import Line
+from benchmarks.left_out import Line, wait_for_background
 
 _ROUNDS = 3
 _DAMPING, _MOST_STEPS = 0.85, 10_000
@@ -22,6 +22,7 @@ def _sparse(matrix: Csr) -> Any:
 
 def _timed(xp: Any, solve: Callable[[Any], Any], make: Callable[[], Any]) -> tuple[float, Any]:
     wait = (lambda: None) if xp is np else xp.cuda.Device().synchronize
+    wait_for_background()
     wait()
     started, result = time.perf_counter(), solve(make())
     wait()

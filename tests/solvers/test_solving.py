@@ -158,7 +158,7 @@ def test_it_runs_on_the_vendors_product_unless_it_is_planned(put, method):
         A = at.SparseMatrix(matrix)
         assert at.explain("spmv", A, put(b)).kernel.startswith("cusparse")
         x, info = solve(method, A, put(b), rtol=1e-10)
-        (planned,) = at.plan(method, A, put(b))._fixed.kernels.values()
+        (planned,) = at.plan(method, A, put(b))._fixed()[1].kernels.values()
     assert not planned.serving[1][0].candidate.is_vendors
     assert info == 0 and residual(matrix, x, b) <= 1e-10
 
