@@ -18,7 +18,9 @@ from autotune_lib.selection.options import current_options
 
 gradients.register()
 
-_CAST = (torch.float32, torch.float16, torch.bfloat16)  # autocast leaves float64 alone
+_HALVES = (torch.float16, torch.bfloat16)
+_CAST = (torch.float32, *_HALVES)  # autocast leaves float64 alone
+_NUMBERS = (float, Real)  # the first is quicker to recognise
 _OPTIONAL = ("values", "bias", "edges")
 
 
@@ -46,16 +48,18 @@ def _cast(operands: dict[str, Any], dtype: torch.dtype | None = None) -> list[An
 def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
     if beta:
         raise ValueError("beta scales what `out` holds: pass `out`, or leave beta at 0")
-    if not (isinstance(alpha, Real) or (isinstance(alpha, Tensor) and not alpha.dim() and not alpha.is_complex())):
+    is_number = isinstance(alpha, _NUMBERS)
+    if not (is_number or (isinstance(alpha, Tensor) and not alpha.dim() and not alpha.is_complex())):
         raise TypeError(f"alpha is a {type(alpha).__name__}: pass a real number")
-    (x,) = _cast({"x": x}, torch.float32)
+    if x.dtype in _HALVES:
+        (x,) = _cast({"x": x}, torch.float32)
     if A._learned is not None and x.dim() == 1 and x.dtype in (torch.float32, torch.float64):
         y = ops.spmm(matrix_of(A, x), x[:, None], A._learned.for_spmm(x), "sum").squeeze(1)
-    elif isinstance(alpha, Tensor) or torch.compiler.is_dynamo_compiling():  # which would compile anew for each alpha
+    elif not is_number or torch.compiler.is_dynamo_compiling():  # which would compile anew for each alpha
         y = ops.spmv(matrix_of(A, x), x, 1.0, 0.0)
     else:
         return ops.spmv(matrix_of(A, x), x, float(alpha), 0.0)
-    return y if not isinstance(alpha, Tensor) and alpha == 1 else alpha * y
+    return y if is_number and alpha == 1 else alpha * y
 
 
 def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
