@@ -7,7 +7,7 @@ from typing import Any
 import autotune_lib as at
 from autotune_lib.gpu.arrays import device_of
 from autotune_lib.gpu.device import Geometry, open_device
-from autotune_lib.gpu.graph import Graph
+from autotune_lib.gpu.graph import CapturedGraph
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.gpu.timing import CAREFUL, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable
@@ -76,7 +76,7 @@ class GraphCg:
 
         scalars[0], one = b @ b, xp.ones(1)
         graph, enough = (
-            Graph(steps, 1, xp.cuda.get_current_stream().ptr, self._recorded.ptr),
+            CapturedGraph(steps, 1, xp.cuda.get_current_stream().ptr, self._recorded.ptr),
             rtol**2 * float(scalars[0]),
         )
         while scalars.get()[0] > enough:

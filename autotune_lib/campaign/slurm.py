@@ -65,7 +65,7 @@ def _in_minutes(value: Any) -> Any:
     return 60 * (24 * days + hours) + minutes + (seconds > 0)
 
 
-class Request(Strict):
+class SlurmRequest(Strict):
     account: Name | None = None
     partition: Names | None = None
     constraint: Name | None = None
@@ -76,8 +76,8 @@ class Request(Strict):
     minutes: Annotated[PositiveInt, BeforeValidator(_in_minutes)] = 120
 
 
-class Slurm(Request):
-    gpus: dict[Name, Request] = {}  # by words of the model's name
+class Slurm(SlurmRequest):
+    gpus: dict[Name, SlurmRequest] = {}  # by words of the model's name
 
     def resources(self, gpu: str | None) -> dict[str, str | int]:
         """Snakemake's resources for a job. A GPU model's own fields come first, and any other job gets no GPU."""

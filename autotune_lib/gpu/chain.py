@@ -17,7 +17,7 @@ _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a CUgraphEdgeData, whose
 _libcuda = cache(partial(ctypes.CDLL, "libcuda.so.1"))  # cuda.bindings would take longer than the driver itself
 
 
-class _KernelNode(ctypes.Structure):
+class _KernelParameters(ctypes.Structure):
     """The driver's CUDA_KERNEL_NODE_PARAMS_v2."""
 
     _fields_ = (
@@ -53,7 +53,9 @@ class Chain:
             function, geometry, pointers = launch.described(*operands)
             if launch not in parameters:
                 sizes = geometry.grid, geometry.block, geometry.shared_bytes
-                parameters[launch] = ctypes.byref(_KernelNode(int(function.handle), *sizes, ctypes.addressof(pointers)))
+                parameters[launch] = ctypes.byref(
+                    _KernelParameters(int(function.handle), *sizes, ctypes.addressof(pointers))
+                )
             node, after = ctypes.byref(ctypes.c_void_p()), None if function.overlaps else last
             _call(libcuda.cuGraphAddKernelNode_v2, node, graph, after, one if after else none, parameters[launch])
             if last and function.overlaps:

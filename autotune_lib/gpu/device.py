@@ -31,7 +31,7 @@ from autotune_lib.gpu.driver import (
     limits_of,
     visible_gpus,
 )
-from autotune_lib.gpu.graph import Graph, Replays
+from autotune_lib.gpu.graph import CapturedGraph, Replays
 from autotune_lib.gpu.memory import Block, DriverPool, Memory, PlainPool, Pool, Temporaries, empty_callers_caches
 from autotune_lib.gpu.stopwatch import Stopwatch
 
@@ -359,10 +359,10 @@ class Device:
         handle = ctypes.c_void_p(int(function.handle))
         return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
-    def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> Graph:
+    def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> CapturedGraph:
         """A graph that replays on `stream`. One of our own may be waited for at any time, so another stands in."""
         recorded = self.xp.cuda.Stream(non_blocking=True) if stream in self._own_streams else None
-        return Graph(launch, count, stream, recorded.ptr if recorded else stream)
+        return CapturedGraph(launch, count, stream, recorded.ptr if recorded else stream)
 
     def copy(self, target: int, source: int, size_bytes: int, stream: int) -> None:
         """Either address may be the host's. Call it with the context current."""

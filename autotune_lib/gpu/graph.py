@@ -64,7 +64,7 @@ class Replays:
         checked(driver.cuEventRecord(event, self._stream))
 
 
-class Graph(Replays):
+class CapturedGraph(Replays):
     def __init__(self, launch: Callable[[int], None], count: int, stream: int, recorded: int) -> None:
         """It is captured on the stream `recorded`, and replays on `stream`."""
         checked(driver.cuStreamBeginCapture(recorded, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))

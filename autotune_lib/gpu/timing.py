@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.gpu.device import Device
-from autotune_lib.gpu.graph import Graph
+from autotune_lib.gpu.graph import CapturedGraph
 
 Launch = Callable[[int], None]  # enqueues one call on the given stream
 
@@ -53,7 +53,7 @@ _QUEUED_LAUNCHES = 16
 _LONG_US = 1000  # one launch of this length says enough
 
 
-def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[Graph, int, float]:
+def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[CapturedGraph, int, float]:
     """A graph with as many launches as fit the effort's time, their number, and the time of one on its own."""
     once = device.graph_of(launch, 1, stream)
     alone_us = min(once.time_us() for _ in range(effort.sizings))
@@ -61,7 +61,7 @@ def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple
     return device.graph_of(launch, count, stream) if count > 1 else once, count, alone_us
 
 
-def fill_graph(device: Device, launch: Launch, stream: int, effort: Effort) -> Graph:
+def fill_graph(device: Device, launch: Launch, stream: int, effort: Effort) -> CapturedGraph:
     return _sized(device, launch, stream, effort)[0]
 
 

@@ -25,7 +25,7 @@ def _is_operator(x: Any) -> bool:
     return hasattr(x, "matvec") and hasattr(x, "H")
 
 
-class Operator(LinearOperator):
+class MatrixOperator(LinearOperator):
     """SciPy's operator. Its own methods, and the sums and products that they make, copy a CuPy array to the host."""
 
     def __init__(
@@ -48,11 +48,13 @@ class Operator(LinearOperator):
         transposed = self._transposed()
         if self.dtype.kind != "c":
             return transposed
-        return Operator(transposed.shape, self.dtype, lambda x: (transposed @ x.conj()).conj(), lambda: self._conjugate)
+        return MatrixOperator(
+            transposed.shape, self.dtype, lambda x: (transposed @ x.conj()).conj(), lambda: self._conjugate
+        )
 
     @property
-    def _conjugate(self) -> "Operator":
-        return Operator(self.shape, self.dtype, lambda x: (self @ x.conj()).conj(), self._adjoint)
+    def _conjugate(self) -> "MatrixOperator":
+        return MatrixOperator(self.shape, self.dtype, lambda x: (self @ x.conj()).conj(), self._adjoint)
 
     def matvec(self, x: Any) -> Any:
         return self._matmat(x) if _is_on_gpu(x) else super().matvec(x)
@@ -91,7 +93,7 @@ class Operator(LinearOperator):
     def __truediv__(self, x: Any) -> Any:
         return self.dot(1 / x) if _is_scalar(x) else NotImplemented
 
-    def __neg__(self) -> "Operator":
+    def __neg__(self) -> "MatrixOperator":
         return _scaled(self, -1)
 
     def __add__(self, x: Any) -> Any:
@@ -99,7 +101,7 @@ class Operator(LinearOperator):
             return NotImplemented
         if x.shape != self.shape:
             raise ValueError(f"operators of shapes {self.shape} and {x.shape} cannot be added")
-        return Operator(
+        return MatrixOperator(
             self.shape, np.result_type(self.dtype, x.dtype), lambda v: self @ v + x @ v, lambda: self.T + x.T
         )
 
@@ -111,14 +113,14 @@ class Operator(LinearOperator):
     def __rsub__(self, x: Any) -> Any:
         return -self + x if _is_operator(x) else NotImplemented
 
-    def __pow__(self, power: Any) -> "Operator":
+    def __pow__(self, power: Any) -> "MatrixOperator":
         if not isinstance(power, Integral) or int(power) < 0 or self.shape[0] != self.shape[1]:
             raise ValueError("only a square operator has powers, and those are whole numbers from 0")
 
         def apply(x: Any) -> Any:
             return reduce(lambda v, _: self @ v, range(int(power)), x.copy())
 
-        return Operator(self.shape, self.dtype, apply, lambda: self.T**power)
+        return MatrixOperator(self.shape, self.dtype, apply, lambda: self.T**power)
 
 
 def _no_scalar(x: Any) -> Any:
@@ -127,16 +129,16 @@ def _no_scalar(x: Any) -> Any:
     return x
 
 
-def _scaled(operator: Operator, factor: complex) -> Operator:
+def _scaled(operator: MatrixOperator, factor: complex) -> MatrixOperator:
     dtype = np.result_type(operator.dtype, factor)
-    return Operator(operator.shape, dtype, lambda x: factor * (operator @ x), lambda: _scaled(operator.T, factor))
+    return MatrixOperator(operator.shape, dtype, lambda x: factor * (operator @ x), lambda: _scaled(operator.T, factor))
 
 
-def _product(left: Any, right: Any) -> Operator:
+def _product(left: Any, right: Any) -> MatrixOperator:
     if left.shape[1] != right.shape[0]:
         raise ValueError(f"operators of shapes {left.shape} and {right.shape} cannot be multiplied")
     shape, dtype = (left.shape[0], right.shape[1]), np.result_type(left.dtype, right.dtype)
-    return Operator(shape, dtype, lambda x: left @ (right @ x), lambda: _product(right.T, left.T))
+    return MatrixOperator(shape, dtype, lambda x: left @ (right @ x), lambda: _product(right.T, left.T))
 
 
 def product(matrix: Any, dtype: np.dtype[Any], x: Any) -> Any:
@@ -149,5 +151,5 @@ def product(matrix: Any, dtype: np.dtype[Any], x: Any) -> Any:
     return (matrix @ x[:, 0])[:, None] if x.ndim == 2 and x.shape[1] == 1 else matrix @ x
 
 
-def of_matrix(matrix: Any, dtype: np.dtype[Any]) -> Operator:
-    return Operator(matrix.shape, dtype, partial(product, matrix, dtype), lambda: of_matrix(matrix.T, dtype))
+def of_matrix(matrix: Any, dtype: np.dtype[Any]) -> MatrixOperator:
+    return MatrixOperator(matrix.shape, dtype, partial(product, matrix, dtype), lambda: of_matrix(matrix.T, dtype))

@@ -12,7 +12,7 @@ from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.dtypes import EPSILON, storage_dtype
 from autotune_lib.ops.array_inputs import as_numbers, described, is_whole, make_inputs, perturbed
 from autotune_lib.ops.array_reference import run_reference, wanted_by
-from autotune_lib.ops.guard_bands import Banded
+from autotune_lib.ops.guard_bands import Guarded
 from autotune_lib.ops.sample import Result, Sample
 from autotune_lib.ops.tolerance import Tolerances, finite_sizes, update_limits
 from autotune_lib.specs.array_spec import ArraySpec
@@ -79,7 +79,7 @@ class ArraySamples:
         configuration = self._configuration(key)
         shapes = shapes_of(self._spec.file, self._sizes, configuration)
         made = make_inputs(self._spec, self._xp, self._dtypes, configuration | self._sizes, shapes)
-        return {name: (Banded(name, each) if name in shapes else each, each) for name, each in made.items()}
+        return {name: (Guarded(name, each) if name in shapes else each, each) for name, each in made.items()}
 
     def _inputs_of(self, configuration: Configuration) -> _Inputs:
         return self._inputs(_key(configuration, self._for_inputs))
@@ -90,7 +90,7 @@ class ArraySamples:
         bands = {
             name: inputs[name][0]
             if name in inputs
-            else Banded(name, self._xp.empty(shape, storage_dtype(self._dtypes[name])))
+            else Guarded(name, self._xp.empty(shape, storage_dtype(self._dtypes[name])))
             for name, shape in shapes.items()
         }
         operands = {name: bands[name].array if name in bands else inputs[name][0] for name in self._slots}
@@ -125,7 +125,7 @@ class ArraySamples:
             }
             return self._computed(
                 configuration,
-                {name: (Banded(name, each) if name in shapes else each, each) for name, each in changed.items()},
+                {name: (Guarded(name, each) if name in shapes else each, each) for name, each in changed.items()},
             )
 
         tolerances = Tolerances(rerun if spec.file.reference or self._needs_default else None)

@@ -13,7 +13,7 @@ _LEAST_BAND, _MOST_BAND = 2**16, 2**20  # bytes. Both keep any alignment
 _SHIFTS = 61
 
 
-class Banded:
+class Guarded:
     """`array` is a copy of the given one, with a band before it, after it, and in any gaps between its rows.
 
     The bands hold ordinary numbers that differ from array to array and from one filling to the next. So a kernel
@@ -58,6 +58,6 @@ class Banded:
         return None
 
 
-def banded_workspaces(xp: ModuleType, sizes_bytes: dict[str, int]) -> dict[str, Banded]:
+def banded_workspaces(xp: ModuleType, sizes_bytes: dict[str, int]) -> dict[str, Guarded]:
     """Zeroed."""
-    return {name: Banded(name, xp.zeros(max(1, size), "uint8")) for name, size in sizes_bytes.items()}
+    return {name: Guarded(name, xp.zeros(max(1, size), "uint8")) for name, size in sizes_bytes.items()}

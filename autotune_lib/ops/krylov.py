@@ -82,7 +82,7 @@ class Recipe(NamedTuple):
         return self.preconditioner != "none"
 
 
-class Trial(NamedTuple):
+class TimedSweep(NamedTuple):
     """A method's heaviest sweep, which is what a campaign times, and the scalars that it starts from."""
 
     sweep: Sweep
@@ -104,7 +104,7 @@ class Krylov(SparseOperation):
     own_fields: str
     own_vectors: int
     begin: Sweep  # starts a cycle from the residual in R
-    trial: Trial
+    trial: TimedSweep
     is_symmetric, steps_each_row = False, 10  # by default a solve takes at most so many steps
     leeway = 1  # a solve that is stopped early returns its last x, unless another's residual is so many times less
 

@@ -12,7 +12,7 @@ import numpy as np
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.dtypes import widened
-from autotune_lib.ops.guard_bands import Banded
+from autotune_lib.ops.guard_bands import Guarded
 from autotune_lib.ops.tolerance import finite_sizes
 
 _OUTLIER = 8  # times the others' largest error
@@ -64,9 +64,9 @@ class Sample:
     results: dict[str, Result]
     guarded: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # inputs, each with a copy of its start
     remedy: str = ""  # for a kernel that changes one of those
-    bands: tuple[Banded, ...] = ()
+    bands: tuple[Guarded, ...] = ()
 
-    def with_bands(self, more: Iterable[Banded]) -> "Sample":
+    def with_bands(self, more: Iterable[Guarded]) -> "Sample":
         """Of other arrays that the launch gets, such as its workspaces."""
         return dataclasses.replace(self, bands=(*self.bands, *more))
 
@@ -75,7 +75,7 @@ class Sample:
         arrays = {
             name: each for name, each in zip(names, self.operands, strict=True) if not isinstance(each, np.generic)
         }
-        bands = {id(each): Banded(name, each) for name, each in arrays.items()}
+        bands = {id(each): Guarded(name, each) for name, each in arrays.items()}
         copy = Sample(
             tuple(bands[id(each)].array if id(each) in bands else each for each in self.operands),
             {name: dataclasses.replace(each, array=bands[id(each.array)].array) for name, each in self.results.items()},

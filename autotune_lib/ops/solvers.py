@@ -15,7 +15,7 @@ from autotune_lib.ops.krylov import (
     R,
     Recipe,
     Sweep,
-    Trial,
+    TimedSweep,
     X,
     Z,
 )
@@ -29,7 +29,7 @@ class Cg(Krylov):
     DESCEND, REDIRECT = range(OWN_STAGES, OWN_STAGES + 2)
     P = OWN_VECTORS
     begin = Sweep(REDIRECT, True)
-    trial = Trial(Sweep(REDIRECT), {"rho": 2, "alpha": 0.25}, (1, 0, 1), passes=5)
+    trial = TimedSweep(Sweep(REDIRECT), {"rho": 2, "alpha": 0.25}, (1, 0, 1), passes=5)
     leeway = 1000  # its error falls in every step, while its residual may rise by the root of the condition number
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
@@ -46,7 +46,9 @@ class Minres(Krylov):
     BEGIN, ORTHOGONALISE, ROTATE = range(OWN_STAGES, OWN_STAGES + 3)
     V, OTHER_R, W, OTHER_W = range(OWN_VECTORS, OWN_VECTORS + 4)
     begin = Sweep(BEGIN)
-    trial = Trial(Sweep(ROTATE), {"alpha": 3, "cosine": -1, "above": -2, "far_above": 1, "rest": 1}, (16,), passes=8)
+    trial = TimedSweep(
+        Sweep(ROTATE), {"alpha": 3, "cosine": -1, "above": -2, "far_above": 1, "rest": 1}, (16,), passes=8
+    )
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         return [
@@ -66,7 +68,7 @@ class Bicgstab(Krylov):
     HALF, STABILISE, REDIRECT = range(OWN_STAGES, OWN_STAGES + 3)
     P, V, SHADOW, MP = range(OWN_VECTORS, OWN_VECTORS + 4)
     begin = Sweep(REDIRECT, True)
-    trial = Trial(Sweep(STABILISE), {"alpha": 0.25}, (1, 2), passes=7)
+    trial = TimedSweep(Sweep(STABILISE), {"alpha": 0.25}, (1, 2), passes=7)
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         return [
@@ -90,7 +92,7 @@ class Gmres(Krylov):
     ONLY, FIRST_OF_TWO, SECOND = range(3)
     BASIS = OWN_VECTORS
     begin = Sweep(BEGIN)
-    trial = Trial(Sweep(SUBTRACT, 9), {}, (*[1] * 10, 16), passes=12, restart=10)
+    trial = TimedSweep(Sweep(SUBTRACT, 9), {}, (*[1] * 10, 16), passes=12, restart=10)
 
     def capacity(self, recipe: Recipe) -> int:
         return max(USUAL_TOTALS, recipe.restart + 2)

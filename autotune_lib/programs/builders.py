@@ -16,7 +16,7 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Composite, Step
-from autotune_lib.programs.program import Argument, ConstantCopy, Kernel, Launch, Node, Program, Routine
+from autotune_lib.programs.program import Argument, ConstantCopy, KernelNode, Launch, Node, Program, RoutineNode
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import constant_bytes, derived_arguments, steps_of
@@ -56,7 +56,7 @@ def sparse_program(
     return Program(
         device,
         slots,
-        [Kernel(unit, device.compile(*unit), geometry, arguments, spec.is_shipped)],
+        [KernelNode(unit, device.compile(*unit), geometry, arguments, spec.is_shipped)],
         buffers,
         [stored],
         sum(array.nbytes for array in own if array.ndim),
@@ -86,9 +86,9 @@ def array_program(device: Device, space: Space[ArrayFile], configuration: Config
         names, function = file.arguments_of(place), device.compile(*unit)
         arguments = [name if name in slots else derived.get(name, name) for name in names]
         if file.is_c:
-            nodes.append(Routine(partial(_c_call, function, "".join(slots.get(n, "q") for n in names)), arguments))
+            nodes.append(RoutineNode(partial(_c_call, function, "".join(slots.get(n, "q") for n in names)), arguments))
         else:
-            nodes.append(Kernel(unit, function, geometry, arguments))
+            nodes.append(KernelNode(unit, function, geometry, arguments))
     buffers = space.workspace_bytes(configuration, {})
     return Program(device, slots, nodes, buffers, has_own_modules=not file.is_c and len(nodes) > 1)
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Array, Csr, inverse_of, run_starts, to_host
-from autotune_lib.matrix.formats.stored import Communities
+from autotune_lib.matrix.formats.stored import CommunityOrder
 from autotune_lib.matrix.hashing import random_integers
 from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
 
@@ -22,10 +22,10 @@ _SAMPLES_EACH_ROW = 3
 _LEAST_WINDOW, _MOST_WINDOW = 256, 2**14
 
 
-_FOUND = WeakKeyDictionary[Csr, tuple[Communities | None, float]]()  # on the host, so that they pin no GPU memory
+_FOUND = WeakKeyDictionary[Csr, tuple[CommunityOrder | None, float]]()  # on the host, so that they pin no GPU memory
 
 
-def communities(device: Device, matrix: Csr) -> tuple[Communities | None, float]:
+def communities(device: Device, matrix: Csr) -> tuple[CommunityOrder | None, float]:
     """None if the rows are as good as they are, and the microseconds that the search took.
 
     The matrix is on the device. Call it inside `device.setup`.
@@ -35,10 +35,10 @@ def communities(device: Device, matrix: Csr) -> tuple[Communities | None, float]
         found = _search(device, matrix) if matrix.nnz and matrix.shape[0] == matrix.shape[1] else None
         _FOUND[matrix] = found, (time.perf_counter() - started) * 1e6
     found, time_us = _FOUND[matrix]
-    return found and Communities(*map(device.xp.asarray, found)), time_us
+    return found and CommunityOrder(*map(device.xp.asarray, found)), time_us
 
 
-def _search(device: Device, matrix: Csr) -> Communities | None:
+def _search(device: Device, matrix: Csr) -> CommunityOrder | None:
     xp, nodes = device.xp, matrix.shape[0]
     count = min(matrix.nnz, _SAMPLES_EACH_ROW * nodes)
     stride = matrix.nnz // count
@@ -63,7 +63,7 @@ def _search(device: Device, matrix: Csr) -> Communities | None:
     is_first = run_starts(finest[order])
     starts = xp.flatnonzero(is_first)[xp.cumsum(is_first) - 1][places]
     windows = (places - (places - starts) % _MOST_WINDOW) // _LEAST_WINDOW  # small communities share one
-    return Communities(to_host(order), to_host(windows.astype("int32")))
+    return CommunityOrder(to_host(order), to_host(windows.astype("int32")))
 
 
 def _between(device: Device, nodes: int, sources: Array, targets: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from autotune_lib.gpu.device import Geometry
 from autotune_lib.matrix.csr import Csr, inverse_of
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.programs.device_matrix import DeviceMatrix
-from autotune_lib.programs.program import Kernel, Program
+from autotune_lib.programs.program import KernelNode, Program
 from autotune_lib.programs.setup_kernels import THREADS, setup_source
 from autotune_lib.specs.steps import Unit
 
@@ -30,7 +30,7 @@ def listing_program(device_matrix: DeviceMatrix, dtype: str | None) -> Program:
     unit = Unit(setup_source("list_entries", declarations(dtype or "float32")), "list_entries", PLAIN)
     geometry = Geometry(_BLOCKS_EACH * device.gpu.multiprocessors, THREADS)
     arguments = [*arrays, np.int32(matrix.shape[0]), *_SLOTS]
-    return Program(device, _SLOTS, [Kernel(unit, device.compile(*unit), geometry, arguments)])
+    return Program(device, _SLOTS, [KernelNode(unit, device.compile(*unit), geometry, arguments)])
 
 
 def host_entries(matrix: Csr, dtype: str) -> list[np.ndarray]:

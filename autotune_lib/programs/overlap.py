@@ -7,7 +7,7 @@ load from read-only memory above that wait, so this form of a kernel has plain l
 import dataclasses
 from functools import lru_cache
 
-from autotune_lib.programs.program import Kernel, Program
+from autotune_lib.programs.program import KernelNode, Program
 from autotune_lib.specs.steps import Unit
 
 _PRELUDE = r"""#define __restrict__
@@ -30,7 +30,7 @@ def waiting_source(source: str) -> str:
 def waiting_unit(program: Program) -> Unit | None:
     """What `overlapped` compiles. None unless the program is one kernel of ours, on a card that can overlap it."""
     kernel, *others = program.nodes
-    if others or not (isinstance(kernel, Kernel) and kernel.is_shipped and program.device.can_overlap):
+    if others or not (isinstance(kernel, KernelNode) and kernel.is_shipped and program.device.can_overlap):
         return None
     return kernel.unit._replace(source=waiting_source(kernel.unit.source))
 
@@ -38,7 +38,7 @@ def waiting_unit(program: Program) -> Unit | None:
 def overlapped(program: Program) -> Program:
     """The program itself if it has no such form."""
     kernel, unit = program.nodes[0], waiting_unit(program)
-    if not (unit and isinstance(kernel, Kernel)):
+    if not (unit and isinstance(kernel, KernelNode)):
         return program
     function = dataclasses.replace(program.device.compile(*unit), overlaps=True)
     return dataclasses.replace(program, nodes=[kernel._replace(unit=unit, function=function)], with_inner_products=None)

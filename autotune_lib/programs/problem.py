@@ -23,7 +23,7 @@ from autotune_lib.programs.builders import array_program, composite_program, spa
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
-from autotune_lib.programs.program import Program, Routine
+from autotune_lib.programs.program import Program, RoutineNode
 from autotune_lib.programs.stored_values import fewest_bytes, placed
 from autotune_lib.programs.vendor import vendor_program
 from autotune_lib.specs.array_spec import ArraySpec
@@ -213,7 +213,7 @@ class Problem:
             return vendor_program(self._device_matrix, self.case, candidate.kernel)
         if candidate.is_vendors:
             gemm = partial(cublas.Gemm, self.device, self.case.dtype, *(int(self.features[name]) for name in "mnk"))
-            return Program(self.device, self._slots, [Routine(gemm, [*self._slots])])
+            return Program(self.device, self._slots, [RoutineNode(gemm, [*self._slots])])
         (spec,), configuration = self.specs_of(candidate), candidate.parameters
         if not (space := self.space(spec)).holds(spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {spec.name} here")

@@ -19,7 +19,7 @@ Call = tuple[Launch, Sequence[Any]]  # a launch, and what it takes after the str
 Argument = str | np.generic | Array  # the name of a slot or a buffer, a number, or an array in long-lived memory
 
 
-class Kernel(NamedTuple):
+class KernelNode(NamedTuple):
     unit: Unit
     function: Function
     geometry: Geometry
@@ -27,7 +27,7 @@ class Kernel(NamedTuple):
     is_shipped: bool = False
 
 
-class Routine(NamedTuple):
+class RoutineNode(NamedTuple):
     """A call of the vendor's library, or of a function in C. `prepare` makes its launch for one workspace."""
 
     prepare: Callable[[], Launch]
@@ -43,7 +43,7 @@ class ConstantCopy(NamedTuple):
     arguments: Sequence[Argument]
 
 
-Node = Kernel | Routine | ConstantCopy
+Node = KernelNode | RoutineNode | ConstantCopy
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,19 +85,19 @@ class Program:
             with device.setup():
                 buffers = buffers or {name: device.zeros(size) for name, size in self.buffers.items()}
                 if self.has_own_modules:
-                    functions = {node.unit.source: node.function for node in self.nodes if isinstance(node, Kernel)}
+                    functions = {node.unit.source: node.function for node in self.nodes if isinstance(node, KernelNode)}
                     modules = {source: device.load_apart(function) for source, function in functions.items()}
                 launches = [self._launch(node, modules) for node in self.nodes_on(buffers)]
         else:
             launches = [self._launch(node, modules) for node in (self.nodes_on(buffers) if buffers else self.nodes)]
-        is_alone = len(launches) == 1 and (isinstance(self.nodes[0], Kernel) or not buffers)
+        is_alone = len(launches) == 1 and (isinstance(self.nodes[0], KernelNode) or not buffers)
         launch = launches[0] if is_alone else _in_turn(launches)
         vars(launch)["memory"] = self, buffers, modules
         return launch
 
     def _launch(self, node: Node, modules: Mapping[str, Any]) -> Launch:
         device, arguments = self.device, node.arguments
-        if isinstance(node, Routine):
+        if isinstance(node, RoutineNode):
             return self._on_slots(node.prepare(), arguments)
         if isinstance(node, ConstantCopy):
             target = modules[node.source].address(node.variable)

@@ -12,7 +12,7 @@ from autotune_lib.ops.sparse import cusparse_offers
 from autotune_lib.ops.spmm import SPMM_ALGORITHMS
 from autotune_lib.ops.spmv import SPMV_ALGORITHMS
 from autotune_lib.programs.device_matrix import DeviceMatrix
-from autotune_lib.programs.program import Launch, Program, Routine
+from autotune_lib.programs.program import Launch, Program, RoutineNode
 
 # Far looser than the limit on our own formats, so that the baseline keeps every algorithm that could win.
 _MAX_SELL_PADDING = 12
@@ -22,7 +22,9 @@ def vendor_program(device_matrix: DeviceMatrix, case: Case, kernel: str) -> Prog
     """Raises Unsuitable where the algorithm does not apply. Call it inside `device.setup`."""
     vendor = {"spmv": _Spmv, "spmm": _Spmm, "sddmm": _Sddmm}[case.op](device_matrix, case, kernel)
     slots = OPERATIONS[case.op].coded_slots(case)
-    return Program(device_matrix.device, slots, [Routine(vendor.new_launch, [*slots])], held_bytes=vendor.size_bytes)
+    return Program(
+        device_matrix.device, slots, [RoutineNode(vendor.new_launch, [*slots])], held_bytes=vendor.size_bytes
+    )
 
 
 class _Vendor:

@@ -23,7 +23,7 @@ from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.program import Launch
 from autotune_lib.runtime.chooser import Chooser, PreparedRace, Rung, Serving
 from autotune_lib.runtime.online import Online
-from autotune_lib.runtime.placement import Placement, Progress
+from autotune_lib.runtime.placement import LadderProgress, Placement
 from autotune_lib.selection import energy_probe, reordering
 from autotune_lib.selection.background import is_idle, later_or_now
 from autotune_lib.selection.choice import Choice
@@ -64,7 +64,7 @@ class Ladder:
         if may_wait and (found := self.chooser.general(narrows)):
             self._serve(*found)
         else:
-            self._progress = Progress()
+            self._progress = LadderProgress()
             self._choose(stream, may_climb=not is_planned)
 
     @property
@@ -206,7 +206,7 @@ class Ladder:
             self._run = self._online.__call__
             del self._serving  # or its format would outlast its turn
         # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
-        self._progress = Progress(self._progress.calls)
+        self._progress = LadderProgress(self._progress.calls)
         self._climb_to(self.chooser.rung_of(choice) if may_change and options.mode == "auto" else Rung.TOP)
 
     def _climb_to(self, rung: Rung) -> None:

@@ -17,7 +17,7 @@ from autotune_lib.selection.choice import Choice
 
 
 @dataclass(slots=True)
-class Progress:
+class LadderProgress:
     """How far one case has come."""
 
     calls: int = 0
@@ -34,7 +34,7 @@ class Structure:
     quick_formats: dict[int, dict[Hashable, Stored]] = field(default_factory=dict)  # by GPU
     formats: dict[int, dict[str, Any]] = field(default_factory=dict)  # by GPU, those of the latest in a series
     # By GPU, case and options.
-    progress: dict[Hashable, Progress] = field(default_factory=lambda: defaultdict(Progress))
+    progress: dict[Hashable, LadderProgress] = field(default_factory=lambda: defaultdict(LadderProgress))
 
 
 class Placement:

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune_lib.gpu.timing import Launch
 from autotune_lib.matrix.formats.stored import Stored
-from autotune_lib.ops.guard_bands import Banded, banded_workspaces
+from autotune_lib.ops.guard_bands import Guarded, banded_workspaces
 from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.space import Configuration, Space
@@ -28,7 +28,7 @@ class Rig:
         self.device, self.space, self._journal = problem.device, space, journal
         self._arguments = problem.arguments(space.spec, stored)
         self._workspaces: dict[str, Any] = {}
-        self._workspace_bands: dict[str, Banded] = {}
+        self._workspace_bands: dict[str, Guarded] = {}
         self._sample: Sample | None = None
         self.trial: Trial | None = None
 
@@ -92,7 +92,7 @@ class Rig:
         if self._is_trusted or not self._problem.has_matrix:
             return sample
         bands = {
-            name: Banded(f"A.{name}", each)
+            name: Guarded(f"A.{name}", each)
             for name, each in self._arguments.items()
             if not isinstance(each, np.generic)
         }

@@ -11,7 +11,7 @@ import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.database import store
 from autotune_lib.gpu import host, timing
-from autotune_lib.ops.guard_bands import Banded
+from autotune_lib.ops.guard_bands import Guarded
 
 DATABASE = paths.DEFAULT_RESULTS / paths.DATABASE_NAME
 VECTORS = {"x": {"shape": "n"}, "y": {"shape": "n", "role": "output"}}
@@ -118,7 +118,7 @@ def test_a_cuda_kernel_with_no_bounds_check_fails(project, put):
 
 
 def test_bands_lie_between_strided_rows_too():
-    banded = Banded("out", np.ones((3, 8), "float32")[:, :5])
+    banded = Guarded("out", np.ones((3, 8), "float32")[:, :5])
     assert banded.array.strides == (32, 4) and banded.array.all() and not banded.mistake()
     np.lib.stride_tricks.as_strided(banded.array, (3, 8))[1, 6] = 0
     assert "between the rows of out" in banded.mistake()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from autotune_lib.matrix.readers.market_entries import Entries
+from autotune_lib.matrix.readers.market_entries import CheckedEntries
 from tests.files import plain_readers
 from tests.files.plain_readers import BANNER, EDGE_FILES, MARKET_FILES, assert_same, changed
 
@@ -78,7 +78,7 @@ def test_a_refused_file_leaves_nothing_behind():
     with pytest.raises(ValueError, match="line 3"):
         dense("coordinate real general / 2 2 1 / 1 1 1x")
     gc.collect()
-    assert not any(type(each) is Entries for each in gc.get_objects())
+    assert not any(type(each) is CheckedEntries for each in gc.get_objects())
 
 
 def check_a_changed_file(chance, folder):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from autotune_lib.matrix.formats import bundles, much_used, panel_pieces, staged_panels, strips
-from autotune_lib.matrix.formats.stored import Communities
+from autotune_lib.matrix.formats.stored import CommunityOrder
 from autotune_lib.programs import device_matrix
 
 
@@ -18,7 +18,7 @@ def any_order(monkeypatch):
 
     def communities(device, matrix):
         order = np.random.default_rng(4).permutation(matrix.shape[0]).astype("int32")
-        return Communities(*map(device.xp.asarray, (order, order.argsort() // 5))), 1.0
+        return CommunityOrder(*map(device.xp.asarray, (order, order.argsort() // 5))), 1.0
 
     monkeypatch.setattr(device_matrix, "communities", communities)
 

@@ -71,7 +71,7 @@ def _checked_solve(A: SparseMatrix, b: Tensor, task: Task, start: Tensor | None 
     return y, BREAKDOWN if (rounding > _MOST_ROUNDING * size).any() else 0
 
 
-class Adjoint:
+class AdjointSystem:
     """The transposed system of a task. Use it without gradients. NumPy's vectors are in float64."""
 
     def __init__(self, A: SparseMatrix, task: Task, x: Tensor) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from autotune_lib.api import calls
 from autotune_lib.api.solves import Fixed, Systems
 from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.integrations.torch.adjoint import Adjoint
+from autotune_lib.integrations.torch.adjoint import AdjointSystem
 from autotune_lib.integrations.torch.operator import is_transformed
 from autotune_lib.selection.options import current_options, using
 from autotune_lib.solvers.task import Task
@@ -54,7 +54,7 @@ def _each_system(function: Callable[..., np.ndarray], *given: Tensor) -> Tensor:
     return torch.tensor(found, device=given[0].device).reshape(given[0].shape)
 
 
-def _solve_adjoint(adjoint: Adjoint, grad: Tensor, solution: _Solution) -> tuple[Tensor, Tensor | None]:
+def _solve_adjoint(adjoint: AdjointSystem, grad: Tensor, solution: _Solution) -> tuple[Tensor, Tensor | None]:
     """Returns y, and r if there is one."""
     # Ample for a system like the forward one, or for a mesh. One without a solution would use up any number of steps.
     ample = 100 + 5 * solution.steps + 20 * math.isqrt(len(grad))
@@ -71,10 +71,13 @@ def _solve_adjoint(adjoint: Adjoint, grad: Tensor, solution: _Solution) -> tuple
     return y.to(grad.dtype), r if r.any() else None
 
 
-def _of_the_choice(solution: _Solution, adjoint: Adjoint, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _of_the_choice(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """What a singular system adds to A's gradient: M^T r, z and the diagonal."""
     A, x, start = solution.A, solution.x, solution.start
-    forward, moved = Adjoint(A.T, adjoint.task, x), x.double() if start is None else x.double() - start.reshape(x.shape)
+    forward, moved = (
+        AdjointSystem(A.T, adjoint.task, x),
+        x.double() if start is None else x.double() - start.reshape(x.shape),
+    )
     rest = _each_system(forward.unpreconditioned, moved)
     z = _each_system(lambda each: forward.solution(each - forward.unreachable(each), float(np.linalg.norm(each))), rest)
     diagonal = r.new_zeros(len(r))
@@ -98,7 +101,7 @@ class _Solved(torch.autograd.Function):
         _, needs_values, needs_shift, _ = ctx.needs_input_grad
         with using(ctx.options), torch.autocast(x.device.type, enabled=False):
             with torch.no_grad():
-                y, r = _solve_adjoint(adjoint := Adjoint(A, task, x.detach()), grad.detach(), ctx.solution)
+                y, r = _solve_adjoint(adjoint := AdjointSystem(A, task, x.detach()), grad.detach(), ctx.solution)
             if r is not None and torch.is_grad_enabled():
                 raise RuntimeError(
                     "A is singular and the loss depends on its null space, so there are no second derivatives: "

@@ -4,7 +4,7 @@ from autotune_lib.matrix.csr import Array, Csr, array_module, inverse_of, owners
 from autotune_lib.matrix.formats.much_used import much_used
 from autotune_lib.matrix.formats.stored import (
     WARP,
-    Communities,
+    CommunityOrder,
     Format,
     Stored,
     Unsuitable,
@@ -62,7 +62,7 @@ def build(matrix: Csr, dtype: str, items_per_lane: int, cached_columns: int, nar
     return _tiles(matrix, items_per_lane, cached_columns, narrow_columns, spans, 1, None)
 
 
-def _in_communities(matrix: Csr, dtype: str, communities: Communities | None = None, **settings: int) -> Stored:
+def _in_communities(matrix: Csr, dtype: str, communities: CommunityOrder | None = None, **settings: int) -> Stored:
     order = communities.order if communities else matrix.xp.arange(matrix.shape[0], dtype="int32")
     stored = _tiles(matrix, order=order, **settings)
     stored.arrays["row_order"] = order

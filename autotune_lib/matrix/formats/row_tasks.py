@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, owners, starts_of
 from autotune_lib.matrix.formats.plain import CSR_BUFFERS
-from autotune_lib.matrix.formats.stored import Communities, Format, Stored, Unsuitable
+from autotune_lib.matrix.formats.stored import CommunityOrder, Format, Stored, Unsuitable
 
 BY_COMMUNITY, BY_COLUMN = 0, -1  # as a `sort_window`. The second is for pieces
 _USUAL_WINDOW, _LENGTH_BITS = 1024, 20
@@ -14,7 +14,7 @@ def _by_community(settings: Mapping[str, int]) -> bool:
     return settings["sort_window"] == BY_COMMUNITY
 
 
-def _windows(matrix: Csr, sort_window: int, communities: Communities | None) -> Array:
+def _windows(matrix: Csr, sort_window: int, communities: CommunityOrder | None) -> Array:
     """For each row."""
     if sort_window != BY_COMMUNITY:
         return matrix.xp.arange(matrix.shape[0]) // (_USUAL_WINDOW if sort_window == BY_COLUMN else sort_window)
@@ -47,7 +47,7 @@ def _teams(
     piece_length: int,
     hub_length: int,
     sort_window: int,
-    communities: Communities | None = None,
+    communities: CommunityOrder | None = None,
 ) -> Stored:
     xp, lengths = matrix.xp, matrix.row_lengths()
     full_block = groups.bit_length() - 1
@@ -81,7 +81,7 @@ def _by_column(matrix: Csr, tasks: Array, windows: Array | int) -> Array:
 
 
 def _pieces(
-    matrix: Csr, dtype: str, piece_length: int, sort_window: int, communities: Communities | None = None
+    matrix: Csr, dtype: str, piece_length: int, sort_window: int, communities: CommunityOrder | None = None
 ) -> Stored:
     pieces, windows = (
         (matrix.row_lengths() + piece_length - 1) // piece_length,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, inverse_of, owners, starts_of
 from autotune_lib.matrix.formats.much_used import MuchUsed, much_used
-from autotune_lib.matrix.formats.stored import WARP, Communities, Format, Stored, Unsuitable, places_of_values
+from autotune_lib.matrix.formats.stored import WARP, CommunityOrder, Format, Stored, Unsuitable, places_of_values
 
 MIN_STAGED = 0.3  # of the entries
 _MOST_PIECES, _MOST_STAGES = 32, 32
@@ -72,7 +72,7 @@ def build(
     stage_columns: int,
     least_uses: int,
     panel_multiple: int,
-    communities: Communities | None = None,
+    communities: CommunityOrder | None = None,
 ) -> Stored:
     xp, rows, warps = matrix.xp, matrix.shape[0], panel_pieces // WARP
     order = communities.order if communities else xp.arange(rows)

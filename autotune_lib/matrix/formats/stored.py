@@ -14,7 +14,7 @@ class Unsuitable(Exception):
     """The matrix should not, or cannot, be stored in this format."""
 
 
-class Communities(NamedTuple):
+class CommunityOrder(NamedTuple):
     order: Array  # the rows, community after community
     windows: Array  # for each row, a number that rises along the order. Rows with the same one may change places
 

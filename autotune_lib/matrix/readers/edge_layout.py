@@ -42,7 +42,7 @@ def fields_of(line: str, separator: str | None) -> list[str]:
 
 
 @dataclass
-class Layout:
+class EdgeLayout:
     first_line: int = 1  # the number of the first edge's line
     first_edge: str = ""
     separator: str | None = None
@@ -153,9 +153,9 @@ def _separators(line: str, text: str) -> list[str | None]:
     return [each for each in present if sum(bool(_NUMBER.fullmatch(f)) for f in fields_of(text, each)) >= 2]
 
 
-def read_layout(lines: Iterator[str]) -> Layout:
+def read_layout(lines: Iterator[str]) -> EdgeLayout:
     """Takes lines up to and with the first that has two numbers."""
-    layout, size, plain = Layout(), 0, list[str]()
+    layout, size, plain = EdgeLayout(), 0, list[str]()
     for number, line in enumerate(lines, 1):
         if "\0" in line:
             raise ValueError("it is not UTF-8 text")
@@ -177,7 +177,7 @@ def read_layout(lines: Iterator[str]) -> Layout:
     raise ValueError(f"it has no edge{found}")
 
 
-def _take_header(layout: Layout, lines: list[str], separators: list[str | None]) -> None:
+def _take_header(layout: EdgeLayout, lines: list[str], separators: list[str | None]) -> None:
     """The last line of words is a header, unless it is plainly a title. No line that may be a spoilt edge is either."""
     for line in lines:
         if not (_is_of_words(line) or _RULE.fullmatch(line)) or _is_spoilt(line, layout):
@@ -212,7 +212,7 @@ def _is_of_words(line: str) -> bool:
     return sum(len(each) > 2 for each in starts) > 1 if re.match(r'[\s,;|"]*[-+.]*\d', line) else bool(starts)
 
 
-def _is_spoilt(line: str, layout: Layout) -> bool:
+def _is_spoilt(line: str, layout: EdgeLayout) -> bool:
     """Whether it has an edge's fields, with a number or a missing value where the first edge has a node."""
     own, usual = fields_of(line, layout.separator), layout.fields
     ends = [mine for mine, theirs in zip(own, usual, strict=False) if theirs][:2]

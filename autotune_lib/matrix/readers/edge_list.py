@@ -16,7 +16,7 @@ import scipy.sparse
 from autotune_lib.matrix.readers import attributes, edge_columns
 from autotune_lib.matrix.readers.blocks import MAX_LINE, Idleness, blocks_of
 from autotune_lib.matrix.readers.edge_columns import Columns, Roles, Unclear
-from autotune_lib.matrix.readers.edge_layout import EMPTY, KONECT, Layout, read_layout, without_comments
+from autotune_lib.matrix.readers.edge_layout import EMPTY, KONECT, EdgeLayout, read_layout, without_comments
 from autotune_lib.matrix.readers.limits import check_sides
 from autotune_lib.matrix.readers.symmetry import mirrored
 
@@ -31,7 +31,7 @@ def _text(file: IO[bytes]) -> IO[str]:
     return io.TextIOWrapper(file, "utf-8-sig", "replace")
 
 
-def _layout(text: IO[str]) -> Layout:
+def _layout(text: IO[str]) -> EdgeLayout:
     return read_layout(iter(partial(text.readline, MAX_LINE), ""))
 
 
@@ -39,7 +39,7 @@ def is_of_konect(start: bytes) -> bool:
     return bool(KONECT.match(start.removeprefix(codecs.BOM_UTF8).decode(errors="replace")))
 
 
-def try_start(start: bytes, columns: Columns | None) -> tuple[Layout | None, list[np.ndarray], Exception | None]:
+def try_start(start: bytes, columns: Columns | None) -> tuple[EdgeLayout | None, list[np.ndarray], Exception | None]:
     """The layout and the columns of a file's first lines as far as they can be read, and what stopped that."""
     layout = None
     try:
@@ -71,7 +71,7 @@ def read(file: IO[bytes], most_bytes: int, columns: Columns | None = None) -> An
     return graph
 
 
-def _edges(text: IO[str], layout: Layout, columns: Columns | None) -> tuple[list[np.ndarray], np.ndarray]:
+def _edges(text: IO[str], layout: EdgeLayout, columns: Columns | None) -> tuple[list[np.ndarray], np.ndarray]:
     """The checked result of `_table`."""
     try:
         if attributes.has_attributes(layout.first_edge):
@@ -91,7 +91,9 @@ def _edges(text: IO[str], layout: Layout, columns: Columns | None) -> tuple[list
     return table, is_undirected
 
 
-def _table_of_attributes(text: IO[str], layout: Layout, columns: Columns | None) -> tuple[list[np.ndarray], np.ndarray]:
+def _table_of_attributes(
+    text: IO[str], layout: EdgeLayout, columns: Columns | None
+) -> tuple[list[np.ndarray], np.ndarray]:
     """The third of `columns` may name any attribute."""
     columns = (0, 1, "weight") if columns is None else columns
     attribute = None if len(columns) < 3 else columns[2] if isinstance(columns[2], str) else "weight"
@@ -105,7 +107,7 @@ def _table_of_attributes(text: IO[str], layout: Layout, columns: Columns | None)
 class _Lines:
     """Those with an edge. It knows which one it gave last, as NumPy counts only those."""
 
-    def __init__(self, text: IO[str], layout: Layout, has_comments: bool, rewrite: Callable[[str], str]) -> None:
+    def __init__(self, text: IO[str], layout: EdgeLayout, has_comments: bool, rewrite: Callable[[str], str]) -> None:
         self._blocks = itertools.chain([layout.first_edge.rstrip("\n") + "\n"], map(rewrite, blocks_of(text, "\n")))
         self._has_comments, self.number, self.line = has_comments, layout.first_line - 1, ""
 
@@ -127,7 +129,7 @@ class _Lines:
 
 
 def _table(
-    text: IO[str], layout: Layout, roles: Roles, rewrite: Callable[[str], str] = str
+    text: IO[str], layout: EdgeLayout, roles: Roles, rewrite: Callable[[str], str] = str
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The columns that have a role, and which edges a column of types, such as Gephi's, calls undirected."""
     fields, names = layout.fields, [name.lower() for name in layout.names or ()]

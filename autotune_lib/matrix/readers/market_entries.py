@@ -96,7 +96,7 @@ def _rewritten(line: bytes, indices: int, values: int) -> bytes:
     return b" ".join(fields)
 
 
-class Entries(io.RawIOBase):
+class CheckedEntries(io.RawIOBase):
     """A header for SciPy, and then the checked rest of `file`. It ends early at a mistake, which `check` raises."""
 
     def __init__(self, header: bytes, file: IO[bytes], count: int, indices: int, values: int) -> None:

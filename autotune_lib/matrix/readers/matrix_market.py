@@ -11,7 +11,7 @@ import scipy.sparse
 
 from autotune_lib.matrix.readers.blocks import MAX_HEAD_LINES, MAX_LINE
 from autotune_lib.matrix.readers.limits import check_claim
-from autotune_lib.matrix.readers.market_entries import Entries
+from autotune_lib.matrix.readers.market_entries import CheckedEntries
 from autotune_lib.matrix.readers.symmetry import mirrored
 
 _BANNER = re.compile(rb"\s*%%?matrixmarket", re.IGNORECASE)
@@ -21,7 +21,7 @@ _SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
 _AUXILIARY = re.compile(rb"%+ *name: \S+ : \S+ matrix")  # SuiteSparse's comment in NAME_b.mtx and the like
 
 
-class Unsupported(ValueError):
+class NoRealMatrix(ValueError):
     """The file is sound, but holds no real matrix."""
 
 
@@ -60,7 +60,9 @@ def _listed(file: IO[bytes], header: Header) -> Any:
     )
     padding = "%\n" * (header.lines - 2)  # so that SciPy's line numbers are the file's
     text = f"%%MatrixMarket matrix {layout} {field} general\n{padding}{' '.join(map(str, sizes))}\n"
-    entries = Entries(text.encode(), file, header.entries, 0 if header.is_array else 2, int(not header.is_pattern))
+    entries = CheckedEntries(
+        text.encode(), file, header.entries, 0 if header.is_array else 2, int(not header.is_pattern)
+    )
     try:
         if not header.entries:
             entries.readall()
@@ -98,9 +100,9 @@ def _banner(line: bytes, number: int) -> list[str]:
         raise ValueError(f"line {number} is no banner, such as %%MatrixMarket matrix coordinate real general")
     words = line[start.end() :].decode(errors="replace").lower().split()
     if "complex" in words:
-        raise Unsupported("it holds complex numbers, and only real ones are supported")
+        raise NoRealMatrix("it holds complex numbers, and only real ones are supported")
     if words[:1] == ["vector"]:
-        raise Unsupported(f"line {number}, the banner, has 'vector' where it needs matrix")
+        raise NoRealMatrix(f"line {number}, the banner, has 'vector' where it needs matrix")
     choices = (("matrix",), ("coordinate", "array"), _FIELDS, tuple(_SIGNS))
     for place, allowed in enumerate(choices):
         if (word := "".join(words[place : place + 1])) not in allowed:

@@ -85,7 +85,7 @@ def _npz_objection(file: IO[bytes]) -> str:
 def _of_market(head: bytes) -> Verdict:
     try:
         header = matrix_market.read_header(io.BytesIO(head))
-    except matrix_market.Unsupported as error:
+    except matrix_market.NoRealMatrix as error:
         return Verdict(Claim.MATRIX, str(error))
     except ValueError:
         return Verdict(Claim.MATRIX)
