@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
@@ -56,8 +56,8 @@ def _parsed_sizes(texts: Sequence[str]) -> dict[str, str]:
     return {name.strip(): size for name, _, size in pairs}
 
 
-def _details(results: Sequence[JobResult]) -> Iterator[str]:
-    """Our best parameters for each case, and why configurations failed."""
+def _details(results: Sequence[JobResult], own_names: Collection[str]) -> Iterator[str]:
+    """Our best parameters for each case, why configurations failed, and why any of the user's kernels was left out."""
     for job in results:
         for case in job.cases:
             ours = (record for record in case.records if not record.candidate.is_vendors)
@@ -71,6 +71,7 @@ def _details(results: Sequence[JobResult]) -> Iterator[str]:
             else:
                 gain = f", {best.default_us / best.time_us:.2f}x the default" if best.default_us else ""
                 yield f"{label(case.case)}: {best.candidate.listed()}, in {best.time_us:.1f} us{gain}"
+            yield from (f"  left out {note}" for note in case.skipped if note.partition(":")[0] in own_names)
             yield from (f"  {count} failed: {cause}" for cause, count in case.failure_counts().most_common(3))
 
 
@@ -87,7 +88,8 @@ def tune_here(config: Mapping[str, Any]) -> Workflow:
         results, problems = workflow.outcome()
         if any(job.records for job in results):
             merge_results(workflow.campaign.results, results)
-            print(summarise(results), *_details(results), sep="\n")
+            own_names = {load_spec(path).name for path in workflow.campaign.specs}
+            print(summarise(results), *_details(results, own_names), sep="\n")
     if problems:
         raise ValueError("\n".join(problems))
     return workflow

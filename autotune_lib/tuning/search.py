@@ -73,6 +73,8 @@ class Search:
     def _worth_trying(self, space: Space[Any]) -> Table:
         """Leaves out blocks with too many threads, as Kernel Tuner does, so that they do not count as failures."""
         table, file = worth_trying(space), space.spec.file
+        if self._problem.has_matrix and not (len(table) or space.spec.is_shipped):
+            self.skipped.append(f"{file.name}: its `restrictions` and `worth_trying` leave nothing for this input")
         if self._problem.has_matrix or file.is_c:
             return table
         threads = (" * ".join(f"({side})" for side in launch.block) for launch in file.launches)

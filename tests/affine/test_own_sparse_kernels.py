@@ -116,6 +116,11 @@ def test_a_wrong_one_fails_and_spoils_no_other_record(autotune, starter, sparse,
     assert sum(name.startswith("cusparse") for name in kernels) == 1
 
 
+def test_one_that_is_never_tried_is_named(autotune, sparse):
+    sparse.write_text(sparse.read_text() + "\nworth_trying: [rows > 1000]\n")
+    assert "left out spmv_lanes: its `restrictions` and `worth_trying`" in autotune("tune", sparse, *TUNE)
+
+
 def test_one_that_ignores_the_entries_order_serves_only_sorted_matrices(autotune, starter, sparse, put, monkeypatch):
     (starter.folder / "dots.cu").write_text(SDDMM)
     (spec := starter.folder / "dots.yaml").write_text(SDDMM_SPEC)
