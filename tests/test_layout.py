@@ -1,7 +1,8 @@
-"""Each package imports only from those before it in docs/architecture.md."""
+"""Each package imports only from those before it in docs/architecture.md, and no module's imports lead back to it."""
 
 import ast
 import re
+from graphlib import TopologicalSorter
 
 from autotune_lib import paths
 
@@ -31,3 +32,11 @@ def test_the_packages_keep_their_order():
         if parts[0] == "benchmarks" or (parts[0] == "autotune_lib" and parts[1:] and order.get(parts[1], -1) > rank)
     ]
     assert backwards == []
+
+
+def test_no_imports_form_a_circle():
+    files = {path.relative_to(paths.ROOT).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
+    modules = {parts[:-1] if parts[-1] == "__init__" else parts: path for parts, path in files.items()}
+    named = {module: [tuple(parts) for parts in imported(path)] for module, path in modules.items()}
+    graph = {module: {each if each in modules else each[:-1] for each in names} for module, names in named.items()}
+    assert set(TopologicalSorter(graph).static_order()) >= modules.keys()  # which raises an error that names a circle

@@ -14,7 +14,7 @@ from autotune_lib.api.solve_arguments import square_matrix, task_of
 from autotune_lib.api.solves import SolvePlan
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import is_tensor, library_of
-from autotune_lib.ops import OPERATIONS, PLANNED, operation_named
+from autotune_lib.ops import PLANNED, operation_named
 from autotune_lib.ops.attend import ATTENDED, USUAL_SLOPE
 from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.ops.sparse import SparseOperation
@@ -24,16 +24,14 @@ from autotune_lib.selection.explanation import Explanation
 Array = TypeVar("Array")  # CuPy's, torch's, PyCUDA's or NumPy's
 
 
-def _checked(A: SparseMatrix) -> SparseMatrix:
-    if not isinstance(A, SparseMatrix):
-        raise TypeError(f"A is a {type(A).__name__}: wrap it once with at.SparseMatrix(A) and reuse that")
-    return A
+def _not_a_matrix(A: Any) -> TypeError:
+    return TypeError(f"A is a {type(A).__name__}: wrap it once with at.SparseMatrix(A) and reuse that")
 
 
 def _in_torch(A: SparseMatrix, out: Any, first: Any) -> Any:
     """The same calls as torch's operators, or None if this one has other arrays, or writes to `out`."""
     if not isinstance(A, SparseMatrix):
-        _checked(A)
+        raise _not_a_matrix(A)
     return extensions.load["torch_calls"]() if out is None and is_tensor(first) else None
 
 
@@ -46,12 +44,9 @@ def spmv(A: SparseMatrix, x: Array, alpha: float = 1.0, beta: float = 0.0, out: 
     >>> at.spmv(A, np.array([1.0, 10.0]), alpha=2.0)
     array([42., 60.])
     """
-    if (operators := _in_torch(A, out, x)) is not None:
-        return operators.spmv(A, x, alpha, beta)
-    if A._learned is not None:
-        A._learned.refuse_lost_gradient(x)
-        A = A._constant()
-    return A._ref().run("spmv", *OPERATIONS["spmv"].arguments(x, alpha, beta, out))
+    if not isinstance(A, SparseMatrix):
+        raise _not_a_matrix(A)
+    return A._spmv(x, alpha, beta, out)
 
 
 def spmm(
@@ -67,11 +62,9 @@ def spmm(
     array([[2.],
            [3.]])
     """
-    if (operators := _in_torch(A, out, X)) is not None:
-        return operators.spmm(A, X, values, reduce)
-    if values is None and A._learned is not None:
-        A, values = (A, A._learned.for_spmm(X, reduce)) if is_tensor(X) else (A._constant(), None)
-    return A._ref().run("spmm", (X, values, out), (), reduce)
+    if not isinstance(A, SparseMatrix):
+        raise _not_a_matrix(A)
+    return A._spmm(X, values, reduce, out)
 
 
 def sddmm(A: SparseMatrix, Q: Array, K: Array, out: Array | None = None) -> Array:
@@ -211,7 +204,9 @@ def gine(A: SparseMatrix, X: Array, edges: Array) -> Array:
 
 
 def _reads_learned_values(operation: SparseOperation, A: SparseMatrix, inputs: Sequence[Any]) -> bool:
-    return _checked(A)._learned is not None and operation.reads_values and all(each is None for each in inputs[1:])
+    if not isinstance(A, SparseMatrix):
+        raise _not_a_matrix(A)
+    return A._learned is not None and operation.reads_values and all(each is None for each in inputs[1:])
 
 
 def _solve_plan(op: str, A: SparseMatrix, b: Any, **settings: Any) -> SolvePlan:

@@ -17,6 +17,7 @@ from autotune_lib.gpu.arrays import HOST, device_of, has_torch, is_tensor, known
 from autotune_lib.matrix.csr import Csr, count_each
 from autotune_lib.matrix.dtypes import converted
 from autotune_lib.matrix.readers import read_matrix
+from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.device_matrix import on_host
 from autotune_lib.programs.listing import host_entries
 from autotune_lib.runtime.planner import Planner
@@ -234,11 +235,26 @@ class SparseMatrix:
             raise TypeError(f"dtype is {dtype}: a linear operator is in float32 or float64")
         return extensions.load["linear_operator"]().of_matrix(constant, dtype)
 
+    def _spmv(self, x: Any, alpha: Any = 1.0, beta: Any = 0.0, out: Any = None) -> Any:
+        if out is None and is_tensor(x):
+            return extensions.load["torch_calls"]().spmv(self, x, alpha, beta)
+        if self._learned is not None:
+            self._learned.refuse_lost_gradient(x)
+            return self._constant()._spmv(x, alpha, beta, out)
+        return self._ref().run("spmv", *OPERATIONS["spmv"].arguments(x, alpha, beta, out))
+
+    def _spmm(self, x: Any, values: Any = None, reduce: str = "sum", out: Any = None) -> Any:
+        if out is None and is_tensor(x):
+            return extensions.load["torch_calls"]().spmm(self, x, values, reduce)
+        if values is None and self._learned is not None:
+            if not is_tensor(x):
+                return self._constant()._spmm(x, None, reduce, out)
+            values = self._learned.for_spmm(x, reduce)
+        return self._ref().run("spmm", (x, values, out), (), reduce)
+
     def __matmul__(self, x: Any) -> Any:
         """SpMV for a vector, and SpMM for a matrix."""
-        import autotune_lib.api.calls as calls
-
-        return calls.spmm(self, x) if getattr(x, "ndim", 1) > 1 else calls.spmv(self, x)
+        return self._spmm(x) if getattr(x, "ndim", 1) > 1 else self._spmv(x)
 
     def __rmatmul__(self, x: Any) -> Any:
         """`x` is [rows], or [count, rows]."""
