@@ -18,7 +18,7 @@ MOST_MATRICES = 200
 
 
 class CallLog:
-    """One matrix's. Its values stay private: only whether it has any is written."""
+    """Logs the calls of one matrix. The matrix's values stay private: only whether it has any is written."""
 
     def __init__(self, matrix: Csr) -> None:
         self._matrix, self._name = matrix, ""

@@ -1,4 +1,4 @@
-"""The work of each of a ladder's rungs: finding a kernel for one case of a matrix. The ladder says when, and where."""
+"""Finds a kernel for one case of a matrix at each rung. The ladder decides when, and on which thread."""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -40,7 +40,7 @@ class PreparedRace(NamedTuple):
     """A check or a probe whose contenders are being compiled."""
 
     estimate: Estimate
-    reorder_us: float  # puts it off, if they need the rows reordered
+    reorder_us: float  # the time to reorder the rows, if a contender needs that. It postpones the race
 
 
 class _NeedsTiming(Exception):
@@ -52,15 +52,16 @@ def _refuse_timing() -> None:
 
 
 class Chooser:
-    problem: Problem  # once there has been a first choice
+    problem: Problem  # set by the first choice
 
     def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
         self._placement, self._device, self._case, self._options = placement, device, case, options
-        self.shared = placement.structure.progress[device.gpu.index, case, options]  # by a series of `with_values`
-        self.inner_products = frozenset[int]()  # how many of them solves fuse into its kernels
+        # Matrices that are related by `with_values` share this progress.
+        self.shared = placement.structure.progress[device.gpu.index, case, options]
+        self.inner_products = frozenset[int]()  # the numbers of inner products that solves fuse into the kernel
 
     def general(self, narrows: bool) -> Serving | None:
-        """The first rung. With `narrows`, the values are compressed at once."""
+        """Binds the general kernel, for the first rung. With `narrows`, the values are compressed at once."""
         device = self._device
         formats = self._placement.structure.quick_formats.setdefault(device.gpu.index, {})
         with device.setup():
@@ -68,7 +69,7 @@ class Chooser:
         return found and (Choice(found[0], Basis.DEFAULT, _WHY), found[1])
 
     def first_choice(self, wait: Callable[[], None] | None, may_climb: bool = False) -> Serving:
-        """The second rung. The arguments are those of `Circumstances`."""
+        """Chooses and binds the second rung's kernel. `Circumstances` explains the arguments."""
         with self._device.setup():
             choice, bound = self._fused(
                 *self._upload_and_choose(Circumstances(self.shared.estimated, may_climb, wait=wait))
@@ -81,7 +82,7 @@ class Chooser:
         return choice, bound
 
     def untimed_first_choice(self) -> Serving | None:
-        """For another thread. None if the choice rests on a check, whose kernels are then compiled."""
+        """Makes the first choice in the background. If that needs a check, compiles its kernels and returns None."""
         try:
             return self.first_choice(_refuse_timing)
         except _NeedsTiming:
@@ -92,7 +93,7 @@ class Chooser:
             self.shared.is_choosing = False
 
     def _upload_and_choose(self, now: Circumstances) -> Serving:
-        """An upload lasts only as long as this call."""
+        """Uploads the matrix if needed, and chooses a kernel. The uploaded copy lasts only as long as this call."""
         device, structure = self._device, self._placement.structure
         placed = self._placement.device_matrix(device)
         matrix = placed.matrix.moved(device.xp)
@@ -105,13 +106,13 @@ class Chooser:
         return chosen
 
     def _fused(self, choice: Choice, bound: Bound) -> Serving:
-        """Compiles what a solve would ask of it."""
+        """Compiles the variants of the kernel that also sum the inner products that solves need."""
         for count in self.inner_products:
             fusing(bound.program, count)
         return choice, bound
 
     def rung_of(self, first: Choice) -> Rung:
-        """A long call's choice has already tried the order by communities."""
+        """Returns the rung that a first choice reaches. A long call's has already tried the order by communities."""
         problem = self.problem
         if first.is_settled:
             return Rung.TIMED
@@ -119,7 +120,7 @@ class Chooser:
         return Rung.CHOSEN if may_gain else Rung.CHECKED
 
     def prepared_race(self, rung: Rung) -> PreparedRace | None:
-        """The one that leads on from this rung. None if a check has no reordering to try."""
+        """Prepares the check or probe that follows this rung. Returns None if a check has no reordering to try."""
         problem, is_probe = self.problem, rung is not Rung.CHOSEN
         estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
         candidates = contenders(estimate) if is_probe else few_contenders(estimate)
@@ -129,7 +130,7 @@ class Chooser:
         return PreparedRace(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
 
     def run_race(self, rung: Rung, race: PreparedRace, stream: int, serving: Serving) -> Callable[[], Serving] | None:
-        """Waits for the stream, and times the contenders. Returns what binds the winner, on any thread."""
+        """Waits for the stream, and times the contenders. Returns a function that binds the winner on any thread."""
         with self._device.setup():
             self._device.wait_for(stream)
             problem = self.problem.on(self.problem.device_matrix.for_trials())

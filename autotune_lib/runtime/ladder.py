@@ -1,4 +1,4 @@
-"""The kernel that a matrix's calls of one case run, which improves as their own time pays for each further step.
+"""Serves one case of a matrix, and moves to a better kernel whenever the calls so far justify the cost of finding it.
 
 1. The operation's general kernel, on the CSR arrays as they are.
 2. A record, a stored decision or an estimate, with its format.
@@ -6,7 +6,7 @@
 4. A probe, which may also cluster the rows. In online mode the search takes its place.
 5. For an energy objective, a reading of the joules of the probe's finalists.
 
-Choosing, compiling and building formats happen on other threads, and a later call takes the result over. Only the
+Choosing, compiling and building formats happen on other threads, and a later call switches to the result. Only the
 timing of a race holds a call up, because the program's own kernels would disturb it.
 """
 
@@ -34,8 +34,8 @@ from autotune_lib.selection.probe import budget_us
 from autotune_lib.selection.race import CANNOT_RUN
 
 _CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
-_PAYBACK = 10  # a probe gains up to a tenth
-_CHECK_PAYBACK = 30  # likewise, and a check takes about three times as long as the order
+_PAYBACK = 10  # the calls must take this many times a probe's cost, since a probe saves up to a tenth of their time
+_CHECK_PAYBACK = 30  # the same for a check, which takes about three times as long as finding the row order
 LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
 _FIRST_LOOK, _RETRY_CALLS = 8, 16
 
@@ -45,7 +45,7 @@ def starts_at_the_bottom(options: Options) -> bool:
 
 
 class Ladder:
-    """Call it as a Bound."""
+    """A ladder is called like a `Bound`. It counts the calls, and launches the kernel of its current rung."""
 
     def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
         self._matrix, self._device, self._case, self._options = placement.matrix, device, case, options
@@ -58,7 +58,10 @@ class Ladder:
         self._pending: Future[Serving | PreparedRace | None] | None = None  # the step that another thread is taking
 
     def start(self, stream: int, is_planned: bool, narrows: bool) -> None:
-        """`stream` is not capturing. With `narrows`, the values are compressed even on the first rung."""
+        """Sets up the first kernel. `stream` must not be capturing.
+
+        With `narrows`, the values are compressed even on the first rung.
+        """
         has_asked = is_planned or self._progress.has_chosen
         may_wait = not has_asked and starts_at_the_bottom(self._options) and self._matrix.nnz > 0
         if may_wait and (found := self.chooser.general(narrows)):
@@ -81,7 +84,7 @@ class Ladder:
 
     @property
     def launch(self) -> Launch:
-        """The quickest way to call it."""
+        """The launch function with the least overhead. On the top rung it skips the counting of calls."""
         return self.__call__ if self._is_climbing else self._run
 
     def __call__(self, stream: int, *operands: Any) -> None:
@@ -98,7 +101,7 @@ class Ladder:
         self._run(stream, *operands)
 
     def _leave_for_a_graph(self, stream: int) -> None:
-        """A graph keeps its kernel for all its replays, which no call would count."""
+        """Leaves the first rung during a capture, since a CUDA graph keeps its kernel and replays are not counted."""
         try:
             self.catch_up(stream)
         except CANNOT_RUN as error:
@@ -122,11 +125,11 @@ class Ladder:
         self._run: Launch = bound.__call__  # quicker to call than the object
 
     def count(self, calls: float) -> None:
-        """Of launches that went past it, as a solver's do."""
+        """Counts launches that bypassed the ladder, as a solver's do."""
         self._progress.calls += round(calls)
 
     def expect(self, stream: int, calls: float) -> None:
-        """Begins the next step now if the calls so far and these, which are about to come, pay for it."""
+        """Begins the next step now if the calls so far, plus `calls` more that are about to come, justify its cost."""
         with self._lock:
             if self._is_climbing and self._progress.calls + calls >= self._next_look:
                 self._look(stream, round(calls))
@@ -141,7 +144,7 @@ class Ladder:
                 self._next_look = 0
         except CANNOT_RUN as error:
             self._stay(error)
-        except OSError as error:  # of a full disk, for example
+        except OSError as error:  # a full disk, for example
             self._next_look = self._progress.calls + _RETRY_CALLS if self._is_climbing else math.inf
             warn_once(f"a faster {self._case.op} kernel could not be set up yet: {error.strerror}")
 
@@ -155,7 +158,7 @@ class Ladder:
                 self._pending = later_or_now(self.chooser.prepared_race, self._rung)
             elif is_idle():  # its contenders are compiled, and no other matrix's set-up would disturb the times
                 self._run_race(self._race, stream)
-        elif shared.has_chosen:  # so all is compiled
+        elif shared.has_chosen:  # the kernels are already compiled, so choosing on this thread is quick
             self._choose(stream)
         elif not shared.is_choosing:
             shared.is_choosing = True
@@ -176,11 +179,11 @@ class Ladder:
         except CancelledError:  # in a forked process
             self.chooser.shared.is_choosing = False
         finally:
-            self._pending = None if pending.done() else pending  # which it is not after Ctrl-C
+            self._pending = None if pending.done() else pending  # Ctrl-C can leave the step unfinished
             self._next_look = 0 if self._is_climbing else math.inf
 
     def _calls_to_pay(self) -> float:
-        """For the next step."""
+        """Returns the number of calls that justifies the cost of the next step."""
         matrix = self._matrix
         probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + (self._race.reorder_us if self._race else 0))
         if self._rung is Rung.AS_IT_IS:
@@ -194,7 +197,8 @@ class Ladder:
 
     def _choose(self, stream: int, may_climb: bool = False) -> None:
         device = self._device
-        wait = None if device.is_capturing(stream) else partial(device.wait_for, stream)  # its work would disturb times
+        # Work that is queued on the caller's stream would disturb the timing.
+        wait = None if device.is_capturing(stream) else partial(device.wait_for, stream)
         self._begin_with(*self.chooser.first_choice(wait, may_climb))
 
     def _begin_with(self, choice: Choice, bound: Bound) -> None:
@@ -204,8 +208,8 @@ class Ladder:
         if may_change and options.mode == "online":
             self._online = Online(self.chooser.problem, options, choice, bound)
             self._run = self._online.__call__
-            del self._serving  # or its format would outlast its turn
-        # A probe takes many calls of one matrix to prepare, so from here on those of its relatives do not count.
+            del self._serving  # or the first kernel's format would stay in memory after the search replaces it
+        # A probe takes many calls of one matrix to prepare, so calls of its `with_values` copies no longer count.
         self._progress = LadderProgress(self._progress.calls)
         self._climb_to(self.chooser.rung_of(choice) if may_change and options.mode == "auto" else Rung.TOP)
 

@@ -11,7 +11,7 @@ _MAX_STRIDE = 2**32 - 1
 class Layout(NamedTuple):
     stride: int  # bytes from row to row
     row_bytes: int  # 0 unless each row is packed
-    low: int  # the first and the end byte, from the address
+    low: int  # `low` and `high` are the offsets, from the address, of the first byte and of the end
     high: int
     usable: bool
     repeats: bool  # several elements share their memory
@@ -32,7 +32,7 @@ def layout_of(view: View, item_bytes: int, alignment: int, strided_rows: bool) -
 
 
 def overlap(a: int, a_layout: Layout, b: int, b_layout: Layout) -> bool:
-    """Exact for column ranges of one array, and otherwise true whenever the extents meet."""
+    """Whether two arrays overlap. Exact for column ranges of one array, and otherwise true if the byte ranges meet."""
     if a + a_layout.high <= b + b_layout.low or b + b_layout.high <= a + a_layout.low:
         return False
     if not (a_layout.high and b_layout.high):

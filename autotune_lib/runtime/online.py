@@ -26,11 +26,11 @@ from autotune_lib.selection.options import Options
 from autotune_lib.specs.spec import Spec
 
 _FIRST_CALLS = 10  # a matrix that is used less is not searched
-_US_BETWEEN_TRIALS = 1000  # of the application's kernel time, which pays for building a format
+_US_BETWEEN_TRIALS = 1000  # of the application's kernel time, to amortise building a format
 _POLL_CALLS = 4
 _WATCH_CALLS = 16
 _CLEAR_WIN = 0.97
-_TURNS = (True, True, False, False)  # a round of calls: whether each is the challenger's. The first warms the cache
+_TURNS = (True, True, False, False)  # True where the challenger runs. The first call of each pair warms the cache
 _ROUNDS, _CLEAR_LOSS = 3, 1.15
 _WINDOW, _SLOW_WINDOWS = 5, 3
 _SLOWDOWN, _JITTER_US = 1.2, 3  # the time between two events includes some of the host's
@@ -85,7 +85,7 @@ class Online:
     ) -> None:
         """`specs` narrows the search to those kernels."""
         self._problem, self._options, self._specs, self.serving = problem, options, specs, (choice, bound)
-        self._lock = Lock()  # whoever cannot take it just runs the serving kernel
+        self._lock = Lock()  # a thread that cannot take the lock just runs the serving kernel
         self._calls, self._next_poll = 0, _FIRST_CALLS
         self._monitor = SlowdownMonitor()
         self._challengers: Challengers | None = None  # None once the search has ended
@@ -174,7 +174,10 @@ class Online:
         self._challengers = None
 
     def _keep_faster(self, challengers: Challengers, challenger: Challenger, theirs_us: float, ours_us: float) -> None:
-        """Times are kept on one scale, that of the first comparison. A win within the noise counts as a tie."""
+        """Records a comparison, and serves the faster kernel. A win within the noise counts as a tie.
+
+        All times are rescaled to those of the first comparison.
+        """
         race, margin, holder = challengers.race, self._options.margin, Challenger(self._candidate, self._bound)
         serving = race.timing_of(holder.candidate) or race.record(holder.candidate, ours_us)
         ratio = theirs_us / ours_us

@@ -18,7 +18,7 @@ from autotune_lib.selection.choice import Choice
 
 @dataclass(slots=True)
 class LadderProgress:
-    """How far one case has come."""
+    """The progress of one case up its ladder."""
 
     calls: int = 0
     is_choosing: bool = False  # on another thread
@@ -28,18 +28,18 @@ class LadderProgress:
 
 @dataclass
 class Structure:
-    """Worked out on first use, and shared by matrices that differ only in their values."""
+    """Data that is computed on first use, and shared by matrices that differ only in their values."""
 
     features: MatrixFeatures | None = None
     quick_formats: dict[int, dict[Hashable, Stored]] = field(default_factory=dict)  # by GPU
-    formats: dict[int, dict[str, Any]] = field(default_factory=dict)  # by GPU, those of the latest in a series
+    formats: dict[int, dict[str, Any]] = field(default_factory=dict)  # by GPU, from the latest `with_values` copy
     # By GPU, case and options.
     progress: dict[Hashable, LadderProgress] = field(default_factory=lambda: defaultdict(LadderProgress))
 
 
 class Placement:
     def __init__(self, matrix: Csr, parent: "Placement | None" = None) -> None:
-        """`parent` differs only in its values. All else that it has on devices is taken over."""
+        """`parent` is a matrix that differs only in its values. All its other arrays on devices are reused."""
         self.matrix = matrix
         self.structure: Structure = parent.structure if parent else Structure()
         self._shared: dict[int, Shared] = {device_of(matrix.indptr): own_arrays(matrix)}
@@ -54,12 +54,12 @@ class Placement:
         return {key: each for key, each in snapshot(self._shared[index]).items() if key not in DTYPES}
 
     def hand_on(self, index: int) -> None:
-        """Keeps its formats on that GPU for the next of a series, whose common parent may never be called."""
+        """Keeps the formats on GPU `index` for the next `with_values` copy, as their parent may never be called."""
         if self._is_in_a_series:
             self.structure.formats[index] = self._structural(index)
 
     def device_matrix(self, device: Device) -> DeviceMatrix:
-        """A matrix on another GPU comes by way of the host, as only its own GPU may read it."""
+        """Returns the matrix for `device`. One on another GPU is copied via the host, as only that GPU may read it."""
         is_in_reach = device_of(self.matrix.indptr) in (HOST, device.gpu.index)
         shared = self._shared.setdefault(device.gpu.index, WeakValueDictionary())
         return DeviceMatrix(device, self.matrix if is_in_reach else on_host(self.matrix), shared)

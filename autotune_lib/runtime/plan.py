@@ -1,4 +1,4 @@
-"""The one way from a caller's operands to a launch.
+"""Checks a caller's operands and launches the kernel. Every call takes this path.
 
 An operand that is misaligned, or whose rows are not packed, goes through a copy. One kernel then serves every layout,
 so a plan gives the same bits for all of them.
@@ -21,21 +21,21 @@ from autotune_lib.runtime.layout import Layout, layout_of, overlap
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.explanation import Explanation, explained
 
-_MOST_FORMS, _LEARNING_CALLS = 4, range(2, 50)  # a plan that is called once would not win back the learning
+_MOST_FORMS, _LEARNING_CALLS = 4, range(2, 50)  # remembering a form is wasted on a plan that is called once
 _is_absent = partial(is_, None)
 
 Places = dict[int, tuple[int, Layout]]  # for each array that is present, its address and layout
 
 
 class _Form(NamedTuple):
-    """The arrays of a call that has passed every check, but for their addresses."""
+    """Describes the arrays of a call that has passed every check, apart from their addresses."""
 
     library: Library
     tests: list[Callable[[Any], bool]]  # each recognises one array
     present: list[int]  # the arrays that a launch takes, with the outputs
     strides: list[int]
     missing: list[int]  # the outputs to allocate
-    written: list[int]  # those that the caller gives
+    written: list[int]  # the written arrays that the caller supplies
     reaches: list[tuple[int, int, int, int]]  # two arrays, and the distances between which they may overlap
 
 
@@ -99,7 +99,7 @@ class Plan:
     def _launch_if_known(self, given: Sequence[Any], numbers: Sequence[Any]) -> Any:
         """Launches on arrays of a form that has passed the checks before, and returns None for any others.
 
-        Every microsecond counts here, so they are checked only for where they lie.
+        Every microsecond counts here, so their addresses are checked only for overlap and alignment.
         """
         for library, tests, present, strides, missing, written, reaches in self._forms:
             if not all(map(call, tests, given)):
@@ -171,7 +171,7 @@ class Plan:
         return packed_stride(shape, self._dtypes[place]) if shape else 0
 
     def _check(self, arrays: Sequence[Any]) -> tuple[Library, Any, Places]:
-        """Returns their library, the first that is present, and where each lies."""
+        """Checks the arrays. Returns their library, the first array present, and each one's address and layout."""
         library, first, places = None, None, {}
         for place, (operand, shape, array) in enumerate(zip(self._operation.arrays, self._shapes, arrays, strict=True)):
             if array is None and (shape is None or operand.role == "output"):

@@ -41,7 +41,7 @@ from autotune_lib.specs.shapes import shapes_of, sizes_of
 from autotune_lib.specs.space import Configuration
 
 _NOTHING_TO_DO = Choice(Candidate("none"), Basis.DEFAULT, "the result is empty")
-# What a kernel on plain arrays keeps, however many sizes it is called with.
+# Limits on what a kernel on plain arrays caches, however many sizes it is called with.
 _MOST_PLANS, _MOST_CHOICES, _KEPT_BYTES, _KEPT_WORKSPACES = 256, 2048, 2**25, 4
 
 
@@ -73,7 +73,7 @@ def _library_of(op: str, inputs: Sequence[Any]) -> Library:
 
 class Planner:
     def __init__(self, matrix: Csr, parent: "Planner | None" = None) -> None:
-        """`parent` differs only in its values."""
+        """`parent` is the planner of a matrix that differs only in its values."""
         self.matrix = matrix
         with parent._lock if parent else nullcontext():
             self._placement: Placement = Placement(matrix, parent._placement if parent else None)
@@ -87,7 +87,7 @@ class Planner:
         self._lock: Lock = Lock()
 
     def plan(self, op: str, inputs: Sequence[Any], kind: str, options: Options) -> Plan:
-        """The plan of plain calls with these inputs, of which an absent one is None. Its kernel may change.
+        """Returns the plan for ordinary calls with these inputs, where None is an absent one. Its kernel may change.
 
         `kind` is the reduction or the score, if the operation has one.
         """
@@ -98,11 +98,11 @@ class Planner:
         return plan
 
     def fixed_plan(self, op: str, inputs: Sequence[Any], settings: Mapping[str, Any]) -> Plan:
-        """A plan that stays with the kernel that is the choice now. It does not wait for use to pay for a choice."""
+        """Returns a plan whose kernel never changes. The kernel is chosen now, whatever the number of calls."""
         return self._new_plan(op, _library_of(op, inputs), inputs, settings, current_options(), True)
 
     def prepare(self, op: str, library: Library, views: Sequence[View | None], kind: str, options: Options) -> None:
-        """Sets up the kernel of calls on such inputs, which are right and on a GPU. Any thread may do that."""
+        """Sets up the kernel for inputs like `views`, which must be valid and on a GPU. Any thread may call this."""
         assert views[0]
         device, request = devices.open_device(views[0].device), self._request(op, library, views, kind, options)
         self.ladder(device, OPERATIONS[op].case(self.matrix, request), options, 0, is_planned=False)
@@ -163,7 +163,8 @@ class Planner:
     def ladder(
         self, device: Device, case: Case, options: Options, stream: int, is_planned: bool, narrows: bool = False
     ) -> Ladder:
-        if known := self._ladders.get(key := (case, device.gpu.index, options)):  # the lock may be held for a compiler
+        # Look without the lock first, since another thread may hold it while compiling.
+        if known := self._ladders.get(key := (case, device.gpu.index, options)):
             return known
         with self._lock:
             if key not in self._ladders:
@@ -173,7 +174,7 @@ class Planner:
             return self._ladders[key]
 
     def fits_values_in(self, half_dtype: str) -> bool:
-        """If not, SpMM in that type keeps them in float32."""
+        """Whether the matrix's values fit in `half_dtype`. If not, SpMM in that type keeps them in float32."""
         if half_dtype not in self._fits:
             index = device_of(self.matrix.indptr)
             with nullcontext() if index == HOST else devices.open_device(index).setup():
@@ -181,14 +182,14 @@ class Planner:
         return self._fits[half_dtype]
 
     def inverse_diagonal(self, device: Device, dtype: str, shift: float | None) -> Array:
-        """What `programs.diagonal` gives. The last one is remembered."""
+        """Returns the Jacobi preconditioner from `programs.diagonal`. The last result is cached."""
         if (known := self._jacobi)[0] != (key := (device, dtype, shift)):
             with device.setup():
                 known = self._jacobi = key, inverse_diagonal(self._placement.device_matrix(device), dtype, shift)
         return known[1]
 
     def listing(self, index: int, stream: int, dtype: str | None = None) -> Bound:
-        """Launches `programs.listing` on that GPU."""
+        """Returns a `Bound` that copies the matrix's entries into the caller's arrays on GPU `index`."""
         if (index, dtype) not in self._listings:
             _refuse_capture(device := devices.open_device(index), stream, "listing a matrix's entries needs set-up")
             with device.setup():
@@ -202,7 +203,7 @@ _planners_in_c = WeakSet["ArrayPlanner"]()
 
 
 def _drop_workspaces() -> None:
-    """Another thread may have been inside a kernel, so a forked child would find its workspace locked and dirty."""
+    """Drops the workspaces of C kernels in a forked child, since another thread may have left one locked and dirty."""
     for planner in _planners_in_c:
         planner.trim(-1)
 
@@ -214,13 +215,13 @@ class ArrayPlanner:
     def __init__(self, operation: ArrayOperation) -> None:
         self.operation = operation
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._bounds: dict[tuple[Any, ...], Bound] = {}  # each with a workspace, which the layouts of its sizes share
+        self._bounds: dict[tuple[Any, ...], Bound] = {}  # each has a workspace, shared by all layouts of the same sizes
         self._chosen: dict[tuple[Any, ...], tuple[Choice, Program]] = {}  # these hold no GPU memory
         if operation.spec.file.is_c:
             _planners_in_c.add(self)
 
     def trim(self, most_bytes: int) -> None:
-        """Drops all plans if their workspaces take more, or they are many. Making one again is quick."""
+        """Drops all plans if there are too many, or their workspaces exceed `most_bytes`. Remaking one is quick."""
         if (
             len(self._plans) >= _MOST_PLANS
             or sum(each.size_bytes for each in self._bounds.copy().values()) > most_bytes
@@ -228,7 +229,7 @@ class ArrayPlanner:
             self._plans, self._bounds = {}, {}
 
     def plan(self, arrays: Sequence[Any], named_sizes: Mapping[str, int]) -> Plan:
-        """An output that is left out is None. `named_sizes` are those that the call gives beside its arrays."""
+        """Returns the plan for `arrays`, where an omitted output is None. `named_sizes` are sizes passed by name."""
         operation, options = self.operation, current_options()
         given = {each.name: array for each, array in zip(operation.arrays, arrays, strict=True) if array is not None}
         if not given:
