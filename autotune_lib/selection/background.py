@@ -28,7 +28,7 @@ def _run(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def later(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Runs it in the background. The future is cancelled if the main thread has ended."""
+    """Runs `function` in the background. The future is cancelled if the main thread has ended."""
     try:
         future = _pool.submit(_run, function, *arguments)
     except RuntimeError:
@@ -39,7 +39,7 @@ def later(function: Callable[..., T], *arguments: Any) -> Future[T]:
 
 
 def later_or_now(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Runs it on this thread if no other will, for a program whose threads outlast its main one."""
+    """Like `later`, but runs `function` on this thread if the pool has shut down because the main thread ended."""
     if not (future := later(function, *arguments)).cancelled():
         return future
     (future := Future[T]()).set_result(function(*arguments))
@@ -59,7 +59,7 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    """The child has none of the pool's threads, so it would wait for their tasks for ever."""
+    """Replaces the pool and cancels its tasks. A forked child has none of the pool's threads, so it would hang."""
     global _pool
     _pool = _new_pool()
     _starting.release()

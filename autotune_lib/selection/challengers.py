@@ -64,7 +64,10 @@ class Challengers:
         return None
 
     def _candidates(self) -> Iterator[Candidate]:
-        """In the order of trial. The vendor's likeliest comes first, so that the guardrail holds from the start."""
+        """Yields the candidates in the order of trial.
+
+        The vendor's most promising algorithm comes first, so that ours are compared with it from the start.
+        """
         vendors = iter([] if self._is_narrowed else self._estimate.vendors())
         for vendor in vendors:
             yield vendor
@@ -77,7 +80,7 @@ class Challengers:
         yield from itertools.islice(vendors, _LATER_VENDORS)
 
     def _searched(self) -> Iterator[Candidate]:
-        """What the hierarchical search proposes, until it expects too little gain."""
+        """Yields the hierarchical search's proposals, until it expects too little gain."""
         search = self._search
         for each in self.race.timings:
             if (point := search.tree.find(each.kernel, each.parameters)) is not None and point not in search.times:

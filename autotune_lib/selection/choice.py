@@ -39,11 +39,11 @@ class Choice:
     timings: tuple[Measured, ...] = ()  # of a probe or an online search, fastest first
     energy_uj: float | None = None
     vendor_uj: float | None = None
-    unordered_us: float | None = None  # the best time beside it that needs no reordering
+    unordered_us: float | None = None  # the best time among the candidates that need no reordering
     break_even_calls: float | None = None
     default_us: float | None = None
     is_settled: bool = False  # its rivals have been measured, so a probe has nothing to add
-    passed_checks: str = ""  # as in its record
+    passed_checks: str = ""  # copied from the record that the choice rests on
 
     def with_break_even(self, reorder_us: float) -> "Choice":
         """Adds the number of calls after which a reordering that took `reorder_us` has paid for itself."""

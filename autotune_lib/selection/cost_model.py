@@ -18,8 +18,8 @@ from autotune_lib.specs.table import Table
 _MEMORY_RATE, _CACHE_RATE = 23_000, 60_000
 _H100_L2_BYTES, _H100_USABLE_BYTES, _H100_MULTIPROCESSORS = 50 * 2**20, 39_600_000, 132
 LAUNCH_US, _STEP_US = 2.0, 0.25
-_LEFT_BY_AN_ORDER, _MANY_MISSES = 0.15, 0.3  # shares of the misses, and of the gathers
-_LONG_CALL_US = 250  # counted with no misses, which may double it
+_LEFT_BY_AN_ORDER, _MANY_MISSES = 0.15, 0.3  # the share of misses left after reordering; a high miss rate
+_LONG_CALL_US = 250  # modelled without cache misses, which may double the time
 
 
 def _cache_bytes(variables: Mapping[str, float]) -> float:
@@ -30,7 +30,7 @@ def _cache_bytes(variables: Mapping[str, float]) -> float:
 
 
 def miss_share(variables: Mapping[str, float], slab_bytes: Any) -> Any:
-    """Of the gathers, those that L2 does not hold, if a pass reads so many bytes of each row.
+    """Returns the share of gathers that miss L2, if a pass reads `slab_bytes` of each row.
 
     Rows that run at the same time reach no more columns than the matrix has diagonals.
     """
@@ -40,7 +40,7 @@ def miss_share(variables: Mapping[str, float], slab_bytes: Any) -> Any:
 
 
 def _time_us(op: str, variables: Mapping[str, float], matrix_bytes: Any, gathers: Any, steps: Any, misses: Any) -> Any:
-    """Without NumPy's functions, which would slow the first call on every matrix."""
+    """Returns the modelled time. It avoids NumPy's functions, which would slow the first call on every matrix."""
     operand_bytes, gather_bytes = OPERATIONS[op].traffic(variables)
     streamed = (matrix_bytes + operand_bytes) / variables["multiprocessors"]
     overflows = streamed > _cache_bytes(variables) / variables["multiprocessors"]
@@ -51,7 +51,7 @@ def _time_us(op: str, variables: Mapping[str, float], matrix_bytes: Any, gathers
 
 
 def time_from_terms(space: Space, terms: Sequence[Any]) -> Any:
-    """From the values of the spec's `cost.terms`, which are numbers for one configuration or arrays for many."""
+    """Models the time from the values of the spec's `cost.terms`: numbers for one configuration, or arrays for many."""
     matrix_bytes, gathers, steps, slab_bytes, reorders = terms
     misses = miss_share(space.variables, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)
     return _time_us(space.spec.file.operation, space.variables, matrix_bytes, gathers, steps, misses)

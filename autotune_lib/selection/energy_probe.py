@@ -23,10 +23,10 @@ from autotune_lib.selection.race import ONE_AT_A_TIME, Race
 if TYPE_CHECKING:
     from autotune_lib.gpu.energy import EnergySensor
 
-_OURS, _SLOWDOWN = 4, 1.25  # beyond that, less power does not make up for the time
-_STEPS = 2  # of the counter, after those in which it settles
+_OURS, _SLOWDOWN = 4, 1.25  # beyond this slowdown, lower power does not make up for the longer time
+_STEPS = 2  # updates of the energy counter to measure over, after it has settled
 COST_US = (_OURS + 1) * (_STEPS + 2) * 100_000
-_BUSY = 1.3  # the most that a launch may slow down under load, before the GPU must have waited for the host
+_BUSY = 1.3  # if launches slow down by more than this under load, the GPU must have waited for the host
 
 
 def probe_energy(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
@@ -57,7 +57,7 @@ def _finalists(timed: Decision) -> list[Candidate]:
 
 
 def _measure(race: Race, problem: Problem, finalists: list[Candidate], sensor: "EnergySensor") -> None:
-    """Their times are taken again, since the probe's may be of a sample."""
+    """Measures each finalist's energy, and its time again, since the probe may have timed only a sample of rows."""
     device = problem.device
     scratch = OPERATIONS[problem.case.op].scratch_operands(problem.matrix, problem.case, device.xp)
     operands = launch_values(device, scratch)

@@ -19,10 +19,10 @@ from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.table import Table, worth_trying
 
-_DIVERSITY = 0.05  # the logarithm of the handicap that a candidate puts on those like it
-# Times over the most general kernel's, where no neighbour has a record.
+_DIVERSITY = 0.05  # the logarithm of the penalty on configurations that resemble one already picked
+# Assumed times, as multiples of the most general kernel's, if no neighbour has a record.
 _VENDOR, _COMPOSITE = 2.0, 1.3
-_COMPOSITE_HANDICAP = 1.03  # its records are of tuned steps, and these are estimated
+_COMPOSITE_HANDICAP = 1.03  # a composite's records have tuned steps, but here the steps are only estimated
 
 
 def _estimated(candidate: Candidate, time_us: float) -> Choice:
@@ -38,10 +38,10 @@ class Estimate:
         is_whole: bool = False,
         may_order: bool = False,
     ) -> None:
-        """`specs` narrows it to those kernels. A user's are left out, since only a record shows one to be right.
+        """`specs` limits the kernels. By default a user's are left out, since only a record shows one to be right.
 
-        It scores a shortlist of configurations. With `is_whole`, as for a search, it scores all that are worth trying,
-        and may cluster the rows. It may order them by communities with `is_whole` or `may_order`, or for a long call.
+        A shortlist of configurations is scored. With `is_whole`, as for a search, all that are worth trying are scored,
+        and the rows may be clustered. Ordering them by communities needs `is_whole`, `may_order` or a long call.
         """
         self._problem, self._options, self._is_whole = problem, options, is_whole
         self._given_specs, self._is_order_allowed = specs, may_order or is_whole
@@ -74,12 +74,12 @@ class Estimate:
         return table if may_reorder or condition == "0" else table.where(f"not ({condition})")
 
     def _may_reorder(self, spec: Spec) -> bool:
-        """Only if reordering won on a similar matrix or, for communities, if the gathers overflow L2."""
+        """Allows reordering only if it won on a similar matrix or, for communities, if the gathers overflow L2."""
         if not uses_communities(spec):
             return self._is_whole and self.predictor.has_reordered(spec.name)
         if not (self.predictor.has_reordered(spec.name) or overflows_cache(self._problem)):
             return False
-        # A kernel that always takes the order is for so many entries that its format costs more than finding that.
+        # A kernel that always reorders is meant for matrices so large that its format costs more than the order.
         return not has_two_families(spec) or (self._may_order and may_have_communities(self._problem))
 
     @cached_property
@@ -98,7 +98,7 @@ class Estimate:
 
     @cached_property
     def general_us(self) -> float:
-        """The time of the most general kernel, with no reordering. Composites and the vendor are counted from it."""
+        """The most general kernel's time without reordering. Composite and vendor times are multiples of it."""
         if not self.tables:
             return 1
         times, reorders = self._predictions[int(np.argmax([table.space.spec.generality for table in self.tables]))]
@@ -113,7 +113,7 @@ class Estimate:
         }
 
     def refuse(self, candidate: Candidate) -> None:
-        """Says that its format does not suit the matrix, so that the others with that format are passed over."""
+        """Notes that the candidate's format does not suit the matrix, so that others with that format are skipped."""
         if self._problem.has_matrix and candidate.kernel in catalogue():
             self._refused.append(self._format(candidate))
 
@@ -175,7 +175,7 @@ class Estimate:
         if not self.steps:
             yield from map(Candidate, self.vendor_names)
         elif self.vendor_names and (ours := self.composite()):
-            # Ours fills in where the vendor has no kernel.
+            # A step for which the vendor has no kernel uses ours.
             parts = ours.candidate.steps()
             choices = {name: [*step.vendors()] or [parts[name]] for name, step in self.steps.items()}
             for rank in range(max(map(len, choices.values()))):
@@ -183,7 +183,7 @@ class Estimate:
                 yield Candidate.composite(self.vendor_names[0], picks)
 
     def choices(self) -> Iterator[Choice]:
-        """The fastest first, and none if there is no record to estimate from."""
+        """Yields the estimated choices, fastest first, or nothing if there is no record to estimate from."""
         if not self.predictor.neighbours:
             return
         near = self.predictor.neighbours[0].subject.records[0]
@@ -194,7 +194,7 @@ class Estimate:
             yield Choice(each.candidate, Basis.ESTIMATE, why, each.time_us, vendor, vendor_us)
 
     def _ranked(self, vendor_us: float | None) -> Iterator[Choice]:
-        """The kernels, behind the vendor and the composite if those promise more than any."""
+        """Yields our kernels, preceded by the vendor and the composite if those are predicted to beat them all."""
         leading = []
         least_us = min((each.times_us.min() for each in self._predictions), default=np.inf)
         if self._problem.steps and self._composite_us < least_us and (composite := self.composite()):

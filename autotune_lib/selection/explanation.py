@@ -16,7 +16,7 @@ class Explanation:
     time_us, vendor, vendor_us: a call's time, and the vendor's best algorithm with its time, where those are known.
     timings: after a probe or an online search, each candidate's `kernel`, `parameters` and `time_us`, fastest first.
     energy_uj, vendor_uj: for an energy objective, the measured energy of a call.
-    break_even_calls: for a kernel that reorders the rows, the calls after which that has paid.
+    break_even_calls: for a kernel that reorders the rows, the number of calls that recoups the reordering.
     default_us: for a tuned kernel on plain arrays, the measured time of its spec's default.
 
     >>> A = at.SparseMatrix.from_edges([0, 1], [1, 0])

@@ -19,7 +19,7 @@ _MOST_CHECKS = 32  # each compiles a kernel
 
 
 def choices(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[Choice]:
-    """For the least time: the records, the vendor, the default, and then every other legal configuration."""
+    """Yields the choices for the time objective: records, the vendor, the default, then all legal configurations."""
     cause = "deterministic mode follows no record"
     if not options.deterministic:
         cause = "no record serves these sizes"
@@ -73,7 +73,7 @@ def checked(problem: Problem, spec: ArraySpec, options: Options, found: Iterable
 
 
 def _mistake(check: ParameterCheck, choice: Choice, is_default: bool) -> str | None:
-    """What is wrong with its results, if anything. With nothing to check against, only the default passes."""
+    """Returns what is wrong with the choice's results, or None. If no check is possible, only the default passes."""
     try:
         return check.mistake(choice.candidate.parameters)
     except (CannotCheck, MemoryError) as reason:

@@ -38,7 +38,7 @@ def _results(decision: Decision) -> tuple[list[Timing], tuple[Measured, ...], Ti
 
 
 def choices(decision: Decision, margin: float) -> Iterator[Choice]:
-    """Its candidates, the winner first."""
+    """Yields a choice for each of the decision's candidates, the winner first."""
     by_time, timed, vendor = _results(decision)
     name, vendor_us = (vendor.kernel, vendor.time_us) if vendor else (None, None)
     where = f"{decision.sampled_share:.0%} of the entries" if decision.sampled_share < 1 else "this matrix"
@@ -54,7 +54,7 @@ def choices(decision: Decision, margin: float) -> Iterator[Choice]:
 
 
 def for_energy(decision: Decision, options: Options) -> Iterator[Choice]:
-    """Those whose joules were read, the best for the objective first."""
+    """Yields a choice for each candidate whose energy was measured, the best for the objective first."""
     by_time, timed, vendor = _results(decision)
     goal = objectives.described(options.objective, options.max_slowdown)
     name, vendor_us, vendor_uj = (vendor.kernel, vendor.time_us, vendor.energy_uj) if vendor else (None, None, None)

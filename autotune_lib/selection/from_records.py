@@ -15,7 +15,7 @@ from autotune_lib.selection.reordering import reorders, unordered_us
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.hashes import OWN
 
-_NEAR = math.log(4)  # a record is a hint if no size differs by more
+_NEAR = math.log(4)  # a record can be a hint if no size differs by more than a factor of 4
 
 
 def _measured(record: Record, why: str, **evidence: Any) -> Choice:
@@ -33,7 +33,7 @@ def _measured(record: Record, why: str, **evidence: Any) -> Choice:
 
 
 def _still_counts(problem: Problem, record: Record) -> bool:
-    """False for a kernel that is unknown here, or a user's that has been edited. Other records still count."""
+    """Whether a record counts: all do, except those of a kernel that is unknown here or of a user's edited kernel."""
     candidate = record.candidate
     return problem.knows(candidate) and (
         OWN not in record.source_hash or problem.is_current(candidate, record.source_hash)
@@ -41,9 +41,9 @@ def _still_counts(problem: Problem, record: Record) -> bool:
 
 
 def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
-    """From each database, the winner on this very structure and case: on this GPU model, or else on another.
+    """Yields each database's winner for this exact structure and case, from this GPU model or else from another.
 
-    TF32 is only allowed, so records without it count. So do those without wide values, which no campaign tunes.
+    TF32 is optional, so records without it count too. So do records without wide values, which no campaign tunes.
     """
     model = problem.device.gpu.model
     for case in dict.fromkeys([problem.case, problem.case.without("tf32").without("wide")]):
@@ -71,7 +71,7 @@ def is_of(spec: ArraySpec, record: Record) -> bool:
 
 
 def for_sizes(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[Choice]:
-    """Every record that a kernel on plain arrays may follow, from the nearest sizes on."""
+    """Yields a choice for every record that a kernel on plain arrays may follow, the nearest sizes first."""
     model, sizes = problem.device.gpu.model, problem.features.items()
 
     def distance(record: Record) -> float:
@@ -90,7 +90,7 @@ def for_sizes(problem: Problem, spec: ArraySpec, options: Options) -> Iterator[C
 
     def order(entry: tuple[Record, int, Path]) -> tuple[Any, ...]:
         record, rank, _ = entry
-        handicap = options.margin if record.candidate.is_vendors else 1  # the guardrail
+        handicap = options.margin if record.candidate.is_vendors else 1  # ours must beat the vendor by the margin
         is_edited = not spec.is_shipped and not problem.is_current(record.candidate, record.source_hash)
         place = (is_edited, record.gpu != model, distance(record), rank, record.fingerprint)
         return *place, record.owner != spec.owner, record.time_us * handicap

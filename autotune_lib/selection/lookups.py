@@ -39,7 +39,7 @@ def databases(options: Options) -> list[Path]:
 
 
 def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> Iterator[tuple[list[Record], Path]]:
-    """What `store.find` gives, from each database that has any."""
+    """Yields the records that `store.find` returns, with the path, for each database that has any."""
     for path in databases(options):
         if fingerprint and is_known_absent(path, case.op, fingerprint):
             continue
@@ -51,7 +51,7 @@ def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> 
 
 
 def of_kernel(options: Options, op: str) -> list[Record]:
-    """All that the databases have of a kernel on plain arrays, in any dtype and on any GPU."""
+    """Returns all records of a kernel on plain arrays, in any dtype and on any GPU."""
     found = []
     for path in databases(options):
         with tolerated(), store.reading(path) as connection:

@@ -95,7 +95,7 @@ def options(
     mode: how a case with no record gets its kernel: "auto", "estimate", "probe", "online" or "replay".
     margin: once measured, our kernel is kept only if it takes at most this times the vendor's time.
     probe_ms: a probe's budget, for up to a million entries.
-    objective: what to pick the least of: "time", "energy", or "edp", their product.
+    objective: what to minimise: "time", "energy", or "edp", their product.
     max_slowdown: leaves out kernels that take more than this times the best time. Below 1 it is the excess: 0.05.
     allow_tf32: float32 SpMM and SDDMM may round their factors to 10 bits, to use tensor cores.
     record: a folder that gets the matrices and operations of the calls, for a campaign to tune.

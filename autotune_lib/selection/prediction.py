@@ -28,11 +28,11 @@ from autotune_lib.specs.spec_variables import L2_BYTES
 from autotune_lib.specs.table import Table
 
 _VOTERS = 6  # the most records that count for each family
-_FALL_OFF, _LEAST_WEIGHT = 1.8, 0.002  # of a neighbour's weight with its distance
+_FALL_OFF, _LEAST_WEIGHT = 1.8, 0.002  # how fast a neighbour's weight decays with distance, and the cut-off
 _OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.005, 0.015, 0.5, 0.1  # slowdowns
-_PRIOR_WEIGHT = 0.05  # of what is assumed with no record, where the nearest neighbour has 1
+_PRIOR_WEIGHT = 0.05  # the weight of what is assumed without records. The nearest neighbour's weight is 1
 _RELATIVE_SHARE = 0.4
-_MODELLED_SHARE = 0.5  # of the model's differences within a family, which the records' slowdowns also hold
+_MODELLED_SHARE = 0.5  # scales down the model's differences within a family, as the records' slowdowns repeat them
 _LIKELY_VALUES, _COMPETITIVE = 3, 1.15  # for a shortlist
 
 
@@ -47,7 +47,8 @@ class _Ranks:
         self.rank = np.arange(len(self.axis)) - self.starts[self.axis]
         # A curve has as many ranks again on either side of each parameter's own. `in_curve` is each cell's place there.
         self.in_curve = (3 * self.starts + counts)[self.axis] + self.rank
-        self._origins = (5 * self.starts + 2 * counts).tolist()  # so far apart that one interpolation serves all
+        # The parameters' origins are so far apart that one interpolation serves them all.
+        self._origins = (5 * self.starts + 2 * counts).tolist()
         self._points = np.concatenate([at + np.arange(-n, 2 * n) for at, n in zip(self._origins, counts, strict=True)])
 
     def of(self, configuration: Configuration) -> np.ndarray:
@@ -76,32 +77,32 @@ class _Evidence:
     record: Record
     family: str
     reorders: bool
-    general: "_Evidence | None"  # of the operation's most general kernel on that neighbour. None for that one itself
+    general: "_Evidence | None"  # the same neighbour's evidence for the most general kernel, or None if this is it
     gpu: Gpu
-    best_us: float  # of any of our kernels on that neighbour
+    best_us: float  # the best time of any of our kernels on that neighbour
 
     @cached_property
     def _space(self) -> Space:
         record, features = self.record, self.record.features
         variables = record.case.variables(dict.fromkeys(FEATURE_NAMES, 1.0) | features, self.gpu) | features
-        variables[L2_BYTES] = features.get(L2_BYTES, 0)  # that of the GPU which it was measured on
+        variables[L2_BYTES] = features.get(L2_BYTES, 0)  # the L2 size of the GPU that the record was measured on
         return Space(catalogue()[record.kernel], record.dtype, variables)
 
     @cached_property
     def error(self) -> float:
-        """Of the cost model, for this record."""
+        """The cost model's error on this record: the logarithm of the measured time over the modelled time."""
         terms = self._space.evaluate(self._space.spec.file.cost.terms, self.record.parameters)
         return math.log(self.record.time_us / float(time_from_terms(self._space, terms)))
 
     @cached_property
     def slowdowns(self) -> tuple[np.ndarray, np.ndarray]:
-        """Its curve, and each cell's place in it once the ranks are shifted by the default for its own input."""
+        """The record's slowdown curve, and each cell's index in it, shifted by the default's rank for its input."""
         ranks = _ranks(self._space.spec)
         return ranks.curve(self.record), ranks.in_curve + ranks.of(self._space.default())
 
 
 def has_two_families(spec: Spec) -> bool:
-    """Whether it runs with and without communities. What is best differs, so each way has its own records."""
+    """Whether the kernel runs with and without communities. Each way has its own optimum, and so its own records."""
     return uses_communities(spec) and spec.file.cost.reorders != "1"
 
 
@@ -111,7 +112,7 @@ def _family(kernel: str, is_ordered: bool) -> str:
 
 @lru_cache(maxsize=1024)
 def _evidence(subject: Subject, gpu: Gpu) -> list[_Evidence]:
-    """Without the records of users' kernels, and those with a value that today's spec does not list."""
+    """Returns each family's fastest record, ignoring users' kernels and values that the spec no longer lists."""
     specs, fastest = catalogue(), dict[str, tuple[Record, bool]]()
     for record in (each for each in reversed(subject.records) if each.time_us > 0 and OWN not in each.source_hash):
         if record.kernel not in specs:
@@ -128,7 +129,7 @@ def _evidence(subject: Subject, gpu: Gpu) -> list[_Evidence]:
 
 
 class Prediction(NamedTuple):
-    """For each row of a table."""
+    """The predicted time of each configuration in a table, and whether it reorders the matrix's rows."""
 
     times_us: np.ndarray
     reorders: np.ndarray
@@ -136,7 +137,7 @@ class Prediction(NamedTuple):
 
 class Predictor:
     def __init__(self, gpu: Gpu, neighbours: Sequence[Neighbour]) -> None:
-        """For one problem, whose `neighbours` are nearest first."""
+        """Predicts for one problem. `neighbours` are that problem's, the nearest first."""
         self._known_slowdowns: dict[str, np.ndarray] = {}
         self.neighbours = neighbours
         self._votes: dict[str, list[tuple[float, _Evidence]]] = defaultdict(list)
@@ -158,7 +159,7 @@ class Predictor:
         if reorders.any() and has_two_families(spec):
             ways = {True: reorders} if reorders.all() else {False: ~reorders, True: reorders}
         for is_ordered, rows in ways.items():
-            # With no record of this way, those of the kernel without communities are followed.
+            # If the kernel has no record with communities, its records without them are used.
             family = _family(spec.name, is_ordered and _family(spec.name, True) in self._support)
             least = (own := logs[rows]).min()
             own = least + _MODELLED_SHARE * (own - least) + self._relative_error(space, family)
@@ -174,7 +175,7 @@ class Predictor:
         return (errors + prior) / (self.support(family) + _PRIOR_WEIGHT)
 
     def _slowdowns(self, space: Space, family: str) -> np.ndarray:
-        """For each cell of `_Ranks`, what that value costs beside its parameter's best."""
+        """Returns, for each cell of `_Ranks`, the slowdown of that value relative to its parameter's best."""
         if family not in self._known_slowdowns:
             ranks, support = _ranks(space.spec), self.support(family)
             defaults = ranks.of(space.default())
@@ -188,7 +189,10 @@ class Predictor:
         return self._known_slowdowns[family]
 
     def likely_values(self, space: Space) -> list[list[int]]:
-        """Each parameter's few best values. One with a `when` keeps its first, the only legal one while that fails."""
+        """Returns each parameter's few best values.
+
+        A parameter with a `when` also keeps its first value, which is the only legal one while the condition is false.
+        """
         found, slowdowns = [], iter(self._slowdowns(space, space.spec.name).tolist())
         for name, values in _ranks(space.spec).values.items():
             parameter = space.spec.file.parameters[name]

@@ -75,7 +75,7 @@ def is_first_use(problem: Problem, candidate: Candidate) -> bool:
 
 
 def rehearse(problem: Problem, candidates: Sequence[Candidate]) -> None:
-    """Runs a probe without timing anything, so that its kernels are compiled and loaded. That can take seconds."""
+    """Runs a probe's set-up without timing, so that its kernels are compiled and loaded. That can take seconds."""
     with (device := problem.device).setup():
         uploaded = problem.on(problem.device_matrix.for_trials())
         for candidate in candidates:
@@ -135,12 +135,12 @@ class TimingRound(Race):
                 future.result()
         self._budget.refund(started)
         for candidate in candidates:
-            # The guardrail needs a time of ours and one of the vendor's, whatever the budget.
+            # Comparing with the vendor needs one time of ours and one of the vendor's, whatever the budget.
             if not self.timed(candidate.is_vendors) or not self._budget.is_spent():
                 self.add(candidate)
 
     def add(self, candidate: Candidate) -> None:
-        """The vendor's result is checked too, if it is fast enough to win."""
+        """Times a candidate and records the time. A vendor's result is also verified, if it is fast enough to win."""
         time_us = None
         with self.trying(candidate):
             time_us = self._time_us(candidate)
@@ -177,7 +177,8 @@ def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Cand
     allowed_us = budget_us(options, uploaded.matrix.nnz)
     with ONE_AT_A_TIME, suppress(MemoryError):
         budget = _Budget(allowed_us + reordering.expected_us(candidates, uploaded.matrix.nnz))
-        is_ordered = any(map(reordering.reorders, candidates))  # a sample has lost what an order would find
+        # A sample of the rows loses the locality that a reordering would find.
+        is_ordered = any(map(reordering.reorders, candidates))
         problem = _sampled(uploaded, 1 if is_ordered else allowed_us / (_LAUNCHES * estimate.general_us), candidates[0])
         timing_round = TimingRound(problem, budget, options.margin)
         timing_round.run(candidates)
@@ -197,7 +198,7 @@ def check(uploaded: Problem, options: Options, estimate: Estimate) -> Decision |
 
 
 def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
-    """About `share` of the rows, unless that saves little or loses the structure that the leading kernel needs."""
+    """Samples about `share` of the rows, unless that saves little or loses the structure that `leader` needs."""
     if share > 0.5:
         return problem
     sample = Problem.with_features(
@@ -213,7 +214,7 @@ def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:
 def _refined_composite(
     problem: Problem, estimate: Estimate, timing_round: TimingRound, budget: _Budget
 ) -> Candidate | None:
-    """If the composite may win: the one made of each step's fastest kernel."""
+    """Returns the composite of each step's fastest kernel, if the timed composite is close enough to win."""
     best = timing_round.fastest()
     first = next(
         (each for each in timing_round.timings if each.candidate.is_composite and not each.candidate.is_vendors), None

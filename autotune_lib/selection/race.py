@@ -21,14 +21,14 @@ from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.lookups import warn_once
 
 CANNOT_RUN = (Unsuitable, Unsupported, CompileError, MemoryError)
-ONE_AT_A_TIME = threading.Lock()  # for probes, or two threads would time each other's launches
+ONE_AT_A_TIME = threading.Lock()  # serialises probes, or two threads would time each other's launches
 
 
 class Race:
     def __init__(self, problem: Problem, timings: Sequence[Timing] = (), is_offline: bool = False) -> None:
         """`timings` are those of an earlier process.
 
-        If it `is_offline`, a lack of memory or disk space is raised, since records must not depend on that.
+        With `is_offline`, running out of memory or disk space raises, since records must not depend on that.
         """
         self._problem, self._is_offline = problem, is_offline
         self.timings = list(timings)  # in the order in which they were taken
@@ -46,27 +46,27 @@ class Race:
             self.record(candidate, None)
 
     def record(self, candidate: Candidate, time_us: float | None, energy_uj: float | None = None) -> Timing:
-        """A time of None says that it cannot run, or gave a wrong result."""
+        """Records a candidate's time. None means that the candidate cannot run, or gave a wrong result."""
         identity = {"kernel": candidate.kernel, "source_hash": self._problem.source_hash(candidate)}
         self.timings.append(Timing(**identity, parameters=candidate.parameters, time_us=time_us, energy_uj=energy_uj))
         return self.timings[-1]
 
     def timing_of(self, candidate: Candidate) -> Timing | None:
-        """None if it has not been tried."""
+        """Returns the candidate's timing, or None if it has not been tried."""
         return next((each for each in self.timings if each.candidate == candidate), None)
 
     def has_failed(self, candidate: Candidate) -> bool:
         return any(each.candidate == candidate and each.time_us is None for each in self.timings)
 
     def timed(self, is_vendors: bool | None = None) -> list[Timing]:
-        """Those that ran: all, or only the vendor's or ours."""
+        """Returns the timings of the candidates that ran: all of them, or only the vendor's, or only ours."""
         return [each for each in self.timings if each.time_us and is_vendors in (None, each.candidate.is_vendors)]
 
     def fastest(self) -> Timing | None:
         return min(self.timed(), key=lambda each: each.score(1), default=None)
 
     def decision(self, method: Method, whole: Problem | None = None) -> Decision:
-        """`whole` is the problem that it is for, if the race was on a sample of that one's rows."""
+        """Turns the timings into a decision. If the race ran on a sample of rows, `whole` is the full problem."""
         problem = whole or self._problem
         return Decision(
             method=method,

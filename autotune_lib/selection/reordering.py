@@ -12,7 +12,7 @@ from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.registry import spec_named
 from autotune_lib.specs.spec import Spec
 
-HANDICAP = 1.03  # a reordering is kept only for this gain
+HANDICAP = 1.03  # a reordering is kept only if it gives at least this speed-up
 # The least time, and the time for each entry, as on an H100.
 _CLUSTERING_US, _COMMUNITIES_US = (30_000, 0.003), (4000, 0.00025)
 _without_communities = deque[str](maxlen=256)  # fingerprints
@@ -32,7 +32,7 @@ def _reordering_specs(candidate: Candidate) -> list[Spec]:
 
 
 def reorders(candidate: Candidate) -> bool:
-    """Whether any of its kernels reorders the rows. Its problem must have accepted it."""
+    """Whether any of the candidate's kernels reorders the rows. `Problem.accepts` must have passed the candidate."""
     return bool(_reordering_specs(candidate))
 
 
@@ -41,7 +41,7 @@ def handicap(candidate: Candidate) -> float:
 
 
 def uses_communities(spec: Spec) -> bool:
-    """Whether it reorders the rows by communities. Any other kernel that reorders them clusters them."""
+    """Whether the kernel reorders the rows by communities. Any other kernel that reorders rows clusters them."""
     return spec.file.cost.reorders != "0" and FORMATS[spec.file.format.name].takes_communities is not None
 
 

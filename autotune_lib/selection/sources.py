@@ -36,7 +36,7 @@ class Circumstances(NamedTuple):
     estimated: Choice | None = None  # what the estimate gave for the same structure with other values
     may_climb: bool = False  # energy will be measured later, so choosing for time meanwhile needs no warning
     may_launch: bool = True
-    wait: Callable[[], None] | None = lambda: None  # for the caller's work. With None nothing may be timed
+    wait: Callable[[], None] | None = lambda: None  # waits for the caller's GPU work. None forbids timing
 
 
 _USUAL = Circumstances()
@@ -114,7 +114,7 @@ def _nothing_serves(problem: Problem) -> ValueError:
 
 
 def admitted(for_time: Choice, case: Case, options: Options, may_climb: bool = False) -> Choice:
-    """A choice made for time, with a warning if something else was asked for."""
+    """Returns a choice that was made for time, and warns if another objective was asked for and will not be met."""
     if options.objective == "time":
         return for_time
     if may_climb and options.mode == "auto" and not options.deterministic:
@@ -146,7 +146,7 @@ def choices(problem: Problem, options: Options, estimate: Estimate, now: Circums
 
 
 def _by_structure(problem: Problem, options: Options, may_launch: bool) -> Iterator[Choice]:
-    """For deterministic mode, which ignores local measurements and how few bytes hold the values."""
+    """Yields deterministic mode's choices, which ignore local measurements and how far the values can be compressed."""
     features = {name: value for name, value in problem.features.items() if name != "stored_bytes"}
     estimate = Estimate(dataclasses.replace(problem, features=features), options)
     if may_launch and is_long(problem) and estimate.may_use_communities:

@@ -20,6 +20,6 @@ def staleness() -> Callable[[Record], bool]:
 
 
 def pruned(records: Iterable[Record], is_stale: Callable[[Record], bool]) -> list[Record]:
-    """Without stale records. If a subject's fastest is stale, all go, since the next would pass for a winner."""
+    """Drops stale records. If a subject's fastest is stale, all its records go, or the next would pass for a winner."""
     subjects = (each for each in store.by_subject(records).values() if not is_stale(min(each, key=lambda r: r.time_us)))
     return [record for each in subjects for record in each if not is_stale(record)]
