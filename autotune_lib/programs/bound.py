@@ -1,4 +1,4 @@
-"""Launches on any stream, each with a workspace that nothing else uses meanwhile, and keeps its memory until then."""
+"""Launches a program on any stream, each with its own workspace, and keeps the memory until the launches have ended."""
 
 import threading
 from typing import Any
@@ -12,7 +12,7 @@ _FOR_GOOD = -1  # in place of the id of a stream whose launches need no event
 
 
 class _Workspace:
-    """It belongs to one stream at a time, or to one capture."""
+    """A program's buffers and their launch. A workspace belongs to one stream at a time, or to one capture."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.launch, self.lock = program, program.with_workspace(), threading.Lock()
@@ -21,14 +21,14 @@ class _Workspace:
 
 
 class Bound:
-    """Call it with a stream and the operands.
+    """A program that is ready to launch. Call it with a stream and the operands.
 
     A caller's stream may be destroyed, or begin a capture, at any time, so an event follows each launch on it. The
     default stream and the device's own can do neither, and need none.
     """
 
     def __init__(self, device: Device, program: Program, is_lazy: bool = False) -> None:
-        """If it `is_lazy`, the first call makes the first workspace. A solve, which brings its own, never does."""
+        """With `is_lazy`, no workspace is made until the first call. A solve has its own, so it never causes one."""
         self._device, self.program = device, program
         self.size_bytes, self.reorder_us = program.size_bytes, program.reorder_us
         self._workspaces = [] if is_lazy else [_Workspace(program)]
@@ -80,7 +80,7 @@ class Bound:
         return self._lock_idle(stream_id)
 
     def _lock_idle(self, stream_id: int) -> _Workspace:
-        """Streams that come and go thus need only as many workspaces as run at once."""
+        """Locks an idle workspace, or a new one, so short-lived streams need only as many as run at once."""
         for workspace in self._workspaces:
             if workspace.lock.acquire(blocking=False):
                 if workspace.stream_id != _FOR_GOOD and self._has_passed(workspace.last_use):
@@ -101,6 +101,6 @@ class Bound:
 
 
 def _let_go(device: Device, workspaces: list[_Workspace], without_events: dict[int, Launch]) -> None:
-    """These hold all the memory, until this returns."""
+    """Makes frees wait for a dropped `Bound`'s last launches. The arguments keep its memory alive until then."""
     events = [workspace.last_use for workspace in workspaces if workspace.last_use]
     device.free_only_after(events, default_stream=not without_events.keys().isdisjoint(DEFAULT_STREAMS))

@@ -22,7 +22,7 @@ from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import constant_bytes, derived_arguments, steps_of
 
 Slots = Mapping[str, str]
-_FUSED_SLOTS = dict.fromkeys(("x", "y", "partner", "sums"), "Q")  # as cuda/include/spmv_output.cuh has them
+_FUSED_SLOTS = dict.fromkeys(("x", "y", "partner", "sums"), "Q")  # as in cuda/include/spmv_output.cuh
 
 
 def _check_fits(device: Device, geometry: Geometry) -> None:
@@ -65,7 +65,7 @@ def sparse_program(
 
 
 def fusing(product: Program, inner_products: int) -> Program | None:
-    """An SpMV kernel that also sums that many inner products for a solver, or None if it cannot."""
+    """Returns the variant of an SpMV program that also sums `inner_products` inner products, or None if it has none."""
     if not inner_products:
         return product
     return product.with_inner_products(inner_products) if product.with_inner_products else None

@@ -1,4 +1,4 @@
-"""What may run a problem."""
+"""A candidate for running a problem: a kernel, a vendor's algorithm or a composite."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -31,13 +31,13 @@ class Candidate:
         return {name: Candidate(**fields) for name, fields in self.parameters.items()}
 
     def kernels(self) -> list["Candidate"]:
-        """Those with a spec that it launches, in order."""
+        """Returns the kernels that this candidate launches, in order, without the vendor's algorithms."""
         if self.is_composite:
             return [kernel for step in self.steps().values() for kernel in step.kernels()]
         return [] if self.is_vendors else [self]
 
     def listed(self) -> str:
-        """Its parameters, for a person to read."""
+        """Formats the parameters for a person to read."""
         if self.is_composite:
             return "; ".join(f"{step.kernel} ({step.listed()})" for step in self.steps().values())
         return ", ".join(f"{name}={value}" for name, value in self.parameters.items()) or "none"

@@ -15,9 +15,9 @@ from autotune_lib.matrix.hashing import random_integers
 from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
 
 MIN_GAIN = 0.1  # the share of entries that an order must bring near the diagonal
-_NEAR_SHARE, _NEAR_ROWS = 32, 2**15  # near is within this part of the rows, and within this many
+_NEAR_SHARE, _NEAR_ROWS = 32, 2**15  # an entry is near within 1/32 of the rows, and within at most 2**15 rows
 _LEVELS, _ROUNDS = 3, 16
-_EARLY_ROUND = 4  # whose labels still tell the parts of a large community apart
+_EARLY_ROUND = 4  # the labels of this round still tell the parts of a large community apart
 _SAMPLES_EACH_ROW = 3
 _LEAST_WINDOW, _MOST_WINDOW = 256, 2**14
 
@@ -26,7 +26,7 @@ _FOUND = WeakKeyDictionary[Csr, tuple[CommunityOrder | None, float]]()  # on the
 
 
 def communities(device: Device, matrix: Csr) -> tuple[CommunityOrder | None, float]:
-    """None if the rows are as good as they are, and the microseconds that the search took.
+    """Returns the order by communities, or None if it gains too little, and the microseconds that the search took.
 
     The matrix is on the device. Call it inside `device.setup`.
     """
@@ -75,7 +75,7 @@ def _between(device: Device, nodes: int, sources: Array, targets: Array) -> tupl
 
 
 def _spread(device: Device, starts: Array, neighbours: Array) -> tuple[Array, Array]:
-    """Each node's label after a few rounds, and at the end."""
+    """Runs label propagation. Returns each node's label after a few rounds, and at the end."""
     nodes = len(starts) - 1
     vote = setup_kernel(device, "vote", nodes // THREADS + 1, 2, 4)
     labels, spare = device.xp.arange(nodes, dtype="int32"), device.xp.empty(nodes, "int32")

@@ -1,4 +1,4 @@
-"""Gives what `matrix.construct` does, in a few launches. Its many array operations would outlast a training step.
+"""Builds CSR arrays in a few launches. `matrix.construct` does the same, but takes longer than a training step.
 
 Each function returns None where it would be slow, and for bad input, which `matrix.construct` then explains.
 """
@@ -57,7 +57,10 @@ def arranged(device: Device, entries: Entries, shape: tuple[int, int], transposi
 def copied(
     device: Device, indptr: Array, indices: Array, values: Array, shape: tuple[int, int], may_borrow: bool = False
 ) -> Csr | None:
-    """From CSR arrays on the device. Call it inside `device.setup`. If it `may_borrow`, they are only checked."""
+    """Checks and copies CSR arrays that are on the device. Call it inside `device.setup`.
+
+    With `may_borrow`, aligned arrays with 32-bit indices are checked and used without a copy.
+    """
     (rows, cols), nnz, given = shape, indices.size, (indptr, indices, values)
     is_packed = [each.shape for each in given] == [(rows + 1,), (nnz,), (nnz,)] and all(
         a.flags.c_contiguous for a in given

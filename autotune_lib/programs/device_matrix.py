@@ -19,7 +19,7 @@ _FORMAT_BYTES = 2**28
 
 @dataclass(frozen=True)
 class DeviceMatrix:
-    """Use it inside `device.setup`. A shared array lives for as long as a plan holds it, and is always finished."""
+    """Use it inside `device.setup`. A shared array lives as long as a plan holds it, and is always fully written."""
 
     device: Device
     matrix: Csr
@@ -44,7 +44,7 @@ class DeviceMatrix:
         return replace(storage.build(self.matrix, dtype, **settings, communities=found), reorder_us=time_us)
 
     def kept_format(self, name: str, dtype: str, settings: Mapping[str, int], wanted: Sequence[str]) -> Stored:
-        """With only the `wanted` arrays, in long-lived memory."""
+        """Returns the format with only the `wanted` arrays, in long-lived memory."""
         key = repr((name, dtype, self.matrix.values is None, *settings.items(), *wanted))
         if (kept := self.shared.get(key)) is None:
             built = self.format(name, dtype, settings)
@@ -55,9 +55,9 @@ class DeviceMatrix:
         return kept
 
     def for_trials(self, keeps_formats: bool = True) -> "DeviceMatrix":
-        """With the matrix on the device, for binding many candidates.
+        """Returns a copy whose matrix is on the device, for binding many candidates.
 
-        What it adds is not shared, or `with_values` would keep the formats of the candidates that lose.
+        Arrays that the copy adds are not shared, or `with_values` would keep the formats of the candidates that lose.
         """
         uploaded = self.matrix if self.matrix.xp is self.device.xp else self.matrix.mapped(self.device.keep)
         shared = WeakValueDictionary(snapshot(self.shared))
@@ -90,13 +90,13 @@ def on_host(matrix: Csr) -> Csr:
 
 
 def snapshot(shared: Shared) -> dict[str, Array]:
-    """What it holds now. Iterating would fail if another thread added to it."""
+    """Returns the current contents of `shared`. Plain iteration would fail if another thread added to it."""
     found = {reference.key: reference() for reference in shared.valuerefs()}  # type: ignore[attr-defined]
     return {key: each for key, each in found.items() if each is not None}
 
 
 def own_arrays(matrix: Csr) -> Shared:
-    """What plans can share with a matrix that itself lives on their device."""
+    """Returns the matrix's own arrays, which plans on the same device can use without a copy."""
     arrays = {"row_starts": matrix.indptr, "columns": matrix.indices, "order": matrix.order}
     if matrix.values is not None:
         arrays[matrix.values.dtype.name] = matrix.values

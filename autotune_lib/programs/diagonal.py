@@ -16,7 +16,7 @@ def declarations(dtype: str) -> str:
 
 
 def inverted(diagonal: Array, dtype: str, shift: float | None) -> Array:
-    """With a `shift` it is MINRES's, which must be positive: the inverse of |diagonal - shift|."""
+    """Inverts the diagonal. With a `shift` it inverts |diagonal - shift|, as MINRES needs a positive preconditioner."""
     pivots = diagonal if shift is None else abs(diagonal - shift)
     if not pivots.all():
         row, less = int((pivots == 0).argmax()), " less the shift" * bool(shift)
@@ -26,7 +26,7 @@ def inverted(diagonal: Array, dtype: str, shift: float | None) -> Array:
 
 
 def inverse_diagonal(device_matrix: DeviceMatrix, dtype: str, shift: float | None) -> Array:
-    """`inverted` for a square matrix, in long-lived memory. Call it inside `device.setup`."""
+    """Applies `inverted` to a square matrix's diagonal. The result is long-lived. Call it inside `device.setup`."""
     device, matrix = device_matrix.device, device_matrix.matrix
     arrays = [device_matrix.array(name, dtype) for name in ("row_starts", "columns")]
     values = None if matrix.values is None else device_matrix.array("values", dtype)

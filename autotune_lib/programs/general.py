@@ -23,7 +23,8 @@ from autotune_lib.specs.registry import specs_for
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 
-# Those of a sampled graph, so that few binaries serve every matrix. With so many columns, indices keep their 32 bits.
+# The features of a typical sampled graph stand in for every matrix's, so that few binaries are compiled.
+# With this many columns, indices keep their 32 bits.
 _USUAL = dict.fromkeys(FEATURE_NAMES, 1.0) | {"rows": 1e5, "cols": 1e5, "nnz": 1e6, "row_mean": 10, "row_max": 64}
 _LONGEST_MEAN, _LARGE = 1024, 4_000_000
 _GIVEN = ("tasks", "row_starts", "columns", "order")
@@ -33,10 +34,14 @@ _GIVEN = ("tasks", "row_starts", "columns", "order")
 def _configured(
     spec: Spec, case: Case, gpu: Gpu, row_mean: int = 0, is_large: bool = False
 ) -> tuple[Configuration, dict[str, int]] | None:
-    """With its format's settings. A `row_mean` fits the lanes to the rows, of which a few may be far longer."""
+    """Returns the kernel's default configuration and its format's settings, or None if the default is not legal.
+
+    A `row_mean` fits the lanes to rows of that mean length, while allowing for a few that are far longer.
+    """
     features = _USUAL | ({"row_mean": row_mean, "row_max": 1e6} if row_mean else {})
     space = Space(spec, case.dtype, case.variables(features | ({"nnz": _LARGE} if is_large else {}), gpu))
-    given = {"long_row": 2048 if row_mean >= 64 else 256} if is_large else {}  # it has work enough to hide those
+    # A large matrix has enough other work to hide the time of its long rows.
+    given = {"long_row": 2048 if row_mean >= 64 else 256} if is_large else {}
     configuration = space.default({"block_size": BLOCK_SIZE} | given)
     return (configuration, space.settings(configuration)) if space.is_legal(configuration) else None
 
@@ -48,7 +53,10 @@ def _general(case: Case) -> Spec:
 def bind_general(
     device_matrix: DeviceMatrix, case: Case, formats: Known, narrows: bool
 ) -> tuple[Candidate, Bound] | None:
-    """None if the kernel cannot do that. Call it inside `device.setup`. If it `narrows`, values take fewer bytes."""
+    """Binds the general kernel, or returns None if it cannot take this case. Call it inside `device.setup`.
+
+    With `narrows`, the values are stored in the fewest bytes that hold them.
+    """
     spec, matrix = _general(case), device_matrix.matrix
     name = spec.file.format.name
     row_mean = min(max(1, matrix.nnz // matrix.shape[0]), _LONGEST_MEAN)
@@ -69,7 +77,7 @@ def bind_general(
 
 @lru_cache(maxsize=512)
 def shared_launch(device: Device, case: Case, tasks: int) -> Launch | None:
-    """For any matrix without values or hubs that has this many tasks, which fill their blocks.
+    """Returns one launch for all matrices without values or hubs that have `tasks` tasks, which fill whole blocks.
 
     After the stream it takes the addresses of the tasks, the row starts, the columns and the order, and then the slots.
     """

@@ -20,7 +20,7 @@ def declarations(dtype: str) -> str:
 
 
 def listing_program(device_matrix: DeviceMatrix, dtype: str | None) -> Program:
-    """It writes the arrays that cuda/setup/list_entries.cu describes, and without a `dtype` no values.
+    """Returns a program that writes the arrays described in cuda/setup/list_entries.cu. Values need a `dtype`.
 
     Call it inside `device.setup`.
     """
@@ -34,7 +34,7 @@ def listing_program(device_matrix: DeviceMatrix, dtype: str | None) -> Program:
 
 
 def host_entries(matrix: Csr, dtype: str) -> list[np.ndarray]:
-    """The same for a matrix on the host: new arrays of rows, columns and values."""
+    """Lists the entries of a matrix on the host, as new arrays of rows, columns and values."""
     order = np.arange(matrix.nnz) if matrix.order is None else inverse_of(matrix.order)
     arrays = (matrix.entry_rows().astype("int64"), matrix.indices.astype("int64"), matrix.values_as(dtype))
     return [array[order] for array in arrays]

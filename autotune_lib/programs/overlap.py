@@ -22,13 +22,13 @@ __device__ __forceinline__ void wait_for_earlier_launches() {
 
 @lru_cache(maxsize=256)
 def waiting_source(source: str) -> str:
-    """One of our own sources has one kernel, whose parameters have no braces."""
+    """Inserts the wait at the kernel's start. A shipped source has one kernel, with no braces in its parameters."""
     body = source.index("{", source.rindex("__global__")) + 1
     return f"{_PRELUDE}{source[:body]} wait_for_earlier_launches();{source[body:]}"
 
 
 def waiting_unit(program: Program) -> Unit | None:
-    """What `overlapped` compiles. None unless the program is one kernel of ours, on a card that can overlap it."""
+    """Returns what `overlapped` compiles. None unless the program is one shipped kernel, on a GPU that can overlap."""
     kernel, *others = program.nodes
     if others or not (isinstance(kernel, KernelNode) and kernel.is_shipped and program.device.can_overlap):
         return None
@@ -36,7 +36,7 @@ def waiting_unit(program: Program) -> Unit | None:
 
 
 def overlapped(program: Program) -> Program:
-    """The program itself if it has no such form."""
+    """Returns the form of the program that overlaps the previous launch, or the program itself if it has none."""
     kernel, unit = program.nodes[0], waiting_unit(program)
     if not (unit and isinstance(kernel, KernelNode)):
         return program

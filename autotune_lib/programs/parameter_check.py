@@ -13,7 +13,8 @@ from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.space import Configuration
 
-_LEAST_PATIENCE_S, _MOST_SLOWDOWN = 3, 20  # against the default, for a launch that has not ended
+# A launch counts as hung after 3 s plus 20 times the time that the default or the reference took.
+_LEAST_PATIENCE_S, _MOST_SLOWDOWN = 3, 20
 
 
 class CannotCheck(Exception):
@@ -21,7 +22,7 @@ class CannotCheck(Exception):
 
 
 def _prepared(problem: Problem, configuration: Configuration, sample: Sample) -> tuple[Callable[[], None], Sample]:
-    """A function that launches and waits, and the sample with the bands of its workspaces."""
+    """Returns a function that launches and waits, and the sample with the workspaces' guard bands added."""
     device, program = problem.device, problem.array_program(configuration)
     workspaces = banded_workspaces(device.xp, dict(program.buffers))
     launch = program.with_workspace({name: each.array for name, each in workspaces.items()})
@@ -34,14 +35,14 @@ def _prepared(problem: Problem, configuration: Configuration, sample: Sample) ->
 
 
 def launched(problem: Problem, configuration: Configuration, sample: Sample) -> Sample:
-    """Runs a configuration once. Returns the sample with the bands of its workspaces. Call it inside `device.setup`."""
+    """Runs a configuration once, inside `device.setup`. Returns the sample with the workspaces' guard bands added."""
     run, sample = _prepared(problem, configuration, sample)
     run()
     return sample
 
 
 class ParameterCheck:
-    """Compares with the default, on inputs as in tuning. Use it inside `device.setup`.
+    """Compares a configuration's results with the default's, on inputs as in tuning. Use it inside `device.setup`.
 
     The reference may be very slow at these sizes, so it runs only if the two differ, or the default is of no use.
     """
@@ -53,7 +54,10 @@ class ParameterCheck:
         self._patience_s: float = _LEAST_PATIENCE_S
 
     def mistake(self, configuration: Configuration) -> str | None:
-        """Raises CannotCheck, or Unsuitable if the configuration cannot be launched."""
+        """Returns what is wrong with the configuration's results, or None.
+
+        Raises CannotCheck if no check is possible, and Unsuitable if the configuration cannot be launched.
+        """
         found: str | CannotCheck | None = None
         for by_default in [True] * self._asks_default + [False] * self._has_reference:
             started = time.perf_counter()
@@ -75,7 +79,7 @@ class ParameterCheck:
         return found
 
     def _mistake_on(self, sample: Sample, configuration: Configuration) -> str | None:
-        """Only a second launch shows a workspace that is left dirty. A kernel in C runs where a crash does no harm."""
+        """Launches twice, to expose a dirty workspace. A kernel in C runs in a child process, in case it crashes."""
         run, sample = _prepared(self._problem, configuration, sample)
 
         def after_two_launches(limit: Callable[[], AbstractContextManager[None]]) -> str:

@@ -34,7 +34,7 @@ from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES
 
 @dataclass(frozen=True)
 class Problem:
-    """Whatever builds, binds or samples goes inside `device.setup`."""
+    """A case on a device. Call the methods that build, bind or sample inside `device.setup`."""
 
     device: Device
     operation: Operation[Any]
@@ -51,7 +51,7 @@ class Problem:
 
     @staticmethod
     def with_features(device_matrix: DeviceMatrix, case: Case) -> "Problem":
-        """For a matrix that is on the device."""
+        """Makes a problem, and computes its features from the matrix, which must be on the device."""
         found = find_features(device_matrix.device, device_matrix.matrix)
         return Problem.of_matrix(device_matrix, found.features, case, found.fingerprint).narrowed()
 
@@ -78,11 +78,11 @@ class Problem:
         return self._device_matrix.matrix if self._device_matrix else self.features
 
     def on(self, device_matrix: DeviceMatrix) -> "Problem":
-        """With another copy of its matrix."""
+        """Returns this problem with another copy of its matrix."""
         return dataclasses.replace(self, _device_matrix=device_matrix)
 
     def narrowed(self) -> "Problem":
-        """With the values in the fewest bytes that hold them, if its kernels can read them so."""
+        """Returns this problem with its values stored in the fewest bytes that hold them, if a kernel allows that."""
         if not (
             self.case.has("weighted") and any(spec.is_shipped and spec.names("stored_bytes") for spec in self.specs)
         ):
@@ -103,7 +103,7 @@ class Problem:
         return self.operation.vendor_kernels
 
     def space(self, spec: Spec[Any]) -> Space[Any]:
-        """A user's kernel always gets the values in the call's type."""
+        """Returns the spec's search space for this problem. A user's kernel always gets values in the call's dtype."""
         if self.has_matrix and not spec.is_shipped:
             return Space(spec, self.case.dtype, self.variables | {"stored_bytes": self.variables["value_bytes"]})
         return Space(spec, self.case.dtype, self.variables)
@@ -113,7 +113,7 @@ class Problem:
 
     @cached_property
     def steps(self) -> dict[str, "Problem"]:
-        """If the operation has a composite: for each step, the problem whose best candidates it uses."""
+        """Maps each step of the operation's composite, if any, to the problem whose best candidates the step uses."""
         composite = self.operation.composite(self._subject, self.case)
         return {name: self._of(step, step.tuned_as) for name, step in (composite.steps if composite else {}).items()}
 
@@ -124,13 +124,16 @@ class Problem:
             return Problem.with_features(DeviceMatrix(self.device, step.view(self.matrix.moved(self.device.xp))), case)
 
     def takes_as_step(self, name: str, candidate: Candidate) -> bool:
-        """A kernel that suits the case that a step is tuned as may not suit the step itself."""
+        """Whether the candidate can run step `name`. The step's case may differ from the one that it is tuned as."""
         composite = self.operation.composite(self._subject, self.case)
         assert composite
         return dataclasses.replace(self.steps[name], case=composite.steps[name].case).accepts(candidate)
 
     def composites(self, best: Callable[["Problem", bool], Iterable[Candidate]]) -> list[Candidate]:
-        """Ours and the vendor's, of each step's first of best(step, from the vendor). Ours fills in for the vendor."""
+        """Builds our composite and the vendor's. Each step takes the first usable of `best(step, from_vendor)`.
+
+        In the vendor's composite, a step for which the vendor has no kernel uses ours.
+        """
         found = []
         for name, vendors in ((f"{self.case.op}_pipeline", False), ("cusparse_pipeline", True)):
             ranked = {key: best(step, vendors and bool(step.vendor_kernels)) for key, step in self.steps.items()}
@@ -141,7 +144,7 @@ class Problem:
         return found
 
     def knows(self, candidate: Candidate) -> bool:
-        """False for a candidate from a file that has a kernel of which there is no spec here."""
+        """Whether every kernel of a candidate that was read from a file has a spec here."""
         try:
             return len(self.specs_of(candidate)) == len(candidate.kernels())
         except (TypeError, AttributeError):
@@ -162,15 +165,15 @@ class Problem:
         return candidate.kernel in self.vendor_kernels
 
     def specs_of(self, candidate: Candidate) -> list[Spec[Any]]:
-        """Those of the kernels that it launches."""
+        """Returns the specs of the kernels that the candidate launches."""
         return [spec for kernel in candidate.kernels() if (spec := self.operation.spec_named(kernel.kernel))]
 
     def is_users(self, candidate: Candidate) -> bool:
-        """Whether it launches a kernel of the user's own."""
+        """Whether the candidate launches a user's own kernel."""
         return not all(spec.is_shipped for spec in self.specs_of(candidate))
 
     def source_hash(self, candidate: Candidate) -> str:
-        """Empty for one of the vendor's algorithms."""
+        """Joins the source hashes of the candidate's kernels. The result is empty for a vendor's algorithm."""
         return "+".join(spec.source_hash for spec in self.specs_of(candidate))
 
     def is_current(self, candidate: Candidate, source_hash: str) -> bool:
@@ -185,7 +188,7 @@ class Problem:
         return self._device_matrix.format(spec.file.format.name, self.case.dtype, settings)
 
     def arguments(self, spec: Spec[Any], stored: Stored) -> dict[str, Any]:
-        """What the kernel is given once, by name and without its workspace: arrays and NumPy scalars."""
+        """Returns the kernel's fixed arguments by name, as arrays and NumPy scalars, without its workspace."""
         if not self._device_matrix:
             return {}
         numbers = {name: int(self.variables[name]) for name in ARGUMENT_VARIABLES} | stored.sizes
@@ -230,7 +233,7 @@ class Problem:
         return array_program(self.device, self.space(self.specs[0]), configuration, self._slots)
 
     def kernel_program(self, spec: Spec[Any], configuration: Configuration, stored: Stored) -> Program:
-        """On a format that is in long-lived memory."""
+        """Returns the program of one sparse kernel. `stored` must be in long-lived memory."""
         own = {"values": self.device_matrix.array("values", "float32")} if self.case.passes_own_values else {}
         arguments = self.arguments(spec, stored)
         return sparse_program(self.device, self.space(spec), configuration, stored, arguments, self._slots, own)

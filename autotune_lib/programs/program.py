@@ -48,7 +48,7 @@ Node = KernelNode | RoutineNode | ConstantCopy
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Its nodes run in their order on one stream. It holds the arrays that they read, and is never changed."""
+    """Nodes that run in order on one stream. A program holds the arrays that they read, and is never changed."""
 
     device: Device
     slots: Mapping[str, str]  # the `struct` code of each value that a call gives, in their order
@@ -57,21 +57,21 @@ class Program:
     formats: Sequence[Stored] = ()
     held_bytes: int = 0  # without the CSR arrays that it shares with the matrix
     has_own_modules: bool = False  # each workspace then loads its kernels again, for global variables of its own
-    # Of one of our SpMV kernels: the same on its arrays, also summing that many inner products for a solver.
+    # For a shipped SpMV kernel: makes a variant on the same arrays that also sums n inner products for a solver.
     with_inner_products: Callable[[int], "Program"] | None = None
 
     @property
     def size_bytes(self) -> int:
-        """Its formats and one workspace."""
+        """The size of the program's formats and of one workspace."""
         return self.held_bytes + sum(self.buffers.values())
 
     @property
     def reorder_us(self) -> float:
-        """What reordering the rows took, if it needed that."""
+        """The time that reordering the rows took, or 0 if no format needed it."""
         return max((each.reorder_us for each in self.formats), default=0.0)
 
     def nodes_on(self, names: Mapping[str, Argument]) -> list[Node]:
-        """Its nodes, with these in the place of the slots and buffers that they name."""
+        """Returns the nodes, with each slot or buffer that is a key of `names` replaced by its value."""
 
         def replaced(argument: Argument) -> Argument:
             return names.get(argument, argument) if isinstance(argument, str) else argument
@@ -123,7 +123,7 @@ class Program:
 
 
 def code_of(constant: np.generic | Array) -> str:
-    """Its `struct` code. A whole number fills 8 bytes, so it suits a parameter of any width."""
+    """Returns the constant's `struct` code. An integer fills 8 bytes, so it suits a parameter of any width."""
     kind = constant.dtype.kind if isinstance(constant, np.generic) else "u"
     return constant.dtype.char if kind == "f" else "q" if kind == "i" else "Q"
 
@@ -145,7 +145,7 @@ def _in_turn(launches: Sequence[Launch]) -> Launch:
 
 
 def replayable(device: Device, calls: Sequence[Call]) -> Callable[[int], None]:
-    """What enqueues these calls on a stream: one CUDA graph if each is a single kernel, and else a loop.
+    """Returns a function that enqueues `calls` on a stream: as one CUDA graph if each is one kernel, else in a loop.
 
     No other thread may use their launches meanwhile.
     """

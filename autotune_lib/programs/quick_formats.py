@@ -12,14 +12,14 @@ from autotune_lib.matrix.formats.stored import Stored, split_row_workspace
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.setup_kernels import setup_kernel
 
-Known = dict[Hashable, Stored]  # those that a structure has on one GPU
-BLOCK_SIZE = 256  # of the kernels that run on them. A block then has at least a team's groups
+Known = dict[Hashable, Stored]  # the formats already built for one structure on one GPU
+BLOCK_SIZE = 256  # of the kernels that use these formats, so that a block has at least TEAM groups
 TEAM, SHORT_ROW, _HUB_LENGTH = 8, 64, 2048
 _TASK_INTEGERS, _BLOCKS_EACH = 4, 2
 
 
 def _tasks(device_matrix: DeviceMatrix, known: Known, groups: int = TEAM, **_: int) -> Stored:
-    """Without hubs, one list serves every kernel."""
+    """Returns the task list for `groups` groups in a block. If the matrix has no hubs, one list serves every kernel."""
     if (listed := known.get("no hubs") or known.get(groups)) is None:
         listed = _listed(device_matrix, groups)
         known[groups if listed.sizes["hub_blocks"] else "no hubs"] = listed

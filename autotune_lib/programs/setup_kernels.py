@@ -19,7 +19,7 @@ def setup_source(name: str, declarations: str) -> str:
 def setup_kernel(
     device: Device, name: str, blocks: int, sizes: int, arrays: int, declarations: str = ""
 ) -> Callable[..., None]:
-    """A function of that many sizes and addresses. Call it inside `device.setup`."""
+    """Returns a launch function that takes `sizes` integers and `arrays` addresses. Call it inside `device.setup`."""
     return partial(stream_kernel(device, name, blocks, sizes, arrays, declarations), device.stream)
 
 
@@ -27,6 +27,6 @@ def setup_kernel(
 def stream_kernel(
     device: Device, name: str, blocks: int, sizes: int, arrays: int, declarations: str
 ) -> Callable[..., None]:
-    """The same with a stream as its first argument."""
+    """Like `setup_kernel`, but the launch function takes a stream as its first argument."""
     function = device.compile(setup_source(name, declarations), name)
     return launcher(device, function, Geometry(blocks, THREADS), [], "I" * sizes + "Q" * arrays)

@@ -1,4 +1,4 @@
-"""A matrix's values at a format's places, in as few bytes as lose nothing. Use it inside `device.setup`."""
+"""Stores a matrix's values in a format's layout, compressed without loss. Use it inside `device.setup`."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def _launch(device: Device, values: Array, table: Array, findings: int, places: 
 
 
 def _scanned(device: Device, values: Array) -> tuple[int, Array]:
-    """The fewest bytes for each, and the table of their codes."""
+    """Returns the fewest bytes that hold each value exactly, and the table for one-byte codes."""
     table, findings = device.xp.full(CODES, np.iinfo("int64").min, "int64"), device.xp.zeros(2, "int32")
     _launch(device, values, table, device.address(findings), None, None)
     has_many, needs_doubles = findings.tolist()
@@ -39,7 +39,10 @@ def fewest_bytes(device: Device, values: Array) -> int:
 
 
 def placed(device: Device, values: Array, stored_bytes: int, places: Array | None, slot_count: int) -> Array:
-    """In long-lived memory, as cuda/include/stored_values.cuh reads them. The other slots are padding."""
+    """Stores the values at `places` in long-lived memory, as cuda/include/stored_values.cuh reads them.
+
+    The other slots are padding.
+    """
     if places is None and stored_bytes == values.itemsize:
         return values
     is_narrow = stored_bytes < values.itemsize

@@ -107,7 +107,7 @@ class _DenseVendor(_Vendor):
         super().__init__(device_matrix, usual_strides=(case.width * BYTES[case.dtype],) * 2)
 
     def _describe(self) -> tuple[Any, Any]:
-        """The matrix's descriptor, and what stands in for its values until a call brings them."""
+        """Returns the matrix's descriptor, and a placeholder for its values until a call supplies them."""
         stand_in = self._device.xp.zeros(self._nnz * BYTES[self._case.dtype] * (len(self._arrays) < 3), "uint8")
         addresses = [self._device.address(array) for array in (*self._arrays, stand_in)[:3]]
         return cusparse.describe_matrix(self._layout, (*self._shape, self._nnz), addresses, self._case.dtype), stand_in

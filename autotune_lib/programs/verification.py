@@ -1,4 +1,4 @@
-"""Checks a candidate that is not ours on a matrix's structure, before it may serve calls.
+"""Checks a vendor's algorithm or a user's kernel on a matrix's structure, before it may serve calls.
 
 Which of cuSPARSE's algorithms are exact depends on its version and on the structure. Some round their partial sums to a
 half type, and those that add with atomics flush subnormal float32 sums to zero. A user's kernel was tuned on packed
@@ -47,14 +47,14 @@ def bind_verified(problem: Problem, candidate: Candidate) -> Bound:
 
 
 def mistake_on(sample: Sample, device: Device, bound: Bound) -> str | None:
-    """What is wrong after one launch, if anything."""
+    """Launches once on the sample. Returns what is wrong with the results, or None."""
     sample.poison_outputs()
     bound(device.stream, *launch_values(device, sample.operands))
     return sample.mistake()
 
 
 def own_mistake(problem: Problem, candidate: Candidate) -> str | None:
-    """That of a user's sparse kernel, on an ordinary sample and then on an awkward one."""
+    """Returns what a user's sparse kernel gets wrong, or None. It tries an ordinary sample, then an awkward one."""
     device = problem.device
     problem = _with_values(problem, lambda nnz: random_values(device.xp, nnz, "values"))
     bound, operation = problem.bind(candidate), OPERATIONS[problem.case.op]
@@ -66,7 +66,7 @@ def own_mistake(problem: Problem, candidate: Candidate) -> str | None:
 
 
 def is_exact(problem: Problem, candidate: Candidate) -> bool:
-    """Whether its vendor's algorithms are. Call it inside `device.setup`."""
+    """Whether the vendor's algorithms in the candidate give exact results. Call it inside `device.setup`."""
     if candidate.is_composite:
         return all(is_exact(problem.steps[name], step) for name, step in candidate.steps().items())
     try:
@@ -76,7 +76,7 @@ def is_exact(problem: Problem, candidate: Candidate) -> bool:
 
 
 def _with_values(problem: Problem, make: Callable[[int], Array]) -> Problem:
-    """The user's may be of any size, or not finite."""
+    """Replaces the matrix's values with test values, since the user's may be of any magnitude, or not finite."""
     matrix = problem.matrix.moved(problem.device.xp)
     if matrix.values is not None:
         matrix = dataclasses.replace(matrix, values=make(matrix.nnz))
