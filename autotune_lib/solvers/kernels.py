@@ -21,13 +21,13 @@ from autotune_lib.selection.options import current_options
 from autotune_lib.solvers.task import Task
 from autotune_lib.specs.steps import Unit
 
-_LARGE_US = 50  # with longer products, the host keeps up without a graph, and narrow values soon pay
-_GAIN = 1 / 3  # of a product's time, that a better kernel tends to save
+_LARGE_US = 50  # with longer products, the host keeps up without a CUDA graph, and compressing values soon pays
+_GAIN = 1 / 3  # the share of a product's time that a better kernel tends to save
 
 
 class Programs(NamedTuple):
     sweeps: Program
-    products: dict[int, Program | None]  # by the inner products that they sum. None if the kernel cannot do that
+    products: dict[int, Program | None]  # by the number of fused inner products. None if the kernel cannot fuse them
 
 
 @lru_cache(maxsize=256)
@@ -40,7 +40,7 @@ def _has_succeeded(future: Future[Any]) -> bool:
 
 
 class SolveKernels:
-    """They are on the same ladders as plain calls. Those of a plan are fixed."""
+    """A solve's two kernels, which use the same ladders as ordinary calls. In a planned solve they never change."""
 
     def __init__(
         self, planner: Planner, device: Device, task: Task, request: Request, stream: int, is_planned: bool
@@ -61,14 +61,15 @@ class SolveKernels:
         counts = {each.inner_products for each in task.method.step(task.recipe, 0) if isinstance(each, Multiply)}
         self._ladders[1].chooser.inner_products |= counts
         self._counts, self._must_keep_bits = counts | {0}, is_planned or options.deterministic
-        self._product: Program | None = None  # that `_programs` are of
+        self._product: Program | None = None  # the product that `_programs` was made from
         self._awaited: list[Future[Any]] = []
         for ladder in self._ladders:
             if is_planned:
                 ladder.catch_up(stream)
             else:
                 ladder.expect(stream, 0)
-        if is_planned and self._ladders[1].serving[0].candidate.is_vendors:  # whose bits may change from call to call
+        # A plan must give the same bits on every call, which the vendor's kernels may not.
+        if is_planned and self._ladders[1].serving[0].candidate.is_vendors:
             strict = options._replace(deterministic=True, objective="time")
             self._ladders[1] = planner.ladder(device, cases[1], strict, stream, is_planned)
         self._fixed = self._serving() if is_planned else None
@@ -80,13 +81,13 @@ class SolveKernels:
 
     @property
     def serving(self) -> list[tuple[Choice, Bound]]:
-        """The sweeps', and then the product's."""
+        """The choice and the `Bound` of the sweeps, and then those of the product."""
         return self._fixed or self._serving()
 
     def programs(self) -> Programs:
-        """The same object for as long as no kernel changes.
+        """Returns the solve's programs, as the same object for as long as no kernel changes.
 
-        Those of a small solve overlap, once another thread has compiled them so.
+        A small solve switches to kernels whose launches overlap, once another thread has compiled them.
         """
         sweeps, product = (bound.program for _, bound in self.serving)
         if product is not self._product:
@@ -102,7 +103,7 @@ class SolveKernels:
         return self._programs
 
     def expect(self, stream: int, products: float) -> None:
-        """A solve knows roughly how much work is left, so it need not wait until that has been done."""
+        """Tells the product's ladder roughly how many products are left, so that it can climb before they have run."""
         if not self._fixed:
             self._ladders[1].expect(stream, products * self._call_share * _GAIN)
 

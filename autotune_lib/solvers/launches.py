@@ -28,13 +28,14 @@ _AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least", "least_
 
 
 class SolveLaunches:
-    """The arrays are from the caller's library, and the launches have workspaces of their own, on the caller's stream.
+    """Holds a solve's vectors and scalars, and launches a method's actions on them.
 
-    So nothing here may be dropped before that stream has been waited for. Use it with the device current.
+    The arrays are from the caller's library, and the launches have their own workspaces and run on the caller's stream.
+    So this object must not be dropped before that stream has been waited for. Use it with the device current.
     """
 
     def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
-        """`given` of the systems are in use."""
+        """`given` is the number of systems in use, which may be fewer than the kernels' width."""
         self._kernels, self._task, self._library, self._rows, self._given = kernels, task, library, rows, given
         self._device, case, method = kernels.device, kernels.case, task.method
         self._systems, self._capacity = case.width, method.capacity(task.recipe)
@@ -51,14 +52,14 @@ class SolveLaunches:
         self._programs: Programs | None = None
 
     def begin(self, stream: int) -> None:
-        """Readies it for a solve on this stream. Any earlier one must have ended."""
+        """Resets the scalars for a new solve on this stream. Any earlier solve must have ended."""
         self.stream, self._turn, first = stream, 0, self._first_words
         self._words[:] = first[: len(self._words)]
         self._device.copy(self._first_scalar, first.ctypes.data, first.nbytes, stream)
         self.follow_the_ladder()
 
     def follow_the_ladder(self) -> None:
-        """Call it only while none of its launches is queued."""
+        """Switches to the kernels that the ladders now serve. Call it only while none of these launches is queued."""
         if (programs := self._kernels.programs()) is not self._programs:
             self._programs, self._sweep = programs, programs.sweeps.with_workspace()
             self._products: dict[int, Any] = {
@@ -70,7 +71,7 @@ class SolveLaunches:
         return self._vectors[place, : self._rows, systems]
 
     def states(self) -> np.ndarray:
-        """Waits for the launches so far."""
+        """Waits for the launches so far, and returns each system's state."""
         bank_bytes = self._words.nbytes
         self._device.copy(
             self._words.ctypes.data, self._first_scalar + self._turn * bank_bytes, bank_bytes, self.stream
@@ -83,14 +84,17 @@ class SolveLaunches:
             launch(self.stream, *operands)
 
     def replay(self, actions: Sequence[Action], times: int) -> None:
-        """From a CUDA graph, unless the product is cuSPARSE's. They never change, and end on their first turn."""
+        """Runs the actions `times` times, from a CUDA graph unless the product is cuSPARSE's.
+
+        The graph is cached, so every call must pass the same actions, and they must end on the bank where they began.
+        """
         if self._turn not in self._graphs:
             self._graphs[self._turn] = replayable(self._device, list(self._calls(actions)))
         for _ in range(times):
             self._graphs[self._turn](self.stream)
 
     def _calls(self, actions: Iterable[Action]) -> Iterator[Call]:
-        """One by one, so that the GPU starts on the first at once."""
+        """Yields the launches lazily, so that the GPU starts on the first at once."""
         return chain.from_iterable(map(self._calls_of, actions))
 
     def _calls_of(self, action: Action) -> Iterator[Call]:

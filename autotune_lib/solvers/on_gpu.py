@@ -1,4 +1,4 @@
-"""Runs a solve on a GPU. The kernels decide when it ends, and the host only looks now and then whether it has."""
+"""Runs a solve on a GPU. The kernels decide when it ends, and the host only polls their state now and then."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -32,15 +32,15 @@ from autotune_lib.solvers.launches import SolveLaunches
 from autotune_lib.solvers.task import Task, worst
 
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
-# The time of a batch's products: enough to hide a look, and little enough for Ctrl-C to be heard soon.
+# The time of a batch's products: long enough to hide a poll, and short enough to respond to Ctrl-C soon.
 _LEAST_BATCH_US, _MOST_BATCH_US, _LEAST_STEPS = 70, 50_000, 6
-# A solve is short if it takes at most so many steps, or their products so long. Its end is then queued unseen.
+# A solve is short if its steps and their products' time are within both limits. It is then queued whole, with no poll.
 _SHORT_STEPS, _SHORT_US = 96, 5000
-_FORESIGHT = 4  # the first steps gain little, so those to come count as at most so many times those so far
+_FORESIGHT = 4  # early steps gain little, so the predicted steps left are capped at this multiple of those taken
 
 
 def _share_left(first: float, norm: float, aim: float) -> float:
-    """The steps to come for each one so far, if the residual goes on falling at the same rate."""
+    """Returns the ratio of the steps left to the steps taken, if the residual goes on falling at the same rate."""
     is_falling = 0 < aim < norm and first / norm > 1
     return min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm)) if is_falling else _FORESIGHT
 
@@ -56,9 +56,9 @@ def _recall(states: np.ndarray) -> list[Action]:
 
 
 class Solve:
-    """Of as many systems as the kernels take at once. It can run again, with the same vectors and graph."""
+    """Solves as many systems as the kernels take at once. It can run again, with the same vectors and CUDA graph."""
 
-    steps = 0  # that the slowest of them took in the last run
+    steps = 0  # the steps that the slowest system took in the last run
 
     def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
         self._kernels, self._task, self._library, self._given = kernels, task, library, given
@@ -68,7 +68,7 @@ class Solve:
         self._restart: list[Action] = [Multiply(X, Q), Sweep(RESIDUAL), Precondition(R, Z, 2), self._method.begin]
 
     def run(self, b: Any, x0: Any, x: Any, systems: int | slice, stream: int) -> int:
-        """Writes `x`, and returns `info`. `systems` picks the vectors' columns in the shape of these three."""
+        """Writes `x`, and returns `info`. `systems` indexes the work vectors' columns to match `b`, `x0` and `x`."""
         launches, task, is_waited_for = self._launches, self._task, False
         try:
             launches.begin(stream)
@@ -97,7 +97,7 @@ class Solve:
         return worst(list(map(task.info, states["status"].tolist(), states["steps"].tolist())))
 
     def _queue_first_steps(self) -> bool:
-        """Launches steps before the first look. Returns whether the solve is likely to have ended after them.
+        """Launches steps before the first poll. Returns whether the solve is likely to have ended after them.
 
         That is so if it is short, by its limit or by its last run. Ending a cycle does nothing to a system that is
         still running, except in MINRES with a shift, which would lose a sum that passes from step to step.
@@ -130,7 +130,7 @@ class Solve:
         return self._launches.states()
 
     def _watched_cycle(self, states: np.ndarray) -> np.ndarray:
-        """Step by step, for a preconditioner or a callback on the host."""
+        """Runs one cycle step by step, for a preconditioner or a callback on the host."""
         task, number = self._task, 0
         while (states["status"] == Status.RUNNING).any() and number < (task.restart or math.inf):
             before, states = states["steps"][0], self._after([*self._steps(number, 1), *self._method.look()])
@@ -142,12 +142,13 @@ class Solve:
         return self._after([*self._method.end(self._recipe), *_recall(states), *self._restart])
 
     def _cycle(self, states: np.ndarray) -> np.ndarray:
-        """Of a method that does not restart by itself."""
+        """Runs one cycle of a method that does not restart by itself."""
         while (states["status"] == Status.RUNNING).any():
             count = self._next_batch(states)
             if self._kernels.is_large:
                 self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
-            elif states["steps"].max() < _GRAPH_STEPS and not self.steps:  # it may not win back the making of a graph
+            # A solve that has taken so few steps may end before building a CUDA graph pays off.
+            elif states["steps"].max() < _GRAPH_STEPS and not self.steps:
                 self._launches.run(self._some_steps)
             else:
                 self._launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
@@ -155,7 +156,7 @@ class Solve:
         return self._after(_recall(states) + self._restart)
 
     def _cycles(self, states: np.ndarray) -> np.ndarray:
-        """One or more whole ones of a restarted method."""
+        """Runs one or more whole cycles of a restarted method."""
         task = self._task
         times = 1 if task.callback else max(1, int(self._next_batch(states) / task.restart))
         if self._kernels.is_large or (states["cycles"].max() < 2 and not self.steps):
@@ -174,7 +175,7 @@ class Solve:
         return actions + self._method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
 
     def _next_batch(self, states: np.ndarray) -> float:
-        """The steps to launch before looking again. Those after the end change nothing, but take some time."""
+        """Returns how many steps to launch before the next poll. Steps past the end change nothing, but take time."""
         task, product_us, steps = self._task, self._kernels.product_us, float(states["steps"].max())
         running = states[states["status"] == Status.RUNNING][["b_norm", "start", "norm", "aim"]].tolist()
         left = steps * max(_share_left(max(b_norm, start), norm, aim) for b_norm, start, norm, aim in running)

@@ -26,7 +26,7 @@ def _exponent_of(vector: Vector) -> int:
 
 
 class HostSolver:
-    steps = 0  # that the slowest system so far took
+    steps = 0  # the steps that the slowest system so far took
 
     def __init__(self, matrix: scipy.sparse.csr_array, dtype: str, task: Task) -> None:
         self._task, self._dtype, self._matrix = task, dtype, matrix.astype(dtype, copy=False)
@@ -41,7 +41,7 @@ class HostSolver:
         return product - self._task.shift * vector.astype("float64") if self._task.shift else product
 
     def run(self, b: Vector, x0: Vector | None) -> tuple[Vector, int]:
-        """Of one system."""
+        """Solves one system, and returns x and `info`."""
         task, x = self._task, np.zeros(len(b), self._dtype) if x0 is None or not b.any() else x0.astype(self._dtype)
         if not (b.any() and np.isfinite(b).all()):
             return x, BREAKDOWN * bool(b.any())

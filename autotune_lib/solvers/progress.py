@@ -14,7 +14,10 @@ _TOLERATED, _CAUTION = 2, 4
 
 
 class Progress:
-    """Of one system. Norms are NumPy's floats, which may be divided by zero. An x is replaced, and never written to."""
+    """The progress of one system's solve.
+
+    Norms are NumPy floats, so dividing by zero does not raise. An x is replaced, and never written to in place.
+    """
 
     def __init__(self, task: Task, x: np.ndarray, scale: float, b_norm: float, mb_norm: float) -> None:
         """Residuals and their norms are multiplied by `scale`."""
@@ -31,7 +34,10 @@ class Progress:
         return self.status == Status.RUNNING
 
     def begins_cycle(self, norm: float, m_norm: float, estimates_mr: bool) -> bool:
-        """Takes the norms of x's true residual r and of M r. If the system still rests after it, x has changed."""
+        """Returns whether a new cycle begins, given the norms of x's true residual r and of M r.
+
+        If the status is still RESTING afterwards, x has been replaced by a saved one.
+        """
         tolerance, share = self._tolerance, self._tolerance / self.b_norm
         is_met, m_lags = norm <= tolerance, self._task.recipe.has_m and m_norm > share * self._mb_norm
         if is_met and m_lags and m_norm > sqrt(share) * self._mb_norm:
@@ -65,7 +71,7 @@ class Progress:
         return True
 
     def _keep_best(self, norm: float, m_norm: float, estimates_mr: bool) -> bool:
-        """Returns whether the last cycle has gained anything."""
+        """Remembers x if it is the best so far. Returns whether the last cycle has gained anything."""
         is_met, was_met, nearly = norm <= self._tolerance, self._best <= self._tolerance, 1 - self.epsilon
         judged = norm + min(norm, _CAUTION * self._drift)
         is_best = (not was_met or m_norm < self._best_m) if is_met else judged < self._best
@@ -81,7 +87,10 @@ class Progress:
         return gains
 
     def weigh(self, estimate: float, length: float) -> None:
-        """Call it before x is replaced by the one that has this estimate."""
+        """Saves x if it looks better than the next x. Call it before x is replaced.
+
+        `estimate` is the next x's estimated residual norm, and `length` is the length of the move to it.
+        """
         self._drift = max(self._drift, self.epsilon * self.a_norm * length)
         if (score := estimate + _CAUTION * self._drift) < self._lowest:
             self._lowest = score

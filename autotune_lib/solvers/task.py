@@ -8,7 +8,7 @@ from autotune_lib.ops.krylov import Krylov, Recipe, Status
 from autotune_lib.ops.sparse import Preconditioner
 
 BREAKDOWN = -1
-Watched = Literal["step", "cycle", "norm"]  # a callback gets x after each of the first two, or each step's residual
+Watched = Literal["step", "cycle", "norm"]  # a callback gets x after each step or cycle, or each residual norm
 
 
 class Task(NamedTuple):
@@ -16,7 +16,7 @@ class Task(NamedTuple):
     rtol: float
     atol: float
     most_steps: float
-    counted_steps: int = 1  # that count as one iteration in `maxiter` and `info`
+    counted_steps: int = 1  # the steps that count as one iteration in `maxiter` and `info`
     shift: float = 0.0
     restart: int = 0
     preconditioner: Preconditioner = "none"
@@ -24,7 +24,7 @@ class Task(NamedTuple):
     callback: Callable[[Any], Any] | None = None
     watched: Watched = "step"
     leeway: float = 1  # see `Krylov`
-    shift_tensor: Any = None  # that `shift` was read from, which may require a gradient
+    shift_tensor: Any = None  # the tensor that `shift` was read from, which may require a gradient
 
     @property
     def recipe(self) -> Recipe:
