@@ -29,7 +29,7 @@ def _not_a_matrix(A: Any) -> TypeError:
 
 
 def _in_torch(A: SparseMatrix, out: Any, first: Any) -> Any:
-    """The same calls as torch's operators, or None if this one has other arrays, or writes to `out`."""
+    """Returns the torch versions of these calls, or None if `first` is not a tensor or `out` is given."""
     if not isinstance(A, SparseMatrix):
         raise _not_a_matrix(A)
     return extensions.load["torch_calls"]() if out is None and is_tensor(first) else None
@@ -214,7 +214,7 @@ def _solve_plan(op: str, A: SparseMatrix, b: Any, **settings: Any) -> SolvePlan:
 
 
 def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
-    """Chooses the kernel of `op` for operands like these now, and keeps to it.
+    """Chooses the kernel of `op` for operands like these now, and returns a plan that always uses it.
 
     It takes the inputs of `op`, and its `reduce` or `scale`. Call the plan as `op`, without A or `reduce`. For a solver
     it takes `b` and the solver's settings, and the plan takes `b` and optionally `x0`.
@@ -236,7 +236,7 @@ def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
     """The kernel that `op` uses for these operands from now on, its parameters, the reason, and the expected gain.
 
-    It takes what `plan` does, and like that it makes the matrix choose, whatever its calls have paid for.
+    It takes the same arguments as `plan`. Like `plan`, it chooses a tuned kernel now, whatever the number of calls.
 
     >>> A = at.SparseMatrix.from_edges([0, 0, 1], [0, 1, 1], [1.0, 2.0, 3.0])
     >>> at.explain("spmv", A, np.ones(2)).kernel

@@ -1,4 +1,4 @@
-"""Other libraries' sparse matrices and index arrays, as a Csr where they already live."""
+"""Converts other libraries' sparse matrices and index arrays to a Csr, on the device where they already are."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from autotune_lib.programs import coo_to_csr
 
 
 def _finished(array: Any, waited: set[tuple[int, int]]) -> tuple[Any, int]:
-    """An array with its GPU or HOST, once its library's current stream has written it, unless that was `waited` for."""
+    """Returns the array and its GPU or HOST. Waits for its library's current stream, unless `waited` has that."""
     if not (library := known_library(array)) or library.ambient_context:
         library = library_of(array := as_array(array), "array")
     array = array.detach().resolve_neg() if hasattr(array, "detach") else array
@@ -50,7 +50,7 @@ def _on_host(array: Any, index: int) -> np.ndarray:
 
 
 def kept(matrix: Csr) -> Csr:
-    """With all of its GPU arrays in our own long-lived memory. Call it inside `on_device_of`."""
+    """Returns the matrix with all its GPU arrays in our own long-lived memory. Call it inside `on_device_of`."""
     if matrix.xp is np:
         return matrix
     device = devices.open_device(device_of(matrix.indptr))
@@ -58,7 +58,7 @@ def kept(matrix: Csr) -> Csr:
 
 
 def adopted(matrix: Csr) -> Csr:
-    """The same for arrays from anywhere, such as a pickle's."""
+    """Like `kept`, but for arrays from anywhere, such as a pickle, and outside `on_device_of`."""
     arrays = [each for each in (matrix.indptr, matrix.indices, matrix.values, matrix.order) if each is not None]
     if matrix.xp is np or all(map(devices.open_device(device_of(matrix.indptr)).is_kept, arrays)):
         return matrix
@@ -75,7 +75,7 @@ def with_values(matrix: Csr, new: Any) -> Csr:
 
 
 def _arranged(arrays: list[Any], shape: Any) -> Csr | None:
-    """The quick way, for ids and values of the usual types that are all on one GPU."""
+    """Builds the Csr quickly if the indices and values have usual types and are on one GPU, or else returns None."""
     library = known_library(arrays[0])
     is_plain = all(known_library(each) is library and not getattr(each, "requires_grad", False) for each in arrays)
     if not (library and is_plain) or library.ambient_context or shape is None:
@@ -123,7 +123,11 @@ def _convert_compressed(
 
 
 def convert(matrix: Any, may_borrow: bool = False) -> Csr:
-    """One that `may_borrow` a CuPy matrix's own arrays is only for work that ends before the call returns."""
+    """Converts a SciPy, CuPy or torch sparse matrix to a Csr.
+
+    With `may_borrow`, the result may share a CuPy matrix's arrays, so use it only for work that ends before the public
+    call returns.
+    """
     layout = str(getattr(matrix, "layout", "")) if hasattr(matrix, "is_sparse") else getattr(matrix, "format", None)
     if not isinstance(layout, str) or layout == "torch.strided":
         raise TypeError(

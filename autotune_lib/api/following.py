@@ -13,13 +13,16 @@ T = TypeVar("T")
 
 
 def maker_like(array: Any) -> Callable[[], Any]:
-    """What makes an array of that kind, dtype and shape, without holding this one."""
+    """Returns a function that allocates an array of the same library, dtype and shape, without holding `array`."""
     library = library_of(array, "an operand")
     return partial(library.empty, library.empty(array, (1,)), tuple(library.view(array).shape))
 
 
 class Following(Generic[T]):
-    """Call it for what `make` gives for the matrix's present values. `call` is the one that would give a gradient."""
+    """Caches `make(matrix)`, and makes it again when the matrix's values change.
+
+    `call` names the public function that gives a gradient, for the error that is raised if the values need one.
+    """
 
     def __init__(self, A: SparseMatrix, call: str, make: Callable[[SparseMatrix], T]) -> None:
         self._A, self._call, self._make, self._options = A, call, make, current_options()
@@ -31,7 +34,7 @@ class Following(Generic[T]):
         return self._A._constant()
 
     def __call__(self) -> tuple[SparseMatrix, T]:
-        """With the matrix that has a copy of those values."""
+        """Returns a matrix with a copy of the present values, and the result of `make` for that matrix."""
         if (constant := self._constant()) is not (known := self._known)[0]:
             with using(self._options):
                 known = self._known = constant, self._make(constant)
@@ -39,7 +42,7 @@ class Following(Generic[T]):
 
 
 class FollowingPlan(Plan):
-    """Stands for the plan of the matrix's present values."""
+    """Forwards to the plan for the matrix's present values."""
 
     def __init__(self, following: Following[Plan]) -> None:
         self._following = following

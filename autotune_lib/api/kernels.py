@@ -24,7 +24,7 @@ _LEFT_BYTES = 2**20
 class Kernel:
     """Made by `at.kernel`. Takes the spec's operands, in order or by name, and returns those that it writes.
 
-    A size that no array's shape tells goes by name too.
+    A size that cannot be inferred from the arrays' shapes is passed by name too.
     """
 
     def __init__(self, planner: ArrayPlanner) -> None:
@@ -45,7 +45,7 @@ class Kernel:
         return self._plan(operands, named).explanation
 
     def _plan(self, operands: tuple[Any, ...], named: dict[str, Any]) -> Plan:
-        """Takes the sizes out of `named`."""
+        """Returns the plan for these operands, and removes the sizes from `named`."""
         sizes = {name: named.pop(name) for name in self._operation.spec.file.sizes if name in named}
         for name, size in sizes.items():
             if not (isinstance(size, Integral) and 0 <= int(size) <= MAX_SIZE):
@@ -92,7 +92,7 @@ def kernel(name_or_path: str | os.PathLike[str]) -> Kernel | TwoProducts:
 
 
 def _current(path: Path) -> Kernel:
-    """It plans anew once its files or its records have changed."""
+    """Returns the spec's kernel, which gets new plans if its files or its records have changed."""
     spec = _spec(path, _edition(path))
     if not spec.is_shipped and spec.is_edited():
         _spec.cache_clear()

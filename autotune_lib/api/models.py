@@ -14,7 +14,7 @@ class Layer(NamedTuple):
     """One of a model's message-passing layers, as `at.layers` lists it. Print it to read it.
 
     name, kind: its place in the model, and its class.
-    why_not: what keeps it, or kept its last call, from our kernels. It is empty if it runs on them.
+    why_not: why the layer does not run on our kernels, or did not in its last call. It is empty if the layer does.
 
     >>> print(at.Layer("convs.0", "GCNConv", ""))
     convs.0 (GCNConv): our kernels
@@ -35,7 +35,7 @@ class Layer(NamedTuple):
 
 
 def _swapping(model: Any) -> Any:
-    """None if no model can have a layer of PyG's, which need not even be installed."""
+    """Returns the module that swaps PyG's layers, or None if PyG has not been imported. It need not be installed."""
     if not isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ())):
         raise TypeError(f"model is a {type(model).__name__}: pass a torch.nn.Module")
     return extensions.load["pyg"]() if "torch_geometric" in sys.modules else None
@@ -44,8 +44,8 @@ def _swapping(model: Any) -> Any:
 def accelerate(model: Model) -> Model:
     """Makes the PyG layers in `model` run on our kernels, and returns that same model. Call it as before.
 
-    Its outputs, gradients and `state_dict` stay PyG's. Whatever cannot run exactly so goes to PyG's own code, which
-    `at.layers` tells. It warns if that holds for every layer.
+    Its outputs, gradients and `state_dict` stay the same as PyG's. A layer for which they would differ runs PyG's
+    own code, and `at.layers` says why. A warning is given if no layer can run on our kernels.
 
     >>> model = at.accelerate(torch_geometric.nn.GCN(8, 16, num_layers=2))
     >>> model(torch.ones(3, 8), torch.tensor([[0, 1], [1, 2]])).shape
@@ -74,7 +74,7 @@ def restore(model: Model) -> Model:
 def layers(model: Any) -> list[Layer]:
     """Each message-passing layer of `model`, with whether it runs on our kernels, and if not, why.
 
-    It tells of a layer's last call, whether that was eager or compiled. Before the first, it tells what to expect.
+    Each entry describes the layer's last call, eager or compiled. Before the first call, it says what to expect.
 
     >>> print(*at.layers(at.accelerate(torch_geometric.nn.GraphSAGE(8, 16, num_layers=1))))
     convs.0 (SAGEConv): our kernels

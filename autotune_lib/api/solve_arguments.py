@@ -24,7 +24,10 @@ def _is_sparse(matrix: Any) -> bool:
 
 
 def square_matrix(A: Any, may_borrow: bool = False) -> SparseMatrix:
-    """`conversion.convert` explains the flag."""
+    """Checks that `A` is sparse and square, and returns it as a SparseMatrix.
+
+    `conversion.convert` explains `may_borrow`.
+    """
     if not _is_sparse(A):
         raise TypeError(
             f"A is a {type(A).__name__}: pass an at.SparseMatrix, or a SciPy, CuPy or torch sparse matrix. "
@@ -64,7 +67,7 @@ class _Preconditioner:
 
     @property
     def T(self) -> "_Preconditioner | None":
-        """None unless M says what its transpose is."""
+        """The transposed preconditioner, or None if M has neither `T` nor `rmatvec`."""
         transposed = self._m.T if hasattr(self._m, "T") else getattr(self._m, "rmatvec", None)
         return None if transposed is None else _Preconditioner(transposed, self._rows)
 

@@ -30,7 +30,7 @@ class Fixed:
 
     def __init__(self) -> None:
         self.kernels: dict[int, SolveKernels] = {}
-        self.idle = defaultdict[tuple[Library, int], list[Solve]](list)  # one for each call that has run at once
+        self.idle = defaultdict[tuple[Library, int], list[Solve]](list)  # reusable, one for each concurrent call
 
 
 def solve(A: SparseMatrix, b: Any, x0: Any, task: Task, fixed: Fixed | None = None) -> tuple[Any, int]:
@@ -49,7 +49,7 @@ def _dtype(name: str, library: Library, array: Any) -> str:
 class Systems:
     """A matrix with constant values, and its right-hand sides."""
 
-    steps = 0  # that the slowest of them took
+    steps = 0  # the steps that the slowest system took
 
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
         b = np.asarray(b) if isinstance(b, list | tuple | np.matrix) else b
@@ -112,7 +112,7 @@ class Systems:
         return x, worst(infos)
 
     def _groups(self) -> list[tuple[Any, int]]:
-        """An index of the systems that are solved at once, and their number."""
+        """Splits the systems into groups that are solved at once. Returns each group's index into `b`, and its size."""
         if len(self.shape) == 1:
             return [(..., 1)]
         fitting = MOST_TOTALS // self._task.method.capacity(self._task.recipe)
@@ -188,7 +188,7 @@ class SolvePlan:
             return SolvePlan(self._A.with_values(new), self._like(), self._task)
 
     def _refuse_lost_gradient(self) -> None:
-        """A Parameter may have been unfrozen since the plan was made."""
+        """Raises if the shift requires a gradient. A Parameter may have been unfrozen since the plan was made."""
         if (shift := self._task.shift_tensor) is not None and shift.requires_grad:
             call = f"at.linalg.{self._task.method.name}"
             raise ValueError(f"shift requires a gradient, which a plan does not give: call {call}, or pass a number")
@@ -206,5 +206,5 @@ class SolvePlan:
 
     @property
     def explanation(self) -> Explanation:
-        """Of the method's own kernel."""
+        """The explanation of the kernel that runs the method's sweeps, not of the matrix product."""
         return explained(next((kernels.serving[0][0] for kernels in self._fixed()[1].kernels.values()), ON_THE_HOST))

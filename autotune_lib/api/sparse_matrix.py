@@ -157,7 +157,7 @@ class SparseMatrix:
 
     @property
     def T(self) -> "SparseMatrix":
-        """The transpose, which its first call builds. Its entries are in the same order as this matrix's.
+        """The transpose, whose arrays are built on first use. Its entries are in the same order as this matrix's.
 
         >>> at.SparseMatrix.from_edges([0], [2]).T.shape
         (3, 1)
@@ -174,7 +174,7 @@ class SparseMatrix:
         return flipped
 
     def _constant(self) -> "SparseMatrix":
-        """With learned values as they are now, for whatever is not a torch tensor and so has no gradient."""
+        """Returns the matrix with a snapshot of any learned values, for non-torch operands, which have no gradient."""
         return self if self._learned is None else self._learned.snapshot(self._planner)
 
     def to_scipy(self) -> scipy.sparse.csr_array:

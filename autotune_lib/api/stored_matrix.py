@@ -19,20 +19,20 @@ class StoredMatrix:
     sizes: Any = None  # for torch.compile: see `integrations.torch.tracing`
 
     def __init__(self, planner: Planner | None = None, edges: Any = None) -> None:
-        """A graph from torch starts with only its `edges`, which last until plans have taken over all their calls."""
+        """A graph from torch starts with only its `edges`, which are kept until plans serve all of its calls."""
         self.edges, self._planners = edges, {} if planner is None else {False: planner}
         self.last_plans: dict[Hashable, Plan] = {}  # for each kind of call
         source = edges if planner is None else planner.matrix
         self.shape: tuple[int, int] = source.shape
         self.nnz: int = source.nnz
-        # At random, so that a program which another process has traced never finds a matrix of this one.
+        # The key is random, so that a program traced in another process never finds one of this process's matrices.
         self.key = 2 + secrets.randbits(61)
         _by_key[self.key] = self
         for observer in _observers:
             observer(self)
 
     def planner(self, is_transposed: bool = False) -> Planner:
-        """For a caller that waits for it. From then on the edges serve only calls that cannot be planned."""
+        """Returns the planner, built now if needed. From then on the edges serve only calls that cannot be planned."""
         planner = self.built_planner(is_transposed)
         if (edges := self.edges) is not None:
             edges.is_superseded = True
@@ -108,7 +108,7 @@ def find(key: int) -> StoredMatrix:
 
 
 def observe(observer: Callable[[StoredMatrix], None]) -> None:
-    """Calls it for each matrix that exists, and for each later one."""
+    """Calls `observer` for each matrix that exists, and for each later one."""
     _observers.append(observer)
     for reference in _by_key.valuerefs():
         if (matrix := reference()) is not None:
