@@ -6,7 +6,7 @@ VECTOR_BYTES = 64
 
 
 def aligned_bytes(count: int) -> np.ndarray:
-    """Zeros."""
+    """Returns `count` zero bytes whose address is a multiple of VECTOR_BYTES."""
     room = np.zeros(count + VECTOR_BYTES, "uint8")
     return room[-room.ctypes.data % VECTOR_BYTES :][:count]
 

@@ -39,8 +39,10 @@ class Library:
         return view.address, view[1:]
 
     def recogniser(self, array: Any) -> Callable[[Any], bool] | None:
-        """A test that passes only arrays of its very type and form, and only where `view` and `check_untraced` would
-        refuse nothing. None if there can be no such test."""
+        """Returns a test that passes only arrays of exactly this array's type and form, or None if there can be none.
+
+        The test also fails wherever `view` or `check_untraced` would raise.
+        """
         kind, form = type(array), self.address_and_form(array)[1]
         return lambda other: type(other) is kind and self.address_and_form(other)[1] == form
 
@@ -48,11 +50,11 @@ class Library:
         return self.address_and_form(array)[0]
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
-        """On the device of `like`, and by default in its dtype."""
+        """Allocates an array on the device of `like`, and by default in its dtype."""
         raise NotImplementedError
 
     def lasting(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
-        """The same for an array that later calls write, whatever mode the library is then in."""
+        """Like `empty`, but later calls can write the array in any mode, such as outside torch's inference mode."""
         return self.empty(like, shape, dtype)
 
     def contiguous(self, array: Any) -> Any:
@@ -66,7 +68,7 @@ class Library:
         """Makes a temporary array last as long as the graph that is being captured, if any. torch does that itself."""
 
     def stream(self, device: int) -> int:
-        """The library's current one on that GPU."""
+        """Returns the library's current stream on that GPU."""
         return 0
 
     def dtype_name(self, dtype: Any) -> str:
@@ -78,21 +80,21 @@ class Library:
         return plain.view("uint16") if plain.dtype.name == "bfloat16" else plain
 
     def check_untraced(self, what: str = _HIDDEN) -> None:
-        """Refuses work that a tracer of the library's cannot see."""
+        """Raises if one of the library's tracers is running, since it cannot record the work that `what` names."""
 
     def written(self, array: Any) -> None:
         """Tells the library that a call has overwritten `array`."""
 
 
 def _plain(array: Any) -> np.ndarray:
-    """A view without a subclass's own rules, such as those of `np.matrix` for shapes."""
+    """Views the array as a base ndarray, without a subclass's own rules, such as those of `np.matrix` for shapes."""
     if hasattr(array, "mask") and np.ma.is_masked(array):
         raise ValueError("an array has masked elements, which have no value: pass array.filled(0)")
     return np.asarray(array)
 
 
 def _with_room(index: int, allocate: Callable[[], Any]) -> Any:
-    """The second try of an allocation that has failed."""
+    """Empties the GPU's memory caches, and retries an allocation that has failed."""
     if index != HOST:
         devices.open_device(index).empty_caches()
     return allocate()
@@ -195,7 +197,7 @@ class _Torch(Library):
         return super().address_and_form(array)
 
     def recogniser(self, array: Any, any_shape: bool = False) -> Callable[[Any], bool] | None:
-        """torch.compile's guard, which also sees whether jit.trace, a transform or autocast has begun."""
+        """Uses torch.compile's tensor guard, which also fails once jit.trace, a transform or autocast has begun."""
         if (array.requires_grad and self._wants_grad()) or self._modes() or self._torch.compiler.is_compiling():
             return None
         sizes, strides = ([[None] * array.dim() if any_shape else list(each)] for each in (array.shape, array.stride()))
@@ -210,7 +212,7 @@ class _Torch(Library):
         return lambda tensor: check(tensor) and forward_mode._current_level < 0 and not modes()
 
     def check_untraced(self, what: str = _HIDDEN) -> None:
-        """A trace would hold the result's allocation, but not the launch that fills it."""
+        """Raises under a tracer, which would record the result's allocation but not the launch that fills it."""
         if self._jit_trace() is not None:
             raise RuntimeError(f"torch.jit.trace cannot record {what}")
         if (self._modes() or self._function_modes()) and self._has_proxy_mode():
@@ -276,7 +278,7 @@ _LIBRARIES: dict[tuple[str, str], Callable[[], Library]] = {
 
 
 class _ByType(dict[type, Library | None]):
-    """An array type and all of its subclasses have the very same library."""
+    """Maps each array type to its `Library`. A type and all of its subclasses share one instance."""
 
     def __missing__(self, array_type: type) -> Library | None:
         for (module, name), library in _LIBRARIES.items():
@@ -292,7 +294,8 @@ def has_torch() -> bool:
     return sys.modules.get("torch") is not None
 
 
-# What torch.compiler.assume_constant_result does. The compiler would fail on reading `sys.modules` while that grows.
+# This mark has the effect of torch.compiler.assume_constant_result. Without it, torch.compile would fail on reading
+# `sys.modules` while that dict grows.
 vars(has_torch)["_dynamo_marked_constant"] = True
 
 

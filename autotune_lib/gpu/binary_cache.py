@@ -12,7 +12,7 @@ from pathlib import Path
 
 from autotune_lib.files import digest_of, replacing
 
-_in_memory: dict[Path, Path] = {}  # for each name that a binary would have had on disk, a path that opens it
+_in_memory: dict[Path, Path] = {}  # maps a binary's name in the disk cache to the path of its in-memory file
 _lock = threading.Lock()
 _FEW_FILES = 128
 
@@ -22,7 +22,7 @@ def cached(root: Path, key: str, suffix: str, build: Callable[[], bytes]) -> Pat
     folder = root / key[:2]
     if known := _in_memory.get(name := folder / f"{key}{suffix}"):
         return known
-    with suppress(OSError):  # another process may have found it damaged
+    with suppress(OSError):  # another process may have deleted a damaged file
         for path in folder.glob(f"{key}-*{suffix}"):
             if path.stem == f"{key}-{digest_of(path.read_bytes())}":
                 return path
@@ -40,7 +40,7 @@ def cached(root: Path, key: str, suffix: str, build: Callable[[], bytes]) -> Pat
 
 
 def is_writable(root: Path) -> bool:
-    """Makes the folder if it can, and warns if not."""
+    """Creates the folder if needed and tries a write. Warns if either fails."""
     try:
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=root, buffering=0) as trial:
@@ -53,13 +53,16 @@ def is_writable(root: Path) -> bool:
 
 @cache
 def _warn_of(root: Path) -> None:
-    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"  # CuPy, which builds our formats, would raise an error
+    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"  # CuPy builds our formats, and would raise on an unwritable cache
     warnings.warn(f"the cache {root} cannot be written, so compiled kernels are kept only in memory", stacklevel=2)
 
 
 def _memory_file(contents: bytes) -> Path:
-    """It stays open, because loaders take a path that they have seen before for the same binary."""
-    if len(_in_memory) == _FEW_FILES:  # a campaign compiles thousands
+    """Returns the path of a new in-memory file with these contents.
+
+    The file is never closed: its path would be reused, and loaders assume that a known path is the same binary.
+    """
+    if len(_in_memory) == _FEW_FILES:  # a campaign compiles thousands, so raise the limit on open files
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     (path := Path(f"/proc/self/fd/{os.memfd_create('autotune_lib')}")).write_bytes(contents)

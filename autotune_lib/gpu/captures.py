@@ -40,7 +40,7 @@ def capture_of(stream: int) -> Capture | None:
 
 
 def _new_semaphore() -> ctypes.c_void_p:
-    """Not in Python's memory, because a graph may end after Python has."""
+    """Allocates with malloc, because a graph may post the semaphore after Python has shut down."""
     semaphore = ctypes.c_void_p(_libc.malloc(_SEMAPHORE_BYTES))
     _libc.sem_init(semaphore, 0, 0)
     return semaphore
@@ -57,7 +57,7 @@ class _Keeper:
             if capture.number not in self._held:
                 ended = _new_semaphore()
                 self._held[capture.number] = ended, []
-                # If a kind of graph cannot tell of its end, what it uses is kept for ever.
+                # If the graph does not support user objects, its objects are kept for ever.
                 if self._post_at_end(capture, ended):
                     self._post_at_end(capture, self._bell)
             self._held[capture.number][1].append(thing)
@@ -69,7 +69,7 @@ class _Keeper:
         return not self._driver.cuGraphRetainUserObject(graph, made, 1, _MOVE_REFERENCE)
 
     def _drop_ended(self) -> None:
-        owed = 0  # the bell may ring before a graph's own semaphore is posted, or after that was seen
+        owed = 0  # wake-ups minus ended graphs: `_bell` may be posted before or after a graph's own semaphore is seen
         while True:
             owed += not _libc.sem_wait(self._bell)
             while (owed := owed - self._drop_posted()) > 0:

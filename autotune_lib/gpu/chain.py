@@ -1,6 +1,6 @@
-"""Launches in a row as a CUDA graph that is built node by node.
+"""A sequence of launches as a CUDA graph that is built node by node. Use it with the context current.
 
-Capturing them would fail any other thread that waits for the device meanwhile. Use it with the context current.
+Stream capture is avoided, because it would fail any other thread that synchronises the device meanwhile.
 """
 
 import ctypes
@@ -37,7 +37,7 @@ def _call(function: Any, *arguments: Any) -> None:
 
 class Chain:
     def __init__(self, calls: Sequence[tuple[Any, Sequence[Any]]]) -> None:
-        """Each call is a launch from `gpu.launcher`, and what it takes after the stream."""
+        """Each call is a pair: a launch function from `gpu.launcher`, and its arguments after the stream."""
         self._calls, graph = calls, checked(driver.cuGraphCreate(0))  # the launches hold the memory that they use
         try:
             self._add_nodes(ctypes.c_void_p(int(graph)))

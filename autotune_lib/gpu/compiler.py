@@ -22,12 +22,12 @@ _FIRST_WITH_A_CACHE = (12, 9)
 class Build(NamedTuple):
     """What a user's source needs beside its text."""
 
-    # As C++ has them: its kernels, and `&name` for a variable. Without any, names are C's.
+    # The C++ names of its kernels, and `&name` for a variable. If there are none, the kernel has C linkage.
     symbols: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
-    folders: tuple[Path, ...] = ()  # of headers, the source's own first
-    stamp: str = ""  # changes with those headers
-    languages: tuple[str, ...] = ("c++",)  # for the host: those to try, as g++ names them
+    folders: tuple[Path, ...] = ()  # include folders, with the source's own folder first
+    stamp: str = ""  # changes when the headers in `folders` do
+    languages: tuple[str, ...] = ("c++",)  # the languages to try for a host kernel, as g++ names them
 
 
 PLAIN = Build()
@@ -35,7 +35,7 @@ PLAIN = Build()
 
 class Binary(NamedTuple):
     path: Path
-    lowered: Mapping[str, str]  # its name for each of the build's symbols
+    lowered: Mapping[str, str]  # the mangled name of each of the build's symbols
 
 
 class CompileError(GpuError):
@@ -49,7 +49,7 @@ def nvrtc_version() -> tuple[int, int]:
 
 
 def target_for(capability: int) -> str:
-    """Machine code, such as sm_90. A GPU that is newer than NVRTC gets PTX, which its driver translates."""
+    """Returns NVRTC's target, such as sm_90. A GPU newer than NVRTC gets PTX, which its driver translates."""
     known = checked(nvrtc.nvrtcGetSupportedArchs())
     return f"sm_{capability}" if capability in known else f"compute_{max(a for a in known if a < capability)}"
 
@@ -57,13 +57,14 @@ def target_for(capability: int) -> str:
 def compiled(
     source: str, name: str, target: str, includes: Sequence[Path] = (), build: Build = PLAIN
 ) -> tuple[bytes, list[bytes]]:
-    """The binary, and its names for the build's symbols."""
+    """Returns the binary, and the mangled names of the build's symbols."""
     standard = () if any(word.lstrip("-").startswith("std=") for word in build.options) else COMPILER_OPTIONS
     # NVRTC's own cache gives one binary for a source with and without --use_fast_math.
     afresh = ("--no-cache",) * (nvrtc_version() >= _FIRST_WITH_A_CACHE)
     words = (*standard, *afresh, "--device-as-default-execution-space", f"--gpu-architecture={target}", *build.options)
     options = [os.fsencode(word) for word in (*words, *(f"-I{folder}" for folder in (*build.folders, *includes)))]
-    place = Path(*build.folders[:1], f"{name.partition('<')[0]}.cu")  # NVRTC looks for headers beside it first
+    # NVRTC first looks for headers in this file's folder.
+    place = Path(*build.folders[:1], f"{name.partition('<')[0]}.cu")
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), os.fsencode(place), 0, [], []))
     try:
         symbols = [symbol.encode() for symbol in build.symbols]

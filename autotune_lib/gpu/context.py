@@ -30,7 +30,7 @@ class Context:
         return int(driver.cuCtxGetCurrent()[1]) == self._address
 
     def entered(self) -> "_Entered":
-        """A block with this context current, in which allocating and waiting spoil no thread's graph capture."""
+        """Makes the context current for a `with` block, where allocating and waiting invalidate no graph capture."""
         return _Entered(self._handle)
 
 
@@ -56,7 +56,7 @@ class Event:
         at_end_of(self, driver.cuEventDestroy, self._event)
 
     def record(self, stream: int) -> None:
-        """Moves it behind the work that is now queued on `stream`."""
+        """Records the event after the work that is now queued on `stream`."""
         if (result := driver.cuEventRecord(self._event, stream))[0]:
             checked(result)
 
@@ -64,7 +64,7 @@ class Event:
         return driver.cuEventQuery(self._event)[0] != driver.CUresult.CUDA_ERROR_NOT_READY
 
     def hold_back(self, stream: int) -> None:
-        """Makes later work on `stream` wait for it."""
+        """Makes later work on `stream` wait for this event."""
         checked(driver.cuStreamWaitEvent(stream, self._event, 0))
 
     def wait(self) -> None:

@@ -74,7 +74,7 @@ class Routine:
         self._alpha, self._beta = (self._scalars[i:].ctypes.data for i in (0, 1))
         self._destructors = [(self._cusparse.destroy_sp_mat, matrix)]
         weakref.finalize(self, _destroy, self._destructors)
-        self._stand_ins: list[Any] = []  # preprocessing wants real operands, although every call brings its own
+        self._stand_ins: list[Any] = []  # dummy operands for preprocessing, which needs allocated ones
 
     def _stand_in(self, count: int) -> int:
         self._stand_ins.append(self._device.xp.empty(count, "uint16" if self._dtype == "bfloat16" else self._dtype))
@@ -158,7 +158,7 @@ class Sddmm(Routine):
         self._preprocess("sddmm", operands, self._cusparse.SDDMMAlg.DEFAULT)
 
     def _buffer_bytes(self, name: str) -> int:
-        """This binding alone wants the address to write the size to."""
+        """Unlike the other bindings, SDDMM's writes the size to an address instead of returning it."""
         size = np.zeros(1, "uintp")
         self._cusparse.sddmm_buffer_size(*self._arguments, size.ctypes.data)
         return int(size[0])

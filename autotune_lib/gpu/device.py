@@ -71,13 +71,14 @@ class Function:
     handle: Any
     kernel: Any = None  # what keeps its module loaded: CuPy's kernel, or an `OwnModule`
     binary: Any = None  # a `compiler.Binary`
-    overlaps: bool = False  # it waits by itself for the launch before it
+    overlaps: bool = False  # the kernel itself waits for the previous launch, so the two may overlap
 
 
 class OwnModule:
     """A binary loaded once more, so that no other launch shares its constant memory and global variables.
 
-    It is never unloaded, because that waits for the whole device. Once it is dropped, it joins `idle`.
+    The module is never unloaded, because unloading synchronises the device. When this object is dropped, the module's
+    handle is appended to `idle` for reuse.
     """
 
     def __init__(self, binary: compiler.Binary, idle: list[Any], handle: Any = None) -> None:
@@ -107,16 +108,16 @@ class _LaunchConfig(ctypes.Structure):
 
 
 class _Workplace(threading.local):
-    """Where a thread's array work goes while it is inside `setup`."""
+    """Holds the stream of a thread's array work while that thread is inside `setup`."""
 
     stream: Any = None
 
 
 def _import_cupy(cache: Path) -> Any:
-    """CuPy fails to import if it cannot make its cache's folder, which holds ours."""
+    """Imports CuPy even if its cache folder, the parent of `cache`, cannot be created. A plain import would fail."""
     named = os.environ.get(_CUPY_CACHE)
     if not binary_cache.is_writable(cache) and not os.path.isdir(cache.parent):
-        os.environ[_CUPY_CACHE] = os.sep  # it exists, and nothing will be written there
+        os.environ[_CUPY_CACHE] = os.sep  # the root folder exists, and nothing will be written there
     try:
         return import_module("cupy")
     except ImportError as error:
@@ -136,14 +137,16 @@ class Device:
         self.gpu, self.xp, self._context = gpu, cupy, Context(gpu.index)
         self.is_current = self._context.is_current
         is_recent = checked(driver.cuDriverGetVersion()) >= _FIRST_DRIVER_TO_OVERLAP
-        self.can_overlap = is_recent and gpu.architecture >= _HOPPER  # a launch in a graph with the one before it
+        # Whether a launch in a graph can overlap the one before it.
+        self.can_overlap = is_recent and gpu.architecture >= _HOPPER
         # cuda.bindings builds objects that cost as much as the launch itself.
         self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
         self._functions: dict[tuple[str, str, compiler.Build], Function] = {}
         self._compiling: dict[tuple[str, str, compiler.Build], threading.Lock] = {}
         self._idle_modules: dict[Path, list[Any]] = {}
         self._workplace, self._idle_streams, self._own_streams = _Workplace(), list[Any](), dict[int, Event]()
-        self.lasting_streams = set(DEFAULT_STREAMS)  # and our own. None is ever destroyed, or begins a capture
+        # The default streams and, later, our own. None of them is ever destroyed or begins a capture.
+        self.lasting_streams = set(DEFAULT_STREAMS)
         with self.current():
             self._memory = Memory(self._context)
             # Two pools, so that a small array that stays never pins a large temporary block.
@@ -153,7 +156,7 @@ class Device:
 
     @property
     def stream(self) -> int:
-        """The stream of this thread's array work. Ask inside `setup`."""
+        """The stream of this thread's array work. Read it only inside `setup`."""
         return self._workplace.stream.ptr
 
     @property
@@ -174,7 +177,10 @@ class Device:
         return self._context.entered()
 
     def stream_id(self, stream: int) -> int | None:
-        """Unlike a handle, it never stands for another stream. None during a capture, which asking would spoil."""
+        """Returns the stream's id, which unlike its handle is never reused.
+
+        Returns None during a capture, which the query would invalidate.
+        """
         failure, capture = driver.cuStreamIsCapturing(stream)
         if not (failure or capture):
             failure, number = driver.cuStreamGetId(stream)
@@ -194,13 +200,14 @@ class Device:
                     capture.keep(thing)
 
     def synchronize(self) -> None:
-        """For tuning and benchmarks, which have the process to themselves: it spoils every thread's capture."""
+        """Waits for the whole GPU, which invalidates every thread's capture. Only tuning and benchmarks may do so."""
         checked(driver.cuCtxSynchronize())
 
     def wait_for(self, stream: int) -> None:
         """Waits for the work that is queued on a stream that is not capturing."""
         with self.current():
-            if stream in DEFAULT_STREAMS and is_capturing(stream):  # a blocking stream is, which this would disturb
+            # A blocking stream is capturing, and synchronising the default stream would invalidate that capture.
+            if stream in DEFAULT_STREAMS and is_capturing(stream):
                 self._memory.after_default_stream().wait()
             else:
                 checked(driver.cuStreamSynchronize(stream))
@@ -228,7 +235,8 @@ class Device:
                 with cuda.using_allocator(partial(self._for_cupy, temporaries.allocate)):
                     yield
             except OSError:
-                binary_cache.is_writable(self.binary_cache)  # if CuPy's cache has filled up, it is not used again
+                # If the disk is full, this switches CuPy to its in-memory cache.
+                binary_cache.is_writable(self.binary_cache)
                 raise
             finally:
                 callers.use()
@@ -311,15 +319,15 @@ class Device:
         return compiler.target_for(capability), [*cccl, bundled, *([Path(toolkit)] if toolkit else [])]
 
     def binary(self, source: str, name: str, build: compiler.Build = compiler.PLAIN) -> compiler.Binary:
-        """From a cache on disk. Threads may compile side by side."""
+        """Compiles the source, or takes its binary from the disk cache. Threads may compile concurrently."""
         return compiler.cached_binary(self.binary_cache, source, name, *self._compiler_settings, build)
 
     def module(self, path: Path) -> Any:
-        """CuPy's, which loads each file once."""
+        """Loads a binary as a CuPy module. CuPy loads each file only once."""
         return self.xp.RawModule(path=str(path))
 
     def compile(self, source: str, name: str, build: compiler.Build = compiler.PLAIN) -> Function:
-        """Loads it once for each process. A thread that needs what another is compiling waits for that one."""
+        """Compiles and loads a kernel once per process. A thread waits if another is compiling the same kernel."""
         if (key := (source, name, build)) not in self._functions:
             with self._compiling.setdefault(key, threading.Lock()), self.current():
                 if key not in self._functions:
@@ -332,11 +340,11 @@ class Device:
         return (source, name, compiler.PLAIN) in self._functions
 
     def load_apart(self, function: Function) -> "OwnModule":
-        """Call it inside `setup`."""
+        """Returns a private module of the function's binary, reusing an idle one if it can. Call it inside `setup`."""
         idle, handle = self._idle_modules.setdefault(function.binary.path, []), None
         with suppress(IndexError):
             handle = idle.pop(0)
-        if handle is not None and not self._memory.has_freed_all():  # its last launch may still be queued
+        if handle is not None and not self._memory.has_freed_all():  # the idle module's last launch may still be queued
             idle.append(handle)
             handle = None
         return OwnModule(function.binary, idle, handle)
@@ -351,21 +359,24 @@ class Device:
             checked(driver.cuFuncSetAttribute(function.handle, attribute, size_bytes))
 
     def prepare_launch(self, function: Function, geometry: Geometry, arguments: Any) -> tuple[Any, Callable[[], int]]:
-        """Something with a `stream` to set, and a call that launches in the current context and returns a status.
+        """Returns a config whose `stream` the caller sets, and a call that launches in the current context.
 
-        `arguments` is a ctypes array of pointers to the arguments, which are read at each launch.
+        The call returns a status. `arguments` is a ctypes array of pointers to the arguments, read at each launch.
         """
         config = _LaunchConfig(geometry.grid, geometry.block, geometry.shared_bytes)
         handle = ctypes.c_void_p(int(function.handle))
         return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
     def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> CapturedGraph:
-        """A graph that replays on `stream`. One of our own may be waited for at any time, so another stands in."""
+        """Captures `count` launches as a graph that replays on `stream`.
+
+        Our own streams may be waited for at any time, so for those the capture runs on a temporary stream.
+        """
         recorded = self.xp.cuda.Stream(non_blocking=True) if stream in self._own_streams else None
         return CapturedGraph(launch, count, stream, recorded.ptr if recorded else stream)
 
     def copy(self, target: int, source: int, size_bytes: int, stream: int) -> None:
-        """Either address may be the host's. Call it with the context current."""
+        """Enqueues a copy, in which either address may be in host memory. Call it with the context current."""
         checked(driver.cuMemcpyAsync(target, source, size_bytes, stream))
 
     def hold(self, time_us: float) -> None:
@@ -385,6 +396,6 @@ def _opened(index: int) -> Device:
 
 
 def open_device(index: int) -> Device:
-    """The one `Device` of a GPU, even if several threads ask for it first."""
+    """Returns the GPU's only `Device`, even if several threads make the first call at once."""
     with _opening:
         return _opened(index)

@@ -8,7 +8,8 @@ from typing import Any
 from cuda.bindings import driver
 
 _AMPERE = 8
-_LEAST_L1_BYTES = 28 * 1024  # what the largest carve-out leaves, from Ampere on. The driver does not report it
+# The L1 left by the largest shared-memory carve-out, from Ampere on. The driver does not report it.
+_LEAST_L1_BYTES = 28 * 1024
 
 
 class GpuError(RuntimeError):
@@ -30,7 +31,7 @@ class Gpu:
     multiprocessors: int
     max_shared_bytes: int
     architecture: int = 8  # the major compute capability
-    l2_bytes: int = 0  # if it is known
+    l2_bytes: int = 0  # 0 if unknown
 
 
 class UnsupportedGpu(GpuError):
@@ -110,7 +111,7 @@ def _describe(index: int) -> Gpu:
 
 
 def has_memory_pools(gpu: Gpu) -> bool:
-    """A fractional vGPU has none."""
+    """Whether the GPU supports stream-ordered memory pools. A fractional vGPU does not."""
     return bool(_attribute(gpu.index, "MEMORY_POOLS_SUPPORTED"))
 
 

@@ -15,15 +15,15 @@ from autotune_lib.gpu.nvml import handles_of
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.gpu.timing import SUSTAINED, InPlace, Launch, fill_graph, without
 
-# A reading lasts so many steps. An H100's counter takes one every 100 ms, on a steady beat.
+# A reading lasts this many steps, or updates of the counter. An H100 updates its counter regularly, every 100 ms.
 TRIAL_STEPS, FINAL_STEPS = 1, 4
 _SLOW_PERIOD_S, _LEAST_PERIODS = 0.08, 5
-_LEAST_WINDOW_S = 0.5  # for a quicker counter, whose steps are not much longer than the delay with which we see them
+_LEAST_WINDOW_S = 0.5  # the shortest reading of a fast counter, whose period is not much longer than our polling delay
 _SENSOR = "NVML total energy counter"
 _TIMEOUT_S = 3.0
-_ATTEMPTS, _STEADY = 4, 1.02  # a window with a pause is taken again: its mean time exceeds its median
+_ATTEMPTS, _STEADY = 4, 1.02  # a window is measured again if a pause puts its mean time this far above its median
 _CLOCKS = (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
-_PERIODS: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=1000))  # seconds between moves, for each GPU
+_PERIODS: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=1000))  # seconds between updates, per GPU
 
 
 class _Stuck(Exception):
@@ -77,7 +77,7 @@ class EnergySensor:
         if not self._is_slow:
             times, millijoules = zip(*((each.time_s, each.millijoules) for each in window), strict=True)
             return statistics.linear_regression(times, millijoules).slope / 1e3, end.time_s - start.time_s
-        usual_s = statistics.median(self._periods)  # in their sum, the delays of neighbouring moves cancel
+        usual_s = statistics.median(self._periods)  # in the sum of the periods, the polling delays cancel
         period_s = sum(self._periods) / sum(round(each / usual_s) for each in self._periods)
         window_s = max(len(window) - 1, round((end.time_s - start.time_s) / period_s)) * period_s
         return (end.millijoules - start.millijoules) / 1e3 / window_s, window_s
@@ -85,7 +85,7 @@ class EnergySensor:
     def _steps(
         self, graph: Replays, is_enough: Callable[[list[_CounterUpdate]], bool], seen: Sequence[_CounterUpdate] = ()
     ) -> list[_CounterUpdate]:
-        """Polls the counter until its updates are enough. `seen` has the update that came just before."""
+        """Polls the counter until `is_enough` accepts its updates. `seen` has the update just before, if any."""
         steps = list(seen)
         last, deadline = steps[-1].millijoules if steps else self.millijoules(), time.perf_counter() + _TIMEOUT_S
         while not is_enough(steps):

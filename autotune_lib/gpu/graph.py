@@ -17,7 +17,7 @@ _QUEUE_DEPTH = 8
 
 
 class Replays:
-    """`replay` enqueues `count` launches on `stream`."""
+    """Times repeated launches. Each call of `replay` enqueues `count` launches on `stream`."""
 
     def __init__(self, replay: Callable[[], None], count: int, stream: int) -> None:
         self.replay, self._count, self._stream = replay, count, stream
@@ -66,7 +66,7 @@ class Replays:
 
 class CapturedGraph(Replays):
     def __init__(self, launch: Callable[[int], None], count: int, stream: int, recorded: int) -> None:
-        """It is captured on the stream `recorded`, and replays on `stream`."""
+        """Captures `count` launches on the stream `recorded`. The graph replays on `stream`."""
         checked(driver.cuStreamBeginCapture(recorded, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         try:
             for _ in range(count):

@@ -35,7 +35,7 @@ _OMP_PAUSE_HARD, _ENVIRONMENT_BYTES = 2, 128
 
 
 class _Loop:
-    """Stands for a graph of launches."""
+    """The host's substitute for a CUDA graph: it times `count` launches in a loop."""
 
     def __init__(self, launch: Callable[[int], None], count: int) -> None:
         self._launch, self._count = launch, count
@@ -58,7 +58,7 @@ class _Loop:
 
 
 def _compiled(text: str, name: str, build: Build) -> bytes:
-    """In the first of the languages that the text is valid in. If it is in none, the fewest errors are shown."""
+    """Compiles in the first of the build's languages that works. If none does, raises with the log of fewest errors."""
     logs = []
     with tempfile.TemporaryDirectory() as folder:  # g++ looks for the headers of its standard input there first
         for language in build.languages:
@@ -72,7 +72,10 @@ def _compiled(text: str, name: str, build: Build) -> bytes:
 
 
 def _loaded(path: Path) -> ctypes.CDLL:
-    """Loading a library that was linked with -Ofast would make this thread flush subnormal numbers for good."""
+    """Loads a shared library and then restores the floating-point environment.
+
+    Otherwise a library that was linked with -Ofast would make this thread flush subnormal numbers for good.
+    """
     mathematics, environment = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
     mathematics.fegetenv(environment)
     try:
@@ -86,7 +89,7 @@ def _loaded(path: Path) -> ctypes.CDLL:
 
 @cache
 def _pause_before_forks(address: int) -> None:
-    """A child would wait for OpenMP's threads, which it lacks. So they end first, and start anew when needed."""
+    """Ends OpenMP's threads before each fork, or the child would wait for threads it lacks. They restart on demand."""
     pause = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(address)
     os.register_at_fork(before=partial(pause, _OMP_PAUSE_HARD))
 
@@ -120,12 +123,12 @@ class Host:
         return array.ctypes.data
 
     def binary(self, source: str, name: str, build: Build) -> Path:
-        """It suits only this processor, whose name is therefore part of its own."""
+        """Returns the compiled library's path. The cache key includes the CPU model, because of -march=native."""
         key = digest_of(repr((source, self.gpu.model, COMPILER_OPTIONS, LANGUAGE_OPTIONS, build)).encode())
         return cached(paths.cache_folder() / "c", key, ".so", lambda: _compiled(source, name, build))
 
     def compile(self, source: str, name: str, build: Build) -> Callable[[bytes], None]:
-        """`name` is a function of one pointer: to the arguments' bytes, as `launcher.slots_of` packs them."""
+        """Returns the C function `name`, which takes one pointer to arguments that `launcher.slots_of` has packed."""
         try:
             library = _loaded(self.binary(source, name, build))
         except OSError as error:
@@ -140,5 +143,5 @@ class Host:
 
 @cache
 def open_host() -> Any:
-    """It goes wherever a `Device` does, for a spec in C."""
+    """Returns the `Host`, which takes the place of a `Device` for a spec in C."""
     return Host()

@@ -19,13 +19,13 @@ _AS_BYTES = {"F": "8s", "D": "16s"}  # complex numbers
 
 @cache
 def slots_of(codes: str) -> struct.Struct:
-    """Each value begins a slot, whose rest is zero."""
+    """Returns a `Struct` that packs each value at the start of its own zero-padded 16-byte slot."""
     formats = (_AS_BYTES.get(code, code) for code in codes)
     return struct.Struct("=" + "".join(f"{each}{_SLOT_BYTES - struct.calcsize(each)}x" for each in formats))
 
 
 def taking_complex(launch: Callable[..., None], codes: str) -> Callable[..., None]:
-    """`struct` packs a complex number only as bytes."""
+    """Wraps `launch` to convert complex arguments to bytes, the only form in which `struct` packs them."""
     if _AS_BYTES.keys().isdisjoint(codes):
         return launch
 
@@ -61,12 +61,13 @@ def launcher(
             config.stream = stream
             pack(*values)
             if enqueue():
-                # The driver refuses while another context is current. That is rare, and asking first costs more.
+                # The launch fails while another context is current. That is rare, so retrying is cheaper than checking
+                # first.
                 with device.current():
                     checked((driver.CUresult(enqueue()),))
 
     def described(*values: float) -> tuple[Function, Geometry, Any]:
-        """For `gpu.chain`. The arguments that it points to last until the next use."""
+        """Describes the launch for `gpu.chain`. The next use of this launcher overwrites the packed arguments."""
         pack(*values)
         return function, geometry, pointers
 

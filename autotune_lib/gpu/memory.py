@@ -38,7 +38,7 @@ class Pool(ABC):
         self._memory = memory
 
     def allocate(self, size_bytes: int, stream: int) -> tuple[int, Block] | None:
-        """An address for work on `stream`, and what owns it. None if the GPU is full."""
+        """Returns an address for work on `stream` and the `Block` that owns it, or None if the GPU is full."""
         status, pointer = self._take(size_bytes, stream)
         if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             return None
@@ -62,7 +62,7 @@ class Pool(ABC):
 
     @abstractmethod
     def free_bytes(self) -> int:
-        """What it holds without using it."""
+        """Returns the bytes that the pool has reserved but not handed out."""
 
     @abstractmethod
     def trim(self) -> None: ...
@@ -81,7 +81,7 @@ class DriverPool(Pool):
         self._handle = checked(driver.cuMemPoolCreate(properties))
         settings = {
             _ATTRIBUTE.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: driver.cuuint64_t(CHUNK_BYTES),
-            # Or a new block could be one that is still in use, and its stream would wait for a caller's kernel.
+            # Otherwise a new block could be one still in use, and its stream would wait for a caller's kernel.
             _ATTRIBUTE.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 0,
         }
         for attribute, value in settings.items():
@@ -107,7 +107,7 @@ class DriverPool(Pool):
 
 
 class PlainPool(Pool):
-    """For a GPU without such pools. A plain free waits for the whole device, so blocks are freed many at a time."""
+    """Serves a GPU without stream-ordered pools. cuMemFree waits for the whole device, so frees are batched."""
 
     def __init__(self, memory: "Memory") -> None:
         super().__init__(memory)
@@ -132,7 +132,8 @@ class PlainPool(Pool):
         self._unused[address] = self._used.pop(address)
 
     def trim(self) -> None:
-        taken = [address for address in self._unused.copy() if self._unused.pop(address, 0)]  # each by one thread
+        # `pop` ensures that only one thread frees each block.
+        taken = [address for address in self._unused.copy() if self._unused.pop(address, 0)]
         self._memory.wait_for_frees()
         for address in taken:
             checked(driver.cuMemFree(address))
@@ -147,7 +148,8 @@ class Temporaries:
     def __init__(self, allocate: Callable[[int], tuple[int, Block]]) -> None:
         self._allocate = allocate
         self._idle: dict[int, list[tuple[int, Block]]] | None = {}  # by size. None once the set-up has ended
-        # Or the garbage collector would free a block whose array is in a cycle, and then hand it back to us.
+        # Holds the blocks in use. Otherwise the garbage collector would free a block whose array is in a reference
+        # cycle, and then hand the freed block back to us.
         self._lent: set[Block] = set()
 
     def allocate(self, size_bytes: int) -> tuple[int, object]:
@@ -190,13 +192,14 @@ class _Loan:
 
 
 class Memory:
-    """Make it with the context entered."""
+    """Orders all frees on one stream, after the work that may use the blocks. Create it with the context entered."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
         self.working: dict[int, Event] = {}  # the streams that are now setting something up, with an event for each
         self._freeing = int(checked(driver.cuStreamCreate(_NON_BLOCKING)))
-        # A blocking stream follows the default stream. Using that itself would spoil captures on blocking streams.
+        # `_follower` is a blocking stream, so its work waits for the default stream. Using the default stream directly
+        # would invalidate captures on blocking streams.
         self._follower, self._after_default = int(checked(driver.cuStreamCreate(0))), Event()
         self._wake, self._is_watched = SimpleQueue[None](), False
         threading.Thread(target=self._watch, name="autotune_lib memory", daemon=True).start()
@@ -206,7 +209,7 @@ class Memory:
         return self._after_default
 
     def free_only_after(self, events: Iterable[Event], default_stream: bool) -> None:
-        """Makes every later free wait for the events, and perhaps for all that is now queued on the default stream."""
+        """Makes later frees wait for the events and, with `default_stream`, for the work now queued on that stream."""
         with suppress(GpuError), self.context.entered():  # a forked process, or a faulted one, has nothing to free
             for event in [*events, self.after_default_stream()] if default_stream else events:
                 event.hold_back(self._freeing)
@@ -222,11 +225,11 @@ class Memory:
                 self._wake.put(None)
 
     def wait_for_frees(self) -> None:
-        """Pools give their surplus back only here, or when someone waits for the whole device."""
+        """Waits for the queued frees. Pools release their surplus only here, or when the device is synchronised."""
         checked(driver.cuStreamSynchronize(self._freeing))
 
     def has_freed_all(self) -> bool:
-        """Whether the last launches of all that was let go of have ended."""
+        """Whether the freeing stream is idle, which means that all launches on dropped memory have ended."""
         return driver.cuStreamQuery(self._freeing)[0] != driver.CUresult.CUDA_ERROR_NOT_READY
 
     def _release_within(self, time_s: float) -> bool:
@@ -238,14 +241,14 @@ class Memory:
         return True
 
     def _watch(self) -> None:
-        """Gives back what was dropped while the GPU still used it, without another call to the library."""
+        """Runs in a thread, and releases memory that was dropped while in use, without waiting for our next call."""
         while True:
             self._wake.get()
             with suppress(GpuError), self.context.entered():
                 while not self._release_within(0):
                     time.sleep(_POLL_S)
                 self._is_watched = False
-                self.wait_for_frees()  # those that came in just before the flag fell
+                self.wait_for_frees()  # covers frees that were queued just before the flag was cleared
 
 
 def empty_callers_caches() -> None:

@@ -7,11 +7,11 @@ import pynvml
 
 class Handles(NamedTuple):
     own: Any  # lists the processes
-    board: Any  # has the sensors. It is another only for a MIG instance
+    board: Any  # has the sensors. It differs from `own` only for a MIG instance
 
 
 def handles_of(uuid: str) -> Handles:
-    """Raises NVMLError. CUDA gives an instance's UUID in the same way as a whole GPU's."""
+    """Finds a GPU or MIG instance, or raises NVMLError. CUDA's UUID does not tell which of the two it names."""
     pynvml.nvmlInit()
     try:
         handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
@@ -22,10 +22,13 @@ def handles_of(uuid: str) -> Handles:
 
 
 def other_processes(uuid: str) -> int | None:
-    """Those beside this one, which must be using it. None if NVML does not list them, as in some containers."""
+    """Counts the other processes on a GPU that this process is using.
+
+    Returns None if NVML lists no processes, as in some containers.
+    """
     try:
         running = pynvml.nvmlDeviceGetComputeRunningProcesses(handles_of(uuid).own)
     except pynvml.NVMLError:
         return None
-    # Only their number is of use, since NVML may give the host's process ids.
+    # The pids can only be counted, since inside a container NVML may report the host's.
     return len({each.pid for each in running}) - 1 if running else None

@@ -9,7 +9,7 @@ from autotune_lib.gpu.driver import checked
 
 
 class Stopwatch:
-    """Make and use it with the device's context current."""
+    """Times GPU work with two events. Create and use it with the device's context current."""
 
     def __init__(self) -> None:
         self._start, self._end = (checked(driver.cuEventCreate(0)) for _ in range(2))
@@ -29,7 +29,7 @@ class Stopwatch:
         return _has_passed(self._end)
 
     def elapsed_us(self) -> float:
-        """Waits, unless it `has_stopped`."""
+        """Returns the time from `start` to `stop`. Blocks until the stream has reached `stop`."""
         checked(driver.cuEventSynchronize(self._end))
         return checked(driver.cuEventElapsedTime(self._start, self._end)) * 1e3
 

@@ -15,7 +15,7 @@ Launch = Callable[[int], None]  # enqueues one call on the given stream
 
 @dataclass(frozen=True)
 class InPlace:
-    """A launch whose operands are put back before each call. What that takes is no part of its time or energy."""
+    """A launch whose operands are restored before each call. Restoring is excluded from its time and energy."""
 
     restore: Launch
     launch: Launch
@@ -26,13 +26,13 @@ class InPlace:
 
 
 def without(both: float, restoring: float) -> float:
-    """A measurement less the part for restoring operands. It is at least a hundredth, below which is noise."""
+    """Subtracts the cost of restoring operands, but keeps at least 1% of the measurement, since less is noise."""
     return max(both - restoring, both / 100)
 
 
 class Timer(NamedTuple):
     time_us: Callable[[], float]  # measures one launch
-    launches: int  # how many it takes the mean of
+    launches: int  # the number of launches that `time_us` averages
     alone_us: float
 
 
@@ -43,14 +43,16 @@ class Effort:
     rounds: int
     budget_us: float  # no further round begins once the timed replays have taken this long for each launch
     least_rounds: int = 1
-    sizings: int = 1  # if the host stalls in the only one, the graph is too short to hide its own start-up
+    # How often a lone launch is timed to size the graph. If the host stalls in the only timing, the graph is too short
+    # to hide its own start-up.
+    sizings: int = 1
 
 
 QUICK = Effort(graph_us=200, max_launches=32, rounds=2, budget_us=300)
 CAREFUL = Effort(graph_us=1500, max_launches=200, rounds=5, budget_us=12_000, least_rounds=3, sizings=2)
 SUSTAINED = Effort(graph_us=5000, max_launches=2000, rounds=1, budget_us=0)
 _QUEUED_LAUNCHES = 16
-_LONG_US = 1000  # one launch of this length says enough
+_LONG_US = 1000  # a launch this long is timed only once
 
 
 def _sized(device: Device, launch: Launch, stream: int, effort: Effort) -> tuple[CapturedGraph, int, float]:
@@ -87,14 +89,15 @@ def time_us(device: Device, launches: Sequence[Launch], stream: int, effort: Eff
 
 
 def queued_time_us(device: Device, launch: Callable[..., None], operands: Sequence[float]) -> float:
-    """A quick time for use inside an application, on `device.stream`.
+    """Times a launch quickly on `device.stream`, for use inside an application.
 
-    While a graph is captured, no thread may wait for the device. So these launches queue up behind a kernel that waits.
+    It uses no graph, since no thread may synchronise the device during a capture. The launches queue up behind a
+    spinning kernel instead, which hides the host's cost.
     """
     watch, stream = device.stopwatch(), device.stream
 
     def run(count: int) -> float:
-        """Returns what a launch cost the host."""
+        """Enqueues `count` timed launches, and returns the host's microseconds per launch."""
         watch.start(stream)
         started = time.perf_counter()
         for _ in range(count):
