@@ -19,7 +19,7 @@ from autotune_lib.specs.space import Values
 
 
 def as_numbers(value: Any, dtype: str) -> Any:
-    """Our arrays hold bfloat16 as its bits."""
+    """Converts bfloat16, which our arrays store as raw bits, to floats. Other dtypes pass through."""
     return widened(value) if dtype == "bfloat16" else value
 
 

@@ -18,7 +18,7 @@ def wanted_by(function: Callable[..., Any] | None) -> set[str]:
 
 
 def call(spec: ArraySpec, function: Callable[..., Any], known: Mapping[str, Any]) -> Any:
-    """Passes the values that the function's parameters name."""
+    """Calls the function with the entries of `known` that its parameters name."""
     where = f"{spec.reference_path}: {function.__name__}"
     wanted = inspect.signature(function).parameters
     if unknown := [name for name, each in wanted.items() if name not in known and each.default is each.empty]:
@@ -27,7 +27,7 @@ def call(spec: ArraySpec, function: Callable[..., Any], known: Mapping[str, Any]
         return function(**{name: known[name] for name in wanted if name in known})
     except MemoryError:
         raise
-    except Exception as error:  # it is the user's code
+    except Exception as error:  # the user's code may raise anything
         raise ValueError(f"{where} failed: {error!r}") from error
 
 

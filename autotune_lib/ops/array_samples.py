@@ -20,11 +20,11 @@ from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration, Space
 
-RunDefault = Callable[[Configuration, Sample], Sample]  # returns the sample with the bands of its workspaces
-_Inputs = dict[str, tuple[Any, Any]]  # each as kernels get it, which for an array is with bands, and as it began
+RunDefault = Callable[[Configuration, Sample], Sample]  # returns the sample with its workspaces' guard bands added
+_Inputs = dict[str, tuple[Any, Any]]  # per input: the value for kernels (`Guarded` if an array), and the initial value
 _Key = tuple[tuple[str, Any], ...]
 _PARTS = {"complex64": "float32", "complex128": "float64"}
-_SHORT_TOLERANCE = 4  # for 16 bits, where the usual 1000 would let any number pass
+_SHORT_TOLERANCE = 4  # for 16-bit floats, where the usual tolerance of 1000 would let any number pass
 
 
 class WrongDefault(ValueError):
@@ -85,7 +85,7 @@ class ArraySamples:
         return self._inputs(_key(configuration, self._for_inputs))
 
     def _unchecked(self, configuration: Configuration, inputs: _Inputs) -> Sample:
-        """Its results have nothing to be compared with yet."""
+        """Builds a sample whose results have no expected values yet."""
         shapes = shapes_of(self._spec.file, self._sizes, configuration)
         bands = {
             name: inputs[name][0]
@@ -172,7 +172,7 @@ class ArraySamples:
         return after
 
     def _check_of(self, name: str, expected: Array, inputs: _Inputs, tolerances: Tolerances) -> dict[str, Any]:
-        """The spec's `tolerance` is in units of the type's precision."""
+        """Returns the fields of an operand's `Result`. The spec's `tolerance` is in units of the dtype's epsilon."""
         spec, operand, dtype, xp = self._spec, self._spec.file.operands[name], self._dtypes[name], self._xp
         if (real := _PARTS.get(dtype, dtype)) in ("float16", "float32") and operand.compare != "sum":
             with np.errstate(over="ignore"):
@@ -211,15 +211,15 @@ def _widest(dtype: str) -> str:
 
 
 def _exact(value: Any, dtype: str) -> Any:
-    """A copy, which the reference may write to."""
+    """Copies an input for the reference, which may write to it. Floating-point numbers become double precision."""
     return as_numbers(value, dtype).astype(dtype if is_whole(dtype) else _widest(dtype))
 
 
 def _compared(array: Array, dtype: str, is_summed: bool) -> Array:
-    """Real numbers, with a complex one's parts along a last axis."""
+    """Converts an array to the real numbers that are compared. A complex number's parts go along a new last axis."""
     numbers = as_numbers(array, dtype)
     if dtype == "bool":
-        numbers = numbers.view("uint8")  # so that one which was never written is neither true nor false
+        numbers = numbers.view("uint8")  # so that an unwritten element equals neither true nor false
     if is_summed:
         numbers = numbers.sum(dtype=None if is_whole(dtype) else _widest(dtype)).reshape(1)
     if dtype in _PARTS:

@@ -28,7 +28,7 @@ _VECTORS = re.compile(r"vector_size|__m\d{3}|align|intrin\.h|simd", re.IGNORECAS
 
 
 def sizes_label(sizes: Mapping[str, float]) -> str:
-    """What a record has in place of a matrix's name and fingerprint."""
+    """Returns the label that a record stores in place of a matrix's name and fingerprint."""
     return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
@@ -61,7 +61,10 @@ class ArrayOperation(Operation[Sizes]):
         return [int(value) if is_whole(dtype) and value is not None else value for value, dtype in defaults]
 
     def alignments(self, case: Case, may_be_vendors: bool) -> list[int]:
-        """A compiler's own vectors take any address, so only C that spells them out is worth a copy of the arrays."""
+        """Requires vector alignment, which may cost a copy, only for C with explicit SIMD.
+
+        Code that the compiler vectorises by itself works at any address.
+        """
         has_vectors = self.spec.file.is_c and _VECTORS.search(self.spec.source)
         return [VECTOR_BYTES if has_vectors else _ALIGNMENT] * len(self.arrays)
 
@@ -76,12 +79,12 @@ class ArrayOperation(Operation[Sizes]):
         return {**subject, **known, "value_bytes": np.dtype(case.dtype).itemsize}
 
     def sample(self, subject: Sizes, case: Case, variables: Mapping[str, float], xp: ModuleType) -> Sample:
-        """For the default. `ArraySamples` has those of other configurations."""
+        """Returns the default configuration's sample. `ArraySamples` makes those of other configurations."""
         space = Space(self.spec, case.dtype, variables)
         return ArraySamples(space, self.slots, xp).of(space.default())
 
     def on_host(self, subject: Sizes, case: Case) -> Callable[..., None]:
-        """It stands in for the default."""
+        """Returns a function that runs the Python reference in place of the default configuration."""
         file, configuration = self.spec.file, self.host_configuration(subject, case)
         dtypes, shapes = (
             {each.name: each.dtype_in(case) for each in self.operands},
@@ -98,12 +101,12 @@ class ArrayOperation(Operation[Sizes]):
                 if file.operands[name].role != "output"
             }
             for name, result in run_reference(self.spec, np, {**configuration, **subject, **inputs}, shapes).items():
-                if file.operands[name].compare == "sum":  # any parts with that sum will do
+                if file.operands[name].compare == "sum":  # only the sum counts, so the first element holds all of it
                     result = np.pad(result, (0, named[name].size - 1)).reshape(shapes[name])
                 named[name][...] = narrowed(result, "bfloat16") if dtypes[name] == "bfloat16" else result
 
         return run
 
     def host_configuration(self, subject: Sizes, case: Case) -> Configuration:
-        """The default, as it would be on a small GPU."""
+        """Returns the default configuration as it would be on a small GPU."""
         return Space(self.spec, case.dtype, self.variables(subject, case, subject, _ANY_GPU)).default()

@@ -17,7 +17,7 @@ from autotune_lib.ops.sparse import MAX_FEATURES, Adjoint, Pass, Request, Sparse
 
 ATTENDED = ("V", "Q", "K", "att", "bias", "edges")  # the arrays that a caller gives
 USUAL_SLOPE = 0.2
-_HEAD_BYTES = 2048  # of sums, which one warp holds in its registers
+_HEAD_BYTES = 2048  # the most bytes of accumulators per head, which one warp holds in its registers
 _SAMPLES_DROPOUT = 0.25
 
 
@@ -77,7 +77,7 @@ class _Scored(SparseOperation):
         return USUAL_SLOPE if is_leaky else case.width**-0.5, _SAMPLES_DROPOUT * case.has("dropping")
 
     def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
-        """A score's error, which grows with the width, is a relative one in its weight."""
+        """A score's absolute error grows with the width, and becomes a relative error in its softmax weight."""
         terms = matrix.row_lengths()[:, None, None] if operand.name in ("V_grad", "K_grad") else 1
         reference_error = 4 * EPSILON["float64"] * int(matrix.row_lengths().max()) ** 0.5
         return (8 * EPSILON[sum_dtype(case.dtype)] + reference_error) * (16 + max(case.width, case.value_width)) * terms
@@ -98,7 +98,7 @@ class Attend(_Scored):
         ]
 
     def backward(self, request: Request) -> Sequence[Pass]:
-        """Wider heads are left to the basic operations."""
+        """Lists no passes for heads too wide for the fused kernels, since the basic operations handle those."""
         fits = max(request.width, request.value_width or 0) <= widest_head(request.dtype)
         return super().backward(request) if fits else ()
 
@@ -124,7 +124,7 @@ class RowsBackward(_Scored):
 
 
 class ColumnsBackward(_Scored):
-    """It takes the transpose. With GATv2's score, the sum of `K_grad`'s rows is the gradient of `att`."""
+    """Runs on the transposed matrix. With GATv2's score, the sum of `K_grad`'s rows is the gradient of `att`."""
 
     name = "attend_backward_columns"
     operands = (

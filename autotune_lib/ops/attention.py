@@ -61,7 +61,7 @@ class Attention(SparseOperation):
         return 2 * weight_rounding(matrix, case)
 
     def exact_vendors(self, case: Case) -> tuple[str, ...]:
-        """cuSPARSE's composite would round the scores to a half type."""
+        """Leaves cuSPARSE's composite out for half types, since it would round the scores to that type."""
         return ("cusparse_pipeline",) * (case.dtype == sum_dtype(case.dtype) and cusparse_offers(case))
 
     def composite(self, subject: Csr, case: Case, is_vendors: bool = False) -> Composite:

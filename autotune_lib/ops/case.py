@@ -24,7 +24,7 @@ class Case:
 
     @staticmethod
     def of(op: str, dtype: str, width: int, *words: str, heads: int = 1, value_width: int | None = None) -> "Case":
-        """Empty words and usual numbers are left out, so that equal cases have equal names."""
+        """Builds a case. Its variant omits empty words and default numbers, so that equal cases have equal names."""
         parts = [
             *words,
             f"heads={heads}" * (heads != 1),
@@ -62,12 +62,15 @@ class Case:
 
     @property
     def entry_dtype(self) -> str:
-        """The type of per-entry numbers. Those inside a composite, and wide values, keep the precision of a sum."""
+        """The dtype of per-entry numbers. A composite's temporaries and wide values use the dtype of sums."""
         return sum_dtype(self.dtype) if self.has("inner") or self.has("wide") else self.dtype
 
     @property
     def passes_own_values(self) -> bool:
-        """Kernels read stored values only in the call's type, so wide ones reach them as if the call had given them."""
+        """Whether the matrix's values are passed as an operand.
+
+        Wide (float32) values must be, because kernels read stored values only in the call's dtype.
+        """
         return self.has("wide") and not self.has("given")
 
     @property
@@ -78,7 +81,7 @@ class Case:
     def variables(self, features: Mapping[str, float], gpu: Gpu, permuted: bool = False) -> dict[str, float]:
         """The values of `specs.spec_variables.VARIABLE_NAMES`."""
         return {
-            "stored_bytes": BYTES[self.dtype],  # unless the features say that fewer hold this matrix's values
+            "stored_bytes": BYTES[self.dtype],  # `features` overrides this if the matrix's values fit in fewer bytes
             **features,
             **_variables(self, gpu, permuted),
         }

@@ -12,11 +12,11 @@ from autotune_lib.ops.operation import Operand, Shape
 from autotune_lib.ops.sparse import Request, SparseOperation, dense, per_entry
 from autotune_lib.ops.spmm import Spmm, request_for, weights_of
 
-_LEVELS = 32  # of a sample's numbers from 0 to 1, so that some tie
+_LEVELS = 32  # a sample's X is rounded to multiples of 1 / _LEVELS, so that some entries tie
 
 
 def _products(case: Case, weights: Array, x: Array) -> Array:
-    """Rounded as a result is, so that a winner's equals it."""
+    """Rounds weights * x to the result's dtype, so that a winning product equals the result exactly."""
     return widened(narrowed(weights[:, :, None].astype(x.dtype) * x, case.dtype))
 
 
@@ -52,7 +52,7 @@ class _Pass(SparseOperation):
 
 
 class Extremes(_Pass):
-    """`shares` is 1 / the number of each result's winners."""
+    """The forward pass. Its extra output `shares` is 1 / the number of entries that tie for each result."""
 
     name = "extremes"
     operands = (
@@ -72,7 +72,7 @@ class Extremes(_Pass):
 
 
 class ExtremesBackward(_Pass):
-    """It takes the transpose, and gives the gradient of X."""
+    """Runs on the transposed matrix, and gives the gradient of X."""
 
     name = "extremes_backward"
     operands = (
@@ -95,7 +95,7 @@ class ExtremesBackward(_Pass):
         return [x_grad]
 
     def make_realistic(self, matrix: Csr, case: Case, arrays: dict[str, Array]) -> None:
-        """Y is the forward pass's own result, or no entry would win."""
+        """Sets Y to the forward pass's true result, since no product would equal a random Y."""
         super().make_realistic(matrix, case, arrays)
         values, x = arrays["values"], widened(arrays["X"])
         if values is not None:

@@ -41,7 +41,7 @@ class Gine(_Gine):
 
 
 class GineBackward(_Gine):
-    """It takes the transpose."""
+    """Runs on the transposed matrix, and gives the gradients of X and `edges`."""
 
     name = "gine_backward"
     operands = (

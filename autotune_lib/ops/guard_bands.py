@@ -9,7 +9,7 @@ from autotune_lib.gpu.aligned import aligned_bytes
 from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.hashing import random_words
 
-_LEAST_BAND, _MOST_BAND = 2**16, 2**20  # bytes. Both keep any alignment
+_LEAST_BAND, _MOST_BAND = 2**16, 2**20  # in bytes. Both are powers of two, so a band preserves the array's alignment
 _SHIFTS = 61
 
 
@@ -59,5 +59,5 @@ class Guarded:
 
 
 def banded_workspaces(xp: ModuleType, sizes_bytes: dict[str, int]) -> dict[str, Guarded]:
-    """Zeroed."""
+    """Allocates a zeroed workspace of each size, with guard bands."""
     return {name: Guarded(name, xp.zeros(max(1, size), "uint8")) for name, size in sizes_bytes.items()}

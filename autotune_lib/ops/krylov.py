@@ -51,7 +51,7 @@ class Sweep(NamedTuple):
 
 
 class Multiply(NamedTuple):
-    """With one inner product it also sums partner . target, and with two target . target."""
+    """Computes target = A source. `inner_products` of 1 adds partner . target, and 2 adds target . target too."""
 
     source: int
     target: int
@@ -60,7 +60,10 @@ class Multiply(NamedTuple):
 
 
 class Precondition(NamedTuple):
-    """Left out unless the preconditioner is the host's. Its inner products are as `Multiply`'s, with the source."""
+    """Computes target = M source. Skipped unless the host applies the preconditioner.
+
+    Its inner products are those of `Multiply`, with `source` as the partner.
+    """
 
     source: int
     target: int
@@ -88,7 +91,7 @@ class TimedSweep(NamedTuple):
     sweep: Sweep
     state: Mapping[str, float]
     totals: Sequence[float]
-    passes: int  # of a vector through memory
+    passes: int  # how many vector reads and writes the sweep makes
     restart: int = 0
 
 
@@ -105,8 +108,9 @@ class Krylov(SparseOperation):
     own_vectors: int
     begin: Sweep  # starts a cycle from the residual in R
     trial: TimedSweep
-    is_symmetric, steps_each_row = False, 10  # by default a solve takes at most so many steps
-    leeway = 1  # a solve that is stopped early returns its last x, unless another's residual is so many times less
+    is_symmetric, steps_each_row = False, 10  # by default a solve takes at most `steps_each_row` * rows steps
+    # A solve that stops early returns its last x, unless an earlier x had a residual this many times smaller.
+    leeway = 1
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         raise NotImplementedError
@@ -120,18 +124,18 @@ class Krylov(SparseOperation):
         return []
 
     def expected(self, vectors: Array, applied: Callable[[Array], Array], recipe: Recipe) -> dict[int, Array]:
-        """What the trial writes. `applied` preconditions a vector."""
+        """Returns the vectors that the `trial` sweep writes, by index. `applied` preconditions a vector."""
         raise NotImplementedError
 
     def capacity(self, recipe: Recipe) -> int:
-        """The sums that a system needs at once."""
+        """Returns how many sums one system needs at once."""
         return USUAL_TOTALS
 
     def vector_shape(self, rows: int, systems: int, recipe: Recipe) -> tuple[int, int, int]:
         return OWN_VECTORS + self.own_vectors + recipe.restart, -(-rows // _ROW_STEP) * _ROW_STEP, systems
 
     def new_scalars(self, systems: int, recipe: Recipe, **fields: float) -> np.ndarray:
-        """The banks of states and of sums, and then room for a restarted method's small problem."""
+        """Allocates the banks of states and of sums, and then room for a restarted method's least-squares problem."""
         capacity = self.capacity(recipe)
         small = capacity * (capacity + 4) * bool(recipe.restart)
         scalars = np.zeros(systems * (BANKS * (STATE_SIZE + capacity * SUM_SIZE) + small))
@@ -141,7 +145,7 @@ class Krylov(SparseOperation):
         return scalars
 
     def states(self, words: np.ndarray, systems: int) -> np.ndarray:
-        """A view of the bank that `words` begins with, by the fields' names."""
+        """Views the bank of states at the start of `words` as a structured array with named fields."""
         return words[: systems * STATE_SIZE].view(self._layout)
 
     @cached_property

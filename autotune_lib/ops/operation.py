@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 Arguments = tuple[Sequence[Any], Sequence[Any]]  # a call's arrays and its numbers, with None for any that is left out
 Subject = TypeVar("Subject")  # what gives an operation its sizes: a matrix, or the sizes themselves
 
-# A whole number fills 8 bytes, so it suits a parameter of any width.
+# Any other number is an integer, and is packed in 8 bytes, which suits a parameter of any width.
 _STRUCT_CODES = {"float16": "e", "float32": "f", "float64": "d", "complex64": "F", "complex128": "D", "uint64": "Q"}
 
 
@@ -29,9 +29,9 @@ class Operand:
     axes: tuple[str, ...] = ()
     dtype: str = "call"  # "call", "entry", "sum", or the name of a dtype
     role: Literal["input", "output", "updated"] = "input"
-    only_if: str = ""  # the word in a case's variant without which it is absent
+    only_if: str = ""  # the operand is present only if the case's variant has this word
     has_stride: bool = False  # its rows may be any aligned distance apart, which a kernel is told
-    unless: str = ""  # the word with which it is absent
+    unless: str = ""  # the operand is absent if the case's variant has this word
 
     @property
     def is_optional(self) -> bool:
@@ -51,8 +51,8 @@ class Step:
 
     case: Case
     tuned_as: Case  # the ordinary case whose best candidates it uses
-    operands: Mapping[str, str]  # for each of its own that is given, one of the composite's or a temporary
-    view: Callable[[Csr], Csr] | None = None  # makes the transpose, or a part, if it does not take the whole matrix
+    operands: Mapping[str, str]  # maps each operand that the step gets to a composite's operand or a temporary
+    view: Callable[[Csr], Csr] | None = None  # makes the step's matrix, such as the transpose or a part
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Composite:
 
 
 class Operation(Generic[Subject]):
-    """Whatever launches it takes the arrays' addresses, then their strides in bytes, and then the numbers."""
+    """An operation's declaration. A launch takes its arrays' addresses, their strides in bytes, and its numbers."""
 
     name: str
     dtypes: Sequence[str]
@@ -81,7 +81,7 @@ class Operation(Generic[Subject]):
 
     @cached_property
     def written(self) -> list[int]:
-        """The places among `arrays` of those that a call returns."""
+        """The indices in `arrays` of the operands that a call writes and returns."""
         return [place for place, operand in enumerate(self.arrays) if operand.role != "input"]
 
     @cached_property
@@ -91,7 +91,7 @@ class Operation(Generic[Subject]):
         return [*(operand.name for operand in self.arrays), *strides, *(operand.name for operand in self.numbers)]
 
     def slot_codes(self, case: Case) -> str:
-        """Their `struct` codes."""
+        """Returns the `struct` code of each slot."""
         numbers = (_STRUCT_CODES.get(operand.dtype_in(case), "q") for operand in self.numbers)
         return "Q" * len(self.arrays) + "I" * sum(operand.has_stride for operand in self.arrays) + "".join(numbers)
 
@@ -99,7 +99,7 @@ class Operation(Generic[Subject]):
         return dict(zip(self.slots, self.slot_codes(case), strict=True))
 
     def arguments(self, *operands: Any, **named: Any) -> Arguments:
-        """Has the parameters of a plan's call, and puts them in the operands' order."""
+        """Takes the arguments of a plan's call, and returns its arrays and its numbers in the operands' order."""
         raise NotImplementedError
 
     def default_numbers(self, case: Case) -> Sequence[float | None]:
@@ -113,11 +113,11 @@ class Operation(Generic[Subject]):
         raise NotImplementedError
 
     def spec_named(self, kernel: str) -> Spec[Any] | None:
-        """Of one of its kernels, or of those of its composite's steps."""
+        """Returns the spec of one of the operation's kernels, or of a kernel of its composite's steps."""
         raise NotImplementedError
 
     def variables(self, subject: Subject, case: Case, features: Mapping[str, float], gpu: Gpu) -> dict[str, float]:
-        """What the expressions of its specs may name."""
+        """Returns the variables that the expressions in the operation's specs may use."""
         raise NotImplementedError
 
     def exact_vendors(self, case: Case) -> Sequence[str]:
@@ -128,7 +128,7 @@ class Operation(Generic[Subject]):
         return None
 
     def sample(self, subject: Subject, case: Case, variables: Mapping[str, float], xp: ModuleType) -> Sample:
-        """Operands to measure with, and what the reference makes of them."""
+        """Returns operands to measure with, and the reference's results for them."""
         raise NotImplementedError
 
     def on_host(self, subject: Subject, case: Case) -> Callable[..., None]:

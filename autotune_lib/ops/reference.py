@@ -21,7 +21,7 @@ def chunks(matrix: Csr, numbers_per_entry: int) -> Iterator[slice]:
 
 
 def add_to_rows(sums: Array, rows: Array, terms: Array) -> None:
-    """`rows` is sorted."""
+    """Adds each of `terms` to its row of `sums`, in place. `rows` must be sorted."""
     if not isinstance(sums, np.ndarray):
         array_module(sums).add.at(sums, rows, terms)
     elif len(rows):
@@ -30,7 +30,7 @@ def add_to_rows(sums: Array, rows: Array, terms: Array) -> None:
 
 
 def extreme_at(array: Array, rows: Array, terms: Array, is_maximum: bool = True) -> None:
-    """`maximum.at` or `minimum.at`. CuPy's round float64 to float32, so it gets integers of the same order."""
+    """Applies `maximum.at` or `minimum.at`. CuPy's round float64 to float32, so they get order-preserving integers."""
     xp = array_module(array)
     extreme = xp.maximum if is_maximum else xp.minimum
     if xp is np or array.dtype != "float64":
@@ -46,7 +46,7 @@ def extreme_at(array: Array, rows: Array, terms: Array, is_maximum: bool = True)
 
 
 def spmm(matrix: Csr, x: Array, weights: Array, reduce: str = "sum") -> Array:
-    """In the dtype of `weights`."""
+    """Computes SpMM in the dtype of `weights`."""
     xp, (_, heads, width) = matrix.xp, x.shape
     y, lengths = xp.zeros((matrix.shape[0], heads, width), weights.dtype), matrix.row_lengths()
     if reduce in ("max", "min"):

@@ -15,7 +15,7 @@ from autotune_lib.matrix.dtypes import widened
 from autotune_lib.ops.guard_bands import Guarded
 from autotune_lib.ops.tolerance import finite_sizes
 
-_OUTLIER = 8  # times the others' largest error
+_OUTLIER = 8  # an update counts as lost if its error is this many times the other elements' largest
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Result:
     array: Array
     expected: Array
     tolerance: Array | None  # None for whole numbers, which must be equal
-    read: Callable[[Array], Array] = widened  # makes it like `expected`
-    widen: Callable[[Array], bool] | None = None  # takes a result that fails, and says if it has raised the tolerance
+    read: Callable[[Array], Array] = widened  # converts `array` to the form of `expected`
+    widen: Callable[[Array], bool] | None = None  # takes a failing result, and returns whether it raised the tolerance
     update_limits: Array | None = None  # as `tolerance.update_limits` gives them
 
     def _agreement(self, actual: Array) -> Array:
@@ -40,7 +40,10 @@ class Result:
             return agreement if self.update_limits is None else agreement & ~self._lost_updates(actual)
 
     def _lost_updates(self, actual: Array) -> Array:
-        """Rounding may swallow a small change too, but then the other elements are about as far off."""
+        """Marks the elements whose in-place update the kernel has missed.
+
+        Rounding can also lose a small update, so an element counts only if its error is far above the others'.
+        """
         errors = finite_sizes(actual - self.expected)
         if not (suspects := errors > self.update_limits).any():
             return suspects
@@ -48,7 +51,7 @@ class Result:
         return suspects & (shares > _OUTLIER * (shares * ~suspects).max())
 
     def mistake(self, name: str) -> str | None:
-        """Where the first wrong element is, what came and what was expected."""
+        """Describes the first wrong element with its actual and expected values, or returns None."""
         agreement = self._agreement(actual := self.read(self.array))
         if agreement.all():
             return None
@@ -62,12 +65,13 @@ class Result:
 class Sample:
     operands: tuple[Any, ...]  # arrays and NumPy scalars, in the order of the operation's slots
     results: dict[str, Result]
-    guarded: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # inputs, each with a copy of its start
-    remedy: str = ""  # for a kernel that changes one of those
+    # Each input, with a copy of its initial value.
+    guarded: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    remedy: str = ""  # advice that ends the message about a kernel that changes an input
     bands: tuple[Guarded, ...] = ()
 
     def with_bands(self, more: Iterable[Guarded]) -> "Sample":
-        """Of other arrays that the launch gets, such as its workspaces."""
+        """Returns a copy that also checks the guard bands of further arrays, such as the launch's workspaces."""
         return dataclasses.replace(self, bands=(*self.bands, *more))
 
     def banded(self, names: Sequence[str]) -> "Sample":
@@ -89,7 +93,7 @@ class Sample:
         return dataclasses.replace(self, guarded=copies | self.guarded)
 
     def poison_outputs(self) -> None:
-        """Fills the results with NaN and puts the inputs back, so that no launch passes on what another did."""
+        """Fills the results with NaN and restores the inputs, so that no launch passes on an earlier one's results."""
         for result in self.results.values():
             _bits(result.array).fill(-1)
         for array, initial in self.guarded.values():
@@ -98,7 +102,7 @@ class Sample:
             each.refill()
 
     def changed(self) -> list[tuple[Array, Array]]:
-        """The operands that a launch has updated in place, each with its start."""
+        """The operands that a launch has updated in place, each with its initial value."""
         pairs = (pair for name, pair in self.guarded.items() if name in self.results)
         return [(array, initial) for array, initial in pairs if (_bits(array) != _bits(initial)).any()]
 
@@ -110,7 +114,7 @@ class Sample:
         return None
 
     def trespass(self) -> str | None:
-        """A write to anything but the results."""
+        """Describes a write to anything but the results, or returns None."""
         if outside := next(filter(None, (each.mistake() for each in self.bands)), None):
             return outside
         for name, (array, initial) in self.guarded.items():

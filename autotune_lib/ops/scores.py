@@ -14,7 +14,7 @@ DRAW_BITS = 24
 
 
 class Scores:
-    """Methods that take a `chunk` of the entries give an array with a row for each of those."""
+    """Per-entry terms of attention. A method that takes a `chunk` of the entries returns one row per entry in it."""
 
     def __init__(self, matrix: Csr, case: Case, dtype: str, is_transposed: bool, *inputs: Any) -> None:
         self.v, self.q, k, self.att, self.bias, self.edges, seed, self.factor, dropout = inputs
@@ -34,7 +34,7 @@ class Scores:
         return reference.chunks(self._matrix, 2 * self._case.heads * max(self._case.width, self._case.value_width))
 
     def each(self, function: Callable[[slice], Array]) -> Array:
-        """Its sum over the features, for every entry and head."""
+        """Sums the result of `function` over the features, for every entry and head."""
         found = self._matrix.xp.empty((self._matrix.nnz, self._case.heads), self._dtype)
         for chunk in self.chunks():
             found[chunk] = function(chunk).sum(axis=2)

@@ -15,7 +15,7 @@ BIAS, SCALE = per_entry("bias", "biased"), Operand("scale", dtype="sum")
 
 
 def weight_rounding(matrix: Csr, case: Case) -> float:
-    """The relative error of a right weight. The second term is the reference's own, which adds a row serially."""
+    """The relative error allowed in a weight. The second term covers the reference, which sums a row serially."""
     return 32 * EPSILON[sum_dtype(case.dtype)] + 4 * EPSILON["float64"] * int(matrix.row_lengths().max()) ** 0.5
 
 
@@ -49,7 +49,7 @@ class Softmax(SparseOperation):
         return [reference.softmax(matrix, scores * scale + (0 if bias is None else bias))]
 
     def backward(self, request: Request) -> Sequence[Pass]:
-        """Each row's total, and that for each of its entries."""
+        """An SpMM sums each row, and an SDDMM copies that sum to each of the row's entries."""
         narrow = Request(sum_dtype(request.dtype), heads=request.heads, values=True)
         return [Pass("spmm", narrow), Pass("sddmm", narrow)]
 

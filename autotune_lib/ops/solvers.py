@@ -1,4 +1,4 @@
-"""The four solvers. Each one's kernel, which has its name, explains its stages."""
+"""The four solvers. The stages of each are explained in the CUDA kernel of the same name."""
 
 from collections.abc import Callable
 
@@ -20,8 +20,8 @@ from autotune_lib.ops.krylov import (
     Z,
 )
 
-MOST_TOTALS = 1024  # of GMRES, over all the systems of one solve
-_MOST_FOR_ONE_ROUND = 30  # a longer basis would lose its orthogonality
+MOST_TOTALS = 1024  # the most sums that GMRES may keep, over all the systems of one solve
+_MOST_FOR_ONE_ROUND = 30  # a longer GMRES basis needs a second round of orthogonalisation
 
 
 class Cg(Krylov):
@@ -30,7 +30,7 @@ class Cg(Krylov):
     P = OWN_VECTORS
     begin = Sweep(REDIRECT, True)
     trial = TimedSweep(Sweep(REDIRECT), {"rho": 2, "alpha": 0.25}, (1, 0, 1), passes=5)
-    leeway = 1000  # its error falls in every step, while its residual may rise by the root of the condition number
+    leeway = 1000  # CG's error falls in every step, while its residual may rise by the root of the condition number
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         product = Multiply(self.P, Q, self.P, 1)

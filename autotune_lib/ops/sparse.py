@@ -32,9 +32,9 @@ from autotune_lib.specs.registry import spec_named, specs_for
 from autotune_lib.specs.spec import Spec
 
 MAX_FEATURES = 2**24  # heads x width
-_CUSPARSE_ALIGNMENT = 16  # its SpMM can fault on values that are aligned to less
+_CUSPARSE_ALIGNMENT = 16  # cuSPARSE's SpMM can fault on values with a smaller alignment
 _WIDEST_ALIGNMENT = 16
-_ORDINARY_BYTE = 0x3C  # it makes an ordinary number in every dtype
+_ORDINARY_BYTE = 0x3C  # repeated, this byte is a finite, normal number in every dtype
 
 Score = Literal["dot", "gat", "gatv2"]
 Preconditioner = Literal["none", "jacobi", "other"]
@@ -60,11 +60,11 @@ class Request(NamedTuple):
 
     @property
     def tf32(self) -> str:
-        """The word for a case's variant."""
+        """The word that TF32 adds to a case's variant, or "" if TF32 does not apply."""
         return "tf32" * (self.allow_tf32 and self.dtype == "float32")
 
     def as_use(self) -> dict[str, Any]:
-        """As a campaign file's `operations` has it."""
+        """Returns the request in the form of an entry of a campaign file's `operations`."""
         fields = self._asdict()
         del fields["wide_values"]
         return {"dtypes": fields.pop("dtype"), "widths": fields.pop("width"), **fields}
@@ -87,8 +87,8 @@ class Adjoint(NamedTuple):
 
     op: str
     is_transposed: bool = False
-    takes: Mapping[str, str] = {}  # for an input with another name, what it is given
-    gives: Mapping[str, str] = {}  # for a forward operand, the output with another name that is its gradient
+    takes: Mapping[str, str] = {}  # maps an input to the name of its source, where the two differ
+    gives: Mapping[str, str] = {}  # maps a forward operand `X` to the output with its gradient, if not `X_grad`
 
 
 def dense(name: str, along: str, width: str = "width", role: Any = "input") -> Operand:
@@ -96,24 +96,24 @@ def dense(name: str, along: str, width: str = "width", role: Any = "input") -> O
 
 
 def per_entry(name: str, only_if: str = "", role: Any = "input") -> Operand:
-    """It is in the order in which the matrix's entries were given."""
+    """Declares an operand with a number per entry and head, in the order in which the caller gave the entries."""
     return Operand(name, ("nnz", "heads"), "entry", role, only_if)
 
 
 class SparseOperation(Operation[Csr]):
     dtypes = DTYPES
     reads_values = False
-    kind_name = ""  # of the word that a call gives after its numbers, if it takes one
+    kind_name = ""  # the name of the string argument after the numbers, if any: "reduce" or "score"
     adjoints: tuple[Adjoint, ...] = ()
-    step_operations: tuple[str, ...] = ()  # those that its composite is made of, or that its companions are
+    step_operations: tuple[str, ...] = ()  # the operations that its composite or its companions use
 
     def arguments(self, *inputs: Any, **named: Any) -> Arguments:
-        """By default the arrays that it reads, and then the numbers. `out` is its first output."""
+        """By default a call gives the input arrays and then the numbers. The keyword `out` is the first output."""
         count = len(self.arrays) - len(self.written)
         return (*inputs[:count], named.get("out"), *[None] * (len(self.written) - 1)), inputs[count:]
 
     def planned(self, *operands: Any, **settings: Any) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Has the parameters of `at.plan`. Gives the inputs, and by name `reduce` and any numbers that are settled."""
+        """Takes the arguments of `at.plan`. Returns the input arrays, and a dict of `reduce` and any fixed numbers."""
         raise NotImplementedError
 
     def request(self, matrix: Csr, dtype: str, shapes: Sequence[Shape | None], kind: str) -> Request:
@@ -128,12 +128,12 @@ class SparseOperation(Operation[Csr]):
         return set() if has_heads else {"heads"}
 
     def backward(self, request: Request) -> Sequence[Pass]:
-        """What a call launches besides, or in its own place, if its inputs require gradients."""
+        """Lists the launches that a call adds, or makes instead of its own, if its inputs require gradients."""
         weighted = request._replace(values=True)
         return [Pass(op, weighted if "values" in takes else request, side) for op, side, takes, _ in self.adjoints]
 
     def companions(self, case: Case) -> Sequence[Pass]:
-        """What runs between its own launches."""
+        """Lists the other operations that run between this one's launches, such as a solver's SpMV."""
         return ()
 
     def make_realistic(self, matrix: Csr, case: Case, arrays: dict[str, Array]) -> None:
@@ -143,11 +143,11 @@ class SparseOperation(Operation[Csr]):
         raise NotImplementedError
 
     def compute(self, matrix: Csr, case: Case, dtype: str, *inputs: Any) -> Sequence[Array]:
-        """The written arrays in `dtype`, from those that are read, as `reference` takes them, and then the numbers."""
+        """Computes the written arrays in `dtype`. `inputs` are the arrays in `reference`'s layout, then the numbers."""
         raise NotImplementedError
 
     def rounding(self, matrix: Csr, case: Case, operand: Operand, expected: Array) -> Any:
-        """How far a right sum may be from `expected` on a sample, whose numbers have magnitudes up to 1.5."""
+        """Returns how far a correct result may be from `expected` on a sample, whose magnitudes are at most 1.5."""
         raise NotImplementedError
 
     @cached_property
@@ -159,7 +159,7 @@ class SparseOperation(Operation[Csr]):
         return bool(self.vendor_kernels or self.step_operations)
 
     def shapes(self, matrix: Csr, case: Case, left_out: Collection[str] = ()) -> list[Shape | None]:
-        """Of every array, with all its axes, or None for one that is absent."""
+        """Returns each array's shape without the axes in `left_out`, or None for an array that is absent."""
         sizes = {"rows": matrix.shape[0], "cols": matrix.shape[1], "nnz": matrix.nnz, **case.sizes}
         return [
             tuple(_length(axis, sizes) for axis in each.axes if axis not in left_out)
@@ -214,7 +214,7 @@ class SparseOperation(Operation[Csr]):
         return self._sample(subject, case, xp, is_awkward=False)
 
     def awkward_sample(self, matrix: Csr, case: Case, xp: ModuleType) -> Sample:
-        """With unusual strides and numbers, which a kernel could ignore and still pass on an ordinary sample."""
+        """Returns a sample with unusual strides and numbers, to catch a kernel that ignores them."""
         return self._sample(matrix, case, xp, is_awkward=True)
 
     def _sample(self, subject: Csr, case: Case, xp: ModuleType, is_awkward: bool) -> Sample:
@@ -260,7 +260,7 @@ class SparseOperation(Operation[Csr]):
         return [np.dtype(each.dtype_in(case)).type(value) for each, value in zip(self.numbers, numbers, strict=True)]
 
     def traffic(self, variables: Mapping[str, float]) -> tuple[float, float]:
-        """For the cost model: the bytes of all operands, and those that an entry gathers."""
+        """Returns, for the cost model, the bytes of all operands and the bytes that one entry gathers."""
         present = [operand.axes for operand in self.arrays if operand.is_present(variables.get)]
         row_bytes = [
             (axes[0], variables["value_bytes"] * math.prod(_length(axis, variables) for axis in axes[1:]))
@@ -270,7 +270,7 @@ class SparseOperation(Operation[Csr]):
         return sum(variables.get(along, 1) * size for along, size in row_bytes), gathered
 
     def operand_bytes(self, matrix: Csr, case: Case) -> int:
-        """What a call must read or write at least once. Of an input, only the rows that an entry refers to count."""
+        """The bytes that a call must read or write. Of an input, only the rows that an entry refers to count."""
         needed = {
             "rows": int((matrix.row_lengths() > 0).sum()),
             "cols": int((count_each(matrix.indices, matrix.shape[1]) > 0).sum()),
@@ -288,7 +288,7 @@ def _length(axis: str, sizes: Mapping[str, Any]) -> int:
 
 
 def _alignment(operand: Operand, case: Case) -> int:
-    """Kernels read the features of a head in packs, and all else one by one."""
+    """Returns an operand's alignment in bytes. Kernels read a head's features in vector loads, and all else singly."""
     last, size = operand.axes[-1], item_bytes(operand.dtype_in(case))
     if last.isdigit():
         return math.gcd(_WIDEST_ALIGNMENT, int(last) * size)
@@ -301,7 +301,7 @@ def _in_slots(arrays: Sequence[Any], strides: Sequence[int], numbers: Sequence[A
 
 
 def _stride_of(array: Array) -> int:
-    """A library may give an axis of one row any stride."""
+    """Returns the row stride in bytes. It is computed for a single row, to which a library may give any stride."""
     return array.strides[0] if len(array) > 1 else math.prod(array.shape[1:]) * array.itemsize
 
 
@@ -318,12 +318,15 @@ def cusparse_offers(case: Case) -> bool:
 
 
 def tf32_rounding(case: Case, terms: Any) -> Any:
-    """Factors keep 10 bits, and their errors mostly cancel. The worst case would hide a lost term."""
+    """Returns the error allowed for TF32, whose factors keep 10 bits.
+
+    It assumes that the errors mostly cancel, because a worst-case bound would hide a missing term.
+    """
     return 4 * 2.0**-10 * terms**0.5 if case.has("tf32") else 0
 
 
 def checked_dense(operand: Operand, matrix: Csr, shape: Shape | None) -> Shape:
-    """Returns (width,) or (heads, width)."""
+    """Checks a dense operand's shape, and returns its (width,) or (heads, width)."""
     length, unit = (matrix.shape[0], "rows") if operand.axes[0] == "rows" else (matrix.shape[1], "columns")
     if shape is None or len(shape) not in (2, 3) or shape[0] != length:
         raise ValueError(
@@ -336,7 +339,7 @@ def checked_dense(operand: Operand, matrix: Csr, shape: Shape | None) -> Shape:
 
 
 def check_entries(name: str, matrix: Csr, shape: Shape | None, *allowed: Shape) -> None:
-    """Each of `allowed` is () or (heads,)."""
+    """Checks that a per-entry operand's shape is nnz followed by one of `allowed`, each of which is () or (heads,)."""
     shapes = list(dict.fromkeys((matrix.nnz, *heads) for heads in allowed))
     if shape is not None and shape not in shapes:
         raise ValueError(

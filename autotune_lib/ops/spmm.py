@@ -33,7 +33,7 @@ _WORDS = {"sum": "", "mean": "mean", "max": "maximum", "min": "minimum"}
 
 
 def weights_of(matrix: Csr, case: Case, values: Array | None, dtype: str) -> Array:
-    """Those that a call gives, or else the matrix's own."""
+    """Returns the call's `values`, or the matrix's own values if the call gives none."""
     return widened(matrix.values_as(case.entry_dtype)).astype(dtype)[:, None] if values is None else values
 
 
@@ -66,7 +66,7 @@ class Spmm(SparseOperation):
         return [*shapes, (matrix.shape[0], *shapes[0][1:])]
 
     def case(self, matrix: Csr, request: Request) -> Case:
-        """Heads that share their weights are one wide row."""
+        """Heads that share their weights are treated as a single head of their total width."""
         weights = "given" if request.values else "unweighted" if matrix.values is None else "weighted"
         heads = request.heads if request.values else 1
         width = request.width * request.heads // heads
@@ -94,7 +94,7 @@ class Spmm(SparseOperation):
         return 32 * EPSILON[sum_dtype(case.dtype)] * terms + tf32_rounding(case, terms)
 
     def exact_vendors(self, case: Case) -> tuple[str, ...]:
-        """The others round their partial sums to a half type."""
+        """Only two of cuSPARSE's algorithms serve a half type, since the others round their partial sums to it."""
         if not cusparse_offers(case):
             return ()
         if case.dtype != sum_dtype(case.dtype):

@@ -13,12 +13,12 @@ import numpy as np
 from autotune_lib.matrix.csr import Array, array_module
 
 _OCTAVES, _LEAST_EXPONENT = 2100, -1074  # of float64
-_MISSING = 1000  # so many elements, expected in some octaves that have none, set the larger ones apart
-_LEAST_CHANGE = 32  # of an updated element, in units of its precision, for a kernel to have to follow it
-_RESIDUE = 1e-12  # what a reference in float64 may leave of a zero
+_MISSING = 1000  # a gap of empty octaves that should hold this many elements splits the magnitudes into groups
+_LEAST_CHANGE = 32  # a kernel must reproduce an element's update if that exceeds this many epsilons of the element
+_RESIDUE = 1e-12  # the rounding error that a float64 reference may leave where the exact result is zero
 _MOST_RUNS, _PATIENCE_S = 8, 10
 
-# The results, by name, after each input was changed at random by about this share. It also takes a seed.
+# Takes a share and a seed, changes each input at random by about that share, and returns the results by name.
 Rerun = Callable[[float, int], Mapping[str, Array]]
 
 
@@ -28,7 +28,11 @@ def _root_mean_square(sizes: Array) -> float:
 
 
 def _scales_by_octave(counts: np.ndarray) -> np.ndarray:
-    """Of sums around zero with the spread s, a share q is smaller than about q * s. The least such s counts."""
+    """Estimates the size of the summed terms for each octave (power of two), from the count of results in each.
+
+    If sums scatter around zero with spread s, a share q of them is smaller than about q * s. So each octave gives an
+    estimate of s, and takes the least one among itself and the larger octaves of its group.
+    """
     scales, used = np.zeros(len(counts)), np.flatnonzero(counts)
     missing = counts[used].cumsum()[:-1] * (np.exp2(np.minimum(np.diff(used) - 1, 32)) - 1)
     for group in np.split(used, np.flatnonzero(missing >= _MISSING) + 1):
@@ -39,7 +43,7 @@ def _scales_by_octave(counts: np.ndarray) -> np.ndarray:
 
 
 def scales_of(sizes: Array) -> Array:
-    """For each of these finite magnitudes, that of the terms which it is taken to be the sum of."""
+    """Estimates, for each of these finite magnitudes, the size of the terms that were summed to give it."""
     xp, overall = array_module(sizes), _root_mean_square(sizes)
     if not overall:
         return sizes
@@ -53,7 +57,7 @@ def scales_of(sizes: Array) -> Array:
 
 
 class Tolerances:
-    """Those of the results of one set of inputs. They grow as `widen` finds reasons."""
+    """The tolerances of the results for one set of inputs. `widen` raises them where a result proves sensitive."""
 
     def __init__(self, rerun: Rerun | None) -> None:
         self._rerun, self._runs, self._spent_s = rerun, 0, 0.0
@@ -68,7 +72,7 @@ class Tolerances:
         return tolerance
 
     def widen(self, name: str, actual: Array) -> bool:
-        """Finds out once more how far the results move when the inputs are rounded otherwise. False if it cannot help.
+        """Reruns with perturbed inputs, and raises the tolerances by how far results move. False if that cannot help.
 
         No tolerance grows beyond what the root mean square of its array would give.
         """
@@ -105,6 +109,6 @@ def update_limits(expected: Array, start: Array, tolerance: Array, epsilon: floa
 
 
 def finite_sizes(numbers: Array) -> Array:
-    """Their magnitudes, with 0 for an infinity, which only its like may match."""
+    """Returns the magnitudes, with 0 for NaN or an infinity, so that only an equal infinity matches one."""
     xp = array_module(numbers)
     return xp.where(xp.isfinite(numbers), abs(numbers.astype("float64", copy=False)), 0)
