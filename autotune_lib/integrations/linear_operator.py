@@ -21,12 +21,15 @@ def _is_scalar(x: Any) -> bool:
 
 
 def _is_operator(x: Any) -> bool:
-    """SciPy's or CuPy's."""
+    """Whether `x` is a linear operator of SciPy or CuPy."""
     return hasattr(x, "matvec") and hasattr(x, "H")
 
 
 class MatrixOperator(LinearOperator):
-    """SciPy's operator. Its own methods, and the sums and products that they make, copy a CuPy array to the host."""
+    """A SciPy operator that keeps CuPy arrays on the GPU.
+
+    It overrides SciPy's methods, because those, and the sums and products that they make, copy arrays to the host.
+    """
 
     def __init__(
         self, shape: tuple[int, int], dtype: Any, apply: Callable[[Any], Any], transposed: Callable[[], Any]
@@ -142,7 +145,7 @@ def _product(left: Any, right: Any) -> MatrixOperator:
 
 
 def product(matrix: Any, dtype: np.dtype[Any], x: Any) -> Any:
-    """In at least that dtype."""
+    """Returns matrix @ x for a real or complex x, in at least the precision of `dtype`."""
     x = np.asarray(x) if isinstance(x, np.matrix) else x
     if x.dtype.kind == "c":
         return product(matrix, dtype, x.real) + 1j * product(matrix, dtype, x.imag)

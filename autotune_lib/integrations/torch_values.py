@@ -16,7 +16,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 def is_variable(tensor: Tensor) -> bool:
-    """Whether torch follows it, so that a copy of its numbers would lose a gradient or freeze an input."""
+    """Whether autograd or a tracer tracks the tensor, so that copying it would lose a gradient or freeze an input."""
     if tensor.requires_grad:
         return True
     if torch.compiler.is_dynamo_compiling():
@@ -26,7 +26,7 @@ def is_variable(tensor: Tensor) -> bool:
 
 
 def may_learn(tensor: Tensor) -> bool:
-    """A frozen Parameter may be unfrozen at any time."""
+    """Whether the tensor requires a gradient or is a floating-point Parameter, which may be unfrozen at any time."""
     return tensor.requires_grad or (isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point())
 
 
@@ -36,10 +36,10 @@ def _values_of(matrix: Tensor) -> Tensor:
 
 
 class Learned:
-    _sparse: Tensor | None = None  # the sparse tensor that they come from
+    _sparse: Tensor | None = None  # the sparse tensor that the values come from
     _sparse_version = 0
     _has_repeats = False
-    _was_frozen = False  # then `_values` has no way back to the sparse tensor
+    _was_frozen = False  # `_sparse` required no gradient, so autograd does not link `_values` to it
     _snapshot: tuple[Tensor, dict[Planner, SparseMatrix]] | None = None
 
     def __init__(self, values: Tensor, nnz: int) -> None:
@@ -83,7 +83,7 @@ class Learned:
         return (self._sparse if self._was_frozen and self._sparse is not None else self._values).requires_grad
 
     def for_spmm(self, x: Tensor, reduce: str = "sum") -> Tensor:
-        """As SpMM with `x` takes them. A half type could round them to infinity or zero."""
+        """Casts the values for SpMM with `x`. A cast to a half type could give infinity or zero, so float32 is used."""
         values = self.now()
         if reduce in EXTREMES and self._has_repeats and self.requires_grad:
             raise ValueError(
@@ -105,7 +105,7 @@ class Learned:
             )
 
     def snapshot(self, planner: Planner) -> SparseMatrix:
-        """That matrix, or transpose, with a copy of them, made anew whenever they have changed."""
+        """Returns the planner's matrix with a copy of the current values. It is rebuilt whenever the values change."""
         values = self.now().detach()
         known = self._snapshot
         if (
@@ -129,6 +129,6 @@ class _UncoalescedValues(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        """Each of a position's repeats has that position's whole gradient, and torch adds them up."""
+        """Divides the gradient among a position's repeats, since each gets all of it and torch adds them up."""
         _, position, repeats = (ctx.indices[0] * ctx.shape[1] + ctx.indices[1]).unique(False, True, True)
         return torch.sparse_coo_tensor(ctx.indices, grad / repeats[position], ctx.shape, check_invariants=False)

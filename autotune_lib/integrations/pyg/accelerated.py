@@ -27,8 +27,8 @@ REDUCTIONS = {
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
-NOTES = ("last_obstacle", "is_forward_wrapped")  # what calls leave on a layer
-STAND_INS: dict[type, Any] = {}  # for each of PyG's classes, ours
+NOTES = ("last_obstacle", "is_forward_wrapped")  # the attributes that calls set on a layer
+STAND_INS: dict[type, Any] = {}  # maps each of PyG's classes to our accelerated subclass
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 _HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
@@ -63,13 +63,13 @@ def is_ids(tensor: Any, dimensions: int) -> bool:
 
 @torch.compiler.assume_constant_result
 def _is_exporting() -> bool:
-    """Asked outside the trace, since torch 2.11 answers yes inside any."""
+    """Runs outside the trace, since torch 2.11's `is_exporting` returns True inside any torch.compile trace."""
     return torch.compiler.is_exporting()
 
 
 @torch.compiler.assume_constant_result
 def _is_cpu_the_host() -> bool:
-    """It is not where the CPU emulates a GPU."""
+    """Whether CPU tensors count as host arrays. They do not where the CPU emulates a GPU."""
     return library_of(_CPU_TENSOR, "edge_index").view(_CPU_TENSOR).device == HOST
 
 
@@ -81,7 +81,7 @@ def _code_obstacle(kind: Any, aggregation: type) -> str:
 
 
 def _guard(layer: Any, aggregation: Any) -> None:
-    """torch.compile runs a program only while the attributes that it has read here are unchanged."""
+    """Reads each function that our kernels replace, so that torch.compile guards on it and recompiles if it changes."""
     for owner, name, _ in places_of(type(layer), type(aggregation)):
         callable(getattr(owner, name, None))
     for owner, names in ((layer, METHODS), (aggregation, AGGREGATION_METHODS)):
@@ -95,11 +95,11 @@ def _unpackaged(_: Any, module: str, name: str, state: dict[str, Any]) -> Any:
 
 
 class Accelerated(MessagePassing):
-    """Comes before one of PyG's layers among the bases of a class, to which `stands_in` then gives its `forward`."""
+    """A mixin that precedes a PyG layer among a class's bases. `stands_in` then gives that class its `forward`."""
 
     pyg_class: ClassVar[Any]
     code_checks: ClassVar[dict[type, CodeCheck]]  # by the class of the aggregation
-    skipped_functions: ClassVar[tuple[Place, ...]] = ()  # those outside the class that its kernels stand in for
+    skipped_functions: ClassVar[tuple[Place, ...]] = ()  # the functions outside the class that our kernels replace
     node_axis, reductions = -2, tuple(REDUCTIONS.values())
     last_obstacle = ""  # what kept the last call from our kernels
     is_forward_wrapped = False  # whether a `forward` of the instance has been seen to call ours
@@ -109,17 +109,18 @@ class Accelerated(MessagePassing):
         cls.code_checks = {}
 
     def on_kernels(self, *args: Any, **kwargs: Any) -> Tensor | None:
-        """Takes what PyG's `forward` does, and mostly passes that a `Route`. None leaves the call to PyG's code."""
+        """Runs a call of PyG's `forward` on our kernels, mostly by giving it a `Route`. None falls back to PyG."""
         raise NotImplementedError
 
     def obstacle(self) -> str:
-        """Why no call can run on our kernels as the layer now is, if anything."""
+        """Returns why the layer in its present state cannot run on our kernels, or "" if it can."""
         own, aggregation = self.__dict__, self.aggr_module
         if REDUCTIONS.get(type(aggregation)) not in self.reductions:
             return f"it aggregates with {type(aggregation).__name__}"
         if torch.compiler.is_dynamo_compiling():
             _guard(self, aggregation)
-        if obstacle := _code_obstacle(type(self), type(aggregation)):  # the rest reads what known code has set
+        # The checks below read attributes that only known PyG code is sure to set.
+        if obstacle := _code_obstacle(type(self), type(aggregation)):
             return obstacle
         if self._explain:
             return "an explainer is at work"
@@ -160,7 +161,7 @@ class Accelerated(MessagePassing):
         return as_in_the_first_pass(self.obstacle() or (_TRACED if is_transformed() or is_traced() else ""))
 
     def shape_of(self, x: Any, edge_index: Any, size: Any = None) -> tuple[int, int] | None:
-        """(targets, sources), or None if this call is for PyG's code."""
+        """Returns the numbers of (targets, sources), or None if the call must fall back to PyG's code."""
         sources, targets = x if isinstance(x, tuple | list) and len(x) == 2 else (x, None)
         if not is_ids(edge_index, 2) or edge_index.shape[0] != 2 or edge_index.shape[1] > _MOST_ITEMS:
             return self.refuse("edge_index is not a plain int64 tensor of two rows")
@@ -179,11 +180,11 @@ class Accelerated(MessagePassing):
         return size[1] if size is not None else cols if rows is None else rows, cols
 
     def note_obstacle(self, obstacle: str) -> None:
-        """For `at.layers`. A compiled program does the same in each of its calls."""
+        """Records the obstacle for `at.layers`. A compiled program records it again in each of its calls."""
         if not torch.compiler.is_dynamo_compiling():
             self._note(obstacle)
         elif not _is_exporting():
-            with_side_effects(Accelerated._note, self, obstacle)  # which a compiled checkpoint would refuse otherwise
+            with_side_effects(Accelerated._note, self, obstacle)  # a compiled checkpoint refuses plain side effects
 
     def _note(self, obstacle: str) -> None:
         self.__dict__["last_obstacle"] = obstacle
@@ -191,11 +192,11 @@ class Accelerated(MessagePassing):
             self.__dict__["is_forward_wrapped"] = True
 
     def refuse(self, obstacle: str) -> Any:
-        """Notes it, and gives None."""
+        """Records the obstacle and returns None, so that the call falls back to PyG's code."""
         self.note_obstacle(obstacle)
 
     def route_for(self, kind: str, shape: tuple[int, int], edge_index: Tensor, **others: Any) -> Route | None:
-        """None for ids that PyG must deal with, which it mostly does with an error."""
+        """Returns the call's `Route`. An id out of range gives None, and PyG then mostly raises its own error."""
         try:
             route = Route(self, kind, shape, edge_index, **others)
         except OutOfRangeError as error:
@@ -208,7 +209,7 @@ class Accelerated(MessagePassing):
         return REDUCTIONS[type(self.aggr_module)]
 
     def on_route(self, route: Any, **named: Any) -> Tensor:
-        """Takes what PyG's `forward` gives `propagate`."""
+        """Replaces `propagate` for a route, and takes the arguments that PyG's `forward` passes to `propagate`."""
         x, weights, reduction = named["x"], named.get("edge_weight"), self.reduction_name
         sources, targets = (x, None) if isinstance(x, Tensor) else x
         # Our backward pass may read operands that PyG's does not. The caller may edit those, so it gets copies.
@@ -225,7 +226,7 @@ class Accelerated(MessagePassing):
         return False
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """An unpickled layer has PyG generate the code of its class, which would take the place of ours."""
+        """Lets PyG generate code for its own class on unpickling. Generated for this class, it would overwrite ours."""
         plain: Any = object.__new__(self.pyg_class)
         plain.__dict__.update(inspector=self.inspector, fuse=self.fuse)
         plain._set_jittable_templates(raise_on_error)
@@ -255,13 +256,16 @@ def is_class_method(layer: Any, name: str) -> bool:
 
 
 def _copied(function: Any) -> Any:
-    """With its own code object, for each of which torch.compile keeps only a few programs."""
+    """Copies a function with a new code object, since torch.compile caches only a few programs per code object."""
     code = function.__code__.replace()
     return FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
 
 
 def stands_in(ours: Any) -> Any:
-    """Completes one of our classes, whose last base is PyG's. What it cannot take, it hands on as it came."""
+    """Adds `forward` and `propagate` to a class whose last base is PyG's layer, and registers it in STAND_INS.
+
+    A call that cannot run on our kernels goes to PyG's method with its arguments unchanged.
+    """
     plain = ours.pyg_class = ours.__bases__[-1]
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -282,6 +286,6 @@ def stands_in(ours: Any) -> Any:
     ours.forward, ours.propagate, ours.on_kernels = map(_copied, (forward, propagate, ours.on_kernels))
     update_wrapper(ours.forward, plain.forward, ("__doc__",), ())  # which also gives it PyG's signature
     ours.on_kernels.__qualname__ = f"{plain.__name__}.forward"  # for the TypeError of a call with wrong arguments
-    ours._jinja_propagate = ours.propagate  # which PyG puts on an instance when an explainer ends
+    ours._jinja_propagate = ours.propagate  # PyG assigns this to an instance's `propagate` when an explainer ends
     STAND_INS[plain] = ours
     return ours

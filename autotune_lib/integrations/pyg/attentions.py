@@ -1,4 +1,4 @@
-"""The layers that attend to their neighbours. Each has the name of PyG's."""
+"""The accelerated attention layers. Each class has the same name as the PyG layer that it replaces."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ _TOO_WIDE = "its heads are too wide"
 
 
 def _result_dtype(values: Tensor, scores: torch.dtype) -> torch.dtype:
-    """A GPU's autocast has PyG work its weights out in float32, and the result follows them."""
+    """Returns the dtype of PyG's result. Under CUDA autocast its weights are float32, which promotes the result."""
     if values.is_cuda and torch.is_autocast_enabled("cuda"):
         scores = torch.promote_types(scores, torch.float32)
     return torch.promote_types(values.dtype, scores)
@@ -53,7 +53,7 @@ class _Attending(Accelerated):
         return None if route is None else super().forward(x, route, edge_attr)
 
     def routed(self, x: Any, edge_index: Any, edge_attr: Any, size: Any, wants_weights: Any) -> tuple[Any, Any]:
-        """What its `forward` takes in place of `edge_index` and `edge_attr`. No route leaves the call to PyG's code."""
+        """Returns what `forward` gets as `edge_index` and `edge_attr`. A route of None falls back to PyG's code."""
         if wants_weights is not None:
             return self.refuse("the attention weights are returned"), None
         if (shape := self.shape_of(x, edge_index, size)) is None:
@@ -97,7 +97,7 @@ class GATConv(_Attending, gat_conv.GATConv):
     def on_kernels(  # type: ignore[override]
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None, return_attention_weights: Any = None
     ) -> Tensor | None:
-        """It calls its linear layers in PyG's order, in which lazy ones draw their first weights."""
+        """Calls the linear layers in the same order as PyG, so that lazy ones draw the same initial weights."""
         route, edge_attr = self.routed(x, edge_index, edge_attr, size, return_attention_weights)
         if route is None:
             return None
@@ -125,7 +125,7 @@ class GATv2Conv(_Attending, gatv2_conv.GATv2Conv):
     skipped_functions = places.attending_with_loops(gatv2_conv)
 
     def edge_updater(self, edge_index: Any, *args: Any, **named: Any) -> Any:
-        """No weight is ever stored, so what they are made of takes their place."""
+        """Returns the attention weights' inputs in place of the weights, which the fused kernel never stores."""
         if isinstance(edge_index, Route):
             return named
         return gatv2_conv.GATv2Conv.edge_updater(self, edge_index, *args, **named)

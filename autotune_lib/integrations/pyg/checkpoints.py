@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-_obstacles = WeakKeyDictionary[Any, list[str]]()  # for each of torch's checkpoint frames, those of its calls in order
-_repeated = WeakKeyDictionary[Any, Iterator[str]]()  # those that are left, for the hook of each repetition
+_obstacles = WeakKeyDictionary[Any, list[str]]()  # for each of torch's checkpoint frames, its calls' obstacles in order
+_repeated = WeakKeyDictionary[Any, Iterator[str]]()  # for each recomputation's hook, the obstacles not yet replayed
 
 
 def _saving_hooks() -> Any:
@@ -16,12 +16,12 @@ def _saving_hooks() -> Any:
 
 
 def may_be_checkpointed() -> bool:
-    """A checkpoint hooks into the saving of tensors, both in a call and when it repeats that."""
+    """Whether saved-tensor hooks are active, as they are in a checkpoint's forward pass and its recomputation."""
     return _saving_hooks() is not None
 
 
 def as_in_the_first_pass(obstacle: str) -> str:
-    """Takes what keeps a call from our kernels now. In a repetition it gives what did so the first time."""
+    """Returns `obstacle`, or during a checkpoint's recomputation the obstacle that the same call had at first."""
     if (hooks := _saving_hooks()) is None:
         return obstacle
     hook = inspect.unwrap(hooks[0])

@@ -1,4 +1,4 @@
-"""The layers that reduce their neighbours' features, or GINE's messages. Each has the name of PyG's."""
+"""The accelerated layers that reduce their neighbours' features, or GINE's messages. Each is named as in PyG."""
 
 from typing import Any
 
@@ -17,10 +17,10 @@ from autotune_lib.integrations.torch import ops
 from autotune_lib.ops.spmm import EXTREMES
 
 _NO_WEIGHTS = "edge_weight is not one float for each edge"
-# An RGCN's rows for every target and relation. PyG keeps them all too, but only for the gradient of the weights.
-# Otherwise it needs the memory of a few relations.
+# Limits on an RGCN's buffer, which has a row for every target and relation. PyG keeps as much, but only for
+# the gradient of the weights. Otherwise PyG needs the memory of just a few relations.
 _MOST_KEPT_NUMBERS, _MOST_PASSING_NUMBERS, _FEW_RELATIONS = 2**30, 2**22, 8
-_INDEX_NUMBERS = 8  # that the analysis of a graph takes for each row
+_INDEX_NUMBERS = 8  # the numbers that the analysis of a graph needs for each row
 
 
 def _are_weights(weights: Any, edge_index: Tensor) -> bool:
@@ -28,14 +28,14 @@ def _are_weights(weights: Any, edge_index: Tensor) -> bool:
 
 
 def _keeps_its_input(linear: Any) -> bool:
-    """For its backward pass. Under autocast it keeps a copy."""
+    """Whether the linear layer saves its input tensor itself for the backward pass. Under autocast it saves a copy."""
     if type(linear) is not Linear or not linear.weight.requires_grad:
         return False
     return not torch.is_autocast_enabled(linear.weight.device.type)
 
 
 class _Normalising(Accelerated):
-    may_glance = False  # the others go over a graph several times
+    may_glance = False  # only GCNConv may use a `Glance`, since the other layers go over a graph several times
 
     def normalisation(self) -> tuple[bool, bool] | None:
         """`improved` and `add_self_loops` as PyG's `forward` gives them to `gcn_norm`, if it calls that."""
@@ -46,7 +46,7 @@ class _Normalising(Accelerated):
         return None if route is None else super().forward(x, route, weights)
 
     def routed(self, x: Any, edge_index: Any, weights: Any, wants_weights: bool = False) -> tuple[Any, Any]:
-        """What its `forward` takes in place of the last two. A route's own values are used if it gets no weights."""
+        """Returns what `forward` gets as `edge_index` and `weights`. Without weights, the route's own values apply."""
         settings = self.normalisation()
         cache = () if settings is None else self.__dict__.get("_cached_edge_index", ())
         if cache and isinstance(edge_index, Tensor):  # PyG has cached whatever kind of graph came first
@@ -120,7 +120,7 @@ class APPNP(_Normalising, appnp.APPNP):
         if route is None:
             return None
         spread = x
-        for _ in range(self.K):  # PyG's code can drop only the weights of tensors
+        for _ in range(self.K):  # PyG's loop applies dropout only if `edge_index` is a tensor
             weights = torch.nn.functional.dropout(weights, self.dropout)
             spread = (1 - self.alpha) * self.on_route(route, x=spread, edge_weight=weights) + self.alpha * x
         return spread

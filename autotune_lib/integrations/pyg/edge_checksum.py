@@ -20,9 +20,10 @@ def _version(ids: Tensor) -> int | None:
 
 
 class EdgeChecksum:
-    """Waiting for the GPU would stall a training step, so it relies on torch's count of the edits where it can.
+    """Detects changes to a tensor of ids. It trusts torch's version counter where it can, to avoid a GPU wait.
 
-    A launch then makes sure, and stops the program if something has written past that count, as CuPy or `.data` can.
+    A wait would stall a training step. A kernel then verifies the checksum, and stops the program if a write has
+    bypassed the counter, as CuPy or `.data` can.
     """
 
     def __init__(self, ids: Tensor) -> None:
@@ -33,7 +34,7 @@ class EdgeChecksum:
         self._record = self._recorded(ids)
 
     def holds(self, ids: Tensor, is_counted: bool) -> bool:
-        """`is_counted` says that torch counts its edits."""
+        """Whether `ids` is unchanged. `is_counted` says that torch's version counter covers its edits."""
         if ids.untyped_storage()._cdata != self._storage.cdata or (form_of(ids), _version(ids)) != self._state:
             return False
         if self._library.stream(self._index) != self._stream:

@@ -1,6 +1,6 @@
 """A sum or mean over a small graph that a layer sees for the first time, in a few of torch's own operations.
 
-Such a step waits for the host, and even grouping the edges would cost that more than our kernels could save.
+Such a step is bound by the host, where even grouping the edges would cost more time than our kernels could save.
 """
 
 from weakref import WeakValueDictionary
@@ -19,7 +19,8 @@ _seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
     if edge_index.shape[1] * width > MOST_NUMBERS or x.element_size() < 4 or not may_stay_unsorted(current_options()):
         return False
-    if torch.are_deterministic_algorithms_enabled() or may_be_checkpointed():  # whose graph is not new the second time
+    # A checkpoint's recomputation would find the graph no longer new, and take another path.
+    if torch.are_deterministic_algorithms_enabled() or may_be_checkpointed():
         return False
     is_new = _seen_last.get(layer) is not (storage := edge_index.untyped_storage())
     _seen_last[layer] = storage
@@ -27,7 +28,7 @@ def is_glance(layer: int, x: Tensor, width: int, edge_index: Tensor) -> bool:
 
 
 class Glance:
-    """Stands in for a `Route`."""
+    """Replaces a `Route` for a small, new graph, and reduces with torch's own gather and scatter."""
 
     def __init__(self, rows: int, edge_index: Tensor) -> None:
         self._rows, (self._sources, self._targets) = rows, edge_index.unbind()

@@ -1,7 +1,8 @@
 """The matrix of an `edge_index`, made once for all the layers and steps that take it.
 
-A graph is kept on the storage of its `edge_index`, so it ends with that. It also ends when a layer that took it goes on
-to another, so a list of batches holds none. One that is then wanted again is kept for as long as its storage.
+A graph is cached on the storage of its `edge_index`, and is dropped with that storage. It is also dropped when a layer
+that used it moves to another graph, so a list of batches keeps no graphs alive. If a dropped graph is needed again, it
+is rebuilt and then kept for as long as its storage.
 
 A kind of graph is one of these words, with its settings after it:
 
@@ -23,7 +24,7 @@ from autotune_lib.integrations.pyg.edge_checksum import EdgeChecksum, form_of
 from autotune_lib.integrations.torch.handles import ticket_for
 from autotune_lib.integrations.torch.operator import shorten
 
-_MOST_REMEMBERED = 1024  # of the graphs that one storage has had
+_MOST_REMEMBERED = 1024  # the most graphs, live or dropped, that one storage keeps track of
 
 
 class OutOfRangeError(RuntimeError):
@@ -31,14 +32,14 @@ class OutOfRangeError(RuntimeError):
 
 
 class _Shelf(dict[Hashable, "Graph | None"]):
-    """One storage's graphs, with None for each that has ended."""
+    """The graphs that are cached on one storage, with None for each that has been dropped."""
 
 
 class Graph:
     def __init__(
         self, kind: str, shape: tuple[int, int], sources: Sequence[Tensor], shelf: _Shelf, key: Hashable
     ) -> None:
-        # These come first, since making the matrix waits for their launches.
+        # The checksums come first, so that the wait in making the matrix also covers their launches.
         self.checksums = [EdgeChecksum(each) for each in sources]
         self.matrix = _matrix(kind, shape, *sources)
         self._shelf, self._key, self._is_lasting = weakref.ref(shelf), key, key in shelf and shelf[key] is None
@@ -50,13 +51,13 @@ class Graph:
             shelf[self._key] = None
 
     def loops(self, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-        """The numbers of the edges that a looped graph has kept, and of the self loops that it has dropped.
+        """Returns the indices of the edges that a looped graph has kept, and of the self loops that it has dropped.
 
-        They are copies, which autograd can keep even if inference mode made the first.
+        Both are copies, which autograd can save even if the cached tensors were made in inference mode.
         """
         if self._loops is None:
             is_loop = edge_index[0] == edge_index[1]
-            # These wait for the GPU, so that any stream may read them.
+            # `nonzero` waits for the GPU, so any stream may read the results.
             self._loops = (~is_loop).nonzero().squeeze(1), is_loop.nonzero().squeeze(1)
         return self._loops[0].clone(), self._loops[1].clone()
 
@@ -104,7 +105,7 @@ def graph_of(
     types: Tensor | None,
     is_counted: bool = True,
 ) -> Graph:
-    """Only a typed graph has `types`. `EdgeChecksum.holds` explains the flag."""
+    """Returns the cached graph, or builds it. Only a typed graph has `types`. For `is_counted`, see `EdgeChecksum`."""
     sources = [edge_index] if types is None else [edge_index, types]
     attributes, key = vars(edge_index.untyped_storage()), (kind, shape, form_of(edge_index))
     if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
@@ -125,7 +126,7 @@ _UNSAFE = (torch.Tag.cudagraph_unsafe,)
 def _ticket(
     names: str, kind: str, rows: int, cols: int, edge_index: Tensor, types: Tensor | None, is_counted: bool
 ) -> Tensor:
-    """`graph_of` for a compiled program."""
+    """Calls `graph_of` for a compiled program, and returns a ticket: a tensor that refers to the graph."""
     if edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("a compiled, accelerated model cannot be captured, as a replay would not follow edge_index")
     graph = graph_of((names, kind), kind, (rows, cols), edge_index, types, is_counted)

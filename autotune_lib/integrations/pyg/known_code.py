@@ -19,7 +19,8 @@ import torch_geometric
 
 TABLE = Path(__file__).with_suffix(".json")
 KNOWN: dict[str, list[str]] = json.loads(TABLE.read_text("utf-8"))
-_WITHOUT_EFFECT = ("annotation", "returns", "type_comment", "kind", "ctx", "exc", "cause")  # the last two word an error
+# The last two fields only say which error a `raise` raises.
+_WITHOUT_EFFECT = ("annotation", "returns", "type_comment", "kind", "ctx", "exc", "cause")
 
 
 class Place(NamedTuple):
@@ -35,7 +36,7 @@ def _hashed(text: str) -> str:
 
 
 def _spelt(node: Any) -> str:
-    """Without docstrings, and without the empty fields that each new Python adds."""
+    """Serialises a syntax tree without docstrings, and without the empty fields that each new Python adds."""
     if isinstance(node, list):
         return " ".join(filter(None, map(_spelt, node)))
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
@@ -55,7 +56,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 @cache
 def _digests_in(loader: Any, module: str) -> dict[CodeType, str]:
-    """Of each function in a module's file. Code that was made or edited at run time is not among the keys."""
+    """Maps each function's code object in a module's file to its digest. Code made or edited at run time is absent."""
     if (source := loader.get_source(module)) is None:
         return {}
     nodes = [each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.FunctionDef)]
@@ -71,7 +72,7 @@ def _digest_of_templates() -> str:
 
 
 def digest_of(found: Any) -> str | None:
-    """None for what neither PyG, torch's `functional` nor this package has defined."""
+    """Returns what identifies `found` in the table, or None unless PyG, torch's `functional` or we defined it."""
     if found is None:
         return "absent"
     if type(found) is ModuleType:
@@ -103,11 +104,12 @@ def _obstacle(place: Place) -> str:
 
 
 class CodeCheck:
-    """A verdict on some places, which holds for as long as they have the very same functions and code objects."""
+    """Checks that places hold known code. The result is valid until a function or code object there is replaced."""
 
     def __init__(self, places: Sequence[Place]) -> None:
         self.obstacle = next(filter(None, map(_obstacle, places)), "")
-        # A method that is rightly absent is slow to look up, and only code that is watched itself could call it.
+        # Methods that are absent as expected are not watched: they are slow to look up, and only watched code could
+        # call them.
         held = {place[:2]: getattr(place.owner, place.name, None) for place in places}
         held = {place: each for place, each in held.items() if each is not None or self.obstacle}
         held |= {(each, "__code__"): each.__code__ for each in held.values() if type(each) is FunctionType}

@@ -12,17 +12,17 @@ from autotune_lib.integrations.pyg.known_code import Place
 
 _GATHERING = ("_check_input", "_set_size", "_collect", "_lift", "_index_select", "_index_select_safe")
 _SHARED = (*_GATHERING, "propagate", "collect", "aggregate", "update", "edge_updater", "edge_collect")
-METHODS = (*_SHARED, "message", "edge_update")  # those below `forward`
+METHODS = (*_SHARED, "message", "edge_update")  # the methods that `forward` calls, directly or not
 AGGREGATION_METHODS = ("forward", "reduce")
 
 
 def in_module(module: Any, *names: str) -> tuple[Place, ...]:
-    """A function may be replaced in each module that has imported it."""
+    """Returns the places of these names in `module`. Each module that imports a function can have it replaced."""
     return tuple(Place(module, name, name) for name in names)
 
 
 def _utilities(name: str) -> Any:
-    """`utils` itself for a version of PyG that has no such module, and whose code is not known anyway."""
+    """Returns a submodule of PyG's `utils`, or `utils` itself if this PyG lacks it and so is unknown code anyway."""
     return sys.modules.get(f"{utils.__name__}.{name}", utils)
 
 
@@ -50,7 +50,7 @@ def attending_with_loops(module: Any) -> tuple[Place, ...]:
 
 
 def places_of(kind: Any, aggregation: type) -> list[Place]:
-    """For one of our classes. Where that has a method of its own, the one that it hides counts too."""
+    """Lists the places to check for one of our classes, including the PyG methods that the class overrides."""
     layer = kind.pyg_class.__name__
     return [
         Place(kind.pyg_class, "forward", f"{layer}.forward"),

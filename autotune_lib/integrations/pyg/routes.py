@@ -1,6 +1,6 @@
-"""What a layer's own `forward` gets in place of `edge_index`. torch.compile traces this file.
+"""A `Route` is what a PyG layer's `forward` gets in place of `edge_index`. torch.compile traces this file.
 
-It is no tensor, so that code skips its self loops and its normalisation, and hands it on to `propagate`.
+A route is not a tensor, so PyG skips its own self loops and normalisation, and passes the route on to `propagate`.
 """
 
 from typing import Any
@@ -28,10 +28,11 @@ def _last_noted() -> tuple[str, bool]:
 
 
 def _as_traced(first: Tensor, last: Tensor) -> tuple[str, bool]:
-    """Both tensors' names in the compiled graph, and whether they come from outside that.
+    """Returns the names of both tensors' FX nodes, and whether both are inputs of the compiled graph.
 
-    The names stand for the layer, whose identity would make each model compile anew. The compiler then also merges the
-    layers' lookups of one graph. A tensor that is made inside may get another's memory unnoticed.
+    The names are the layer's cache key, since `id(layer)` would force a recompilation for each model. They also let the
+    compiler merge several layers' lookups of one graph. A tensor that is made inside the compiled graph may reuse
+    another's memory, which its version counter does not show.
     """
     comptime(_note)
     return _last_noted()
@@ -39,7 +40,7 @@ def _as_traced(first: Tensor, last: Tensor) -> tuple[str, bool]:
 
 @torch.library.custom_op("autotune::opaque_copy", mutates_args=())
 def _opaque_copy(tensor: Tensor) -> Tensor:
-    """Inductor would leave out a `clone`, and keep the program's input for the backward pass."""
+    """Copies a tensor. Inductor would remove a plain `clone`, and save the program's input for the backward pass."""
     return tensor.clone()
 
 
@@ -58,7 +59,7 @@ class Route:
         dtype: torch.dtype | None = None,
         given: tuple[Tensor | None, ...] = (),
     ) -> None:
-        """`shape` is (targets, sources), `pyg.graphs` has the kinds, and `dtype` is a normalised one's.
+        """`shape` is (targets, sources), `pyg.graphs` lists the kinds, and `dtype` is that of normalised weights.
 
         `given` are those of the caller's own tensors that may become operands.
         """
@@ -73,7 +74,7 @@ class Route:
             self._matrix = torch_calls.matrix_of(self._graph.matrix, edge_index)
 
     def matrix(self, per_entry: Tensor | None = None) -> Matrix:
-        """A compiled program learns the number of entries only from an operand that has one for each."""
+        """Returns the matrix for an operator. A compiled program takes its nnz from the length of `per_entry`."""
         if self._graph is not None or per_entry is None:
             return self._matrix
         key, _, rows, cols, _, ticket = self._matrix
@@ -91,14 +92,14 @@ class Route:
         return self._graph.most_of_a_type(types)
 
     def unshared(self, operand: Any) -> Any:
-        """For a backward pass to keep: a copy, if the caller has this tensor and so may edit it before then."""
+        """Copies an operand for the backward pass if it is the caller's own tensor, which may be edited before then."""
         if operand is None or not torch.is_grad_enabled() or not any(operand is each for each in self._given):
             return operand
         is_input = torch.compiler.is_dynamo_compiling() and _as_traced(operand, operand)[1]
         return _opaque_copy(operand) if is_input else operand.clone()
 
     def reduced(self, x: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
-        """In the type that the product of the two has."""
+        """Runs SpMM in the dtype to which `x` and the weights promote."""
         if weights is not None:
             dtype = torch.promote_types(x.dtype, weights.dtype)
             x, weights = x.to(dtype), weights.to(dtype)
@@ -107,12 +108,12 @@ class Route:
         return torch_calls.reduced(self.matrix(weights), x, weights, reduce)
 
     def with_loops(self, weights: Tensor, loop_weight: float) -> Tensor:
-        """The weights of a looped graph, in which a node that had a self loop keeps that one's."""
+        """Returns a looped graph's weights. A node's self loop keeps its weight, or gets `loop_weight` if it is new."""
         (kept, dropped), of_loops = self.loops(), weights.new_full((self._matrix.rows,), loop_weight)
         return torch.cat([weights[kept], of_loops.index_put((self.edge_index[0, dropped],), weights[dropped])])
 
     def normalised(self, weights: Tensor) -> Tensor:
-        """As a GCN does."""
+        """Divides each weight by the square roots of both its nodes' weighted degrees, as a GCN does."""
         matrix = self.matrix(weights)
         roots = ops.spmm(matrix, weights.new_ones((matrix.cols, 1)), weights, "sum").pow(-0.5).to(weights.dtype)
         roots = roots.masked_fill(roots == torch.inf, 0)

@@ -1,4 +1,4 @@
-"""Gives each of a model's layers that we know the class that runs it on our kernels, and takes that away again."""
+"""Swaps the class of each supported layer in a model for its accelerated subclass, and swaps it back."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +26,7 @@ def has_accelerated_layer(model: Any) -> bool:
 
 
 def _without_ours(kind: Any) -> type:
-    """FSDP and torch's parametrizations derive a class from that of a layer, and such a class is made again."""
+    """Returns the unaccelerated class. A subclass that FSDP or a parametrization derived from ours is rebuilt."""
     if not issubclass(kind, Accelerated):
         return kind
     if kind is STAND_INS[kind.pyg_class]:

@@ -20,16 +20,16 @@ from autotune_lib.programs.diagonal import inverted
 from autotune_lib.solvers.task import BREAKDOWN, Task
 
 _SYMMETRIC_WITHIN = 1e-5
-_BASIS_NUMBERS = 2**26  # in the basis of the last resort, which is GMRES with few restarts
-_SUFFICIENT_RTOL = 1e-8  # where a smaller one is out of reach
+_BASIS_NUMBERS = 2**26  # the most numbers in the basis of the last resort, which is GMRES with few restarts
+_SUFFICIENT_RTOL = 1e-8  # accepted if a smaller rtol cannot be reached
 # A matrix is singular if it shrinks a vector to the rounding errors of its entries, or of float64's products.
 _NULL_WITHIN = {torch.float32: 2.0**-24, torch.float64: 2.0**-48}
-_MOST_ROUNDING = 0.01  # in the product with a solution, as a share of the right-hand side
+_MOST_ROUNDING = 0.01  # the largest rounding error accepted in A y, as a share of the right-hand side
 _PROJECTIONS, _PROJECTION_RTOL = 5, 1e-6
 
 
 class _TransposedFunction:
-    """A linear function's transpose is its backward pass."""
+    """Applies the transpose of a linear function M by running M's backward pass."""
 
     def __init__(self, M: Any, like: Tensor) -> None:
         self.T, self._input = M, like.new_ones(len(like)).requires_grad_()
@@ -42,7 +42,7 @@ class _TransposedFunction:
 
 
 def _transposed(M: Any, like: Tensor) -> Any:
-    """None for a function that torch cannot follow."""
+    """Returns the preconditioner's transpose, or None if M is a function that autograd cannot differentiate."""
     if (known := M.T) is not None:
         return known
     try:
@@ -62,7 +62,10 @@ def _looks_symmetric(A: SparseMatrix, like: Tensor) -> bool:
 
 
 def _checked_solve(A: SparseMatrix, b: Tensor, task: Task, start: Tensor | None = None) -> tuple[Tensor, int]:
-    """Where there is no solution, y may grow until the rounding errors of A y alone happen to give b."""
+    """Solves, and reports a breakdown if y is so large that the rounding errors of A y matter.
+
+    Where there is no solution, y may grow until those errors alone happen to give b.
+    """
     y, info = Systems(A, b, task).solve(start, None)
     if info:
         return y, info
@@ -83,14 +86,14 @@ class AdjointSystem:
             self._knows_m = transposed is not None
 
     def first_try(self, b: Tensor, steps: float) -> tuple[Tensor, int]:
-        """As like the forward solve as the matrix allows."""
+        """Solves with the forward solve's method, or with BiCGSTAB if that method needs a symmetry that A lacks."""
         A, task = self._A, self.task
         if task.method.is_symmetric and not self._is_symmetric:
             A, task = self._shifted, self._by("bicgstab", self._in_float64)
         return _checked_solve(A, b, task._replace(most_steps=min(steps, task.most_steps)))
 
     def solution(self, b: np.ndarray, size: float) -> np.ndarray:
-        """By any method, to a tolerance that is relative to `size`."""
+        """Tries each method in turn until one reaches a residual of rtol * `size`."""
         rtol = self.task.rtol
         for task in self._tasks:
             y, info = self._solve(task._replace(rtol=0, atol=rtol * size), b)
@@ -165,7 +168,7 @@ class AdjointSystem:
 
     @cached_property
     def _tasks(self) -> list[Task]:
-        """In the order in which to try them. An M that could not be transposed may do more harm than good."""
+        """The solves to try, in order. They are repeated without M, which may do harm if it could not be transposed."""
         restart = min(LONGEST_RESTART, max(USUAL_RESTART, _BASIS_NUMBERS // len(self._like)))
         names = (self.task.method.name, "minres") if self._is_symmetric else ("bicgstab",)
         tasks = [self._by(name, self._in_float64) for name in dict.fromkeys(names)]

@@ -20,12 +20,12 @@ gradients.register()
 
 _HALVES = (torch.float16, torch.bfloat16)
 _CAST = (torch.float32, *_HALVES)  # autocast leaves float64 alone
-_NUMBERS = (float, Real)  # the first is quicker to recognise
+_NUMBERS = (float, Real)  # `float` comes first, since isinstance checks it faster
 _OPTIONAL = ("values", "bias", "edges")
 
 
 def matrix_of(A: SparseMatrix, like: Tensor) -> Matrix:
-    """What an operator takes."""
+    """Returns the matrix as an operator takes it: a `MatrixRef`, or a `Handle` under torch.compile."""
     if not torch.compiler.is_dynamo_compiling():
         return MatrixRef(A._stored, A._is_transposed, current_options())
     key, rows, cols, nnz = A._sizes()
@@ -34,7 +34,7 @@ def matrix_of(A: SparseMatrix, like: Tensor) -> Matrix:
 
 
 def _cast(operands: dict[str, Any], dtype: torch.dtype | None = None) -> list[Any]:
-    """As autocast would."""
+    """Checks that the operands are tensors. Under autocast, casts them to `dtype` or else to autocast's dtype."""
     for name, each in operands.items():
         if not isinstance(each, Tensor) and (each is not None or name not in _OPTIONAL):
             raise TypeError(f"{name} must be a torch array, as another operand is")
@@ -55,7 +55,7 @@ def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
         (x,) = _cast({"x": x}, torch.float32)
     if A._learned is not None and x.dim() == 1 and x.dtype in (torch.float32, torch.float64):
         y = ops.spmm(matrix_of(A, x), x[:, None], A._learned.for_spmm(x), "sum").squeeze(1)
-    elif not is_number or torch.compiler.is_dynamo_compiling():  # which would compile anew for each alpha
+    elif not is_number or torch.compiler.is_dynamo_compiling():  # torch.compile would recompile for each alpha
         y = ops.spmv(matrix_of(A, x), x, 1.0, 0.0)
     else:
         return ops.spmv(matrix_of(A, x), x, float(alpha), 0.0)
@@ -66,7 +66,8 @@ def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
     if values is None and A._learned is not None:
         values = A._learned.for_spmm(x, reduce)
     cast_x, cast_values = _cast({"X": x, "values": values})
-    if cast_values is not values and cast_values.dtype == torch.float16:  # which would round some to infinity or zero
+    # Float16 would round some values to infinity or zero.
+    if cast_values is not values and cast_values.dtype == torch.float16:
         cast_values = values.float()
     return (reduced if reduce in EXTREMES else ops.spmm)(matrix_of(A, x), cast_x, cast_values, reduce)
 

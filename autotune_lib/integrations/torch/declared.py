@@ -30,7 +30,7 @@ def _outputs(operation: SparseOperation) -> list[Operand]:
 
 @cache
 def _parameters(operation: SparseOperation) -> dict[str, str]:
-    """The name of each, with its type in torch's schemas."""
+    """Maps the name of each of the operator's parameters to its type in torch's schemas."""
     arrays = {each.name: "Tensor?" if each.is_optional else "Tensor" for each in _inputs(operation)}
     kind = {operation.kind_name: "str"} if operation.kind_name else {}
     return arrays | {each.name: "float?" for each in operation.numbers} | kind
@@ -42,7 +42,7 @@ def _schema(operation: SparseOperation) -> str:
 
 @cache
 def _function(operation: SparseOperation) -> Callable[..., Any]:
-    """It takes what the operator does, and is not differentiable."""
+    """Returns the operator's implementation, which takes the same arguments but is not differentiable."""
     name, outputs, arrays = operation.name, (None,) * len(operation.written), len(_inputs(operation))
     end = arrays + len(operation.numbers)
 
@@ -53,7 +53,7 @@ def _function(operation: SparseOperation) -> Callable[..., Any]:
 
 
 def _like(operation: SparseOperation, matrix: Handle, *operands: Any) -> Any:
-    """Empty results. Each has the features of the first input whose axes begin with its own."""
+    """Returns empty results for tracing. Each takes its feature sizes from the first input with matching axes."""
     found = []
     for output in _outputs(operation):
         pairs = zip(_inputs(operation), operands, strict=False)
@@ -102,7 +102,7 @@ def _by_operators(operation: SparseOperation, matrix: Matrix, wanted: Wanted, gr
 
 
 def _summed_for(operand: Operand, tensor: Tensor, gradient: Tensor) -> Tensor:
-    """An input that lacks an axis of its gradient is shared by all rows, or else by all heads."""
+    """Sums a gradient over the axis that its input lacks, because all rows, or else all heads, share that input."""
     if gradient.dim() == tensor.dim():
         return gradient
     return gradient.sum(dim=-1 if operand.axes[0] in _ALONG else 0, dtype=tensor.dtype)
@@ -110,9 +110,10 @@ def _summed_for(operand: Operand, tensor: Tensor, gradient: Tensor) -> Tensor:
 
 @cache
 def backward_operator_of(name: str) -> Operator:
-    """All of an operation's adjoints in one. It takes the result's gradient, and then the forward operands.
+    """Returns one operator that runs all of an operation's adjoints.
 
-    It gives the gradients of the first few of those, with an empty tensor for one that is absent.
+    It takes the result's gradient and then the forward operands. It returns a gradient for each input up to the last
+    differentiable one, with an empty tensor for an absent input.
     """
     operation = OPERATIONS[name]
     inputs = _inputs(operation)[: 1 + max(place for launch in _launches(operation) for place in launch.gives)]
@@ -146,9 +147,9 @@ def by_backward_operator(backward: Operator, matrix: Matrix, wanted: Wanted, gra
 
 @cache
 def operator_of(name: str) -> Operator:
-    """If the operation declares adjoints, they are its gradient.
+    """Returns the operation's torch operator. Its backward pass is the operation's adjoints, if it declares any.
 
-    Where they are all basic operations, they run as those operators, which gives derivatives of any order.
+    If the adjoints are all basic operations, they run as torch operators too, which gives derivatives of any order.
     """
     operation = OPERATIONS[name]
     made = Operator(name, _function(operation), _schema(operation), partial(_like, operation), len(operation.written))

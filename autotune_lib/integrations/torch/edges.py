@@ -1,6 +1,6 @@
-"""A graph from torch as a checked copy of its edges, which serves calls until use has paid for a matrix and its plans.
+"""Runs calls on a validated copy of a torch graph's edges, until enough calls justify a matrix and its plans.
 
-Making those would cost the host more than a training step on a mini-batch has. So the edges are only grouped, in
+Building those would take the host longer than a training step on a mini-batch. So the edges are only grouped, in
 torch's own memory, and the general kernels run on them through launchers that all such graphs share.
 """
 
@@ -27,7 +27,7 @@ from autotune_lib.selection.background import later
 from autotune_lib.selection.options import Options, current_options
 
 _CALLS_BEFORE_SORTING = 64
-_MOST_EDGES = 8_000_000  # beyond these a hub row, which only a team shares, could take too long
+_MOST_EDGES = 8_000_000  # with more edges a hub row, which gets only one team of tasks, could take too long
 _BLOCKS_EACH, _FINDINGS, _ALIGNMENT = 8, 3, 16
 _IDS, _COLUMNS, _ORDER, _WEIGHTS = 0, 2, 3, 4  # the parts of cuda/setup/group_edges.cu
 _LARGEST = torch.finfo(torch.float32).max
@@ -35,10 +35,10 @@ _ALONG = ("rows", "cols", "nnz")
 
 
 class _Call(NamedTuple):
-    """What is the same on every graph for operands of some dtypes and features."""
+    """The facts about a call that depend on its operands' dtypes and feature sizes, but not on the graph."""
 
     case: Case
-    inputs: list[Any]  # each one's first axis, or its length if that is not the matrix's
+    inputs: list[Any]  # each input's first axis: "rows", "cols", "nnz" or a fixed length
     outputs: list[tuple[Any, tuple[int, ...], torch.dtype] | None]
     strides: list[int]
     defaults: Sequence[Any]
@@ -49,7 +49,7 @@ _calls: dict[Hashable, _Call] = {}
 
 
 def _learned(op: str, kind: str, inputs: Sequence[Any], sizes: dict[Any, int]) -> _Call | None:
-    """None for wrong operands, which a plan then explains."""
+    """Works out the `_Call` for these inputs. Returns None for invalid ones, for which a plan then raises the error."""
     operation, given = OPERATIONS[op], [None if each is None else tuple(each.shape) for each in inputs]
     matrix: Any = SimpleNamespace(shape=(sizes["rows"], sizes["cols"]), nnz=sizes["nnz"], values=None)
     dtypes = [None if each is None else str(each.dtype).removeprefix("torch.") for each in inputs]
@@ -80,7 +80,7 @@ def may_stay_unsorted(options: Options) -> bool:
 
 
 def _capacity(tasks: int) -> int:
-    """Rounded up, so that few launchers serve every graph."""
+    """Rounds a number of tasks up, so that a few launchers serve every graph."""
     step = max(BLOCK_SIZE, 1 << tasks.bit_length() >> 3)
     return -(-tasks // step) * step
 
@@ -89,7 +89,7 @@ class Edges:
     def __init__(self, index: int, rows: Tensor, cols: Tensor, values: Tensor | None, shape: tuple[int, int]) -> None:
         self.shape, self.nnz, self._calls, self._is_weighted = shape, (nnz := rows.shape[0]), 0, values is not None
         self._device, self._library, self.place = devices.open_device(index), library_of(rows, "rows"), rows.device
-        # The kinds of call that only the edges have served. A capture could not plan those, so they keep the edges.
+        # The kinds of call that have no plan yet. A graph capture cannot make one, so they keep the edges alive.
         self.uses: set[Hashable] = set()
         self.is_superseded = False  # once the program has asked for the matrix itself
         self._preparing: dict[Hashable, Future[None]] = {}  # the plans that other threads are setting up
@@ -99,7 +99,7 @@ class Edges:
         launch = stream_kernel(self._device, "group_edges", _BLOCKS_EACH * self._device.gpu.multiprocessors, 11, 6, "")
         weights = (0, 0) if values is None else (values.stride(0), values.data_ptr())
         sizes = (nnz, *shape, rows.stride(0), cols.stride(0), weights[0], SHORT_ROW, TEAM, room, *self._tasks)
-        with self._device.current():  # in which waiting spoils no other thread's capture
+        with self._device.current():  # inside this block, waiting invalidates no other thread's capture
             self._memory = rows.new_empty(self._first_part + (2 * _WEIGHTS + 1) * nnz, dtype=torch.int32)
             self._counts = self._memory.new_zeros(1 + nodes + _FINDINGS)
             given = (stream, *sizes, rows.data_ptr(), cols.data_ptr(), weights[1], self._counts.data_ptr())
@@ -126,7 +126,7 @@ class Edges:
         return self._counts.view(torch.float32).narrow(0, 1 + self.shape[0] * is_transposed, self.shape[is_transposed])
 
     def _hold(self) -> int:
-        """Makes torch keep their memory for the work that follows on the current stream, which it returns."""
+        """Keeps the edges' memory alive for later work on the current stream, and returns that stream."""
         self._device.keep_for_capture(stream := self._library.stream(self._device.gpu.index), self)
         if stream not in self._streams:
             self._streams.add(stream)
@@ -135,7 +135,7 @@ class Edges:
         return stream
 
     def _takes(self, use: Hashable, prepare_plan: Callable[[], Future[None]]) -> bool:
-        """Once use has paid for a plan, they go on serving until another thread has set that up."""
+        """Whether the edges serve this call. Once a plan is due, they serve until another thread has prepared it."""
         self._calls += 1
         if self._calls < _CALLS_BEFORE_SORTING and not self.is_superseded:
             self.uses.add(use)
@@ -146,12 +146,12 @@ class Edges:
             preparing = self._preparing.get(use) or self._preparing.setdefault(use, prepare_plan())
             if not preparing.done():
                 return True
-        self._preparing.pop(use, None)  # if it has failed, the call meets the same error
+        self._preparing.pop(use, None)  # if preparing failed, the call's own planning raises the same error
         self.uses.discard(use)
         return False
 
     def _call_of(self, key: Hashable, matrix: MatrixRef, op: str, kind: str, inputs: Sequence[Any]) -> _Call | None:
-        """For a kind of call that no graph has had. Its backward pass is compiled beside it."""
+        """Caches a kind of call that no graph has had yet, and compiles its backward pass in the background."""
         if not (call := _learned(op, kind, inputs, {"rows": matrix.rows, "cols": matrix.cols, "nnz": self.nnz})):
             return None
         for case, is_flipped in call.backward if inputs[0].requires_grad and not self._is_weighted else ():
@@ -159,7 +159,7 @@ class Edges:
         return _calls.setdefault(key, call)
 
     def run(self, matrix: MatrixRef, op: str, given: Sequence[Any], numbers: Sequence[Any], kind: str) -> Any:
-        """The results, or None if the call is for a plan. `given` are the operation's inputs."""
+        """Runs the operation on its inputs `given`. Returns the results, or None if the call needs a plan."""
         (stored, is_transposed, options), inputs = matrix, given
         if not (isinstance(given[0], Tensor) and are_plain(*given) and may_stay_unsorted(options)):
             return None
@@ -207,7 +207,7 @@ class Edges:
 
 
 def unsorted(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Edges | None:
-    """None if anything is unusual or wrong."""
+    """Returns the graph as `Edges`, or None if the input is unusual or invalid and needs the full conversion."""
     for each, dtype in ((rows, torch.int64), (cols, torch.int64), *[(values, torch.float32)] * (values is not None)):
         if not (isinstance(each, Tensor) and are_plain(each) and each.dtype is dtype and each.dim() == 1):
             return None

@@ -17,7 +17,7 @@ def value_dtype(planner: Planner, x: Tensor) -> str:
 
 
 def _fill(planner: Planner, dtype: str | None, *tensors: Tensor | None) -> bool:
-    """Launches the listing, unless the tensors are on the host."""
+    """Fills the tensors with a kernel that lists the entries. Returns False, doing nothing, for host tensors."""
     first = next(each for each in tensors if each is not None)
     library = library_of(first, "rows")
     if (index := library.view(first).device) == HOST:

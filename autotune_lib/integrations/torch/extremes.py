@@ -1,4 +1,4 @@
-"""The backward pass of SpMM's maximum or minimum. Its forward one also gives 1 / the number of entries that tie."""
+"""The backward pass of SpMM's maximum or minimum. The forward pass also gives 1 / the number of entries that tie."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ _CHUNK_NUMBERS = 2**24
 
 
 def by_heads(values: Tensor | None, *dense: Tensor) -> list[Any]:
-    """With an axis of heads in each. Heads that share their weights are one wide head."""
+    """Reshapes the arrays to have an axis of heads. Heads that share their weights become one wide head."""
     heads = 1 if values is None else math.prod(values.shape[1:])
     shaped = (each.reshape(each.shape[0], heads, math.prod(each.shape[1:]) // heads) for each in dense)
     return [None if values is None else values.reshape(values.shape[0], heads), *shaped]
@@ -27,7 +27,7 @@ def by_heads(values: Tensor | None, *dense: Tensor) -> list[Any]:
 def extremes_backward(
     matrix: MatrixRef, grad: Tensor, x: Tensor, values: Tensor | None, *others: Any
 ) -> tuple[Tensor, Tensor]:
-    """Without `of_values`, their gradient is left unwritten."""
+    """Returns the gradients of `x` and `values`. The latter is left uninitialised unless `of_values` is set."""
     reduce, y, shares, of_values = others
     x_grad = matrix.T.run("extremes_backward", (x, values, y, shares, grad, None), (), reduce)
     values_grad = grad.new_empty(0) if values is None else values.new_empty(values.shape)

@@ -76,7 +76,7 @@ def _pulled_back(function: Callable[..., Any], operands: Sequence[Any], grads: A
 
 
 def _second(forward: Callable[..., Tensor], count: int, matrix: Matrix, wanted: Wanted, *inputs: Any) -> Gradients:
-    """Of a fused backward operator with `count` results, by way of its unfused forward pass."""
+    """Differentiates a fused backward operator with `count` results, by way of its unfused forward pass."""
     grads, operands = inputs[:count], inputs[count:]
     places = [place for place in range(count) if operands[1 + place] is not None]
 

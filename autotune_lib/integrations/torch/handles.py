@@ -13,13 +13,13 @@ from autotune_lib.selection.options import current_options
 
 
 class Handle(NamedTuple):
-    """Its fields come before an operator's operands."""
+    """A matrix as plain fields, which are passed to a registered operator before its operands."""
 
-    key: int | str  # a stored matrix's, or ON_TICKET
+    key: int | str  # a stored matrix's key, or ON_TICKET
     is_transposed: bool
     rows: int
     cols: int
-    nnz: int  # with ON_TICKET, only if an operand has that length
+    nnz: int  # with ON_TICKET, it is valid only if the call has a per-entry operand
     ticket: Tensor | None  # see `ticket_for`
 
     @property
@@ -34,7 +34,7 @@ SCHEMA_AFTER_KEY = "bool is_transposed, SymInt rows, SymInt cols, SymInt nnz, Te
 
 
 def handle_of(matrix: MatrixRef) -> Handle:
-    """It lacks the options."""
+    """Returns the matrix's `Handle`, which does not carry the options."""
     return Handle(matrix.stored.key, matrix.is_transposed, matrix.rows, matrix.cols, matrix.stored.nnz, None)
 
 
@@ -45,7 +45,7 @@ def referred_to(key: int | str, is_transposed: bool, ticket: Tensor | None) -> M
 
 
 def ticket_for(matrix: StoredMatrix, like: Tensor) -> Tensor:
-    """A compiled backward pass keeps only tensors. This one keeps the matrix and the forward call's options."""
+    """Returns a tensor that holds the matrix and the current options, since a compiled backward saves only tensors."""
     ticket = like.new_empty(1, dtype=torch.uint8)
     ticket.untyped_storage().autotune_call = matrix, current_options()
     return ticket

@@ -13,7 +13,7 @@ from autotune_lib.gpu.arrays import NO_FORWARD_MODE
 from autotune_lib.integrations.torch.handles import FIELDS, SCHEMA_AFTER_KEY, Handle, Matrix, handle_of, referred_to
 from autotune_lib.selection.options import current_options, using
 
-if torch.__version__ < (2, 10):  # which never frees a graph's matrix, and cannot compile a call as one graph
+if torch.__version__ < (2, 10):  # older torch never frees a graph's matrix, and cannot compile a call as one graph
     raise ImportError(f"this is torch {torch.__version__}, and autotune_lib needs 2.10 or newer: upgrade torch")
 
 PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
@@ -39,7 +39,7 @@ def is_traced() -> bool:
 
 
 def are_plain(*inputs: Any) -> bool:
-    """Whether the memory of each tensor among them holds its numbers, and no subclass has a say."""
+    """Whether each tensor among the inputs is no custom subclass, and has storage that holds its actual numbers."""
     for each in inputs:
         if isinstance(each, Tensor) and (
             type(each) not in PLAIN_TENSORS or not torch._C._has_storage(each) or each.is_neg()
@@ -83,12 +83,12 @@ def _strict(matrix: MatrixRef) -> MatrixRef:
 
 
 class Operator:
-    """Call it with a `MatrixRef` or a `Handle`, and then the operands."""
+    """A differentiable torch operator. Call it with a `MatrixRef` or a `Handle`, and then the operands."""
 
     def __init__(
         self, name: str, function: Callable[..., Any], operands: str, like: Callable[..., Any], results: int
     ) -> None:
-        """`operator` describes the arguments."""
+        """See the function `operator` for the arguments."""
         self._function, self._name = function, name
         returns = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
         schema = f"{SCHEMA_AFTER_KEY}, {operands}) -> {returns}"
@@ -106,7 +106,8 @@ class Operator:
         self._by_key.register_vmap(self._vmap)
         for each in (self._by_key, self._by_ticket):
             each.register_fake(lambda *inputs: like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:]))
-        # A quicker way than a call for each sample, which may decline with None. It takes the batch dimensions first.
+        # An optional vmap rule that takes the batch dimensions and then the inputs. If it returns None, the operator is
+        # called once for each sample.
         self.batched: Callable[..., tuple[Tensor, int] | None] = lambda *_: None
         self._gradients: Callable[..., Gradients] = self._refuse_gradients
         self._keeps: Callable[..., Sequence[Any]] = lambda *_: ()
@@ -122,7 +123,7 @@ class Operator:
         keeps: Callable[..., Sequence[Any]] = lambda *_: (),
         last_is_constant: bool = False,
     ) -> None:
-        """`keeps` takes the result and the operands, and gives what the backward pass needs of them.
+        """Sets the backward pass. `keeps` takes the result and the operands, and returns what to save for it.
 
         `gradients` takes the matrix, which operands need a gradient, the results' gradients, and what was kept.
         """

@@ -23,7 +23,7 @@ def _alike(matrix: Handle, tensor: Tensor) -> Tensor:
 
 @operator("Tensor scores", _alike)
 def softmax(matrix: MatrixRef, scores: Tensor) -> Tensor:
-    """Without the operation's bias and scale, which only attention's composite gives."""
+    """Runs softmax with no bias and a scale of 1. Only attention's composite uses those two operands."""
     return matrix.run("softmax", (scores, None, None), (1.0,))
 
 
@@ -50,7 +50,7 @@ def _per_entry(matrix: MatrixRef, dense: Tensor) -> Tensor:
 
 @operator("Tensor grad", lambda matrix, grad: grad.new_empty((matrix.cols, *grad.shape[1:])))
 def mean_backward(matrix: MatrixRef, grad: Tensor) -> Tensor:
-    """The gradient of x, with the stored values."""
+    """Returns the gradient of x for a mean SpMM that uses the matrix's stored values."""
     return matrix.T.run("spmm", (_per_entry(matrix, grad), None, None))
 
 
@@ -67,7 +67,7 @@ def entries(matrix: MatrixRef, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _wide_spmm(dimensions: Sequence[int | None], *inputs: Any) -> tuple[Tensor, int] | None:
-    """A batch of dense operands that share their values is one wide operand."""
+    """The vmap rule of SpMM: a batch of dense operands that share their values runs as one wide operand."""
     (x, values, reduce), (batch, values_batch) = inputs[FIELDS:], dimensions[FIELDS : FIELDS + 2]
     is_shared = values is None or (values_batch is None and values.dim() == 1)
     if batch is None or not is_shared or x.dim() not in (3, 4):

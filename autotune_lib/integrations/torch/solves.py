@@ -25,17 +25,17 @@ _USUAL_RTOL, _STEPS_EACH_ROW = 1e-5, 10
 
 class _Solution(NamedTuple):
     A: SparseMatrix
-    task: Task  # of the backward pass
+    task: Task  # the task for the backward pass
     x: Tensor
-    steps: int  # that it took
+    steps: int  # the steps that the forward solve took
     info: int = 0
     start: Tensor | None = None
 
 
 def _backward_task(task: Task, b: Tensor, info: int) -> Task:
-    """Its tolerance is relative, since a gradient has another scale than b.
+    """Returns the adjoint solve's task. Its tolerance is relative, since a gradient has another scale than b.
 
-    The steps that were enough from a good x0, or for a simple b, say nothing about those that a gradient needs.
+    A converged solve's step limit is raised: what sufficed from a good x0, or for a simple b, may not for a gradient.
     """
     size = float(torch.linalg.vector_norm(b.detach().double())) if task.atol else 0
     rtol = max(task.rtol, min(task.atol / size, _USUAL_RTOL) if size else _USUAL_RTOL * bool(task.atol))
@@ -48,15 +48,16 @@ def _columns(vectors: Tensor) -> Tensor:
 
 
 def _each_system(function: Callable[..., np.ndarray], *given: Tensor) -> Tensor:
-    """Calls it with a column of each in NumPy. The result is in float64."""
+    """Calls `function` for each system, with that column of every tensor in NumPy. Stacks the results in float64."""
     columns = zip(*(_columns(each).double().numpy(force=True).T for each in given), strict=True)
     found = np.stack([function(*each) for each in columns], axis=1)
     return torch.tensor(found, device=given[0].device).reshape(given[0].shape)
 
 
 def _solve_adjoint(adjoint: AdjointSystem, grad: Tensor, solution: _Solution) -> tuple[Tensor, Tensor | None]:
-    """Returns y, and r if there is one."""
-    # Ample for a system like the forward one, or for a mesh. One without a solution would use up any number of steps.
+    """Returns the adjoint solution y, and the part r of `grad` that has no solution, or None if there is none."""
+    # This step limit is ample for a system like the forward one, or for a mesh. A system without a solution would use
+    # up any number of steps.
     ample = 100 + 5 * solution.steps + 20 * math.isqrt(len(grad))
     y, info = adjoint.first_try(grad, math.inf if solution.info else ample)
     if not info or not grad.isfinite().all():
@@ -87,7 +88,7 @@ def _of_the_choice(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tu
 
 
 class _Solved(torch.autograd.Function):
-    """Ties a solution that has been found to what it depends on."""
+    """Attaches a finished solution to autograd's graph, as a function of b, the matrix's values and the shift."""
 
     @staticmethod
     def forward(ctx: Any, b: Tensor, values: Tensor | None, shift: Tensor | None, solution: _Solution) -> Tensor:

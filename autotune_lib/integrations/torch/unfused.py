@@ -29,7 +29,7 @@ def _shifted(words: Tensor, bits: int) -> Tensor:
 
 
 def _dropped(weights: Tensor, seed: Tensor, dropout: float) -> Tensor:
-    """With the draws of `ops.scores`, in the signed integers that torch has."""
+    """Applies dropout with the same random draws as `ops.scores`, computed in torch's signed integers."""
     words = torch.arange(weights.numel(), device=seed.device).view(weights.shape) * _signed(GOLDEN) + seed
     for shift, factor in MIXING:
         words = (words ^ _shifted(words, shift)) * _signed(factor)
@@ -69,7 +69,7 @@ def gine(matrix: Matrix, x: Tensor, edges: Tensor) -> Tensor:
 
 
 def extremes(matrix: Matrix, x: Tensor, values: Any, reduce: str, y: Tensor, shares: Tensor, *_: Any) -> Tensor:
-    """The mean of the winners, once the result has shown which those are."""
+    """Recomputes a maximum or minimum differentiably, as the mean of the products that equal the result `y`."""
     rows, columns, stored = ops.entries(matrix, x.detach())
     factors, sources, results = by_heads(*widened(stored if values is None else values, x), y.detach())
     products = factors[:, :, None] * sources[columns]
