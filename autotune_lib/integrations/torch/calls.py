@@ -66,7 +66,7 @@ def spmm(A: SparseMatrix, x: Tensor, values: Any, reduce: str) -> Tensor:
     if values is None and A._learned is not None:
         values = A._learned.for_spmm(x, reduce)
     cast_x, cast_values = _cast({"X": x, "values": values})
-    # Float16 would round some values to infinity or zero.
+    # float16 would round some values to infinity or zero.
     if cast_values is not values and cast_values.dtype == torch.float16:
         cast_values = values.float()
     return (reduced if reduce in EXTREMES else ops.spmm)(matrix_of(A, x), cast_x, cast_values, reduce)
