@@ -35,7 +35,8 @@ def bind_verified(problem: Problem, candidate: Candidate) -> Bound:
     """Raises Unsuitable for a candidate that is not right here. Call it inside `device.setup`."""
     if problem.has_matrix and (candidate.is_vendors or problem.is_users(candidate)):
         subject = (problem.device, problem.fingerprint, problem.case, problem.variables["permuted"])
-        if (key := (*subject, repr(candidate), problem.source_hash(candidate))) not in _passed:
+        key = (*subject, repr(candidate), problem.source_hash(candidate))
+        if key not in _passed.copy():  # another thread may append to it meanwhile
             if not is_exact(problem, candidate):
                 raise Unsuitable(f"{candidate.kernel} gives wrong results on this matrix")
             if problem.is_users(candidate) and (mistake := own_mistake(problem, candidate)):

@@ -6,8 +6,9 @@
 4. A probe, which may also cluster the rows. In online mode the search takes its place.
 5. For an energy objective, a reading of the joules of the probe's finalists.
 
-Choosing, compiling and building formats happen on other threads, and a later call switches to the result. Only the
-timing of a race holds a call up, because the program's own kernels would disturb it.
+Choosing, compiling and building formats happen on other threads, and a later call switches to the result. The
+timing of a race holds a call up, because the program's own kernels would disturb it. So does a choice for a plan or a
+capture, and one whose kernels are already compiled.
 """
 
 import math

@@ -55,3 +55,14 @@ def test_one_that_flushes_subnormal_sums_serves_no_float32(emulated, monkeypatch
             at.explain("spmv", wrap(MATRIX), on_device(np.ones(MATRIX.shape[1]), t)).kernel for t in ("f8", "f4")
         ]
     assert kernels[0] == "cusparse_coo_alg1" != kernels[1] and kernels[1].startswith("cusparse")
+
+
+def test_another_thread_may_pass_a_check_during_the_lookup(emulated):
+    class Interrupting:
+        def __eq__(self, other):
+            verification._passed.append("another thread's")
+            return False
+
+    verification._passed.extend([Interrupting(), Interrupting()])
+    with at.options(mode="replay"):
+        assert at.explain("spmv", wrap(MATRIX), on_device(np.ones(MATRIX.shape[1]))).kernel.startswith("cusparse")

@@ -163,8 +163,10 @@ class Edges:
         (stored, is_transposed, options), inputs = matrix, given
         if not (isinstance(given[0], Tensor) and are_plain(*given) and may_stay_unsorted(options)):
             return None
-        if self._is_weighted and OPERATIONS[op].reads_values and len(inputs) > 1 and inputs[1] is None:
-            inputs = [inputs[0], self.values, *inputs[2:]]
+        if self._is_weighted and OPERATIONS[op].reads_values:
+            if len(inputs) == 1:  # SpMV has no operand that could take the weights
+                return None
+            inputs = [inputs[0], self.values if inputs[1] is None else inputs[1], *inputs[2:]]
         sizes = {"rows": self.shape[is_transposed], "cols": self.shape[not is_transposed], "nnz": self.nnz}
         forms = [None if each is None else (each.dtype, each.layout, each.shape[1:], each.dim()) for each in inputs]
         if not (call := _calls.get(key := (op, kind, *forms)) or self._call_of(key, matrix, op, kind, inputs)):
