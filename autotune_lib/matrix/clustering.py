@@ -1,7 +1,7 @@
 """A row order that puts similar rows together, after Zou and others' BSMR.
 
 Their rule grows one cluster at a time. Here all grow at once, in a few rounds of array operations: clusters are lined
-up by two columns that each draws, and join their neighbour if the two are alike. All sums are of whole numbers, so
+up by two randomly drawn columns each, and merge with a similar neighbour. All sums are of whole numbers, so
 they do not depend on the order in which a GPU adds.
 """
 
@@ -19,11 +19,11 @@ _LOW = 2**32 - 1
 
 
 class _Clusters(NamedTuple):
-    """Their sparse encodings."""
+    """The clusters as sparse vectors, or encodings: how many entries each cluster has in each column."""
 
     count_of: int
     pairs: Array  # cluster << 32 | column, rising
-    entries: Array  # of each pair
+    entries: Array  # the number of entries of each pair
 
 
 def _encoded(count: int, pairs: Array, entries: Array) -> _Clusters:
@@ -35,7 +35,7 @@ def _encoded(count: int, pairs: Array, entries: Array) -> _Clusters:
 
 
 def _drawn_columns(clusters: _Clusters, seed: int) -> Array:
-    """One of each cluster, likelier if it is fuller. The more alike two are, the likelier they draw the same."""
+    """Draws a column for each cluster, favouring its fuller columns. Similar clusters tend to draw the same one."""
     xp, columns = array_module(clusters.pairs), (clusters.pairs & _LOW).astype("uint64")
     tickets = (mix(columns + np.uint64(seed + 1 << 32)) >> np.uint64(33)) // clusters.entries.astype("uint64")
     least = xp.full(clusters.count_of, 2**63 - 1, "uint64")
@@ -44,7 +44,10 @@ def _drawn_columns(clusters: _Clusters, seed: int) -> Array:
 
 
 def _are_alike(clusters: _Clusters, others: Array, threshold: float) -> Array:
-    """Whether the weighted Jaccard similarity of each cluster's normalised encoding with another's is higher."""
+    """Whether each cluster's weighted Jaccard similarity to its partner in `others` exceeds `threshold`.
+
+    Both encodings are normalised first.
+    """
     xp, (count, pairs, entries) = array_module(others), clusters
     owners = pairs >> 32
     weights = xp.rint(entries * _UNIT / xp.sqrt(count_each(owners, count, entries * entries))[owners])
@@ -74,5 +77,5 @@ def cluster_order(matrix: Csr, threshold: float) -> Array:
 
     uses = count_each(matrix.indices, cols).astype("float64")[matrix.indices]
     heat = count_each(cluster_of[entry_rows], clusters.count_of, uses) / count_each(cluster_of, clusters.count_of)
-    # Only whole doublings count, so that the clusters of an even matrix keep their line.
+    # The key is rounded down to a power of two, so that the clusters of a uniform matrix keep their order.
     return order[xp.argsort(-xp.floor(xp.log2(heat + 0.5))[cluster_of[order]], kind="stable")]

@@ -85,7 +85,7 @@ def from_entries(rows: Array, cols: Array, values: Array | None, shape: Sequence
 
 
 def transposed(matrix: Csr) -> Csr:
-    """Per-entry arrays of the result are in the same order as those of `matrix`."""
+    """The transpose. Its `order` is set so that it takes a caller's per-entry arrays in the same order as `matrix`."""
     result = from_entries(matrix.indices, matrix.entry_rows(), matrix.values, matrix.shape[::-1])
     if matrix.order is None:
         return result

@@ -53,7 +53,7 @@ def inverse_of(order: Array) -> Array:
 
 
 def count_each(indices: Array, length: int, weights: Array | None = None) -> Array:
-    """`bincount`, which CuPy's does not do for an empty array."""
+    """Like `bincount`, but it also accepts an empty array, which CuPy's does not."""
     xp = array_module(indices)
     if not len(indices):
         return xp.zeros(length, "int64" if weights is None else "float64")
@@ -97,7 +97,7 @@ class Csr:
         return narrowed(self.xp.ones(self.nnz, "float32") if self.values is None else self.values, dtype)
 
     def fits_values_in(self, half_dtype: str) -> bool:
-        """Whether rounding costs no value more than the type's precision. One outside its normal range may be exact."""
+        """Whether all values round to `half_dtype` within its precision, even those outside its normal range."""
         if self.values is None:
             return True
         (least, most), sizes = NORMAL_RANGE[half_dtype], abs(converted(self.values, "float64"))

@@ -26,7 +26,7 @@ def storage_dtype(dtype: str) -> str:
 
 
 def item_bytes(dtype: str) -> int:
-    """Of an integer type too."""
+    """The bytes of one element. `dtype` may be an integer type too."""
     return np.dtype(storage_dtype(dtype)).itemsize
 
 
@@ -62,7 +62,7 @@ def narrowed(array: Any, dtype: str) -> Any:
 
 
 def widened(array: Any) -> Any:
-    """The numbers of an array in its storage type, in the type that they are summed in."""
+    """Converts an array from its storage type to the type that its sums are accumulated in."""
     if array.dtype == "uint16":
         return (array.astype("uint32", order="C") << 16).view("float32")
     return array.astype(sum_dtype(array.dtype.name), copy=False) if array.dtype.kind == "f" else array

@@ -22,7 +22,7 @@ SKETCH_BITS = 2**16
 class Counts(NamedTuple):
     row_max: int
     squared_lengths: int
-    slice_lengths: int  # the sum of the longest row in each 32
+    slice_lengths: int  # the sum, over slices of 32 rows, of each slice's longest row
     diagonals: int
     # Each distinct pair of a group of rows and a column marks a random slot. Only the first SKETCH_BITS are looked at.
     bundle_marks: int
@@ -54,7 +54,11 @@ def counts_of(matrix: Csr) -> Counts:
 
 
 def features_of(matrix: Csr, counts: Counts | None = None) -> dict[str, float]:
-    """A padding is the slots that a format would store, over the entries. A reuse is the entries for each column."""
+    """The matrix's features by name.
+
+    A padding is the number of slots that a format would store, divided by the number of entries. A reuse is the mean
+    number of entries for each distinct column in a group of rows.
+    """
     (rows, cols), nnz = matrix.shape, matrix.nnz
     features = dict.fromkeys(FEATURE_NAMES, 1.0) | {"rows": rows, "cols": cols, "nnz": nnz}
     if not nnz:

@@ -171,7 +171,10 @@ class Communities(Uniform):
         return self.title or super().name
 
     def entries(self, xp: ModuleType) -> tuple[Array, Array]:
-        """A node owns a stretch of the number line as long as its degree should be, and a community a run of those."""
+        """Draws both ends of each edge as points on a line.
+
+        Each node has an interval of the line in proportion to its degree, and a community is a run of such intervals.
+        """
         quantiles = (NormalDist(0, _DEGREE_SPREAD).inv_cdf((level + 0.5) / _LEVELS) for level in range(_LEVELS))
         lengths = xp.asarray([round(64 * math.exp(each)) for each in quantiles])
         starts = starts_of(lengths[random_integers(xp, self.nodes, _LEVELS, self.seed, "degrees")])

@@ -1,4 +1,4 @@
-"""A smaller matrix that loads a kernel as the whole one does."""
+"""Samples a matrix's rows, to get a smaller matrix on which a kernel behaves as on the whole one."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def sample_rows(matrix: Csr, share: float) -> Csr:
 
 
 def with_rows(matrix: Csr, rows: Array) -> Csr:
-    """Only these, in this order."""
+    """The matrix that has only `rows`, in that order."""
     xp = matrix.xp
     starts = starts_of(matrix.row_lengths()[rows])
     owner = owners(starts)

@@ -15,7 +15,7 @@ USUAL_DENSITY = 0.3
 class Tiling(NamedTuple):
     panel_starts: Array  # each panel's first dense tile
     columns: Array  # [dense tiles, SIDE]. A place that no entry uses repeats the tile's first column
-    places: Array  # for each entry, that of its row in the order
+    places: Array  # for each entry, the position of its row in the order
     cells: Array  # for each entry, SIDE * its tile + its column's place there, or -1 in the remainder
 
 
@@ -32,7 +32,7 @@ def tiling_of(matrix: Csr, order: Array, density: float) -> Tiling:
     entries = xp.argsort(keys, kind="stable")
     entries = entries[run_starts(keys[entries])]
     is_new = run_starts(keys[entries] // SIDE)
-    pair_of_entry, pairs = xp.cumsum(is_new) - 1, keys[entries[is_new]] // SIDE  # of a panel and a column
+    pair_of_entry, pairs = xp.cumsum(is_new) - 1, keys[entries[is_new]] // SIDE  # a pair is a panel and a column
     # CuPy's bincount needs memory for every bin in every block, which is too much for this many.
     panel, counts = pairs // matrix.shape[1], xp.diff(xp.searchsorted(pair_of_entry, xp.arange(len(pairs) + 1)))
 
@@ -55,7 +55,7 @@ def tiling_of(matrix: Csr, order: Array, density: float) -> Tiling:
 
 
 def dense_share(tiling: Tiling) -> float:
-    """Of the entries, those in dense tiles."""
+    """The share of the entries that lie in dense tiles."""
     return int((tiling.cells >= 0).sum()) / max(1, len(tiling.cells))
 
 

@@ -17,7 +17,7 @@ def _bits(tiling: Tiling) -> Array:
 
 
 def build(matrix: Csr, dtype: str, similarity: int, density: int, piece_steps: int) -> Stored:
-    """A step is a tile, or an entry from each row's remainder."""
+    """Cuts each panel into pieces of about `piece_steps` steps. A step is a tile, or one remainder entry per row."""
     xp, (tiling, panel_rows, reorder_us) = matrix.xp, panels_of(matrix, similarity, density)
     tiles, bits, is_dense = len(tiling.columns), _bits(tiling), tiling.cells >= 0
     entries = xp.argsort(xp.where(is_dense, bits, tiles * SIDE**2 + tiling.places), kind="stable")

@@ -5,7 +5,11 @@ from autotune_lib.matrix.formats.stored import Unsuitable
 
 
 def panel_columns(matrix: Csr, panel_rows: int, min_reuse: float) -> tuple[Array, Array, Array, Array]:
-    """The panels' columns and where each panel's start, and each entry's row and its column's place in its panel."""
+    """Lists the distinct columns of each panel.
+
+    Returns the concatenated lists, the start of each list, each entry's row, and the index of each entry's column in
+    its panel's list.
+    """
     xp, (rows, cols), entry_rows = matrix.xp, matrix.shape, matrix.entry_rows()
     if not matrix.nnz:
         raise Unsuitable("there is no column to reuse")

@@ -9,7 +9,7 @@ from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable
 
 
 def build(matrix: Csr, dtype: str, piece_length: int, sort_window: int, permuted: int) -> Stored:
-    """`permuted` is for the kernel, to which this format always gives an order."""
+    """`permuted` is unused here. It is a setting for the kernel, which always gets an `order` from this format."""
     if matrix.shape[0] > 2**16:
         raise Unsuitable(f"{matrix.shape[0]:,} rows do not fit in 16 bits")
     transpose = transposed(dataclasses.replace(matrix, values=None))

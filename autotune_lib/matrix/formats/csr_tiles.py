@@ -22,7 +22,10 @@ def _tiles(
     runs: int,
     order: Array | None,
 ) -> Stored:
-    """With no number of `spans` each tile is one. They form `runs`, each with its own cached columns."""
+    """Groups the tiles into `spans`, and those into `runs` that each cache their own columns.
+
+    If `spans` is 0, each tile is a span of its own.
+    """
     xp, tile_size = matrix.xp, WARP * items_per_lane
     code_type, ends_row = ("uint16", 2**15) if narrow_columns else ("uint32", 2**31)
     if matrix.shape[1] + cached_columns >= ends_row:
@@ -33,7 +36,7 @@ def _tiles(
         within = position % tile_size
         return position - within + within % items_per_lane * WARP + within // items_per_lane
 
-    lengths = xp.maximum(matrix.row_lengths(), 1)  # an empty row takes one slot, to be written like any
+    lengths = xp.maximum(matrix.row_lengths(), 1)  # an empty row takes one slot, so its result is written too
     starts = starts_of(lengths if order is None else lengths[order])
     tile_count = -(-int(starts[-1]) // tile_size)
     span_tiles = max(1, -(-tile_count // spans)) if spans else 1
@@ -84,7 +87,7 @@ def _column_codes(matrix: Csr, positions: Array, run_slots: int, runs: int, cach
 
 
 def _shared_rows(starts: Array, span_count: int, span_size: int) -> tuple[Array, Array, int]:
-    """Each span's first row and its description of the rows it shares, and the number of shared pieces."""
+    """Each span's first row, a descriptor of the rows it shares with other spans, and the number of shared pieces."""
     xp = array_module(starts)
     spans = xp.arange(span_count)
     head_row = xp.searchsorted(starts, spans * span_size, side="right") - 1

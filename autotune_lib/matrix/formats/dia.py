@@ -6,7 +6,7 @@ from autotune_lib.matrix.formats.stored import Format, Stored, Unsuitable, check
 
 def build(matrix: Csr, dtype: str) -> Stored:
     xp, (rows, cols) = matrix.xp, matrix.shape
-    # The arrays are as long as the entries, so they are few and changed in place.
+    # Each temporary has an element for every entry, so few are made and they are updated in place.
     entry_rows, is_used = matrix.entry_rows(), xp.zeros(rows + cols, bool)
     positions = matrix.indices - entry_rows
     positions += rows

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, inverse_of
 from autotune_lib.matrix.formats.stored import Unsuitable
 
-_CELLS_EACH_ENTRY, _LEAST_CELLS = 12, 2**20  # for counting the uses
+_CELLS_EACH_ENTRY, _LEAST_CELLS = 12, 2**20  # limits on the size of the table that counts the uses
 
 
 class MuchUsed(NamedTuple):
     columns: Array  # part after part, rising in each
-    starts: Array  # of each part's
-    places: Array  # for each entry, that of its column among its part's, or -1
+    starts: Array  # where each part's columns begin
+    places: Array  # for each entry, the index of its column among its part's columns, or -1
 
 
 def much_used(matrix: Csr, entry_parts: Array, parts: int, least_uses: int, most_columns: int) -> MuchUsed:

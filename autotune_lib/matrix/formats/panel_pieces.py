@@ -24,7 +24,10 @@ class Pieces(NamedTuple):
 
 
 def panels_of(matrix: Csr, similarity: int, density: int) -> Panels:
-    """Both are percentages. A similarity of 0 keeps the rows' order, and a density above 100 makes no tile."""
+    """Reorders and tiles the matrix. `similarity` and `density` are percentages.
+
+    A similarity of 0 keeps the rows' order, and a density above 100 makes no tile.
+    """
     if not matrix.nnz:
         raise Unsuitable("there is no entry to tile")
     order, reorder_us = row_order(matrix, similarity)
@@ -38,7 +41,7 @@ def panels_of(matrix: Csr, similarity: int, density: int) -> Panels:
 
 
 def cut(panel_starts: Array, pieces: Array) -> Pieces:
-    """Each panel's tiles are shared evenly among so many pieces."""
+    """Divides each panel's tiles evenly into the number of pieces that `pieces` gives for that panel."""
     starts = starts_of(pieces)
     if int(starts[-1]) > MAX_SIZE // 2:
         raise Unsuitable("there are too many pieces of panels")

@@ -14,7 +14,7 @@ _ORDERS = WeakKeyDictionary[Csr, dict[int, tuple[np.ndarray, float]]]()  # on th
 
 
 def row_order(matrix: Csr, similarity: int) -> tuple[Array, float]:
-    """For a threshold in percent, or with 0 the rows as they are. Also the microseconds that clustering took."""
+    """The row order, and the microseconds that clustering took. `similarity` is in percent, and 0 keeps the order."""
     if not similarity:
         return matrix.xp.arange(matrix.shape[0]), 0.0
     order, time_us = clustered(matrix, similarity)
@@ -22,7 +22,7 @@ def row_order(matrix: Csr, similarity: int) -> tuple[Array, float]:
 
 
 def clustered(matrix: Csr, similarity: int) -> tuple[np.ndarray, float]:
-    """The same on the host, for a threshold above 0."""
+    """Like `row_order`, but the order is a NumPy array and `similarity` must be above 0."""
     known = _ORDERS.setdefault(matrix, {})
     if similarity not in known:
         started = time.perf_counter()

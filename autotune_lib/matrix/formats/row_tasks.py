@@ -6,7 +6,7 @@ from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, owners, starts_of
 from autotune_lib.matrix.formats.plain import CSR_BUFFERS
 from autotune_lib.matrix.formats.stored import CommunityOrder, Format, Stored, Unsuitable
 
-BY_COMMUNITY, BY_COLUMN = 0, -1  # as a `sort_window`. The second is for pieces
+BY_COMMUNITY, BY_COLUMN = 0, -1  # special values of `sort_window`. BY_COLUMN is for the format PIECES
 _USUAL_WINDOW, _LENGTH_BITS = 1024, 20
 
 
@@ -15,7 +15,7 @@ def _by_community(settings: Mapping[str, int]) -> bool:
 
 
 def _windows(matrix: Csr, sort_window: int, communities: CommunityOrder | None) -> Array:
-    """For each row."""
+    """The number of each row's window. Rows of equal rank are sorted by length only within a window."""
     if sort_window != BY_COMMUNITY:
         return matrix.xp.arange(matrix.shape[0]) // (_USUAL_WINDOW if sort_window == BY_COLUMN else sort_window)
     if communities is None:
@@ -26,7 +26,7 @@ def _windows(matrix: Csr, sort_window: int, communities: CommunityOrder | None) 
 def _cut(matrix: Csr, rank: Array, pieces: Array, windows: Array) -> tuple[Array, Array, Array, Array]:
     """Each task's first entry, end entry, row and place in its row.
 
-    Rows of higher rank come first. Within a rank they go by their window, and there from the longest on.
+    Rows of higher rank come first. Rows of equal rank are ordered by window, and within a window longest first.
     """
     xp, lengths = matrix.xp, matrix.row_lengths()
     within_rank = (windows << _LENGTH_BITS) - xp.minimum(lengths, 2**_LENGTH_BITS - 1)
@@ -70,7 +70,7 @@ def _teams(
 
 
 def _by_column(matrix: Csr, tasks: Array, windows: Array | int) -> Array:
-    """Puts pieces side by side that come from one window's rows of like length, and lie over the same columns.
+    """An order that groups pieces by window, then by similar row length, then by the columns that they cover.
 
     A block then gathers the same rows at about the same time, and finds most of them in L1.
     """

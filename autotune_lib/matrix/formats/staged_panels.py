@@ -6,7 +6,7 @@ from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, inverse_of, owners, st
 from autotune_lib.matrix.formats.much_used import MuchUsed, much_used
 from autotune_lib.matrix.formats.stored import WARP, CommunityOrder, Format, Stored, Unsuitable, places_of_values
 
-MIN_STAGED = 0.3  # of the entries
+MIN_STAGED = 0.3  # the least share of the entries that must lie in staged columns
 _MOST_PIECES, _MOST_STAGES = 32, 32
 _BATCH, _NOTHING = 4, 0xFFFF
 
@@ -20,7 +20,7 @@ class _Pieces(NamedTuple):
 
 
 def _pieces(matrix: Csr, order: Array, panel_pieces: int, piece_length: int, panel_multiple: int) -> _Pieces:
-    """A row's pieces lie side by side in one panel, and the longest pieces come first."""
+    """Cuts rows into pieces and assigns them to panels. A row's pieces are adjacent, and the longest come first."""
     xp, lengths = matrix.xp, matrix.row_lengths()
     pieces = xp.clip((lengths + piece_length - 1) // piece_length, 1, _MOST_PIECES)
     starts = starts_of(pieces[order])
@@ -51,7 +51,7 @@ class _Stages(NamedTuple):
 
 
 def _stages(matrix: Csr, used: MuchUsed, stage_columns: int) -> _Stages:
-    """Those of a panel are about equally full."""
+    """Divides each panel's much-used columns into stages of about equal size."""
     xp = matrix.xp
     columns = xp.diff(used.starts).astype("int32")
     count = xp.maximum((columns + stage_columns - 1) // stage_columns, 1)
@@ -89,7 +89,7 @@ def build(
     if max(rows * kinds, warp_runs + pieces.panels * panel_pieces) > MAX_SIZE:
         raise Unsuitable("there are too many stages")
 
-    # A row deals its entries of each stage, and its far ones, to its pieces in turn.
+    # A row's entries of each stage, and its far (unstaged) entries, are spread round-robin over its pieces.
     stage = xp.where(is_far, kinds - 1, used.places // stages.columns_each[panel])
     codes = xp.where(is_far, matrix.indices, used.places - stage * stages.columns_each[panel])
     rank = _ranks(matrix, row * kinds + stage, rows * kinds)

@@ -16,7 +16,7 @@ class Unsuitable(Exception):
 
 class CommunityOrder(NamedTuple):
     order: Array  # the rows, community after community
-    windows: Array  # for each row, a number that rises along the order. Rows with the same one may change places
+    windows: Array  # for each row, a number that rises along the order. Rows with equal numbers may be swapped
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Stored:
     arrays: dict[str, Array]
     sizes: dict[str, int]  # passed to kernels as 32-bit integers
     workspace_bytes: dict[str, int] = field(default_factory=dict)  # zeroed once for each stream
-    reorder_us: float = 0.0  # what finding an order of its rows took
-    slot_count: int = 0  # for values and padding, if it has `places`
+    reorder_us: float = 0.0  # the time spent finding the row order
+    slot_count: int = 0  # the length of the values buffer with its padding, if `arrays` has `places`
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Format:
     buffers: tuple[str, ...]  # those that `build` does not return are the matrix's own
     holds_values: bool = False  # if not, it serves every matrix of that structure
     values_in: str = ""  # the buffer that gets each matrix's values, at the `places` if `build` returns those
-    # With these settings `build` also gets `communities`, which are None if the rows are as good as they are.
+    # Says for which settings `build` also gets `communities`. That is None if reordering the rows would not help.
     takes_communities: Callable[[Mapping[str, int]], bool] | None = None
     # Raise it whenever the arrays change, which makes its kernels' records stale. tests/test_formats.py notices that.
     revision: int = 1

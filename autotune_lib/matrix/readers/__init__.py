@@ -1,4 +1,4 @@
-"""Matrix files, by the ends of their names."""
+"""Reads matrix files, choosing the reader by the file's suffix."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -21,7 +21,7 @@ _START_BYTES = 256
 
 class _Kind(NamedTuple):
     description: str
-    read: Callable[[IO[bytes], int], Any]  # of a file and the most bytes that it can hold. Returns a SciPy matrix
+    read: Callable[[IO[bytes], int], Any]  # takes a file and a bound on its bytes, and returns a SciPy matrix
 
 
 def _read_npz(file: IO[bytes], most_bytes: int) -> Any:
@@ -43,7 +43,7 @@ _KINDS = {
 
 
 def objections(files: Iterable[Path], columns: Columns | None = None) -> dict[Path, str]:
-    """For searching a folder: why each of its files is no matrix to read, or nothing for those that are."""
+    """For each file of a folder, the reason to skip it, or an empty string if it is a matrix to read."""
     verdicts = recognition.with_companions_marked({path: _verdict_on(path, columns) for path in files})
     return {path: verdict.objection for path, verdict in verdicts.items()}
 

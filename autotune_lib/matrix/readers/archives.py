@@ -25,7 +25,7 @@ class Contents(NamedTuple):
     path: PurePath  # of the file, or within its archive
     suffix: str
     file: IO[bytes]
-    most_bytes: int  # that it can hold
+    most_bytes: int  # an upper bound on the size of the contents
     is_member: bool = False
 
 
@@ -38,7 +38,10 @@ class _Member(NamedTuple):
 
 @contextmanager
 def opened(path: Path, columns: Columns | None, is_a_glance: bool = False) -> Iterator[Contents]:
-    """A glance takes the first matrix of a large tar archive, as only unpacking all of it would show any other."""
+    """Opens the matrix in `path`, through any compression and nested archives.
+
+    With `is_a_glance`, a large tar archive's first matrix is taken, since finding others means unpacking all of it.
+    """
     with ExitStack() as stack:
         size = path.stat().st_size
         found = Contents(path, names.parts_of(path).suffix, stack.enter_context(path.open("rb")), size)
@@ -122,7 +125,7 @@ def _chosen(verdicts: Mapping[PurePosixPath, Verdict], is_tar: bool) -> PurePosi
     claims |= dict.fromkeys(mains.values(), Claim.MATRIX)
     strongest = max([Claim.TABLE, *claims.values()])
     found = [path for path, claim in claims.items() if claim == strongest]
-    series = set(map(_unnumbered, found))  # of a table in parts, often only the first has a header
+    series = set(map(_unnumbered, found))  # when a table is split into files, often only the first has a header
     found += [path for path, claim in claims.items() if Claim.NONE <= claim < strongest and _unnumbered(path) in series]
     if is_tar or len({path.parent / names.matrix_name(path) for path in found}) == 1:
         found = [path for path in found if path in markets] or found

@@ -21,7 +21,7 @@ def has_attributes(line: str) -> bool:
 
 
 def as_three_columns(text: str, attribute: str | None) -> str:
-    """Each edge gets this attribute as its weight. One without `weight` has 1, as in NetworkX."""
+    """Rewrites each edge as source, target and the value of `attribute`. A missing `weight` is 1, as in NetworkX."""
     return _EDGE.sub(lambda edge: f"{edge[1]} {edge[2]} {_weight(edge, attribute) if attribute else 1}", text)
 
 

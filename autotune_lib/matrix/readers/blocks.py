@@ -9,7 +9,7 @@ _BLOCK = 2**17  # several passes over one of these stay in the processor's cache
 
 
 def blocks_of(file: IO[AnyStr], line_end: AnyStr) -> Iterator[AnyStr]:
-    """Each ends in `line_end`, even if the file does not."""
+    """Yields blocks of whole lines. Each ends in `line_end`, even if the file does not."""
     while block := file.read(_BLOCK):
         if not block.endswith(line_end):
             if len(rest := file.readline(MAX_LINE)) == MAX_LINE:
@@ -19,7 +19,7 @@ def blocks_of(file: IO[AnyStr], line_end: AnyStr) -> Iterator[AnyStr]:
 
 
 class Idleness:
-    """Refuses a file that goes on and on with no data, which a small compressed one can do for gigabytes."""
+    """Refuses a file with a very long run of lines without data. A small compressed file can hold gigabytes of them."""
 
     def __init__(self) -> None:
         self._size = 0

@@ -28,7 +28,7 @@ _MAYBE_TIMES = {*_UNITS, *(f"{unit}s" for unit in _UNITS), "at", "when", "create
 _COUNTS = {"nodes", "vertices", "edges", "nnz", "entries"}
 _TAGS = {"label", "type", "name", "class", "category", "relation"}
 _NO_WEIGHTS = _NUMBERING | _TIMES | _TAGS
-# Words of a header that are taken for nodes in a search, and those that tell the two ends of an edge apart.
+# Header words that count as nodes when a folder is searched, and words that tell the two ends of an edge apart.
 _NODE_WORDS = {
     *("id", "node", "vertex", "user", "item", "sender", "receiver", "follower", "followee", "citing", "cited"),
     *("parent", "child", "head", "tail", "page", "link", "author", "paper", "movie", "product", "customer"),
@@ -44,11 +44,11 @@ class Unclear(ValueError):
 
 class Roles(NamedTuple):
     places: tuple[int, ...]  # of the source, the target and any weight
-    named: int = 0  # how many of those, from the first on, go by more than their place
+    named: int = 0  # how many of `places`, from the first on, are identified by more than their position
 
 
 def words_of(name: str) -> set[str]:
-    """Those of `FromNodeId`, `node_1` or `Unnamed: 0`."""
+    """The lower-case words of a name such as `FromNodeId`, `node_1` or `Unnamed: 0`."""
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+", name)}
 
 
@@ -62,7 +62,7 @@ def _is_weight(name: str) -> bool:
 
 
 def _is_bystander(name: str) -> bool:
-    """Whether it is plainly an index, an id, a time or a tag."""
+    """Whether the column's name clearly denotes an index, an id, a time or a tag."""
     words = words_of(name)
     return words <= _NO_WEIGHTS or "unnamed" in words or name.strip().lower() in _NO_WEIGHTS
 
@@ -83,13 +83,13 @@ def names_both_ends(names: Sequence[str]) -> bool:
 
 
 def may_name_nodes(names: Sequence[str]) -> bool:
-    """As `user,item` and `gene_a,gene_b` do, and the `epoch,errors` of a log does not."""
+    """Whether a header may name two nodes, as `user,item` and `gene_a,gene_b` do, but not a log's `epoch,errors`."""
     ends = [words for words in map(words_of, names) if words and "unnamed" not in words][:2]
     return len(ends) == 2 and (all(words & _NODE_WORDS for words in ends) or ends[0] ^ ends[1] <= _SIDES)
 
 
 def chosen(columns: Columns, names: Sequence[str] | None, count: int) -> Roles:
-    """The caller's own."""
+    """The roles of the columns that the caller has chosen, by name or by position."""
     if isinstance(columns, str) or len(columns) not in (2, 3):
         raise Unclear(f"columns is {columns!r}, and must hold a source, a target and optionally a weight")
     places = []
@@ -114,7 +114,7 @@ def by_place(places: Sequence[int]) -> Roles:
 
 
 def by_name(names: Sequence[str], may_be_a_title: bool) -> Roles:
-    """`may_be_a_title` says that only spaces separate the names, as they do a title's words."""
+    """The roles according to a header. `may_be_a_title` says that only spaces separate the names, as in a title."""
     weights = [place for place, name in enumerate(names) if _is_weight(name)]
     if len(weights) > 1:
         raise Unclear("several columns are named as weights")
@@ -129,7 +129,7 @@ def by_name(names: Sequence[str], may_be_a_title: bool) -> Roles:
 
 
 def _may_weigh(names: Sequence[str], places: Sequence[int]) -> bool:
-    """A name such as `travel_time` or `user_id` leaves that open."""
+    """Whether `places` is one column that can be taken for weights. `travel_time` or `user_id` is too ambiguous."""
     return len(places) == 1 and not words_of(names[places[0]]) & (_NO_WEIGHTS | _MAYBE_TIMES)
 
 
@@ -146,7 +146,7 @@ def _named_ends(names: Sequence[str]) -> tuple[int, int] | None:
 
 
 def _by_order(names: Sequence[str], weights: Sequence[int], may_be_a_title: bool) -> Roles:
-    """For two or three columns whose names are unknown, and say nothing against the usual order."""
+    """Takes two or three columns with unknown names as source, target and weight, unless a name speaks against it."""
     places = by_place([place for place, name in enumerate(names) if name and "unnamed" not in words_of(name)]).places
     if _COUNTS & words_of(" ".join(names)) or [name.lower() for name in names] == ["n", "m"]:
         raise Unclear("its header may name counts, and not columns. If so, put a # before it and before the counts")
@@ -195,7 +195,7 @@ def numbers_the_lines(table: Sequence[np.ndarray]) -> bool:
 
 
 def check_first_line(table: Sequence[np.ndarray]) -> None:
-    """Refuses one that may give the numbers of nodes and of the edges that follow, listed one way or both."""
+    """Refuses a first line that may hold the counts of nodes and edges, with edges listed in one direction or both."""
     first, edges = [column[0] for column in table], len(table[0]) - 1
     if not edges:
         return

@@ -31,12 +31,12 @@ _YES, _NO = r"\W{0,4}(?:true|yes|1)\b", r"\W{0,4}(?:false|no|0)\b"
 
 
 def without_comments(text: str) -> str:
-    """Lines keep their numbers, and a quoted field keeps its text."""
+    """Removes comments, but keeps the line breaks and the text of quoted fields."""
     return re.sub(rf'("[^"\n]*")|(?:^|(?<=[ \t])){COMMENT}.*', r"\1", text, flags=re.MULTILINE)
 
 
 def fields_of(line: str, separator: str | None) -> list[str]:
-    """None stands for any run of spaces and tabs."""
+    """Splits a line into fields. A `separator` of None stands for any run of spaces and tabs."""
     line = line if separator else line.replace("\t", " ").strip()
     return [each.strip() for each in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True), [])]
 
@@ -62,7 +62,7 @@ class EdgeLayout:
 
     @property
     def says_it_has_edges(self) -> bool:
-        """By its header, by a comment, or by the form of its lines."""
+        """Whether the header, a comment or the form of the lines shows that the file is an edge list."""
         if self.konect_weights or attributes.has_attributes(self.first_edge):
             return True
         if self.names:
@@ -81,7 +81,7 @@ class EdgeLayout:
 
     @property
     def may_have_row_names(self) -> bool:
-        """R writes a header with no name for them, which looks like a title with one word too few."""
+        """Whether the first column may be R's row names. R's header omits them, so it looks like a short title."""
         return not self.names and any(len(each.split()) == len(self.fields) - 1 for each in self.titles[-1:])
 
     def roles(self, columns: Columns | None) -> Roles:
@@ -102,14 +102,14 @@ class EdgeLayout:
         return roles
 
     def check_comments(self, roles: Roles) -> None:
-        """Below a first column of labels, a line that begins with # may be an edge."""
+        """Refuses a comment that may be an edge, as a line that begins with # can be if column 0 holds labels."""
         for line in self.comments if self.separator and 0 not in roles.places else ():
             own = fields_of(line.rstrip("\n"), self.separator)
             if len(own) == len(self.fields) and all(_NUMBER.fullmatch(own[place]) for place in roles.places):
                 raise ValueError(f"{line.strip()[:80]!r} may be a comment or an edge: remove the line, or its #")
 
     def is_undirected(self) -> bool:
-        """By KONECT's first word, by SNAP's, or by a comment or title that plainly says so."""
+        """Whether KONECT's or SNAP's first line, or another comment or title, clearly calls the graph undirected."""
         lines = [line.strip(EMPTY + "#%").lower() for line in (*self.comments, *self.titles)]
         plain = {said for line in lines if (said := _says_undirected(line)) is not None}
         mentions = [line for line in lines if re.search(_UNDIRECTED, line)]
@@ -131,7 +131,7 @@ def _says_undirected(line: str) -> bool | None:
 
 
 def _check_not_a_header(line: str, count: int) -> None:
-    """A comment or a title never decides the columns, but one that reads as other columns leaves them open."""
+    """Raises `Unclear` if a comment or title reads as a header with other columns than source, target and weight."""
     text = line.strip(EMPTY + "#%").rpartition(":")[2].strip()
     names = [name.strip(' "') for name in re.split(r"[,;\t|]" if re.search(r"[,;\t|]", text) else " +", text)]
     known = [name.lower() for name in edge_columns.known_names(names)]
@@ -146,7 +146,7 @@ def _check_not_a_header(line: str, count: int) -> None:
 
 
 def _separators(line: str, text: str) -> list[str | None]:
-    """Those that split a line's text, which has no comment, into at least two numbers. The likeliest is first."""
+    """The separators that split `text`, the line without its comment, into two or more numbers, likeliest first."""
     if attributes.has_attributes(line):
         return [None]
     present: list[str | None] = [*(each for each in ";\t,|" if each in text), None]
@@ -154,7 +154,7 @@ def _separators(line: str, text: str) -> list[str | None]:
 
 
 def read_layout(lines: Iterator[str]) -> EdgeLayout:
-    """Takes lines up to and with the first that has two numbers."""
+    """Reads up to and including the first line with two numbers, which is the first edge."""
     layout, size, plain = EdgeLayout(), 0, list[str]()
     for number, line in enumerate(lines, 1):
         if "\0" in line:
@@ -178,7 +178,7 @@ def read_layout(lines: Iterator[str]) -> EdgeLayout:
 
 
 def _take_header(layout: EdgeLayout, lines: list[str], separators: list[str | None]) -> None:
-    """The last line of words is a header, unless it is plainly a title. No line that may be a spoilt edge is either."""
+    """Takes the last of `lines` as the header, unless it is clearly a title. Refuses what may be a malformed edge."""
     for line in lines:
         if not (_is_of_words(line) or _RULE.fullmatch(line)) or _is_spoilt(line, layout):
             raise ValueError(
@@ -207,13 +207,13 @@ def _take_header(layout: EdgeLayout, lines: list[str], separators: list[str | No
 
 
 def _is_of_words(line: str) -> bool:
-    """One that begins as a number does, such as `2024 road network`, needs two real words."""
+    """Whether the line is text. One that begins with a number, such as `2024 road network`, needs two real words."""
     starts = re.findall(r'(?:^|(?<=[\s,;|"(]))[^\W\d_]+', line)
     return sum(len(each) > 2 for each in starts) > 1 if re.match(r'[\s,;|"]*[-+.]*\d', line) else bool(starts)
 
 
 def _is_spoilt(line: str, layout: EdgeLayout) -> bool:
-    """Whether it has an edge's fields, with a number or a missing value where the first edge has a node."""
+    """Whether the line may be a malformed edge: it has as many fields, and a number or missing value for a node."""
     own, usual = fields_of(line, layout.separator), layout.fields
     ends = [mine for mine, theirs in zip(own, usual, strict=False) if theirs][:2]
     is_cell = re.compile(rf"{_NUMBER.pattern}|#.*|n/?a|nan|null|none", re.IGNORECASE).fullmatch

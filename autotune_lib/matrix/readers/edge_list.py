@@ -51,7 +51,7 @@ def try_start(start: bytes, columns: Columns | None) -> tuple[EdgeLayout | None,
 
 
 def read(file: IO[bytes], most_bytes: int, columns: Columns | None = None) -> Any:
-    """Square, with entry (source, target) for each line."""
+    """Reads an edge list as a square matrix, with the entry (source, target) for each line."""
     with _text(file) as text:
         table, is_undirected = _edges(text, layout := _layout(text), columns)
     shape = (int(max(table[0].max(), table[1].max())) + 1,) * 2
@@ -94,7 +94,7 @@ def _edges(text: IO[str], layout: EdgeLayout, columns: Columns | None) -> tuple[
 def _table_of_attributes(
     text: IO[str], layout: EdgeLayout, columns: Columns | None
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """The third of `columns` may name any attribute."""
+    """Like `_table`, for NetworkX's format. The third of `columns` may name any attribute as the weight."""
     columns = (0, 1, "weight") if columns is None else columns
     attribute = None if len(columns) < 3 else columns[2] if isinstance(columns[2], str) else "weight"
     rewrite = partial(attributes.as_three_columns, attribute=attribute)
@@ -105,7 +105,7 @@ def _table_of_attributes(
 
 
 class _Lines:
-    """Those with an edge. It knows which one it gave last, as NumPy counts only those."""
+    """Iterates over the lines that hold an edge. It tracks the line number, since NumPy never sees skipped lines."""
 
     def __init__(self, text: IO[str], layout: EdgeLayout, has_comments: bool, rewrite: Callable[[str], str]) -> None:
         self._blocks = itertools.chain([layout.first_edge.rstrip("\n") + "\n"], map(rewrite, blocks_of(text, "\n")))

@@ -1,4 +1,4 @@
-"""What a file may claim before memory is spent on it."""
+"""Limits on the sizes that a file declares, checked before any memory is allocated."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ _ANY_SIDE, _SIDE_EACH_ENTRY = 2**24, 1000
 
 
 def check_sides(shape: Sequence[int], entries: int) -> None:
-    """A row costs memory even if it is empty."""
+    """Refuses a shape that is far too large for its number of entries, since even an empty row costs memory."""
     side = max(checked_shape(shape))
     if side > max(_ANY_SIDE, _SIDE_EACH_ENTRY * entries):
         raise ValueError(

@@ -1,7 +1,7 @@
-"""The entries of a Matrix Market file, as SciPy's reader can be trusted with.
+"""Validates the entries of a Matrix Market file before SciPy's reader sees them.
 
-That reader stops a number at its first foreign character and passes over the rest of a line, so it takes 1,5 and
-`1.5 2.5` for something. Each block is therefore checked first. Array operations vouch for the usual block at a small
+That reader stops a number at its first foreign character and skips the rest of a line, so it misreads 1,5 and
+`1.5 2.5` silently. Each block is therefore checked first. Array operations validate a usual block at a small
 part of the cost of reading it, and any other goes through line by line.
 """
 
@@ -37,7 +37,10 @@ _AS_FIELDS = bytes(code >= _FIRST for code in range(256))
 
 
 def plain_counts(block: bytes, indices: int, values: int) -> tuple[int, int] | None:
-    """Its entries and lines, if each line has those fields or none, and SciPy reads every field whole or refuses it."""
+    """The block's numbers of entries and lines, or None if it must be checked line by line.
+
+    A block passes if each line is blank or has the expected fields, and SciPy reads every field whole or refuses it.
+    """
     if not block.isascii():
         return None
     text = np.frombuffer(block, "uint8")
@@ -80,7 +83,7 @@ def _has_whole_exponents(text: np.ndarray, is_space: np.ndarray, outline: bytes)
 
 
 def _rewritten(line: bytes, indices: int, values: int) -> bytes:
-    """In the form that SciPy takes. A comment becomes a blank line."""
+    """Rewrites a line in the form that SciPy takes. A comment becomes a blank line."""
     fields = line.split()
     if not fields or fields[0].startswith(b"%"):
         return b""
@@ -143,7 +146,7 @@ class CheckedEntries(io.RawIOBase):
         return count
 
     def check(self) -> None:
-        """A traceback that we kept would lead back to us through SciPy's reader, and never be collected."""
+        """Raises any stored error and drops it. Its traceback forms an uncollectable cycle through SciPy's reader."""
         mistake, self._mistake = self._mistake, None
         if mistake:
             raise mistake

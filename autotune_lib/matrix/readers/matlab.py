@@ -16,7 +16,7 @@ _NEEDS = "it needs Problem.A or one sparse variable, and has {}"
 
 
 def objection(file: IO[bytes]) -> str:
-    """From the list of its variables alone. A damaged file meets none."""
+    """Why the file holds no matrix, judged by its list of variables. Empty if it may hold one, or is damaged."""
     try:
         classes = {name: kind for name, _, kind in scipy.io.whosmat(file)}
     except NotImplementedError:

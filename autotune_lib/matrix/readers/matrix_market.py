@@ -31,7 +31,7 @@ class Header(NamedTuple):
     is_pattern: bool
     sign: int  # of the mirrored entries, or 0 if there are none
     shape: tuple[int, int]
-    entries: int  # that are listed
+    entries: int  # the number that the file lists, before mirroring
     is_auxiliary: bool = False
 
 
@@ -53,7 +53,7 @@ def read(file: IO[bytes], most_bytes: int) -> Any:
 
 
 def _listed(file: IO[bytes], header: Header) -> Any:
-    """The entries as they stand: a COO matrix, or a vector. SciPy is told of no symmetry, with which it can crash."""
+    """The entries as listed, as a COO matrix or a vector. SciPy is not told of symmetry, which can crash it."""
     field = "pattern" if header.is_pattern else "real"
     layout, sizes = (
         ("array", (header.entries, 1)) if header.is_array else ("coordinate", (*header.shape, header.entries))

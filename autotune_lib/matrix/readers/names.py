@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-# Each with the most by which it is taken to shrink a matrix.
+# Each compression format has its opener and the largest compression ratio that is assumed for it.
 MOST_GROWTH = 10_000
 PACKINGS: dict[str, tuple[Callable[..., Any], int]] = {
     ".gz": (gzip.open, 1100),
@@ -66,7 +66,7 @@ def may_be_an_edge_list(path: PurePath) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    """macOS's zip keeps the attributes of each file in a folder of its own."""
+    """Whether the name is a dot file's, or that of the folder in which macOS's zip keeps file attributes."""
     return (name.startswith(".") and name != "..") or name == "__MACOSX"
 
 

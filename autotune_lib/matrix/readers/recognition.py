@@ -54,13 +54,13 @@ def is_note(path: PurePath) -> bool:
 
 
 def is_worth_opening(path: PurePath) -> bool:
-    """KONECT calls its files out.NAME."""
+    """Whether the file's name allows it to be a matrix. KONECT calls its files out.NAME."""
     has_no_format = names.without_packing(path).suffix.lower() in _MAY_HAVE_A_BANNER or path.name.startswith("out.")
     return has_no_format or names.has_matrix_suffix(path) or names.is_archive(path) or bool(names.unread_format(path))
 
 
 def verdict_on(path: PurePath, suffix: str, file: IO[bytes], columns: Columns | None) -> Verdict:
-    """`file` is unpacked. A damaged matrix meets no objection, so that reading it says what is wrong."""
+    """Judges an unpacked file. A damaged matrix gets no objection, so that reading it reports what is wrong."""
     if suffix in (".npz", ".mat"):
         objection = _npz_objection(file) if suffix == ".npz" else matlab.objection(file)
         return Verdict(Claim.NONE if objection else Claim.MATRIX, objection)
@@ -97,7 +97,7 @@ def _of_market(head: bytes) -> Verdict:
 
 
 def _of_table(path: PurePath, suffix: str, head: bytes, columns: Columns | None) -> Verdict:
-    """Most tables are no graphs, so one that does not say that it is must show no sign of being something else."""
+    """Judges a text table. Most are not graphs, so one that does not say it is must show no sign of other contents."""
     layout, table, fault = edge_list.try_start(head, columns)
     if suffix not in names.TABLES or (layout and layout.says_it_has_edges):
         is_damaged = layout and not isinstance(fault, edge_columns.Unclear)
@@ -119,7 +119,7 @@ def _of_table(path: PurePath, suffix: str, head: bytes, columns: Columns | None)
 
 
 def with_companions_marked(verdicts: Mapping[File, Verdict]) -> dict[File, Verdict]:
-    """SuiteSparse puts right-hand sides, coordinates and lists of names beside NAME.mtx, each as NAME_PART."""
+    """Marks the NAME_PART files that SuiteSparse puts beside NAME.mtx: right-hand sides, coordinates and names."""
     stems = {path: names.without_packing(path).with_suffix("") for path in verdicts}
     mains = {stems[path]: path for path, verdict in verdicts.items() if verdict.claim >= Claim.UNREAD_FORMAT}
     marked = dict(verdicts)
@@ -134,7 +134,7 @@ def with_companions_marked(verdicts: Mapping[File, Verdict]) -> dict[File, Verdi
 
 
 def _accompanies(main: PurePath, part: str, verdict: Verdict) -> bool:
-    """A name alone does not decide, as the collection has both ted_B and ted_B_unscaled."""
+    """Whether a file belongs to `main`. Its name cannot decide: ted_B and ted_B_unscaled are both matrices."""
     if not (header := verdict.header):
         return verdict.claim == Claim.TABLE and main.parent.name == names.without_packing(main).stem
     return header.is_array or _is_operand(part, verdict) or bool(names.unread_format(main))

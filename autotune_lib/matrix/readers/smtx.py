@@ -21,7 +21,7 @@ def _pattern(text: IO[str], most_bytes: int) -> Any:
     idleness = Idleness()
 
     def numbers(count: int) -> np.ndarray:
-        """Of the next line that is not blank."""
+        """The numbers on the next line that is not blank."""
         limit = _NUMBER_BYTES * count + 1024
         while (line := text.readline(limit)) and not line.strip():
             idleness.note(len(line) + _NUMBER_BYTES, has_data=False)

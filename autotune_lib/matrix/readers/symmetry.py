@@ -1,4 +1,4 @@
-"""The whole of a matrix of which a file lists one half."""
+"""Completes a symmetric matrix of which a file lists only one triangle."""
 
 from typing import Any
 
