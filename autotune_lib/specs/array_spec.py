@@ -47,11 +47,11 @@ class ArraySpec(Spec[ArrayFile]):
 
     @property
     def check(self) -> str:
-        """Changes with whatever decides if a result is right: the reference, the tolerance and the tuner's checks."""
+        """A text that changes with the reference, the tolerance and the tuner's checks, which judge a result."""
         return f"{CHECKS_REVISION}-{self._check_hash}"
 
     def is_among(self, configuration: Mapping[str, Any], tokens: Set[str]) -> bool:
-        """Whether `tokens` has this configuration's, as it is made now or as 0.2.0 made it, with the reference."""
+        """Whether `tokens` has this configuration's token, or its 0.2.0 form, which also hashes the reference."""
         earlier = token_of(self.source_hash, configuration, self._check_hash)
         return token_of(self.source_hash, configuration) in tokens or earlier in tokens
 
@@ -68,7 +68,7 @@ class ArraySpec(Spec[ArrayFile]):
         taken = {*file.parameters, *file.terms, *file.sizes, *file.operands, *declared_in(self._code)}
         for place, axis in enumerate("xyz"):
             if all(place < len(each.block) and each.block[place] in file.parameters for each in file.launch):
-                taken.add(f"block_size_{axis}")  # a parameter has its role, as with `block_size_names`
+                taken.add(f"block_size_{axis}")  # a parameter sets this side, as with `block_size_names`
         return {"kernel_tuner", *([] if file.is_c else _LAUNCH_MACROS)} - taken
 
     @property

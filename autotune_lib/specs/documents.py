@@ -59,13 +59,13 @@ class _Loader(yaml.SafeLoader):
         return _TEXT if is_text else super().resolve(kind, value, implicit)
 
     def fetch_flow_collection_start(self, kind: Any) -> None:
-        """PyYAML's scanner slows down with every open bracket."""
+        """Limits the nesting of brackets, since PyYAML's scanner slows down with every open one."""
         if self.flow_level > _MAX_DEPTH:
             raise RecursionError
         super().fetch_flow_collection_start(kind)
 
     def construct_document(self, node: yaml.Node) -> Any:
-        """Aliases can make a few lines stand for billions of values, or for an endless nest."""
+        """Limits the size and depth, since aliases can expand a few lines to billions of values or a cycle."""
         level, count = [node], 0
         for _ in range(_MAX_DEPTH):
             collections = [each for each in level if isinstance(each, yaml.CollectionNode)]
@@ -80,7 +80,7 @@ class _Loader(yaml.SafeLoader):
         raise RecursionError
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would let the last of two equal keys win in silence."""
+        """Refuses a repeated key, of which PyYAML would silently keep the last."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -94,7 +94,7 @@ def read_fields(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     try:
-        is_json = path.suffix.lower() == ".json"  # which is YAML too, but for its tabs and exponents
+        is_json = path.suffix.lower() == ".json"  # JSON is nearly YAML, but its tabs and exponents differ
         fields = json.loads(path.read_bytes()) if is_json else yaml.load(path.read_bytes(), _Loader)
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None

@@ -196,6 +196,6 @@ def _compiled_for_arrays(text: str) -> CodeType:
 
 
 def evaluate_each(text: str, values: Mapping[str, Any]) -> Any:
-    """`text` is from a validated spec. Both sides of a condition are worked out, so one may divide by zero."""
+    """Evaluates a validated expression on arrays. Both branches of a condition run, so division by zero is silent."""
     with np.errstate(all="ignore"):
         return eval(_compiled_for_arrays(text), _ARRAY_GLOBALS, values)

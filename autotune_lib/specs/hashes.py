@@ -8,8 +8,8 @@ from pathlib import Path
 
 OWN = "own-"  # begins the hash of a user's sparse kernel, so that its records are recognised without its spec
 
-# In 0.1.0 a hash covered the source's exact text. A line says that today's hash, on the left, stands for the same
-# machine code and format. It is deleted when its kernel is edited.
+# Records of 0.1.0 hash the source's exact text. Each line maps a current hash to the 0.1.0 hash of the same
+# machine code and format. Delete a line when its kernel is edited.
 FIRST_HASHES = {
     "4b3a3f9e2313e3fd": "b6a720c42845c3ce",  # sddmm_balanced
     "818af67ede4318da": "6f8dd92728a9ef13",  # sddmm_columns

@@ -108,7 +108,7 @@ class SpecFile(Strict):
 
     @cached_property
     def conditions(self) -> list[str]:
-        """All that a legal configuration meets: the restrictions, and a parameter's first value if its `when` fails."""
+        """The conditions for a legal configuration: the restrictions, and a parameter's first value if `when` fails."""
         optional = ((name, each) for name, each in self.parameters.items() if each.when)
         return self.restrictions + [f"{name} == {number_of(p.values[0])} or ({p.when})" for name, p in optional]
 
@@ -259,7 +259,7 @@ class OperandFields(_Hashed):
 
     # An operand without a shape is a number.
     shape: Annotated[list[Expression], BeforeValidator(one_or_many), Field(min_length=1)] | None = None
-    dtype: OperandDtype | None = None  # without one, the call's
+    dtype: OperandDtype | None = None  # if None, the call's dtype
     role: Literal["input", "output", "updated"] = "input"
     default: float | None = None
     constant: Annotated[str, Field(pattern=r"^[A-Za-z_][\w:]*$")] | None = None  # the symbol that it is copied to
@@ -300,7 +300,7 @@ class ArrayFile(SpecFile):
     hashed_fields = ("terms", "constants", "workspace", "arguments", "launch", "operands", "kernel", "compiler_options")
 
     dtypes: Annotated[list[Literal["float32", "float64"]], Field(min_length=1)] = ["float32"]  # type: ignore[assignment]
-    kernel: _KernelName | None = None  # without one, `name`
+    kernel: _KernelName | None = None  # if None, the kernel is called `name`
     arguments: list[Expression]
     launch: Annotated[list[Launch], BeforeValidator(one_or_many), Field(min_length=1, max_length=16)] = [Launch()]
     reference: str | None = None
@@ -312,7 +312,7 @@ class ArrayFile(SpecFile):
     @model_validator(mode="before")
     @classmethod
     def _default_arguments(cls, fields: Any) -> Any:
-        """The operands, sizes and workspaces, except those in constant memory or compiled in."""
+        """Defaults `arguments` to the operands, sizes and workspaces that are not in constant memory or compiled in."""
         parts = [fields.get(name) for name in ("operands", "sizes", "workspace")]
         entries = [entry for part in parts if isinstance(part, dict) for entry in part.items()]
         names = [name for name, each in entries if not (isinstance(each, dict) and each.get("constant"))]
@@ -404,7 +404,7 @@ class ArrayFile(SpecFile):
 
     @model_validator(mode="after")
     def _terms_are_bounded(self) -> Self:
-        """Tries the first values. Only an overflow counts: a term that fails otherwise may never be evaluated."""
+        """Refuses a term that overflows at the parameters' first values. One that fails otherwise may never be used."""
         values = {**self.sizes, **{name: number_of(each.values[0]) for name, each in self.parameters.items()}}
         for name, text in self.terms.items():
             try:

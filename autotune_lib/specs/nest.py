@@ -45,7 +45,7 @@ class Loop(Strict):
     extent: Expression
     tile: Expression | None = None  # without one, a block runs the whole loop
     parallel: bool = False
-    split: bool = False  # a sum that blocks share
+    split: bool = False  # whether the loop is a reduction that is split across blocks
 
 
 class Nest(Strict):
@@ -140,7 +140,7 @@ def _reference_of(written: Written, extents: Mapping[str, int], size_of: Callabl
                 offsets["*".join(term) or CONSTANT] += number
         moving = {name: factor for name, factor in factors.items() if factor}
         sides = _sides(moving, offsets.total(), extents)
-        # In one dimension a size stays a name, so that a[i] and a[i + n] are apart, and not one box with a halo.
+        # In a one-dimensional index a size stays symbolic, so a[i] and a[i + n] are two regions, not one with a halo.
         indices += sides if len(sides) > 1 else [_index(moving | offsets)]
     return Reference(written.array, tuple(indices))
 

@@ -14,7 +14,7 @@ from autotune_lib.specs.expressions import Value, check_names, evaluate, number_
 
 MAX_VALUES = 10_000
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")  # YAML 1.1 takes 1e-3 for text
-_ONE_LINE = re.compile(r"(?!.*(//|/\*|\\$))[^\x00-\x1f]{1,500}")  # so that it ends where its macro does
+_ONE_LINE = re.compile(r"(?!.*(//|/\*|\\$))[^\x00-\x1f]{1,500}")  # a text value must fit in a one-line #define
 
 
 def _items(node: ast.expr) -> list[Value]:
@@ -95,7 +95,7 @@ class Parameter(Strict):
 
     @cached_property
     def by_number(self) -> dict[float, Value]:
-        """Its values in order, under the numbers that stand for them in expressions and tables."""
+        """The parameter's values in order, keyed by the numbers that stand for them in expressions and tables."""
         return {number_of(value): value for value in self.values}
 
     @cached_property

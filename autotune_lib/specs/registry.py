@@ -49,7 +49,7 @@ def catalogue() -> Catalogue:
 
 
 def is_sparse_spec(path: Path) -> bool:
-    """Whether it is YAML with an `operation`. A folder may also hold campaigns, other specs and unrelated YAML."""
+    """Whether the file is YAML with an `operation`. A folder may also hold campaigns, other specs and other YAML."""
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".") and path.is_file()
     text = path.read_bytes().replace(b"\0", b"") if is_yaml else b""  # YAML may be in UTF-16
     return bool(_NAMES_AN_OPERATION.search(text)) and "operation" in read_fields(path)

@@ -1,4 +1,4 @@
-"""The sizes of a kernel on plain arrays: the shapes they give, the sizes shapes imply, and which are legal."""
+"""Converts between the sizes of a kernel on plain arrays and its arrays' shapes, and says which sizes are legal."""
 
 import ast
 import bisect
@@ -25,7 +25,7 @@ def shapes_of(file: ArrayFile, sizes: Mapping[str, int], configuration: Configur
 
 
 def sizes_of(file: ArrayFile, shapes: Shapes, given: Mapping[str, int]) -> dict[str, int]:
-    """Each size that is not given, from the first array that has it as a side, or else from a side such as `n + 1`."""
+    """Infers each size that is not given from the first array with it as a side, or else from a side like `n + 1`."""
     sides: list[tuple[str, int]] = []
     for name, shape in shapes.items():
         if len(shape) != len(texts := file.arrays[name]):

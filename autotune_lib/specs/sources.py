@@ -56,7 +56,7 @@ def read_options(typed: Sequence[str], spec: Path, is_c: bool) -> CompilerOption
 
 
 def _split(text: str) -> list[str]:
-    """Kernel Tuner passes each entry as one word, so a folder or a macro keeps its spaces and quotes."""
+    """Splits an entry into words. A lone -I or -D option keeps its spaces and quotes, as in Kernel Tuner."""
     if re.fullmatch(r"-[ID]\S(?!.*\s-).*", text):
         return [text]
     return shlex.split(text)

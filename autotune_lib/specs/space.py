@@ -78,7 +78,7 @@ class Space(Generic[File]):
         return self.spec.render(self.dtype, self.constants(configuration))
 
     def in_launch(self, configuration: Configuration, step: int) -> Configuration:
-        """With the values that a launch's `defines` give."""
+        """The configuration for launch number `step`, with the values that the launch's `defines` override."""
         if not (defines := self.spec.file.defines_of(step)):
             return configuration
         parameters, own = self.spec.file.parameters, Configuration()

@@ -46,12 +46,12 @@ class Spec(Generic[File]):
 
     @property
     def generality(self: "Spec") -> int:
-        """Its rank as a default, or -1. An operation's highest is the kernel that takes whatever the others do not."""
+        """The kernel's rank as a default, or -1. An operation's highest-ranked kernel takes what the others refuse."""
         return self.file.untuned.rank if self.file.untuned else -1
 
     @cached_property
     def source_hash(self) -> str:
-        """Changes with the kernel's text, its launch and its format's revision, but not with the listed values."""
+        """A hash of the kernel's text, its launch and its format's revision, but not of the listed values."""
         name = self.file.format.name if isinstance(self.file, SparseFile) else None
         storage = revision_text(name, FORMATS[name].revision) if name else ""
         return self._hash_of(normalised_source(self.source) + storage + self._fields_json.replace(" ", ""))
@@ -122,7 +122,7 @@ class Spec(Generic[File]):
         return with_definitions(self.text, None if self._has_own_value_type else dtype, named, macros, self.file.is_c)
 
     def build(self, symbols: Sequence[str]) -> Build:
-        """What the compiler needs beside the text. The headers are stamped anew, since it reads them from disk."""
+        """What the compiler needs beside the text. The headers are hashed each time, as it reads them from disk."""
         if self.is_shipped:
             return PLAIN
         options = read_options(self.file.compiler_options, self.path, self.file.is_c)
@@ -162,7 +162,7 @@ def shipped_sparse_specs() -> dict[str, Path]:
 
 
 def read_spec_fields(path: Path) -> dict[str, Any]:
-    """Our files need none of the limits that guard against a user's, so YAML's much quicker C parser reads them."""
+    """Reads a spec's fields. Our own files need no size limits, so YAML's much quicker C parser reads them."""
     return yaml.load(path.read_bytes(), yaml.CSafeLoader) if _is_shipped(path) else read_fields(path)
 
 

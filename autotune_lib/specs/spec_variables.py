@@ -2,7 +2,7 @@
 
 from autotune_lib.matrix.features import FEATURE_NAMES
 
-# Whether a case's variant has that word.
+# Each of these says whether the case's variant contains the word of that name.
 WORD_VARIABLES = (
     "mean",
     "maximum",

@@ -85,7 +85,7 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
 
 @lru_cache(maxsize=256)
 def _source(spec: Spec[Any], dtype: str, variables: _Items, configuration: _Items) -> str:
-    """Every new matrix asks for the same few, those of the general kernels."""
+    """Renders a source. It is cached, as every new matrix needs the same few sources, those of the general kernels."""
     return Space(spec, dtype, dict(variables)).source(dict(configuration))
 
 
@@ -142,7 +142,10 @@ def _dtypes_of_arguments(space: Space[ArrayFile], step: int) -> list[str]:
 
 
 def _signature_check(space: Space[ArrayFile], step: int, kernel: str) -> str:
-    """Asserts that the kernel takes the spec's arguments. A mismatch could be wrong alike in every configuration."""
+    """A static_assert that the kernel takes the spec's arguments.
+
+    A mismatch could give the same wrong result in every configuration, so comparing them would not find it.
+    """
     kinds = "".join(_KINDS.get(each, "i" if "int" in each else "x") for each in _dtypes_of_arguments(space, step))
     message = f"{kernel} does not take the spec's arguments: {', '.join(space.spec.file.arguments_of(step))}"
     return f'static_assert(decltype(autotune_signature({kernel}))::autotune_fit("{kinds}"), {json.dumps(message)});'

@@ -21,7 +21,7 @@ from autotune_lib.specs.parameter import values_in
 _FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
 _VECTOR_TYPE = re.compile(r"(half|float|double)(2|4|8|16)?")
 _Item = TypeVar("_Item")
-# Files have a single item in the place of a list, and null for an empty one.
+# A T1 file may have a single item in place of a list, and null for an empty list.
 _Many = Annotated[list[_Item], BeforeValidator(lambda given: [] if given is None else one_or_many(given))]
 
 
@@ -57,7 +57,7 @@ class Argument(Data):
     name: str = ""
     type: str
     memory_type: Literal["Scalar", "Vector", "Local", "Symbol"]
-    mem_type: str = ""  # Kernel Tuner's: "Constant" is also copied to the symbol of its name
+    mem_type: str = ""  # a field of Kernel Tuner's: a "Constant" argument is also copied to the symbol of its name
     access_type: Literal["ReadOnly", "WriteOnly", "ReadWrite"] = "ReadWrite"
     size: str | None = None
 
@@ -117,7 +117,7 @@ def is_t1(fields: Collection[str]) -> bool:
 
 class T1:
     def __init__(self, fields: dict[str, Any], path: Path, user: Path | None = None) -> None:
-        """`user` is the spec that extends it, to which the names of files are made relative."""
+        """`user` is the spec that extends this T1 file. File names are made relative to that spec."""
         self._path, self._user, self._file = path, user or path, validated(File, fields, path)
         self._kernel = self._file.kernel_specification
 
@@ -128,7 +128,7 @@ class T1:
         return ({"max_evaluations": int(counts[0].budget_value)} if counts else {}) | named
 
     def fields(self, replaced: Collection[str] = ()) -> dict[str, Any]:
-        """The spec's fields. The `replaced` ones are not even read, so that a spec which extends it can mend them."""
+        """The spec's fields. The `replaced` ones are not read, so that an extending spec can correct invalid ones."""
         kernel, space = self._kernel, self._file.configuration_space
         readers: dict[str, Callable[[], Any]] = {
             "version": lambda: 1,
@@ -172,7 +172,7 @@ class T1:
         return found
 
     def _parameters(self) -> dict[str, Any]:
-        """A `Default` that is not among the values is dropped. Files have such, since Kernel Tuner ignores it."""
+        """The parameters. A `Default` that is not among the values is dropped, since Kernel Tuner ignores it too."""
         found = {}
         for each, values in zip(self._file.configuration_space.tuning_parameters, self._values.values(), strict=True):
             marks = {"default": default} if (default := _listed(each.default, values)) is not None else {}
@@ -277,7 +277,7 @@ class T1:
 
 
 def _listed(given: Any, values: list[Value]) -> Value | None:
-    """The value that a default stands for. It may be in a list, and either of the two may be written as text."""
+    """The one of `values` that a default means. The default may be in a list, and either may be written as text."""
     readings = given[:1] if isinstance(given, list) else [given]
     if readings and isinstance(text := readings[0], str):
         with suppress(ValueError):
