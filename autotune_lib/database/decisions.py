@@ -34,7 +34,7 @@ class Timing(BaseModel):
         return Candidate(self.kernel, self.parameters)
 
     def score(self, margin: float) -> float:
-        """The lowest wins, so ours is kept only at `margin` times the vendor's time or better."""
+        """The time to rank by, lowest first. The vendor's is multiplied by `margin`, which our kernels must match."""
         return (self.time_us or math.inf) * (margin if self.candidate.is_vendors else 1)
 
 
@@ -88,7 +88,7 @@ def read(path: Path) -> Decision | None:
 
 
 def write(decision: Decision) -> None:
-    """Takes the place of an older or damaged decision, but not of a newer release's."""
+    """Stores the decision. It replaces an older or damaged file, but not one that a newer release wrote."""
     path = path_of(decision.gpu, decision.case, decision.fingerprint, decision.method)
     try:
         read(path)

@@ -19,7 +19,7 @@ def write_csv(records: Iterable[Record], file: IO[str]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """A value as a CSV cell. Text that starts like a formula gets a leading quote, or a spreadsheet would run it."""
     if isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(tuple("\t\r"))):
         return f"'{value}"
     return json.dumps(value) if isinstance(value, dict | list) else value
@@ -33,7 +33,7 @@ def write_t4(records: Iterable[Record], file: IO[str]) -> None:
 
 
 def _t4_result(record: Record) -> dict[str, Any]:
-    """The schema has no place for what was tuned, so that is in `context`."""
+    """One T4 result. The schema has no field for the GPU, case, matrix or kernel, so they go in `context`."""
     measurements = [{"name": "time", "value": record.time_us / 1e3, "unit": "ms"}]
     if record.energy_uj:
         measurements.append({"name": "energy", "value": record.energy_uj / 1e6, "unit": "J"})

@@ -69,7 +69,10 @@ def write_header(records: Iterable[Record], file: IO[str], objective: Any = "tim
 
 
 def _legal_when(record: Record, rejected: set[str]) -> str:
-    """The sizes at which a record may be picked: none if it was ever wrong, and its own if no rule is known."""
+    """The condition on the sizes under which a record may be picked.
+
+    It is false if the configuration ever gave a wrong result. If no rule is known, only the record's own sizes pass.
+    """
     if token_of(record.source_hash, record.parameters) in rejected:
         return "0"
     if record.variant == "shipped" and record.op in shipped():
@@ -99,7 +102,7 @@ def _kernel(records: Sequence[Record], objective: Objective, rejected: set[str])
     return _KERNEL.format(
         name=_name(f"{first.op}_{first.dtype}"),
         size_count=len(sizes) or 1,
-        # The bare names may be macros.
+        # The fields get a prefix, because the parameters' own names may be macros.
         fields="".join(f"    {kind} param_{name};\n" for name, kind in parameters.items()),
         arguments="".join(f", long long {name}" for name in sizes),
         sizes=", ".join(sizes) or 1,
@@ -138,6 +141,6 @@ def _name(name: str) -> str:
 
 
 def _text(text: str) -> str:
-    """A string literal. A question mark could begin a trigraph."""
+    """The text as a C string literal. A question mark is escaped, since it could begin a trigraph."""
     plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in text.encode())
     return f'"{"".join(plain)}"'

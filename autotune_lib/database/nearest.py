@@ -20,7 +20,7 @@ from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.case import Case
 from autotune_lib.specs.spec_variables import GPU_VARIABLES
 
-_OTHER_GPU, _LIKE_GPU = 1.0, 0.1  # a like one has the same multiprocessors and shared memory
+_OTHER_GPU, _LIKE_GPU = 1.0, 0.1  # added to the distance. A like GPU has equal multiprocessors and shared memory
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,14 +22,14 @@ Item = TypeVar("Item", bound=Measurement)
 
 
 def cost(item: Measurement, objective: Objective) -> float | None:
-    """Its value for the objective, or None if that was not measured."""
+    """The item's value for the objective, or None if that was not measured."""
     if objective == "time" or not item.time_us:
         return item.time_us
     return item.energy_uj * (item.time_us if objective == "edp" else 1) if item.energy_uj else None
 
 
 def ranked(items: Iterable[Item], objective: Objective, max_slowdown: float | None = None) -> list[Item]:
-    """Best first, without those that are too slow or lack the measurement."""
+    """Sorts the items best first, and drops those that exceed `max_slowdown` or lack the objective's measurement."""
     timed = [item for item in items if item.time_us]
     slowest = min((item.time_us or 0 for item in timed), default=0) * (max_slowdown or float("inf"))
     allowed = (item for item in timed if (item.time_us or 0) <= slowest and cost(item, objective))

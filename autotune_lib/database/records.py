@@ -1,4 +1,4 @@
-"""What tuning leaves behind for the runtime."""
+"""The record: a result of tuning, as the database stores it and the runtime reads it."""
 
 from typing import Annotated, Any, Literal
 
@@ -41,10 +41,10 @@ class Record(BaseModel):
     reading: Reading | None = None
     other_processes: int | None = None
     owner: str = ""  # tells apart a user's specs that have one name
-    rejected: list[str] = []  # stands for the parameters that gave wrong results
-    default_us: float | None = None  # for a kernel on plain arrays, its spec's default in the same race
-    passed_checks: str = ""  # for a kernel on plain arrays, stands for the checks that it has passed
-    legal_when: str = ""  # likewise, the sizes at which its parameters are legal, as an expression in them
+    rejected: list[str] = []  # the `token_of` of each configuration that gave wrong results
+    default_us: float | None = None  # for a kernel on plain arrays, the default configuration's time in the same race
+    passed_checks: str = ""  # for a kernel on plain arrays, identifies the checks that it passed
+    legal_when: str = ""  # for a kernel on plain arrays, the condition on the sizes for its parameters to be legal
 
     @property
     def case(self) -> Case:
@@ -67,7 +67,7 @@ class Record(BaseModel):
 
     @property
     def measured_on(self) -> Gpu:
-        """As much of its GPU as a record keeps."""
+        """The GPU that the record was measured on, with only the properties that a record stores."""
         multiprocessors, max_shared_bytes = (int(self.features[name]) for name in GPU_VARIABLES)
         return Gpu(0, self.gpu, "", multiprocessors, max_shared_bytes, l2_bytes=int(self.features.get(L2_BYTES, 0)))
 

@@ -25,9 +25,10 @@ def read(source_hash: str, where: str = "") -> set[str]:
 
 
 def note(source_hash: str, where: str, wrong: Collection[str], right: Collection[str]) -> set[str]:
-    """Adds what one tuning has found, and returns all that is wrong there. `where` names its sizes, dtype and device.
+    """Stores one tuning's verdicts, and returns all rejections for `where`, which names its sizes, dtype and device.
 
-    Only passing at the same place lifts a rejection. The records have them too, for when the cache cannot be written.
+    A rejection is lifted only when the configuration passes with the same `where`. Records store the rejections too, in
+    case the cache cannot be written.
     """
     folder, place = path_of(source_hash), _short(where)
     with suppress(OSError):

@@ -43,9 +43,9 @@ def check(path: Path) -> None:
 
 
 def find(path: Path, gpu: str, case: Case, fingerprint: str | None) -> list[Record]:
-    """The records of a case on one structure or all, fastest first: those of `gpu`, and then those of other models."""
+    """The records of a case, for one fingerprint or all. Those of `gpu` come first, and each part is sorted by time."""
     wanted = dataclasses.asdict(case) | ({"fingerprint": fingerprint} if fingerprint else {})
-    # The plus keeps SQLite from the index of cases where that of structures finds far fewer rows.
+    # The unary plus stops SQLite from using the index `by_case` when the fingerprint's index finds far fewer rows.
     condition = " AND ".join(f"{'+' * (column == 'op' and bool(fingerprint))}{column} = ?" for column in wanted)
     with reading(path) as connection:
         return select(connection, f"WHERE {condition} ORDER BY gpu != ?, time_us", [*wanted.values(), gpu])
@@ -96,7 +96,7 @@ def by_subject(records: Iterable[Record]) -> dict[Any, list[Record]]:
 
 
 def _best_of(sources: Iterable[Iterable[Record]]) -> list[Record]:
-    """For each subject, measured records come before replayed ones, then the newer, then those of the later source."""
+    """Keeps one set of records for each subject. It prefers measured to replayed, then newer, then a later source."""
 
     def rank(records: list[Record]) -> tuple[bool, str]:
         return records[0].origin == "measured", records[0].date
@@ -131,7 +131,7 @@ def write_all(path: Path, records: Iterable[Record]) -> None:
 
 
 def _write(path: Path, records: list[Record], turn: Lease) -> None:
-    """A database to which its user has added anything is copied and edited. Any other is made anew, with no gaps."""
+    """Writes the file anew, with no free pages. If the user has added to the database, a copy is edited instead."""
     with replacing(path) as scratch:
         with closing(sqlite3.connect(f"{scratch.as_uri()}?nolock=1", uri=True)) as new:
             new.execute("PRAGMA journal_mode = OFF")

@@ -1,4 +1,4 @@
-"""The table of records, and how its rows are changed around whatever a user has added to the database."""
+"""The SQL table of records. Its updates preserve whatever a user has added to the database."""
 
 import json
 import sqlite3
@@ -33,7 +33,7 @@ def _defaults(connection: sqlite3.Connection) -> dict[str, str | None]:
 
 
 def has_additions(connection: sqlite3.Connection) -> bool:
-    """Whether it has a table, column, index, view or trigger that is not ours."""
+    """Whether the database has a table, column, index, view or trigger that is not ours."""
     names = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
     return bool(names - {"records", *_INDEXES} or _defaults(connection).keys() - _COLUMNS)
 
@@ -51,7 +51,7 @@ def create(connection: sqlite3.Connection) -> None:
 
 
 def set_records(connection: sqlite3.Connection, present: Sequence[Record], wanted: Sequence[Record]) -> None:
-    """`present` has the table's rows in their order. Only those that differ are touched, so triggers see real changes.
+    """Changes the table from `present`, its rows in order, to `wanted`. Equal rows are untouched and fire no trigger.
 
     A configuration that was measured again keeps its row, and with that the values of the user's columns.
     """
@@ -73,7 +73,10 @@ def set_records(connection: sqlite3.Connection, present: Sequence[Record], wante
 def _paired(
     rows: dict[int, Record], records: Sequence[Record], key: Callable[[Record], Hashable]
 ) -> tuple[dict[int, Record], list[Record]]:
-    """The records that have a row with the same key, by that row, and the others. Such rows are taken out of `rows`."""
+    """Matches records to rows by `key`, and removes the matched rows from `rows`.
+
+    Returns the matched records by rowid, and a list of the unmatched ones.
+    """
     free, pairs, others = defaultdict(list), {}, []
     for rowid, record in reversed(rows.items()):
         free[key(record)].append(rowid)
@@ -87,7 +90,7 @@ def _paired(
 
 
 def _remove(connection: sqlite3.Connection, rowids: Sequence[int]) -> None:
-    """A row in which the user has filled in a column moves to the table `removed_records`."""
+    """Deletes the rows. One with a value in a column that the user added is saved in the table `removed_records`."""
     own = {name: default for name, default in _defaults(connection).items() if name not in _COLUMNS}
     tests = ('"{}" IS NOT ({})'.format(name.replace('"', '""'), default or "NULL") for name, default in own.items())
     query = f"SELECT * FROM records WHERE rowid = ? AND ({' OR '.join(tests) or 0})"
