@@ -5,20 +5,20 @@ from scipy.special import ndtr, ndtri
 
 from autotune_lib.search.tree import Model, Tree
 
-PRUNE_ABOVE = 3.0  # times the least prediction
+PRUNE_ABOVE = 3.0  # a point is pruned if its predicted time exceeds the least by this factor
 _EPSILON, _GREEDY_TRIALS = 0.05, 3  # the share of trials in a random leaf, after the first few
-_LINE_SHARE = 0.25  # and of those that change one parameter of the best, which the surrogate may misjudge
+_LINE_SHARE = 0.25  # the share of trials that vary one parameter of the best, which the surrogate may misjudge
 _CAPACITY, _CAPACITY_CELLS = (
     (300, 1000),
     2**24,
-)  # the surrogate's trials, as many as it has cells for each configuration
+)  # the surrogate holds _CAPACITY_CELLS // configurations trials, clipped to the range _CAPACITY
 _KNEE = 0.1  # the logarithm of the slowdown beyond which times are compressed
-_SPREAD, _PRIOR_TRIALS = 0.1, 3  # the error expected of a prediction, and that belief's weight
+_SPREAD, _PRIOR_TRIALS = 0.1, 3  # the prior for a prediction's error, and the prior's weight in trials
 # With no model, powers of two are favoured a little, and the surrogate's uncertainty counts for more.
 _ODD_VALUE, _EXPLORATION = 0.02, 1.5
 # Shares of the surrogate's variance.
 _COMMON, _FAMILY, _LEAF, _SINGLE_PARAMETERS, _INTERACTIONS, _NOISE = 1.0, 0.5, 0.05, 0.5, 0.5, 0.01
-_OTHER_SWITCH, _NEXT_VALUE = 0.78, 0.97  # the most that is left of a likeness when such a parameter changes
+_OTHER_SWITCH, _NEXT_VALUE = 0.78, 0.97  # the highest correlation after a switch, or a numeric value, changes
 
 
 class Surrogate:
@@ -43,7 +43,10 @@ class Surrogate:
         self.observed.append(point)
 
     def fit(self, values: np.ndarray) -> tuple[np.ndarray, float]:
-        """From a value for each observed point: the mean at every point, and the sum of squared surprises."""
+        """Fits a value for each observed point. Returns the mean at every point, and the sum of squared innovations.
+
+        An innovation is the standardised error of predicting one observation from the earlier ones.
+        """
         count = len(self.observed)
         surprises = self._inverse[:count, :count] @ values
         return surprises @ self._projected[:count], float(surprises @ surprises)
@@ -63,7 +66,11 @@ class Surrogate:
 
 
 class HierarchicalSearch:
-    """Tries the configuration with the greatest expected gain: mostly of all, sometimes of a random leaf or line."""
+    """Tries the configuration with the greatest expected gain.
+
+    It usually chooses among all, and sometimes only within a random leaf, or among those that differ from the best in
+    one parameter.
+    """
 
     def __init__(self, tree: Tree, model: Model | None = None, seed: int = 0) -> None:
         self.tree, self._random = tree, np.random.default_rng(seed)
@@ -134,7 +141,7 @@ class HierarchicalSearch:
         return inside
 
     def _line_through_best(self, allowed: np.ndarray) -> np.ndarray:
-        """Narrows `allowed` to those that differ from the best so far in one parameter, which is drawn."""
+        """Narrows `allowed` to the points that differ from the best so far only in one randomly drawn parameter."""
         best = min(self.times, key=self.times.__getitem__)
         number = self.tree.family_of[best]
         span, axes = self.tree.span(number), self.tree.families[number].axes
@@ -154,7 +161,7 @@ def _compressed(slowdown: np.ndarray) -> np.ndarray:
 
 
 def _by_rank(times: np.ndarray) -> np.ndarray:
-    """Spreads them like a normal sample from 0 up, so that small gains near the best count as much as large ones."""
+    """Maps the times' ranks to normal scores from 0 up, so small gains near the best count as much as large ones."""
     in_order = np.sort(times)
     ranks = (in_order.searchsorted(times, "left") + in_order.searchsorted(times, "right") + 1) / 2
     scores = _SPREAD * ndtri(ranks / (len(times) + 1))

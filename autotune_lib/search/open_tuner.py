@@ -21,7 +21,7 @@ _IDLE_PROPOSALS = 300
 
 
 def run_opentuner(tree: Tree, counter: TrialCounter, seed: int) -> None:
-    """Each kernel has its own parameters. A proposal that was not recorded costs nothing: the nearest one is tried."""
+    """Runs OpenTuner with separate parameters for each kernel. An unrecorded proposal maps to the nearest point."""
     random.seed(seed)
     np.random.seed(seed)
     parameters = [EnumParameter("family", list(range(len(tree.families))))] * (len(tree.families) > 1)

@@ -73,7 +73,7 @@ def read_cache(path: Path, objective: str | None = None) -> Recorded:
 
 
 def _parsed(text: str) -> Any:
-    """A run that was stopped leaves its file open after the last entry, or after that entry's comma."""
+    """Parses a cache's JSON. A stopped run leaves it unclosed after the last entry, or after that entry's comma."""
     try:
         return json.loads(text)
     except ValueError:
@@ -81,7 +81,10 @@ def _parsed(text: str) -> Any:
 
 
 def _positive(scores: list[float]) -> list[float]:
-    """The strategies take logarithms. The order stays, and so does which scores are within 5% of the best."""
+    """Makes the scores positive, because the strategies take logarithms.
+
+    Their order is kept, and so is the set of scores within 5% of the best.
+    """
     if (best := min(scores)) > 0:
         return scores
     unit = -best or min((score for score in scores if 0 < score < math.inf), default=1)
@@ -98,6 +101,6 @@ def _own_objective(cache: Mapping[str, Any]) -> str:
 
 
 def _score(entry: Mapping[str, Any], objective: str) -> float:
-    """Older caches mark a failure by its name, in any field."""
+    """The entry's objective, or infinity if it failed. Older caches mark a failure by its name, in any field."""
     value, has_failed = entry.get(objective), "__error__" in entry or any(each in _FAILURES for each in entry.values())
     return float(value) if isinstance(value, int | float) and math.isfinite(value) and not has_failed else math.inf

@@ -14,7 +14,7 @@ from autotune_lib.gpu.driver import Limits
 from autotune_lib.specs.nest import CONSTANT, Index, Reference
 
 _REGISTER_BYTES = 4
-_PARTS = 1024  # shares are counted in these, to keep the formulation in whole numbers
+_PARTS = 1024  # fractions are multiples of 1 / _PARTS, to keep the formulation in whole numbers
 
 
 class Setting(NamedTuple):
@@ -49,13 +49,13 @@ class TileModel:
     split: Collection[str] = ()
     mean_extents: Mapping[str, int] = field(default_factory=dict)  # where a loop's bounds depend on outer ones
     distinct: Mapping[str, float] = field(default_factory=dict)
-    least: Mapping[str, int] = field(default_factory=dict)  # tiles that no extent rules out
+    least: Mapping[str, int] = field(default_factory=dict)  # tile sizes that are allowed however small the extents are
     fixed: Collection[str] = ()  # loops that have the same tile in every configuration
     spare_registers: int = 24  # a thread's addresses and counters
 
     @cached_property
     def _last_uses(self) -> Counter[str]:
-        """For each loop, the references of two or more dimensions that it moves through contiguously."""
+        """For each loop, how many references of two or more dimensions have it in their last index."""
         lasts = (each.indices[-1] for each in self.references if len(each.indices) > 1)
         return Counter(name for index in lasts for name, _ in index if name in self.extents)
 
@@ -103,7 +103,7 @@ class TileModel:
         return total
 
     def constraints(self, block: ThreadBlock, setting: Setting) -> dict[str, Any]:
-        """Each under the words that name it in a message."""
+        """The model's constraints, each keyed by the text that describes it in an error message."""
         return self._shape(block.tiles, setting) | self._memory(block, setting) | self._threads(block, setting)
 
     def _shape(self, tiles: Mapping[str, Any], setting: Setting) -> dict[str, Any]:

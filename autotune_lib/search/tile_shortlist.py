@@ -63,7 +63,7 @@ class TileSolver:
                 self._found.append(best := self._solution())
 
     def conflict(self, setting: Setting) -> list[str]:
-        """Constraints that cannot hold together, of which none can be spared."""
+        """A minimal set of constraints that cannot hold together."""
         constraints = self._model.constraints(self._block, setting)
         needed = list(constraints)
         for name in constraints:
@@ -137,7 +137,10 @@ def representatives(table: Table[Any]) -> dict[tuple[int, ...], Configuration]:
 
 
 def shortlist(table: Table[Any], limits: Limits) -> list[Configuration]:
-    """For each number of resident blocks, tilings are ranked by how many settings pick them. These lists alternate."""
+    """The configurations to time, taken in turn from one ranking for each number of resident blocks.
+
+    A ranking orders the tilings by how many of the model's settings pick them.
+    """
     space, launch = table.space, table.space.spec.file.launches[0]
     tiled = [name for name, loop in nest_of(space).loops.items() if loop.tile]
     options = representatives(table)

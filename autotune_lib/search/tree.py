@@ -44,7 +44,7 @@ class Family:
 
 
 def guess_family(name: str, configurations: Sequence[Mapping[str, Any]]) -> Family:
-    """For a space with no spec: a parameter is nominal if it holds anything but numbers, or only 0 and 1."""
+    """The family of a space with no spec. A parameter is nominal if it holds anything but numbers, or only 0 and 1."""
     values = {parameter: [each[parameter] for each in configurations] for parameter in configurations[0]}
     nominal = [p for p, v in values.items() if not all(isinstance(x, int | float) for x in v) or set(v) <= {0, 1}]
     return Family(name, configurations, nominal)
@@ -79,7 +79,7 @@ def _key(name: str, configuration: Mapping[str, Any]) -> str:
 
 
 def tree_of(tables: Iterable[Table]) -> Tree:
-    """With a family for each spec's table."""
+    """The tree that has a family for each spec's table, unless that is empty."""
     return Tree([_family(table) for table in tables if len(table)])
 
 
