@@ -19,7 +19,7 @@ extern "C" __global__ void copy_words(int4* to, const int4* from) {
 
 
 def copy_bandwidth_gb_s(device: Device) -> float:
-    """Bytes read plus bytes written, by the faster of the driver's copy and a copy kernel."""
+    """The GB/s read plus written by the driver's copy or by a copy kernel, whichever is faster."""
     with device.setup():
         arrays = device.xp.empty(_BYTES, "uint8"), random_words(device.xp, _BYTES // 8, "copy")
         to, source = map(device.address, arrays)

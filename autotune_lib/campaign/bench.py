@@ -34,7 +34,7 @@ def case_key(line: Line) -> tuple[Any, ...]:
 
 
 def run_bench(device: Device, inputs: Sequence[Input], work: Work, output: Path, resume: bool) -> Iterator[Line]:
-    """Yields each case's line. `output` is untouched until there is a first new line, and whole after each."""
+    """Yields each case's result line. `output` is first written at the first new line, and is valid after each one."""
     done = {case_key(line): line for line in (resume_lines(output) if resume else [])}
     copy_gb_s = copy_bandwidth_gb_s(device)
     for source in inputs:
@@ -60,7 +60,7 @@ def first_choice(problem: Problem, options: Options) -> tuple[Choice, Bound]:
 def measure_case(
     problem: Problem, earlier: dict[Case, Line], copy_gb_s: float, others: Mapping[str, tuple[Choice, Bound]] = {}
 ) -> Line:
-    """Times the usual choice beside the vendor and `others`, which are picks by the names of their fields.
+    """Times the usual choice beside the vendor's algorithms and `others`, whose keys name fields of the result line.
 
     Without `others`, deterministic mode's pick is timed as "untuned".
     """
@@ -125,7 +125,7 @@ def vendor_candidates(problem: Problem, earlier: dict[Case, Line]) -> list[Candi
 
 
 def _fixed_and_tuned(problem: Problem) -> Iterator[list[Candidate]]:
-    """For each kernel that has a fixed configuration and a record, those two."""
+    """Yields the fixed and the tuned configuration of each kernel that has both a `fixed` field and a record."""
     for spec in specs_for(problem.case.op, problem.case.dtype):
         if spec.file.fixed:
             subject = (problem.device.gpu.model, problem.case, problem.fingerprint)

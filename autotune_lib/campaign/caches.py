@@ -13,7 +13,7 @@ from autotune_lib.tuning.trial_cache import cache_text
 
 
 def write_caches(results: Path, output: Path) -> list[Path]:
-    """Returns their paths. A kernel none of whose trials has a time is left out, as the dashboard would refuse it."""
+    """Writes the files and returns their paths. A kernel with no timed trial is left out: the dashboard refuses it."""
     caches = {}
     cases = ((job.matrix, each) for job in outcome_of(results).results for each in job.cases if each.records)
     for name, result in cases:

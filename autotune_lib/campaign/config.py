@@ -78,7 +78,7 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
     """Paths in the file are relative to the file, and those in `overrides` to the working directory."""
     fields = {} if path is None and "kernels" in overrides else read_fields(path := path or paths.DEFAULT_CAMPAIGN)
     if "matrices" in overrides:
-        fields.pop("without_gpu", None)  # whoever names matrices wants results for those
+        fields.pop("without_gpu", None)  # a user who names matrices wants their results, not any published ones
     campaign = validated(Campaign, {**fields, **overrides}, path or "the options")
 
     def base(field: str) -> Path:
@@ -88,7 +88,7 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
         return Path(os.path.realpath(base(field) / entry.expanduser()))
 
     def located(entry: Any) -> Any:
-        """A name in the SuiteSparse collection stays relative. A folder called like its group comes first."""
+        """Makes a path absolute. A SuiteSparse name GROUP/NAME stays relative, unless a local folder GROUP exists."""
         if isinstance(entry, EdgeList):
             return entry.model_copy(update={"file": absolute("matrices", entry.file)})
         if not isinstance(entry, Path):

@@ -26,11 +26,11 @@ def receipt_of(archive: Path) -> Path:
 
 
 def download(url: str, archive: Path) -> None:
-    """A failure is written down, so that it fails this matrix's jobs and no others."""
+    """Fetches the archive. A failure is written to the receipt, so that it fails this matrix's jobs and no others."""
     problem = ""
     try:
         if not archive.exists():
-            for part in archive.parent.glob(f".{archive.name}.*.tmp"):  # of a campaign that was killed
+            for part in archive.parent.glob(f".{archive.name}.*.tmp"):  # left by a campaign that was killed
                 part.unlink()
             with replacing(archive) as scratch, urlopen(url, timeout=_TIMEOUT_S) as response:
                 with scratch.open("wb") as file:
@@ -38,7 +38,7 @@ def download(url: str, archive: Path) -> None:
                 if getattr(response, "length", 0) or not tarfile.is_tarfile(scratch):
                     raise OSError("what arrived is not a whole archive")
             if objection := objections([archive])[archive]:
-                archive.unlink()  # so that another `suitesparse_url` gets its turn
+                archive.unlink()  # so that a later run can try another `suitesparse_url`
                 raise OSError(objection)
     except (OSError, EOFError, HTTPException) as error:
         problem = f"it is no file or folder, and {url} cannot be downloaded: {error}"

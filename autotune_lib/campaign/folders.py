@@ -1,4 +1,4 @@
-"""Finds the matrices in a folder, and accounts for everything else in it."""
+"""Finds the matrices in a folder, and notes why each other file is skipped."""
 
 import os
 import stat
@@ -20,13 +20,13 @@ _MOST_NAMES = 20
 
 
 class FolderScan:
-    """Looks through a folder and all below it. A link is followed unless it leads to what is found anyway."""
+    """Searches a folder recursively. A symbolic link is followed unless its target is found anyway."""
 
     def __init__(self, root: Path, results: Path, columns: Columns | None) -> None:
         self.matrices: list[Path] = []
         self.passed_over: dict[Path, str] = {}  # each with the reason
         self._root, self._results = root, results
-        self._first_paths: dict[Path, Path] = {}  # by where they really lead
+        self._first_paths: dict[Path, Path] = {}  # the first path seen for each resolved path
         folders, links = deque([root]), deque[Path]()
         files: list[Path] = []
         while folders or links:  # links come last, so that a matrix goes by its own name
@@ -79,12 +79,12 @@ class FolderScan:
 
 
 def shown(text: str) -> str:
-    r"""A byte of a file's name that is not UTF-8 becomes such as \xe9."""
+    r"""Makes a file name printable: a byte that is not UTF-8 becomes an escape such as \xe9."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def listing(passed_over: Mapping[Path, str]) -> Iterator[str]:
-    """A line for each, but only one for many files of a folder that share their suffix and their reason."""
+    """Yields a line for each skipped file. Many files with the same folder, suffix and reason share one line."""
     groups = defaultdict(list)
     for path, reason in sorted(passed_over.items()):
         groups[path.parent, path.suffix, reason].append(path)

@@ -1,4 +1,4 @@
-"""What a dry run says: the jobs that are left, and how long the published campaigns took for the like."""
+"""The output of a dry run: the jobs that are left, and their duration as estimated from the published campaigns."""
 
 import math
 import statistics
@@ -17,7 +17,7 @@ _UNKNOWN_ENTRIES, _BYTES_EACH, _PACKED_BYTES_EACH = 1e6, 16, 4
 
 
 def _entries(matrix: Input) -> float:
-    """A guess at its stored entries, for which no file is opened."""
+    """Estimates the matrix's number of stored entries without opening its file."""
     if matrix.recipe:
         return matrix.recipe.size()[2]
     if not (matrix.file and matrix.file.exists()):
@@ -28,7 +28,7 @@ def _entries(matrix: Input) -> float:
 
 @cache
 def _published() -> dict[str, list[tuple[float, float]]]:
-    """For each operation, the work of each case and its seconds."""
+    """For each operation, the size (entries times width) and the seconds of tuning of each published case."""
     found = defaultdict(list)
     for job in recordings():
         for result in job.cases:

@@ -15,11 +15,11 @@ from autotune_lib.gpu.driver import Gpu
 from autotune_lib.locks import try_lock
 
 _WORD = re.compile(r"rtx|\d+(?=ti\b|d\b)|[^\W_]+")  # so that RTX3090Ti has the words of RTX 3090 Ti
-_OTHER_CARDS = {"ti", "super", "d", "laptop"}  # after a model's name, these make it the name of another
+_OTHER_CARDS = {"ti", "super", "d", "laptop"}  # after a model's name, these words denote a different model
 
 
 def is_model(wanted: str, model: str) -> bool:
-    """By whole words: `H100` is an NVIDIA H100 80GB HBM3, but `A10` is no A100, and `RTX 3090` no RTX 3090 Ti."""
+    """Matches whole words: `H100` matches NVIDIA H100 80GB HBM3, but `A10` not A100, nor `RTX 3090` RTX 3090 Ti."""
     asked, words = set(_WORD.findall(wanted.lower())), _WORD.findall(model.lower())
     following = {after for word, after in itertools.pairwise(words) if word in asked}
     return asked <= set(words) and not (following & _OTHER_CARDS) - asked
@@ -38,7 +38,7 @@ def free_gpu(gpus: Sequence[Gpu]) -> Iterator[Gpu]:
 
 
 def _try_card(gpu: Gpu) -> AbstractContextManager[object] | None:
-    """If the cache cannot be written, the lock is the name of an abstract socket, which needs no disk."""
+    """Locks the GPU, or returns None if it is taken. If the cache is unwritable, an abstract socket is the lock."""
     path = paths.cache_folder() / "locks" / gpu.uuid
     try:
         return try_lock(path)

@@ -47,7 +47,7 @@ def _end_descendants() -> None:
 
 
 def _cancel_cluster_jobs(log: str) -> None:
-    """All jobs of a run have one name, which also finds any whose number had not reached the log."""
+    """Cancels the run's SLURM jobs. They share one name, which also finds those whose id had not reached the log."""
     if not (run := re.search(r"^SLURM run ID: (\S+)$", log, re.MULTILINE)):
         return
     known = re.findall(r"has been submitted with SLURM jobid (\d+)", log)

@@ -46,7 +46,7 @@ class Input(BaseModel):
         return bool(self.file) and self._calls().exists()
 
     def work(self, usual: Work) -> Work:
-        """A matrix that a program has recorded is tuned for the calls that it got."""
+        """The work for this matrix. One that a program has recorded is tuned for the recorded calls."""
         if not self.is_recorded:
             return usual.on_one_side(self.is_transposed) or usual
         try:
@@ -105,12 +105,12 @@ def inputs_of(campaign: Campaign) -> list[Input]:
 
 
 def untitled(recipe: Recipe) -> str:
-    """The recipe's name without its title, which spells out all its fields."""
+    """The name that the recipe would have without a title. That name spells out its fields."""
     return recipe.model_copy(update={"title": None}).name
 
 
 def with_transposes(campaign: Campaign) -> list[Input]:
-    """Each matrix, and its transpose if a backward pass needs that. A recording has its own."""
+    """Each matrix, and its transpose if a backward pass needs it. A recorded matrix gets no transpose added here."""
     inputs = inputs_of(campaign)
     taken = {each.name for each in inputs}
     for each in [each for each in inputs if not each.is_recorded] if campaign.on_one_side(is_transposed=True) else []:

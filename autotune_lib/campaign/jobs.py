@@ -34,18 +34,18 @@ JOURNAL_NAME = "trials.jsonl"
 
 class Job(BaseModel):
     gpu: str | None  # a model's name, or on a cluster words of it. None replays a recording
-    matrix: Input  # for a kernel, only its name
+    matrix: Input  # for a kernel on plain arrays, this holds only a name
     work: Work
     kernel: KernelInput | None = None
     recording: Path | None = None
-    own_specs: dict[Path, str] = {}  # the user's sparse kernels that it races, each with its edition
+    own_specs: dict[Path, str] = {}  # the user's sparse kernels to tune, each with a hash of its spec and source
 
     @property
     def folder(self) -> Path:
         return Path("jobs") / slug(self.gpu or "replayed") / slug(self.matrix.name)
 
     def output(self) -> Path:
-        """Named after all that the result depends on, so that the workflow needs no memory of earlier runs."""
+        """The result file. Its name hashes all that the result depends on, so the workflow keeps no other state."""
         operations = self.work.operation_names
         specs = [spec for spec in catalogue().values() if self.gpu and spec.file.operation in operations]
         file = None if self.matrix.url else self.matrix.file or self.recording
@@ -56,12 +56,13 @@ class Job(BaseModel):
             f"columns {self.matrix.columns}" if self.matrix.columns or (file and may_be_an_edge_list(file)) else "",
             *([self.kernel.edition()] if self.kernel else (_edition(spec) for spec in specs)),
             *sorted(self.own_specs.values()),
-            untitled(recipe) if recipe and untitled(recipe) != recipe.name else "",  # or else the folder's name has it
+            # without a title, the folder's name already spells out the recipe
+            untitled(recipe) if recipe and untitled(recipe) != recipe.name else "",
         ]
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
 
     def is_answered_by(self, result: "JobResult") -> bool:
-        """Whether a stored result still counts. A failure before any case does not, nor the result of another file."""
+        """Whether a stored result is still valid. It is not if it failed before any case, or is of another file."""
         if result.error and not result.cases:
             return False
         if result.file_digest:
@@ -73,7 +74,7 @@ class Job(BaseModel):
 
 @cache
 def _edition(spec: Spec) -> str:
-    """Changes with the spec and its source, and for a user's kernel when the checks get stricter."""
+    """A text that changes with the spec and its source, and for a user's kernel when the checks get stricter."""
     return spec.source_hash + spec.file.model_dump_json() + ("" if spec.is_shipped else f"checks {CHECKS_REVISION}")
 
 

@@ -34,14 +34,14 @@ class KernelInput(BaseModel):
     is_c: bool
 
     def edition(self) -> str:
-        """Changes with whatever a result depends on."""
+        """A text that changes whenever anything that the job's result depends on changes."""
         spec = load_array_spec(self.spec)
         hashes = spec.source_hash + spec.check + spec.owner
         return hashes + spec.file.model_dump_json() + self.model_dump_json(exclude={"spec"})
 
 
 def kernel_inputs(uses: Sequence[KernelUse], dtypes: Sequence[str]) -> list[KernelInput]:
-    """A use that names no dtype gets those of `dtypes` that its spec has."""
+    """One input for each kernel and set of sizes. An entry with no dtypes gets those of `dtypes` that its spec has."""
     found: dict[str, KernelInput] = {}
     specs = [load_array_spec(Path(use.spec)) for use in uses]
     own = Counter(name for name, _ in {(spec.name, spec.path) for spec in specs if not spec.is_shipped})

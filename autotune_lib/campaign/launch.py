@@ -73,7 +73,10 @@ def _command(workflow: Workflow, settings: Path) -> list[str]:
 
 @contextmanager
 def _stopping(process: subprocess.Popen[str]) -> Iterator[None]:
-    """Passes a signal on, and raises once the block has ended. One that is ignored, as under nohup, stays so."""
+    """Terminates `process` on a stop signal, and raises `Stopped` after the block.
+
+    A signal that is ignored, as under nohup, stays ignored.
+    """
     received = []
 
     def stop(number: int, _: object) -> None:
@@ -133,7 +136,7 @@ def run_snakemake(workflow: Workflow, config: Mapping[str, Any], log: Path) -> b
 
 
 def _explain_failures(folder: Path, log: Path) -> None:
-    """A job that the cluster refused or ended has written no cause into its own log."""
+    """Copies the cause from Snakemake's log to the log of each job that the cluster refused or killed."""
     for failure in _FAILURE.finditer(log.read_text("utf-8")):
         where = f" SLURM's log is {failure['slurm_log']}" if failure["slurm_log"] else ""
         add_cause(folder / failure["output"], " ".join(failure["cause"].split()) + where)

@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 def list_jobs(folder: Path, outputs: Iterable[str]) -> None:
-    """Writes the jobs to a file, as a command line would not hold thousands. New jobs outdate the summary."""
+    """Writes the job list to a file, as a command line would not hold thousands. A changed list forces a new merge."""
     path, text = folder / JOB_LIST, "".join(f"{output}\n" for output in outputs)
     if not path.exists() or path.read_bytes() != text.encode():
         (folder / MERGED).unlink(missing_ok=True)
@@ -30,7 +30,7 @@ def list_jobs(folder: Path, outputs: Iterable[str]) -> None:
 
 
 def outcome_of(folder: Path, outputs: Iterable[str] | None = None) -> Outcome:
-    """A folder of published results has recordings in place of jobs."""
+    """Reads the jobs' results and failures. A folder of published results holds recordings in place of jobs."""
     if outputs is not None or (folder / JOB_LIST).exists():
         files = [folder / output for output in outputs or (folder / JOB_LIST).read_text().split()]
     elif not (files := sorted((folder / "recordings").glob(f"*/*{_SUFFIX}"))):

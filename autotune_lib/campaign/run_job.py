@@ -30,7 +30,7 @@ from autotune_lib.tuning.settings import Settings
 
 
 def run_job(job: Job, output: Path) -> None:
-    """A bad matrix or kernel is this job's result, so that the other jobs still reach the database."""
+    """Runs the job and writes its result. A bad matrix or kernel is stored as an error, so other jobs still merge."""
     journal, goal = output.with_name(JOURNAL_NAME), job.work.model_dump(include={"objective", "max_slowdown"})
     result = JobResult(matrix=job.matrix.name, file_digest=job.matrix.file_digest(), **goal)
     try:

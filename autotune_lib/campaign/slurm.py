@@ -31,7 +31,7 @@ def _one_line(text: str) -> str:
 
 
 def _with_commas(value: Any) -> Any:
-    """A list, whether YAML's or typed with spaces after its commas, as sbatch takes it."""
+    """Joins a YAML list, or text with spaces around its commas, into the comma-separated form that sbatch takes."""
     if isinstance(value, list) and all(isinstance(each, str | int) for each in value):
         value = ",".join(map(str, value))
     if isinstance(value, str) and " " in (value := re.sub(r" *, *", ",", value)):
@@ -44,12 +44,15 @@ Names = Annotated[Name, BeforeValidator(_with_commas)]
 
 
 def _as_extra(option: str, value: str) -> str:
-    """One word for the shell. The plugin searches this text for options that it sets itself, so '' splits each name."""
+    """Quotes an sbatch option as one shell word.
+
+    The plugin searches this text for options that it sets itself, so an empty '' is put in to break up each name.
+    """
     return f"--{option}''=" + shlex.quote(value).replace("-", "-''")
 
 
 def check_path(path: Path) -> None:
-    """The plugin puts a job's command, with these paths, between a shell's double quotes."""
+    """Refuses a path that is unsafe between a shell's double quotes, where the plugin puts a job's command."""
     if re.search(r'[$`"\\]', str(path)) or not str(path).isprintable():
         raise ValueError(
             f'slurm: a shell would misread {path}: use a folder whose path is UTF-8 and has no $, `, " or \\'
@@ -80,7 +83,7 @@ class Slurm(SlurmRequest):
     gpus: dict[Name, SlurmRequest] = {}  # by words of the model's name
 
     def resources(self, gpu: str | None) -> dict[str, str | int]:
-        """Snakemake's resources for a job. A GPU model's own fields come first, and any other job gets no GPU."""
+        """Snakemake's resources for a job. Fields under `gpus` override the rest, and other jobs get no GPU."""
         own = self.gpus.get(gpu or "")
         fields = self.model_dump() | (own.model_dump(exclude_unset=True) if own else {})
         fields["gres"] = own and (fields["gres"] or "gpu:1")

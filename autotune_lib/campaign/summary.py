@@ -21,7 +21,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def label(case: Case) -> str:
-    """Says what was asked for, and so leaves out whether the matrix has values."""
+    """Names a case by what the user asked for, and so leaves out whether the matrix has values."""
     words = [
         word for word in case.variant.split(",") if word not in ("weighted", "unweighted", "plain", "shipped", "own")
     ]
@@ -29,7 +29,7 @@ def label(case: Case) -> str:
 
 
 def speed_ups(cases: Sequence[tuple[str, str, float]]) -> list[str]:
-    """From (group, matrix, speed-up), a line for each group."""
+    """A line for each group with its mean and worst speed-up. `cases` holds (group, matrix, speed-up)."""
     lines = []
     for group in dict.fromkeys(case[0] for case in cases):
         members = [(gain, matrix) for name, matrix, gain in cases if name == group]
@@ -46,7 +46,7 @@ def pick(job: JobResult, result: CaseResult) -> Record:
 
 
 def summarise(results: Sequence[JobResult], most_rows: float = math.inf) -> str:
-    """With more cases than `most_rows`, only the slowest against cuSPARSE are listed."""
+    """The table of results. With more cases than `most_rows`, it lists those with the least speed-up over cuSPARSE."""
     rows, gains, notes = [], [], []
     cases = [(job, result) for job in results for result in job.cases if result.records]
     for job, result in sorted(cases, key=lambda case: case[1].records[0].gpu):

@@ -20,7 +20,7 @@ _DONE, _AGAIN = "done", "again"
 
 
 def supervise(job: Job, output: Path) -> None:
-    """Each new process resumes from the journal. The job's errors are raised here."""
+    """Runs the job in a worker process. A restarted worker resumes from the journal, and its errors are raised here."""
     context: Any = multiprocessing.get_context("spawn" if driver.is_started() else "fork")  # CUDA cannot be forked
     is_done = False
     while not is_done:

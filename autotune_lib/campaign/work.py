@@ -87,10 +87,10 @@ class Work(Settings):
         return any(use.op == op and dtype in self._dtypes(use) for use in self.operations)
 
     def as_measured(self, matrix: Csr) -> Csr:
-        """With random values near 1 in place of any that it has.
+        """The matrix as it is tuned: its values, if any, are replaced by random ones of magnitude near 1.
 
-        Records hold for any values on a structure. With these every lost or misplaced term shows, and they suit the
-        check's tolerance and float16's range. Unless `random_values` is set, they need as many bytes as its own.
+        Records hold for any values on a structure. Random values expose every lost or misplaced term, and suit the
+        check's tolerance and float16's range. Unless `random_values` is set, they compress as well as the originals.
         """
         if matrix.values is None and not self.random_values:
             return matrix
@@ -108,7 +108,7 @@ class Work(Settings):
             yield from itertools.product([use], self._dtypes(use), widths)
 
     def on_one_side(self, is_transposed: bool) -> "Work | None":
-        """With the launches of backward passes listed as operations: those on the matrix, or those on its transpose."""
+        """The work on the matrix, or on its transpose, with backward passes listed as operations. None if empty."""
         uses = [] if is_transposed else [use.model_copy(update={"backward": False}) for use in self.operations]
         for use, dtype, width in (each for each in self.requests() if each[0].backward):
             passes = OPERATIONS[use.op].backward(use.request(dtype, width))
@@ -116,7 +116,7 @@ class Work(Settings):
         return self.model_copy(update={"operations": uses}) if uses else None
 
     def cases(self, matrix: Csr) -> list[Case]:
-        """What is asked for, each after its companions and the steps of its composite."""
+        """The cases to tune. Each requested case follows its operation's `companions` and its composite's steps."""
         found: list[Case] = []
         for use, dtype, width in self.requests():
             case = (operation := OPERATIONS[use.op]).case(matrix, use.request(dtype, width))

@@ -36,7 +36,7 @@ def _is_finished(job: Job, output: Path) -> bool:
         print(f"{output} is damaged, so its job is done again", file=sys.stderr)
     except FileNotFoundError:
         pass
-    except OSError:  # which the job or the merge reports, so that the others still run
+    except OSError:  # the job or the merge reports this error, so that the other jobs still run
         return output.exists()
     return False
 
@@ -52,7 +52,7 @@ def _planned_jobs(folder: Path) -> dict[str, Job]:
 
 class Workflow:
     def __init__(self, config: Mapping[str, Any], is_claimed: bool = False) -> None:
-        """If the process that started this one has claimed the results folder, its jobs count.
+        """With `is_claimed`, the jobs are read from the plan that the parent process wrote to the results folder.
 
         A cluster's job then searches no folder again, and is not affected by files that changed while it waited.
         """
@@ -61,7 +61,7 @@ class Workflow:
             _planned_jobs(campaign.results) if is_claimed else {str(job.output()): job for job in jobs_of(campaign)}
         )
         self.cards = Counter(gpu.model for gpu in ([] if campaign.slurm else gpus_of(campaign)))
-        self.lock: IO[str] | None = None  # of the results folder, once that is claimed
+        self.lock: IO[str] | None = None  # the results folder's lock, once the folder is claimed
         for path in (campaign.results, paths.SNAKEFILE) if campaign.slurm else ():
             check_path(path)
         if campaign.database.exists():
@@ -84,9 +84,10 @@ class Workflow:
         return {name: job for name, job in self.jobs.items() if not _is_finished(job, self.campaign.results / name)}
 
     def claim_results(self) -> ExitStack:
-        """Keeps other campaigns out until the result is closed, and removes the results that no longer count.
+        """Locks the results folder until the returned stack is closed, and removes results that are no longer valid.
 
-        The lease reaches other hosts. The lock also holds while this campaign is suspended, or its jobs are ending.
+        The lease excludes other hosts. The file lock also holds while this campaign is suspended or its jobs are
+        ending.
         """
         folder = self.campaign.results
         with ExitStack() as claim:
@@ -99,9 +100,9 @@ class Workflow:
             plan = ({"output": output, "job": job.model_dump(mode="json")} for output, job in self.jobs.items())
             write_lines(folder / _PLAN, plan)
             for output in self.left():
-                with suppress(OSError):  # which its job reports, so that the others still run
+                with suppress(OSError):  # the job reports this error, so that the other jobs still run
                     (folder / output).unlink(missing_ok=True)
-                    log_of(folder / output).unlink(missing_ok=True)  # or its cause would pass for this run's
+                    log_of(folder / output).unlink(missing_ok=True)  # an old log's error would be taken for this run's
                     read_journal((folder / output).with_name(JOURNAL_NAME))
             return claim.pop_all()
 

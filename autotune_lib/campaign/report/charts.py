@@ -19,7 +19,7 @@ class Point(NamedTuple):
 
 
 class _Axis:
-    """Logarithmic, from the pixel `start` to `end`."""
+    """A logarithmic axis from the pixel `start` to the pixel `end`."""
 
     def __init__(self, values: Sequence[float], start: float, end: float) -> None:
         low, high = math.log(min(values)), math.log(max(values))
@@ -72,7 +72,7 @@ def strips(groups: Mapping[str, Mapping[str, float]], title: str) -> Element:
 def plot(
     points: Sequence[Point], lines: Sequence[Sequence[Point]], x_name: str, y_name: str, width: int = 320
 ) -> Element:
-    """A line has the colour of its first point."""
+    """A log-log plot of points and lines. Each line has the colour of its first point."""
     height, left, every = width * 5 // 12 + 80, 62, [*points, *(point for line in lines for point in line)]
     x, y = _Axis([p.x for p in every], left, width - 14), _Axis([p.y for p in every], bottom := height - 38, 8)
     parts = [

@@ -1,4 +1,4 @@
-"""HTML and SVG as trees, so that a name is always text."""
+"""Builds HTML and SVG as element trees, so that a name is always escaped and never read as markup."""
 
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
@@ -7,7 +7,7 @@ Child = Element | str
 
 
 def tag(name: str, /, *children: Child, **attributes: object) -> Element:
-    """An underscore in an attribute's name is a hyphen, or at the end nothing."""
+    """Makes an element. In an attribute's name, a trailing underscore is dropped and any other becomes a hyphen."""
     texts = {key: f"{value:.1f}" if isinstance(value, float) else str(value) for key, value in attributes.items()}
     element = Element(name, {key.rstrip("_").replace("_", "-"): text for key, text in texts.items()})
     for child in children:

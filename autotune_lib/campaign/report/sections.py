@@ -135,7 +135,7 @@ def floors(rows: Sequence[Row]) -> Iterator[Element]:
 
 
 def _energy_points(result: CaseResult) -> list[Point]:
-    """A finalist's reading replaces that of its trial."""
+    """A (time, energy) point for each configuration. A finalist's measurement replaces that of its trial."""
     points = {}
     readings: list[Trial | Record] = [*result.trials, *result.records]
     for each in readings:
@@ -180,7 +180,7 @@ def fronts(rows: Sequence[Row]) -> Iterator[Element]:
 
 
 def _progress(result: CaseResult) -> list[float]:
-    """After each trial from the first that worked, the best time so far over the best of all."""
+    """The best time so far divided by the final best, after each trial from the first successful one on."""
     times = [trial.time_us or float("inf") for trial in result.trials]
     best = list(itertools.dropwhile(lambda time: time == float("inf"), itertools.accumulate(times, min)))
     return [time / best[-1] for time in best]
