@@ -15,7 +15,7 @@ from tests.kernels.configurations import covering, problem_of
 from tests.kernels.dense_runner import Runner, default_of, shuffled
 from tests.matrices import csr, planted, signed, with_row_lengths
 
-PANELS = {"block_size": 512, "device_matrix": 1, "piece_length": 256, "stage_columns": 512, "least_uses": 3}
+PANELS = {"block_size": 512, "resident": 1, "piece_length": 256, "stage_columns": 512, "least_uses": 3}
 
 
 def found_in(device, matrix):

@@ -47,7 +47,7 @@ def test_every_bit_of_a_float32_counts_unless_tf32_is_allowed(device, op, no_reu
 def test_many_blocks_share_the_ending_of_a_panel(device, monkeypatch, op, pieces, no_reuse_needed):
     monkeypatch.setattr(device, "gpu", dataclasses.replace(device.gpu, multiprocessors=pieces))
     matrix = with_row_lengths([32 * pieces, 0, 100], 60, distinct=True)
-    configuration = {"block_size": 128, "panel_rows": 32, "slab_features": 32, "device_matrix": 1}
+    configuration = {"block_size": 128, "panel_rows": 32, "slab_features": 32, "resident": 1}
     assert strips.build(matrix, "float32", 32, pieces).sizes["split_tasks"] == pieces
     Runner(device, op, f"{op}_strips", matrix, Request("float32", 8), configuration).check()
 
