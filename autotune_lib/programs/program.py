@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -81,14 +82,13 @@ class Program:
     def with_workspace(self, buffers: Mapping[str, Array] | None = None) -> Launch:
         """A launch with these buffers, or new ones. Only one stream may use it at a time."""
         device, modules = self.device, {}
-        if self.has_own_modules or (self.buffers and buffers is None):
-            with device.setup():
-                buffers = buffers or {name: device.zeros(size) for name, size in self.buffers.items()}
-                if self.has_own_modules:
-                    functions = {node.unit.source: node.function for node in self.nodes if isinstance(node, KernelNode)}
-                    modules = {source: device.load_apart(function) for source, function in functions.items()}
-                launches = [self._launch(node, modules) for node in self.nodes_on(buffers)]
-        else:
+        needs_buffers = bool(self.buffers) and buffers is None
+        with device.setup() if needs_buffers or self.has_own_modules else nullcontext():
+            if needs_buffers:
+                buffers = {name: device.zeros(size) for name, size in self.buffers.items()}
+            if self.has_own_modules:
+                functions = {node.unit.source: node.function for node in self.nodes if isinstance(node, KernelNode)}
+                modules = {source: device.load_apart(function) for source, function in functions.items()}
             launches = [self._launch(node, modules) for node in (self.nodes_on(buffers) if buffers else self.nodes)]
         is_alone = len(launches) == 1 and (isinstance(self.nodes[0], KernelNode) or not buffers)
         launch = launches[0] if is_alone else _in_turn(launches)

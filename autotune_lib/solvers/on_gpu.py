@@ -102,23 +102,31 @@ class Solve:
         That is so if it is short, by its limit or by its last run. Ending a cycle does nothing to a system that is
         still running, except in MINRES with a shift, which would lose a sum that passes from step to step.
         """
-        task, kernels, launches = self._task, self._kernels, self._launches
+        task, kernels = self._task, self._kernels
         expected = min(task.most_steps, self.steps or math.inf)
         is_short = expected <= _SHORT_STEPS and expected * kernels.product_us <= _SHORT_US and not task.shift
         if is_short and not self.steps:  # it may need far fewer than its limit
             is_short = expected <= max(task.restart, 2 * _GRAPH_STEPS)
         has_graph = self.steps > 0 and not kernels.is_large
         if task.restart:
-            times = math.ceil(expected / task.restart) if is_short else 0
-            launches.replay(self._whole_cycle, times) if has_graph else launches.run(self._whole_cycle * times)
-            return is_short
-        count = expected if is_short else _LEAST_STEPS if kernels.is_large else _GRAPH_STEPS
-        if has_graph:
-            launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
+            self._queue_cycles(math.ceil(expected / task.restart) if is_short else 0, has_graph)
         else:
-            launches.run(self._steps(0, 2 * math.ceil(count / 2)))
-        launches.run([Sweep(RECALL), *self._restart] * is_short)
+            self._queue_steps(expected if is_short else _LEAST_STEPS if kernels.is_large else _GRAPH_STEPS, has_graph)
+            self._launches.run([Sweep(RECALL), *self._restart] * is_short)
         return is_short
+
+    def _queue_steps(self, count: float, as_graph: bool) -> None:
+        """Launches at least that many steps: whole graphs, or else an even number."""
+        if as_graph:
+            self._launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
+        else:
+            self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
+
+    def _queue_cycles(self, times: int, as_graph: bool) -> None:
+        if as_graph:
+            self._launches.replay(self._whole_cycle, times)
+        else:
+            self._launches.run(self._whole_cycle * times)
 
     def _steps(self, first: int, count: int) -> Iterator[Action]:
         return (
@@ -146,12 +154,12 @@ class Solve:
         while (states["status"] == Status.RUNNING).any():
             count = self._next_batch(states)
             if self._kernels.is_large:
-                self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
+                self._queue_steps(count, as_graph=False)
             # A solve that has taken so few steps may end before building a CUDA graph pays off.
             elif states["steps"].max() < _GRAPH_STEPS and not self.steps:
-                self._launches.run(self._some_steps)
+                self._queue_steps(_GRAPH_STEPS, as_graph=False)
             else:
-                self._launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
+                self._queue_steps(count, as_graph=True)
             states = self._launches.states()
         return self._after(_recall(states) + self._restart)
 
@@ -159,10 +167,8 @@ class Solve:
         """Runs one or more whole cycles of a restarted method."""
         task = self._task
         times = 1 if task.callback else max(1, int(self._next_batch(states) / task.restart))
-        if self._kernels.is_large or (states["cycles"].max() < 2 and not self.steps):
-            self._launches.run(self._whole_cycle * times)
-        else:
-            self._launches.replay(self._whole_cycle, times)
+        is_young = states["cycles"].max() < 2 and not self.steps
+        self._queue_cycles(times, as_graph=not (self._kernels.is_large or is_young))
         return self._launches.states()
 
     @cached_property
