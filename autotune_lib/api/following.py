@@ -25,18 +25,18 @@ class Following(Generic[T]):
     """
 
     def __init__(self, A: SparseMatrix, call: str, make: Callable[[SparseMatrix], T]) -> None:
-        self._A, self._call, self._make, self._options = A, call, make, current_options()
+        self.matrix, self._call, self._make, self.options = A, call, make, current_options()
         self._known = (constant := self._constant()), make(constant)
 
     def _constant(self) -> SparseMatrix:
-        if self._A._learned is not None:
-            self._A._learned.refuse_plan(self._call)
-        return self._A._constant()
+        if self.matrix._learned is not None:
+            self.matrix._learned.refuse_plan(self._call)
+        return self.matrix._constant()
 
     def __call__(self) -> tuple[SparseMatrix, T]:
         """Returns a matrix with a copy of the present values, and the result of `make` for that matrix."""
         if (constant := self._constant()) is not (known := self._known)[0]:
-            with using(self._options):
+            with using(self.options):
                 known = self._known = constant, self._make(constant)
         return known
 

@@ -175,7 +175,7 @@ class SolvePlan:
     """
 
     def __init__(self, A: SparseMatrix, b: Any, task: Task) -> None:
-        self._A, self._task, self._options = A, task, current_options()
+        self._task = task
         self._refuse_lost_gradient()
         systems = Systems(A._constant(), b.detach() if is_tensor(b) else b, task)
         self._form = self._form_of(systems)
@@ -184,8 +184,8 @@ class SolvePlan:
 
     def with_values(self, new: Any) -> "SolvePlan":
         """A plan with the same settings for `A.with_values(new)`, which shares this one's storage format."""
-        with using(self._options):
-            return SolvePlan(self._A.with_values(new), self._like(), self._task)
+        with using(self._fixed.options):
+            return SolvePlan(self._fixed.matrix.with_values(new), self._like(), self._task)
 
     def _refuse_lost_gradient(self) -> None:
         """Raises if the shift requires a gradient. A Parameter may have been unfrozen since the plan was made."""

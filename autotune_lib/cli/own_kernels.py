@@ -15,7 +15,7 @@ from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.objectives import ranked
 from autotune_lib.specs.array_spec import spec_path, t1_behind
 from autotune_lib.specs.hashes import OWN
-from autotune_lib.specs.registry import VARIABLE, is_sparse_spec
+from autotune_lib.specs.registry import VARIABLE, is_sparse_spec, load_own_specs
 from autotune_lib.specs.spec import load_spec
 from autotune_lib.tuning.settings import Strategy
 
@@ -88,7 +88,7 @@ def tune_here(config: Mapping[str, Any]) -> Workflow:
         results, problems = workflow.outcome()
         if any(job.records for job in results):
             merge_results(workflow.campaign.results, results)
-            own_names = {load_spec(path).name for path in workflow.campaign.specs}
+            own_names = load_own_specs(workflow.campaign.specs).keys()
             print(summarise(results), *_details(results, own_names), sep="\n")
     if problems:
         raise ValueError("\n".join(problems))

@@ -196,11 +196,11 @@ class _Torch(Library):
             pass
         return super().address_and_form(array)
 
-    def recogniser(self, array: Any, any_shape: bool = False) -> Callable[[Any], bool] | None:
+    def recogniser(self, array: Any) -> Callable[[Any], bool] | None:
         """Uses torch.compile's tensor guard, which also fails once jit.trace, a transform or autocast has begun."""
         if (array.requires_grad and self._wants_grad()) or self._modes() or self._torch.compiler.is_compiling():
             return None
-        sizes, strides = ([[None] * array.dim() if any_shape else list(each)] for each in (array.shape, array.stride()))
+        sizes, strides = [list(array.shape)], [list(array.stride())]
         guard = self._torch._C._dynamo.guards.TensorGuards(
             array, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
         )

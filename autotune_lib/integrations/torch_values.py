@@ -1,4 +1,7 @@
-"""A matrix's values that torch may learn. The matrix refers to them, and each call passes them to SpMM."""
+"""A matrix's values that torch may learn. The matrix refers to them, and each call passes them to SpMM.
+
+Pickled matrices name `Learned` in this module, so it stays outside the `torch` folder.
+"""
 
 from typing import Any
 
@@ -12,7 +15,7 @@ from autotune_lib.integrations.torch.operator import is_traced
 from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.runtime.planner import Planner
 
-_HALVES = (torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
 
 
 def is_variable(tensor: Tensor) -> bool:
@@ -90,7 +93,7 @@ class Learned:
                 f'a sparse tensor has one gradient for each position, so reduce="{reduce}" cannot give its repeated '
                 "entries theirs: coalesce it, or use SparseMatrix.from_edges"
             )
-        is_narrowed = x.dtype in _HALVES and values.dtype != x.dtype
+        is_narrowed = x.dtype in HALVES and values.dtype != x.dtype
         return values.to(x.device, torch.float32 if is_narrowed else x.dtype)
 
     def refuse_lost_gradient(self, x: Any) -> None:

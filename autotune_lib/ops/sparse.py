@@ -31,6 +31,7 @@ from autotune_lib.ops.sample import Result, Sample
 from autotune_lib.specs.registry import spec_named, specs_for
 from autotune_lib.specs.spec import Spec
 
+MATRIX_AXES = ("rows", "cols", "nnz")
 MAX_FEATURES = 2**24  # heads x width
 _CUSPARSE_ALIGNMENT = 16  # cuSPARSE's SpMM can fault on values with a smaller alignment
 _WIDEST_ALIGNMENT = 16

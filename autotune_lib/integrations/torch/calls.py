@@ -11,15 +11,14 @@ from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.integrations.torch import gradients, ops, unfused
 from autotune_lib.integrations.torch.handles import Handle, Matrix, hold
 from autotune_lib.integrations.torch.operator import is_transformed
-from autotune_lib.integrations.torch_values import is_variable
+from autotune_lib.integrations.torch_values import HALVES, is_variable
 from autotune_lib.ops.attend import ATTENDED
 from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.selection.options import current_options
 
 gradients.register()
 
-_HALVES = (torch.float16, torch.bfloat16)
-_CAST = (torch.float32, *_HALVES)  # autocast leaves float64 alone
+_CAST = (torch.float32, *HALVES)  # autocast leaves float64 alone
 _NUMBERS = (float, Real)  # `float` comes first, since isinstance checks it faster
 _OPTIONAL = ("values", "bias", "edges")
 
@@ -51,7 +50,7 @@ def spmv(A: SparseMatrix, x: Tensor, alpha: Any, beta: Any) -> Tensor:
     is_number = isinstance(alpha, _NUMBERS)
     if not (is_number or (isinstance(alpha, Tensor) and not alpha.dim() and not alpha.is_complex())):
         raise TypeError(f"alpha is a {type(alpha).__name__}: pass a real number")
-    if x.dtype in _HALVES:
+    if x.dtype in HALVES:
         (x,) = _cast({"x": x}, torch.float32)
     if A._learned is not None and x.dim() == 1 and x.dtype in (torch.float32, torch.float64):
         y = ops.spmm(matrix_of(A, x), x[:, None], A._learned.for_spmm(x), "sum").squeeze(1)

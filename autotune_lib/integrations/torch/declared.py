@@ -12,12 +12,10 @@ from torch import Tensor
 
 from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.integrations.torch.handles import Handle, Matrix
-from autotune_lib.integrations.torch.operator import Gradients, Operator, Wanted
+from autotune_lib.integrations.torch.operator import Gradients, Operator, Wanted, all_operands
 from autotune_lib.ops import OPERATIONS, PLANNED
 from autotune_lib.ops.operation import Operand
-from autotune_lib.ops.sparse import Adjoint, SparseOperation
-
-_ALONG = ("rows", "cols", "nnz")
+from autotune_lib.ops.sparse import MATRIX_AXES, Adjoint, SparseOperation
 
 
 def _inputs(operation: SparseOperation) -> list[Operand]:
@@ -105,7 +103,7 @@ def _summed_for(operand: Operand, tensor: Tensor, gradient: Tensor) -> Tensor:
     """Sums a gradient over the axis that its input lacks, because all rows, or else all heads, share that input."""
     if gradient.dim() == tensor.dim():
         return gradient
-    return gradient.sum(dim=-1 if operand.axes[0] in _ALONG else 0, dtype=tensor.dtype)
+    return gradient.sum(dim=-1 if operand.axes[0] in MATRIX_AXES else 0, dtype=tensor.dtype)
 
 
 @cache
@@ -162,5 +160,5 @@ def operator_of(name: str) -> Operator:
             lambda _, *operands: [each if keeps else None for each, keeps in zip(operands, is_kept, strict=True)],
         )
     else:
-        made.differentiate(partial(by_backward_operator, backward_operator_of(name)), lambda _, *operands: operands)
+        made.differentiate(partial(by_backward_operator, backward_operator_of(name)), all_operands)
     return made

@@ -19,6 +19,7 @@ from autotune_lib.integrations.torch.operator import are_plain
 from autotune_lib.matrix.dtypes import packed_stride
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
+from autotune_lib.ops.sparse import MATRIX_AXES
 from autotune_lib.programs.general import shared_launch
 from autotune_lib.programs.quick_formats import BLOCK_SIZE, SHORT_ROW, TEAM
 from autotune_lib.programs.setup_kernels import stream_kernel
@@ -31,7 +32,6 @@ _MOST_EDGES = 8_000_000  # with more edges a hub row, which gets only one team o
 _BLOCKS_EACH, _FINDINGS, _ALIGNMENT = 8, 3, 16
 _IDS, _COLUMNS, _ORDER, _WEIGHTS = 0, 2, 3, 4  # the parts of cuda/setup/group_edges.cu
 _LARGEST = torch.finfo(torch.float32).max
-_ALONG = ("rows", "cols", "nnz")
 
 
 class _Call(NamedTuple):
@@ -64,7 +64,8 @@ def _learned(op: str, kind: str, inputs: Sequence[Any], sizes: dict[Any, int]) -
     if shapes[:count] != given or [shape and each.dtype_in(case) for each, shape in operands[:count]] != dtypes:
         return None
     forms: list[Any] = [
-        shape and (each.axes[0] if each.axes[0] in _ALONG else shape[0], shape[1:], getattr(torch, each.dtype_in(case)))
+        shape
+        and (each.axes[0] if each.axes[0] in MATRIX_AXES else shape[0], shape[1:], getattr(torch, each.dtype_in(case)))
         for each, shape in operands
     ]
     strides = [packed_stride(shape, each.dtype_in(case)) if shape else 0 for each, shape in operands if each.has_stride]

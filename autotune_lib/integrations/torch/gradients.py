@@ -12,7 +12,7 @@ from autotune_lib.integrations.torch import ops, unfused
 from autotune_lib.integrations.torch.declared import by_backward_operator
 from autotune_lib.integrations.torch.extremes import extremes_backward
 from autotune_lib.integrations.torch.handles import Matrix
-from autotune_lib.integrations.torch.operator import Gradients, Wanted
+from autotune_lib.integrations.torch.operator import Gradients, Wanted, all_operands
 from autotune_lib.integrations.torch.unfused import widened
 from autotune_lib.ops.attend import widest_head
 from autotune_lib.ops.spmm import EXTREMES
@@ -87,19 +87,15 @@ def _second(forward: Callable[..., Tensor], count: int, matrix: Matrix, wanted: 
     return _pulled_back(backward, operands, [grads[place] for place in places])
 
 
-def _operands(_: Any, *operands: Any) -> Sequence[Any]:
-    return operands
-
-
 def register() -> None:
     ops.spmm.differentiate(_spmm, _for_spmm)
     ops.softmax.differentiate(_softmax, lambda weights, _: (weights,))
-    ops.attention.differentiate(_attention, _operands)
+    ops.attention.differentiate(_attention, all_operands)
     ops.mean_backward.differentiate(lambda matrix, _, grad: (ops.spmm(matrix, grad, None, "mean"),))
     ops.entries.differentiate(lambda *_: (None,))
     ops.extremes.differentiate(_extremes, lambda results, *operands: (*operands, *results), last_is_constant=True)
-    extremes_backward.differentiate(partial(_second, unfused.extremes, 2), _operands)
-    ops.attend_backward.differentiate(partial(_second, unfused.attend, 6), _operands)
-    ops.gine_backward.differentiate(partial(_second, unfused.gine, 2), _operands)
+    extremes_backward.differentiate(partial(_second, unfused.extremes, 2), all_operands)
+    ops.attend_backward.differentiate(partial(_second, unfused.attend, 6), all_operands)
+    ops.gine_backward.differentiate(partial(_second, unfused.gine, 2), all_operands)
     for op in (ops.row_totals, ops.per_entry):  # each is its own adjoint
         op.differentiate(lambda matrix, _, grad, op=op: (op(matrix, grad),))

@@ -67,6 +67,11 @@ def shorten(name: str, function: Callable[..., Any]) -> None:
         _shortcuts.impl(name, partial(run, torch.library.get_kernel(f"autotune::{name}", key)), key, with_keyset=True)
 
 
+def all_operands(_results: Any, *operands: Any) -> Sequence[Any]:
+    """The `keeps` of a backward pass that needs every operand and no result."""
+    return operands
+
+
 def _refuse_forward_mode(*_: Any) -> None:
     raise NotImplementedError(NO_FORWARD_MODE)
 
