@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 from autotune_lib.api import extensions
 
 Model = TypeVar("Model")  # a torch.nn.Module
-SMALL_AND_NEW = "the graph is small and new, so analysing it would cost more than it saves"
 
 
 class Layer(NamedTuple):
@@ -29,8 +28,7 @@ class Layer(NamedTuple):
         return not self.why_not
 
     def __str__(self) -> str:
-        code = "torch's own operations" if self.why_not == SMALL_AND_NEW else "PyG's code"
-        where = f"{code}, because {self.why_not}" if self.why_not else "our kernels"
+        where = f"PyG's code, because {self.why_not}" if self.why_not else "our kernels"
         return f"{self.name or 'the model'} ({self.kind}): {where}"
 
 

@@ -36,7 +36,7 @@ def square_matrix(A: Any, may_borrow: bool = False) -> SparseMatrix:
     if len(A.shape) != 2 or A.shape[0] != A.shape[1]:
         raise ValueError(f"A has shape {tuple(A.shape)}: a solve needs a square matrix")
     if may_borrow and hasattr(A, "tocoo"):
-        return of_stored(StoredMatrix(Planner(conversion.convert(A, may_borrow))))
+        return of_stored(StoredMatrix.of_planner(Planner(conversion.convert(A, may_borrow))))
     return A if isinstance(A, SparseMatrix) else SparseMatrix(A)
 
 

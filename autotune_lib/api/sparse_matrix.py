@@ -305,7 +305,7 @@ def of_stored(stored: StoredMatrix) -> SparseMatrix:
 
 def wrap(matrix: Csr, parent: Planner | None = None) -> SparseMatrix:
     """Takes over a Csr that is known to be valid. Pickles name this function."""
-    return of_stored(StoredMatrix(Planner(conversion.adopted(matrix), parent)))
+    return of_stored(StoredMatrix.of_planner(Planner(conversion.adopted(matrix), parent)))
 
 
 def load(path: str | os.PathLike[str], columns: Sequence[str | int] | None = None) -> SparseMatrix:

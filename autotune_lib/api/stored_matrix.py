@@ -2,57 +2,69 @@
 
 import secrets
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from autotune_lib.api.conversion import convert_entries, transposed
+from autotune_lib.api.conversion import convert_entries, on_device_of, transposed
+from autotune_lib.gpu.arrays import Library, View
 from autotune_lib.ops import OPERATIONS
+from autotune_lib.programs.grouping import Layout
 from autotune_lib.runtime.plan import Plan
 from autotune_lib.runtime.planner import Planner
 from autotune_lib.selection.options import Options
 
-_by_key = WeakValueDictionary[int, "StoredMatrix"]()
+_by_key, _public = WeakValueDictionary[int, "StoredMatrix"](), WeakValueDictionary[int, "StoredMatrix"]()
 _observers: list[Callable[["StoredMatrix"], None]] = []
 
 
 class StoredMatrix:
     sizes: Any = None  # for torch.compile: see `integrations.torch.tracing`
 
-    def __init__(self, planner: Planner | None = None, edges: Any = None) -> None:
-        """A graph from torch starts with only its `edges`, which are kept until plans serve all of its calls."""
-        self.edges, self._planners = edges, {} if planner is None else {False: planner}
+    def __init__(self, shape: tuple[int, int], nnz: int, build: Callable[[], Planner], is_public: bool = True) -> None:
+        """`build` runs when the CSR arrays are first needed. Only a public matrix can be an input of torch.compile."""
+        self.shape, self.nnz, self._planners = shape, nnz, dict[bool, Planner]()
+        self._build: Callable[[], Planner] | None = build
         self.last_plans: dict[Hashable, Plan] = {}  # for each kind of call
-        source = edges if planner is None else planner.matrix
-        self.shape: tuple[int, int] = source.shape
-        self.nnz: int = source.nnz
-        # The key is random, so that a program traced in another process never finds one of this process's matrices.
-        self.key = 2 + secrets.randbits(61)
-        _by_key[self.key] = self
-        for observer in _observers:
-            observer(self)
+        if is_public:
+            _public[self.key] = self
+            for observer in _observers:
+                observer(self)
+
+    @staticmethod
+    def of_planner(planner: Planner) -> "StoredMatrix":
+        return StoredMatrix(planner.matrix.shape, planner.matrix.nnz, lambda: planner)
+
+    @cached_property
+    def key(self) -> int:
+        """It is random, so that a program traced in another process never finds one of this process's matrices."""
+        _by_key[key := 2 + secrets.randbits(61)] = self
+        return key
+
+    @property
+    def is_built(self) -> bool:
+        return False in self._planners
 
     def planner(self, is_transposed: bool = False) -> Planner:
-        """Returns the planner, built now if needed. From then on the edges serve only calls that cannot be planned."""
-        planner = self.built_planner(is_transposed)
-        if (edges := self.edges) is not None:
-            edges.is_superseded = True
-            self.drop_unused_edges()
-        return planner
+        """Returns the planner for a program that asks for the matrix itself."""
+        return self.built_planner(is_transposed)
 
     def built_planner(self, is_transposed: bool) -> Planner:
-        """Builds the CSR arrays on first use. Any thread may do that, while the edges go on serving."""
-        edges = self.edges
+        """Builds the CSR arrays on first use. Any thread may do that."""
+        build = self._build
         if (known := self._planners.get(is_transposed)) is not None:
             return known
         if is_transposed:
-            matrix = transposed(self.built_planner(False).matrix)
-        else:
-            matrix = convert_entries(edges.ids[0], edges.ids[1], edges.values, edges.shape)
-        return self._planners.setdefault(is_transposed, Planner(matrix))
+            return self._planners.setdefault(True, Planner(transposed(self.built_planner(False).matrix)))
+        assert build
+        planner, self._build = self._planners.setdefault(False, build()), None
+        return planner
 
-    def drop_unused_edges(self) -> None:
-        if (edges := self.edges) is not None and False in self._planners and not edges.uses:
-            self.edges = None
+    def grouped(self) -> Any:
+        """Returns the grouped edges that a graph from torch starts with, or None."""
+
+    def run_on_edges(self, matrix: "MatrixRef", op: str, arrays: Sequence[Any], numbers: Any, kind: str) -> Any:
+        """Runs a call on the grouped edges. Returns None if the call needs a plan."""
 
 
 class MatrixRef(NamedTuple):
@@ -78,6 +90,10 @@ class MatrixRef(NamedTuple):
     def planner(self) -> Planner:
         return self.stored.planner(self.is_transposed)
 
+    def prepare(self, op: str, library: Library, views: Sequence[View | None], kind: str) -> None:
+        """Builds the matrix, and sets up its kernel for inputs like `views`. Any thread may call this."""
+        self.stored.built_planner(self.is_transposed).prepare(op, library, views, kind, self.options)
+
     def run(self, op: str, arrays: Sequence[Any], numbers: Sequence[Any] = (), kind: str = "sum") -> Any:
         """Takes all the operation's arrays in their order, with None for an absent one or an output to allocate.
 
@@ -87,15 +103,18 @@ class MatrixRef(NamedTuple):
         key = (op, kind, is_transposed, options, getattr(arrays[0], "shape", None), getattr(arrays[0], "dtype", None))
         if (plan := stored.last_plans.get(key)) and (results := plan._launch_if_known(arrays, numbers)) is not None:
             return results
-        count = len(arrays) - len(OPERATIONS[op].written)
-        edges = stored.edges if arrays[count] is None else None
-        if edges and (results := edges.run(self, op, arrays[:count], numbers, kind)) is not None:
+        if (results := stored.run_on_edges(self, op, arrays, numbers, kind)) is not None:
             return results
-        planner = stored.built_planner(is_transposed)
-        stored.drop_unused_edges()
-        plan = stored.last_plans[key] = planner.plan(op, arrays[:count], kind, options)
+        inputs = arrays[: len(arrays) - len(OPERATIONS[op].written)]
+        plan = stored.last_plans[key] = stored.built_planner(is_transposed).plan(op, inputs, kind, options)
         results = plan._launch_if_known(arrays, numbers)
         return plan._check_and_launch(arrays, numbers) if results is None else results
+
+
+def planner_of_grouped(layout: Layout, memory: Any) -> Planner:
+    """Builds the matrix of the grouped edges in `memory`, once its library's current stream has filled that."""
+    with on_device_of(memory) as (words,):
+        return Planner(convert_entries(*layout.entries_in(words), layout.shape))
 
 
 def find(key: int) -> StoredMatrix:
@@ -108,8 +127,8 @@ def find(key: int) -> StoredMatrix:
 
 
 def observe(observer: Callable[[StoredMatrix], None]) -> None:
-    """Calls `observer` for each matrix that exists, and for each later one."""
+    """Calls `observer` for each public matrix that exists, and for each later one."""
     _observers.append(observer)
-    for reference in _by_key.valuerefs():
+    for reference in _public.valuerefs():
         if (matrix := reference()) is not None:
             observer(matrix)

@@ -16,6 +16,7 @@ from autotune_lib.ops.case import Case
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
+from autotune_lib.programs.leaving import leaving_geometry, leaving_source
 from autotune_lib.programs.problem import Problem
 from autotune_lib.programs.program import Launch
 from autotune_lib.programs.quick_formats import BLOCK_SIZE, QUICK_FORMATS, Known
@@ -27,7 +28,7 @@ from autotune_lib.specs.spec import Spec
 # With this many columns, indices keep their 32 bits.
 _USUAL = dict.fromkeys(FEATURE_NAMES, 1.0) | {"rows": 1e5, "cols": 1e5, "nnz": 1e6, "row_mean": 10, "row_max": 64}
 _LONGEST_MEAN, _LARGE = 1024, 4_000_000
-_GIVEN = ("tasks", "row_starts", "columns", "order")
+_GIVEN = ("tasks", "row_starts", "columns", "order", "flag")
 
 
 @cache
@@ -76,10 +77,11 @@ def bind_general(
 
 
 @lru_cache(maxsize=512)
-def shared_launch(device: Device, case: Case, tasks: int) -> Launch | None:
+def shared_launch(device: Device, case: Case, tasks: int, may_leave: bool) -> Launch | None:
     """Returns one launch for all matrices without values or hubs that have `tasks` tasks, which fill whole blocks.
 
-    After the stream it takes the addresses of the tasks, the row starts, the columns and the order, and then the slots.
+    After the stream it takes the addresses of the tasks, the row starts, the columns, the order and a flag, and then
+    the slots. With `may_leave`, the kernel does nothing if that flag is set.
     """
     spec = _general(case)
     if "tasks" not in spec.file.arguments or not (found := _configured(spec, case, device.gpu)):
@@ -88,10 +90,13 @@ def shared_launch(device: Device, case: Case, tasks: int) -> Launch | None:
     sizes = {"task_count": tasks, "task_blocks": tasks * configuration["lanes"] // BLOCK_SIZE, "hub_blocks": 0}
     if not (geometry := space.geometry(configuration, sizes)).fits(device.gpu):
         return None
-    numbers = case.sizes | sizes
+    numbers, source = case.sizes | sizes, space.source(configuration)
     leading = [np.int32(numbers[name]) for name in spec.file.arguments if name in numbers]
     names = spec.file.arguments[len(leading) :]
+    if may_leave:
+        source, names = leaving_source(source, len(leading)), ["flag", *names]
+        leading, geometry = [*leading, np.int32(geometry.grid[0])], leaving_geometry(geometry, device.gpu)
     pick = itemgetter(*(_GIVEN.index(name) if name in _GIVEN else len(_GIVEN) for name in names))
     codes = "Q" * len(names) + OPERATIONS[case.op].slot_codes(case)
-    launch = launcher(device, device.compile(space.source(configuration), spec.name), geometry, leading, codes)
+    launch = launcher(device, device.compile(source, spec.name), geometry, leading, codes)
     return lambda stream, *values: launch(stream, *pick((*values[: len(_GIVEN)], 0)), *values[len(_GIVEN) :])

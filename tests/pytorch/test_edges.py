@@ -57,7 +57,7 @@ def test_they_serve_every_call_but_spmv(on_device, name, dtype):
     tolerance = {"float64": 1e-13, "float32": 4e-5, "bfloat16": 0.02}[dtype]
     for ours, expected in zip(*found, strict=True):
         assert (ours - expected).abs().max() <= tolerance * (1 + expected.abs().max())
-    assert is_sorted(A) == (name in ("min", "max of heads"))  # their values' gradient needs the entries listed
+    assert not is_sorted(A)
 
 
 def test_wrong_operands_get_a_plan_s_messages(on_device):

@@ -1,39 +1,35 @@
-"""An accelerated model analyses each graph once, never takes one for another, and keeps none for too long."""
+"""An accelerated model follows what its `edge_index` holds, with no wait for the GPU, and keeps no graph too long."""
 
 import gc
 import weakref
 
 import pytest
 
-from autotune_lib.gpu.driver import GpuError
+import autotune_lib as at
 from tests.conftest import HAS_GPU
+from tests.counting import counted
 from tests.pytorch.cases import torch
-from tests.pytorch.layers import WIDTH, assert_alike, inputs, nn, outcome, pair
-
-
-@pytest.fixture(autouse=True)
-def _no_glances(request, monkeypatch):
-    if "small_graph" not in request.node.name:
-        monkeypatch.setattr("autotune_lib.integrations.pyg.glances.MOST_NUMBERS", 0)
+from tests.pytorch.layers import LAYERS, NODES, WIDTH, assert_alike, inputs, nn, outcome, pair
 
 
 @pytest.fixture
-def made(monkeypatch):
-    """A weak reference to each matrix that has been made."""
+def known(monkeypatch, in_step):
+    """A weak reference to each known matrix. A graph becomes one in its layers' third call."""
     from autotune_lib.integrations.pyg import graphs
 
-    found, make = [], graphs._matrix
+    found, make = [], graphs.KnownMatrix
 
     def noting(*arguments):
-        found.append(weakref.ref((matrix := make(*arguments))._stored))
+        found.append(weakref.ref(matrix := make(*arguments)))
         return matrix
 
-    monkeypatch.setattr(graphs, "_matrix", noting)
+    for name, value in {"KnownMatrix": noting, "CALLS_BEFORE_PLANS": 3, "LEAST_PLANNED_ENTRIES": 1}.items():
+        monkeypatch.setattr(graphs, name, value)
     return found
 
 
-def alive(made):
-    return sum(each() is not None for each in made)
+def alive(known):
+    return sum(each() is not None for each in known)
 
 
 def models(place, is_compiled=False, kind=nn.GCN):
@@ -41,46 +37,118 @@ def models(place, is_compiled=False, kind=nn.GCN):
     return plain, torch.compile(ours, fullgraph=True, backend="aot_eager") if is_compiled else ours
 
 
+def refill(edges, shift):
+    """Writes other edges, with another number of self loops, in a way that torch does not count."""
+    version = edges._version
+    edges.data[0] = (edges[0] + shift) % NODES
+    assert edges._version == version
+
+
 @pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize("kind", [nn.GCN, nn.GAT])
-def test_one_matrix_serves_all_layers_and_steps(on_device, made, kind, is_compiled):
+def test_one_matrix_serves_all_layers_and_steps(on_device, known, kind, is_compiled):
     (plain, ours), (x, edges) = models(on_device, is_compiled, kind), inputs(on_device)
-    for _ in range(3):
+    for _ in range(4):
         assert_alike(plain, ours, x, edges[:, :])
-    assert len(made) == 1
+    assert len(known) == 1 and known[0]().last_plans
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_refill_behind_torch_s_back_is_followed(on_device, known, name):
+    (plain, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1])
+    for shift in (0, 0, 0, 0, 1, 3, NODES - 4):  # the last one brings the known graph back
+        refill(given[1], shift)
+        assert_alike(plain, ours, *given)
+
+
+@pytest.mark.parametrize("way", ["compiled", "large", "deterministic", "estimate"])
+@pytest.mark.parametrize("kind", [nn.GCN, nn.GraphSAGE])
+def test_so_it_is_in_every_way_of_running(on_device, known, monkeypatch, kind, way):
+    (plain, ours), (x, edges) = models(on_device, way == "compiled", kind), inputs(on_device)
+    if way == "large":
+        monkeypatch.setattr("autotune_lib.integrations.pyg.graphs.MOST_EDGES", 5)
+    with at.options(deterministic=way == "deterministic", mode="estimate" if way == "estimate" else "auto"):
+        for shift in (0, 0, 0, 0, 1, 0, 2):
+            refill(edges, shift)
+            assert_alike(plain, ours, x, edges)
+    assert len(known) == (3 if way == "large" else 1)
+
+
+def test_a_refill_does_not_reach_an_earlier_call_s_backward_pass(on_device, known):
+    (plain, ours), (x, edges) = models(on_device), inputs(on_device)
+    for _ in range(3):
+        ours(x, edges)
+    losses = [model(x, edges).sin().sum() for model in (plain, ours)]
+    refill(edges, 2)
+    ours(x, edges)
+    torch.testing.assert_close(*(torch.autograd.grad(each, x) for each in losses))
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_second_derivatives_follow_a_refill(on_device, known, shift):
+    (plain, ours), (x, edges) = pair(LAYERS["gat"][0], on_device), inputs(on_device)
+    for _ in range(4):
+        ours(x, edges)
+    refill(edges, shift)
+    firsts = [torch.autograd.grad(model(x, edges).sin().sum(), x, create_graph=True)[0] for model in (plain, ours)]
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in firsts))
+
+
+def test_dropout_drops_the_same_weights_of_a_known_graph(on_device, known):
+    (_, ours), (x, edges) = pair(lambda: nn.GATConv(WIDTH, 4, 2, dropout=0.5), on_device), inputs(on_device)
+    outcomes = [outcome(ours, x, edges) for _ in range(5)]
+    assert known[0]().last_plans
+    torch.testing.assert_close(outcomes[0], outcomes[-1])
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("name", ["gcn", "sage", "gat, edges", "rgcn"])
+def test_a_graph_that_takes_several_blocks_to_group(on_device, name, is_sorted):
+    """It has long rows and columns, many self loops, and nodes with no edges."""
+    (plain, ours), random = pair(LAYERS[name][0], on_device), torch.Generator().manual_seed(0)
+    edges = (torch.rand(2, 3500, generator=random) ** 5 * 1200).long()
+    given = inputs(on_device, LAYERS[name][1], edges.tolist())
+    given[0] = torch.rand(1300, WIDTH, generator=random, dtype=torch.float64).to(on_device).requires_grad_()
+    with at.options(deterministic=is_sorted):
+        ours(*given)
+        given[1].data.copy_(given[1].flip(0))
+        assert_alike(plain, ours, *given)
+        assert not is_sorted or ours(*given).equal(ours(*given))
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_later_steps_never_compare_contents(on_device, monkeypatch, is_compiled):
-    """That would wait for the GPU."""
-    (_, ours), given = models(on_device, is_compiled), inputs(on_device)
-    ours(*given).sum().backward()
-    monkeypatch.setattr("autotune_lib.integrations.pyg.edge_checksum.EdgeChecksum._recorded", None)
+@pytest.mark.parametrize("kind", [nn.GCN, nn.GraphSAGE, nn.GAT])
+@pytest.mark.parametrize("is_new", [False, True])
+def test_no_step_waits_for_the_gpu(emulated, on_device, known, monkeypatch, kind, is_compiled, is_new):
     if HAS_GPU:
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        ours(*given).sum().backward()
-    finally:
-        if HAS_GPU:
-            torch.cuda.set_sync_debug_mode("default")
+        pytest.skip("the emulation counts the waits")
+    (_, ours), (x, edges) = models(on_device, is_compiled, kind), inputs(on_device)
+    monkeypatch.setattr("autotune_lib.integrations.pyg.graphs.CALLS_BEFORE_PLANS", 4)
+    for _ in range(5):
+        ours(x, edges).sum().backward()
+    with counted(emulated) as counts:
+        ours(x, edges.clone() if is_new else edges).sum().backward()
+    assert counts.launches and not counts.waits
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_an_edit_in_place_makes_a_new_graph(on_device, is_compiled):
+def test_an_edit_in_place_makes_a_new_graph(on_device, known, is_compiled):
     (plain, ours), (x, edges) = models(on_device, is_compiled), inputs(on_device)
     for edit in (lambda: None, lambda: edges[0, :3].fill_(8), lambda: edges.copy_(edges.flip(0))):
         edit()
-        assert_alike(plain, ours, x, edges)
+        for _ in range(3):
+            assert_alike(plain, ours, x, edges)
+    gc.collect()
+    assert (len(known), alive(known)) == (3, 1)
 
 
-def test_so_does_one_in_inference_mode(on_device, made):
+def test_one_in_inference_mode_is_followed(on_device, known):
     plain, ours = models(on_device)
     with torch.inference_mode():
         x, edges = inputs(on_device)
         for node in (8, 8, 7):
             edges[0, 0] = node
             torch.testing.assert_close(ours(x, edges), plain(x, edges))
-    assert len(made) == 2
 
 
 def test_one_compiled_program_serves_every_copy_of_a_model(on_device):
@@ -93,99 +161,119 @@ def test_one_compiled_program_serves_every_copy_of_a_model(on_device):
     assert backend.frame_count == 1
 
 
-def test_a_compiled_layer_with_types_analyses_its_graph_once(on_device, made):
+def test_a_refill_of_the_types_is_followed(on_device, known):
     (plain, ours), given = pair(lambda: nn.RGCNConv(WIDTH, 4, 3), on_device), inputs(on_device, "types")
-    assert_alike(plain, torch.compile(ours, fullgraph=True, backend="aot_eager"), *given)
-    assert len(made) == 1
-
-
-def test_an_edit_of_the_types_makes_a_new_graph(on_device):
-    (plain, ours), given = pair(lambda: nn.RGCNConv(WIDTH, 4, 3), on_device), inputs(on_device, "types")
-    for edit in (lambda: None, lambda: given[2][:5].zero_(), lambda: given.append(given.pop().flip(0))):
-        edit()
+    for count in (0, 0, 0, 0, 5):
+        given[2].data[:count] = 0
         assert_alike(plain, ours, *given)
+    assert len(known) == 1
 
 
-@pytest.mark.skipif(HAS_GPU, reason="it would end the process's use of the GPU")
-def test_an_edit_that_torch_does_not_count_stops_the_program(on_device):
-    (_, ours), (x, edges) = models(on_device), inputs(on_device)
-    ours(x, edges)
-    edges.data[0, :2] = edges[0, :2].flip(0)
-    with pytest.raises(GpuError, match="device-side assert"):
-        ours(x, edges)
-
-
-def test_an_address_that_is_used_again_is_a_new_graph(on_device):
-    (plain, ours), (x, edges) = models(on_device), inputs(on_device)
-    for shift in range(6):
-        assert_alike(plain, ours, x, (edges + shift) % 9)
-
-
-def test_edges_that_a_compiled_program_makes_may_share_their_memory(on_device, monkeypatch):
-    from autotune_lib.integrations.pyg import graphs
-
+def test_edges_that_a_compiled_program_makes_may_share_their_memory(on_device):
     (plain, ours), (x, edges) = pair(lambda: nn.SAGEConv(WIDTH, WIDTH), on_device), inputs(on_device)
-    counted, graph_of = [], graphs.graph_of
-    monkeypatch.setattr(graphs, "graph_of", lambda *given: counted.append(given[5]) or graph_of(*given))
 
     def chain(layer):
         return layer(layer(layer(x, edges), (edges + 1) % 9), (edges + 2) % 9)
 
     with torch.no_grad():
         torch.testing.assert_close(torch.compile(chain, fullgraph=True)(ours), chain(plain))
-    assert sorted(counted) == [False, False, True]
 
 
-@pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GAT])
-def test_batches_hold_nothing_after_their_step(on_device, made, kind):
-    (_, ours), (x, edges) = models(on_device, kind=kind), inputs(on_device)
-    batches = [edges.roll(shift, 1) for shift in range(5)]
+def test_a_known_matrix_ends_with_its_edge_index(on_device, known):
+    (_, ours), (x, edges) = models(on_device), inputs(on_device)
     gc.disable()
     try:
-        for number in range(len(batches)):
-            ours(x, batches[number]).sum().backward()
-            assert alive(made) == 1
-        batches.clear()
-        assert (len(made), alive(made)) == (5, 0)
+        for _ in range(3):
+            ours(x, edges).sum().backward()
+        assert alive(known) == 1
+        del edges
+        assert alive(known) == 0
     finally:
         gc.enable()
 
 
-@pytest.mark.parametrize("kind", [nn.GraphSAGE, nn.GCN])
-def test_a_small_graph_s_sums_are_analysed_only_when_it_comes_again(on_device, made, kind):
-    (_, ours), (x, edges) = models(on_device, kind=kind), inputs(on_device)
-    for _ in range(3):
-        ours(x, edges.clone())
-    counts = [(ours(x, edges), len(made))[1] for _ in range(3)]
-    assert counts == [0, 1, 1]
+def test_a_replayed_ticket_finds_its_graph_by_its_token(emulated, on_device, known):
+    """torch.compile's CUDA graphs give a backward pass new tensors on the same memory."""
+    if HAS_GPU:
+        pytest.skip("it pretends to capture")
+    from autotune_lib.integrations.pyg.graphs import graph_ticket
+    from autotune_lib.integrations.torch import ops
+    from autotune_lib.integrations.torch.handles import ON_TICKET, Handle
+
+    x, edges = inputs(on_device)
+    emulated.capturing = True
+    ticket = graph_ticket("layer", "plain", NODES, NODES, edges, None)
+    emulated.capturing, holder = False, vars(ticket.untyped_storage()).pop("autotune_holder")
+    found = ops.spmm(Handle(ON_TICKET, False, NODES, NODES, 0, ticket), x, None, "sum")
+    torch.testing.assert_close(found, torch.zeros_like(x).index_add(0, edges[1], x[edges[0]]))
+    with pytest.raises(RuntimeError, match="were copied"):
+        ops.spmm(Handle(ON_TICKET, False, NODES, NODES, 0, ticket.clone()), x, None, "sum")
+    assert holder
 
 
-def test_graphs_that_take_turns_are_kept(on_device, made):
-    (_, ours), (x, edges) = models(on_device), inputs(on_device)
-    graphs = [edges, edges.flip(0)]
-    for turn in range(12):
-        ours(x, graphs[turn % 2])
-    assert (len(made), alive(made)) == (4, 2)
+def on_a_side_stream(call, times=3):
+    (stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(times):
+            call()
+    torch.cuda.current_stream().wait_stream(stream)
+
+
+def results_and_gradients(model, *given):
+    result = model(*given)
+    return result.detach(), torch.autograd.grad(result.sin().sum(), [given[0], *model.parameters()])
+
+
+CAPTURED = ["gcn", "gcn, weighted", "sage", "sage, max", "graph, min", "gine", "gat", "gat, edges", "transformer"]
 
 
 @pytest.mark.gpu
-def test_a_captured_step_follows_its_edge_index():
-    (plain, ours), (x, edges) = models("cuda", kind=nn.GraphSAGE), inputs("cuda")
-    with torch.no_grad():
-        ours(x, edges), plain(x, edges)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            result = ours(x, edges)
-        edges.copy_(edges.flip(0))
+@pytest.mark.parametrize("name", [*CAPTURED, "rgcn", "compiled gcn", "compiled gat"])
+def test_a_captured_step_follows_its_edge_index(name):
+    make, extra = LAYERS[name.removeprefix("compiled ")]
+    (plain, ours), given = pair(make, "cuda"), inputs("cuda", extra)
+    model = torch.compile(ours, fullgraph=True, backend="aot_eager") if name.startswith("compiled") else ours
+    on_a_side_stream(lambda: results_and_gradients(model, *given))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = results_and_gradients(model, *given)
+    assert at.layers(ours)[0].is_accelerated
+    for shift in (0, 1, 3, NODES - 4):
+        refill(given[1], shift)
         graph.replay()
-        torch.testing.assert_close(result, plain(x, edges))
+        torch.testing.assert_close(found, results_and_gradients(plain, *given))
 
 
 @pytest.mark.gpu
-def test_so_does_reduce_overhead():
+def test_so_does_a_graphed_callable():
+    (plain, ours), (x, edges) = models("cuda", kind=nn.GAT), inputs("cuda")
+    graphed = torch.cuda.make_graphed_callables(ours, (x.detach().clone().requires_grad_(), edges.clone()))
+    for shift in (0, 1, 2, 0):
+        assert_alike(plain, graphed, x, (edges + shift) % NODES)
+    assert all(each.is_accelerated for each in at.layers(ours))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("late_backward", [False, True])
+def test_so_does_reduce_overhead(late_backward):
     (plain, ours), (x, edges) = models("cuda", kind=nn.GAT), inputs("cuda")
     compiled = torch.compile(ours, fullgraph=True, mode="reduce-overhead")
+    torch._dynamo.utils.counters.clear()
+    for _ in range(3 * late_backward):
+        torch.compiler.cudagraph_mark_step_begin()
+        compiled(x, edges)
     for shift in (0, 0, 0, 1, 2, 0):
-        assert_alike(plain, compiled, x, (edges + shift) % 9)
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_alike(plain, compiled, x, (edges + shift) % NODES if shift else edges)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+@pytest.mark.gpu
+def test_dropout_draws_anew_in_each_replay():
+    (_, ours), (x, edges) = pair(lambda: nn.GATConv(WIDTH, 4, 2, dropout=0.5), "cuda"), inputs("cuda")
+    on_a_side_stream(lambda: ours(x, edges))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = ours(x, edges)
+    assert len({(graph.replay(), float(result.detach().sum()))[1] for _ in range(4)}) > 2
 
 
 @pytest.mark.gpu

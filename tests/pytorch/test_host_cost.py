@@ -7,6 +7,7 @@ from autotune_lib.cli.benchmark import both_passes
 from tests.conftest import HAS_GPU
 from tests.counting import counted
 from tests.pytorch.cases import COLUMNS, ROWS, matrix, tensors, torch
+from tests.pytorch.layers import LAYERS, inputs, pair
 
 pytestmark = pytest.mark.skipif(HAS_GPU, reason="torch runs a GPU's backward pass on another thread")
 
@@ -24,13 +25,22 @@ def test_a_steady_spmm_with_its_backward_pass(emulated, on_device):
     assert counts.calls <= 40, counts.functions
 
 
-def test_a_new_mini_batch(emulated, on_device):
+def test_a_new_matrix_waits_once_to_check_its_ids(emulated, on_device):
     edges, (x,), grad = torch.tensor([COLUMNS, ROWS]), tensors(on_device, [(5, 4)], "float32"), torch.ones(4, 4)
     step(at.SparseMatrix.from_edge_index(edges, (5, 4)), x, grad)
     with counted(emulated) as counts:
         step(at.SparseMatrix.from_edge_index(edges, (5, 4)), x, grad)
-    assert (counts.launches, counts.waits) == (4, 1)
+    assert (counts.launches, counts.waits) == (3, 1)
     assert counts.calls <= 95, counts.functions
+
+
+def test_a_layer_on_a_new_mini_batch(emulated, on_device):
+    (_, layer), (x, edges) = pair(LAYERS["sage"][0], on_device), inputs(on_device)
+    layer(x, edges).sum().backward()
+    with counted(emulated) as counts:
+        layer(x, edges.clone()).sum().backward()
+    assert (counts.launches, counts.waits) == (3, 0)
+    assert counts.calls <= 10, (counts.calls, counts.functions)
 
 
 def test_the_benchmark_s_empty_function_does_the_same_work(on_device):

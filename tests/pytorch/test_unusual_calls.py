@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import autotune_lib as at
+from autotune_lib.gpu.driver import GpuError
 from tests.conftest import HAS_GPU
 from tests.pytorch.cases import torch
 from tests.pytorch.layers import EDGES, LAYERS, NODES, WIDTH, assert_alike, inputs, nn, pair, runs_on_ours, why_not
@@ -70,8 +71,12 @@ def test_padding_is_dropped_with_the_self_loops(on_device, name, node, is_compil
 @not_on_a_gpu
 @pytest.mark.parametrize("node", [-1, NODES])
 @pytest.mark.parametrize("name", ["sage, max", "gine", "transformer", "lg", "gcn, as it is", "rgcn"])
-def test_other_ids_out_of_range_give_pyg_s_error(on_device, name, node):
-    assert_same_error(*pair(LAYERS[name][0], on_device), *inputs(on_device, LAYERS[name][1], padded(node)))
+def test_other_ids_out_of_range_are_an_assertion_as_in_pyg(on_device, name, node):
+    (plain, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1], padded(node))
+    with pytest.raises(GpuError, match="device-side assert"):
+        ours(*given)
+    with at.options(deterministic=True):  # which checks a new graph on the host
+        assert_same_error(plain, ours, *given)
 
 
 def with_a_type(place, kind):
@@ -83,10 +88,11 @@ def with_a_type(place, kind):
 @pytest.mark.parametrize("name", ["rgcn", "rgcn, bases"])
 def test_an_unknown_type_is_an_error(on_device, name, kind):
     plain, ours = pair(LAYERS[name][0], on_device)
-    with pytest.raises(RuntimeError, match="edge_type holds a type that is not from 0 to 2"):
+    with at.options(deterministic=True), pytest.raises(RuntimeError, match="edge_type an unknown type"):
         torch.compile(ours, fullgraph=True, backend="eager")(*with_a_type(on_device, kind))
     if not HAS_GPU:
-        assert_same_error(plain, ours, *with_a_type(on_device, kind))
+        with pytest.raises(GpuError, match="device-side assert"):
+            ours(*with_a_type(on_device, kind))
 
 
 @pytest.mark.parametrize(("name", "setting"), [("rgcn, blocks", None), ("rgcn", False)])

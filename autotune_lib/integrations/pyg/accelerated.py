@@ -13,13 +13,13 @@ from torch_geometric.nn import MessagePassing, aggr
 
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.integrations.pyg.checkpoints import as_in_the_first_pass
-from autotune_lib.integrations.pyg.glances import Glance
 from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch.operator import PLAIN_TENSORS, is_traced, is_transformed
 from autotune_lib.ops.spmm import EXTREMES
+from autotune_lib.programs.grouping import MOST_ITEMS
 
 REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -33,7 +33,7 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 _HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_MOST_ITEMS = 2**30
+_MOST_ITEMS = MOST_ITEMS // 2  # of edges, and of the nodes on each side
 _TRACED = "the call is traced or transformed"
 _CPU_TENSOR = torch.empty(0, device="cpu")
 
@@ -172,12 +172,10 @@ class Accelerated(MessagePassing):
         rows = cols if isinstance(x, Tensor) else None if targets is None else targets.shape[0]
         if size is not None and (size[0] != cols or not size[1] or (rows is not None and size[1] != rows)):
             return self.refuse("size is not that of x")
-        if not edge_index.is_cuda:
-            if not edge_index.is_cpu or _is_cpu_the_host():
-                return self.refuse("its tensors are not on a GPU")
-        elif not torch.compiler.is_dynamo_compiling() and torch.cuda.is_current_stream_capturing():
-            return self.refuse("a CUDA graph is being captured, and must follow what edge_index holds at each replay")
-        return size[1] if size is not None else cols if rows is None else rows, cols
+        if not edge_index.is_cuda and (not edge_index.is_cpu or _is_cpu_the_host()):
+            return self.refuse("its tensors are not on a GPU")
+        rows = size[1] if size is not None else cols if rows is None else rows
+        return self.refuse("there are too many nodes") if rows > _MOST_ITEMS or cols > _MOST_ITEMS else (rows, cols)
 
     def note_obstacle(self, obstacle: str) -> None:
         """Records the obstacle for `at.layers`. A compiled program records it again in each of its calls."""
@@ -196,9 +194,9 @@ class Accelerated(MessagePassing):
         self.note_obstacle(obstacle)
 
     def route_for(self, kind: str, shape: tuple[int, int], edge_index: Tensor, **others: Any) -> Route | None:
-        """Returns the call's `Route`. An id out of range gives None, and PyG then mostly raises its own error."""
+        """Returns the call's `Route`. An id that is seen to be out of range gives None, and so PyG's own error."""
         try:
-            route = Route(self, kind, shape, edge_index, **others)
+            route = Route(kind, shape, edge_index, **others)
         except OutOfRangeError as error:
             return self.refuse(str(error))
         self.note_obstacle("")
@@ -208,13 +206,19 @@ class Accelerated(MessagePassing):
     def reduction_name(self) -> str:
         return REDUCTIONS[type(self.aggr_module)]
 
-    def on_route(self, route: Any, **named: Any) -> Tensor:
+    def plain_kind(self, weights: Tensor | None) -> str:
+        """The kind of graph for the edges as they are. The weights' gradient in a maximum or minimum lists them."""
+        return (
+            "listed" if weights is not None and weights.requires_grad and self.reduction_name in EXTREMES else "plain"
+        )
+
+    def on_route(self, route: Route, **named: Any) -> Tensor:
         """Replaces `propagate` for a route, and takes the arguments that PyG's `forward` passes to `propagate`."""
         x, weights, reduction = named["x"], named.get("edge_weight"), self.reduction_name
         sources, targets = (x, None) if isinstance(x, Tensor) else x
         # Our backward pass may read operands that PyG's does not. The caller may edit those, so it gets copies.
         is_learned = weights is not None and weights.requires_grad
-        if (is_learned or (reduction in EXTREMES and sources.requires_grad)) and isinstance(route, Route):
+        if is_learned or (reduction in EXTREMES and sources.requires_grad):
             if not (sources is targets and self.keeps_targets()):
                 sources = route.unshared(sources)
             if not sources.requires_grad:
@@ -277,7 +281,7 @@ def stands_in(ours: Any) -> Any:
         return plain.forward(self, *args, **kwargs)
 
     def propagate(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(edge_index, Route | Glance):
+        if isinstance(edge_index, Route):
             return self.on_route(edge_index, **kwargs)
         if not torch.compiler.is_dynamo_compiling() and not getattr(self, "last_obstacle", True):
             self.last_obstacle = "its propagate was called directly"

@@ -64,13 +64,17 @@ class _Attending(Accelerated):
             return self.refuse("its dropout is not from 0 to 1"), None
         if not self.takes(edge_attr, edge_index):
             return self.refuse("edge_attr does not go with edge_dim, or is not floats for each edge"), None
-        has_loops = self.has_loops()
-        route = self.route_for("looped" if has_loops else "plain", shape, edge_index)
-        if route is None or edge_attr is None or not has_loops:
-            return route, edge_attr
-        edge_attr = edge_attr[kept := route.loops()[0]]
-        of_loops = loop.compute_loop_attr(edge_index[:, kept], edge_attr, min(shape), False, self.fill_value)
-        return route, torch.cat([edge_attr, of_loops])
+        if not self.has_loops() or edge_attr is None:
+            return self.route_for("looped" if self.has_loops() else "plain", shape, edge_index), edge_attr
+        if not self.negative_slope > 0:
+            return self.refuse("its negative_slope is not positive, and it has both edge features and self loops"), None
+        is_loop, nodes = edge_index[0] == edge_index[1], min(shape)
+        edge_attr = edge_attr.masked_fill(is_loop if edge_attr.dim() == 1 else is_loop[:, None], 0)
+        if isinstance(fill := self.fill_value, str):  # the old loops all go to a place before the first node's
+            of_loops = loop.compute_loop_attr((edge_index + 1) * ~is_loop, edge_attr, 1 + nodes, False, fill)[1:]
+        else:
+            of_loops = loop.compute_loop_attr(edge_index, edge_attr, nodes, False, fill)
+        return self.route_for("appended", shape, edge_index), torch.cat([edge_attr, of_loops])
 
     def has_loops(self) -> bool:
         return self.add_self_loops
@@ -85,6 +89,9 @@ class _Attending(Accelerated):
         return features.unflatten(1, (self.heads, self.out_channels))
 
     def attended(self, route: Route, score: str, arrays: dict[str, Any], factor: float, dtype: torch.dtype) -> Tensor:
+        if self.has_loops() and (per_entry := arrays["bias" if score == "gat" else "edges"]) is not None:
+            bias = per_entry if score == "gat" else per_entry.new_zeros(len(per_entry))
+            arrays["bias"] = route.without_old_loops(bias, -torch.inf)
         cast = {name: None if each is None else each.to(dtype) for name, each in arrays.items()}
         matrix = route.matrix(cast["bias" if score == "gat" else "edges"])
         return torch_calls.attended(matrix, score, cast, factor, self.dropout if self.training else 0.0)

@@ -11,18 +11,9 @@ _obstacles = WeakKeyDictionary[Any, list[str]]()  # for each of torch's checkpoi
 _repeated = WeakKeyDictionary[Any, Iterator[str]]()  # for each recomputation's hook, the obstacles not yet replayed
 
 
-def _saving_hooks() -> Any:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True)
-
-
-def may_be_checkpointed() -> bool:
-    """Whether saved-tensor hooks are active, as they are in a checkpoint's forward pass and its recomputation."""
-    return _saving_hooks() is not None
-
-
 def as_in_the_first_pass(obstacle: str) -> str:
     """Returns `obstacle`, or during a checkpoint's recomputation the obstacle that the same call had at first."""
-    if (hooks := _saving_hooks()) is None:
+    if (hooks := torch._C._autograd._top_saved_tensors_default_hooks(True)) is None:
         return obstacle
     hook = inspect.unwrap(hooks[0])
     if getattr(hook, "__globals__", {}).get("__name__") != "torch.utils.checkpoint":

@@ -8,13 +8,10 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.nn.conv import appnp, gcn_conv, gin_conv, graph_conv, lg_conv, rgcn_conv, sage_conv, sg_conv
 
-from autotune_lib.api.models import SMALL_AND_NEW
 from autotune_lib.integrations.pyg import places
 from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge, stands_in
-from autotune_lib.integrations.pyg.glances import Glance, NormalisedGlance, is_glance
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch import ops
-from autotune_lib.ops.spmm import EXTREMES
 
 _NO_WEIGHTS = "edge_weight is not one float for each edge"
 # Limits on an RGCN's buffer, which has a row for every target and relation. PyG keeps as much, but only for
@@ -27,6 +24,10 @@ def _are_weights(weights: Any, edge_index: Tensor) -> bool:
     return weights is None or is_per_edge(weights, edge_index, 1)
 
 
+def _is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
 def _keeps_its_input(linear: Any) -> bool:
     """Whether the linear layer saves its input tensor itself for the backward pass. Under autocast it saves a copy."""
     if type(linear) is not Linear or not linear.weight.requires_grad:
@@ -35,8 +36,6 @@ def _keeps_its_input(linear: Any) -> bool:
 
 
 class _Normalising(Accelerated):
-    may_glance = False  # only GCNConv may use a `Glance`, since the other layers go over a graph several times
-
     def normalisation(self) -> tuple[bool, bool] | None:
         """`improved` and `add_self_loops` as PyG's `forward` gives them to `gcn_norm`, if it calls that."""
         return (False, bool(self.add_self_loops)) if self.normalize else None
@@ -57,32 +56,40 @@ class _Normalising(Accelerated):
             return None, None
         if not _are_weights(weights, edge_index):
             return self.refuse(_NO_WEIGHTS), None
-        if settings is not None and cache is None and self.cached:
-            self._cached_edge_index = gcn_conv.gcn_norm(edge_index, weights, shape[0], *settings, dtype=x.dtype)
-            (edge_index, weights), settings = self._cached_edge_index, None
+        is_cached = cache is None and self.cached
+        if settings is not None and (is_cached or self._needs_gcn_norm(weights, wants_weights)):
+            normalised = gcn_conv.gcn_norm(edge_index, weights, shape[0], *settings, dtype=x.dtype)
+            (edge_index, weights), settings = normalised, None
+            if is_cached:
+                self._cached_edge_index = normalised
         if settings is None:
             if wants_weights and weights is None:
                 return self.refuse("there is no edge_weight to drop"), None
-            return self.route_for("plain", shape, edge_index, given=(x, weights)), weights
+            return self.route_for(self.plain_kind(weights), shape, edge_index, given=(x, weights)), weights
         is_improved, has_loops = settings
         if weights is None and not wants_weights:
-            may_glance = self.may_glance and has_loops and not is_improved and not torch.compiler.is_dynamo_compiling()
-            if may_glance and self.reduction_name == "sum" and is_glance(id(self), x, self.out_channels, edge_index):
-                self.note_obstacle(SMALL_AND_NEW)
-                return NormalisedGlance(shape[0], edge_index, x.dtype), None
-            kind = f"normalised {is_improved} {has_loops} {x.dtype}"
+            kind = f"normalised {has_loops} {x.dtype}"
             return self.route_for(kind, shape, edge_index, dtype=x.dtype, given=(x,)), None
-        if (route := self.route_for("looped" if has_loops else "plain", shape, edge_index, given=(x,))) is None:
+        if (route := self.route_for("appended" if has_loops else "plain", shape, edge_index, given=(x,))) is None:
             return None, None
         if weights is None:
-            count = route.loops()[0].shape[0] + shape[0] if has_loops else edge_index.shape[1]
-            return route, route.normalised(x.new_ones(count))
+            ones = x.new_ones(edge_index.shape[1] + shape[0] * has_loops)
+            return route, route.normalised(route.without_old_loops(ones, 0) if has_loops else ones)
         return route, route.normalised(route.with_loops(weights, 1.0 + is_improved) if has_loops else weights)
+
+    def _needs_gcn_norm(self, weights: Tensor | None, is_dropping: bool) -> bool:
+        """Whether a self loop with a weight of zero would not be as good as none, so that `gcn_norm` must run.
+
+        That waits for the GPU. So where no wait is possible, dropout draws other numbers than in PyG.
+        """
+        if not is_dropping or torch.compiler.is_dynamo_compiling() or _is_capturing():
+            return (is_dropping or weights is not None) and self.reduction_name != "sum"
+        return True
 
 
 @stands_in
 class GCNConv(_Normalising, gcn_conv.GCNConv):
-    skipped_functions, may_glance = places.normalising(gcn_conv), True
+    skipped_functions = places.normalising(gcn_conv)
 
     def normalisation(self) -> tuple[bool, bool] | None:
         return (bool(self.improved), bool(self.add_self_loops)) if self.normalize else None
@@ -127,8 +134,6 @@ class APPNP(_Normalising, appnp.APPNP):
 
 
 class _Plain(Accelerated):
-    may_glance = True
-
     def on_kernels(self, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
         if (shape := self.shape_of(x, edge_index, size)) is None:
             return None
@@ -136,13 +141,7 @@ class _Plain(Accelerated):
 
     def routed(self, x: Any, edge_index: Tensor, shape: tuple[int, int], per_edge: Tensor | None = None) -> Any:
         sources = x if isinstance(x, Tensor) else x[0]
-        may_glance = (
-            self.may_glance and not torch.compiler.is_dynamo_compiling() and self.reduction_name not in EXTREMES
-        )
-        if may_glance and is_glance(id(self), sources, sources.shape[1], edge_index):
-            self.note_obstacle(SMALL_AND_NEW)
-            return Glance(shape[0], edge_index)
-        return self.route_for("plain", shape, edge_index, given=(sources, per_edge))
+        return self.route_for(self.plain_kind(per_edge), shape, edge_index, given=(sources, per_edge))
 
 
 @stands_in
@@ -174,7 +173,7 @@ class GraphConv(_Plain, graph_conv.GraphConv):
 
 @stands_in
 class GINEConv(_Plain, gin_conv.GINEConv):
-    reductions, may_glance = ("sum",), False
+    reductions = ("sum",)
 
     def on_kernels(  # type: ignore[override]
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None
@@ -216,7 +215,7 @@ class RGCNConv(Accelerated, rgcn_conv.RGCNConv):
         if (route := self.route_for(kind, (rows, shape[1]), edge_index, types=edge_type, given=(sources,))) is None:
             return None
         may_differ = has_segments and (self.reduction_name != "sum" or self.is_sorted)
-        if may_differ and (setting or self._prefers_segment_matmul(route, edge_type)):
+        if may_differ and (setting or self._prefers_segment_matmul(edge_type)):
             return self.refuse("PyG takes pyg-lib's segment_matmul here, which aggregates all relations together")
         reduced, weight = self.on_route(route, x=sources), self.weight
         if self.num_bases is not None:
@@ -252,10 +251,10 @@ class RGCNConv(Accelerated, rgcn_conv.RGCNConv):
         setting = torch_geometric.backend.use_segment_matmul
         return self.num_bases is None and self.num_blocks is None and (setting is None or bool(setting))
 
-    def _prefers_segment_matmul(self, route: Route, edge_type: Tensor) -> bool:
+    def _prefers_segment_matmul(self, edge_type: Tensor) -> bool:
         return torch_geometric.backend.use_segment_matmul_heuristic(
             num_segments=self.num_relations,
-            max_segment_size=route.most_of_a_type(edge_type),
+            max_segment_size=int(edge_type.bincount(minlength=1).max()),
             in_channels=self.weight.shape[1],
             out_channels=self.weight.shape[2],
         )

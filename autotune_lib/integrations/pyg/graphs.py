@@ -1,149 +1,262 @@
-"""The matrix of an `edge_index`, made once for all the layers and steps that take it.
+"""The matrix of an `edge_index`, which always follows what that tensor holds when a layer's kernels run.
 
-A graph is cached on the storage of its `edge_index`, and is dropped with that storage. It is also dropped when a layer
-that used it moves to another graph, so a list of batches keeps no graphs alive. If a dropped graph is needed again, it
-is rebuilt and then kept for as long as its storage.
+Each call of a layer groups the edges anew, with one launch. A graph that keeps coming back also becomes a known
+matrix, with tuned plans. Which known matrix a call takes is only the host's guess. The launch compares checksums on the
+GPU, and groups the edges only if they differ. Each plan's kernel is followed by the general one, which replaces its
+result or leaves at once. So no call waits for the GPU, and a CUDA graph may replay them all.
 
 A kind of graph is one of these words, with its settings after it:
 
 - `plain`: the edges as they are.
+- `listed`: likewise, for a backward pass that needs the list of the entries.
 - `looped`: without their self loops, and then one for each node.
-- `normalised IMPROVED LOOPS DTYPE`: with a GCN's weights.
+- `appended`: with their self loops, to which the layer gives no weight, and then one for each node.
+- `normalised LOOPS DTYPE`: with a GCN's weights.
 - `typed RELATIONS STRICT`: a row for each target and type of edge. Other types are dropped, or if strict an error.
 """
 
-import weakref
 from collections.abc import Hashable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
-from torch_geometric.nn.conv import gcn_conv
 
-from autotune_lib.api.sparse_matrix import SparseMatrix
-from autotune_lib.integrations.pyg.edge_checksum import EdgeChecksum, form_of
-from autotune_lib.integrations.torch.handles import ticket_for
+from autotune_lib.api.stored_matrix import MatrixRef, StoredMatrix, planner_of_grouped
+from autotune_lib.gpu import device as devices
+from autotune_lib.gpu.arrays import Library, library_of
+from autotune_lib.gpu.device import Device
+from autotune_lib.integrations.torch.edges import MOST_EDGES, Call, Edges, may_stay_grouped, sizes_of
+from autotune_lib.integrations.torch.handles import Holder
 from autotune_lib.integrations.torch.operator import shorten
+from autotune_lib.ops import OPERATIONS
+from autotune_lib.programs.general import shared_launch
+from autotune_lib.programs.grouping import (
+    HEADER_WORDS,
+    Grouping,
+    Kind,
+    Layout,
+    Loops,
+    Source,
+    Weights,
+    grouping_of,
+    header_at,
+    layout_of,
+)
+from autotune_lib.runtime.planner import Planner
+from autotune_lib.selection.background import later
+from autotune_lib.selection.options import Options, current_options
+from autotune_lib.selection.race import CANNOT_RUN
 
-_MOST_REMEMBERED = 1024  # the most graphs, live or dropped, that one storage keeps track of
+CALLS_BEFORE_PLANS, LEAST_PLANNED_ENTRIES = 32, 2**16  # a smaller graph's eager calls are bound by the host
+_MOST_REMEMBERED = 1024  # the most graphs that one storage keeps track of
+OUT_OF_RANGE = "edge_index holds an id that is not one of x's nodes, or edge_type an unknown type"
+
+Use = tuple[Call, bool, Options]  # a call, whether it takes the transpose, and its options
+
+
+@cache
+def _kind(text: str) -> Kind:
+    match text.split():
+        case ["looped"]:
+            return Kind(Loops.REPLACED)
+        case ["appended"]:
+            return Kind(Loops.APPENDED)
+        case ["normalised", loops, dtype]:
+            weights = Weights.NORMALISED_DOUBLES if dtype == "torch.float64" else Weights.NORMALISED_FLOATS
+            return Kind(Loops.REPLACED if loops == "True" else Loops.AS_GIVEN, weights=weights)
+        case ["typed", relations, is_strict]:
+            return Kind(relations=int(relations), is_strict=is_strict == "True")
+    return Kind()
 
 
 class OutOfRangeError(RuntimeError):
     """An id names no node or no relation."""
 
 
-class _Shelf(dict[Hashable, "Graph | None"]):
-    """The graphs that are cached on one storage, with None for each that has been dropped."""
+def _in_setup(device: Device, layout: Layout, memory: Any) -> Planner:
+    """Builds the matrix on a stream of our own, and so waits for none of the program's."""
+    with device.setup():
+        return planner_of_grouped(layout, memory)
+
+
+class KnownMatrix(StoredMatrix):
+    """The matrix that a graph's edges gave at one moment, with the `grouping` that recognises those edges."""
+
+    def __init__(self, device: Device, library: Library, layout: Layout, source: Source) -> None:
+        """It reads the edges on a stream of our own, so the work that writes them must have ended."""
+        self._device, self._library, self._layout = device, library, layout
+        whole = layout_of(layout.kind, layout.shape, layout.edges, False)
+        with device.setup():
+            address = device.address(memory := device.empty(whole.offsets.end, "int32"))
+            grouping_of(device, whole.kind).group(device.stream, whole, source, address, asserts=False)
+            if (header := header_at(device, address, device.stream))["is_outside"]:
+                raise OutOfRangeError(OUT_OF_RANGE)
+            divisors = device.keep(memory[whole.offsets.divisors : whole.offsets.counts])
+            nnz = int(memory[whole.offsets.starts + whole.shape[0]])
+        super().__init__(layout.shape, nnz, partial(_in_setup, device, whole, memory), is_public=False)
+        self.grouping = Grouping(device, layout.kind, int(header["checksum"]), divisors)
+        self.prepared: set[Use] = set()
+
+    def prepare(self, *uses: Use) -> None:
+        """Sets up both kernels of each use. Any thread may call this, also during a capture."""
+        for use in uses:
+            (call, is_transposed, options), layout = use, self._layout
+            views = call.views(sizes_of(layout, is_transposed), self._device.gpu.index)
+            MatrixRef(self, is_transposed, options).prepare(call.op, self._library, views, call.kind)
+            shared_launch(self._device, call.case, layout.tasks[is_transposed], True)
+            self.prepared.add(use)
 
 
 class Graph:
-    def __init__(
-        self, kind: str, shape: tuple[int, int], sources: Sequence[Tensor], shelf: _Shelf, key: Hashable
-    ) -> None:
-        # The checksums come first, so that the wait in making the matrix also covers their launches.
-        self.checksums = [EdgeChecksum(each) for each in sources]
-        self.matrix = _matrix(kind, shape, *sources)
-        self._shelf, self._key, self._is_lasting = weakref.ref(shelf), key, key in shelf and shelf[key] is None
-        self._loops: tuple[Tensor, Tensor] | None = None
-        self._most_of_a_type: int | None = None
+    """What the host remembers of an `edge_index` that torch has not seen change."""
 
-    def leave(self) -> None:
-        if not self._is_lasting and (shelf := self._shelf()) is not None and shelf.get(self._key) is self:
-            shelf[self._key] = None
+    def __init__(self, version: Hashable) -> None:
+        self.version, self.calls, self.uses = version, 0, set[Use]()  # captured calls are not counted
+        self.known: KnownMatrix | None = None
+        self._preparing: Future[None] | None = None
 
-    def loops(self, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the indices of the edges that a looped graph has kept, and of the self loops that it has dropped.
+    def planned(self, device: Device, library: Library, layout: Layout, source: Source, is_urgent: bool) -> Any:
+        """Returns the known matrix if its plans are ready for an eager call, and begins to make them once they pay."""
+        self.calls += 1
+        if self.known is None and (is_urgent or (self.calls == CALLS_BEFORE_PLANS and _may_gain(layout))):
+            device.wait_for(library.stream(device.gpu.index))
+            self.learn(device, library, layout, source, is_urgent)
+            self._preparing = later(self.known.prepare, *self.uses) if self.known and not is_urgent else None
+        if (preparing := self._preparing) and not is_urgent:
+            if not preparing.done():
+                return None
+            if preparing.cancelled() or preparing.exception():  # for lack of memory, say, and so the edges go on
+                self.known = None
+        self._preparing = None
+        return self.known
 
-        Both are copies, which autograd can save even if the cached tensors were made in inference mode.
-        """
-        if self._loops is None:
-            is_loop = edge_index[0] == edge_index[1]
-            # `nonzero` waits for the GPU, so any stream may read the results.
-            self._loops = (~is_loop).nonzero().squeeze(1), is_loop.nonzero().squeeze(1)
-        return self._loops[0].clone(), self._loops[1].clone()
-
-    def most_of_a_type(self, types: Tensor) -> int:
-        """The number of edges in a strict typed graph's largest relation."""
-        if self._most_of_a_type is None:
-            self._most_of_a_type = int(types.bincount(minlength=1).max())
-        return self._most_of_a_type
+    def learn(self, device: Device, library: Library, layout: Layout, source: Source, must: bool) -> None:
+        self.known = None
+        with suppress(*() if must else (OutOfRangeError, *CANNOT_RUN)):
+            self.known = KnownMatrix(device, library, layout, source)
 
 
-def _are_within(ids: Tensor, count: int) -> Tensor:
-    return (ids >= 0) & (ids < count)
+def _may_gain(layout: Layout) -> bool:
+    return layout.entries >= LEAST_PLANNED_ENTRIES
 
 
-def _matrix(kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor | None = None) -> SparseMatrix:
-    (word, *settings), weights = kind.split(), None
-    if word == "looped":
-        nodes = torch.arange(min(shape), device=edge_index.device)
-        edge_index = torch.cat([edge_index[:, edge_index[0] != edge_index[1]], nodes.expand(2, -1)], dim=1)
-    elif word == "normalised":
-        flags, dtype = (each == "True" for each in settings[:2]), getattr(torch, settings[2].removeprefix("torch."))
-        with torch.autocast(edge_index.device.type, enabled=False):
-            edge_index, weights = gcn_conv.gcn_norm(edge_index, None, shape[0], *flags, dtype=dtype)
-    elif types is not None:
-        is_known = _are_within(types, relations := int(settings[0]))
-        edge_index = torch.stack([edge_index[0], edge_index[1] * relations + types])[:, is_known]
-        if settings[1] == "True" and edge_index.shape[1] < len(types):
-            raise OutOfRangeError(f"edge_type holds a type that is not from 0 to {relations - 1}")
-    try:
-        return SparseMatrix.from_edge_index(edge_index, shape[::-1], weights)
-    except ValueError as error:
-        if _are_within(edge_index[0], shape[1]).all() and _are_within(edge_index[1], shape[0]).all():
-            raise
-        raise OutOfRangeError("edge_index holds an id that is not one of x's nodes") from error
+def _resolved(edges: Edges, known: KnownMatrix | None) -> Planner:
+    """Waits for the GPU to tell which matrix a call has taken. Only some second derivatives need that."""
+    if edges.device.is_capturing(edges.stream):
+        raise RuntimeError("this call needs the graph's entries on the host, so it cannot be captured in a CUDA graph")
+    is_known = known and header_at(edges.device, edges.memory.data_ptr(), edges.stream)["is_known"]
+    return known.built_planner(False) if known and is_known else edges.planner()
 
 
-_taken_last = weakref.WeakValueDictionary[Hashable, Graph]()
+class LayerMatrix(StoredMatrix):
+    """The matrix of one call of a layer, for both of its passes."""
+
+    def __init__(self, device: Device, layout: Layout, graph: Graph, known: KnownMatrix | None, memory: Tensor) -> None:
+        self.edges, self.graph, self.known = Edges(device, layout, memory, known is not None), graph, known
+        super().__init__(layout.shape, layout.entries, partial(_resolved, self.edges, known), is_public=False)
+
+    def grouped(self) -> Edges:
+        return self.edges
+
+    def run_on_edges(self, matrix: MatrixRef, op: str, arrays: Sequence[Any], numbers: Any, kind: str) -> Any:
+        (_, is_transposed, options), edges, known = matrix, self.edges, self.known
+        count = len(arrays) - len(OPERATIONS[op].written)
+        if not (prepared := edges.prepared(op, arrays[:count], numbers, kind, is_transposed)):
+            return None
+        use = (prepared.call, is_transposed, options)
+        if known is None:
+            self.graph.uses.add(use)
+            return edges.run(prepared, numbers, is_transposed)
+        if use not in known.prepared:
+            known.prepare(use)
+        inputs = [None if given is None else each for given, each in zip(arrays, prepared.inputs, strict=False)]
+        results = MatrixRef(known, is_transposed, options).run(op, (*inputs, *arrays[count:]), numbers, kind)
+        return edges.run(prepared, numbers, is_transposed, results)
 
 
-def graph_of(
-    layer: Hashable,
-    kind: str,
-    shape: tuple[int, int],
-    edge_index: Tensor,
-    types: Tensor | None,
-    is_counted: bool = True,
-) -> Graph:
-    """Returns the cached graph, or builds it. Only a typed graph has `types`. For `is_counted`, see `EdgeChecksum`."""
-    sources = [edge_index] if types is None else [edge_index, types]
-    attributes, key = vars(edge_index.untyped_storage()), (kind, shape, form_of(edge_index))
+_taken_last = WeakValueDictionary[Hashable, Graph]()
+
+
+def _graph_of(edge_index: Tensor, types: Tensor | None, key: Hashable, names: str, is_capturing: bool) -> Graph:
+    """Returns the graph that is remembered on the tensor's storage, and so is dropped with it."""
+    attributes = vars(edge_index.untyped_storage())
+    # torch.compile's CUDA graphs take a copy of their inputs, which is likely to hold what the last eager call took.
+    if is_capturing and "autotune_graphs" not in attributes and (graph := _taken_last.get((names, key))):
+        return graph
     if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
-        shelf = attributes["autotune_graphs"] = _Shelf()
-    graph = shelf.get(key)
-    if not (graph and all(w.holds(s, is_counted) for w, s in zip(graph.checksums, sources, strict=True))):
-        graph = shelf[key] = Graph(kind, shape, sources, shelf, key)
-    if (previous := _taken_last.get(layer)) is not graph:
-        _taken_last[layer] = graph
-        if previous:
-            previous.leave()
+        shelf = attributes["autotune_graphs"] = {}
+    version = _version(edge_index), None if types is None else (types.data_ptr(), _version(types))
+    place = (key, edge_index.storage_offset(), edge_index.stride())
+    if (graph := shelf.get(place)) is None or graph.version != version:
+        graph = shelf[place] = Graph(version)
+    if names:
+        _taken_last[names, key] = graph
     return graph
 
 
-_UNSAFE = (torch.Tag.cudagraph_unsafe,)
+def _version(ids: Tensor) -> int | None:
+    return None if ids.is_inference() else ids._version
 
 
-def _ticket(
-    names: str, kind: str, rows: int, cols: int, edge_index: Tensor, types: Tensor | None, is_counted: bool
-) -> Tensor:
-    """Calls `graph_of` for a compiled program, and returns a ticket: a tensor that refers to the graph."""
-    if edge_index.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError("a compiled, accelerated model cannot be captured, as a replay would not follow edge_index")
-    graph = graph_of((names, kind), kind, (rows, cols), edge_index, types, is_counted)
-    (ticket := ticket_for(graph.matrix._stored, edge_index)).untyped_storage().autotune_graph = graph
-    return ticket
+def _source(edge_index: Tensor, types: Tensor | None) -> Source:
+    (between, stride), sources = edge_index.stride(), edge_index.data_ptr()
+    others = (0, 0) if types is None else (types.stride(0), types.data_ptr())
+    return Source(stride, stride, others[0], sources + 8 * between, sources, others[1])
 
 
-graph_ticket = torch.library.custom_op("autotune::graph_ticket", _ticket, mutates_args=(), tags=_UNSAFE)
+def _waited_for(graph: Graph, device: Device, library: Library, layout: Layout, source: Source, header: Tensor) -> Any:
+    """Returns the known matrix after a wait for the GPU, which costs a large graph less than room to group it."""
+    stream = library.stream(device.gpu.index)
+    if known := graph.known:
+        known.grouping.check(stream, layout, source, header.data_ptr())
+        if header_at(device, header.data_ptr(), stream)["is_known"]:
+            return known
+        del known
+    device.wait_for(stream)
+    graph.learn(device, library, layout, source, must=True)
+    return graph.known
+
+
+def grouped(
+    kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor | None, names: str = ""
+) -> tuple[Holder, Tensor]:
+    """Begins a call of a layer, and returns the memory of its edges. `names` tell the layer in a compiled program."""
+    library, options = library_of(edge_index, "edge_index"), current_options()
+    device = devices.open_device(edge_index.get_device() if edge_index.is_cuda else library.view(edge_index).device)
+    stream, source = library.stream(device.gpu.index), _source(edge_index, types)
+    is_sorted = options.deterministic or torch._C._get_deterministic_algorithms()
+    layout = layout_of(_kind(kind), shape, edge_index.shape[1], is_sorted)
+    is_capturing = bool(stream or not edge_index.is_cuda) and device.is_capturing(stream)
+    graph, known = _graph_of(edge_index, types, (kind, shape, layout.edges), names, is_capturing), None
+    if is_capturing:
+        if kind != "listed" and graph.calls and graph.known is None:  # its replays are not counted, and may well pay
+            graph.learn(device, library, layout, source, must=False)
+        known = None if kind == "listed" else graph.known
+    elif kind == "listed" or max(*shape, layout.edges) > MOST_EDGES:
+        header = edge_index.new_empty(HEADER_WORDS, dtype=torch.int32)
+        matrix = _waited_for(graph, device, library, layout, source, header)
+        return Holder(lambda _: matrix, options), header
+    else:
+        known = graph.planned(device, library, layout, source, is_sorted or not may_stay_grouped(options))
+    holder = Holder(partial(LayerMatrix, device, layout, graph, known), options)
+    if is_capturing and names:
+        holder.keep_for_capture(device, stream)
+    memory = edge_index.new_empty(layout.offsets.end, dtype=torch.int32)
+    grouping = known.grouping if known else grouping_of(device, layout.kind)
+    grouping.group(stream, layout, source, memory.data_ptr(), True, holder.token)
+    return holder, memory
+
+
+def _ticket(names: str, kind: str, rows: int, cols: int, edge_index: Tensor, types: Tensor | None) -> Tensor:
+    """Calls `grouped` for a compiled program. The ticket is the header of the edges, and holds all their memory."""
+    holder, memory = grouped(kind, (rows, cols), edge_index, types, names)
+    return holder.attach(memory[:HEADER_WORDS])
+
+
+graph_ticket = torch.library.custom_op("autotune::graph_ticket", _ticket, mutates_args=())
+graph_ticket.register_fake(lambda names, kind, rows, cols, ids, _: ids.new_empty(HEADER_WORDS, dtype=torch.int32))
 shorten("graph_ticket", _ticket)
-
-
-@torch.library.custom_op("autotune::loops", mutates_args=(), tags=_UNSAFE)
-def loops_on(ticket: Tensor, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-    return ticket.untyped_storage().autotune_graph.loops(edge_index)
-
-
-graph_ticket.register_fake(lambda names, kind, rows, cols, edge_index, *_: edge_index.new_empty(1, dtype=torch.uint8))
-loops_on.register_fake(
-    lambda _, edges: tuple(edges.new_empty(torch.library.get_ctx().new_dynamic_size()) for _ in range(2))
-)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch._dynamo.comptime import comptime
 
-from autotune_lib.integrations.pyg.graphs import graph_of, graph_ticket, loops_on
+from autotune_lib.api.stored_matrix import MatrixRef
+from autotune_lib.integrations.pyg.graphs import graph_ticket, grouped
 from autotune_lib.integrations.torch import calls as torch_calls
 from autotune_lib.integrations.torch import ops
 from autotune_lib.integrations.torch.handles import ON_TICKET, Handle, Matrix
@@ -30,9 +31,7 @@ def _last_noted() -> tuple[str, bool]:
 def _as_traced(first: Tensor, last: Tensor) -> tuple[str, bool]:
     """Returns the names of both tensors' FX nodes, and whether both are inputs of the compiled graph.
 
-    The names are the layer's cache key, since `id(layer)` would force a recompilation for each model. They also let the
-    compiler merge several layers' lookups of one graph. A tensor that is made inside the compiled graph may reuse
-    another's memory, which its version counter does not show.
+    The names tell a graph from the program's others. They also let the compiler merge several layers' calls for one.
     """
     comptime(_note)
     return _last_noted()
@@ -51,7 +50,6 @@ _opaque_copy.register_autograd(lambda _, grad: grad)
 class Route:
     def __init__(
         self,
-        layer: Any,
         kind: str,
         shape: tuple[int, int],
         edge_index: Tensor,
@@ -66,30 +64,18 @@ class Route:
         self.edge_index, self._dtype, self._given = edge_index, dtype, given
         self._matrix: Any
         if torch.compiler.is_dynamo_compiling():
-            names, is_counted = _as_traced(edge_index, edge_index if types is None else types)
-            ticket = graph_ticket(names, kind, *shape, edge_index, types, is_counted)
-            self._graph, self._matrix = None, Handle(ON_TICKET, False, *shape, 0, ticket)
+            names, _ = _as_traced(edge_index, edge_index if types is None else types)
+            self._matrix = Handle(ON_TICKET, False, *shape, 0, graph_ticket(names, kind, *shape, edge_index, types))
         else:
-            self._graph = graph_of(id(layer), kind, shape, edge_index, types)
-            self._matrix = torch_calls.matrix_of(self._graph.matrix, edge_index)
+            holder, memory = grouped(kind, shape, edge_index, types)
+            self._matrix = MatrixRef(holder.matrix_on(memory), False, holder.options)
 
     def matrix(self, per_entry: Tensor | None = None) -> Matrix:
         """Returns the matrix for an operator. A compiled program takes its nnz from the length of `per_entry`."""
-        if self._graph is not None or per_entry is None:
+        if per_entry is None or not isinstance(self._matrix, Handle):
             return self._matrix
         key, _, rows, cols, _, ticket = self._matrix
         return Handle(key, False, rows, cols, per_entry.shape[0], ticket)
-
-    def loops(self) -> tuple[Tensor, Tensor]:
-        """As `Graph.loops`."""
-        if self._graph is None:
-            return loops_on(self._matrix.ticket, self.edge_index)
-        return self._graph.loops(self.edge_index)
-
-    def most_of_a_type(self, types: Tensor) -> int:
-        """As `Graph.most_of_a_type`, in an eager call."""
-        assert self._graph is not None
-        return self._graph.most_of_a_type(types)
 
     def unshared(self, operand: Any) -> Any:
         """Copies an operand for the backward pass if it is the caller's own tensor, which may be edited before then."""
@@ -108,9 +94,16 @@ class Route:
         return torch_calls.reduced(self.matrix(weights), x, weights, reduce)
 
     def with_loops(self, weights: Tensor, loop_weight: float) -> Tensor:
-        """Returns a looped graph's weights. A node's self loop keeps its weight, or gets `loop_weight` if it is new."""
-        (kept, dropped), of_loops = self.loops(), weights.new_full((self._matrix.rows,), loop_weight)
-        return torch.cat([weights[kept], of_loops.index_put((self.edge_index[0, dropped],), weights[dropped])])
+        """Returns an `appended` graph's weights. A node's new loop takes over its old one's, or gets `loop_weight`."""
+        sources, targets = self.edge_index
+        is_loop, of_loops = sources == targets, weights.new_full((1 + self._matrix.rows,), loop_weight)
+        places = (sources + (sources >= 0)) * is_loop  # the other edges all go to a place before the first node's
+        return torch.cat([weights.masked_fill(is_loop, 0), of_loops.index_put((places,), weights)[1:]])
+
+    def without_old_loops(self, numbers: Tensor, nothing: float) -> Tensor:
+        """Replaces the numbers of an `appended` graph's old self loops by one that gives them no weight."""
+        is_old = torch.nn.functional.pad(torch.eq(*self.edge_index), (0, min(self._matrix.rows, self._matrix.cols)))
+        return numbers.masked_fill(is_old if numbers.dim() == 1 else is_old[:, None], nothing)
 
     def normalised(self, weights: Tensor) -> Tensor:
         """Divides each weight by the square roots of both its nodes' weighted degrees, as a GCN does."""

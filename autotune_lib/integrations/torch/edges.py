@@ -1,226 +1,191 @@
-"""Runs calls on a validated copy of a torch graph's edges, until enough calls justify a matrix and its plans.
+"""Runs the general kernels on a graph's grouped edges, which lie in torch's own memory.
 
-Building those would take the host longer than a training step on a mini-batch. So the edges are only grouped, in
-torch's own memory, and the general kernels run on them through launchers that all such graphs share.
+Building a matrix and its plans would take the host longer than a training step on a mini-batch. So all graphs share
+these launchers, and a new graph costs one allocation and one launch.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from autotune_lib.api.stored_matrix import MatrixRef
-from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, library_of
-from autotune_lib.integrations.torch.operator import are_plain
-from autotune_lib.matrix.dtypes import packed_stride
+from autotune_lib.api.stored_matrix import planner_of_grouped
+from autotune_lib.gpu.arrays import Library, View, library_of
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.dtypes import NORMAL_RANGE, packed_stride
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.sparse import MATRIX_AXES
 from autotune_lib.programs.general import shared_launch
-from autotune_lib.programs.quick_formats import BLOCK_SIZE, SHORT_ROW, TEAM
-from autotune_lib.programs.setup_kernels import stream_kernel
+from autotune_lib.programs.grouping import Layout
 from autotune_lib.runtime.ladder import starts_at_the_bottom
+from autotune_lib.runtime.planner import Planner
 from autotune_lib.selection.background import later
-from autotune_lib.selection.options import Options, current_options
+from autotune_lib.selection.options import Options
 
-_CALLS_BEFORE_SORTING = 64
-_MOST_EDGES = 8_000_000  # with more edges a hub row, which gets only one team of tasks, could take too long
-_BLOCKS_EACH, _FINDINGS, _ALIGNMENT = 8, 3, 16
-_IDS, _COLUMNS, _ORDER, _WEIGHTS = 0, 2, 3, 4  # the parts of cuda/setup/group_edges.cu
-_LARGEST = torch.finfo(torch.float32).max
+MOST_EDGES = 8_000_000  # with more edges a hub row, which gets only one team of tasks, could take too long
+_ALIGNMENT, _LARGEST = 16, torch.finfo(torch.float32).max
+
+Form = tuple[Any, tuple[int, ...], torch.dtype]  # the first axis ("rows", "cols", "nnz" or a length), the others, dtype
 
 
-class _Call(NamedTuple):
+class Call:
     """The facts about a call that depend on its operands' dtypes and feature sizes, but not on the graph."""
 
-    case: Case
-    inputs: list[Any]  # each input's first axis: "rows", "cols", "nnz" or a fixed length
-    outputs: list[tuple[Any, tuple[int, ...], torch.dtype] | None]
-    strides: list[int]
-    defaults: Sequence[Any]
-    backward: list[tuple[Case, bool]]  # the launches of its backward pass, and whether each takes the transpose
+    def __init__(self, op: str, kind: str, inputs: Sequence[Any], has_weights: bool, sizes: dict[Any, int]) -> None:
+        """With `has_weights`, the second input is the graph's own weights. Invalid inputs raise a ValueError."""
+        operation, given = OPERATIONS[op], [None if each is None else tuple(each.shape) for each in inputs]
+        matrix: Any = SimpleNamespace(shape=(sizes["rows"], sizes["cols"]), nnz=sizes["nnz"], values=None)
+        dtypes: list[Any] = [None if each is None else str(each.dtype).removeprefix("torch.") for each in inputs]
+        if dtypes[0] not in operation.dtypes:
+            raise ValueError(dtypes[0])
+        request = operation.request(matrix, dtypes[0], given, kind)
+        if operation.reads_values and dtypes[0] in NORMAL_RANGE and dtypes[1] == "float32":
+            request = request._replace(wide_values=True)
+        case, count = operation.case(matrix, request), len(inputs)
+        operands = list(zip(operation.arrays, shapes := operation.call_shapes(matrix, case, given), strict=True))
+        if shapes[:count] != given or [shape and each.dtype_in(case) for each, shape in operands[:count]] != dtypes:
+            raise ValueError(given)
+        forms: list[Any] = [
+            shape
+            and (each.axes[0] if each.axes[0] in MATRIX_AXES else shape[0], shape[1:], _dtype(each.dtype_in(case)))
+            for each, shape in operands
+        ]
+        self.op, self.kind, self.case, self.has_weights = op, kind, case, has_weights
+        self.inputs: list[Form | None] = forms[:count]
+        self.outputs: list[Form | None] = forms[count:]
+        self.is_per_entry = sum(form[0] == "nnz" for form in forms if form) > has_weights
+        self.strides = [packed_stride(at, each.dtype_in(case)) if at else 0 for each, at in operands if each.has_stride]
+        self.defaults = operation.default_numbers(case)
+        # The launches of its backward pass, and whether each takes the transpose.
+        self.backward: list[tuple[Case, bool]] = [
+            (OPERATIONS[each.op].case(matrix, each.request), each.is_transposed) for each in operation.backward(request)
+        ]
+
+    def views(self, sizes: dict[Any, int], index: int) -> list[View | None]:
+        """Describes the inputs that a plan for this call takes on GPU `index`."""
+        forms = [None if place == 1 and self.has_weights else form for place, form in enumerate(self.inputs)]
+        return [form and View(0, (_length(form, sizes), *form[1]), form[2], index, ()) for form in forms]
 
 
-_calls: dict[Hashable, _Call] = {}
+def _length(form: Form, sizes: dict[Any, Any]) -> Any:
+    return sizes.get(form[0], form[0])
 
 
-def _learned(op: str, kind: str, inputs: Sequence[Any], sizes: dict[Any, int]) -> _Call | None:
-    """Works out the `_Call` for these inputs. Returns None for invalid ones, for which a plan then raises the error."""
-    operation, given = OPERATIONS[op], [None if each is None else tuple(each.shape) for each in inputs]
-    matrix: Any = SimpleNamespace(shape=(sizes["rows"], sizes["cols"]), nnz=sizes["nnz"], values=None)
-    dtypes = [None if each is None else str(each.dtype).removeprefix("torch.") for each in inputs]
-    if dtypes[0] not in operation.dtypes:
-        return None
-    try:
-        case = operation.case(matrix, request := operation.request(matrix, dtypes[0], given, kind))
-    except ValueError:
-        return None
-    shapes, count = operation.call_shapes(matrix, case, given), len(inputs)
-    operands = list(zip(operation.arrays, shapes, strict=True))
-    if shapes[:count] != given or [shape and each.dtype_in(case) for each, shape in operands[:count]] != dtypes:
-        return None
-    forms: list[Any] = [
-        shape
-        and (each.axes[0] if each.axes[0] in MATRIX_AXES else shape[0], shape[1:], getattr(torch, each.dtype_in(case)))
-        for each, shape in operands
-    ]
-    strides = [packed_stride(shape, each.dtype_in(case)) if shape else 0 for each, shape in operands if each.has_stride]
-    backward = [
-        (OPERATIONS[each.op].case(matrix, each.request), each.is_transposed) for each in operation.backward(request)
-    ]
-    along = [form and form[0] for form in forms[:count]]
-    return _Call(case, along, forms[count:], strides, operation.default_numbers(case), backward)
+def _dtype(name: str) -> torch.dtype:
+    return getattr(torch, name)
 
 
-def may_stay_unsorted(options: Options) -> bool:
+_calls: dict[Hashable, Call] = {}
+
+
+def may_stay_grouped(options: Options) -> bool:
+    """Whether the options allow a new graph's calls to run on its grouped edges."""
     return starts_at_the_bottom(options) and not options.record
 
 
-def _capacity(tasks: int) -> int:
-    """Rounds a number of tasks up, so that a few launchers serve every graph."""
-    step = max(BLOCK_SIZE, 1 << tasks.bit_length() >> 3)
-    return -(-tasks // step) * step
+def sizes_of(layout: Layout, is_transposed: bool) -> dict[Any, int]:
+    return {"rows": layout.shape[is_transposed], "cols": layout.shape[not is_transposed], "nnz": layout.entries}
+
+
+class Prepared(NamedTuple):
+    call: Call
+    inputs: list[Any]  # packed and aligned, with the graph's own weights if the call takes those
+    sizes: dict[Any, int]
 
 
 class Edges:
-    def __init__(self, index: int, rows: Tensor, cols: Tensor, values: Tensor | None, shape: tuple[int, int]) -> None:
-        self.shape, self.nnz, self._calls, self._is_weighted = shape, (nnz := rows.shape[0]), 0, values is not None
-        self._device, self._library, self.place = devices.open_device(index), library_of(rows, "rows"), rows.device
-        # The kinds of call that have no plan yet. A graph capture cannot make one, so they keep the edges alive.
-        self.uses: set[Hashable] = set()
-        self.is_superseded = False  # once the program has asked for the matrix itself
-        self._preparing: dict[Hashable, Future[None]] = {}  # the plans that other threads are setting up
-        room, nodes = nnz // (SHORT_ROW + 1) * TEAM, shape[0] + shape[1]
-        self._tasks = _capacity(room + shape[0]), _capacity(room + shape[1])
-        self._first_part, stream = 4 * sum(self._tasks), self._library.stream(index)
-        launch = stream_kernel(self._device, "group_edges", _BLOCKS_EACH * self._device.gpu.multiprocessors, 11, 6, "")
-        weights = (0, 0) if values is None else (values.stride(0), values.data_ptr())
-        sizes = (nnz, *shape, rows.stride(0), cols.stride(0), weights[0], SHORT_ROW, TEAM, room, *self._tasks)
-        with self._device.current():  # inside this block, waiting invalidates no other thread's capture
-            self._memory = rows.new_empty(self._first_part + (2 * _WEIGHTS + 1) * nnz, dtype=torch.int32)
-            self._counts = self._memory.new_zeros(1 + nodes + _FINDINGS)
-            given = (stream, *sizes, rows.data_ptr(), cols.data_ptr(), weights[1], self._counts.data_ptr())
-            launch(*given, 0, self._memory.data_ptr())
-            self._starts = self._counts.cumsum(0, dtype=torch.int32)
-            launch(*given, self._starts.data_ptr(), self._memory.data_ptr())
-            self.is_valid = not self._counts[-_FINDINGS].item()  # which also waits for the launches
-        self._streams = {stream}
+    def __init__(self, device: Device, layout: Layout, memory: Tensor, may_be_skipped: bool = False) -> None:
+        """`memory` is the words that `Grouping` has filled, or a view of their beginning.
 
-    def _part(self, which: int, length: int) -> Tensor:
-        return self._memory.narrow(0, self._first_part + 2 * which * self.nnz, length)
+        With `may_be_skipped`, they hold only the header and the divisors if the edges are those of a known graph.
+        """
+        self.device, self.layout, self.memory, self._may_be_skipped = device, layout, memory, may_be_skipped
+        self.library: Library = library_of(memory, "edges")
 
     @property
-    def ids(self) -> Tensor:
-        return self._part(_IDS, 2 * self.nnz).view(2, -1)
+    def stream(self) -> int:
+        return self.library.stream(self.device.gpu.index)
 
-    @property
-    def values(self) -> Tensor | None:
-        return self._part(_WEIGHTS, self.nnz).view(torch.float32) if self._is_weighted else None
+    def words(self, first: int, count: int) -> Tensor:
+        return self.memory.as_strided((count,), (1,), first)
 
     def divisors(self, is_transposed: bool) -> Tensor:
         """Each row's number of entries, or 1, as a float."""
-        self._hold()
-        return self._counts.view(torch.float32).narrow(0, 1 + self.shape[0] * is_transposed, self.shape[is_transposed])
+        shape, first = self.layout.shape, self.layout.offsets.divisors
+        return self.words(first + shape[0] * is_transposed, shape[is_transposed]).view(torch.float32)
 
-    def _hold(self) -> int:
-        """Keeps the edges' memory alive for later work on the current stream, and returns that stream."""
-        self._device.keep_for_capture(stream := self._library.stream(self._device.gpu.index), self)
-        if stream not in self._streams:
-            self._streams.add(stream)
-            for each in (self._memory, self._counts, self._starts):
-                each.record_stream(torch.cuda.current_stream(self._device.gpu.index))
-        return stream
+    def planner(self) -> Planner:
+        return planner_of_grouped(self.layout, self.words(0, self.layout.offsets.end))
 
-    def _takes(self, use: Hashable, prepare_plan: Callable[[], Future[None]]) -> bool:
-        """Whether the edges serve this call. Once a plan is due, they serve until another thread has prepared it."""
-        self._calls += 1
-        if self._calls < _CALLS_BEFORE_SORTING and not self.is_superseded:
-            self.uses.add(use)
-            return True
-        if self._device.is_capturing(self._library.stream(self._device.gpu.index)):
-            return use in self.uses or not self.is_superseded
-        if use in self.uses and not self.is_superseded:
-            preparing = self._preparing.get(use) or self._preparing.setdefault(use, prepare_plan())
-            if not preparing.done():
-                return True
-        self._preparing.pop(use, None)  # if preparing failed, the call's own planning raises the same error
-        self.uses.discard(use)
-        return False
-
-    def _call_of(self, key: Hashable, matrix: MatrixRef, op: str, kind: str, inputs: Sequence[Any]) -> _Call | None:
-        """Caches a kind of call that no graph has had yet, and compiles its backward pass in the background."""
-        if not (call := _learned(op, kind, inputs, {"rows": matrix.rows, "cols": matrix.cols, "nnz": self.nnz})):
+    def ids(self) -> tuple[Tensor, Tensor] | None:
+        """The rows and the columns of the entries in their order, or None if only a wait for the GPU could tell."""
+        if self._may_be_skipped or not self.layout.is_exact:
             return None
-        for case, is_flipped in call.backward if inputs[0].requires_grad and not self._is_weighted else ():
-            later(shared_launch, self._device, case, self._tasks[matrix.is_transposed != is_flipped])
-        return _calls.setdefault(key, call)
+        at, count = self.layout.offsets, self.layout.entries
+        order, others = (self.words(first, 2 * count).view(2, count).long() for first in (at.order, at.columns))
+        columns, rows = torch.empty_like(others).scatter_(1, order, others)
+        return rows, columns
 
-    def run(self, matrix: MatrixRef, op: str, given: Sequence[Any], numbers: Sequence[Any], kind: str) -> Any:
-        """Runs the operation on its inputs `given`. Returns the results, or None if the call needs a plan."""
-        (stored, is_transposed, options), inputs = matrix, given
-        if not (isinstance(given[0], Tensor) and are_plain(*given) and may_stay_unsorted(options)):
-            return None
-        if self._is_weighted and OPERATIONS[op].reads_values:
-            if len(inputs) == 1:  # SpMV has no operand that could take the weights
+    def _weights(self, like: Tensor) -> Tensor:
+        layout = self.layout
+        weights = self.words(layout.offsets.weights, layout.weight_words).view(_dtype(layout.weight_dtype))
+        return weights.to(torch.promote_types(like.dtype, torch.float32))
+
+    def prepared(
+        self, op: str, given: Sequence[Any], numbers: Sequence[Any], kind: str, is_transposed: bool
+    ) -> Prepared | None:
+        """Checks a call on plain tensors. Returns None if it is invalid or needs a plan, which then raises or runs."""
+        layout, inputs, has_weights = self.layout, given, False
+        if layout.kind.weights and OPERATIONS[op].reads_values:
+            if len(given) == 1:  # SpMV has no operand that could take the weights
                 return None
-            inputs = [inputs[0], self.values if inputs[1] is None else inputs[1], *inputs[2:]]
-        sizes = {"rows": self.shape[is_transposed], "cols": self.shape[not is_transposed], "nnz": self.nnz}
+            if has_weights := given[1] is None:
+                inputs = [given[0], self._weights(given[0]), *given[2:]]
+        sizes = sizes_of(layout, is_transposed)
         forms = [None if each is None else (each.dtype, each.layout, each.shape[1:], each.dim()) for each in inputs]
-        if not (call := _calls.get(key := (op, kind, *forms)) or self._call_of(key, matrix, op, kind, inputs)):
-            return None
-        for each, axis in zip(inputs, call.inputs, strict=True):
-            if each is not None and (each.shape[0] != sizes.get(axis, axis) or each.device != self.place):
+        if not (call := _calls.get(key := (op, kind, has_weights, *forms))):
+            try:
+                call = _calls[key] = Call(op, kind, inputs, has_weights, sizes)
+            except ValueError:
                 return None
+            for case, is_flipped in call.backward if inputs[0].requires_grad else ():
+                later(shared_launch, self.device, case, layout.tasks[is_transposed != is_flipped], False)
+        if call.is_per_entry and not layout.is_exact:
+            return None
+        packed, place = [], self.memory.device
+        for each, form in zip(inputs, call.inputs, strict=True):
+            if form and (each.shape[0] != sizes.get(form[0], form[0]) or each.device != place):
+                return None
+            is_usable = not form or (each.is_contiguous() and not each.data_ptr() % _ALIGNMENT)
+            packed.append(each if is_usable else self.library.contiguous(each))
         for number in numbers:
             if number is not None and not abs(number) <= _LARGEST:
                 return None
-
-        def prepare_plan() -> Future[None]:
-            views = [None if each is None else self._library.view(each) for each in given]
-            return later(lambda: stored.built_planner(is_transposed).prepare(op, self._library, views, kind, options))
-
-        tasks, memory = self._tasks[is_transposed], self._memory
-        launch = shared_launch(self._device, call.case, tasks)
-        if not launch or not self._takes((key, given[-1] is None, is_transposed), prepare_plan):
+        if not shared_launch(self.device, call.case, layout.tasks[is_transposed], False):
             return None
+        return Prepared(call, packed, sizes)
 
-        inputs = [
-            each
-            if each is None or (each.is_contiguous() and not each.data_ptr() % _ALIGNMENT)
-            else self._library.contiguous(each)
-            for each in inputs
-        ]
-        outputs = [form and memory.new_empty((sizes[form[0]], *form[1]), dtype=form[2]) for form in call.outputs]
-        parts, part_bytes = memory.data_ptr() + 4 * self._first_part, 8 * self.nnz
+    def run(self, prepared: Prepared, numbers: Sequence[Any], is_transposed: bool, results: Any = None) -> Any:
+        """Returns the call's results.
+
+        `results` are those of a plan for the known graph. The kernel then replaces them, unless these are its edges.
+        """
+        (call, inputs, sizes), layout, memory = prepared, self.layout, self.memory
+        if results is None:
+            outputs = [form and memory.new_empty((sizes[form[0]], *form[1]), dtype=form[2]) for form in call.outputs]
+        else:
+            outputs = [results] if len(call.outputs) == 1 else results
+        launch = shared_launch(self.device, call.case, layout.tasks[is_transposed], results is not None)
+        assert launch
         launch(
-            self._hold(),
-            memory.data_ptr() + 16 * self._tasks[0] * is_transposed,
-            self._starts.data_ptr() + 4 * self.shape[0] * is_transposed,
-            parts + _COLUMNS * part_bytes,
-            parts + _ORDER * part_bytes,
+            self.library.stream(self.device.gpu.index),
+            *layout.side(address := memory.data_ptr(), is_transposed),
+            address,
             *[0 if each is None else each.data_ptr() for each in (*inputs, *outputs)],
             *call.strides,
             *[default if each is None else each for each, default in zip(numbers, call.defaults, strict=True)],
         )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-
-def unsorted(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Edges | None:
-    """Returns the graph as `Edges`, or None if the input is unusual or invalid and needs the full conversion."""
-    for each, dtype in ((rows, torch.int64), (cols, torch.int64), *[(values, torch.float32)] * (values is not None)):
-        if not (isinstance(each, Tensor) and are_plain(each) and each.dtype is dtype and each.dim() == 1):
-            return None
-        if each.shape != rows.shape or each.device != rows.device:
-            return None
-    if (index := library_of(rows, "edges").view(rows).device) == HOST or not may_stay_unsorted(current_options()):
-        return None
-    if not rows.shape[0] or max(*shape, rows.shape[0]) > _MOST_EDGES:
-        return None
-    if devices.open_device(index).is_capturing(library_of(rows, "rows").stream(index)):
-        return None
-    edges = Edges(index, rows, cols, values, shape)
-    return edges if edges.is_valid else None

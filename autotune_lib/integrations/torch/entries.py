@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.matrix.dtypes import NORMAL_RANGE
 from autotune_lib.programs.device_matrix import on_host
@@ -36,6 +37,13 @@ def entries_of(planner: Planner, like: Tensor, dtype: str | None) -> tuple[Tenso
     if not _fill(planner, dtype, rows, columns, values, None):
         rows, columns, values = map(torch.from_numpy, host_entries(on_host(planner.matrix), dtype or "float32"))
     return rows, columns, values.view(kind)
+
+
+def ids_of(matrix: MatrixRef, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows and columns in the caller's order, from the grouped edges if they tell those."""
+    if (edges := matrix.stored.grouped()) and edges.memory.device == like.device and (ids := edges.ids()):
+        return (ids[1], ids[0]) if matrix.is_transposed else ids
+    return entries_of(matrix.planner, like, None)[:2]
 
 
 def row_lengths(planner: Planner, like: Tensor) -> Tensor:

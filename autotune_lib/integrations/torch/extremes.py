@@ -8,7 +8,7 @@ from torch import Tensor
 
 from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.integrations.torch.declared import gradients_like
-from autotune_lib.integrations.torch.entries import entries_of
+from autotune_lib.integrations.torch.entries import ids_of
 from autotune_lib.integrations.torch.operator import operator
 
 _CHUNK_NUMBERS = 2**24
@@ -32,10 +32,7 @@ def extremes_backward(
     x_grad = matrix.T.run("extremes_backward", (x, values, y, shares, grad, None), (), reduce)
     values_grad = grad.new_empty(0) if values is None else values.new_empty(values.shape)
     if values is not None and of_values:
-        (rows, columns, _), (factors, x, y, flows) = (
-            entries_of(matrix.planner, x, None),
-            by_heads(values, x, y, grad * shares),
-        )
+        (rows, columns), (factors, x, y, flows) = ids_of(matrix, x), by_heads(values, x, y, grad * shares)
         step, sums = max(1, _CHUNK_NUMBERS // math.prod(x.shape[1:])), values_grad.view(factors.shape)
         for part in (slice(first, first + step) for first in range(0, len(rows), step)):
             sources = x[columns[part]].to(flows.dtype)

@@ -9,9 +9,8 @@ from torch._C import _functorch
 
 from autotune_lib.api import conversion
 from autotune_lib.api.sparse_matrix import SparseMatrix, of_stored, wrap
-from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.gpu.arrays import HOST, device_of, library_of
-from autotune_lib.integrations.torch.edges import unsorted
+from autotune_lib.integrations.torch.edge_matrix import edge_matrix
 from autotune_lib.integrations.torch.entries import entries_of
 from autotune_lib.integrations.torch_values import Learned, is_variable, may_learn
 from autotune_lib.matrix.construct import checked_shape
@@ -46,8 +45,8 @@ def _is_learned(values: Any) -> bool:
 
 
 def _with_edges(rows: Any, cols: Any, values: Any, shape: Any) -> SparseMatrix:
-    if shape is not None and (edges := unsorted(rows, cols, values, checked_shape(shape))):
-        return of_stored(StoredMatrix(edges=edges))
+    if shape is not None and (stored := edge_matrix(rows, cols, values, checked_shape(shape))):
+        return of_stored(stored)
     return wrap(conversion.convert_entries(rows, cols, values, shape))
 
 

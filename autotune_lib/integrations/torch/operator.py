@@ -105,9 +105,7 @@ class Operator:
 
         self._by_fields = by_fields
         self._by_key = define(f"autotune::{name}", by_fields, schema=f"(SymInt key, {schema}")
-        # A CUDA graph would go on using the matrix that the ticket had when it was captured.
-        unsafe = (torch.Tag.cudagraph_unsafe,)
-        self._by_ticket = define(f"autotune::{name}_on_ticket", by_fields, schema=f"(str key, {schema}", tags=unsafe)
+        self._by_ticket = define(f"autotune::{name}_on_ticket", by_fields, schema=f"(str key, {schema}")
         self._by_key.register_vmap(self._vmap)
         for each in (self._by_key, self._by_ticket):
             each.register_fake(lambda *inputs: like(Handle(*inputs[:FIELDS]), *inputs[FIELDS:]))

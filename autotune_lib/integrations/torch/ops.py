@@ -41,7 +41,7 @@ def per_entry(matrix: MatrixRef, dense: Tensor) -> Tensor:
 
 
 def _per_entry(matrix: MatrixRef, dense: Tensor) -> Tensor:
-    if (edges := matrix.stored.edges) is not None and edges.place == dense.device:
+    if (edges := matrix.stored.grouped()) and edges.memory.device == dense.device:
         divisors = edges.divisors(matrix.is_transposed)
     else:
         divisors = row_lengths(matrix.planner, dense).clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
