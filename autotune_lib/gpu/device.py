@@ -32,6 +32,7 @@ from autotune_lib.gpu.driver import (
     visible_gpus,
 )
 from autotune_lib.gpu.graph import CapturedGraph, Replays
+from autotune_lib.gpu.mailbox import Mailboxes
 from autotune_lib.gpu.memory import Block, DriverPool, Memory, PlainPool, Pool, Temporaries, empty_callers_caches
 from autotune_lib.gpu.stopwatch import Stopwatch
 
@@ -148,7 +149,7 @@ class Device:
         # The default streams and, later, our own. None of them is ever destroyed or begins a capture.
         self.lasting_streams = set(DEFAULT_STREAMS)
         with self.current():
-            self._memory = Memory(self._context)
+            self._memory, self.mailbox = Memory(self._context), Mailboxes().take
             # Two pools, so that a small array that stays never pins a large temporary block.
             pool = DriverPool if has_memory_pools(gpu) else PlainPool
             self._scratch, self._kept = pool(self._memory), pool(self._memory)

@@ -71,5 +71,5 @@ def launcher(
         pack(*values)
         return function, geometry, pointers
 
-    vars(launch).update(arrays=leading, described=described)
+    vars(launch).update(arrays=leading, described=described, packed=slots)
     return taking_complex(launch, operands)

@@ -8,10 +8,12 @@
 
 Choosing, compiling and building formats happen on other threads, and a later call switches to the result. The
 timing of a race holds a call up, because the program's own kernels would disturb it. So does a choice for a plan or a
-capture, and one whose kernels are already compiled.
+capture, and one whose kernels are already compiled. A solve that fills the GPU waits a short while for its first
+choice.
 """
 
 import math
+from concurrent import futures
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import partial
@@ -35,6 +37,7 @@ from autotune_lib.selection.probe import budget_us
 from autotune_lib.selection.race import CANNOT_RUN
 
 _CHOOSING_US, _CHOOSING_US_EACH_ENTRY = 10_000, 0.0004  # what the second rung takes on an H100
+_PATIENCE = 3  # a first choice that takes this many times as long as that is compiling
 _PAYBACK = 10  # the calls must take this many times a probe's cost, since a probe saves up to a tenth of their time
 _CHECK_PAYBACK = 30  # the same for a check, which takes about three times as long as finding the row order
 LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
@@ -129,11 +132,23 @@ class Ladder:
         """Counts launches that bypassed the ladder, as a solver's do."""
         self._progress.calls += round(calls)
 
-    def expect(self, stream: int, calls: float) -> None:
-        """Begins the next step now if the calls so far, plus `calls` more that are about to come, justify its cost."""
+    def expect(self, stream: int, calls: float, fills_gpu: bool = False) -> None:
+        """Begins the next step now if the calls so far, plus `calls` more that are about to come, justify its cost.
+
+        With `fills_gpu`, those calls would leave no room for a first choice beside them: each of its many small
+        launches would wait for one of theirs. So this waits for that choice, unless it takes too long.
+        """
         with self._lock:
             if self._is_climbing and self._progress.calls + calls >= self._next_look:
+                may_wait = fills_gpu and self._rung is Rung.AS_IT_IS and not self._pending
                 self._look(stream, round(calls))
+                if may_wait and self._pending:
+                    futures.wait([self._pending], _PATIENCE * self._choosing_us / 1e6)
+                    self._look(stream)
+
+    @property
+    def _choosing_us(self) -> float:
+        return _CHOOSING_US + _CHOOSING_US_EACH_ENTRY * self._matrix.nnz
 
     def _look(self, stream: int, coming: int = 0) -> None:
         try:
@@ -189,7 +204,7 @@ class Ladder:
         probing_us = _PAYBACK * (budget_us(self._options, matrix.nnz) + (self._race.reorder_us if self._race else 0))
         if self._rung is Rung.AS_IT_IS:
             call_us = unformatted_us(self._case, matrix, self._device.gpu)
-            return min(_CHOOSING_US + _CHOOSING_US_EACH_ENTRY * matrix.nnz, probing_us) / max(LEAST_CALL_US, call_us)
+            return min(self._choosing_us, probing_us) / max(LEAST_CALL_US, call_us)
         if self._rung is Rung.CHOSEN:
             probing_us = _CHECK_PAYBACK * reordering.communities_us(matrix.nnz)
         elif self._rung is Rung.TIMED:

@@ -105,7 +105,7 @@ class SolveKernels:
     def expect(self, stream: int, products: float) -> None:
         """Tells the product's ladder roughly how many products are left, so that it can climb before they have run."""
         if not self._fixed:
-            self._ladders[1].expect(stream, products * self._call_share * _GAIN)
+            self._ladders[1].expect(stream, products * self._call_share * _GAIN, self.is_large)
 
     def count(self, products: float) -> None:
         for ladder in () if self._fixed else self._ladders:

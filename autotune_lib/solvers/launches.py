@@ -20,6 +20,7 @@ from autotune_lib.ops.krylov import (
     Status,
     Sweep,
 )
+from autotune_lib.programs.loop import Batch, Loop
 from autotune_lib.programs.program import Call, replayable
 from autotune_lib.solvers.kernels import Programs, SolveKernels
 from autotune_lib.solvers.task import Task
@@ -36,7 +37,7 @@ class SolveLaunches:
 
     def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
         """`given` is the number of systems in use, which may be fewer than the kernels' width."""
-        self._kernels, self._task, self._library, self._rows, self._given = kernels, task, library, rows, given
+        self._kernels, self._task, self._library, self._rows = kernels, task, library, rows
         self._device, case, method = kernels.device, kernels.case, task.method
         self._systems, self._capacity = case.width, method.capacity(task.recipe)
         shape = method.vector_shape(rows, case.width, task.recipe)
@@ -46,7 +47,8 @@ class SolveLaunches:
         self._first_words = method.new_scalars(case.width, task.recipe, **_AT_FIRST, **limits)
         self._scalars = library.lasting(like, self._first_words.shape, "float64")
         self._words = np.empty(case.width * STATE_SIZE)
-        self._first_scalar, self._states = library.address(self._scalars), method.states(self._words, case.width)
+        self._first_scalar, self.loop = library.address(self._scalars), Loop(self._device, self._words)
+        self.last_read = method.states(self._words, case.width)[:given]  # each system's state
         diagonal = 0 if kernels.inverse_diagonal is None else self._device.address(kernels.inverse_diagonal)
         self._arrays = (diagonal, self._first_vector, self._first_scalar)
         self._programs: Programs | None = None
@@ -59,7 +61,7 @@ class SolveLaunches:
         self.follow_the_ladder()
 
     def follow_the_ladder(self) -> None:
-        """Switches to the kernels that the ladders now serve. Call it only while none of these launches is queued."""
+        """Switches to the kernels that the ladders now serve. Whatever is still queued must be in a `Batch`."""
         if (programs := self._kernels.programs()) is not self._programs:
             self._programs, self._sweep = programs, programs.sweeps.with_workspace()
             self._products: dict[int, Any] = {
@@ -70,14 +72,14 @@ class SolveLaunches:
     def vector(self, place: int, systems: int | slice) -> Any:
         return self._vectors[place, : self._rows, systems]
 
+    def batch(self) -> Batch:
+        """Describes the launches since the last batch."""
+        return Batch(self._first_scalar + self._turn * self._words.nbytes, (self._sweep, self._products, self._graphs))
+
     def states(self) -> np.ndarray:
         """Waits for the launches so far, and returns each system's state."""
-        bank_bytes = self._words.nbytes
-        self._device.copy(
-            self._words.ctypes.data, self._first_scalar + self._turn * bank_bytes, bank_bytes, self.stream
-        )
-        self._device.wait_for(self.stream)
-        return self._states[: self._given]
+        self.loop.read(self.stream, self.batch())
+        return self.last_read
 
     def run(self, actions: Iterable[Action]) -> None:
         for launch, operands in self._calls(actions):
@@ -119,6 +121,6 @@ class SolveLaunches:
 
     def _precondition(self, stream: int, source: int, target: int) -> None:
         assert self._task.precondition
-        for system in np.flatnonzero(self._states["status"][: self._given] <= Status.RESTING).tolist():
+        for system in np.flatnonzero(self.last_read["status"] <= Status.RESTING).tolist():
             result = self._task.precondition(self._library.contiguous(self.vector(source, system)))
             self._library.assign(self.vector(target, system), result)

@@ -1,8 +1,8 @@
-"""Runs a solve on a GPU. The kernels decide when it ends, and the host only polls their state now and then."""
+"""Runs a solve on a GPU. The kernels decide when it ends, and the host follows their state from behind."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,16 +27,19 @@ from autotune_lib.ops.krylov import (
     X,
     Z,
 )
+from autotune_lib.programs.loop import Batch
 from autotune_lib.solvers.kernels import SolveKernels
 from autotune_lib.solvers.launches import SolveLaunches
 from autotune_lib.solvers.task import Task, worst
 
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
-# The time of a batch's products: long enough to hide a poll, and short enough to respond to Ctrl-C soon.
-_LEAST_BATCH_US, _MOST_BATCH_US, _LEAST_STEPS = 70, 50_000, 6
-# A solve is short if its steps and their products' time are within both limits. It is then queued whole, with no poll.
+# Limits on the time of a batch's products: to respond to Ctrl-C soon, and to follow it with another before any state
+# has been read.
+_MOST_BATCH_US, _MOST_BLIND_US = 25_000, 100
+# A solve is short if its steps and their products' time are within both limits. It is then queued whole.
 _SHORT_STEPS, _SHORT_US = 96, 5000
 _FORESIGHT = 4  # early steps gain little, so the predicted steps left are capped at this multiple of those taken
+_FORETELLING = ("status", "b_norm", "start", "norm", "aim")
 
 
 def _share_left(first: float, norm: float, aim: float) -> float:
@@ -50,6 +53,25 @@ def _step(method: Krylov, recipe: Recipe, number: int) -> Sequence[Action]:
     return method.step(recipe, number)
 
 
+def _restart(method: Krylov) -> list[Action]:
+    """Tests the true residual, and begins a cycle from it if one is needed."""
+    return [Multiply(X, Q), Sweep(RESIDUAL), Precondition(R, Z, 2), method.begin]
+
+
+@lru_cache(maxsize=64)
+def _round(method: Krylov, recipe: Recipe, steps: int) -> list[Action]:
+    """The actions that a batch repeats: an even number of steps, or a whole cycle of a restarted method."""
+    actions = [action for number in range(steps) for action in _step(method, recipe, number)]
+    if not recipe.restart:
+        return actions
+    actions += [*method.end(recipe), *_restart(method)]
+    return actions + method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
+
+
+def _have_ended(states: np.ndarray) -> bool:
+    return min(states["status"].tolist()) > Status.RESTING
+
+
 def _recall(states: np.ndarray) -> list[Action]:
     """Brings back an earlier x for the systems that ask for one."""
     return [Sweep(RECALL)] * any(states["source"].tolist())
@@ -59,17 +81,19 @@ class Solve:
     """Solves as many systems as the kernels take at once. It can run again, with the same vectors and CUDA graph."""
 
     steps = 0  # the steps that the slowest system took in the last run
+    _batch_steps = 0  # the steps in the latest batch
 
     def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
         self._kernels, self._task, self._library, self._given = kernels, task, library, given
         self._method, self._recipe = task.method, task.recipe
         self._launches = SolveLaunches(kernels, task, library, like, rows, given)
-        self._products = sum(isinstance(action, Multiply) for action in self._steps(0, 1))
-        self._restart: list[Action] = [Multiply(X, Q), Sweep(RESIDUAL), Precondition(R, Z, 2), self._method.begin]
+        self._products = sum(isinstance(action, Multiply) for action in _step(self._method, self._recipe, 0))
+        self._round_steps = task.restart or (2 if kernels.is_large else _GRAPH_STEPS)
+        self._restart = _restart(self._method)
 
     def run(self, b: Any, x0: Any, x: Any, systems: int | slice, stream: int) -> int:
         """Writes `x`, and returns `info`. `systems` indexes the work vectors' columns to match `b`, `x0` and `x`."""
-        launches, task, is_waited_for = self._launches, self._task, False
+        launches, task = self._launches, self._task
         try:
             launches.begin(stream)
             for place, given in ((B, b), (X, x0))[: 1 + (x0 is not None)]:
@@ -78,115 +102,121 @@ class Solve:
             if task.precondition and x0 is not None:  # or else M b is known without another call of M
                 first = [first[0], Sweep(RESIDUAL, True), Precondition(Q, Z), Sweep(MEASURE_MB), *first[2:]]
             launches.run([Sweep(MEASURE, x0 is not None, self._given), *first])
-            if is_written := not (task.precondition or task.callback) and self._queue_first_steps():
-                self._library.assign(x, launches.vector(X, systems))
-            states = launches.states()
-            while (states["status"] <= Status.RESTING).any():
-                is_watched, is_written = task.precondition or (task.callback and task.watched != "cycle"), False
-                states = (self._watched_cycle if is_watched else self._cycles if task.restart else self._cycle)(states)
-                if task.callback and task.watched == "cycle":
-                    task.callback(self._library.contiguous(launches.vector(X, 0)))
-            if not (is_waited_for := is_written and not _recall(states)):
+            is_watched = task.precondition or task.callback
+            states = self._watched() if is_watched else self._unwatched(x, systems)
+            if is_watched or _recall(states):
                 launches.run(_recall(states))
                 self._library.assign(x, launches.vector(X, systems))
-        finally:
-            if not is_waited_for:
                 self._kernels.device.wait_for(stream)
-        self.steps = int(states["steps"].max())
+        except BaseException:
+            launches.loop.abandon(stream)
+            raise
+        self.steps = int(max(states["steps"].tolist()))
         self._kernels.count(self._products * self.steps)
         return worst(list(map(task.info, states["status"].tolist(), states["steps"].tolist())))
 
-    def _queue_first_steps(self) -> bool:
-        """Launches steps before the first poll. Returns whether the solve is likely to have ended after them.
+    def _unwatched(self, x: Any, systems: int | slice) -> np.ndarray:
+        """Runs the cycles. `x` is written before each wait, so that the last needs no other to follow it."""
+        launches, restarts = self._launches, self._task.restart
+        # A whole cycle of a restarted method is too much to launch for an x0 that may be good enough.
+        if not (self._queue_if_short() or restarts):
+            self._run_loop()
+        while True:
+            self._library.assign(x, launches.vector(X, systems))
+            if _have_ended(states := launches.states()):
+                return states
+            self._run_loop()
 
-        That is so if it is short, by its limit or by its last run. Ending a cycle does nothing to a system that is
-        still running, except in MINRES with a shift, which would lose a sum that passes from step to step.
+    def _run_loop(self) -> None:
+        """Takes steps until no system is running, and then launches the test of the true residual."""
+        launches = self._launches
+        statuses = launches.last_read["status"]
+        launches.loop.run(launches.stream, self._queue_batch, lambda: Status.RUNNING in statuses.tolist())
+        if not self._task.restart:
+            launches.run(_recall(launches.last_read) + self._restart)
+
+    def _queue_if_short(self) -> bool:
+        """Launches the whole solve if it is short, by its limit or by its last run, and returns whether it is.
+
+        Ending a cycle does nothing to a system that is still running, except in MINRES with a shift, which would lose
+        a sum that passes from step to step.
         """
-        task, kernels = self._task, self._kernels
+        task = self._task
         expected = min(task.most_steps, self.steps or math.inf)
-        is_short = expected <= _SHORT_STEPS and expected * kernels.product_us <= _SHORT_US and not task.shift
+        is_short = expected <= _SHORT_STEPS and expected * self._kernels.product_us <= _SHORT_US and not task.shift
         if is_short and not self.steps:  # it may need far fewer than its limit
             is_short = expected <= max(task.restart, 2 * _GRAPH_STEPS)
-        has_graph = self.steps > 0 and not kernels.is_large
-        if task.restart:
-            self._queue_cycles(math.ceil(expected / task.restart) if is_short else 0, has_graph)
-        else:
-            self._queue_steps(expected if is_short else _LEAST_STEPS if kernels.is_large else _GRAPH_STEPS, has_graph)
-            self._launches.run([Sweep(RECALL), *self._restart] * is_short)
+        if is_short:
+            self._queue_rounds(math.ceil(expected / self._round_steps))
+            self._launches.run([] if task.restart else [Sweep(RECALL), *self._restart])
         return is_short
 
-    def _queue_steps(self, count: float, as_graph: bool) -> None:
-        """Launches at least that many steps: whole graphs, or else an even number."""
-        if as_graph:
-            self._launches.replay(self._some_steps, math.ceil(count / _GRAPH_STEPS))
-        else:
-            self._launches.run(self._steps(0, 2 * math.ceil(count / 2)))
+    def _queue_batch(self, is_ahead: bool) -> Batch | None:
+        """Launches the loop's next steps, unless they would follow an unread batch that is likely to be the last.
 
-    def _queue_cycles(self, times: int, as_graph: bool) -> None:
-        if as_graph:
-            self._launches.replay(self._whole_cycle, times)
-        else:
-            self._launches.run(self._whole_cycle * times)
+        Steps past the end change nothing, but take time, and so does each reading of the state. Batches that grow as
+        the root of the steps taken balance the two, and they shrink again as the end comes near.
+        """
+        launches, kernels, unread = self._launches, self._kernels, self._batch_steps * is_ahead
+        states, wanted = launches.last_read, 0.0
+        shares = [
+            _share_left(max(b_norm, start), norm, aim)
+            for status, b_norm, start, norm, aim in zip(*(states[n].tolist() for n in _FORETELLING), strict=True)
+            if status == Status.RUNNING
+        ]
+        if shares:
+            steps = max(states["steps"].tolist())
+            left = min(steps * max(shares), self._task.most_steps - steps)
+            if is_ahead and left <= unread:
+                return None
+            kernels.expect(launches.stream, self._products * left)
+            launches.follow_the_ladder()
+            wanted = min((left - unread) / 4, 2 * math.sqrt(steps), _MOST_BATCH_US / kernels.product_us)
+        elif unread * kernels.product_us > _MOST_BLIND_US:
+            return None
+        rounds = max(1, int(wanted / self._round_steps))
+        self._queue_rounds(rounds)
+        self._batch_steps = rounds * self._round_steps
+        return launches.batch()
 
-    def _steps(self, first: int, count: int) -> Iterator[Action]:
-        return (
-            action for number in range(first, first + count) for action in _step(self._method, self._recipe, number)
-        )
+    def _queue_rounds(self, count: int) -> None:
+        # A restarted method's graph may be so long that it does not pay off in one cycle.
+        is_young = self._task.restart and not self.steps and self._launches.last_read["cycles"].max() < 2
+        actions = _round(self._method, self._recipe, self._round_steps)
+        if self._kernels.is_large or is_young:
+            self._launches.run(actions * count)
+        else:
+            self._launches.replay(actions, count)
 
     def _after(self, actions: Sequence[Action]) -> np.ndarray:
         self._launches.run(actions)
         return self._launches.states()
 
+    def _watched(self) -> np.ndarray:
+        """Runs the cycles for a preconditioner or a callback on the host."""
+        task, launches = self._task, self._launches
+        states = launches.states()
+        while not _have_ended(states):
+            if task.precondition or task.watched != "cycle":
+                states = self._watched_cycle(states)
+            else:
+                self._queue_rounds(1)
+                states = launches.states()
+            if task.callback and task.watched == "cycle":
+                task.callback(self._library.contiguous(launches.vector(X, 0)))
+        return states
+
     def _watched_cycle(self, states: np.ndarray) -> np.ndarray:
-        """Runs one cycle step by step, for a preconditioner or a callback on the host."""
+        """Runs one cycle step by step."""
         task, number = self._task, 0
         while (states["status"] == Status.RUNNING).any() and number < (task.restart or math.inf):
-            before, states = states["steps"][0], self._after([*self._steps(number, 1), *self._method.look()])
+            before, states = (
+                states["steps"][0],
+                self._after([*_step(self._method, self._recipe, number), *self._method.look()]),
+            )
             number += 1
             if task.callback and states["steps"][0] > before and task.watched == "step":
                 task.callback(self._library.contiguous(self._launches.vector(X, 0)))
             elif task.callback and states["steps"][0] > before and task.watched == "norm":
                 task.callback(float(states["norm"][0] / states["b_norm"][0]))
         return self._after([*self._method.end(self._recipe), *_recall(states), *self._restart])
-
-    def _cycle(self, states: np.ndarray) -> np.ndarray:
-        """Runs one cycle of a method that does not restart by itself."""
-        while (states["status"] == Status.RUNNING).any():
-            count = self._next_batch(states)
-            if self._kernels.is_large:
-                self._queue_steps(count, as_graph=False)
-            # A solve that has taken so few steps may end before building a CUDA graph pays off.
-            elif states["steps"].max() < _GRAPH_STEPS and not self.steps:
-                self._queue_steps(_GRAPH_STEPS, as_graph=False)
-            else:
-                self._queue_steps(count, as_graph=True)
-            states = self._launches.states()
-        return self._after(_recall(states) + self._restart)
-
-    def _cycles(self, states: np.ndarray) -> np.ndarray:
-        """Runs one or more whole cycles of a restarted method."""
-        task = self._task
-        times = 1 if task.callback else max(1, int(self._next_batch(states) / task.restart))
-        is_young = states["cycles"].max() < 2 and not self.steps
-        self._queue_cycles(times, as_graph=not (self._kernels.is_large or is_young))
-        return self._launches.states()
-
-    @cached_property
-    def _some_steps(self) -> list[Action]:
-        return list(self._steps(0, _GRAPH_STEPS))
-
-    @cached_property
-    def _whole_cycle(self) -> list[Action]:
-        actions = [*self._steps(0, self._task.restart), *self._method.end(self._recipe), *self._restart]
-        return actions + self._method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
-
-    def _next_batch(self, states: np.ndarray) -> float:
-        """Returns how many steps to launch before the next poll. Steps past the end change nothing, but take time."""
-        task, product_us, steps = self._task, self._kernels.product_us, float(states["steps"].max())
-        running = states[states["status"] == Status.RUNNING][["b_norm", "start", "norm", "aim"]].tolist()
-        left = steps * max(_share_left(max(b_norm, start), norm, aim) for b_norm, start, norm, aim in running)
-        allowed = task.most_steps - steps
-        self._kernels.expect(self._launches.stream, self._products * min(left, allowed))
-        self._launches.follow_the_ladder()
-        wanted = max(_LEAST_STEPS, _LEAST_BATCH_US / product_us, min(left / 2, steps))
-        return max(1, min(wanted, allowed, _MOST_BATCH_US / product_us))

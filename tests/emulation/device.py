@@ -82,6 +82,9 @@ class EmulatedDevice:
 
     hold = wait_for
 
+    def mailbox(self):
+        return EmulatedMailbox(self)
+
     def stopwatch(self):
         return EmulatedStopwatch(self)
 
@@ -143,6 +146,21 @@ class EmulatedDevice:
 
     def graph_of(self, launch, count, stream):
         return EmulatedGraph(self, lambda: launch(stream))
+
+
+class EmulatedMailbox:
+    def __init__(self, device):
+        self._device = device
+
+    def request(self, source, size_bytes, stream):
+        self._contents, self._stream = ctypes.string_at(source, size_bytes), stream
+
+    def receive(self, target):
+        self._device.wait_for(self._stream)
+        ctypes.memmove(target.ctypes.data, self._contents, target.nbytes)
+
+    def release(self):
+        del self._contents
 
 
 class EmulatedStopwatch:

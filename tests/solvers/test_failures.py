@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import autotune_lib as at
+from autotune_lib.programs.loop import Loop
 from autotune_lib.solvers.launches import SolveLaunches
 from tests.solvers.systems import METHODS, poisson, residual, right_side, solve, suited
 
@@ -71,15 +72,15 @@ def test_one_failure_among_several_systems(array):
 
 
 def test_ctrl_c_leaves_the_matrix_usable(put, monkeypatch):
-    A, b, looks, states = at.SparseMatrix(poisson(9, spread=9)), put(right_side(81)), [], SolveLaunches.states
+    A, b, looks, receive = at.SparseMatrix(poisson(9, spread=9)), put(right_side(81)), [], Loop._receive
 
-    def interrupted(launches):
+    def interrupted(loop):
         looks.append(None)
         if len(looks) == 5:
             raise KeyboardInterrupt
-        return states(launches)
+        receive(loop)
 
-    monkeypatch.setattr(SolveLaunches, "states", interrupted)
+    monkeypatch.setattr(Loop, "_receive", interrupted)
     with pytest.raises(KeyboardInterrupt):
         at.linalg.cg(A, b, rtol=1e-12)
     assert at.linalg.cg(A, b)[1] == 0
