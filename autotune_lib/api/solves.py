@@ -9,7 +9,7 @@ from autotune_lib.api import extensions
 from autotune_lib.api.following import Following, maker_like
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, Library, is_tensor, library_of
+from autotune_lib.gpu.arrays import HOST, Library, is_tensor, library_of, name_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.dtypes import converted
 from autotune_lib.ops.krylov import MOST_SYSTEMS
@@ -63,7 +63,7 @@ class Systems:
         self.b = b[:, 0] if tuple(view.shape[1:]) == (1,) else b
         self.shape, self.index = tuple(self._library.view(self.b).shape), view.device
         own = _dtype("b", self._library, b)
-        self.dtype = np.promote_types(own, A._value_dtype(of_ones=own)).name
+        self.dtype = name_of(np.promote_types(own, A._value_dtype(of_ones=own)))
         if task.callback and len(self.shape) > 1:
             raise ValueError("a callback follows one system: solve each column of b by itself")
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -14,6 +14,12 @@ from autotune_lib.gpu.aligned import aligned_copy
 HOST = -1
 NO_FORWARD_MODE = "forward-mode differentiation (forward_ad, jvp, jacfwd) is not supported: use grad, vjp or jacrev"
 _HIDDEN = "plans, kernels or calls with `out`: use a plain call, such as at.spmm(A, X)"
+
+
+@lru_cache(maxsize=64)
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a dtype's name out in Python each time, which takes microseconds."""
+    return dtype.name
 
 
 class View(NamedTuple):
@@ -29,6 +35,7 @@ class Library:
 
     name: str
     ambient_context = False  # whether arrays belong to whichever CUDA context is current
+    calls_to_learn = 1  # a plan makes a `recogniser` in this call, from which on that pays off
 
     def view(self, array: Any) -> View:
         raise NotImplementedError
@@ -72,7 +79,7 @@ class Library:
         return 0
 
     def dtype_name(self, dtype: Any) -> str:
-        return dtype.name
+        return name_of(dtype)
 
     def on_host(self, array: Any) -> np.ndarray:
         """A NumPy view of an array whose device is HOST, with bfloat16 as its bits."""
@@ -162,6 +169,7 @@ class _CuPy(Library):
 
 class _Torch(Library):
     name = "torch"
+    calls_to_learn = 2
 
     def __init__(self) -> None:
         torch = self._torch = sys.modules["torch"]

@@ -190,8 +190,10 @@ class Device:
         return checked((failure,))
 
     def is_capturing(self, stream: int) -> bool:
+        if stream in DEFAULT_STREAMS:
+            return False
         with self.current():
-            return stream not in DEFAULT_STREAMS and is_capturing(stream)
+            return is_capturing(stream)
 
     def keep_for_capture(self, stream: int, thing: object) -> None:
         """If `stream` is capturing, its graph keeps `thing` alive."""
@@ -296,8 +298,22 @@ class Device:
 
     def zeros(self, size_bytes: int) -> Any:
         """Zeroed long-lived memory. Call it inside `setup`."""
-        with self.xp.cuda.using_allocator(self._long_lived):
-            return self.xp.zeros(max(1, size_bytes), "uint8")
+        array = self.empty(size_bytes := max(1, size_bytes), "uint8")
+        checked(driver.cuMemsetD8Async(array.data.ptr, 0, size_bytes, self.stream))
+        return array
+
+    def counted(self, launch: Callable[[int], None], count: int) -> list[int]:
+        """Calls `launch` with the address of a few 32-bit zeros, waits, and returns what they have become.
+
+        Call it inside `setup`.
+        """
+        mailbox, counts, stream = self.mailbox(), np.empty(count, "int32"), self.stream
+        checked(driver.cuMemsetD8Async(mailbox.counters, 0, counts.nbytes, stream))
+        launch(mailbox.counters)
+        mailbox.request(mailbox.counters, counts.nbytes, stream)
+        mailbox.receive(counts)
+        mailbox.release()
+        return counts.tolist()
 
     def empty(self, count: int, dtype: str) -> Any:
         """Long-lived memory. Call it inside `setup`."""

@@ -103,4 +103,5 @@ class Bound:
 def _let_go(device: Device, workspaces: list[_Workspace], without_events: dict[int, Launch]) -> None:
     """Makes frees wait for a dropped `Bound`'s last launches. The arguments keep its memory alive until then."""
     events = [workspace.last_use for workspace in workspaces if workspace.last_use]
-    device.free_only_after(events, default_stream=not without_events.keys().isdisjoint(DEFAULT_STREAMS))
+    if (default_stream := not without_events.keys().isdisjoint(DEFAULT_STREAMS)) or events:
+        device.free_only_after(events, default_stream)

@@ -1,9 +1,8 @@
 """Makes the programs of a sparse kernel, of a kernel on plain arrays, and of a composite."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,25 @@ from autotune_lib.ops.operation import Composite, Step
 from autotune_lib.programs.program import Argument, ConstantCopy, KernelNode, Launch, Node, Program, RoutineNode
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
-from autotune_lib.specs.steps import constant_bytes, derived_arguments, steps_of
+from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.steps import KernelLaunch, constant_bytes, derived_arguments, steps_of
 
 Slots = Mapping[str, str]
+_Items = tuple[tuple[str, Any], ...]
 _FUSED_SLOTS = dict.fromkeys(("x", "y", "partner", "sums"), "Q")  # as in cuda/include/spmv_output.cuh
 
 
 def _check_fits(device: Device, geometry: Geometry) -> None:
     if not geometry.fits(device.gpu):
         raise Unsuitable(f"the GPU cannot launch {geometry}")
+
+
+@lru_cache(maxsize=256)
+def _laid_out(spec: Spec[Any], dtype: str, *named: _Items) -> tuple[KernelLaunch, Mapping[str, int]]:
+    """A sparse kernel's launch and workspace for these variables, this configuration and these sizes of its format."""
+    variables, configuration, sizes = map(dict, named)
+    space = Space(spec, dtype, variables)
+    return steps_of(space, configuration, sizes)[0], space.workspace_bytes(configuration, sizes)
 
 
 def sparse_program(
@@ -40,18 +49,24 @@ def sparse_program(
     stand_ins: Mapping[str, Array],
 ) -> Program:
     """`given` are the kernel's arguments from the matrix, by name. `stand_ins` take the place of some slots."""
-    spec, ((unit, geometry),) = space.spec, steps_of(space, configuration, stored.sizes)
+    spec, items = space.spec, (tuple(each.items()) for each in (space.variables, configuration, stored.sizes))
+    # A user's headers are read from disk each time.
+    (unit, geometry), workspace = (_laid_out if spec.is_shipped else _laid_out.__wrapped__)(spec, space.dtype, *items)
     _check_fits(device, geometry)
-    sizes = stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes)
+    sizes = {**stored.workspace_bytes, **workspace}
     buffers = {f"workspace.{name}": size for name, size in sizes.items()} if any(sizes.values()) else {}
     named = {**given, **{name: f"workspace.{name}" if buffers else np.uint64(0) for name in sizes}}
     arguments = [*(named[name] for name in spec.file.arguments), *(stand_ins.get(slot, slot) for slot in slots)]
     is_whole = FORMATS[spec.file.format.name].values_in
     own = [array for name, array in given.items() if is_whole or name in (*stored.arrays, "entry_rows")]
 
+    variants: dict[int, Program] = {}
+
     def with_inner_products(count: int) -> Program:
-        fused = dataclasses.replace(space, variables={**space.variables, "inner_products": count})
-        return sparse_program(device, fused, configuration, stored, given, _FUSED_SLOTS, {})
+        if count not in variants:
+            fused = Space(spec, space.dtype, {**space.variables, "inner_products": count})
+            variants[count] = sparse_program(device, fused, configuration, stored, given, _FUSED_SLOTS, {})
+        return variants[count]
 
     return Program(
         device,
@@ -60,7 +75,7 @@ def sparse_program(
         buffers,
         [stored],
         sum(array.nbytes for array in own if array.ndim),
-        with_inner_products=cache(with_inner_products) if spec.is_shipped and spec.names("inner_products") else None,
+        with_inner_products=with_inner_products if spec.is_shipped and spec.names("inner_products") else None,
     )
 
 

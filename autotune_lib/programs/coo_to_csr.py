@@ -4,8 +4,10 @@ Each function returns None where it would be slow, and for bad input, which `mat
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
+from autotune_lib.gpu.arrays import name_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr
 from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
@@ -65,21 +67,25 @@ def copied(
     is_packed = [each.shape for each in given] == [(rows + 1,), (nnz,), (nnz,)] and all(
         a.flags.c_contiguous for a in given
     )
+    start_dtype, index_dtype, value_dtype = (name_of(each.dtype) for each in given)
     is_usual = (
-        indptr.dtype == indices.dtype and indices.dtype in ("int32", "int64") and values.dtype in ("float32", "float64")
+        start_dtype == index_dtype and index_dtype in ("int32", "int64") and value_dtype in ("float32", "float64")
     )
-    if not (is_packed and is_usual and nnz <= MAX_SIZE):
+    if not (is_packed and is_usual and all(each.dtype.isnative for each in given) and nnz <= MAX_SIZE):
         return None
-    types = declarations(indices.dtype.name, values.dtype.name, transposing=False)
+    types = declarations(index_dtype, value_dtype, transposing=False)
     launch = setup_kernel(device, "copy_csr", _COPYING_BLOCKS_EACH * device.gpu.multiprocessors, 3, 6, types)
-    findings, addresses = device.xp.zeros(2, "int32"), list(map(device.address, given))
-    borrows = may_borrow and indices.dtype == "int32" and not math.gcd(*addresses) % _ALIGNMENT
+    addresses = list(map(device.address, given))
+    borrows = may_borrow and index_dtype == "int32" and not math.gcd(*addresses) % _ALIGNMENT
     ids = given[:2] if borrows else (device.empty(rows + 1, "int32"), device.empty(nnz, "int32"))
-    launch(nnz, rows, cols, *addresses, *((0, 0) if borrows else map(device.address, ids)), device.address(findings))
-    is_wrong, is_weighted = findings.tolist()
+    targets = (0, 0) if borrows else map(device.address, ids)
+    is_wrong, is_weighted = device.counted(partial(launch, nnz, rows, cols, *addresses, *targets), 2)
     if is_wrong:
         return None
-    return Csr(*ids, None if not is_weighted else values if borrows else device.keep(values), shape)
+    if is_weighted and not borrows:
+        values = device.empty(nnz, value_dtype)
+        device.copy(device.address(values), addresses[2], values.nbytes, device.stream)
+    return Csr(*ids, values if is_weighted else None, shape)
 
 
 def transposed(device: Device, matrix: Csr) -> Csr | None:

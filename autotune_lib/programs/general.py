@@ -2,6 +2,7 @@
 
 from functools import cache, lru_cache
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.features import FEATURE_NAMES
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.bound import Bound
+from autotune_lib.programs.builders import sparse_program
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.leaving import leaving_geometry, leaving_source
@@ -51,6 +53,15 @@ def _general(case: Case) -> Spec:
     return max(specs_for(case.op, case.dtype), key=lambda each: each.generality)
 
 
+@lru_cache(maxsize=64)
+def _bound_to_rows(device: Device, spec: Spec, case: Case, rows: int, *configuration: tuple[str, Any]) -> Bound:
+    """Binds a kernel that knows of a matrix only how many rows it has, as a solver's sweeps do."""
+    space, stored = Space(spec, case.dtype, case.variables(_USUAL, device.gpu)), Stored({}, {"rows": rows})
+    slots = OPERATIONS[case.op].coded_slots(case)
+    program = sparse_program(device, space, dict(configuration), stored, {"rows": np.int32(rows)}, slots, {})
+    return Bound(device, program, is_lazy=True)
+
+
 def bind_general(
     device_matrix: DeviceMatrix, case: Case, formats: Known, narrows: bool
 ) -> tuple[Candidate, Bound] | None:
@@ -65,6 +76,9 @@ def bind_general(
     if name not in QUICK_FORMATS or not (found := _configured(spec, case, device_matrix.device.gpu, *rows)):
         return None
     configuration, settings = found
+    candidate = Candidate(spec.name, dict(configuration))
+    if spec.is_shipped and tuple(spec.file.arguments) == ("rows",):
+        return candidate, _bound_to_rows(device_matrix.device, spec, case, matrix.shape[0], *configuration.items())
     row_starts = device_matrix.array("row_starts", "")  # held, or it would be uploaded twice
     stored = QUICK_FORMATS[name](device_matrix, formats, **settings)
     try:
@@ -73,7 +87,7 @@ def bind_general(
     except Unsuitable:
         return None
     del row_starts
-    return Candidate(spec.name, dict(configuration)), Bound(device_matrix.device, program, not program.buffers)
+    return candidate, Bound(device_matrix.device, program, not program.buffers)
 
 
 @lru_cache(maxsize=512)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Stored
 from autotune_lib.specs.steps import Unit
+
+_ALIGNMENT = 256
 
 Launch = Callable[..., None]  # takes a stream, and then the operands
 Call = tuple[Launch, Sequence[Any]]  # a launch, and what it takes after the stream
@@ -85,7 +88,7 @@ class Program:
         needs_buffers = bool(self.buffers) and buffers is None
         with device.setup() if needs_buffers or self.has_own_modules else nullcontext():
             if needs_buffers:
-                buffers = {name: device.zeros(size) for name, size in self.buffers.items()}
+                buffers = self._new_buffers()
             if self.has_own_modules:
                 functions = {node.unit.source: node.function for node in self.nodes if isinstance(node, KernelNode)}
                 modules = {source: device.load_apart(function) for source, function in functions.items()}
@@ -94,6 +97,13 @@ class Program:
         launch = launches[0] if is_alone else _in_turn(launches)
         vars(launch)["memory"] = self, buffers, modules
         return launch
+
+    def _new_buffers(self) -> dict[str, Array]:
+        """Cuts the buffers from one allocation, since each allocation and each free costs the host time."""
+        sizes = [max(1, size) for size in self.buffers.values()]
+        starts = [0, *accumulate(size + -size % _ALIGNMENT for size in sizes)]
+        memory = self.device.zeros(starts[-2] + sizes[-1])
+        return {name: memory[at : at + size] for name, at, size in zip(self.buffers, starts, sizes, strict=False)}
 
     def _launch(self, node: Node, modules: Mapping[str, Any]) -> Launch:
         device, arguments = self.device, node.arguments

@@ -4,6 +4,7 @@ They are less evenly balanced than those that `matrix.formats` builds, which tak
 """
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 import numpy as np
 
@@ -30,20 +31,20 @@ def _listed(device_matrix: DeviceMatrix, groups: int) -> Stored:
     """A task for each short row, a team for each longer one, and blocks of `groups` tasks for each hub."""
     device, (rows, _cols), nnz = device_matrix.device, device_matrix.matrix.shape, device_matrix.matrix.nnz
     room = max(nnz * TEAM // SHORT_ROW, 2 * nnz * groups // _HUB_LENGTH)
-    tasks, counts = device.empty(_TASK_INTEGERS * (room + rows + BLOCK_SIZE), "int32"), device.xp.zeros(3, "int32")
+    tasks = device.empty(_TASK_INTEGERS * (room + rows + BLOCK_SIZE), "int32")
     starts = device_matrix.array("row_starts", "")
     kernel = setup_kernel(device, "quick_tasks", _BLOCKS_EACH * device.gpu.multiprocessors, 6, 4)
 
-    def launch(first_task: int, hubs: int) -> None:
+    def counts(first_task: int, hubs: int) -> list[int]:
         arrays = (device.address(starts), device.address(tasks[_TASK_INTEGERS * first_task :]), hubs)
-        kernel(rows, rows + BLOCK_SIZE, SHORT_ROW, TEAM, _HUB_LENGTH, groups, *arrays, device.address(counts))
+        return device.counted(
+            partial(kernel, rows, rows + BLOCK_SIZE, SHORT_ROW, TEAM, _HUB_LENGTH, groups, *arrays), 3
+        )
 
-    launch(room, 0)
-    teams, hub_blocks = counts[:2].tolist()
+    teams, hub_blocks, _ = counts(room, 0)
     shared, hubs = TEAM * teams + groups * hub_blocks, np.uint64(0)
     if hub_blocks:
-        launch(room - shared, device.address(hubs := device.empty(2 * hub_blocks, "int32")))
-        device.wait_for(device.stream)  # another thread may use them at once
+        counts(room - shared, device.address(hubs := device.empty(2 * hub_blocks, "int32")))
     sizes = {"task_count": shared + rows, "hub_blocks": hub_blocks}
     return Stored({"tasks": tasks[_TASK_INTEGERS * (room - shared) :], "hubs": hubs}, sizes)
 
@@ -57,13 +58,13 @@ def _segments(device_matrix: DeviceMatrix, known: Known, long_row: int, segment_
 def _cut(device_matrix: DeviceMatrix, long_row: int, segment_length: int) -> Stored:
     device, (rows, _cols), nnz = device_matrix.device, device_matrix.matrix.shape, device_matrix.matrix.nnz
     room = nnz // long_row + nnz // segment_length + 1
-    lists, count = device.empty((_TASK_INTEGERS + 1) * room, "int32"), device.xp.zeros(1, "int32")
+    lists = device.empty((_TASK_INTEGERS + 1) * room, "int32")
     arrays = {"segments": lists[: _TASK_INTEGERS * room], "pieces_in_row": lists[_TASK_INTEGERS * room :]}
-    given = [device_matrix.array("row_starts", ""), *arrays.values(), count]
-    launch = setup_kernel(device, "quick_segments", _BLOCKS_EACH * device.gpu.multiprocessors, 3, len(given))
-    launch(rows, long_row, segment_length, *map(device.address, given))
-    sizes = {"rows": rows, "long_row": long_row, "segment_count": count.item()}
-    return Stored(arrays, sizes, split_row_workspace(sizes["segment_count"]))
+    given = [device_matrix.array("row_starts", ""), *arrays.values()]
+    launch = setup_kernel(device, "quick_segments", _BLOCKS_EACH * device.gpu.multiprocessors, 3, len(given) + 1)
+    (count,) = device.counted(partial(launch, rows, long_row, segment_length, *map(device.address, given)), 1)
+    sizes = {"rows": rows, "long_row": long_row, "segment_count": count}
+    return Stored(arrays, sizes, split_row_workspace(count))
 
 
 def _plain(device_matrix: DeviceMatrix, known: Known) -> Stored:

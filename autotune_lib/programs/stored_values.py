@@ -28,9 +28,8 @@ def _launch(device: Device, values: Array, table: Array, findings: int, places: 
 
 def _scanned(device: Device, values: Array) -> tuple[int, Array]:
     """Returns the fewest bytes that hold each value exactly, and the table for one-byte codes."""
-    table, findings = device.xp.full(CODES, np.iinfo("int64").min, "int64"), device.xp.zeros(2, "int32")
-    _launch(device, values, table, device.address(findings), None, None)
-    has_many, needs_doubles = findings.tolist()
+    table = device.xp.full(CODES, np.iinfo("int64").min, "int64")
+    has_many, needs_doubles = device.counted(lambda findings: _launch(device, values, table, findings, None, None), 2)
     return (8 if needs_doubles else 4) if has_many else 1, table
 
 

@@ -21,7 +21,7 @@ from autotune_lib.runtime.layout import Layout, layout_of, overlap
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.explanation import Explanation, explained
 
-_MOST_FORMS, _LEARNING_CALLS = 4, range(2, 50)  # remembering a form is wasted on a plan that is called once
+_MOST_FORMS, _LEARNING_CALLS = 4, 50
 _is_absent = partial(is_, None)
 
 Places = dict[int, tuple[int, Layout]]  # for each array that is present, its address and layout
@@ -128,7 +128,8 @@ class Plan:
         numbers = self._checked_numbers(numbers)
         library, first, places = self._check(given)
         self._checked_calls += 1
-        if self._checked_calls in _LEARNING_CALLS and self._index != HOST and not library.ambient_context:
+        is_learning = library.calls_to_learn <= self._checked_calls < _LEARNING_CALLS
+        if is_learning and self._index != HOST and not library.ambient_context:
             self._learn(library, given, places)
         arrays = list(given)
         for place in self._written:

@@ -94,6 +94,10 @@ class EmulatedDevice:
     def zeros(self, size_bytes):
         return np.zeros(max(1, size_bytes), "uint8")
 
+    def counted(self, launch, count):
+        launch((counts := np.zeros(count, "int32")).ctypes.data)
+        return counts.tolist()
+
     def empty(self, count, dtype):
         return np.full(count, -7, dtype)
 
