@@ -180,3 +180,9 @@ def test_a_spec_extends_one_of_ours(tmp_path):
     path.write_text("{version: 1, operation: cg, extends: ../cg}")
     with pytest.raises(ValueError, match="is none of our kernels: choose from attend"):
         load_spec(path)
+
+
+@pytest.mark.parametrize(("row_max", "is_out"), [(8, True), (5000, False)])
+def test_an_input_alone_can_rule_a_kernel_out(row_max, is_out):
+    space = space_of(catalogue()["spmv_teams"], "float32", True, row_mean=8, row_max=row_max, nnz=10_000)
+    assert table.is_ruled_out(space) == is_out == (len(table.worth_trying(space)) == 0)

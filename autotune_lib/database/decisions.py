@@ -6,6 +6,9 @@ Each decision is a file of its own that is renamed into place, so writers need n
 import hashlib
 import json
 import math
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,14 +68,32 @@ def folder() -> Path:
     return paths.cache_folder() / "decisions"
 
 
-def path_of(gpu: str, case: Case, fingerprint: str, method: Method) -> Path:
+@lru_cache(maxsize=256)
+def _digest(gpu: str, case: Case) -> str:
     subject = json.dumps([gpu, case.op, case.dtype, case.variant, case.width, case.layout])
-    return folder() / f"{fingerprint}-{hashlib.sha256(subject.encode()).hexdigest()[:12]}.{method}.json"
+    return hashlib.sha256(subject.encode()).hexdigest()[:12]
 
 
-def with_method(path: Path, method: Method) -> Path:
-    """The file of another kind of decision for the same GPU, case and matrix."""
-    return path.with_name(f"{path.name.rsplit('.', 2)[0]}.{method}.json")
+def _file_name(gpu: str, case: Case, fingerprint: str, method: Method) -> str:
+    return f"{fingerprint}-{_digest(gpu, case)}.{method}.json"
+
+
+def path_of(gpu: str, case: Case, fingerprint: str, method: Method) -> Path:
+    return folder() / _file_name(gpu, case, fingerprint, method)
+
+
+def stored(gpu: str, case: Case, fingerprint: str, methods: Iterable[Method]) -> Iterator[Path]:
+    """The files of these kinds of decision, without those that are known not to exist."""
+    place = str(folder())
+    for method in methods:
+        name = os.path.join(place, _file_name(gpu, case, fingerprint, method))
+        try:
+            os.stat(name)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            pass  # `read` explains it
+        yield Path(name)
 
 
 def read(path: Path) -> Decision | None:
@@ -100,6 +121,6 @@ def write(decision: Decision) -> None:
         with replacing(path) as scratch:
             scratch.write_text(decision.model_dump_json())
         if decision.method == "online":
-            with_method(path, "unfinished").unlink(missing_ok=True)
+            path_of(decision.gpu, decision.case, decision.fingerprint, "unfinished").unlink(missing_ok=True)
     except OSError as error:
         raise DatabaseError(f"decisions cannot be stored in {path.parent}: {error.strerror}") from None

@@ -76,7 +76,7 @@ class _Index:
                 offset = 0 if model == gpu.model else _LIKE_GPU if is_like else _OTHER_GPU
                 if key not in closest or offset < closest[key][0]:
                     closest[key] = offset, row_ids, _position(key[1], features)
-        self.fingerprints = {fingerprint for fingerprint, _ in closest}
+        self.tuned = set(closest)  # pairs of a fingerprint and a case
         self._row_ids = [row_ids for _, row_ids, _ in closest.values()]
         self._offsets = np.array([offset for offset, _, _ in closest.values()])
         self._positions = np.array([position for _, _, position in closest.values()])
@@ -91,7 +91,7 @@ class _Index:
         chosen = near[np.argsort(distances[near], kind="stable")[:count]].tolist()
         if unread := [subject for subject in chosen if subject not in self._subjects]:
             self._read(unread)
-        return [Neighbour(float(distances[subject]), self._subjects[subject]) for subject in chosen]
+        return list(map(Neighbour, distances[chosen].tolist(), map(self._subjects.__getitem__, chosen)))
 
     def _read(self, subjects: list[int]) -> None:
         owners = sorted((int(row), subject) for subject in subjects for row in self._row_ids[subject].split(","))
@@ -113,13 +113,13 @@ def _index(path: Path, op: str, gpu: Gpu, edition: tuple[int, ...]) -> _Index:
     return index
 
 
-def is_known_absent(path: Path, op: str, fingerprint: str) -> bool:
-    """Whether an index in memory shows that the file has no record of this matrix, which saves opening the file."""
+def is_known_absent(path: Path, case: Case, fingerprint: str) -> bool:
+    """Whether an index in memory shows that the file has no record of this matrix and case, without opening it."""
     try:
-        index = _loaded.get((path, op, edition_of(path)))
+        index = _loaded.get((path, case.op, edition_of(path)))
     except OSError:
         return False
-    return index is not None and fingerprint not in index.fingerprints
+    return index is not None and (fingerprint, case) not in index.tuned
 
 
 def nearest(path: Path, gpu: Gpu, case: Case, features: Mapping[str, float], count: int) -> list[Neighbour]:

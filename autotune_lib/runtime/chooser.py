@@ -116,7 +116,7 @@ class Chooser:
         problem = self.problem
         if first.is_settled:
             return Rung.TIMED
-        may_gain = not is_long(problem) and reordering.may_have_communities(problem) and overflows_cache(problem)
+        may_gain = reordering.may_have_communities(problem) and overflows_cache(problem) and not is_long(problem)
         return Rung.CHOSEN if may_gain else Rung.CHECKED
 
     def prepared_race(self, rung: Rung) -> PreparedRace | None:

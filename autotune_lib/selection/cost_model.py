@@ -1,6 +1,6 @@
 """The cost model: a kernel's time from the bytes that it moves and from its longest serial stretch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def _time_us(op: str, variables: Mapping[str, float], matrix_bytes: Any, gathers
     return LAUNCH_US + (streaming_us**2 + gathering_us**2 + (steps * _STEP_US) ** 2) ** 0.5
 
 
-def time_from_terms(space: Space, terms: Sequence[Any]) -> Any:
+def time_from_terms(space: Space, terms: Iterable[Any]) -> Any:
     """Models the time from the values of the spec's `cost.terms`: numbers for one configuration, or arrays for many."""
     matrix_bytes, gathers, steps, slab_bytes, reorders = terms
     misses = miss_share(space.variables, slab_bytes) * np.where(reorders, _LEFT_BY_AN_ORDER, 1)

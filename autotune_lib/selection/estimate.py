@@ -17,7 +17,7 @@ from autotune_lib.selection.reordering import HANDICAP, may_have_communities, us
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.space import Space
 from autotune_lib.specs.spec import Spec
-from autotune_lib.specs.table import Table, worth_trying
+from autotune_lib.specs.table import Table, is_ruled_out, worth_trying
 
 _DIVERSITY = 0.05  # the logarithm of the penalty on configurations that resemble one already picked
 # Assumed times, as multiples of the most general kernel's, if no neighbour has a record.
@@ -64,7 +64,8 @@ class Estimate:
         predictor = self.predictor
         known = (spec for spec in self._specs if not spec.file.cost.needs_record or predictor.support(spec.name))
         spaces = (space for space in map(self._problem.space, known) if space.takes_input())
-        tables = (self._table(space) for space in spaces if self._is_whole or predictor.is_competitive(space))
+        wanted = (space for space in spaces if self._is_whole or predictor.is_competitive(space))
+        tables = (self._table(space) for space in wanted if not is_ruled_out(space))
         return [table for table in tables if len(table)]
 
     def _table(self, space: Space) -> Table:

@@ -16,10 +16,9 @@ _HOW = {"probe": "a probe", "online": "an online search", "unfinished": "an onli
 
 def recall(problem: Problem, *methods: Method) -> Decision | None:
     """The first stored decision of these kinds whose kernels are unedited. Kernels that are gone are dropped."""
-    path = decisions.path_of(problem.device.gpu.model, problem.case, problem.fingerprint, methods[0])
-    for method in methods:
+    for path in decisions.stored(problem.device.gpu.model, problem.case, problem.fingerprint, methods):
         with tolerated():
-            if decision := decisions.read(decisions.with_method(path, method)):
+            if decision := decisions.read(path):
                 decision.timings = [each for each in decision.timings if problem.knows(each.candidate)]
                 if decision.ranked(1) and all(_is_current(problem, each) for each in decision.timings):
                     return decision

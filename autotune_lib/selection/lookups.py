@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from autotune_lib import paths
@@ -15,6 +15,7 @@ from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.options import Options
 
 NEIGHBOURS = 16
+_path = lru_cache(maxsize=64)(Path)  # a new path is parsed, printed and hashed anew, which takes longer than its `stat`
 
 
 @cache
@@ -33,15 +34,15 @@ def tolerated() -> Iterator[None]:
 def databases(options: Options) -> list[Path]:
     """The files to look in, in order."""
     if options.database:
-        return [Path(options.database)]
-    usual = (folder / paths.DATABASE_NAME for folder in (paths.DEFAULT_RESULTS, paths.PUBLISHED))
+        return [_path(options.database)]
+    usual = (_path(folder, paths.DATABASE_NAME) for folder in (paths.DEFAULT_RESULTS, paths.PUBLISHED))
     return [path for path in usual if path.exists()]
 
 
 def records(options: Options, gpu: str, case: Case, fingerprint: str | None) -> Iterator[tuple[list[Record], Path]]:
     """Yields the records that `store.find` returns, with the path, for each database that has any."""
     for path in databases(options):
-        if fingerprint and is_known_absent(path, case.op, fingerprint):
+        if fingerprint and is_known_absent(path, case, fingerprint):
             continue
         found = []
         with tolerated():
@@ -62,7 +63,7 @@ def of_kernel(options: Options, op: str) -> list[Record]:
 def neighbours(problem: Problem, options: Options) -> list[Neighbour]:
     """The tuned cases nearest to this one. Deterministic mode reads only the shipped records."""
     found = []
-    for path in [paths.PUBLISHED / paths.DATABASE_NAME] if options.deterministic else databases(options):
+    for path in [_path(paths.PUBLISHED, paths.DATABASE_NAME)] if options.deterministic else databases(options):
         with tolerated():
             found += nearest(path, problem.device.gpu, problem.case, problem.features, NEIGHBOURS)
     return sorted(found, key=lambda neighbour: neighbour.distance)[:NEIGHBOURS]

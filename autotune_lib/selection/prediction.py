@@ -178,13 +178,16 @@ class Predictor:
         """Returns, for each cell of `_Ranks`, the slowdown of that value relative to its parameter's best."""
         if family not in self._known_slowdowns:
             ranks, support = _ranks(space.spec), self.support(family)
-            defaults = ranks.of(space.default())
-            found = _OFF_DEFAULT * np.abs(ranks.rank - defaults)
-            for weight, each in self._votes[family]:
+            defaults, votes = ranks.of(space.default()), self._votes[family]
+            parts = np.empty((1 + 2 * len(votes), len(defaults)))
+            parts[0] = _OFF_DEFAULT * np.abs(ranks.rank - defaults)
+            if votes:
                 # A neighbour's value counts both as it is, and as so many steps from the default for its own input.
-                curve, shifted = each.slowdowns
-                found += weight / support * (1 - _RELATIVE_SHARE) * curve[ranks.in_curve]
-                found += weight / support * _RELATIVE_SHARE * curve[shifted - defaults]
+                curves, shifted = map(np.array, zip(*(each.slowdowns for _, each in votes), strict=True))
+                shares = np.array([[weight / support] for weight, _ in votes])
+                parts[1::2] = shares * (1 - _RELATIVE_SHARE) * curves.take(ranks.in_curve, axis=1)
+                parts[2::2] = shares * _RELATIVE_SHARE * curves[np.arange(len(votes))[:, None], shifted - defaults]
+            found = parts.sum(axis=0)
             self._known_slowdowns[family] = found - np.minimum.reduceat(found, ranks.starts)[ranks.axis]
         return self._known_slowdowns[family]
 
@@ -193,11 +196,15 @@ class Predictor:
 
         A parameter with a `when` also keeps its first value, which is the only legal one while the condition is false.
         """
-        found, slowdowns = [], iter(self._slowdowns(space, space.spec.name).tolist())
-        for name, values in _ranks(space.spec).values.items():
-            parameter = space.spec.file.parameters[name]
-            best = [value for _, value in sorted((next(slowdowns), value) for value in values)[:_LIKELY_VALUES]]
-            found.append([v for v in parameter.values if v in best or (parameter.when and v == parameter.values[0])])
+        ranks, found = _ranks(space.spec), []
+        order = np.lexsort((self._slowdowns(space, space.spec.name), ranks.axis))
+        by_slowdown = ranks.rank[order].tolist()
+        for start, values, parameter in zip(
+            ranks.starts.tolist(), ranks.values.values(), space.spec.file.parameters.values(), strict=True
+        ):
+            best = [values[rank] for rank in by_slowdown[start : start + min(len(values), _LIKELY_VALUES)]]
+            best += parameter.values[:1] if parameter.when else []
+            found.append([value for value in parameter.values if value in best])
         return found
 
     def is_competitive(self, space: Space) -> bool:

@@ -1,14 +1,14 @@
 """The arithmetic in a spec: Python's syntax, limited to numbers, names and a few functions.
 
-`evaluate` works on numbers, and `evaluate_each` on NumPy arrays, for many configurations at once.
+`evaluate` works on numbers, and `evaluate_each` and `Columns` on NumPy arrays, for many configurations at once.
 """
 
 import ast
 import hashlib
 import itertools
 import math
-from collections.abc import Collection, Mapping
-from functools import cache, reduce
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, lru_cache, partial, reduce
 from types import CodeType
 from typing import Any
 
@@ -38,8 +38,8 @@ _OPERATORS = {
 _GLOBALS = {"__builtins__": {}, **_FUNCTIONS, **_OPERATORS}
 _ARRAY_GLOBALS = {
     "__builtins__": {},
-    "min": lambda *items: reduce(np.minimum, items),
-    "max": lambda *items: reduce(np.maximum, items),
+    "min": np.minimum,
+    "max": np.maximum,
     "abs": np.abs,
     "ceil": np.ceil,
     "floor": np.floor,
@@ -50,8 +50,9 @@ _ARRAY_GLOBALS = {
     "_BitOr": lambda first, second: np.float64(np.int64(first) | np.int64(second)),
     "_BitXor": lambda first, second: np.float64(np.int64(first) ^ np.int64(second)),
     "_if": np.where,
-    "_And": lambda *items: reduce(lambda first, second: np.where(first, second, first), items),
-    "_Or": lambda *items: reduce(lambda first, second: np.where(first, first, second), items),
+    "_And": lambda first, second: np.where(first, second, first),
+    "_Or": lambda first, second: np.where(first, first, second),
+    "_not": np.logical_not,
     "_number": np.float64,  # NumPy's booleans do not add up as Python's do
 }
 _NODES = (
@@ -127,11 +128,16 @@ def tree_of(text: str) -> ast.Expression:
     return tree
 
 
+def _names_of(tree: ast.AST) -> frozenset[str]:
+    nodes = list(ast.walk(tree))
+    functions = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and node not in functions)
+
+
 @cache
 def _compiled(text: str) -> tuple[CodeType, frozenset[str]]:
     tree = tree_of(text)
-    names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name)) - _GLOBALS.keys()
-    return compile(tree, "<spec>", "eval"), names
+    return compile(tree, "<spec>", "eval"), _names_of(tree)
 
 
 def names_in(text: str) -> frozenset[str]:
@@ -169,33 +175,96 @@ def evaluate(text: str, values: Mapping[str, float]) -> float:
     return value
 
 
-class _WithoutBranches(ast.NodeTransformer):
-    """Turns conditions and comparisons into calls that work on arrays."""
+def _is_test(node: ast.expr) -> bool:
+    """Whether the node's value is always 0 or 1."""
+    if isinstance(node, ast.BoolOp):
+        return all(map(_is_test, node.values))
+    return isinstance(node, ast.Compare) or (isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not))
+
+
+def _joined(operator: ast.operator, tests: Sequence[ast.expr]) -> ast.expr:
+    return reduce(lambda first, second: ast.BinOp(first, operator, second), tests)
+
+
+class _ForArrays(ast.NodeTransformer):
+    """Turns conditions and comparisons into operations on arrays. A condition on `scalars` alone still branches."""
+
+    def __init__(self, scalars: frozenset[str]) -> None:
+        self._scalars = scalars
+
+    def _is_scalar(self, node: ast.expr) -> bool:
+        names = _names_of(node)
+        return bool(names) and names <= self._scalars
+
+    def truth(self, node: ast.expr) -> ast.expr:
+        """The expression for whether the node's value is true, in booleans."""
+        match node:
+            case ast.BoolOp(kind, operands):
+                tests, arrays = list[ast.expr](), list[ast.expr]()
+                for each in operands:
+                    (tests if self._is_scalar(each) else arrays).append(self.truth(each))
+                if arrays:
+                    tests.append(_joined(ast.BitAnd() if isinstance(kind, ast.And) else ast.BitOr(), arrays))
+                return ast.BoolOp(kind, tests) if len(tests) > 1 else tests[0]
+            case ast.UnaryOp(ast.Not(), operand):
+                is_scalar, test = self._is_scalar(operand), self.truth(operand)
+                return ast.UnaryOp(ast.Not(), test) if is_scalar else _call("_not", test)
+            case ast.Compare(left, operators, others):
+                sides = zip(itertools.pairwise(map(self.visit, (left, *others))), operators, strict=True)
+                return _joined(ast.BitAnd(), [ast.Compare(a, [operator], [b]) for (a, b), operator in sides])
+        return ast.Compare(self.visit(node), [ast.NotEq()], [ast.Constant(0)])
+
+    def visit(self, node: ast.AST) -> ast.expr:
+        if isinstance(node, ast.expr) and _is_test(node):
+            return _call("_number", self.truth(node))
+        return super().visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        return _call(f"_{type(node.op).__name__}", *map(self.visit, node.values))
+        return reduce(partial(_call, f"_{type(node.op).__name__}"), map(self.visit, node.values))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        return _call("_if", *map(self.visit, (node.test, node.body, node.orelse)))
+        is_scalar = self._is_scalar(node.test)
+        test, sides = self.truth(node.test), [self.visit(node.body), self.visit(node.orelse)]
+        # A branch may be a constant, and Python's own numbers raise on a division by zero.
+        return _call("_number", ast.IfExp(test, *sides)) if is_scalar else _call("_if", test, *sides)
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        if isinstance(node.op, ast.Not):
-            return self.visit_Compare(ast.Compare(node.operand, [ast.Eq()], [ast.Constant(0)]))
-        return ast.UnaryOp(node.op, self.visit(node.operand))
-
-    def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        sides = itertools.pairwise(map(self.visit, (node.left, *node.comparators)))
-        tests = [_call("_number", ast.Compare(a, [op], [b])) for (a, b), op in zip(sides, node.ops, strict=True)]
-        return tests[0] if len(tests) == 1 else _call("_And", *tests)
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        name = ast.unparse(node.func)
+        return reduce(partial(_call, name), node.args) if name in ("min", "max") and node.args else node
 
 
-@cache
-def _compiled_for_arrays(text: str) -> CodeType:
-    tree = _WithoutBranches().visit(tree_of(text))
+@lru_cache(maxsize=4096)
+def _compiled_for_arrays(text: str, scalars: frozenset[str], is_test: bool) -> CodeType:
+    rewriter, body = _ForArrays(scalars), tree_of(text).body
+    tree = ast.Expression(rewriter.truth(body) if is_test else rewriter.visit(body))
     return compile(ast.fix_missing_locations(tree), "<spec>", "eval")
+
+
+class Columns(dict[str, Any]):
+    """The names of expressions that are evaluated on arrays. A term is evaluated when it is first looked up.
+
+    `scalars` names the values and terms that are single NumPy numbers. Evaluate inside `np.errstate(all="ignore")`.
+    """
+
+    def __init__(self, terms: Mapping[str, str], known: Mapping[str, Any], scalars: frozenset[str]) -> None:
+        # With the functions in here, finding one raises no KeyError first.
+        super().__init__(_ARRAY_GLOBALS if terms.keys().isdisjoint(_FUNCTIONS) else {})
+        self.update(known)
+        self._terms, self._scalars = terms, scalars
+
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = self.number(self._terms[name])
+        return value
+
+    def number(self, text: str) -> Any:
+        return eval(_compiled_for_arrays(text, self._scalars, False), _ARRAY_GLOBALS, self)
+
+    def truth(self, text: str) -> Any:
+        return eval(_compiled_for_arrays(text, self._scalars, True), _ARRAY_GLOBALS, self)
 
 
 def evaluate_each(text: str, values: Mapping[str, Any]) -> Any:
     """Evaluates a validated expression on arrays. Both branches of a condition run, so division by zero is silent."""
     with np.errstate(all="ignore"):
-        return eval(_compiled_for_arrays(text), _ARRAY_GLOBALS, values)
+        return eval(_compiled_for_arrays(text, frozenset(), False), _ARRAY_GLOBALS, values)

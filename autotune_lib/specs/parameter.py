@@ -1,6 +1,7 @@
 """A tunable parameter: its values, as a list or as text such as `range(32, 1025, 32)`, and its default."""
 
 import ast
+import bisect
 import math
 import re
 from collections.abc import Mapping
@@ -97,6 +98,16 @@ class Parameter(Strict):
     def by_number(self) -> dict[float, Value]:
         """The parameter's values in order, keyed by the numbers that stand for them in expressions and tables."""
         return {number_of(value): value for value in self.values}
+
+    @cached_property
+    def rising(self) -> list[float]:
+        """The keys of `by_number`, sorted."""
+        return sorted(self.by_number)
+
+    def nearest(self, number: float) -> Value:
+        """The listed value that is nearest to the number. Of two that are as near, it is the smaller."""
+        above = min(bisect.bisect_left(rising := self.rising, number), len(rising) - 1)
+        return self.by_number[rising[above - (above > 0 and number - rising[above - 1] <= rising[above] - number)]]
 
     @cached_property
     def has_text(self) -> bool:

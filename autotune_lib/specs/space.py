@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic
+
+import numpy as np
 
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.specs.expressions import evaluate, names_in, number_of
@@ -29,6 +32,11 @@ class Space(Generic[File]):
     dtype: str
     variables: Mapping[str, float]  # the properties of the input and the GPU that expressions may use
 
+    @cached_property
+    def numbers(self) -> dict[str, np.float64]:
+        """The variables as NumPy's numbers, which divide by zero as arrays do."""
+        return dict(zip(self.variables, np.fromiter(self.variables.values(), float), strict=True))
+
     def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> Values:
         texts = {name: number_of(value) for name, value in configuration.items() if isinstance(value, str)}
         return Values(self.spec.file.terms, {**self.variables, **configuration, **texts, **(sizes or {})}, evaluate)
@@ -49,18 +57,30 @@ class Space(Generic[File]):
         return self.holds((text for text in self.spec.file.restrictions if names_in(text) <= self.variables.keys()), {})
 
     def serves_untuned(self) -> bool:
+        return self._serves_untuned
+
+    @cached_property
+    def _serves_untuned(self) -> bool:
         return self.holds([self.spec.file.serves_when], {})
 
     def default(self, given: Configuration | None = None) -> Configuration:
         """For each parameter that is not given, the listed value nearest to its default expression."""
-        chosen: Configuration = {}
+        return self._completed(given) if given else dict(self._default)
+
+    @cached_property
+    def _default(self) -> Configuration:
+        return self._completed({})
+
+    def _completed(self, given: Configuration) -> Configuration:
+        chosen, values = Configuration(), self._values({})
         for name, parameter in self.spec.file.parameters.items():
-            if given and name in given:
+            if name in given:
                 chosen[name] = given[name]
-                continue
-            active = parameter.when is None or self.holds([parameter.when], chosen)
-            target = evaluate(parameter.target, self._values(chosen)) if active else number_of(parameter.values[0])
-            chosen[name] = parameter.by_number[min((abs(each - target), each) for each in parameter.by_number)[1]]
+            elif parameter.when is None or evaluate(parameter.when, values):
+                chosen[name] = parameter.nearest(evaluate(parameter.target, values))
+            else:
+                chosen[name] = parameter.values[0]
+            values[name] = number_of(chosen[name])
         return chosen
 
     def settings(self, configuration: Configuration) -> dict[str, int]:

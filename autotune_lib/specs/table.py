@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Generic
 
 import numpy as np
 
-from autotune_lib.specs.expressions import evaluate_each, number_of
+from autotune_lib.specs.expressions import Columns, number_of
 from autotune_lib.specs.model import SparseFile
-from autotune_lib.specs.space import Configuration, Space, Values
-from autotune_lib.specs.spec import File
+from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.spec import File, Spec
 
 MAX_CONFIGURATIONS = 500_000
 _MAX_EXAMINED, _AT_ONCE = 200_000_000, 2**20  # combinations
@@ -39,38 +39,53 @@ class Table(Generic[File]):
     @cached_property
     def ranks(self) -> np.ndarray:
         """Like `rows`, with each value's place among its parameter's values."""
-        parameters = self.space.spec.file.parameters.values()
-        return np.transpose(
-            [np.searchsorted(sorted(p.by_number), c) for p, c in zip(parameters, self.rows.T, strict=True)]
-        )
+        pairs = zip(_layout(self.space.spec).rising, self.rows.T, strict=True)
+        return np.array([rising.searchsorted(column) for rising, column in pairs]).T
 
     def configurations(self) -> list[Configuration]:
         return [self[index] for index in range(len(self))]
 
-    def evaluate(self, *expressions: str) -> list[np.ndarray]:
-        values = _values(self.space, self.rows.T)
-        return [evaluate_each(text, values) + np.zeros(len(self)) for text in expressions]
+    def evaluate(self, *expressions: str) -> np.ndarray:
+        """A row for each expression, with its value for each configuration."""
+        columns, found = _columns(self.space, self.rows.T.astype(float)), np.empty((len(expressions), len(self)))
+        with np.errstate(all="ignore"):
+            for place, text in enumerate(expressions):
+                found[place] = columns.number(text)
+        return found
 
     def where(self, condition: str) -> "Table[File]":
         return Table(self.space, self.rows[self.evaluate(condition)[0] != 0])
 
     def collapsed(self) -> "Table[File]":
         """Keeps the first of any configurations that run the same on this input, by `acts_as` and idle parameters."""
-        spec = self.space.spec
-        effects = self.evaluate(
-            *("0" if name in spec.idle else each.acts_as or name for name, each in spec.file.parameters.items())
-        )
+        effects = self.evaluate(*_layout(self.space.spec).effects)
         order = np.lexsort(effects)
-        in_order, is_first = np.array(effects)[:, order], np.ones(len(self), bool)
-        is_first[1:] = (in_order[:, 1:] != in_order[:, :-1]).any(axis=0)
-        return Table(self.space, self.rows[np.sort(order[is_first])])
+        in_order, is_first = effects.take(order, axis=1), np.ones(len(self), bool)
+        is_first[order[1:]] = (in_order[:, 1:] != in_order[:, :-1]).any(axis=0)
+        return Table(self.space, self.rows[is_first])
 
 
-def _values(space: Space[Any], columns: Iterable[np.ndarray]) -> Values:
-    """The names for `evaluate_each`. `columns` has the values of the first parameters, or of all."""
-    known: dict[str, Any] = {name: np.float64(value) for name, value in space.variables.items()}
-    known |= {name: column.astype(float) for name, column in zip(space.spec.file.parameters, columns, strict=False)}
-    return Values(space.spec.file.terms, known, evaluate_each)
+class _Layout:
+    """What the tables of one spec have in common, whatever the input."""
+
+    def __init__(self, spec: Spec[Any]) -> None:
+        file, parameters = spec.file, spec.file.parameters
+        self.rising = [np.array(each.rising) for each in parameters.values()]
+        self.effects = ["0" if name in spec.idle else each.acts_as or name for name, each in parameters.items()]
+        tests = [*file.worth_trying, *file.conditions]
+        self.tests_of_input = [text for text in tests if file.dependencies(text).isdisjoint(parameters)]
+        texts = [*tests, *self.effects, *(file.cost.terms if isinstance(file, SparseFile) else ())]
+        self.scalars = frozenset(n for n in file.dependencies(*texts) if file.dependencies(n).isdisjoint(parameters))
+
+
+_layout = lru_cache(maxsize=256)(_Layout)
+
+
+def _columns(space: Space[Any], columns: Iterable[np.ndarray]) -> Columns:
+    """`columns` has the values of the first parameters, or of all, as floats."""
+    found = Columns(space.spec.file.terms, space.numbers, _layout(space.spec).scalars)
+    found.update(zip(space.spec.file.parameters, columns, strict=False))
+    return found
 
 
 def legal(space: Space[File], conditions: Sequence[str] = (), among: Sequence[Sequence[int]] = ()) -> Table[File]:
@@ -105,13 +120,18 @@ def _extended(
     file, now, rest = space.spec.file, axes[:count], axes[count:]
     missing = list(file.parameters)[rows.shape[1] + count :]
     later = [text for text in tests if not file.dependencies(text).isdisjoint(missing)] if rest else []
-    starts, *added = np.ix_(np.arange(len(rows)), *now)
-    values = _values(space, [*(column[starts] for column in rows.T), *added])
-    allowed = np.ones([len(rows), *map(len, now)], bool)
-    for text in tests:
-        if text not in later and allowed.any():
-            allowed &= evaluate_each(text, values) != 0
-    start, *places = np.nonzero(allowed)
+    shape = (len(rows), *map(len, now))
+    # Each parameter lies along an axis of its own, so a test costs only as much as the parameters that it names.
+    given = rows.T.astype(float).reshape(rows.shape[1], len(rows), *[1] * count)
+    added = (
+        axis.astype(float).reshape(-1, *[1] * after) for after, axis in zip(range(count - 1, -1, -1), now, strict=True)
+    )
+    columns, allowed = _columns(space, [*given, *added]), np.ones(shape, bool)
+    with np.errstate(all="ignore"):
+        for text in tests:
+            if text not in later and (passes := columns.truth(text)) is not np.True_:
+                allowed &= passes
+    start, *places = np.unravel_index(allowed.ravel().nonzero()[0], shape)
     longer = np.column_stack([rows[start], *(axis[at] for axis, at in zip(now, places, strict=True))])
     yield longer[:0] if rest else longer, allowed.size
     if rest:
@@ -128,6 +148,14 @@ def starting_point(space: Space[Any]) -> Configuration | None:
     return (
         table[int(np.abs(table.ranks - Table.of(space, [default]).ranks).sum(axis=1).argmin())] if len(table) else None
     )
+
+
+def is_ruled_out(space: Space[Any]) -> bool:
+    """Whether the input alone shows that `worth_trying` would be empty."""
+    if not (tests := _layout(space.spec).tests_of_input) or space.serves_untuned():
+        return False
+    with np.errstate(all="ignore"):
+        return not all(map(_columns(space, ()).truth, tests))
 
 
 def worth_trying(space: Space[File], among: Sequence[Sequence[int]] = ()) -> Table[File]:

@@ -9,7 +9,7 @@ import pytest
 
 from autotune_lib.specs import table
 from autotune_lib.specs.array_spec import load_array_spec
-from autotune_lib.specs.expressions import evaluate, evaluate_each
+from autotune_lib.specs.expressions import Columns, evaluate, evaluate_each
 from autotune_lib.specs.parameter import Parameter
 from autotune_lib.specs.space import Space
 
@@ -36,6 +36,10 @@ def space_of(project):
         "(a | b) - (a ^ b) + (a << b) + (a >> 1)",
         "a ** b + abs(b - a)",
         "(a > 2) & (b < 3)",
+        "(a > 2) + (not b) + (1 < a <= b or b == 4)",
+        "(a or b) + (b and a and 5) + (not (a and b > 1))",
+        "a > 3 and b or b < 2 and not a or b == 3",
+        "min(a, b, 3) + max(a, 2) if b > 1 else 7 if a else 1 / (b + 1)",
     ],
 )
 def test_an_expression_means_what_it_does_in_python(text):
@@ -43,6 +47,16 @@ def test_an_expression_means_what_it_does_in_python(text):
     expected = [eval(text, {"a": a, "b": b}) for a, b in pairs]
     assert [evaluate(text, {"a": a, "b": b}) for a, b in pairs] == expected
     assert evaluate_each(text, dict(zip("ab", np.array(pairs, float).T, strict=True))).tolist() == expected
+    for b in range(5):
+        columns = Columns({"term": text}, {"a": np.arange(9.0), "b": np.float64(b)}, frozenset("b"))
+        with np.errstate(all="ignore"):
+            assert np.broadcast_to(columns.number("term"), 9).tolist() == expected[b::5]
+            assert np.broadcast_to(columns.truth(text), 9).tolist() == list(map(bool, expected[b::5]))
+
+
+@pytest.mark.parametrize(("number", "value"), [(-5, 1), (1, 1), (1.6, 2), (3, 2), (3.1, 4), (6, 4), (8, 8), (99, 8)])
+def test_a_default_is_the_nearest_value_and_the_smaller_of_two(number, value):
+    assert Parameter.model_validate([4, 1, 8, 2]).nearest(number) == value
 
 
 @pytest.mark.parametrize(
