@@ -2,10 +2,11 @@
 
 import hashlib
 
+import numpy as np
 import pytest
 
-from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.matrix.formats.stored import Unsuitable
+from autotune_lib.matrix.formats import FORMATS, row_lists
+from autotune_lib.matrix.formats.stored import CommunityOrder, Unsuitable
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from tests.matrices import planted, shuffled_blocks, with_diagonals, with_row_lengths
 
@@ -73,3 +74,38 @@ def digest_of(name, device, matrices):
 def test_a_format_changes_only_with_its_revision(name, emulated, matrices):
     """If this fails, raise the format's `revision`, and write that and the new digest above."""
     assert (FORMATS[name].revision, digest_of(name, emulated, matrices)) == KNOWN[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *(("csr_segments", {"long_row": n, "segment_length": 32, "narrow_columns": 1}) for n in (16, 2048)),
+        *(("row_teams", {"groups": 8, "piece_length": 4, "hub_length": 64, "sort_window": n}) for n in (1, 64, 0)),
+        *(("row_pieces", {"piece_length": n, "sort_window": w}) for n in (4, 1024) for w in (1, 64, 0, -1)),
+    ],
+)
+@pytest.mark.parametrize("most_on_host", [0, 10**6])
+def test_a_list_of_row_pieces_is_the_same_wherever_it_is_made(
+    device, matrices, monkeypatch, name, settings, most_on_host
+):
+    def built(xp):
+        order = CommunityOrder(xp.arange(matrix.shape[0]), xp.arange(matrix.shape[0], dtype="int32") * 7 % 5)
+        given = {"communities": order} if settings.get("sort_window") == 0 else {}
+        stored = FORMATS[name].build(matrix.moved(xp), "float32", **settings, **given)
+        assert all(isinstance(array, xp.ndarray) for array in stored.arrays.values())
+        return stored.sizes, {key: (array.dtype, array.shape, array.tolist()) for key, array in stored.arrays.items()}
+
+    matrix = matrices[1]
+    expected = built(np)
+    monkeypatch.setattr(row_lists, "_MOST_ON_HOST", most_on_host)
+    with device.setup():
+        assert built(device.xp) == expected
+
+
+@pytest.mark.parametrize("span", [1, 200, 70_000, 2**20])
+def test_keys_of_any_span_are_ordered_stably(device, span):
+    random = np.random.default_rng(0)
+    first, second = 2**30 + random.integers(0, 3, 500), 2**20 + random.integers(0, span, 500)
+    with device.setup():
+        order = row_lists.order_by(device.xp.asarray(first), (device.xp.asarray(second), 21)).tolist()
+    assert order == sorted(range(500), key=lambda place: (first[place], second[place]))
