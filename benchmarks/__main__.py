@@ -1,5 +1,6 @@
 """The commands behind the figures in the docs. Run them in a checkout, as `python -m benchmarks COMMAND`."""
 
+import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
@@ -66,6 +67,17 @@ def first_call(files: list[Path], output: Path = paths.PUBLISHED / "first_call.j
     from benchmarks import first_call
 
     print(all_of("first_call", _on_gpu(files, output, first_call.measure)))
+
+
+@app.command()
+def plans(files: list[Path], output: Path = paths.DEFAULT_RESULTS / "plans.jsonl") -> None:
+    """Time `at.plan` in estimate mode, with each matrix left out of the database."""
+    from benchmarks import first_call
+
+    lines = _on_gpu(files, output, lambda gpu, campaign: first_call.plans(open_device(gpu), campaign))
+    for case in dict.fromkeys(line["case"] for line in lines):
+        times = [line["plan_ms"] for line in lines if line["case"] == case]
+        print(f"{case}: {statistics.median(times):.2f} ms in the median, and {max(times):.2f} ms at worst")
 
 
 @app.command()
