@@ -35,7 +35,7 @@ class Library:
 
     name: str
     ambient_context = False  # whether arrays belong to whichever CUDA context is current
-    calls_to_learn = 1  # a plan makes a `recogniser` in this call, from which on that pays off
+    calls_to_learn = 1  # a plan makes a `recogniser` in this call, which is later if making one is slow
 
     def view(self, array: Any) -> View:
         raise NotImplementedError

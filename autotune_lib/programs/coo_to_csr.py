@@ -7,6 +7,7 @@ import math
 from functools import partial
 from typing import NamedTuple
 
+from autotune_lib.gpu.aligned import in_one_block
 from autotune_lib.gpu.arrays import name_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr
@@ -77,15 +78,16 @@ def copied(
     launch = setup_kernel(device, "copy_csr", _COPYING_BLOCKS_EACH * device.gpu.multiprocessors, 3, 6, types)
     addresses = list(map(device.address, given))
     borrows = may_borrow and index_dtype == "int32" and not math.gcd(*addresses) % _ALIGNMENT
-    ids = given[:2] if borrows else (device.empty(rows + 1, "int32"), device.empty(nnz, "int32"))
-    targets = (0, 0) if borrows else map(device.address, ids)
+    if not borrows:
+        indptr, indices = in_one_block(partial(device.empty, dtype="int32"), (rows + 1, nnz))
+    targets = (0, 0) if borrows else (device.address(indptr), device.address(indices))
     is_wrong, is_weighted = device.counted(partial(launch, nnz, rows, cols, *addresses, *targets), 2)
     if is_wrong:
         return None
     if is_weighted and not borrows:
         values = device.empty(nnz, value_dtype)
         device.copy(device.address(values), addresses[2], values.nbytes, device.stream)
-    return Csr(*ids, values if is_weighted else None, shape)
+    return Csr(indptr, indices, values if is_weighted else None, shape)
 
 
 def transposed(device: Device, matrix: Csr) -> Csr | None:

@@ -5,18 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune_lib.gpu.aligned import in_one_block
 from autotune_lib.gpu.device import Device, Function, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Stored
 from autotune_lib.specs.steps import Unit
-
-_ALIGNMENT = 256
 
 Launch = Callable[..., None]  # takes a stream, and then the operands
 Call = tuple[Launch, Sequence[Any]]  # a launch, and what it takes after the stream
@@ -88,7 +86,8 @@ class Program:
         needs_buffers = bool(self.buffers) and buffers is None
         with device.setup() if needs_buffers or self.has_own_modules else nullcontext():
             if needs_buffers:
-                buffers = self._new_buffers()
+                parts = in_one_block(device.zeros, (max(1, size) for size in self.buffers.values()))
+                buffers = dict(zip(self.buffers, parts, strict=True))
             if self.has_own_modules:
                 functions = {node.unit.source: node.function for node in self.nodes if isinstance(node, KernelNode)}
                 modules = {source: device.load_apart(function) for source, function in functions.items()}
@@ -97,13 +96,6 @@ class Program:
         launch = launches[0] if is_alone else _in_turn(launches)
         vars(launch)["memory"] = self, buffers, modules
         return launch
-
-    def _new_buffers(self) -> dict[str, Array]:
-        """Cuts the buffers from one allocation, since each allocation and each free costs the host time."""
-        sizes = [max(1, size) for size in self.buffers.values()]
-        starts = [0, *accumulate(size + -size % _ALIGNMENT for size in sizes)]
-        memory = self.device.zeros(starts[-2] + sizes[-1])
-        return {name: memory[at : at + size] for name, at, size in zip(self.buffers, starts, sizes, strict=False)}
 
     def _launch(self, node: Node, modules: Mapping[str, Any]) -> Launch:
         device, arguments = self.device, node.arguments
