@@ -36,12 +36,10 @@ def test_a_dozen_classes_compile_one_by_one(on_device):
 
 
 @pytest.mark.parametrize("name", ["gcn", "sage", "gin", "graph"])
-def test_a_small_new_graph_runs_on_torch_s_operations(on_device, launches, name):
+def test_a_small_new_graph_runs_on_our_kernels(on_device, launches, name):
     (_, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device)
     ours(*given)
-    assert "): torch's own operations, because the graph is small and new" in str(at.layers(ours)[0]) and not launches
-    ours(*given)
-    assert runs_on_ours(ours) and launches
+    assert runs_on_ours(ours) and launches == ["spmm"]
 
 
 def test_a_direct_call_of_propagate_runs_pyg_s_code(on_device):

@@ -64,6 +64,8 @@ def test_padding_is_dropped_with_the_self_loops(on_device, name, node, is_compil
     (plain, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1], padded(node))
     if name == "gcn, weighted":
         given[2].detach()[-2:] = 3  # a GPU takes either weight for the last node's loop
+    if name == "appnp, dropping" and is_compiled:
+        plain.dropout = ours.dropout = 1e-12  # its draws are not PyG's
     assert_alike(plain, torch.compile(ours, fullgraph=True, backend="eager") if is_compiled else ours, *given)
     assert runs_on_ours(ours)
 
@@ -87,7 +89,7 @@ def with_a_type(place, kind):
 @pytest.mark.parametrize("kind", [-1, 3])
 @pytest.mark.parametrize("name", ["rgcn", "rgcn, bases"])
 def test_an_unknown_type_is_an_error(on_device, name, kind):
-    plain, ours = pair(LAYERS[name][0], on_device)
+    _, ours = pair(LAYERS[name][0], on_device)
     with at.options(deterministic=True), pytest.raises(RuntimeError, match="edge_type an unknown type"):
         torch.compile(ours, fullgraph=True, backend="eager")(*with_a_type(on_device, kind))
     if not HAS_GPU:

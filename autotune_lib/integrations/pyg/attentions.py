@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.nn import Linear
 from torch_geometric.nn.conv import gat_conv, gatv2_conv, transformer_conv
 from torch_geometric.utils import loop
 
@@ -40,6 +41,10 @@ def _terms(features: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
         return (features.flatten(1).to(dtype) @ blocks.reshape(-1, heads * width).T).chunk(len(vectors), dim=1)
 
 
+def _treats_rows_apart(linear: Any) -> bool:
+    return type(linear) in (Linear, torch.nn.Linear) and not (linear._forward_hooks or linear._forward_pre_hooks)
+
+
 class _Attending(Accelerated):
     node_axis, reductions = 0, ("sum",)
 
@@ -66,8 +71,10 @@ class _Attending(Accelerated):
             return self.refuse("edge_attr does not go with edge_dim, or is not floats for each edge"), None
         if not self.has_loops() or edge_attr is None:
             return self.route_for("looped" if self.has_loops() else "plain", shape, edge_index), edge_attr
-        if not self.negative_slope > 0:
-            return self.refuse("its negative_slope is not positive, and it has both edge features and self loops"), None
+        if not (self.negative_slope > 0 and _treats_rows_apart(self.lin_edge)):  # the old loops must really go
+            edge_index, edge_attr = loop.remove_self_loops(edge_index, edge_attr)
+            edge_index, edge_attr = loop.add_self_loops(edge_index, edge_attr, self.fill_value, min(shape))
+            return self.route_for("plain", shape, edge_index), edge_attr
         is_loop, nodes = edge_index[0] == edge_index[1], min(shape)
         edge_attr = edge_attr.masked_fill(is_loop if edge_attr.dim() == 1 else is_loop[:, None], 0)
         if isinstance(fill := self.fill_value, str):  # the old loops all go to a place before the first node's
@@ -89,8 +96,8 @@ class _Attending(Accelerated):
         return features.unflatten(1, (self.heads, self.out_channels))
 
     def attended(self, route: Route, score: str, arrays: dict[str, Any], factor: float, dtype: torch.dtype) -> Tensor:
-        if self.has_loops() and (per_entry := arrays["bias" if score == "gat" else "edges"]) is not None:
-            bias = per_entry if score == "gat" else per_entry.new_zeros(len(per_entry))
+        if route.kind == "appended":
+            bias = arrays["bias"] if score == "gat" else arrays["edges"].new_zeros(len(arrays["edges"]))
             arrays["bias"] = route.without_old_loops(bias, -torch.inf)
         cast = {name: None if each is None else each.to(dtype) for name, each in arrays.items()}
         matrix = route.matrix(cast["bias" if score == "gat" else "edges"])

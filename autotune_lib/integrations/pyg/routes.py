@@ -61,7 +61,7 @@ class Route:
 
         `given` are those of the caller's own tensors that may become operands.
         """
-        self.edge_index, self._dtype, self._given = edge_index, dtype, given
+        self.kind, self.edge_index, self._dtype, self._given = kind, edge_index, dtype, given
         self._matrix: Any
         if torch.compiler.is_dynamo_compiling():
             names, _ = _as_traced(edge_index, edge_index if types is None else types)
