@@ -3,7 +3,7 @@
 from autotune_lib import integrations, linalg  # noqa: F401, as the first registers itself
 from autotune_lib.api.calls import attention, explain, gat, gatv2, gine, plan, sddmm, softmax, spmm, spmv
 from autotune_lib.api.kernels import kernel
-from autotune_lib.api.models import Layer, accelerate, layers, restore
+from autotune_lib.api.models import Layer, accelerate, graphed, layers, restore
 from autotune_lib.api.sparse_matrix import SparseMatrix, load
 from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.explanation import Explanation
@@ -21,6 +21,7 @@ __all__ = [
     "gat",
     "gatv2",
     "gine",
+    "graphed",
     "kernel",
     "layers",
     "linalg",

@@ -1,7 +1,8 @@
-"""Runs an unmodified PyTorch Geometric model on our kernels."""
+"""Runs an unmodified PyTorch Geometric model on our kernels, and replays its training step."""
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from autotune_lib.api import extensions
@@ -79,3 +80,21 @@ def layers(model: Any) -> list[Layer]:
     """
     swapping = _swapping(model)
     return [Layer(*each) for each in swapping.obstacles(model)] if swapping else []
+
+
+def graphed(step: Callable[..., Any]) -> Any:
+    """Returns a function that takes the same step, but after a few calls replays it as a CUDA graph.
+
+    `step` runs both passes and the optimizer. It takes tensors, or PyG's `Data`, `Batch` or `HeteroData`, and returns
+    tensors. Batches of changing sizes are padded where that is exact. A step that cannot be replayed runs as it is, and
+    the function's `why_not` then tells why. It is empty after a replay.
+
+    >>> step = at.graphed(lambda x: x.sum())
+    >>> step(torch.ones(3))
+    tensor(3.)
+    >>> step.why_not
+    "the step's tensors are not on a GPU"
+    """
+    if not callable(step):
+        raise TypeError(f"step is a {type(step).__name__}: pass a function that takes one training step")
+    return extensions.load["graphed"]().GraphedStep(step)

@@ -49,6 +49,13 @@ def _pyg() -> ModuleType:
 
 
 @_registered
+def _graphed() -> ModuleType:
+    import autotune_lib.integrations.graphed.step as module
+
+    return module
+
+
+@_registered
 def _linear_operator() -> ModuleType:
     import autotune_lib.integrations.linear_operator as module
 

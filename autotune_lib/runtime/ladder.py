@@ -19,6 +19,7 @@ from contextlib import suppress
 from functools import partial
 from threading import Lock
 from typing import Any
+from weakref import WeakValueDictionary
 
 from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
@@ -42,10 +43,17 @@ _PAYBACK = 10  # the calls must take this many times a probe's cost, since a pro
 _CHECK_PAYBACK = 30  # the same for a check, which takes about three times as long as finding the row order
 LEAST_CALL_US, _CALLS_BEFORE_PROBE = 20, 100
 _FIRST_LOOK, _RETRY_CALLS = 8, 16
+_all = WeakValueDictionary[int, "Ladder"]()
 
 
 def starts_at_the_bottom(options: Options) -> bool:
     return options.mode == "auto" and options.objective == "time" and not options.deterministic
+
+
+def calls_so_far() -> dict["Ladder", int]:
+    """The calls of each ladder that may still climb. A CUDA graph's owner can tell from this which ones it holds."""
+    ladders = filter(None, (reference() for reference in _all.valuerefs()))
+    return {ladder: ladder._progress.calls for ladder in ladders if ladder._is_climbing}
 
 
 class Ladder:
@@ -73,6 +81,7 @@ class Ladder:
         else:
             self._progress = LadderProgress()
             self._choose(stream, may_climb=not is_planned)
+        _all[id(self)] = self
 
     @property
     def serving(self) -> tuple[Choice, Bound]:

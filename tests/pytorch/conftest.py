@@ -2,6 +2,7 @@ import pytest
 
 from autotune_lib.gpu import arrays
 from tests.conftest import HAS_GPU
+from tests.emulation import graphs
 
 
 @pytest.fixture
@@ -12,6 +13,7 @@ def on_device(request, monkeypatch):
     emulated, view = request.getfixturevalue("emulated"), arrays._Torch.view
     monkeypatch.setattr(arrays._Torch, "view", lambda *both: view(*both)._replace(device=emulated.gpu.index))
     monkeypatch.setattr(arrays.library_of(pytest.importorskip("torch").empty(0), "any"), "stream", lambda _: 0)
+    graphs.install(monkeypatch.setattr)
     return "cpu"
 
 

@@ -168,7 +168,7 @@ class Operator:
 
         def as_function(**methods: Any) -> Any:
             static = {key: staticmethod(method) for key, method in methods.items()}
-            return type(name.title(), (torch.autograd.Function,), static)
+            return type(name.title(), (torch.autograd.Function,), static | {"__module__": __name__})
 
         for each in (self._by_key, self._by_ticket):
             each.register_autograd(backward_by_fields, setup_context=set_up_by_fields)

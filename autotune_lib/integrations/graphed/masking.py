@@ -1,0 +1,163 @@
+"""The forms of torch's functions that leave padding out, or need no wait for the GPU. torch.compile traces this file.
+
+An axis is known to be padded by its length, which no other axis in the step has.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_CLASSIFYING = (functional.cross_entropy, functional.nll_loss)
+_ELEMENTWISE = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy_with_logits")
+LOSSES = (*_CLASSIFYING, *(getattr(functional, name) for name in _ELEMENTWISE))
+_MEANS, _SUMS = (torch.mean, Tensor.mean), (torch.sum, Tensor.sum)
+
+
+class Axis(NamedTuple):
+    is_real: Tensor  # for each row
+    count: Tensor  # of the real rows
+
+    def zeroed(self, tensor: Tensor) -> Tensor:
+        return tensor.masked_fill(~self.is_real.view(-1, *[1] * (tensor.dim() - 1)), 0)
+
+
+class Selection(NamedTuple):
+    """A boolean mask that does not change, with the places that it selects."""
+
+    mask: Tensor
+    places: Tensor
+
+
+def form_of(mask: Tensor) -> tuple[Any, ...]:
+    return mask.data_ptr(), mask.shape, mask.stride()
+
+
+def is_mask(index: Any) -> bool:
+    return isinstance(index, Tensor) and index.dtype is torch.bool and index.dim() == 1
+
+
+@contextmanager
+def pooling_by(function: Callable[..., Tensor]) -> Iterator[None]:
+    """Makes PyG's global pooling call `function` in place of `scatter`."""
+    module: Any = sys.modules.get("torch_geometric.nn.pool.glob")
+    if module is None:
+        yield
+        return
+    usual, module.scatter = module.scatter, function
+    try:
+        yield
+    finally:
+        module.scatter = usual
+
+
+def scatter(*args: Any) -> Tensor:
+    import torch_geometric
+
+    return torch_geometric.utils.scatter(*args)
+
+
+class Masking(TorchFunctionMode):
+    def __init__(self, axes: list[Axis], members: list[tuple[Tensor, int]], selections: dict[Any, Selection]) -> None:
+        """`members` are the `batch` vectors, each with its number of graphs."""
+        super().__init__()
+        self.axes, self.members, self.selections = axes, members, selections
+
+    @contextmanager
+    def applied(self, has_masked_forms: bool) -> Iterator[None]:
+        with pooling_by(self.pooled), self if has_masked_forms or self.selections else nullcontext():
+            yield
+
+    def axis_of(self, tensor: Any) -> Axis | None:
+        """The axis of the tensor's rows, if it is padded."""
+        for axis in self.axes if isinstance(tensor, Tensor) and tensor.dim() else ():
+            if tensor.shape[0] == axis.is_real.shape[0]:
+                return axis
+        return None
+
+    def graphs_of(self, index: Tensor) -> int | None:
+        for members, graphs in self.members:
+            if index is members:
+                return graphs
+        return None
+
+    def pooled(self, x: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Tensor:
+        """Padding goes to one more graph, which is then cut off."""
+        graphs = self.graphs_of(index) if dim_size is None else dim_size
+        if graphs is None or (axis := self.axis_of(index)) is None:
+            return scatter(x, index, dim, graphs, reduce)
+        return scatter(x, torch.where(axis.is_real, index, graphs), dim, graphs + 1, reduce).narrow(dim, 0, graphs)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = self.masked(function, args, kwargs)
+        return function(*args, **kwargs) if result is None else result
+
+    def masked(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
+        """Returns None if the call needs no other form, or has none."""
+        if function is Tensor.__getitem__:
+            return self._rows(*args)
+        if function is functional.batch_norm:
+            axis = self.axis_of(args[0])
+            return _batch_norm(axis, *args, **kwargs) if axis and kwargs["training"] and args[0].dim() == 2 else None
+        if function in LOSSES and (axis := self.axis_of(args[0])):
+            return _loss(axis, function, *args, **kwargs)
+        if (function in _MEANS or function in _SUMS) and args and (axis := self.axis_of(args[0])):
+            return _reduced(axis, function in _MEANS, *args, **kwargs)
+        return None
+
+    def _rows(self, tensor: Tensor, index: Any) -> Tensor | None:
+        if is_mask(index):
+            if torch.compiler.is_compiling() or not (known := self.selections.get(form_of(index))):
+                return None
+            torch._assert_async((index == known.mask).all(), "autotune_lib: a mask was overwritten behind torch's back")
+            return tensor.index_select(0, known.places) if tensor.shape[0] == index.shape[0] else None
+        if not isinstance(index, Tensor) or index.dtype is not torch.int64 or not (axis := self.axis_of(tensor)):
+            return None
+        if self.axis_of(index) or (index.dim() > 1 and self.axis_of(index.T if index.dim() == 2 else index[0])):
+            return None
+        # A negative index counts from the last real row, and one that is out of range must stay so.
+        index = torch.where(index < 0, index + axis.count, index)
+        return tensor[torch.where((index < 0) | (index >= axis.count), tensor.shape[0], index)]
+
+
+def _reduced(axis: Axis, is_mean: bool, x: Tensor, dim: Any = None, keepdim: bool = False, **others: Any) -> Any:
+    dims = list(range(x.dim())) if dim is None else [dim] if isinstance(dim, int) else list(dim)
+    if others or not (0 in dims or -x.dim() in dims):
+        return None
+    if not is_mean:
+        return axis.zeroed(x).sum(dims, keepdim)
+    sums = axis.zeroed(x).sum(dims, keepdim, dtype=torch.promote_types(x.dtype, torch.float32))
+    return (sums / (axis.count * (x.numel() // x.shape[0] // sums.numel()))).to(x.dtype)
+
+
+def _loss(axis: Axis, function: Any, x: Tensor, target: Tensor, **kwargs: Any) -> Tensor | None:
+    reduction = kwargs["reduction"]
+    if reduction == "none" or kwargs.get("size_average") is not None or kwargs.get("reduce") is not None:
+        return None
+    if function in _CLASSIFYING and not target.is_floating_point():
+        is_real = axis.is_real.view(-1, *[1] * (target.dim() - 1))
+        return function(x, torch.where(is_real, target, kwargs["ignore_index"]), **kwargs)
+    if x.shape != target.shape or (
+        function not in _CLASSIFYING and function.__name__ in _ELEMENTWISE[:4] and kwargs.get("weight") is not None
+    ):
+        return None
+    return _reduced(axis, reduction == "mean", function(x, target, **{**kwargs, "reduction": "none"}))
+
+
+def _batch_norm(axis: Axis, x: Tensor, mean: Any, variance: Any, **kwargs: Any) -> Tensor:
+    wide = axis.zeroed(x).to(torch.promote_types(x.dtype, torch.float32))
+    own_mean = wide.sum(0) / axis.count
+    centred = axis.zeroed(wide - own_mean)
+    squares = (centred * centred).sum(0)
+    if mean is not None:
+        mean.lerp_(own_mean.detach().to(mean.dtype), kwargs["momentum"])
+        variance.lerp_((squares.detach() / (axis.count - 1)).to(variance.dtype), kwargs["momentum"])
+    factor, weight, bias = (squares / axis.count + kwargs["eps"]).rsqrt(), kwargs["weight"], kwargs["bias"]
+    y = centred * (factor if weight is None else factor * weight)
+    return (y if bias is None else y + bias).to(x.dtype)

@@ -1,0 +1,176 @@
+"""Runs a step as it is, and notes whatever a replay could not repeat."""
+
+import random
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from autotune_lib.gpu.arrays import HOST, library_of
+from autotune_lib.integrations.graphed.arguments import Arguments, Reads, recording
+from autotune_lib.integrations.graphed.functions import gpu_of, name_of, storage_of, tensors_in, written_by
+from autotune_lib.integrations.graphed.lines import callers, is_library, module_of, present_line
+from autotune_lib.integrations.graphed.masking import is_mask, pooling_by, scatter
+from autotune_lib.integrations.graphed.python_state import STEPPERS, VALUES, Code
+
+# Others that wait for the GPU are found when the capture fails.
+_READING = {
+    *("item", "tolist", "numpy", "cpu", "equal", "allclose", "is_nonzero", "__array__", "__contains__"),
+    *("__bool__", "__int__", "__float__", "__complex__", "__index__", "__format__", "__repr__"),
+}
+_OF_UNKNOWN_SIZE = {"nonzero", "argwhere", "unique", "unique_consecutive", "masked_select", "bincount"}
+_EXPORTING = {"__dlpack__", "__cuda_array_interface__", "data_ptr"}
+_OUTSIDE = {"time", "posix", "io", "_io"}  # the modules of built-in functions that reach outside Python
+UNKNOWN_SIZE = "makes a tensor whose size depends on the data, and so waits for the GPU"
+
+
+def _draws() -> tuple[Any, ...]:
+    _, words, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(words).tobytes(), rest
+
+
+class Observation(TorchFunctionMode):
+    """`why_not` is the first thing that stands in the way of a replay."""
+
+    def __init__(self, code: Code, arguments: Arguments) -> None:
+        super().__init__()
+        self._code, self._arguments, self.why_not = code, arguments, ""
+        self._inputs = [*tensors_in(arguments.tensors, [own["_mapping"] for own in arguments.stores])]
+        self._storages = set(map(storage_of, self._inputs))
+        self.place: torch.device | None = None
+        self.lengths: set[int] = set()  # of all the tensors' axes
+        self.leaves: dict[int, Tensor] = {}  # the parameters, which may get a gradient
+        self.steppers: dict[int, Any] = {}  # the optimizers and schedulers that take a step
+        self.masks: list[tuple[Tensor, str]] = []  # each boolean index, and its line
+        self.has_backward = self.counts_graphs = False
+        self._moved: set[int] = set()
+        self._stream: int | None = None
+        self._paused_by: object = None
+
+    def run(self, step: Callable[..., Any], reads: Reads) -> Any:
+        (args, kwargs), draws, profiler = self._arguments.given, _draws(), sys.getprofile()
+        # Compiled code would hide what it reads, and another thread's backward pass what that runs.
+        with (
+            torch.compiler.set_stance("force_eager"),
+            torch.autograd.set_multithreading_enabled(False),
+            recording(self._arguments, reads) as changes,
+            pooling_by(self._pooled),
+            self,
+        ):
+            sys.setprofile(self._event)
+            try:
+                result = step(*args, **kwargs)
+            finally:
+                sys.setprofile(profiler)
+        for name, old, new in changes:
+            if id(old) not in self._moved and (type(old) is not type(new) or _differ(old, new)):
+                self._refuse(f"changes the batch's `{name}`", self._code.line_of(name))
+        if _draws() != draws:
+            self._refuse("draws a random number on the host", self._code.line_of("random"))
+        if self.place is None:
+            self.why_not = "the step's tensors are not on a GPU"
+        for each in tree_leaves(result):
+            if not isinstance(each, (Tensor, *VALUES)):
+                self._refuse(f"returns a {type(each).__name__}, and not only tensors and numbers", "the step")
+            elif isinstance(each, Tensor) and each.requires_grad and not self.has_backward:
+                self._refuse("returns a tensor that requires a gradient, and runs no backward pass", "the step")
+        return result
+
+    @property
+    def moves_its_inputs(self) -> bool:
+        """Whether all that the step does with its tensors on the host is to move them to the GPU."""
+        left = [each for each in self._inputs if gpu_of(each.device) == HOST and id(each) not in self._moved]
+        return bool(self._moved) and not left and not self.why_not
+
+    def _refuse(self, what: str, line: str = "") -> None:
+        self.why_not = self.why_not or f"{line or present_line()} {what}"
+
+    def _event(self, frame: FrameType, event: str, called: Any) -> None:
+        if self._paused_by:
+            if event == "return" and frame is self._paused_by:
+                self._paused_by = None
+        elif event == "call":
+            if frame.f_code.co_name == "step" and isinstance(stepper := frame.f_locals.get("self"), STEPPERS):
+                self.steppers[id(stepper)], self._paused_by = stepper, frame
+                if frame.f_locals.get("closure") is not None:
+                    self._refuse("gives the optimizer a closure")
+            else:
+                self._code.add(frame)
+        elif event == "c_call":
+            owner = called.__module__ or type(called.__self__).__module__
+            is_logging = module_of(frame) == "logging" and called.__name__ == "write"
+            if is_logging or ((called is print or owner in _OUTSIDE) and not is_library(frame.f_globals)):
+                self._refuse(f"calls `{called.__name__}`, which a replay would leave out")
+
+    def _pooled(self, x: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Tensor:
+        if dim_size is None and self._is_members(index):
+            with torch._C.DisableTorchFunction():
+                self.counts_graphs, dim_size = True, int(index.max()) + 1 if index.numel() else 0
+        return scatter(x, index, dim, dim_size, reduce)
+
+    def _is_members(self, index: Tensor) -> bool:
+        return any(index is dict.get(own["_mapping"], "batch") for own in self._arguments.stores)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = function(*args, **kwargs)
+        if not self._paused_by:
+            profiler = sys.getprofile()
+            sys.setprofile(None)
+            self._note(name_of(function), args, kwargs, result)
+            sys.setprofile(profiler)
+        return result
+
+    def _note(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        results = list(tensors_in(result))
+        if not (results or name in _READING or name in _EXPORTING or name in ("backward", "__setitem__")):
+            return
+        tensors, caller = [*tensors_in(args, kwargs), *results], next(callers())
+        for each in tensors:
+            self.lengths.update(() if each.is_nested else each.shape)
+            if isinstance(each, torch.nn.Parameter):
+                self.leaves[id(each)] = each
+        if module_of(caller).startswith("autotune_lib") and name not in _READING:
+            tensors = [each for each in tensors if gpu_of(each.device) != HOST]
+        elif name in _READING:
+            self._refuse("reads a tensor's value on the host")
+        elif name in _EXPORTING and not is_library(caller.f_globals):
+            self._refuse("hands a tensor's memory to other code")
+        self.has_backward |= name == "backward"
+        if name in ("to", "cuda") and any(args[0] is each for each in self._inputs) and args[0].is_cpu != result.is_cpu:
+            self._moved.add(id(tensors.pop(0)))
+        self._note_sizes(name, args, kwargs)
+        if any(storage_of(each) in self._storages for each in written_by(name, args, kwargs)):
+            self._refuse("writes to one of the step's arguments")
+        for each in tensors:
+            self._note_place(each)
+
+    def _note_sizes(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+        if name == "__getitem__" and is_mask(args[1]):
+            self.masks.append((args[1], present_line()))
+            return
+        is_indexing = name == "__getitem__" or (name == "__setitem__" and isinstance(args[2], Tensor))
+        by_mask = is_indexing and any(each.dtype is torch.bool for each in tensors_in(args[1]))
+        if by_mask or name in _OF_UNKNOWN_SIZE or (name == "where" and len(args) + len(kwargs) == 1):
+            self._refuse(UNKNOWN_SIZE)
+
+    def _note_place(self, tensor: Tensor) -> None:
+        if (index := gpu_of(tensor.device)) == HOST:
+            return self._refuse("works on a tensor that is not on a GPU")
+        stream = library_of(tensor, "tensor").stream(index)
+        if self.place is None:
+            self.place, self._stream = tensor.device, stream
+        elif (tensor.device, stream) != (self.place, self._stream):
+            self._refuse("works on another GPU or stream than the lines before it")
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """PyG's `to` rebuilds every list and dictionary."""
+    old, new = tree_leaves(old), tree_leaves(new)
+    return len(old) != len(new) or any(one is not other for one, other in zip(old, new, strict=True))

@@ -1,0 +1,283 @@
+"""Follows the padded axes through a step, and allows only the operations for which padding is exact.
+
+Each rule keeps three things true. No real row depends on a padding row. Padding rows stay finite. And their gradients
+are zero, so that they add nothing to a parameter's. An axis is known by its capacity, which no other axis has as its
+length.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils.weak import WeakIdKeyDictionary
+
+from autotune_lib.integrations.graphed.functions import name_of, storage_of, tensors_in
+from autotune_lib.integrations.graphed.lines import Refusal, callers, is_library, module_of, present_line
+from autotune_lib.integrations.graphed.masking import LOSSES, Masking
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_MOVING = _words("""
+    view reshape view_as reshape_as flatten unflatten squeeze unsqueeze expand expand_as contiguous clone detach data
+    to type type_as float double half bfloat16 long int bool cuda t T mT transpose permute movedim repeat
+""")
+# These treat the rows apart, given that their results still have the padded axis.
+_ROW_WISE = _MOVING | _words("""
+    add sub rsub mul neg abs addcmul lerp square clamp clamp_min clamp_max clip where masked_fill maximum minimum eq
+    ne lt le gt ge and or xor invert logical_and logical_or logical_not isnan isinf isfinite sign round floor ceil sin
+    cos exp tanh sigmoid relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign hardtanh hardsigmoid
+    hardswish logsigmoid log_sigmoid prelu glu dropout nan_to_num copy fill zero requires_grad zeros_like ones_like
+    empty_like full_like rand_like randn_like linear bilinear embedding one_hot matmul mm bmm cat concat stack chunk
+    split unbind select sum mean max min amax amin argmax argmin any all norm linalg_norm linalg_vector_norm logsumexp
+    cosine_similarity
+""")
+_ALONG = {"softmax": 1, "log_softmax": 1, "normalize": 2, "cumsum": 1, "sort": 1, "topk": 2}  # where `dim` is given
+_LAST_AXES = _words("layer_norm rms_norm")
+_MAKING = _words("new_zeros new_ones new_full new_empty")
+_DIVIDING = {"div": 1, "truediv": 1, "true_divide": 1, "rdiv": 0, "rtruediv": 0, "reciprocal": 0}
+_SINGULAR = _DIVIDING | dict.fromkeys(
+    ("log", "log2", "log10", "sqrt", "rsqrt", "pow"), 0
+)  # the operand that must be > 0
+_SCATTERING = _words("scatter_add scatter_reduce index_add")
+_DESCRIBING = _words("""
+    dim ndim dtype device layout is_cuda is_cpu is_sparse is_nested is_floating_point is_contiguous is_inference
+    is_leaf is_complex is_neg is_meta requires_grad grad_fn element_size get_device __hash__
+""")
+_SIZES = _words("size shape len numel nelement")
+# These use a size only to make a tensor or to check one.
+_MAY_READ_SIZES = (
+    *("torch.nn.", "autotune_lib.", "torch_geometric.utils._scatter", "torch_geometric.utils._softmax"),
+    *(f"torch_geometric.nn.{name}" for name in ("conv.message_passing", "aggr.base", "norm.batch_norm", "pool.glob")),
+)
+_OURS = "autotune_lib."
+_NOT_NEGATIVE, _POSITIVE = 1, 2
+_NEVER_NEGATIVE = _words(
+    "abs square exp sigmoid relu softplus norm linalg_norm linalg_vector_norm new_zeros zeros_like"
+)
+
+
+class _Shape:
+    """Stands in for a padded tensor's shape in the user's code, which may read only its other lengths."""
+
+    def __init__(self, shape: Sequence[int], rules: "PaddingRules") -> None:
+        self._shape, self._rules = shape, rules
+
+    def __len__(self) -> int:
+        return len(self._shape)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._shape[index]
+        return self._rules.readable(found)
+
+    def __eq__(self, other: object) -> bool:
+        return self._rules.readable(self._shape)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+class PaddingRules(Masking):
+    """Runs a padded step, and raises a `Refusal` at the first operation that no rule allows."""
+
+    def __init__(self, masking: Masking, links: Sequence[tuple[Any, ...]]) -> None:
+        """`links` are the `edge_index` buffers, each with the capacities of its sources and of its targets."""
+        super().__init__(masking.axes, masking.members, masking.selections)
+        self._capacities = [len(axis.is_real) for axis in masking.axes]
+        self._links = {storage_of(ids): (ids.shape[1], *ends) for ids, *ends in links}
+        self.least = dict.fromkeys(self._capacities, 0)  # the fewest real rows for which the step is the same
+        self.has_masked_forms = self.has_masks = False
+        self.why_not, self._signs = "", WeakIdKeyDictionary()
+
+    def _refuse(self, what: str) -> Any:
+        self.why_not = self.why_not or f"{present_line()} {what}"  # in case the step catches the error
+        raise Refusal(self.why_not)
+
+    def _padded(self, tensor: Tensor) -> list[int]:
+        return [length for length in tensor.shape if length in self._capacities]
+
+    def readable(self, size: Any) -> Any:
+        if any(each in self._capacities for each in (size if isinstance(size, tuple) else (size,))):
+            self._refuse("reads the number of nodes or edges")
+        return size
+
+    def pooled(self, x: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Tensor:
+        with torch._C.DisableTorchFunction():
+            if self.axis_of(index):
+                if (dim_size is None and self.graphs_of(index) is None) or self._padded(x) != [x.shape[dim]]:
+                    self._refuse("pools by another vector than the batch's own, and does not give the number of graphs")
+                self.has_masks = True
+                return super().pooled(x, index, dim, dim_size, reduce)
+        return super().pooled(x, index, dim, dim_size, reduce)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, name_of(function).strip("_")
+        padded = [each for each in tensors_in(args, kwargs) if self._padded(each)]
+        if not padded or name_of(function) in _DESCRIBING:
+            return super().__torch_function__(function, types, args, kwargs)
+        if name in _SIZES:
+            return self._size(name, function(*args, **kwargs))
+        name = (
+            name[1:]
+            if name[0] in "ir" and name[1:] in ("add", "sub", "mul", "div", "truediv") and name not in _DIVIDING
+            else name
+        )
+        is_trusted = self._is_in_our_layer()
+        if name in _SINGULAR and (not is_trusted or args[0].requires_grad):
+            self._check_finite(name, args)
+        if is_trusted:
+            return function(*args, **kwargs)
+        for each in padded:
+            if isinstance(each.grad_fn, BackwardCFunction) and not each.grad_fn._forward_cls.__module__.startswith(
+                _OURS
+            ):
+                self._refuse("takes the result of a function with its own backward pass")
+        if (result := self.masked(function, args, kwargs)) is not None:
+            self.has_masked_forms = self.has_masks = True
+            self._need(args[0].shape[0], 2 if name == "batch_norm" else 1)
+            if any(len(self._padded(each)) > 1 for each in padded):
+                self._refuse("mixes the rows of a batch with each other")
+            return result
+        sign, result = self._sign_of(name, args, kwargs), function(*args, **kwargs)
+        if not self._allows(name, function, args, kwargs, result):
+            self._refuse(f"uses `{name}` in a way that padding could change")
+        for each in tensors_in(result):
+            self._signs[each] = sign, each._version if not each.is_inference() else 0
+        return result
+
+    def _need(self, capacity: int, rows: int) -> None:
+        if capacity in self.least:
+            self.least[capacity] = max(self.least[capacity], rows)
+
+    def _size(self, name: str, size: Any) -> Any:
+        module = module_of(next(callers()))
+        if module.startswith(_MAY_READ_SIZES) or module.endswith("_propagate") or self._is_in_our_layer():
+            return size
+        if name in ("numel", "nelement"):
+            self.readable(self._capacities[0])
+        return _Shape(size, self) if isinstance(size, tuple) else self.readable(size)
+
+    def _is_in_our_layer(self) -> bool:
+        """Whether the call is a part of an accelerated layer that runs on our kernels, and on a padded graph."""
+        for frame in callers():
+            if not is_library(frame.f_globals) or frame.f_code.co_name == "_call_impl":
+                return False
+            if frame.f_code.co_name == "on_kernels" and "edge_index" in frame.f_locals:
+                x, ids = frame.f_locals["x"], frame.f_locals["edge_index"]
+                sources, targets = (x, x) if isinstance(x, Tensor) else (x[0], x[0] if x[1] is None else x[1])
+                link = self._links.get(storage_of(ids)) if isinstance(ids, Tensor) and ids.is_contiguous() else None
+                if link is None or link != (ids.shape[-1], sources.shape[0], targets.shape[0]):
+                    self._refuse("gives a layer other nodes or edges than the batch's own")
+                return True
+        return False
+
+    def _sign(self, value: Any) -> int:
+        if not isinstance(value, Tensor):
+            return 0 if not isinstance(value, int | float) or value < 0 else _POSITIVE if value else _NOT_NEGATIVE
+        sign, version = self._signs.get(value, (0, None))
+        return sign if version == (value._version if not value.is_inference() else 0) else 0
+
+    def _sign_of(self, name: str, args: Any, kwargs: dict[str, Any]) -> int:
+        """What is known of the sign of the result's elements."""
+        first, second = (self._sign(each) for each in (*args, None, None)[:2])
+        if name in ("clamp", "clamp_min", "clip") and len(args) < 3 and "max" not in kwargs:
+            return max(second, self._sign(kwargs.get("min")))
+        if name == "add" and not kwargs:
+            return max(first, second) if first and second else 0
+        if name in ("scatter_add", "index_add") and len(args) == 4 and not kwargs:
+            return first if self._sign(args[3]) else 0
+        if name in ("new_ones", "ones_like"):
+            return _POSITIVE
+        is_same = name in ("index_select", "sum", "sqrt") or (
+            name in _MOVING and name not in ("to", "long", "int", "half")
+        )
+        return first if is_same else _NOT_NEGATIVE * (name in _NEVER_NEGATIVE)
+
+    def _check_finite(self, name: str, args: Any) -> None:
+        operand = args[_SINGULAR[name]]
+        is_whole_power = name == "pow" and isinstance(args[1], int | float) and args[1] >= 1 and args[1] % 1 == 0
+        if (
+            isinstance(operand, Tensor)
+            and self._padded(operand)
+            and self._sign(operand) != _POSITIVE
+            and not is_whole_power
+        ):
+            self._refuse(f"takes `{name}` of numbers that may be zero for padding")
+
+    def _allows(self, name: str, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
+        if name in _MAKING:
+            return True
+        if name == "getitem":
+            return self._allows_index(args[0], args[1], result)
+        if name in _SCATTERING or name in ("index_select", "gather"):
+            return len(args) > 2 and self._allows_gather(name, args[0], args[1], args[2], result)
+        axes = {length for each in tensors_in(args, kwargs) for length in self._padded(each)}
+        if (
+            len(axes) > 1
+            or any(self._padded(each) != [*axes] for each in tensors_in(result))
+            or not [*tensors_in(result)]
+        ):
+            return False
+        x = next(tensors_in(args, kwargs))
+        if name in ("view", "reshape", "view_as", "reshape_as", "flatten", "unflatten"):
+            return self._padded(x) == [*axes] and _before(x, *axes) == _before(result, *axes)
+        if name in _ALONG:
+            dim = args[_ALONG[name]] if len(args) > _ALONG[name] else kwargs.get("dim", -1)
+            return isinstance(dim, int) and x.shape[dim] not in axes
+        if name in _LAST_AXES:
+            return axes.isdisjoint(args[1])
+        if name == "embedding":
+            return not (
+                self._padded(args[1])
+                or kwargs.get("max_norm")
+                or kwargs.get("scale_grad_by_freq")
+                or kwargs.get("sparse")
+            )
+        is_evaluating = name == "batch_norm" and not kwargs["training"]
+        return name in _ROW_WISE or name in _SINGULAR or function in LOSSES or is_evaluating
+
+    def _points_into(self, index: Tensor, capacity: int) -> bool:
+        """Whether `index` is a part of an `edge_index` whose ids are all on this axis."""
+        if (link := self._links.get(storage_of(index))) is None or self._padded(index) != [link[0]]:
+            return False
+        first = index.storage_offset()
+        last = first + sum((length - 1) * stride for length, stride in zip(index.shape, index.stride(), strict=True))
+        return all(link[1 + place // link[0]] == capacity for place in (first, last))
+
+    def _allows_gather(self, name: str, x: Tensor, dim: int, index: Tensor, result: Tensor) -> bool:
+        if x.shape[dim] in self._capacities:
+            return self._points_into(index, x.shape[dim])
+        # A table that is not padded may be read by any ids, and each row may be rearranged by itself.
+        if name == "index_select" and not self._padded(x):
+            return True
+        return (
+            self._padded(x) == self._padded(result)
+            and index.shape[dim if index.dim() > 1 else 0] not in self._capacities
+        )
+
+    def _allows_index(self, x: Tensor, index: Any, result: Tensor) -> bool:
+        parts = [each for each in (index if isinstance(index, tuple) else (index,)) if each is not None]
+        if any(each.dtype is torch.bool for each in tensors_in(parts)) or len(self._padded(result)) > 1:
+            return False
+        if dots := [place for place, each in enumerate(parts) if each is Ellipsis]:
+            parts[dots[0] : dots[0] + 1] = [slice(None)] * (x.dim() + 1 - len(parts))
+        for length, part in zip(x.shape, parts, strict=False):
+            if length not in self._capacities or (isinstance(part, slice) and part == slice(None)):
+                continue
+            if isinstance(part, Tensor):
+                if not self._points_into(part, length):
+                    return False
+                continue
+            start, stop = (part.start or 0, part.stop) if isinstance(part, slice) else (part, part)
+            if not (type(start) is type(stop) is int and 0 <= start <= stop < length):
+                return False
+            self._need(length, stop + (not isinstance(part, slice)))
+        return True
+
+
+def _before(tensor: Tensor, capacity: int) -> int:
+    return math.prod(tensor.shape[: tensor.shape.index(capacity)])

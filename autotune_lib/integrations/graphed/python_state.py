@@ -1,0 +1,208 @@
+"""The Python values that a step can read. A replay runs no Python, so it is right only while they stay the same.
+
+They are found by a walk from the step's closure, its arguments and the globals of the code that it runs. An object's
+attribute counts if any of that code has its name.
+"""
+
+import dis
+import gc
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import attrgetter, is_
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from autotune_lib.integrations.graphed.lines import described, is_library
+
+VALUES = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, np.generic)
+STEPPERS = (Optimizer, LRScheduler)
+_CONTAINERS = (list, tuple, set, frozenset, deque)
+_HIDDEN = (Iterator, np.ndarray, bytearray, random.Random, np.random.Generator, np.random.RandomState)
+# Objects from these modules count only by their identity, unless they are torch modules.
+_CLOSED = ("torch._", "torch.fx", "torch_geometric.inspector", "logging", "typing", "autotune_lib")
+_ANY_NAME = {"getattr", "vars", "__dict__"}
+_MOST_VALUES = 200_000
+_grad_flag = attrgetter("requires_grad")
+
+
+class Code:
+    """What is known of the code that a step has run so far."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.own: set[CodeType] = set()  # the user's
+        self.lines: dict[str, tuple[str, int | None]] = {}  # where the user's code writes a name, or else reads it
+        self.globals: dict[tuple[int, str], dict[str, Any]] = {}
+        self._seen: set[CodeType] = set()
+
+    @property
+    def extent(self) -> int:
+        """It grows whenever a walk could find more than before."""
+        return len(self.names) + len(self.own)
+
+    def add(self, frame: FrameType) -> None:
+        if (code := frame.f_code) in self._seen:
+            return
+        self._seen.add(code)
+        self.names.update(code.co_names, (each for each in code.co_consts if isinstance(each, str) and len(each) < 40))
+        if is_library(frame.f_globals):
+            return
+        self.own.add(code)
+        for each in (each for each in dis.get_instructions(code) if isinstance(each.argval, str) and each.positions):
+            if each.opname.startswith("STORE") or each.argval not in self.lines:
+                self.lines[each.argval] = code.co_filename, each.positions and each.positions.lineno
+            if each.opname.endswith("_GLOBAL"):
+                self.globals[id(frame.f_globals), each.argval] = frame.f_globals
+
+    def line_of(self, path: str) -> str:
+        """Names a line that uses the value at this path."""
+        names = path.replace("[", ".").replace("]", "").replace("'", "").split(".")
+        return next((described(*self.lines[name]) for name in reversed(names) if name in self.lines), "the step")
+
+
+class PythonState:
+    """`facts` describe each value by its path. `hidden` is the path of one whose state cannot be watched, if any."""
+
+    def __init__(self, roots: dict[str, Any], code: Code, is_in_graph: Callable[[Optimizer], bool]) -> None:
+        self._code, self._is_in_graph, self._takes_all = code, is_in_graph, not _ANY_NAME.isdisjoint(code.lines)
+        self.facts, self.tensors, self.hidden = dict[str, Any](), list[Tensor](), ""
+        self._paths: dict[int, str] = {}
+        self._kept: list[Any] = []  # so that no id is used again
+        self._containers, self._sized = list[Any](), list[Any]()
+        self._spaces, self._keys = list[dict[str, Any]](), list[str]()
+        self._functions: set[CodeType] = set()
+        left = deque(roots.items())
+        for (_, name), space in code.globals.items():
+            left += self._named("", space, [name])
+        while left and not self.hidden:
+            path, value = left.popleft()
+            left += self._visit(path + "'" * (path in self.facts) * len(self.facts), value)
+            self.hidden = self.hidden or path * (len(self.facts) + len(left) > _MOST_VALUES)
+        inner = {each for own in code.own for each in own.co_consts if isinstance(each, CodeType)}
+        for unreached in code.own - self._functions - inner:
+            self.hidden = self.hidden or next((name for name in unreached.co_freevars if name != "__class__"), "")
+        self._dense = [each for each in self.tensors if torch._C._has_storage(each) and each.layout is torch.strided]
+        self._values, self._numbers = self._values_now(), self._numbers_now()
+
+    def _values_now(self) -> list[Any]:
+        return [*gc.get_referents(*self._containers), *map(dict.get, self._spaces, self._keys)]
+
+    def _numbers_now(self) -> list[Any]:
+        return [*map(len, self._sized), *map(Tensor.data_ptr, self._dense), *map(_grad_flag, self._dense)]
+
+    def holds(self) -> bool:
+        """Whether nothing has changed. It takes microseconds, and may miss that a new container equals the old one."""
+        now, before = self._values_now(), self._values
+        if len(now) != len(before) or not (all(map(is_, now, before)) or all(map(_is_same, now, before))):
+            return False
+        return self._numbers_now() == self._numbers
+
+    def change_in(self, later: "PythonState") -> str:
+        """The path of the first value that differs in `later`, or ""."""
+        return next((path for path, fact in self.facts.items() if later.facts.get(path) != fact), "")
+
+    def _named(self, path: str, space: dict[str, Any], names: Iterable[str]) -> list[tuple[str, Any]]:
+        self._keys += (names := list(names))
+        self._spaces += [space] * len(names)
+        return [(f"{path}.{name}".lstrip("."), space.get(name)) for name in names]
+
+    def _attributes(self, path: str, owner: Any, skipped: Iterable[str] = ()) -> list[tuple[str, Any]]:
+        # A class shows only a proxy of its dictionary.
+        space = gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
+        takes_all = self._takes_all and not isinstance(owner, ModuleType | type)
+        names = [name for name in space if (takes_all or name in self._code.names) and name not in skipped]
+        self.facts[f"{path}.__dict__"] = names
+        self._sized.append(space)
+        return self._named(path, space, names)
+
+    def _visit(self, path: str, value: Any) -> list[tuple[str, Any]]:
+        """Notes a value, and returns those that it leads to."""
+        if isinstance(value, VALUES):
+            self.facts[path] = type(value), repr(value)
+            return []
+        if (first := self._paths.setdefault(id(value), path)) != path:
+            self.facts[path] = first if isinstance(value, dict | list) else id(value)
+            return []
+        self._kept.append(value)
+        if isinstance(value, (dict, *_CONTAINERS)):
+            self.facts[path] = type(value), len(value)
+            self._containers.append(value)
+            pairs = value.items() if isinstance(value, dict) else enumerate(value)
+            return [(f"{path}[{key if isinstance(key, VALUES) else id(key)!r}]", each) for key, each in pairs]
+        self.facts[path] = id(value)
+        if isinstance(value, Tensor):
+            self.tensors.append(value)
+            address = value.data_ptr() if torch._C._has_storage(value) and value.layout is torch.strided else 0
+            self.facts[path] = id(value), address, value.requires_grad
+            hooks = (value._backward_hooks, value._post_accumulate_grad_hooks)
+            return [(f"{path}.hooks[{place}]", each) for place, each in enumerate(hooks) if each]
+        if isinstance(value, FunctionType | MethodType | partial | property | staticmethod | classmethod):
+            return self._of_function(path, value)
+        return self._of_object(path, value)
+
+    def _of_function(self, path: str, function: Any) -> list[tuple[str, Any]]:
+        if isinstance(function, MethodType):
+            if isinstance(function.__self__, STEPPERS) and function.__name__ == "step":
+                self.hidden = path
+            return [(f"{path}.self", function.__self__), (f"{path}.__func__", function.__func__)]
+        parts = ("__wrapped__", "func", "args", "keywords", "fget")
+        found = [(f"{path}.{name}", getattr(function, name)) for name in parts if hasattr(function, name)]
+        if isinstance(function, FunctionType) and (code := function.__code__) in self._code.own:
+            self._functions.add(code)
+            self._containers += (cells := function.__closure__ or ())
+            found += [(name, _contents(cell)) for name, cell in zip(code.co_freevars, cells, strict=True)]
+            found += zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+            found += (function.__kwdefaults__ or {}).items()
+            found += self._attributes(path, function)
+        return found
+
+    def _of_object(self, path: str, value: Any) -> list[tuple[str, Any]]:
+        kind = value if isinstance(value, type) else type(value)
+        module = value if isinstance(value, ModuleType) else sys.modules.get(kind.__module__)
+        is_own = module is None or not is_library(vars(module))
+        if isinstance(value, ModuleType | type):
+            bases = [(f"{path}.{each.__name__}", each) for each in getattr(value, "__bases__", ())]
+            return self._attributes(path, value) + bases if is_own else []
+        is_parallel = isinstance(value, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel)
+        has_slots, has_dict = hasattr(kind, "__slots__"), hasattr(value, "__dict__")
+        if isinstance(value, _HIDDEN) or is_parallel or (is_own and not (has_dict or has_slots)):
+            self.hidden = path
+        if kind.__module__.startswith(_CLOSED) and not isinstance(value, torch.nn.Module):
+            return []
+        found: list[tuple[str, Any]] = [(f"{path}.__class__", kind)] * is_own
+        if isinstance(
+            owner := getattr(value, "__self__", None) if not has_dict else None, (dict, *_CONTAINERS, Iterator)
+        ):
+            found.append((f"{path}.self", owner))
+        if is_own and has_slots:
+            self._containers.append(value)
+            slots = (name for each in kind.__mro__ for name in vars(each).get("__slots__", ()))
+            found += [(f"{path}.{name}", getattr(value, name, None)) for name in slots if name in self._code.names]
+        if isinstance(value, Optimizer):
+            return found + self._of_optimizer(path, value)
+        return found + self._attributes(path, value) if has_dict else found
+
+    def _of_optimizer(self, path: str, optimizer: Optimizer) -> list[tuple[str, Any]]:
+        """An optimizer that steps outside the graph reads its own settings and state anew each time."""
+        found = self._attributes(path, optimizer, skipped=("state", "param_groups", "defaults"))
+        if self._is_in_graph(optimizer) or not self._code.lines.keys().isdisjoint(("state", "param_groups")):
+            return found + self._named(path, vars(optimizer), ("state", "param_groups"))
+        self._sized.append(optimizer.param_groups)
+        return found + [(f"{path}[{place}]", group["params"]) for place, group in enumerate(optimizer.param_groups)]
+
+
+def _contents(cell: CellType) -> Any:
+    return next(iter(gc.get_referents(cell)), None)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) and type(one) in (int, float, str) and repr(one) == repr(other))

@@ -1,0 +1,306 @@
+"""`at.graphed` replays a step only while that gives what the step itself would."""
+
+import itertools
+import random
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import autotune_lib as at
+from tests.pytorch.cases import torch
+from tests.pytorch.steps import CLASSES, WIDTH, F, adam, nn, on_seeds, sage, sampled, stepping, train_alike, whole
+
+optim = torch.optim
+
+
+def on_mask(model, data):
+    return F.cross_entropy(model(data.x, data.edge_index)[data.train_mask], data.y[data.train_mask])
+
+
+OPTIMIZERS = {
+    "fused": adam,
+    "default": partial(optim.Adam, lr=0.01, eps=1e-4),
+    "sgd": partial(optim.SGD, lr=0.1, momentum=0.9, weight_decay=0.01),
+    "rmsprop": partial(optim.RMSprop, eps=1e-4),
+}
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("make", [sage, lambda: nn.GCN(WIDTH, 4, 2, CLASSES, cached=True, norm="batch_norm")])
+def test_a_whole_graph_with_a_mask(on_device, make, optimizer):
+    assert train_alike(on_device, whole(on_device), stepping(on_mask), make, OPTIMIZERS[optimizer])[-3:] == [""] * 3
+
+
+def test_tensors_are_copied_and_results_stay_valid(on_device):
+    def make_step(model, optimizer):
+        return stepping(lambda model, given: F.cross_entropy(model(*given[:2]), given[2]))(model, optimizer)
+
+    (data,) = whole(on_device, 1)
+    batches = [(data.x * (1 + n), data.edge_index.roll(n, 1).T.contiguous().T % (20 - n), data.y) for n in range(8)]
+    assert train_alike(on_device, batches, make_step)[-3:] == [""] * 3
+
+
+@pytest.mark.parametrize("how", ["in place", "behind torch's back", "a new tensor", "the mask"])
+def test_a_graph_that_changes_later(on_device, how):
+    batches = whole(on_device, 14)
+    data, first = batches[0], batches[0].clone()
+
+    def between(number, *_):
+        if number in (0, 7):
+            new = (first.edge_index + torch.tensor([[number], [0]], device=on_device)) % 20
+            if how == "a new tensor":
+                data.edge_index = new
+            elif how == "the mask":
+                data.train_mask.copy_(first.train_mask | (first.y == 1) * bool(number))
+            else:
+                (data.edge_index if how == "in place" else data.edge_index.data).copy_(new)
+
+    reasons = train_alike(on_device, batches, stepping(on_mask), between=between)
+    assert not reasons[6] and not reasons[-1]
+
+
+@pytest.mark.parametrize("where", ["inside", "outside", "by hand"])
+def test_a_learning_rate_schedule(on_device, where):
+    def make_step(model, optimizer):
+        step = stepping(on_seeds)(model, optimizer)
+        scheduler = None if where == "by hand" else optim.lr_scheduler.OneCycleLR(optimizer, 0.05, total_steps=20)
+        schedulers.append(scheduler)
+        return (lambda batch: (step(batch), scheduler.step())[0]) if where == "inside" else step
+
+    def between(number, _, optimizer):
+        if where == "by hand":
+            optimizer.param_groups[0]["lr"] = 0.01 / max(5, number)
+        elif where == "outside" and number:
+            schedulers[-1].step()
+
+    schedulers = []
+    assert train_alike(on_device, sampled(on_device, [20, 22, 21] * 5), make_step, between=between)[-4:] == [""] * 4
+
+
+def test_training_and_evaluating_in_turn(on_device):
+    def make_step(model, optimizer):
+        train = stepping(on_seeds)(model, optimizer)
+        return lambda batch: train(batch) if model.training else torch.no_grad()(on_seeds)(model, batch)
+
+    def make():
+        return nn.GCN(WIDTH, 4, 2, CLASSES, norm="batch_norm")
+
+    batches, between = sampled(on_device, [20, 22, 21] * 8), lambda number, model, _: model.train(number % 4 < 2)
+    assert train_alike(on_device, batches, make_step, make, between=between)[-8:] == [""] * 8
+
+
+def test_gradients_that_accumulate_for_an_optimizer_outside(on_device):
+    def make_step(model, _):
+        return lambda batch: on_seeds(model, batch).backward()
+
+    def between(number, _, optimizer):
+        if number % 3 == 2:
+            optimizer.step(), optimizer.zero_grad()
+
+    assert train_alike(on_device, sampled(on_device, [20, 22, 21, 23] * 5), make_step, between=between)[-4:] == [""] * 4
+
+
+@pytest.mark.parametrize("optimizer", ["fused", "default"])
+def test_clipping_and_work_after_the_optimizer(on_device, optimizer):
+    def make_step(model, optimizer):
+        average = [each.detach().clone() for each in model.parameters()]
+
+        def step(batch):
+            on_seeds(model, batch).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            optimizer.zero_grad()
+            for mean, each in zip(average, model.parameters(), strict=True):
+                mean.lerp_(each.data, 0.5)
+            return average[0].sum()
+
+        return step
+
+    assert not train_alike(on_device, sampled(on_device), make_step, make_optimizer=OPTIMIZERS[optimizer])[-1]
+
+
+class Settings:
+    factor = 1.0
+
+
+@pytest.mark.parametrize("change", ["attribute", "class", "freezing", "loading", "data", "hook"])
+def test_a_change_outside_the_step_is_followed(on_device, monkeypatch, change):
+    settings = SimpleNamespace(factor=1.0, unread=0)
+
+    def between(number, model, optimizer):
+        settings.unread, weight = number, next(model.parameters())
+        settings.factor = 2.0 if change == "attribute" and number >= 6 else 1.0
+        monkeypatch.setattr(Settings, "factor", 2.0 if change == "class" and number >= 6 else 1.0)
+        if number == 6 and change == "freezing":
+            weight.requires_grad_(False)
+        elif number == 6 and change == "loading":
+            optimizer.load_state_dict(
+                torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, optimizer.state_dict())
+            )
+        elif number == 6 and change == "data":
+            weight.data = weight.data * 2
+        elif number == 6 and change == "hook":
+            model.register_forward_hook(lambda _, __, out: 2 * out)
+
+    step = stepping(lambda model, data: on_mask(model, data) * settings.factor * Settings.factor)
+    reasons = train_alike(on_device, whole(on_device, 13), step, between=between)
+    assert not reasons[5] and reasons[6] and not reasons[-1]
+
+
+def counting(loss):
+    counting.calls += 1
+    return loss * (1 + counting.calls % 2)
+
+
+def appending(loss, kept=[]):  # noqa: B006
+    kept.append(loss.detach())
+    return loss
+
+
+def iterating(loss, numbers=itertools.cycle([1, 2])):  # noqa: B008
+    return loss * next(numbers)
+
+
+UNREPEATABLE = {
+    "loss.item()": lambda loss: loss / loss.item(),
+    "if loss > 1": lambda loss: loss * 2 if loss > 1 else loss,
+    "counting.calls += 1": counting,
+    "kept.append": appending,
+    "next(numbers)": iterating,
+    "random.random()": lambda loss: loss * random.random(),
+    "np.random.rand()": lambda loss: loss * np.random.rand(),
+    "print(": lambda loss: print(end="") or loss,
+    "nonzero": lambda loss: loss * len((loss[None] > 0).nonzero()),
+}
+
+
+@pytest.mark.parametrize("text", UNREPEATABLE)
+def test_a_step_that_a_replay_would_change_runs_plainly(on_device, text):
+    def between(number, *_):
+        if not number:
+            counting.calls, _ = 0, (random.seed(0), np.random.seed(0))
+
+    change = UNREPEATABLE[text]
+    reasons = train_alike(on_device, whole(on_device), stepping(lambda *both: change(on_mask(*both))), between=between)
+    assert all(reasons) and text in reasons[-1] and "test_graphed.py" in reasons[-1], reasons[-1]
+
+
+def test_a_counter_in_a_closure(on_device):
+    def make_step(model, optimizer):
+        calls = 0
+
+        def step(data):
+            nonlocal calls
+            calls += 1
+            on_mask(model, data).backward()
+            if calls % 3 == 0:
+                optimizer.step(), optimizer.zero_grad()
+
+        return step
+
+    assert "`calls += 1`" in train_alike(on_device, whole(on_device, 12), make_step)[-1]
+
+
+def test_a_number_that_changes_outside_is_named(on_device):
+    epoch = [0]
+    step = stepping(lambda model, data: on_mask(model, data) / (1 + epoch[0]))
+    reasons = train_alike(on_device, whole(on_device), step, between=lambda number, *_: epoch.__setitem__(0, number))
+    assert "reads `epoch[0]`, which has changed" in reasons[-1]
+
+
+def test_a_result_for_a_later_backward_pass_keeps_its_graph(on_device):
+    model, (data,) = sage().to(on_device, torch.float64), whole(on_device, 1)
+    step = at.graphed(partial(on_mask, model))
+    assert all(step(data).requires_grad for _ in range(6)) and "runs no backward pass" in step.why_not
+
+
+def test_a_method(on_device):
+    class Trainer:
+        def __init__(self, model, optimizer):
+            self.model, self.optimizer = model, optimizer
+
+        @at.graphed
+        def step(self, data):
+            return stepping(on_mask)(self.model, self.optimizer)(data)
+
+    trainer = Trainer(model := sage().to(on_device, torch.float64), adam(model.parameters()))
+    losses = [float(trainer.step(data)) for data in whole(on_device)]
+    assert losses == sorted(losses, reverse=True) and not trainer.step.why_not
+
+
+def test_an_error_in_the_step_reaches_the_caller(on_device):
+    step, ones = at.graphed(lambda x, y: x @ y), torch.ones(3, device=on_device)
+    assert [float(step(ones, ones)) for _ in range(5)] == [3] * 5 and not step.why_not
+    with pytest.raises(RuntimeError):
+        step(ones, ones[:2])
+    assert float(step(ones, ones)) == 3 and not step.why_not
+    with pytest.raises(TypeError, match="step is a Tensor"):
+        at.graphed(ones)
+
+
+def test_on_the_cpu_a_step_runs_plainly():
+    assert set(train_alike("cpu", whole("cpu", 5), stepping(on_mask))) == {"the step's tensors are not on a GPU"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scaled", ["", "fused", "scheduled"])
+def test_autocast(scaled):
+    def make_step(model, optimizer):
+        scaler = torch.amp.GradScaler(init_scale=64, enabled=bool(scaled))
+        if scaled == "scheduled":
+            optim.lr_scheduler.StepLR(optimizer, 3)
+
+        def step(batch):
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.float16 if scaled else torch.bfloat16):
+                loss = on_seeds(model, batch)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            return loss
+
+        return step
+
+    batches = [each.apply(torch.Tensor.float, "x") for each in sampled("cuda")]
+    assert not train_alike("cuda", batches, make_step, dtype=torch.float32, atol=0.03, rtol=0.05)[-1]
+
+
+@pytest.mark.gpu
+def test_a_step_that_moves_its_batch():
+    model = at.accelerate(sage().to("cuda", torch.float64))
+    step = at.graphed(torch.no_grad()(lambda batch: on_seeds(model, batch.to("cuda"))))
+    for batch in sampled("cpu"):
+        torch.testing.assert_close(step(batch), on_seeds(model, batch).detach())
+    assert not step.why_not
+
+
+@pytest.mark.gpu
+def test_dropout_draws_anew():
+    model, (data,) = at.accelerate(nn.GAT(WIDTH, 4, 2, dropout=0.5).to("cuda", torch.float64)), whole("cuda", 1)
+    step = at.graphed(torch.no_grad()(lambda: model(data.x, data.edge_index).sum()))
+    assert len({float(step()) for _ in range(9)}) == 9 and not step.why_not
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("wait", ["stream", "event"])
+def test_a_capture_that_fails_leaves_the_step_plain_and_right(wait):
+    def loss_of(model, data):
+        loss = on_mask(model, data)
+        (torch.cuda.current_stream() if wait == "stream" else torch.cuda.current_stream().record_event()).synchronize()
+        return loss
+
+    assert "synchronize()" in train_alike("cuda", whole("cuda"), stepping(loss_of))[-1]
+    assert 0 <= float(torch.rand((), device="cuda")) < 1
+
+
+@pytest.mark.gpu
+def test_replays_pay_for_better_kernels(on_device, monkeypatch, in_step):
+    monkeypatch.setattr("autotune_lib.integrations.graphed.slot._REPLAYS_EACH_LOOK", 2)
+    monkeypatch.setattr("autotune_lib.runtime.ladder.Ladder._calls_to_pay", lambda _: 0)
+    model, (data,) = at.accelerate(sage().to(on_device, torch.float64)), whole(on_device, 1)
+    step = at.graphed(torch.no_grad()(lambda: model(data.x, data.edge_index)))
+    results = [step() for _ in range(150)]
+    torch.testing.assert_close(results[-1], results[0])
+    assert not step.why_not and all(not ladder.may_change for ladder in step._variants[0].slots[0]._ladders)

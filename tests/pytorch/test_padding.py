@@ -1,0 +1,213 @@
+"""`at.graphed` pads batches of changing sizes where that is exact, and nowhere else."""
+
+import pytest
+
+import autotune_lib as at
+from autotune_lib.gpu.driver import GpuError
+from tests.conftest import HAS_GPU
+from tests.pytorch.cases import torch
+from tests.pytorch.steps import (
+    CLASSES,
+    GRAPHS,
+    SEEDS,
+    WIDTH,
+    F,
+    adam,
+    graph,
+    nn,
+    on_seeds,
+    pyg,
+    sage,
+    sampled,
+    small_graphs,
+    stepping,
+    train_alike,
+)
+
+MODELS = {
+    "sage": sage,
+    "sage, max": lambda: nn.GraphSAGE(WIDTH, 4, 2, CLASSES, aggr="max", normalize=True),
+    "gcn": lambda: nn.GCN(WIDTH, 4, 2, CLASSES, norm="batch_norm", jk="cat"),
+    "gat": lambda: nn.GAT(WIDTH, 4, 2, CLASSES, heads=2, norm="layer_norm", norm_kwargs={"mode": "node"}),
+    "transformer": lambda: nn.TransformerConv(WIDTH, CLASSES, 2, concat=False, beta=True),
+    "gin": lambda: nn.GIN(WIDTH, 4, 2, CLASSES, norm="batch_norm"),
+}
+
+
+def compiled(model):
+    return torch.compile(at.accelerate(model), backend="inductor" if HAS_GPU else "aot_eager")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_sampled_batches(on_device, name):
+    assert train_alike(on_device, sampled(on_device), stepping(on_seeds), MODELS[name])[4:] == [""] * 4
+
+
+@pytest.mark.parametrize("name", ["sage", "transformer", "gin"])
+def test_layers_that_are_not_accelerated(on_device, name):
+    assert not train_alike(on_device, sampled(on_device), stepping(on_seeds), MODELS[name], prepare=lambda m: m)[-1]
+
+
+@pytest.mark.parametrize(
+    ("make", "extra"),
+    [
+        (lambda: nn.GATConv(WIDTH, CLASSES, edge_dim=WIDTH), lambda batch: batch.edge_attr),
+        (lambda: nn.GINEConv(torch.nn.Linear(WIDTH, CLASSES)), lambda batch: batch.edge_attr),
+        (lambda: nn.GCNConv(WIDTH, CLASSES), lambda batch: batch.edge_attr[:, 0]),
+        (lambda: nn.RGCNConv(WIDTH, CLASSES, 2), lambda batch: (batch.edge_attr[:, 0] > 0.5).long()),
+    ],
+)
+def test_features_of_edges(on_device, make, extra):
+    def loss_of(model, batch):
+        return F.cross_entropy(model(batch.x, batch.edge_index, extra(batch))[:SEEDS], batch.y[:SEEDS])
+
+    assert not train_alike(on_device, sampled(on_device), stepping(loss_of), make)[-1]
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, pool):
+        super().__init__()
+        self.layers, self.pool = MODELS["gin"](), pool
+
+    def forward(self, x, edge_index, members):
+        return self.pool(self.layers(x, edge_index), members)
+
+
+def on_graphs(model, batch):
+    return F.cross_entropy(model(batch.x, batch.edge_index, batch.batch), batch.y) * batch.num_graphs
+
+
+@pytest.mark.parametrize("prepare", [at.accelerate, compiled])
+@pytest.mark.parametrize("pool", [nn.global_mean_pool, nn.global_add_pool, nn.global_max_pool])
+def test_small_graphs_with_pooling_and_batch_normalisation(on_device, pool, prepare):
+    reasons = train_alike(
+        on_device, small_graphs(on_device), stepping(on_graphs), lambda: Classifier(pool), prepare=prepare
+    )
+    assert reasons[5:] == [""] * 3
+
+
+def test_a_batch_that_is_put_together_by_hand(on_device):
+    batches = [pyg.data.Data(each.x, each.edge_index, y=each.y, batch=each.batch) for each in small_graphs(on_device)]
+    batches[-1].batch, batches[-1].y = batches[-1].batch.clamp(max=GRAPHS - 2), batches[-1].y[:-1]
+
+    def loss_of(model, batch):
+        return model(batch.x, batch.edge_index, batch.batch).square().mean()
+
+    reasons = train_alike(on_device, batches, stepping(loss_of), lambda: Classifier(nn.global_mean_pool))
+    assert not reasons[-2] and reasons[-1]
+
+
+def test_a_compiled_model_on_sampled_batches(on_device):
+    assert not train_alike(on_device, sampled(on_device), stepping(on_seeds), MODELS["gat"], prepare=compiled)[-1]
+
+
+def test_heterogeneous_batches(on_device):
+    random, batches = torch.Generator().manual_seed(0), []
+    for users, items in zip((9, 12, 10, 11, 13, 8, 10), (15, 14, 17, 15, 13, 16, 18), strict=True):
+        batch = pyg.data.HeteroData(user={"x": graph(users, 1, random).x}, item={"x": graph(items, 1, random).x})
+        ids = torch.stack([torch.randint(count, (users + items,), generator=random) for count in (users, items)])
+        batch["user", "buys", "item"].edge_index, batch["item", "to", "user"].edge_index = ids, ids.flip(0)[:, 2:]
+        batches.append(batch.to(on_device))
+
+    def loss_of(model, batch):
+        return model(batch.x_dict, batch.edge_index_dict)["user"][:SEEDS].square().mean()
+
+    def make():
+        return nn.HeteroConv({kind: nn.SAGEConv((WIDTH, WIDTH), 4) for kind in batches[0].edge_types})
+
+    assert not train_alike(on_device, batches, stepping(loss_of), make)[-1]
+
+
+EXACT = {
+    "a loss on all nodes": lambda out, batch: F.cross_entropy(out, batch.y, label_smoothing=0.1),
+    "log-probabilities": lambda out, batch: F.nll_loss(out.log_softmax(-1), batch.y, reduction="sum"),
+    "a squared error": lambda out, batch: F.mse_loss(out, batch.x[:, :CLASSES]),
+    "means": lambda out, batch: out.square().mean() + out.mean(0).sum() + out.sum(dim=(0, 1)) / out.shape[1],
+    "edges": lambda out, batch: (out[batch.edge_index[0]] * out[batch.edge_index[1]]).sum(-1).sigmoid().mean(),
+    "chosen rows": lambda out, batch: out[batch.y[:SEEDS] - 1].square().sum(),
+    "a safe division": lambda out, batch: (out / (out.norm(dim=1, keepdim=True) + 1))[:SEEDS].sum(),
+}
+
+
+def ending_in(end):
+    return stepping(lambda model, batch: end(model(batch.x, batch.edge_index), batch))
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_other_steps_that_can_be_padded(on_device, name):
+    assert not train_alike(on_device, sampled(on_device), ending_in(EXACT[name]))[-1]
+
+
+class Centred(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad - grad.mean(0)
+
+
+INEXACT = {
+    "num_nodes": lambda out, batch: out[:SEEDS].sum() / batch.num_nodes,
+    "num_edges": lambda out, batch: out[:SEEDS].sum() / batch.num_edges,
+    "len(out)": lambda out, batch: out[:SEEDS].sum() / len(out),
+    "out.shape[0]": lambda out, batch: out[:SEEDS].sum() / out.shape[0],
+    "out.size(0)": lambda out, batch: out[:SEEDS].sum() + 1e-9 * out.size(0),
+    "out.numel()": lambda out, batch: out[:SEEDS].sum() / out.numel(),
+    "softmax(0)": lambda out, batch: out.softmax(0)[:SEEDS].square().sum(),
+    "out[-2:]": lambda out, batch: out[-2:].sum(),
+    "out[SEEDS:]": lambda out, batch: out[SEEDS:].square().sum(),
+    "amax(0)": lambda out, batch: out.amax(0).sum(),
+    "out.T @ out": lambda out, batch: (out.T @ out).sum(),
+    "out @ out.T": lambda out, batch: (out @ out.T).mean(),
+    "flip": lambda out, batch: out.flip(0)[:SEEDS].sum(),
+    "reshape": lambda out, batch: out.T.reshape(-1, CLASSES)[:SEEDS].square().sum(),
+    "out / batch.x": lambda out, batch: (out / batch.x[:, :1])[:SEEDS].tanh().sum(),
+    "out[batch.y]": lambda out, batch: out[batch.y - 1].square().sum(),
+    "Centred": lambda out, batch: Centred.apply(out)[:SEEDS].square().sum(),
+    "num_sampled_nodes": lambda out, batch: out[: batch.num_sampled_nodes[1]].sum(),
+}
+
+
+@pytest.mark.parametrize("text", INEXACT)
+def test_steps_that_must_not_be_padded(on_device, text):
+    reasons = train_alike(on_device, sampled(on_device, range(20, 28)), ending_in(INEXACT[text]))
+    assert all(reasons) and (text in reasons[-1] or text == "num_sampled_nodes"), reasons[-1]
+
+
+def test_a_norm_over_the_whole_graph_is_not_padded(on_device):
+    def make():
+        return nn.GraphSAGE(WIDTH, 4, 2, CLASSES, norm="layer_norm")
+
+    assert all(train_alike(on_device, sampled(on_device, range(20, 28)), stepping(on_seeds), make))
+
+
+def test_a_batch_with_fewer_nodes_than_the_slice_runs_plainly(on_device):
+    reasons = train_alike(on_device, sampled(on_device, (20, 21, 22, 23, 24, SEEDS - 1, 22)), stepping(on_seeds))
+    assert list(map(bool, reasons[-3:])) == [False, True, False]
+
+
+def test_results_for_each_node_lose_their_padding(on_device):
+    def make_step(model, _):
+        return torch.no_grad()(lambda batch: {"scores": model(batch.x, batch.edge_index), "ids": batch.edge_index})
+
+    assert not train_alike(on_device, sampled(on_device), make_step)[-1]
+
+
+def test_a_few_capacities_serve_sizes_that_vary_widely(on_device):
+    model = at.accelerate(sage().to(on_device, torch.float64))
+    step = at.graphed(stepping(on_seeds)(model, adam(model.parameters())))
+    reasons = [(step(batch), step.why_not)[1] for batch in sampled(on_device, [*range(10, 700, 23), 15, 300, 40])]
+    assert sum(len(variant.slots) for variant in step._variants) <= 5 and reasons[-3:] == [""] * 3
+
+
+@pytest.mark.skipif(HAS_GPU, reason="it would end the process's use of the GPU")
+def test_an_id_that_would_name_a_padding_node_is_an_error(on_device):
+    model, batches = at.accelerate(sage().double()), list(sampled(on_device))
+    step = at.graphed(stepping(on_seeds)(model, adam(model.parameters())))
+    batches[-1].edge_index[0, 0] = batches[-1].num_nodes
+    for batch in batches[:-1]:
+        step(batch)
+    with pytest.raises(GpuError, match="device-side assert"):
+        step(batches[-1])
