@@ -1,6 +1,5 @@
 """The commands behind the figures in the docs. Run them in a checkout, as `python -m benchmarks COMMAND`."""
 
-import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
@@ -70,14 +69,11 @@ def first_call(files: list[Path], output: Path = paths.PUBLISHED / "first_call.j
 
 
 @app.command()
-def plans(files: list[Path], output: Path = paths.DEFAULT_RESULTS / "plans.jsonl") -> None:
+def plans(files: list[Path], output: Path = paths.PUBLISHED / "plans.jsonl") -> None:
     """Time `at.plan` in estimate mode, with each matrix left out of the database."""
     from benchmarks import first_call
 
-    lines = _on_gpu(files, output, lambda gpu, campaign: first_call.plans(open_device(gpu), campaign))
-    for case in dict.fromkeys(line["case"] for line in lines):
-        times = [line["plan_ms"] for line in lines if line["case"] == case]
-        print(f"{case}: {statistics.median(times):.2f} ms in the median, and {max(times):.2f} ms at worst")
+    print(all_of("plans", _on_gpu(files, output, lambda gpu, each: first_call.plans(open_device(gpu), each))))
 
 
 @app.command()
@@ -97,21 +93,19 @@ def passes(files: list[Path], output: Path = paths.PUBLISHED / "passes.jsonl") -
 
 
 @app.command()
-def training(
-    file: Path,
-    graph: Annotated[
-        int | None, typer.Option(min=1, help="Only this one of the file's graphs, counted from 1.")
-    ] = None,
-    output: Path = paths.PUBLISHED / "training.jsonl",
-) -> None:
-    """Time training steps of PyTorch Geometric's models, with `at.accelerate` and in each of PyG's own modes."""
-    from benchmarks import training
+def steps(files: list[Path], output: Path = paths.PUBLISHED / "steps.jsonl") -> None:
+    """Time training steps of PyTorch Geometric's models on whole graphs, on our kernels and on PyG's, in each mode."""
+    from benchmarks.training import steps
 
-    def measure(gpu: int, campaign: Campaign) -> Iterable[Line]:
-        graphs = campaign.matrices[graph - 1 : graph] if graph else campaign.matrices
-        return training.measure(gpu, campaign.model_copy(update={"matrices": graphs}))
+    print(all_of("steps", _on_gpu(files, output, steps.measure)))
 
-    print(all_of("training", _on_gpu([file], output, measure)))
+
+@app.command()
+def batches(files: list[Path], output: Path = paths.PUBLISHED / "batches.jsonl") -> None:
+    """Time training on mini-batches with `at.graphed`, beside eager PyG and PyG that is padded by hand."""
+    from benchmarks.training import batches
+
+    print(all_of("batches", _on_gpu(files, output, batches.measure)))
 
 
 @app.command()
@@ -157,11 +151,11 @@ def tensor_cores(files: list[Path], output: Path = paths.PUBLISHED / "tensor_cor
 
 
 @app.command()
-def apps(file: Path, names: list[str], output: Path = paths.PUBLISHED / "apps.jsonl") -> None:
-    """Time whole applications beside PyTorch Geometric and CuPy, on a campaign file's matrices."""
-    from benchmarks.apps import run
+def pagerank(files: list[Path], output: Path = paths.PUBLISHED / "apps.jsonl") -> None:
+    """Time PageRank with its set-up, beside the same loop on CuPy's own matrix."""
+    from benchmarks import pagerank
 
-    print(all_of("apps", run.run_study(load_campaign(file, {}), names, output)))
+    print(all_of("apps", _on_gpu(files, output, pagerank.measure)))
 
 
 @app.command()

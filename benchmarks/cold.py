@@ -49,14 +49,14 @@ def _gat_step(xp: ModuleType, matrix: Csr) -> Job:
     """Plain PyG takes a step first, so that torch's own start-up is not counted."""
     import torch
 
-    from benchmarks.models import Trainer, random_data
+    from benchmarks.training.models import Recipe, new_model, random_data, step_of
 
     place = "cpu" if xp is np else "cuda"
     edge_index = torch.tensor(np.stack([matrix.indices, matrix.entry_rows()]), dtype=torch.int64, device=place)
     x, labels = random_data(matrix.shape[0], place)
-    Trainer("gat", "edge_index", place).step(x, edge_index, labels)
-    trainer = Trainer("gat", "ours", place)
-    return lambda: trainer.step(x, edge_index, labels)
+    plain, step = (step_of(new_model(Recipe("looped_gat", 2), is_ours, place)) for is_ours in (False, True))
+    plain(x, edge_index, labels)
+    return lambda: step(x, edge_index, labels)
 
 
 JOBS = {"spmm": _spmm, "solve": _solve, "gat_step": _gat_step}

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from autotune_lib import paths
-from autotune_lib.campaign.config import load_campaign
 from autotune_lib.files import resume_lines, write_lines
 from benchmarks.provenance import commit, stamped
 
@@ -37,17 +36,17 @@ def parts(folder: Path) -> dict[str, Part]:
     energy = _study("energy", "energy", _file("energy"))
     energy.commands.append(["autotune_lib", "db", "merge", str(folder / paths.DATABASE_NAME), "-o", _DATABASE])
     spaces = sorted(map(str, Path("spaces").glob("*.json*")))
-    graphs = range(1, len(load_campaign(paths.ROOT / _file("training"), {}).matrices) + 1)
-    batches = [f"minibatch_{model}" for model in ("gcn", "sage", "gat")] + ["small_graphs_gcn", "small_graphs_gat"]
     return {
         **{f"tune-{name}": Part([["benchmarks", "tune", _file(name)]]) for name in (*_TUNED, *_TENSOR_CORES)},
         "prune": Part([["benchmarks", "prune"]]),
         **{f"bench-{name}": _study("suite", "bench", _file(name)) for name in ("suite", "large", "patterns")},
         "solves": _study("solves", "solves", _file("solves")),
-        **{f"training-{n}": _study("training", "training", _file("training"), "--graph", str(n)) for n in graphs},
+        "steps": _study("steps", "steps", _file("steps")),
+        "steps-large": _study("steps", "steps", _file("steps_large")),
+        "batches": _study("batches", "batches", _file("batches")),
         "passes": _study("passes", "passes", _file("passes")),
-        "minibatches": _study("apps", "apps", _file("apps_sampled"), *batches),
-        "pagerank": _study("apps", "apps", _file("apps_graphs"), "pagerank"),
+        "pagerank": _study("pagerank", "apps", _file("apps_graphs")),
+        "plans": _study("plans", "plans", _file("million")),
         "first-call": _study("first-call", "first_call", _file("million")),
         "cold": _study("cold", "cold", _file("cold")),
         "host-cost": Part([["autotune_lib", "bench", "--host-cost", "--output", OUTPUT]], "host_cost"),

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 
-from benchmarks.tables import applications, energy, host, kernels, scheduling, tensor_cores
+from benchmarks.tables import applications, energy, host, kernels, scheduling, tensor_cores, training
 from benchmarks.tables.markdown import Lines
 
 # For each file, the tables that it gives. A page names one as `file/function`.
 TABLES: dict[str, list[Callable[[Lines], str]]] = {
     "bench": [kernels.small_tier, kernels.large_tier, kernels.reordered, kernels.against_tuning, kernels.fixed_formats],
     "host_cost": [kernels.host_cost],
-    "training": [applications.training_means, applications.training_steps],
+    "steps": [training.step_means, training.steps, training.large_steps],
+    "batches": [training.batches],
     "passes": [applications.passes],
-    "apps": [applications.minibatches, applications.pagerank],
+    "apps": [applications.pagerank],
     "solves": [applications.solve_means, applications.solves],
     "first_call": [scheduling.first_call],
+    "plans": [scheduling.plans],
     "cold": [scheduling.cold],
     "online": [scheduling.online],
     "search": [scheduling.search],

@@ -2,36 +2,12 @@
 
 from benchmarks.tables.markdown import Line, Lines, gain, grouped, matrix_title, mean, pair, rounded, table
 
-_MODELS = {
-    **{"gcn": "GCN", "sage": "GraphSAGE, mean", "sage_max": "GraphSAGE, max"},
-    **{"gat": "GAT", "gatv2": "GATv2", "transformer": "transformer"},
-}
 _SOLVERS = {"cg": "CG", "minres": "MINRES", "bicgstab": "BiCGSTAB", "gmres": "GMRES"}
 SMALL_SYSTEM = 2_000_000  # entries
 
 
 def _gain(line: Line) -> float:
     return line["peer_ms"] / line["time_ms"]
-
-
-def training_means(lines: Lines) -> str:
-    rows = []
-    for model, title in _MODELS.items():
-        if both := [line for line in lines if line["model"] == model and line["peer"] and line["mode"]]:
-            pairs = ([(line[name], line[f"peer_{name}"]) for line in both] for name in ("peak_mb", "energy_j"))
-            shares = ([ours / theirs for ours, theirs in each if ours and theirs] for each in pairs)
-            gains = list(map(_gain, both))
-            costs = (f"{mean(each):.2f}" if each else "" for each in shares)
-            rows.append([title, len(both), gain(mean(gains)), gain(min(gains)), *costs])
-    return table(["model", "graphs", "gain", "worst", "peak memory", "joules"], rows)
-
-
-def training_steps(lines: Lines) -> str:
-    rows = []
-    for graph, group in grouped(sorted(lines, key=lambda line: line["nnz"]), lambda line: line["graph"]).items():
-        cells = {line["model"]: pair(line["time_ms"], line["peer_ms"]) for line in group if line["mode"]}
-        rows.append([graph, *(cells.get(model, "") for model in _MODELS)])
-    return table(["graph", *_MODELS.values()], rows)
 
 
 def passes(lines: Lines) -> str:
@@ -44,16 +20,6 @@ def passes(lines: Lines) -> str:
     return table(["operation", "heads x width", "type", *graphs], rows)
 
 
-def minibatches(lines: Lines) -> str:
-    rows = []
-    for line in sorted((line for line in lines if "batches" in line), key=lambda line: (line["nnz"], line["app"])):
-        kind, _, model = line["app"].rpartition("_")
-        batches = f"sampled: {matrix_title(line['matrix'])}" if kind == "minibatch" else "small graphs"
-        code, times = "our kernels" if line["on_our_kernels"] else "torch's", pair(line["time_ms"], line["peer_ms"])
-        rows.append([batches, f"{line['nnz']:,}", _MODELS[model], code, times, gain(_gain(line))])
-    return table(["batches", "edges in each", "model", "runs on", "our milliseconds / PyG's", "gain"], rows)
-
-
 def pagerank(lines: Lines) -> str:
     rows = (
         [
@@ -63,7 +29,6 @@ def pagerank(lines: Lines) -> str:
             *(f"{rounded(line[name])}, {gain(line['peer_ms'] / line[name])}" for name in ("time_ms", "solve_ms")),
         ]
         for line in lines
-        if line["app"] == "pagerank"
     )
     return table(["matrix", "steps", "CuPy", "ours, with set-up", "on a reused matrix"], rows)
 

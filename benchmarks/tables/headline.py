@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
+from benchmarks.tables import training
 from benchmarks.tables.applications import SMALL_SYSTEM
 from benchmarks.tables.markdown import OPERATIONS, Lines, gain, grouped, mean, table
 
 Row = tuple[str, str, list[float]]  # the work, the peer, and the gain in each case
-_LAYERS = {
-    "GCN and GraphSAGE": ("gcn", "sage", "sage_max"),
-    "GAT, GATv2 and transformer": ("gat", "gatv2", "transformer"),
-}
+_BATCHES = {"graphed": "mini-batches with `at.graphed`", "graphed_compiled": "the same, with the model compiled"}
 
 
 def _gains(lines: Lines, prefix: str = "") -> list[float]:
@@ -40,22 +38,24 @@ def _calls(bench: Lines, energy: Lines) -> Iterator[Row]:
     )
 
 
-def _jobs(training: Lines, apps: Lines, solves: Lines) -> Iterator[Row]:
-    for name, models in _LAYERS.items():
-        both = [line for line in training if line["model"] in models and line["peer"] and line["mode"]]
-        yield f"a training step of {name}", "PyG, eager or compiled", _gains(both)
-    batches = grouped((line for line in apps if "batches" in line), lambda line: line["on_our_kernels"])
-    for is_ours, group in sorted(batches.items(), reverse=True):
-        yield f"mini-batches {'on our kernels' if is_ours else 'too small for them'}", "eager PyG", _gains(group)
+def _jobs(steps: Lines, batches: Lines, apps: Lines, solves: Lines) -> Iterator[Row]:
+    for mode, group in grouped(steps, lambda line: line["mode"]).items():
+        work = "a training step on a large graph" if mode == "fastest" else f"a training step, {mode}"
+        yield work, "PyG in its fastest mode" if mode == "fastest" else "PyG in the same mode", training.gains(group)
+    for mode, work in _BATCHES.items():
+        yield work, "eager PyG", _gains([line for line in batches if line["mode"] == mode])
     cg = [line for line in solves if line["solver"] == "cg"]
     for size, group in grouped(cg, lambda line: "small" if line["nnz"] <= SMALL_SYSTEM else "large").items():
         yield f"a CG solve of a {size} system", "CuPy", _gains(group)
     yield "only 20 steps of CG", "CuPy", _gains(cg, "short_")
-    yield "PageRank", "CuPy", _gains([line for line in apps if line["app"] == "pagerank"])
+    yield "PageRank", "CuPy", _gains(apps)
 
 
 def summary(lines_of: Callable[[str], Lines]) -> str:
-    rows = [*_calls(*map(lines_of, ("bench", "energy"))), *_jobs(*map(lines_of, ("training", "apps", "solves")))]
+    rows = [
+        *_calls(*map(lines_of, ("bench", "energy"))),
+        *_jobs(*map(lines_of, ("steps", "batches", "apps", "solves"))),
+    ]
     return table(
         ["work", "against", "cases", "gain, geometric mean", "worst"],
         ([work, peer, len(gains), gain(mean(gains)), gain(min(gains))] for work, peer, gains in rows),

@@ -12,7 +12,7 @@ import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.matrix.generators import Stencil
 from benchmarks import solves
-from benchmarks.apps.run import lines_of
+from benchmarks.pagerank import pagerank
 from benchmarks.tables import all_of
 from tests.matrices import SMALL
 
@@ -81,7 +81,7 @@ def test_examples(example, words):
 
 
 def test_the_pagerank_study_ranks_alike_on_both_sides(library):
-    (line,) = lines_of("pagerank", Stencil(generate="stencil", points=5, side=12).build(library[0]))
+    line = pagerank(Stencil(generate="stencil", points=5, side=12).build(library[0]))
     assert line["steps"] == line["peer_steps"] > 9
 
 

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 import autotune_lib as at
+from autotune_lib.campaign.config import Campaign
+from autotune_lib.gpu.device import open_device
 from autotune_lib.matrix.csr import Array, Csr, array_module, count_each
-from benchmarks.left_out import Line, wait_for_background
+from benchmarks.left_out import Line, each_left_out, wait_for_background
 
 _ROUNDS = 3
 _DAMPING, _MOST_STEPS = 0.85, 10_000
@@ -41,7 +43,7 @@ def _compared(app: str, native: Any, solve: Callable[[Any], tuple[Array, int]]) 
     return {"app": app, "nnz": int(native.nnz), "peer": "cupy_csr", **times, "steps": steps, "peer_steps": peer_steps}
 
 
-def pagerank(matrix: Csr) -> Iterator[Line]:
+def pagerank(matrix: Csr) -> Line:
     """Row i has the links into i. The loop is that of examples/pagerank.py."""
     xp, count = matrix.xp, matrix.shape[0]
     native = _sparse(matrix).csr_matrix((xp.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
@@ -57,4 +59,13 @@ def pagerank(matrix: Csr) -> Iterator[Line]:
                 break
         return ranks, step
 
-    yield _compared("pagerank", native, solve)
+    return _compared("pagerank", native, solve)
+
+
+def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
+    device = open_device(gpu)
+    for name, matrix, database in each_left_out(device, campaign):
+        device.xp.get_default_memory_pool().free_all_blocks()
+        with at.options(database=database):
+            line = pagerank(matrix)
+        yield {"gpu": device.gpu.model, "matrix": name, "origin": "measured"} | line

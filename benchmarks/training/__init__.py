@@ -1,0 +1,1 @@
+"""Training with PyTorch Geometric, with this library and without."""
