@@ -9,7 +9,7 @@ import numpy as np
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, array_module, owners, starts_of, to_host
 from autotune_lib.matrix.formats.stored import Unsuitable
 
-_MOST_ON_HOST = 100_000  # items of a list. NumPy takes about 25 ns for each, and CuPy 3 ms for any short list
+_MOST_ON_HOST = 100_000  # items of a list. NumPy takes about 20 ns for each, and CuPy 2 ms for any short list
 
 
 def row_starts_for(matrix: Csr, items: int) -> Array:

@@ -9,6 +9,7 @@ from autotune_lib.matrix.formats.stored import CommunityOrder, Format, Stored, U
 
 BY_COMMUNITY, BY_COLUMN = 0, -1  # special values of `sort_window`. BY_COLUMN is for the format PIECES
 _USUAL_WINDOW, _LENGTH_BITS, _WINDOW_BITS, _TOP_RANK = 1024, 20, 36, 31
+_COST_OF_A_TASK = 4  # in items of a list that needs no sorting
 
 
 def _by_community(settings: Mapping[str, int]) -> bool:
@@ -17,7 +18,7 @@ def _by_community(settings: Mapping[str, int]) -> bool:
 
 def _rows(matrix: Csr, piece_length: int) -> tuple[Array, Array]:
     """The row starts and lengths, on the host if the list of tasks will be short."""
-    starts = row_starts_for(matrix, matrix.shape[0] + matrix.nnz // piece_length)
+    starts = row_starts_for(matrix, _COST_OF_A_TASK * (matrix.shape[0] + matrix.nnz // piece_length))
     return starts, (starts[1:] - starts[:-1]).astype("int64")
 
 
@@ -91,7 +92,7 @@ def _by_column(matrix: Csr, tasks: Array, lengths: Array, windows: Array | None)
     A block then gathers the same rows at about the same time, and finds most of them in L1.
     """
     xp, rows = array_module(tasks), tasks[:, 2]
-    length_class = xp.log2(lengths[rows].astype("float64")).astype("int64")
+    length_class = xp.frexp(lengths[rows].astype("float64"))[1].astype("int64") - 1  # log2 is not exact on a GPU
     middles = tasks[:, 0] + (tasks[:, 1] - tasks[:, 0]) // 2
     middle_column = beside(tasks, matrix.indices[beside(matrix.indices, middles)])
     group = 31 - length_class if windows is None else 32 * windows[rows] + 31 - length_class
