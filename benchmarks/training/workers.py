@@ -53,6 +53,7 @@ def _start() -> None:
     import torch._inductor.compile_fx
 
     torch.set_float32_matmul_precision("high")
+    torch._dynamo.config.fail_on_recompile_limit_hit = True  # or a "compiled" side would run as it is
     torch._inductor.config.compile_threads = 1
     torch._functorch.config.force_non_lazy_backward_lowering = True
 

@@ -13,10 +13,12 @@ WIDTH, CLASSES, SEEDS, GRAPHS = 6, 3, 5, 4
 
 
 def graph(nodes, edges, random):
+    """Self loops are rare, since on a GPU PyG takes the weight of either of two on one node."""
     x = torch.randn(nodes, WIDTH, generator=random, dtype=torch.float64)
     edge_index, y = (
         torch.randint(most, shape, generator=random) for most, shape in ((nodes, (2, edges)), (CLASSES, (nodes,)))
     )
+    edge_index[1] = torch.where(torch.eq(*edge_index), edge_index[1] + torch.arange(edges), edge_index[1]) % nodes
     return pyg.data.Data(x, edge_index, torch.rand(edges, WIDTH, generator=random, dtype=torch.float64), y)
 
 

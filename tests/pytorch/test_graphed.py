@@ -240,6 +240,16 @@ def test_an_error_in_the_step_reaches_the_caller(on_device):
         at.graphed(ones)
 
 
+def test_a_kept_autograd_graph_does_not_tie_a_parameter_to_its_stream():
+    from autotune_lib.integrations.graphed.replay import forget_accumulators
+
+    weight = torch.nn.Parameter(torch.ones(3))
+    weight.grad, kept, address = torch.ones(3), weight.sin(), weight.data_ptr()
+    forget_accumulators([weight])
+    assert weight.sin().grad_fn.next_functions[0][0] is not kept.grad_fn.next_functions[0][0]
+    assert (weight.data_ptr(), weight.grad.tolist(), weight.dtype) == (address, [1] * 3, torch.float32)
+
+
 def test_on_the_cpu_a_step_runs_plainly():
     assert set(train_alike("cpu", whole("cpu", 5), stepping(on_mask))) == {"the step's tensors are not on a GPU"}
 

@@ -23,7 +23,7 @@ def known(monkeypatch, in_step):
         found.append(weakref.ref(matrix := make(*arguments)))
         return matrix
 
-    for name, value in {"KnownMatrix": noting, "CALLS_BEFORE_PLANS": 3, "LEAST_PLANNED_ENTRIES": 1}.items():
+    for name, value in {"KnownMatrix": noting, "CALLS_BEFORE_PLANS": 3, "LEAST_PLANNED_WORK": 1}.items():
         monkeypatch.setattr(graphs, name, value)
     return found
 

@@ -135,7 +135,7 @@ class Buffers:
         """Returns a result in memory of its own, without its padding."""
         if not isinstance(result, Tensor):
             return result
-        result = result.detach()
+        result = result.detach() if result.requires_grad else result
         for dim, length in enumerate(result.shape if self.is_padded else ()):
             if length in self.capacities:
                 result = result.narrow(dim, 0, sizes[self.capacities.index(length)])

@@ -3,7 +3,7 @@
 import random
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,17 @@ _READING = {
 _OF_UNKNOWN_SIZE = {"nonzero", "argwhere", "unique", "unique_consecutive", "masked_select", "bincount"}
 _EXPORTING = {"__dlpack__", "__cuda_array_interface__", "data_ptr"}
 _OUTSIDE = {"time", "posix", "io", "_io"}  # the modules of built-in functions that reach outside Python
+_CALLING_BACK = tuple(
+    f"autotune_lib.integrations.{name}" for name in ("graphed", "pyg.accelerated", "pyg.attentions", "pyg.convolutions")
+)
 UNKNOWN_SIZE = "makes a tensor whose size depends on the data, and so waits for the GPU"
+
+
+def _is_skipped(code: CodeType, module: str) -> bool:
+    """Whether a call runs none of the step's own code: an import, or this library's work, with all that it loads."""
+    if module.startswith("autotune_lib."):
+        return code.co_name == "_note" or not module.startswith(_CALLING_BACK)
+    return code.co_name == "_find_and_load"
 
 
 def _draws() -> tuple[Any, ...]:
@@ -51,7 +61,8 @@ class Observation(TorchFunctionMode):
         self.has_backward = self.counts_graphs = False
         self._moved: set[int] = set()
         self._stream: int | None = None
-        self._paused_by: object = None
+        self._skipped: FrameType | None = None  # the call whose Python is not being watched
+        self._is_stepping = False  # in an optimizer or a scheduler, whose tensors are not watched either
 
     def run(self, step: Callable[..., Any], reads: Reads) -> Any:
         (args, kwargs), draws, profiler = self._arguments.given, _draws(), sys.getprofile()
@@ -92,14 +103,16 @@ class Observation(TorchFunctionMode):
         self.why_not = self.why_not or f"{line or present_line()} {what}"
 
     def _event(self, frame: FrameType, event: str, called: Any) -> None:
-        if self._paused_by:
-            if event == "return" and frame is self._paused_by:
-                self._paused_by = None
+        if self._skipped:
+            if event == "return" and frame is self._skipped:
+                self._skipped, self._is_stepping = None, False
         elif event == "call":
             if frame.f_code.co_name == "step" and isinstance(stepper := frame.f_locals.get("self"), STEPPERS):
-                self.steppers[id(stepper)], self._paused_by = stepper, frame
+                self.steppers[id(stepper)], self._skipped, self._is_stepping = stepper, frame, True
                 if frame.f_locals.get("closure") is not None:
                     self._refuse("gives the optimizer a closure")
+            elif _is_skipped(frame.f_code, module_of(frame)):
+                self._skipped = frame
             else:
                 self._code.add(frame)
         elif event == "c_call":
@@ -120,11 +133,8 @@ class Observation(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = function(*args, **kwargs)
-        if not self._paused_by:
-            profiler = sys.getprofile()
-            sys.setprofile(None)
+        if not self._is_stepping:
             self._note(name_of(function), args, kwargs, result)
-            sys.setprofile(profiler)
         return result
 
     def _note(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from autotune_lib.integrations.graphed.functions import version_of
@@ -33,6 +34,18 @@ def _buffer_of(leaf: Tensor) -> Tensor:
         with torch.inference_mode(False):
             known = _buffers[leaf] = torch.empty_like(leaf)
     return known
+
+
+def forget_accumulators(leaves: Sequence[Tensor]) -> None:
+    """Makes autograd add up these tensors' gradients on the stream of their next use.
+
+    It keeps the stream of an earlier use while anything holds that use's graph, as torch.compile does after it has
+    compiled, and would then break a capture. It forgets that stream when a tensor's dtype changes.
+    """
+    for leaf in leaves:
+        data = leaf.data
+        leaf.data = data.new_empty(0, dtype=torch.float64 if data.dtype is torch.float32 else torch.float32)
+        leaf.data = data
 
 
 @contextmanager
@@ -72,15 +85,17 @@ class Replay:
         self._first_gradients, versions = self._gradients(), list(map(version_of, tensors))
         torch.cuda.synchronize(pool.stream.device)
         pool.captures += 1
+        forget_accumulators(leaves)
         try:
             with torch.cuda.stream(pool.stream), _strictly(), intercepted(steppers, self._on_step):
                 self._begin()
                 try:
-                    self._result = run()
+                    self._result = tree_map_only(Tensor, Tensor.detach, run())
                 finally:
                     self._end()
         finally:
             self._set_gradients(self._first_gradients)
+            forget_accumulators(leaves)
         self._written = [each for each, old in zip(tensors, versions, strict=True) if version_of(each) != old]
 
     def _gradients(self) -> list[Tensor | None]:

@@ -41,7 +41,7 @@ def _settings() -> tuple[Any, ...]:
 
 
 def _detached(result: Any) -> Any:
-    """A kept result must not hold the autograd graph, whose nodes would tie a later capture to this stream."""
+    """Makes a plain step's results like those of a replay."""
     return tree_map_only(Tensor, lambda each: each.detach() if each.grad_fn else each, result)
 
 

@@ -51,7 +51,8 @@ from autotune_lib.selection.background import later
 from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.race import CANNOT_RUN
 
-CALLS_BEFORE_PLANS, LEAST_PLANNED_ENTRIES = 32, 2**16  # a smaller graph's eager calls are bound by the host
+CALLS_BEFORE_PLANS = 32
+LEAST_PLANNED_WORK = 2**27  # entries and rows, times features. A smaller eager call waits for the host anyway
 _MOST_REMEMBERED = 1024  # the most graphs that one storage keeps track of
 OUT_OF_RANGE = "edge_index holds an id that is not one of x's nodes, or edge_type an unknown type"
 
@@ -122,7 +123,7 @@ class Graph:
     def planned(self, device: Device, library: Library, layout: Layout, source: Source, is_urgent: bool) -> Any:
         """Returns the known matrix if its plans are ready for an eager call, and begins to make them once they pay."""
         self.calls += 1
-        if self.known is None and (is_urgent or (self.calls == CALLS_BEFORE_PLANS and _may_gain(layout))):
+        if self.known is None and (is_urgent or (not self.calls % CALLS_BEFORE_PLANS and self._may_gain(layout))):
             device.wait_for(library.stream(device.gpu.index))
             self.learn(device, library, layout, source, is_urgent)
             self._preparing = later(self.known.prepare, *self.uses) if self.known and not is_urgent else None
@@ -139,9 +140,9 @@ class Graph:
         with suppress(*() if must else (OutOfRangeError, *CANNOT_RUN)):
             self.known = KnownMatrix(device, library, layout, source)
 
-
-def _may_gain(layout: Layout) -> bool:
-    return layout.entries >= LEAST_PLANNED_ENTRIES
+    def _may_gain(self, layout: Layout) -> bool:
+        features = max((call.case.heads * call.case.width for call, *_ in self.uses.copy()), default=0)
+        return (layout.entries + layout.shape[0]) * features >= LEAST_PLANNED_WORK
 
 
 def _resolved(edges: Edges, known: KnownMatrix | None) -> Planner:
