@@ -27,7 +27,9 @@ def sampled(place, sizes=(20, 23, 19, 22, 24, 21, 18, 22)):
     random = torch.Generator().manual_seed(0)
     for nodes in sizes:
         batch = graph(nodes, 2 * nodes + int(torch.randint(9, (), generator=random)), random)
-        batch.update({"batch_size": SEEDS, "n_id": torch.arange(nodes), "num_sampled_nodes": [SEEDS, nodes - SEEDS]})
+        batch.update(
+            {"batch_size": SEEDS, "n_id": torch.arange(nodes) + 1, "num_sampled_nodes": [SEEDS, nodes - SEEDS]}
+        )
         yield batch.to(place)
 
 

@@ -1,18 +1,30 @@
 """`at.graphed` replays a step only while that gives what the step itself would."""
 
+import copy
+import datetime
+import gc
 import itertools
+import os
 import random
-from functools import partial
+import weakref
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import autotune_lib as at
+from tests.emulation import graphs
 from tests.pytorch.cases import torch
 from tests.pytorch.steps import CLASSES, WIDTH, F, adam, nn, on_seeds, sage, sampled, stepping, train_alike, whole
 
 optim = torch.optim
+
+
+@pytest.fixture(autouse=True)
+def _real_replays(request, monkeypatch):
+    if "on_device" in request.fixturenames and request.getfixturevalue("on_device") == "cpu":
+        graphs.install_tape(monkeypatch.setattr)
 
 
 def on_mask(model, data):
@@ -85,7 +97,7 @@ def test_training_and_evaluating_in_turn(on_device):
         return lambda batch: train(batch) if model.training else torch.no_grad()(on_seeds)(model, batch)
 
     def make():
-        return nn.GCN(WIDTH, 4, 2, CLASSES, norm="batch_norm")
+        return nn.GraphSAGE(WIDTH, 4, 2, CLASSES, norm="batch_norm")
 
     batches, between = sampled(on_device, [20, 22, 21] * 8), lambda number, model, _: model.train(number % 4 < 2)
     assert train_alike(on_device, batches, make_step, make, between=between)[-8:] == [""] * 8
@@ -149,6 +161,98 @@ def test_a_change_outside_the_step_is_followed(on_device, monkeypatch, change):
     assert not reasons[5] and reasons[6] and not reasons[-1]
 
 
+@cache
+def cached_settings():
+    return SimpleNamespace()
+
+
+def imported_factor():
+    from tests.pytorch import steps
+
+    return steps.factor
+
+
+@pytest.mark.parametrize("way", ["environment", "import", "cache", "weak", "parameter", "private", "key", "hooks"])
+def test_so_is_one_that_is_harder_to_reach(on_device, monkeypatch, request, way):
+    weak, keyed, batches = weakref.ref(held := Settings()), {}, whole(on_device, 13)
+    read = {
+        "environment": lambda *_: float(os.environ["FACTOR"]),
+        "import": lambda *_: imported_factor(),
+        "cache": lambda *_: cached_settings().factor,
+        "weak": lambda *_: weak().factor,
+        "parameter": lambda model, _: next(model.parameters()).factor,
+        "private": lambda _, data: data._factor,
+        "key": lambda *_: float(*keyed),
+        "hooks": lambda *_: 1,
+    }[way]
+
+    def between(number, model, _):
+        if number in (0, 6):
+            factor = 1.0 + number
+            monkeypatch.setenv("FACTOR", str(factor))
+            monkeypatch.setattr("tests.pytorch.steps.factor", factor, raising=False)
+            cached_settings().factor = held.factor = next(model.parameters()).factor = batches[0]._factor = factor
+            keyed.clear(), keyed.update({str(factor): None})
+        if number == 6 and way == "hooks":
+            next(model.parameters()).register_hook(torch.neg)
+
+    step = stepping(lambda model, data: on_mask(model, data) * read(model, data))
+    reasons = train_alike(on_device, batches, step, between=between)
+    assert not reasons[5] and reasons[6] and not reasons[-1]
+
+
+def test_a_step_that_switches_the_model_s_mode_itself(on_device):
+    def make_step(model, optimizer):
+        train = stepping(on_mask)(model, optimizer)
+
+        def step(given):
+            model.train(given[1])
+            return train(given[0]) if given[1] else torch.no_grad()(on_mask)(model, given[0])
+
+        return step
+
+    def between(number, model, _):
+        assert not number or model.training == model.norms[0].module.training == bool(number % 2)
+
+    def make():
+        return nn.GraphSAGE(WIDTH, 4, 2, CLASSES, norm="batch_norm")
+
+    batches = [(data, number % 2 == 0) for number, data in enumerate(whole(on_device, 16))]
+    assert train_alike(on_device, batches, make_step, make, between=between)[-4:] == [""] * 4
+
+
+def test_masks_that_take_turns(on_device):
+    (data,), masks = whole(on_device, 1), [torch.arange(20, device=on_device) % count == 0 for count in (2, 3, 5)]
+    step = stepping(lambda model, mask: model(data.x, data.edge_index)[mask, :].square().mean())
+    assert train_alike(on_device, masks * 7, step)[-3:] == [""] * 3
+
+
+def test_a_branch_on_a_size_that_comes_again(on_device):
+    def loss_of(model, batch):
+        if batch.num_nodes > 25:
+            counts[-1] += 1
+        return on_seeds(model, batch)
+
+    counts, (small, large) = [], sampled(on_device, (20, 30))
+    batches = [small] * 6 + [large, small] * 6
+    reasons = train_alike(on_device, batches, stepping(loss_of), between=lambda number, *_: number or counts.append(0))
+    assert counts == [6, 6] and not reasons[5] and "counts[-1] += 1" in reasons[-2]
+
+
+@pytest.mark.parametrize("copied", [lambda batch: SimpleNamespace(**batch.to_dict()), copy.deepcopy])
+def test_a_copy_of_the_batch_has_its_new_values(on_device, copied):
+    batches = [data.clone().apply(lambda x, n=n: x + n, "x") for n, data in enumerate(whole(on_device))]
+    train_alike(on_device, batches, stepping(lambda model, batch: copied(batch).x.sum() * on_mask(model, batches[0])))
+
+
+def test_lazy_layers(on_device):
+    model = nn.GraphSAGE(-1, 4, 2, CLASSES).to(on_device, torch.float64)
+    model.unused = nn.Linear(-1, 2)
+    step = at.graphed(stepping(on_mask)(model, optim.SGD(model.parameters(), 0.1)))
+    losses = [float(step(data)) for data in whole(on_device)]
+    assert losses == sorted(losses, reverse=True) and not step.why_not
+
+
 def counting(loss):
     counting.calls += 1
     return loss * (1 + counting.calls % 2)
@@ -172,6 +276,9 @@ UNREPEATABLE = {
     "random.random()": lambda loss: loss * random.random(),
     "np.random.rand()": lambda loss: loss * np.random.rand(),
     "print(": lambda loss: print(end="") or loss,
+    "now()": lambda loss: loss + (datetime.datetime.now().year < 0),
+    "default_rng()": lambda loss: loss + 0 * np.random.default_rng().random(),
+    "manual_seed": lambda loss: torch.manual_seed(0) and loss,
     "nonzero": lambda loss: loss * len((loss[None] > 0).nonzero()),
 }
 
@@ -228,6 +335,13 @@ def test_a_method(on_device):
     trainer = Trainer(model := sage().to(on_device, torch.float64), adam(model.parameters()))
     losses = [float(trainer.step(data)) for data in whole(on_device)]
     assert losses == sorted(losses, reverse=True) and not trainer.step.why_not
+    twin, first = copy.deepcopy(trainer), weakref.ref(model)
+    (data,), before = whole(on_device, 1), copy.deepcopy(model.state_dict())
+    assert float(twin.step(data)) < losses[-1] and twin.step is not trainer.step
+    torch.testing.assert_close(model.state_dict(), before)
+    del trainer, model
+    gc.collect()
+    assert first() is None
 
 
 def test_an_error_in_the_step_reaches_the_caller(on_device):

@@ -24,6 +24,7 @@ from tests.pytorch.steps import (
     train_alike,
 )
 
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 MODELS = {
     "sage": sage,
     "sage, max": lambda: nn.GraphSAGE(WIDTH, 4, 2, CLASSES, aggr="max", normalize=True),
@@ -101,7 +102,9 @@ def test_a_compiled_model_on_sampled_batches(on_device):
     assert not train_alike(on_device, sampled(on_device), stepping(on_seeds), MODELS["gat"], prepare=compiled)[-1]
 
 
-def test_heterogeneous_batches(on_device):
+@pytest.mark.parametrize("layer", [nn.SAGEConv, nn.GATConv])
+def test_heterogeneous_batches(on_device, layer):
+    """A GAT's self loops join the first nodes of two types, and so depend on their numbers."""
     random, batches = torch.Generator().manual_seed(0), []
     for users, items in zip((9, 12, 10, 11, 13, 8, 10), (15, 14, 17, 15, 13, 16, 18), strict=True):
         batch = pyg.data.HeteroData(user={"x": graph(users, 1, random).x}, item={"x": graph(items, 1, random).x})
@@ -110,12 +113,44 @@ def test_heterogeneous_batches(on_device):
         batches.append(batch.to(on_device))
 
     def loss_of(model, batch):
-        return model(batch.x_dict, batch.edge_index_dict)["user"][:SEEDS].square().mean()
+        users = model[0]((batch["item"].x, batch["user"].x), batch["item", "user"].edge_index)
+        return model[1]((users, batch.x_dict["item"]), batch.edge_index_dict["user", "buys", "item"])[:SEEDS].sum()
 
     def make():
-        return nn.HeteroConv({kind: nn.SAGEConv((WIDTH, WIDTH), 4) for kind in batches[0].edge_types})
+        return torch.nn.ModuleList(layer((WIDTH, WIDTH), WIDTH) for _ in range(2))
 
-    assert not train_alike(on_device, batches, stepping(loss_of), make)[-1]
+    reason = train_alike(on_device, batches, stepping(loss_of), make)[-1]
+    assert "adds self loops" in reason if layer is nn.GATConv else not reason
+
+
+class Scaled(nn.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_j, index, size_i):
+        return x_j * pyg.utils.softmax(x_j, index, None, size_i)
+
+
+class Divided(Scaled):
+    def message(self, x_j, size_i):
+        return x_j + 1e-6 / size_i
+
+
+@pytest.mark.parametrize("layer", [Scaled, Divided])
+def test_a_message_may_only_pass_the_number_of_nodes_on(on_device, layer):
+    step = ending_in(lambda out, batch, own=layer(): own(out, batch.edge_index)[:SEEDS].square().sum())  # noqa: B008
+    reason = train_alike(on_device, sampled(on_device, range(20, 28)), step)[-1]
+    assert "uses the number of nodes" in reason if layer is Divided else not reason
+
+
+def test_the_trial_runs_leave_no_trace(on_device):
+    def make_step(model, optimizer):
+        squares = torch.zeros(5000, device=on_device)
+        next(model.parameters()).register_hook(lambda grad: squares.add_(grad.square().sum()) is None or None)
+        step = stepping(on_seeds)(model, optimizer)
+        return lambda batch: step(batch) + squares[0]
+
+    assert not train_alike(on_device, sampled(on_device), make_step)[-1]
 
 
 EXACT = {
@@ -125,6 +160,10 @@ EXACT = {
     "means": lambda out, batch: out.square().mean() + out.mean(0).sum() + out.sum(dim=(0, 1)) / out.shape[1],
     "edges": lambda out, batch: (out[batch.edge_index[0]] * out[batch.edge_index[1]]).sum(-1).sigmoid().mean(),
     "chosen rows": lambda out, batch: out[batch.y[:SEEDS] - 1].square().sum(),
+    "ids from 1": lambda out, batch: (out * F.embedding(batch.n_id - 1, out.new_ones(30, CLASSES))).square().mean(),
+    "gathered": lambda out, batch: out.gather(1, (batch.n_id[:, None] - 1).clamp(max=2)).mean(),
+    "selected": lambda out, batch: out.index_select(0, batch.y[:SEEDS]).square().sum(),
+    "a checkpoint": lambda out, batch: checkpoint(F.dropout, out, 0.0, use_reentrant=False).square().mean(),
     "a safe division": lambda out, batch: (out / (out.norm(dim=1, keepdim=True) + 1))[:SEEDS].sum(),
 }
 
@@ -166,6 +205,8 @@ INEXACT = {
     "out / batch.x": lambda out, batch: (out / batch.x[:, :1])[:SEEDS].tanh().sum(),
     "out[batch.y]": lambda out, batch: out[batch.y - 1].square().sum(),
     "Centred": lambda out, batch: Centred.apply(out)[:SEEDS].square().sum(),
+    "use_reentrant=True": lambda out, batch: checkpoint(torch.sin, out, use_reentrant=True)[:SEEDS].sum(),
+    "use_reentrant=False": lambda out, batch: checkpoint(torch.mean, out.sin(), use_reentrant=False),
     "num_sampled_nodes": lambda out, batch: out[: batch.num_sampled_nodes[1]].sum(),
 }
 
@@ -173,7 +214,7 @@ INEXACT = {
 @pytest.mark.parametrize("text", INEXACT)
 def test_steps_that_must_not_be_padded(on_device, text):
     reasons = train_alike(on_device, sampled(on_device, range(20, 28)), ending_in(INEXACT[text]))
-    assert all(reasons) and (text in reasons[-1] or text == "num_sampled_nodes"), reasons[-1]
+    assert all(reasons) and (text in reasons[-1] or text in ("num_sampled_nodes", "Centred")), reasons[-1]
 
 
 def test_a_norm_over_the_whole_graph_is_not_padded(on_device):

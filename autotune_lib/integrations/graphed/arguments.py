@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections import OrderedDict, UserDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 from autotune_lib.integrations.graphed.python_state import VALUES
 
 _COUNTING_NODES = ("x", "pos", "batch", "n_id", "feat", "z")
+_DICTS, _BOOKKEEPING = (dict, OrderedDict), {"_mapping", "_parent", "_slice_dict", "_inc_dict", "_cached_attr"}
 Reads = set[tuple[Hashable, str]]  # the attributes of PyG's objects that a step uses, by the type of node or edge
 # A tensor's role is None if its shape is fixed, or else the axis of its rows. `edge_index` has three: the axes of its
 # columns, of the sources and of the targets.
@@ -53,14 +55,18 @@ class Arguments:
             )
             self.tensors.append(value)
             self.roles.append(role)
-        elif isinstance(value, VALUES):
-            self.signature.append((type(value), repr(value)))
-        elif type(value) in (tuple, list, dict) or hasattr(value, "_make"):
-            self.signature.append((type(value), tuple(value) if type(value) is dict else len(value)))
-            for each in value.values() if type(value) is dict else value:
+        elif type(value) in (tuple, list, *_DICTS) or hasattr(value, "_make"):
+            self.signature.append((type(value), tuple(value) if type(value) in _DICTS else len(value)))
+            for each in value.values() if type(value) in _DICTS else value:
                 self._take(each)
         elif _is_data(value):
             self._take_data(value)
+        else:
+            self._watch(value)
+
+    def _watch(self, value: Any) -> None:
+        if isinstance(value, VALUES) or (type(value) is tuple and all(isinstance(each, VALUES) for each in value)):
+            self.signature.append((type(value), repr(value)))
         else:
             self.signature.append(id(value))
             self.objects.append(value)
@@ -78,7 +84,10 @@ class Arguments:
         for own in stores:
             key, mapping = own.get("_key"), own["_mapping"]
             links: Any = None
-            self.signature.append((type(data), key, tuple(mapping), own.get("_num_graphs")))
+            self.signature.append((type(data), tuple(mapping)))
+            for name, value in own.items():  # such as the type of node, or the number of graphs
+                if name not in _BOOKKEEPING:
+                    self._watch(value)
             ends = (nodes.get(key[0]), nodes.get(key[2])) if type(key) is tuple else (nodes[key],) * 2
             ids = mapping.get("edge_index")
             if type(ids) is Tensor and ids.dtype is torch.int64 and ids.shape[:-1] == (2,) and None not in ends:
@@ -131,8 +140,8 @@ def _count_graphs(members: Tensor, store: dict[str, Any]) -> int:
 def _mapped(value: Any, of_tensor: Callable[[Any], Any], of_data: Callable[[Any], Any]) -> Any:
     if isinstance(value, Tensor):
         return of_tensor(value)
-    if type(value) is dict:
-        return {key: _mapped(each, of_tensor, of_data) for key, each in value.items()}
+    if type(value) in _DICTS:
+        return type(value)((key, _mapped(each, of_tensor, of_data)) for key, each in value.items())
     if type(value) in (tuple, list) or hasattr(value, "_make"):
         return getattr(value, "_make", type(value))(_mapped(each, of_tensor, of_data) for each in value)
     return of_data(value) if _is_data(value) else value
@@ -143,19 +152,29 @@ def moved(given: Any, place: torch.device) -> Any:
     return _mapped(given, lambda tensor: tensor.to(place), lambda data: data.to(place))
 
 
-class _Recording(dict[str, Any]):
+class _Recording(UserDict[str, Any]):
+    """Notes which attributes are read. A copy of it counts as reading them all."""
+
     def __init__(self, mapping: dict[str, Any], key: Hashable, reads: Reads) -> None:
-        super().__init__(mapping)
-        self._key, self._reads = key, reads
+        self.data, self._key, self._reads = dict(mapping), key, reads
 
     def __getitem__(self, name: str) -> Any:
-        value, frame = super().__getitem__(name), sys._getframe(1)
+        value, frame = self.data[name], sys._getframe(1)
         while frame.f_back and frame.f_globals.get("__name__", "").startswith("torch_geometric.data"):
             if frame.f_code.co_name == "apply":  # as `to` does, which reads every attribute and uses none
                 return value
             frame = frame.f_back
         self._reads.add((self._key, name))
         return value
+
+    def __copy__(self) -> Any:
+        self._reads.update((self._key, name) for name in self.data)
+        return dict(self.data)
+
+    def __reduce__(self) -> Any:
+        return dict, (self.__copy__(),)
+
+    copy = __copy__
 
 
 @contextmanager
@@ -168,7 +187,7 @@ def recording(arguments: Arguments, reads: Reads) -> Iterator[list[tuple[str, An
         yield changes
     finally:
         for own, mapping in stores.values():
-            now, own["_mapping"] = dict(own["_mapping"].items()), mapping
+            now, own["_mapping"] = own["_mapping"].data, mapping
             changes += [
                 (name, mapping.get(name), now.get(name))
                 for name in mapping | now

@@ -14,8 +14,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 _CLASSIFYING = (functional.cross_entropy, functional.nll_loss)
-_ELEMENTWISE = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy_with_logits")
-LOSSES = (*_CLASSIFYING, *(getattr(functional, name) for name in _ELEMENTWISE))
+_DISTANCES = (functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss)
+LOSSES = (*_CLASSIFYING, *_DISTANCES, functional.binary_cross_entropy_with_logits)
+_GATHERING = (torch.index_select, Tensor.index_select, torch.gather, Tensor.gather)
 _MEANS, _SUMS = (torch.mean, Tensor.mean), (torch.sum, Tensor.sum)
 
 
@@ -38,8 +39,11 @@ def form_of(mask: Tensor) -> tuple[Any, ...]:
     return mask.data_ptr(), mask.shape, mask.stride()
 
 
-def is_mask(index: Any) -> bool:
-    return isinstance(index, Tensor) and index.dtype is torch.bool and index.dim() == 1
+def mask_in(index: Any) -> Tensor | None:
+    """The mask, if an index only selects rows by one, as `[mask]` and `[mask, :]` do."""
+    first, *others = index if isinstance(index, tuple) and index else (index,)
+    is_mask = isinstance(first, Tensor) and first.dtype is torch.bool and first.dim() == 1
+    return first if is_mask and all(isinstance(each, slice) and each == slice(None) for each in others) else None
 
 
 @contextmanager
@@ -73,12 +77,15 @@ class Masking(TorchFunctionMode):
         with pooling_by(self.pooled), self if has_masked_forms or self.selections else nullcontext():
             yield
 
-    def axis_of(self, tensor: Any) -> Axis | None:
-        """The axis of the tensor's rows, if it is padded."""
-        for axis in self.axes if isinstance(tensor, Tensor) and tensor.dim() else ():
-            if tensor.shape[0] == axis.is_real.shape[0]:
+    def _axis(self, length: int) -> Axis | None:
+        for axis in self.axes:
+            if length == axis.is_real.shape[0]:
                 return axis
         return None
+
+    def axis_of(self, tensor: Any) -> Axis | None:
+        """The axis of the tensor's rows, if it is padded."""
+        return self._axis(tensor.shape[0]) if isinstance(tensor, Tensor) and tensor.dim() else None
 
     def graphs_of(self, index: Tensor) -> int | None:
         for members, graphs in self.members:
@@ -101,7 +108,12 @@ class Masking(TorchFunctionMode):
     def masked(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
         """Returns None if the call needs no other form, or has none."""
         if function is Tensor.__getitem__:
-            return self._rows(*args)
+            return self._indexed(*args)
+        if (function is functional.embedding or function is functional.one_hot) and (axis := self.axis_of(args[0])):
+            return function(axis.zeroed(args[0]), *args[1:], **kwargs)
+        if function in _GATHERING and len(args) == 3 and isinstance(args[1], int):
+            ids = self._ids(args[0].shape[args[1]], args[2], may_be_negative=False)
+            return None if ids is None else function(args[0], args[1], ids)
         if function is functional.batch_norm:
             axis = self.axis_of(args[0])
             return _batch_norm(axis, *args, **kwargs) if axis and kwargs["training"] and args[0].dim() == 2 else None
@@ -111,19 +123,27 @@ class Masking(TorchFunctionMode):
             return _reduced(axis, function in _MEANS, *args, **kwargs)
         return None
 
-    def _rows(self, tensor: Tensor, index: Any) -> Tensor | None:
-        if is_mask(index):
-            if torch.compiler.is_compiling() or not (known := self.selections.get(form_of(index))):
+    def _indexed(self, tensor: Tensor, index: Any) -> Tensor | None:
+        if (mask := mask_in(index)) is not None:
+            if torch.compiler.is_compiling() or not (known := self.selections.get(form_of(mask))):
                 return None
-            torch._assert_async((index == known.mask).all(), "autotune_lib: a mask was overwritten behind torch's back")
-            return tensor.index_select(0, known.places) if tensor.shape[0] == index.shape[0] else None
-        if not isinstance(index, Tensor) or index.dtype is not torch.int64 or not (axis := self.axis_of(tensor)):
+            torch._assert_async((mask == known.mask).all(), "autotune_lib: a mask was overwritten behind torch's back")
+            return tensor.index_select(0, known.places) if tensor.shape[0] == mask.shape[0] else None
+        ids = self._ids(tensor.shape[0], index, may_be_negative=True) if tensor.dim() else None
+        return None if ids is None else tensor[ids]
+
+    def _ids(self, length: int, index: Any, may_be_negative: bool) -> Tensor | None:
+        """Returns the ids that take the place of `index` for an axis of this length, or None if it can stay."""
+        if not isinstance(index, Tensor) or index.dtype not in (torch.int32, torch.int64):
             return None
-        if self.axis_of(index) or (index.dim() > 1 and self.axis_of(index.T if index.dim() == 2 else index[0])):
-            return None
-        # A negative index counts from the last real row, and one that is out of range must stay so.
-        index = torch.where(index < 0, index + axis.count, index)
-        return tensor[torch.where((index < 0) | (index >= axis.count), tensor.shape[0], index)]
+        if (axis := self._axis(length)) is None:  # whatever ids the padding has, it reads a table's first row
+            return own.zeroed(index) if (own := self.axis_of(index)) else None
+        for each in index.shape:
+            if self._axis(each):
+                return None
+        # A negative id counts from the last real row, and one that is out of range must stay so.
+        index = torch.where(index < 0, index + axis.count, index) if may_be_negative else index
+        return torch.where((index < 0) | (index >= axis.count), length, index)
 
 
 def _reduced(axis: Axis, is_mean: bool, x: Tensor, dim: Any = None, keepdim: bool = False, **others: Any) -> Any:
@@ -138,14 +158,13 @@ def _reduced(axis: Axis, is_mean: bool, x: Tensor, dim: Any = None, keepdim: boo
 
 def _loss(axis: Axis, function: Any, x: Tensor, target: Tensor, **kwargs: Any) -> Tensor | None:
     reduction = kwargs["reduction"]
-    if reduction == "none" or kwargs.get("size_average") is not None or kwargs.get("reduce") is not None:
+    if kwargs.get("size_average") is not None or kwargs.get("reduce") is not None:
         return None
     if function in _CLASSIFYING and not target.is_floating_point():
         is_real = axis.is_real.view(-1, *[1] * (target.dim() - 1))
         return function(x, torch.where(is_real, target, kwargs["ignore_index"]), **kwargs)
-    if x.shape != target.shape or (
-        function not in _CLASSIFYING and function.__name__ in _ELEMENTWISE[:4] and kwargs.get("weight") is not None
-    ):
+    divides_by_weights = function in _DISTANCES and kwargs.get("weight") is not None
+    if reduction == "none" or x.shape != target.shape or divides_by_weights:
         return None
     return _reduced(axis, reduction == "mean", function(x, target, **{**kwargs, "reduction": "none"}))
 

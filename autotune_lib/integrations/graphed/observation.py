@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -16,7 +17,7 @@ from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.integrations.graphed.arguments import Arguments, Reads, recording
 from autotune_lib.integrations.graphed.functions import gpu_of, name_of, storage_of, tensors_in, written_by
 from autotune_lib.integrations.graphed.lines import callers, is_library, module_of, present_line
-from autotune_lib.integrations.graphed.masking import is_mask, pooling_by, scatter
+from autotune_lib.integrations.graphed.masking import mask_in, pooling_by, scatter
 from autotune_lib.integrations.graphed.python_state import STEPPERS, VALUES, Code
 
 # Others that wait for the GPU are found when the capture fails.
@@ -115,10 +116,14 @@ class Observation(TorchFunctionMode):
                 self._skipped = frame
             else:
                 self._code.add(frame)
+                if frame.f_code.co_name in ("manual_seed", "manual_seed_all") and module_of(frame).startswith("torch"):
+                    self._refuse("sets torch's seed")
         elif event == "c_call":
-            owner = called.__module__ or type(called.__self__).__module__
-            is_logging = module_of(frame) == "logging" and called.__name__ == "write"
-            if is_logging or ((called is print or owner in _OUTSIDE) and not is_library(frame.f_globals)):
+            owner = called.__self__ if isinstance(called.__self__, type) else type(called.__self__)
+            name, module = called.__name__, called.__module__ or owner.__module__
+            is_outside = called is print or module in _OUTSIDE or name in ("now", "utcnow", "today")
+            is_in_any_code = name == "urandom" or (name == "write" and module_of(frame) == "logging")
+            if is_in_any_code or (is_outside and not is_library(frame.f_globals)):
                 self._refuse(f"calls `{called.__name__}`, which a replay would leave out")
 
     def _pooled(self, x: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Tensor:
@@ -128,7 +133,7 @@ class Observation(TorchFunctionMode):
         return scatter(x, index, dim, dim_size, reduce)
 
     def _is_members(self, index: Tensor) -> bool:
-        return any(index is dict.get(own["_mapping"], "batch") for own in self._arguments.stores)
+        return any(index is own["_mapping"].data.get("batch") for own in self._arguments.stores)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -143,7 +148,7 @@ class Observation(TorchFunctionMode):
             return
         tensors, caller = [*tensors_in(args, kwargs), *results], next(callers())
         for each in tensors:
-            self.lengths.update(() if each.is_nested else each.shape)
+            self.lengths.update(() if each.is_nested or is_lazy(each) else each.shape)
             if isinstance(each, torch.nn.Parameter):
                 self.leaves[id(each)] = each
         if module_of(caller).startswith("autotune_lib") and name not in _READING:
@@ -162,8 +167,8 @@ class Observation(TorchFunctionMode):
             self._note_place(each)
 
     def _note_sizes(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
-        if name == "__getitem__" and is_mask(args[1]):
-            self.masks.append((args[1], present_line()))
+        if name == "__getitem__" and (mask := mask_in(args[1])) is not None:
+            self.masks.append((mask, present_line()))
             return
         is_indexing = name == "__getitem__" or (name == "__setitem__" and isinstance(args[2], Tensor))
         by_mask = is_indexing and any(each.dtype is torch.bool for each in tensors_in(args[1]))

@@ -11,12 +11,15 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from autotune_lib.integrations.graphed.arguments import Arguments
 from autotune_lib.integrations.graphed.buffers import Buffers
+from autotune_lib.integrations.graphed.effects import Effects
 from autotune_lib.integrations.graphed.functions import name_of, storage_of, written_by
 from autotune_lib.integrations.graphed.lines import Refusal, failure
 from autotune_lib.integrations.graphed.masking import Masking, pooling_by
 from autotune_lib.integrations.graphed.padding_rules import PaddingRules
 from autotune_lib.integrations.graphed.steppers import intercepted
+from autotune_lib.integrations.graphed.surroundings import surroundings
 
+_SMALL = 4096
 _TOLERANCE = 0.02  # it allows for half types. Counting the padding would change a mean by more
 
 
@@ -27,25 +30,36 @@ class Proof(NamedTuple):
 
 
 class _Undoing(TorchFunctionMode):
-    """Saves whatever a run overwrites, and leaves dropout out, since its draws depend on the padding."""
+    """Saves the memory that a run overwrites, and leaves dropout out, since its draws depend on the padding."""
 
-    def __init__(self, lasting: Sequence[Tensor]) -> None:
+    def __init__(self, lasting: Sequence[Tensor], written: Sequence[Tensor]) -> None:
+        """It sees no backward pass, so it also saves the tensors that are known to be `written`, and small ones."""
         super().__init__()
-        self._lasting, self.saved = set(map(storage_of, lasting)), list[tuple[Tensor, Tensor]]()
+        self._lasting, self._saved = set(map(storage_of, lasting)) - {0}, dict[int, tuple[Any, Any]]()
+        for each in (*written, *(each for each in lasting if each.numel() <= _SMALL and not each.requires_grad)):
+            self._save(each)
+
+    def _save(self, tensor: Tensor) -> None:
+        if (key := storage_of(tensor)) in self._lasting and key not in self._saved:
+            self._saved[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
+
+    def undo(self) -> None:
+        for storage, saved in self._saved.values():
+            storage.copy_(saved)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of(function)
         for each in written_by(name, args, kwargs):
-            if storage_of(each) in self._lasting:
-                self.saved.append((each.data, each.detach().clone()))
-        return args[0] if name == "dropout" else function(*args, **kwargs)
+            self._save(each)
+        return args[0] if name == "dropout" and not surroundings(()).is_recomputed else function(*args, **kwargs)
 
 
 class Trial:
     """Runs a step without its optimizers, and then puts all tensors, gradients and random numbers back."""
 
-    def __init__(self, place: torch.device, leaves: Sequence[Tensor], tensors: Sequence[Tensor], steppers: Any) -> None:
-        self._place, self._leaves, self._tensors, self._steppers = place, leaves, tensors, steppers
+    def __init__(self, effects: Effects) -> None:
+        self._effects, self._place, self._leaves = effects, effects.place, effects.leaves
+        self._undoing = _Undoing([*effects.tensors, *effects.leaves], effects.written)
         self.was_random = False  # whether a run has drawn other random numbers than for dropout
 
     def _draws(self) -> Tensor:
@@ -58,7 +72,6 @@ class Trial:
     def running(self) -> Iterator[list[Any]]:
         """The list gets the gradients at each optimizer's step and at the end."""
         found, gradients, draws = list[Any](), [each.grad for each in self._leaves], self._draws()
-        undoing = _Undoing([*self._tensors, *self._leaves])
 
         def note(*_: Any) -> None:
             with torch._C.DisableTorchFunction():
@@ -67,13 +80,13 @@ class Trial:
         try:
             for leaf, gradient in zip(self._leaves, gradients, strict=True):
                 leaf.grad = None if gradient is None else gradient.clone()
-            with torch.compiler.set_stance("force_eager"), intercepted(self._steppers, note), undoing:
+            with torch.compiler.set_stance("force_eager"), intercepted(self._effects.steppers, note), self._undoing:
                 yield found
             note()
             self.was_random |= not self._draws().equal(draws)
         finally:
-            for target, saved in reversed(undoing.saved):
-                target.copy_(saved)
+            self._undoing.undo()
+            self._effects.set_modes(is_done=False)
             for leaf, gradient in zip(self._leaves, gradients, strict=True):
                 leaf.grad = gradient
             torch.cuda.set_rng_state(draws, self._place) if self._place.type == "cuda" else torch.set_rng_state(draws)
@@ -96,7 +109,7 @@ def proof_of(step: Callable[..., Any], arguments: Arguments, buffers: Buffers, m
     """Raises a `Refusal` unless the rules allow the padded step, and it gives what the plain one does."""
     pairs = zip(buffers.tensors, arguments.roles, strict=True)
     links = [(ids, *(buffers.capacities[end] for end in role[1:])) for ids, role in pairs if isinstance(role, tuple)]
-    rules, (args, kwargs) = PaddingRules(masking, links), arguments.with_tensors(buffers.tensors)
+    rules, (args, kwargs) = PaddingRules(masking, links, buffers.tensors), arguments.with_tensors(buffers.tensors)
     buffers.fill(arguments)
     try:
         with trial.running() as padded, pooling_by(rules.pooled), rules:

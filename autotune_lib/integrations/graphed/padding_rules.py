@@ -7,16 +7,17 @@ length.
 
 import math
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import BackwardCFunction
-from torch.utils.weak import WeakIdKeyDictionary
 
 from autotune_lib.integrations.graphed.functions import name_of, storage_of, tensors_in
-from autotune_lib.integrations.graphed.lines import Refusal, callers, is_library, module_of, present_line
+from autotune_lib.integrations.graphed.lines import Refusal, callers, module_of, present_line
 from autotune_lib.integrations.graphed.masking import LOSSES, Masking
+from autotune_lib.integrations.graphed.signs import POSITIVE, Signs
+from autotune_lib.integrations.graphed.surroundings import Surroundings, surroundings
 
 
 def _words(text: str) -> frozenset[str]:
@@ -45,6 +46,7 @@ _SINGULAR = _DIVIDING | dict.fromkeys(
     ("log", "log2", "log10", "sqrt", "rsqrt", "pow"), 0
 )  # the operand that must be > 0
 _SCATTERING = _words("scatter_add scatter_reduce index_add")
+_READING_IDS = _words("getitem index_select gather embedding one_hot")
 _DESCRIBING = _words("""
     dim ndim dtype device layout is_cuda is_cpu is_sparse is_nested is_floating_point is_contiguous is_inference
     is_leaf is_complex is_neg is_meta requires_grad grad_fn element_size get_device __hash__
@@ -54,11 +56,6 @@ _SIZES = _words("size shape len numel nelement")
 _MAY_READ_SIZES = (
     *("torch.nn.", "autotune_lib.", "torch_geometric.utils._scatter", "torch_geometric.utils._softmax"),
     *(f"torch_geometric.nn.{name}" for name in ("conv.message_passing", "aggr.base", "norm.batch_norm", "pool.glob")),
-)
-_OURS = "autotune_lib."
-_NOT_NEGATIVE, _POSITIVE = 1, 2
-_NEVER_NEGATIVE = _words(
-    "abs square exp sigmoid relu softplus norm linalg_norm linalg_vector_norm new_zeros zeros_like"
 )
 
 
@@ -84,14 +81,15 @@ class _Shape:
 class PaddingRules(Masking):
     """Runs a padded step, and raises a `Refusal` at the first operation that no rule allows."""
 
-    def __init__(self, masking: Masking, links: Sequence[tuple[Any, ...]]) -> None:
-        """`links` are the `edge_index` buffers, each with the capacities of its sources and of its targets."""
+    def __init__(self, masking: Masking, links: Sequence[tuple[Any, ...]], inputs: Sequence[Tensor]) -> None:
+        """`links` are the `edge_index` buffers among `inputs`, each with its sources' and its targets' capacities."""
         super().__init__(masking.axes, masking.members, masking.selections)
         self._capacities = [len(axis.is_real) for axis in masking.axes]
         self._links = {storage_of(ids): (ids.shape[1], *ends) for ids, *ends in links}
+        self._zero_padded = set(map(storage_of, inputs)) - self._links.keys()
         self.least = dict.fromkeys(self._capacities, 0)  # the fewest real rows for which the step is the same
         self.has_masked_forms = self.has_masks = False
-        self.why_not, self._signs = "", WeakIdKeyDictionary()
+        self.why_not, self._signs = "", Signs()
 
     def _refuse(self, what: str) -> Any:
         self.why_not = self.why_not or f"{present_line()} {what}"  # in case the step catches the error
@@ -108,6 +106,7 @@ class PaddingRules(Masking):
     def pooled(self, x: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Tensor:
         with torch._C.DisableTorchFunction():
             if self.axis_of(index):
+                self._surroundings()
                 if (dim_size is None and self.graphs_of(index) is None) or self._padded(x) != [x.shape[dim]]:
                     self._refuse("pools by another vector than the batch's own, and does not give the number of graphs")
                 self.has_masks = True
@@ -121,33 +120,50 @@ class PaddingRules(Masking):
             return super().__torch_function__(function, types, args, kwargs)
         if name in _SIZES:
             return self._size(name, function(*args, **kwargs))
-        name = (
-            name[1:]
-            if name[0] in "ir" and name[1:] in ("add", "sub", "mul", "div", "truediv") and name not in _DIVIDING
-            else name
-        )
-        is_trusted = self._is_in_our_layer()
-        if name in _SINGULAR and (not is_trusted or args[0].requires_grad):
-            self._check_finite(name, args)
-        if is_trusted:
+        name = name[1:] if name in ("iadd", "radd", "isub", "imul", "rmul", "idiv", "itruediv") else name
+        around = self._surroundings()
+        if name in _SINGULAR and (not around.layer or args[0].requires_grad):
+            self._check_finite(
+                name, args, "learns a GCN's edge weights, whose sums are zero for padding" * bool(around.layer)
+            )
+        if around.layer:
             return function(*args, **kwargs)
-        for each in padded:
-            if isinstance(each.grad_fn, BackwardCFunction) and not each.grad_fn._forward_cls.__module__.startswith(
-                _OURS
-            ):
-                self._refuse("takes the result of a function with its own backward pass")
-        if (result := self.masked(function, args, kwargs)) is not None:
-            self.has_masked_forms = self.has_masks = True
-            self._need(args[0].shape[0], 2 if name == "batch_norm" else 1)
-            if any(len(self._padded(each)) > 1 for each in padded):
-                self._refuse("mixes the rows of a batch with each other")
+        if not self._is_safe_lookup(name, args, padded) and (result := self.masked(function, args, kwargs)) is not None:
+            self._note_masked(name, args, padded, around)
             return result
-        sign, result = self._sign_of(name, args, kwargs), function(*args, **kwargs)
+        if not self._has_valid_ids(name, args):  # which must be known before a kernel reads them
+            self._refuse(f"gives `{name}` ids that could be out of range for padding")
+        sign, result = self._signs.of_result(name, args, kwargs), function(*args, **kwargs)
         if not self._allows(name, function, args, kwargs, result):
             self._refuse(f"uses `{name}` in a way that padding could change")
         for each in tensors_in(result):
-            self._signs[each] = sign, each._version if not each.is_inference() else 0
+            self._signs.note(each, sign)
         return result
+
+    def _is_safe_lookup(self, name: str, args: Any, padded: Sequence[Tensor]) -> bool:
+        """Whether it reads a table by ids that are straight from the batch, and so are zero for padding."""
+        is_lookup = name in ("embedding", "one_hot") or (
+            name in ("getitem", "index_select") and padded[0] is not args[0]
+        )
+        return is_lookup and storage_of(padded[0]) in self._zero_padded
+
+    def _has_valid_ids(self, name: str, args: Any) -> bool:
+        if name not in (*_SCATTERING, *_READING_IDS):
+            return True
+        given = args[:1] if name in ("embedding", "one_hot") else args[1:3]
+        ids = [each for each in tensors_in(given) if self._padded(each) and each.dtype in (torch.int32, torch.int64)]
+        is_padded = bool(self._padded(args[0])) and name not in ("embedding", "one_hot")
+        return all(
+            storage_of(each) in self._zero_padded or (is_padded and storage_of(each) in self._links) for each in ids
+        )
+
+    def _note_masked(self, name: str, args: Any, padded: Sequence[Tensor], around: Surroundings) -> None:
+        self.has_masked_forms = self.has_masks = True
+        self._need(args[0].shape[0], 2 if name == "batch_norm" else 1)
+        if around.is_recomputed:
+            self._refuse(f"runs `{name}` in a checkpoint, where its second run would count the padding")
+        if any(len(self._padded(each)) > 1 for each in padded):
+            self._refuse("mixes the rows of a batch with each other")
 
     def _need(self, capacity: int, rows: int) -> None:
         if capacity in self.least:
@@ -155,58 +171,35 @@ class PaddingRules(Masking):
 
     def _size(self, name: str, size: Any) -> Any:
         module = module_of(next(callers()))
-        if module.startswith(_MAY_READ_SIZES) or module.endswith("_propagate") or self._is_in_our_layer():
+        if module.startswith(_MAY_READ_SIZES) or module.endswith("_propagate") or self._surroundings().layer:
             return size
         if name in ("numel", "nelement"):
             self.readable(self._capacities[0])
         return _Shape(size, self) if isinstance(size, tuple) else self.readable(size)
 
-    def _is_in_our_layer(self) -> bool:
-        """Whether the call is a part of an accelerated layer that runs on our kernels, and on a padded graph."""
-        for frame in callers():
-            if not is_library(frame.f_globals) or frame.f_code.co_name == "_call_impl":
-                return False
-            if frame.f_code.co_name == "on_kernels" and "edge_index" in frame.f_locals:
-                x, ids = frame.f_locals["x"], frame.f_locals["edge_index"]
-                sources, targets = (x, x) if isinstance(x, Tensor) else (x[0], x[0] if x[1] is None else x[1])
-                link = self._links.get(storage_of(ids)) if isinstance(ids, Tensor) and ids.is_contiguous() else None
-                if link is None or link != (ids.shape[-1], sources.shape[0], targets.shape[0]):
-                    self._refuse("gives a layer other nodes or edges than the batch's own")
-                return True
-        return False
+    def _surroundings(self) -> Surroundings:
+        if (around := surroundings(self._capacities)).obstacle:
+            self._refuse(around.obstacle)
+        if around.layer:
+            self._check_layer(around.layer)
+        return around
 
-    def _sign(self, value: Any) -> int:
-        if not isinstance(value, Tensor):
-            return 0 if not isinstance(value, int | float) or value < 0 else _POSITIVE if value else _NOT_NEGATIVE
-        sign, version = self._signs.get(value, (0, None))
-        return sign if version == (value._version if not value.is_inference() else 0) else 0
+    def _check_layer(self, call: FrameType) -> None:
+        """An accelerated layer treats padding rightly if it gets one of the batch's graphs."""
+        layer, x, ids = (call.f_locals[name] for name in ("self", "x", "edge_index"))
+        sources, targets = (x, x) if isinstance(x, Tensor) else (x[0], x[0] if x[1] is None else x[1])
+        link = self._links.get(storage_of(ids)) if isinstance(ids, Tensor) and ids.is_contiguous() else None
+        if link is None or link != (ids.shape[-1], sources.shape[0], targets.shape[0]):
+            self._refuse("gives a layer other nodes or edges than the batch's own")
+        if getattr(layer, "add_self_loops", False) and sources.shape[0] != targets.shape[0]:
+            self._refuse("adds self loops between two kinds of node, which depends on their numbers")
 
-    def _sign_of(self, name: str, args: Any, kwargs: dict[str, Any]) -> int:
-        """What is known of the sign of the result's elements."""
-        first, second = (self._sign(each) for each in (*args, None, None)[:2])
-        if name in ("clamp", "clamp_min", "clip") and len(args) < 3 and "max" not in kwargs:
-            return max(second, self._sign(kwargs.get("min")))
-        if name == "add" and not kwargs:
-            return max(first, second) if first and second else 0
-        if name in ("scatter_add", "index_add") and len(args) == 4 and not kwargs:
-            return first if self._sign(args[3]) else 0
-        if name in ("new_ones", "ones_like"):
-            return _POSITIVE
-        is_same = name in ("index_select", "sum", "sqrt") or (
-            name in _MOVING and name not in ("to", "long", "int", "half")
-        )
-        return first if is_same else _NOT_NEGATIVE * (name in _NEVER_NEGATIVE)
-
-    def _check_finite(self, name: str, args: Any) -> None:
+    def _check_finite(self, name: str, args: Any, what: str) -> None:
         operand = args[_SINGULAR[name]]
-        is_whole_power = name == "pow" and isinstance(args[1], int | float) and args[1] >= 1 and args[1] % 1 == 0
-        if (
-            isinstance(operand, Tensor)
-            and self._padded(operand)
-            and self._sign(operand) != _POSITIVE
-            and not is_whole_power
-        ):
-            self._refuse(f"takes `{name}` of numbers that may be zero for padding")
+        if name == "pow" and isinstance(args[1], int | float) and args[1] >= 1 and args[1] % 1 == 0:
+            return
+        if isinstance(operand, Tensor) and self._padded(operand) and self._signs.of(operand) != POSITIVE:
+            self._refuse(what or f"takes `{name}` of numbers that may be zero for padding")
 
     def _allows(self, name: str, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
         if name in _MAKING:
@@ -216,11 +209,7 @@ class PaddingRules(Masking):
         if name in _SCATTERING or name in ("index_select", "gather"):
             return len(args) > 2 and self._allows_gather(name, args[0], args[1], args[2], result)
         axes = {length for each in tensors_in(args, kwargs) for length in self._padded(each)}
-        if (
-            len(axes) > 1
-            or any(self._padded(each) != [*axes] for each in tensors_in(result))
-            or not [*tensors_in(result)]
-        ):
+        if len(axes) > 1 or {tuple(self._padded(each)) for each in tensors_in(result)} != {tuple(axes)}:
             return False
         x = next(tensors_in(args, kwargs))
         if name in ("view", "reshape", "view_as", "reshape_as", "flatten", "unflatten"):
@@ -231,14 +220,9 @@ class PaddingRules(Masking):
         if name in _LAST_AXES:
             return axes.isdisjoint(args[1])
         if name == "embedding":
-            return not (
-                self._padded(args[1])
-                or kwargs.get("max_norm")
-                or kwargs.get("scale_grad_by_freq")
-                or kwargs.get("sparse")
-            )
+            return not (self._padded(args[1]) or any(map(kwargs.get, ("max_norm", "scale_grad_by_freq", "sparse"))))
         is_evaluating = name == "batch_norm" and not kwargs["training"]
-        return name in _ROW_WISE or name in _SINGULAR or function in LOSSES or is_evaluating
+        return name in _ROW_WISE or name in _SINGULAR or is_evaluating or function in LOSSES
 
     def _points_into(self, index: Tensor, capacity: int) -> bool:
         """Whether `index` is a part of an `edge_index` whose ids are all on this axis."""

@@ -6,11 +6,15 @@ attribute counts if any of that code has its name.
 
 import dis
 import gc
+import os
 import random
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from functools import partial
+from itertools import chain
 from operator import attrgetter, is_
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -18,6 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -26,12 +31,22 @@ from autotune_lib.integrations.graphed.lines import described, is_library
 VALUES = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, np.generic)
 STEPPERS = (Optimizer, LRScheduler)
 _CONTAINERS = (list, tuple, set, frozenset, deque)
-_HIDDEN = (Iterator, np.ndarray, bytearray, random.Random, np.random.Generator, np.random.RandomState)
+_HIDDEN = (
+    Iterator,
+    np.ndarray,
+    bytearray,
+    ContextVar,
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+    torch.Generator,
+)
 # Objects from these modules count only by their identity, unless they are torch modules.
 _CLOSED = ("torch._", "torch.fx", "torch_geometric.inspector", "logging", "typing", "autotune_lib")
-_ANY_NAME = {"getattr", "vars", "__dict__"}
+_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
 _MOST_VALUES = 200_000
-_grad_flag = attrgetter("requires_grad")
+_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_SETTINGS = tuple(map(attrgetter, ("requires_grad", *_HOOKS)))
 
 
 class Code:
@@ -42,6 +57,7 @@ class Code:
         self.own: set[CodeType] = set()  # the user's
         self.lines: dict[str, tuple[str, int | None]] = {}  # where the user's code writes a name, or else reads it
         self.globals: dict[tuple[int, str], dict[str, Any]] = {}
+        self.imported: set[str] = set()  # the modules that its functions import
         self._seen: set[CodeType] = set()
 
     @property
@@ -60,8 +76,20 @@ class Code:
         for each in (each for each in dis.get_instructions(code) if isinstance(each.argval, str) and each.positions):
             if each.opname.startswith("STORE") or each.argval not in self.lines:
                 self.lines[each.argval] = code.co_filename, each.positions and each.positions.lineno
+            if each.opname == "IMPORT_NAME":
+                relative = f"{frame.f_globals.get('__package__')}.{each.argval}".rstrip(".")
+                self.imported |= {each.argval, each.argval.partition(".")[0], relative}
             if each.opname.endswith("_GLOBAL"):
                 self.globals[id(frame.f_globals), each.argval] = frame.f_globals
+
+    def roots(self) -> dict[str, Any]:
+        """What the code reads that is not among its globals."""
+        found: dict[str, Any] = {name: sys.modules.get(name) for name in self.imported}
+        for module in ("torch.nn.modules.module", "torch.optim.optimizer"):
+            own = vars(sys.modules[module]).items()
+            found |= {name: each for name, each in own if name.startswith("_global_") and isinstance(each, dict)}
+        reads_environment = not self.lines.keys().isdisjoint(("environ", "getenv"))
+        return found | ({"environ": vars(os.environ)["_data"]} if reads_environment else {})
 
     def line_of(self, path: str) -> str:
         """Names a line that uses the value at this path."""
@@ -75,12 +103,13 @@ class PythonState:
     def __init__(self, roots: dict[str, Any], code: Code, is_in_graph: Callable[[Optimizer], bool]) -> None:
         self._code, self._is_in_graph, self._takes_all = code, is_in_graph, not _ANY_NAME.isdisjoint(code.lines)
         self.facts, self.tensors, self.hidden = dict[str, Any](), list[Tensor](), ""
+        self.modules: list[torch.nn.Module] = []
         self._paths: dict[int, str] = {}
         self._kept: list[Any] = []  # so that no id is used again
-        self._containers, self._sized = list[Any](), list[Any]()
+        self._containers, self._keyed, self._sized = list[Any](), list[Any](), list[Any]()
         self._spaces, self._keys = list[dict[str, Any]](), list[str]()
         self._functions: set[CodeType] = set()
-        left = deque(roots.items())
+        left = deque((code.roots() | roots).items())
         for (_, name), space in code.globals.items():
             left += self._named("", space, [name])
         while left and not self.hidden:
@@ -90,14 +119,15 @@ class PythonState:
         inner = {each for own in code.own for each in own.co_consts if isinstance(each, CodeType)}
         for unreached in code.own - self._functions - inner:
             self.hidden = self.hidden or next((name for name in unreached.co_freevars if name != "__class__"), "")
-        self._dense = [each for each in self.tensors if torch._C._has_storage(each) and each.layout is torch.strided]
+        self._dense = list(filter(_has_address, self.tensors))
         self._values, self._numbers = self._values_now(), self._numbers_now()
 
     def _values_now(self) -> list[Any]:
-        return [*gc.get_referents(*self._containers), *map(dict.get, self._spaces, self._keys)]
+        named, of_tensors = map(dict.get, self._spaces, self._keys), [map(each, self._dense) for each in _SETTINGS]
+        return [*gc.get_referents(*self._containers), *chain(*self._keyed, named, *of_tensors)]
 
     def _numbers_now(self) -> list[Any]:
-        return [*map(len, self._sized), *map(Tensor.data_ptr, self._dense), *map(_grad_flag, self._dense)]
+        return [*map(len, self._sized), *map(Tensor.data_ptr, self._dense)]
 
     def holds(self) -> bool:
         """Whether nothing has changed. It takes microseconds, and may miss that a new container equals the old one."""
@@ -116,10 +146,13 @@ class PythonState:
         return [(f"{path}.{name}".lstrip("."), space.get(name)) for name in names]
 
     def _attributes(self, path: str, owner: Any, skipped: Iterable[str] = ()) -> list[tuple[str, Any]]:
+        if not hasattr(owner, "__dict__"):
+            return []
         # A class shows only a proxy of its dictionary.
         space = gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
-        takes_all = self._takes_all and not isinstance(owner, ModuleType | type)
-        names = [name for name in space if (takes_all or name in self._code.names) and name not in skipped]
+        takes_all = self._takes_all and not isinstance(owner, ModuleType | type | Tensor)
+        used = self._code.lines if isinstance(owner, Tensor) else self._code.names
+        names = [name for name in space if (takes_all or name in used) and name not in skipped]
         self.facts[f"{path}.__dict__"] = names
         self._sized.append(space)
         return self._named(path, space, names)
@@ -136,15 +169,23 @@ class PythonState:
         if isinstance(value, (dict, *_CONTAINERS)):
             self.facts[path] = type(value), len(value)
             self._containers.append(value)
+            self._keyed += [value] if isinstance(value, dict) and value else []
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
-            return [(f"{path}[{key if isinstance(key, VALUES) else id(key)!r}]", each) for key, each in pairs]
+            items = [(f"{path}[{key if isinstance(key, VALUES) else id(key)!r}]", each) for key, each in pairs]
+            return items + (self._attributes(path, value) if type(value).__module__ != "collections" else [])
         self.facts[path] = id(value)
         if isinstance(value, Tensor):
+            if is_lazy(value):
+                self._containers.append(value)  # which shows the change of its class
+                return []
             self.tensors.append(value)
-            address = value.data_ptr() if torch._C._has_storage(value) and value.layout is torch.strided else 0
-            self.facts[path] = id(value), address, value.requires_grad
-            hooks = (value._backward_hooks, value._post_accumulate_grad_hooks)
-            return [(f"{path}.hooks[{place}]", each) for place, each in enumerate(hooks) if each]
+            hooks = [(f"{path}.{name}", getattr(value, name)) for name in _HOOKS if getattr(value, name) is not None]
+            self.facts[path] = id(value), _has_address(value) and value.data_ptr(), value.requires_grad, len(hooks)
+            return hooks + (self._attributes(path, value) if vars(value) else [])
+        if isinstance(value, weakref.ref):
+            return [(f"{path}()", value())]
+        if hasattr(type(value), "cache_info"):  # a function whose results are cached
+            return [(f"{path}.cached", each) for each in gc.get_referents(value) if each is not vars(value)]
         if isinstance(value, FunctionType | MethodType | partial | property | staticmethod | classmethod):
             return self._of_function(path, value)
         return self._of_object(path, value)
@@ -187,17 +228,23 @@ class PythonState:
             self._containers.append(value)
             slots = (name for each in kind.__mro__ for name in vars(each).get("__slots__", ()))
             found += [(f"{path}.{name}", getattr(value, name, None)) for name in slots if name in self._code.names]
+        if isinstance(value, torch.nn.Module):
+            self.modules.append(value)
         if isinstance(value, Optimizer):
             return found + self._of_optimizer(path, value)
-        return found + self._attributes(path, value) if has_dict else found
+        return found + self._attributes(path, value)
 
     def _of_optimizer(self, path: str, optimizer: Optimizer) -> list[tuple[str, Any]]:
         """An optimizer that steps outside the graph reads its own settings and state anew each time."""
         found = self._attributes(path, optimizer, skipped=("state", "param_groups", "defaults"))
         if self._is_in_graph(optimizer) or not self._code.lines.keys().isdisjoint(("state", "param_groups")):
-            return found + self._named(path, vars(optimizer), ("state", "param_groups"))
+            return found + self._named(path, vars(optimizer), ("param_groups", "state"))
         self._sized.append(optimizer.param_groups)
         return found + [(f"{path}[{place}]", group["params"]) for place, group in enumerate(optimizer.param_groups)]
+
+
+def _has_address(tensor: Tensor) -> bool:
+    return torch._C._has_storage(tensor) and tensor.layout is torch.strided
 
 
 def _contents(cell: CellType) -> Any:

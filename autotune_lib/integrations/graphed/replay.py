@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from autotune_lib.integrations.graphed.functions import version_of
+from autotune_lib.integrations.graphed.effects import Effects
 from autotune_lib.integrations.graphed.steppers import Step, intercepted, step_in_capture
 
 _buffers = WeakIdKeyDictionary()  # for each parameter, where every graph leaves its gradient
@@ -68,26 +68,19 @@ def _strictly() -> Iterator[None]:
 class Replay:
     """Call it to take the step. It returns the step's result in the pool's memory, so copy that at once."""
 
-    def __init__(
-        self,
-        run: Step,
-        pool: Pool,
-        leaves: Sequence[Tensor],
-        tensors: Sequence[Tensor],
-        steppers: Sequence[Any],
-        is_in_graph: Callable[[Any], bool],
-    ) -> None:
-        """Nothing runs on the GPU yet. `leaves` may get gradients, and `tensors` are all that the step may write."""
-        self._pool, self._leaves, self._is_in_graph = pool, leaves, is_in_graph
+    def __init__(self, run: Step, pool: Pool, effects: Effects, is_in_graph: Callable[[Any], bool]) -> None:
+        """Nothing runs on the GPU yet."""
+        self._pool, self._effects, self._is_in_graph = pool, effects, is_in_graph
+        leaves = self._leaves = effects.leaves
         self._buffers = list(map(_buffer_of, leaves))
         self._parts: list[tuple[Step, list[Tensor | None]]] = []  # each with the gradients that it leaves
         self._adopt_gradients()
-        self._first_gradients, versions = self._gradients(), list(map(version_of, tensors))
+        self._first_gradients = self._gradients()
         torch.cuda.synchronize(pool.stream.device)
         pool.captures += 1
         forget_accumulators(leaves)
         try:
-            with torch.cuda.stream(pool.stream), _strictly(), intercepted(steppers, self._on_step):
+            with torch.cuda.stream(pool.stream), _strictly(), intercepted(effects.steppers, self._on_step):
                 self._begin()
                 try:
                     self._result = tree_map_only(Tensor, Tensor.detach, run())
@@ -96,7 +89,7 @@ class Replay:
         finally:
             self._set_gradients(self._first_gradients)
             forget_accumulators(leaves)
-        self._written = [each for each, old in zip(tensors, versions, strict=True) if version_of(each) != old]
+            effects.set_modes(is_done=False)
 
     def _gradients(self) -> list[Tensor | None]:
         return list(map(gradient_of, self._leaves))
@@ -153,5 +146,6 @@ class Replay:
         for part, gradients in self._parts:
             part()
             self._set_gradients(gradients)
-        torch._C._increment_version(self._written)
+        torch._C._increment_version(self._effects.written)
+        self._effects.set_modes(is_done=True)
         return self._result

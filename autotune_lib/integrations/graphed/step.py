@@ -17,27 +17,30 @@ from autotune_lib.integrations.graphed.python_state import Code, PythonState
 from autotune_lib.integrations.graphed.replay import Pool, Replay
 from autotune_lib.integrations.graphed.slot import Slot
 from autotune_lib.integrations.graphed.steppers import Steppers
-from autotune_lib.integrations.graphed.variant import Variant
+from autotune_lib.integrations.graphed.variant import Before, Unwatched, Variant, effects_of
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
 from autotune_lib.selection.options import current_options
 
 # Watching a step takes as long as several plain ones. So it costs one credit, and each call earns a share of one.
 _MOST_CREDIT, _CREDIT_EACH_CALL = 24, 1 / 128
-_MOST_VARIANTS, _MOST_CAPTURES = 8, 16
+_MOST_VARIANTS, _MOST_PINNED, _MOST_CAPTURES = 12, 4, 16
 _LEARNING = "the step is new, and its first calls show whether it can be replayed"
 
 
 def _settings() -> tuple[Any, ...]:
     """What torch and this library keep outside the step's Python state."""
-    return (
-        *(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), current_options()),
-        *(
-            torch.is_autocast_enabled("cuda"),
-            torch.get_autocast_dtype("cuda"),
-            torch._C._get_deterministic_algorithms(),
-        ),
-        *(torch._C._get_fp32_precision_getter("cuda", "matmul"), torch.is_anomaly_enabled()),
-    )
+    modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_anomaly_enabled()
+    dtypes = torch.get_default_dtype(), torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
+    kernels = torch._C._get_deterministic_algorithms(), torch._C._get_fp32_precision_getter("cuda", "matmul")
+    return modes, dtypes, kernels, current_options()
+
+
+def _is_inside_another() -> bool:
+    """Whether a tracer, a capture or another graphed step is to see this step's operations."""
+    if is_traced() or is_transformed() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        return True
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(type(each).__module__.startswith(__package__ or "") for each in modes)
 
 
 def _detached(result: Any) -> Any:
@@ -56,16 +59,24 @@ class GraphedStep:
         self._credit, self._why_watched = float(_MOST_CREDIT), _LEARNING
         self._pool: Pool | None = None
         self._moves_to: torch.device | None = None
+        self._source: tuple[Any, str] | None = None  # for a method, its object and its name there
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
 
     def __get__(self, owner: Any, _: Any = None) -> Any:
-        return self if owner is None else MethodType(self, owner)
+        """As a method, it gives each object a graphed step of its own, which ends with that object."""
+        if owner is None:
+            return self
+        (own := GraphedStep(MethodType(self._step, owner)))._source = owner, self._name
+        return vars(owner).setdefault(self._name, own)
+
+    def __reduce__(self) -> Any:
+        """A copy starts anew."""
+        return (getattr, self._source) if self._source else (GraphedStep, (self._step,))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-        is_watched = torch._C._is_torch_function_mode_enabled() and any(
-            map(_is_ours, torch.overrides._get_current_function_mode_stack())
-        )
-        if is_traced() or is_transformed() or is_capturing or is_watched or not self._lock.acquire(blocking=False):
+        if _is_inside_another() or not self._lock.acquire(blocking=False):
             self.why_not = "the call is traced or captured, or another call of the step is under way"
             return self._step(*args, **kwargs)
         try:
@@ -94,6 +105,7 @@ class GraphedStep:
             if variant.takes(arguments) and not variant.state.change_in(state):
                 variant.state = state
                 return self._as_variant(variant, arguments)
+        self.why_not = self._why_new(arguments, state)
         return self._watched(arguments, state)
 
     def _why_new(self, arguments: Arguments, state: PythonState) -> str:
@@ -105,29 +117,37 @@ class GraphedStep:
             return f"{self._code.line_of(path)} reads `{path}`, which has changed"
         return "other parameters have a gradient than before, or a mask has changed"
 
-    def _watched(self, arguments: Arguments, state: PythonState) -> Any:
+    def _watched(self, arguments: Arguments, state: PythonState, is_pinned: bool = False) -> Any:
         """Runs the step plainly. If that finds nothing new and changes no Python state, it becomes a variant."""
         self._credit -= 1
-        self.why_not = self._why_watched = self._why_new(arguments, state)
-        absent = {id(each) for each in state.tensors if each.is_leaf and each.grad is None}
-        known, seen = (self._code.extent, len(self._reads)), Observation(self._code, arguments)
+        known, seen, before = (
+            (self._code.extent, len(self._reads)),
+            Observation(self._code, arguments),
+            Before.of(state),
+        )
         result = seen.run(self._step, self._reads)
         if seen.moves_its_inputs:
             self._moves_to = seen.place
         elif known == (self._code.extent, len(self._reads)):
-            after = self._state(arguments)
-            if path := state.change_in(after):
-                self._credit -= 2
-                seen.why_not = seen.why_not or f"{self._code.line_of(path)} changes `{path}`, which a replay would not"
-            else:
-                if path := after.hidden:
-                    seen.why_not = (
-                        seen.why_not or f"{self._code.line_of(path)} uses `{path}`, whose state cannot be followed"
-                    )
-                self._variants = [variant := Variant(seen, arguments, after, absent), *self._variants][:_MOST_VARIANTS]
-                seen.why_not = variant.why_not
+            seen.why_not = self._add_variant(seen, arguments, state, before, is_pinned)
         self.why_not = self._why_watched = seen.why_not or self.why_not
         return _detached(result) if seen.has_backward else result
+
+    def _add_variant(
+        self, seen: Observation, arguments: Arguments, state: PythonState, before: Before, is_pinned: bool
+    ) -> str:
+        """Returns why the step that `seen` has watched cannot be replayed, or ""."""
+        (effects := effects_of(seen, state, before)).set_modes(is_done=False)  # a replay can switch those too
+        after = self._state(arguments)
+        effects.set_modes(is_done=True)
+        if path := state.change_in(after):
+            self._credit -= 2
+            return seen.why_not or f"{self._code.line_of(path)} changes `{path}`, which a replay would not"
+        if (path := after.hidden) and not seen.why_not:
+            seen.why_not = f"{self._code.line_of(path)} uses `{path}`, whose state cannot be followed"
+        (variant := Variant(seen, arguments, after, effects, before)).is_pinned = is_pinned
+        self._variants = [variant, *self._variants][:_MOST_VARIANTS]
+        return variant.why_not
 
     def _as_variant(self, variant: Variant, arguments: Arguments) -> Any:
         try:
@@ -138,6 +158,8 @@ class GraphedStep:
                 self._capture(variant, slot, arguments)
         except Refusal as refusal:
             self.why_not = str(refusal)
+            if isinstance(refusal, Unwatched) and sum(each.is_pinned for each in self._variants) < _MOST_PINNED:
+                return self._watched(arguments, self._state(arguments), is_pinned=True)
         else:
             if slot.replay:
                 self.why_not = ""
@@ -163,20 +185,12 @@ class GraphedStep:
         self._pool = slot.replay = None
 
     def _capture(self, variant: Variant, slot: Slot, arguments: Arguments) -> None:
-        if self._pool and (self._pool.captures >= _MOST_CAPTURES or self._pool.place != variant.place):
+        if self._pool and (self._pool.captures >= _MOST_CAPTURES or self._pool.place != variant.effects.place):
             self._drop_all_but(variant, slot)
-        self._pool = self._pool or Pool(variant.place)
-        record = partial(Replay, pool=self._pool, leaves=variant.leaves, tensors=variant.state.tensors)
+        self._pool = self._pool or Pool(variant.effects.place)
+        record = partial(Replay, pool=self._pool, effects=variant.effects, is_in_graph=self._steppers.is_in_graph)
         try:
-            slot.capture(
-                self._step,
-                arguments,
-                partial(record, steppers=variant.steppers, is_in_graph=self._steppers.is_in_graph),
-            )
+            slot.capture(self._step, arguments, record)
         except Exception as error:
             variant.why_not, variant.slots, self._pool = failure(error, "in a CUDA graph"), [], None
             raise Refusal(variant.why_not) from None
-
-
-def _is_ours(mode: Any) -> bool:
-    return type(mode).__module__.startswith(__package__ or "")
