@@ -236,7 +236,7 @@ def test_a_branch_on_a_size_that_comes_again(on_device):
     counts, (small, large) = [], sampled(on_device, (20, 30))
     batches = [small] * 6 + [large, small] * 6
     reasons = train_alike(on_device, batches, stepping(loss_of), between=lambda number, *_: number or counts.append(0))
-    assert counts == [6, 6] and not reasons[5] and "counts[-1] += 1" in reasons[-2]
+    assert counts == [6, 6] and not reasons[5] and all(reasons[6::2])
 
 
 @pytest.mark.parametrize("copied", [lambda batch: SimpleNamespace(**batch.to_dict()), copy.deepcopy])
