@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from autotune_lib.gpu import arrays
@@ -32,6 +34,13 @@ def launches(monkeypatch):
         MatrixRef, "run", lambda self, op, *given, **named: names.append(op) or run(self, op, *given, **named)
     )
     return names
+
+
+@pytest.fixture(autouse=True)
+def _no_graph_is_small(request, monkeypatch):
+    """Otherwise a test's first sum would run PyG's code."""
+    if "torch_geometric" in sys.modules and "small_new" not in request.node.name:
+        monkeypatch.setattr("autotune_lib.integrations.pyg.convolutions.SMALL_NUMBERS", 0)
 
 
 @pytest.fixture(autouse=True)

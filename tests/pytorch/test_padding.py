@@ -87,6 +87,13 @@ def test_small_graphs_with_pooling_and_batch_normalisation(on_device, pool, prep
     assert reasons[5:] == [""] * 3
 
 
+def test_small_new_graphs_are_captured_on_our_kernels(on_device):
+    models = []
+    prepare = lambda model: models.append(model) or at.accelerate(model)  # noqa: E731
+    assert not train_alike(on_device, sampled(on_device), stepping(on_seeds), prepare=prepare)[-1]
+    assert all(each.is_accelerated for each in at.layers(models[0]))
+
+
 def test_a_batch_that_is_put_together_by_hand(on_device):
     batches = [pyg.data.Data(each.x, each.edge_index, y=each.y, batch=each.batch) for each in small_graphs(on_device)]
     batches[-1].batch, batches[-1].y = batches[-1].batch.clamp(max=GRAPHS - 2), batches[-1].y[:-1]
@@ -163,7 +170,9 @@ EXACT = {
     "ids from 1": lambda out, batch: (out * F.embedding(batch.n_id - 1, out.new_ones(30, CLASSES))).square().mean(),
     "gathered": lambda out, batch: out.gather(1, (batch.n_id[:, None] - 1).clamp(max=2)).mean(),
     "selected": lambda out, batch: out.index_select(0, batch.y[:SEEDS]).square().sum(),
-    "a checkpoint": lambda out, batch: checkpoint(F.dropout, out, 0.0, use_reentrant=False).square().mean(),
+    "a checkpoint": lambda out, batch: (
+        checkpoint(F.dropout, out, 0.0, use_reentrant=False, preserve_rng_state=False).square().mean()
+    ),
     "a safe division": lambda out, batch: (out / (out.norm(dim=1, keepdim=True) + 1))[:SEEDS].sum(),
 }
 

@@ -35,11 +35,27 @@ def test_a_dozen_classes_compile_one_by_one(on_device):
         assert runs_on_ours(ours)
 
 
-@pytest.mark.parametrize("name", ["gcn", "sage", "gin", "graph"])
-def test_a_small_new_graph_runs_on_our_kernels(on_device, launches, name):
-    (_, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device)
+@pytest.mark.parametrize("name", ["sage", "gin", "graph, mean"])
+def test_a_small_new_graph_s_first_sum_runs_pyg_s_code(on_device, launches, name):
+    (plain, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1])
+    assert_alike(plain, ours, *given)
+    assert why_not(ours).startswith("the graph is small and new") and not launches
+    assert_alike(plain, ours, *given)
+    assert runs_on_ours(ours) and launches
+
+
+@pytest.mark.parametrize("name", ["gcn", "sage, max", "gine", "gat"])
+def test_other_work_on_a_small_new_graph_runs_on_our_kernels(on_device, launches, name):
+    (_, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1])
     ours(*given)
-    assert runs_on_ours(ours) and launches == ["spmm"]
+    assert runs_on_ours(ours) and len(launches) == 1
+
+
+def test_so_does_a_checkpoint_s_sum_on_a_small_new_graph(on_device):
+    (plain, ours), given = pair(LAYERS["sage"][0], on_device), inputs(on_device)
+    torch.utils.checkpoint.checkpoint(ours, *given, use_reentrant=False).sum().backward()
+    torch.testing.assert_close(given[0].grad, torch.autograd.grad(plain(*given).sum(), given[0])[0])
+    assert runs_on_ours(ours)
 
 
 def test_a_direct_call_of_propagate_runs_pyg_s_code(on_device):

@@ -19,7 +19,7 @@ from autotune_lib.integrations.graphed.masking import Axis
 from autotune_lib.programs.setup_kernels import THREADS, setup_source
 
 _PIECES, _NUMBERS, _BLOCKS_EACH, _ID_BYTES = 8, 6, 4, 8  # as in cuda/setup/fill_inputs.cu
-_MARGINS = (0.03, 0.1, 0.3, 0.8)  # for a step's first capacity, its second, and so on
+_MARGINS = (0.015, 0.06, 0.25, 0.8)  # for a step's first capacity, its second, and so on
 _DEVIATIONS, _LEAST_SPARE = 8, 32
 _DEGREE_FACTOR = 4  # padding nodes get at most this many times the mean degree, so their sums stay of a usual size
 

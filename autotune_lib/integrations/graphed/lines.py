@@ -55,6 +55,8 @@ def failure(error: BaseException, what: str) -> str:
     """Names the last line of the user's code that an error has passed."""
     if isinstance(error, Refusal):
         return str(error)
+    while error.__context__ and "previous error during capture" in str(error):
+        error = error.__context__
     line, trace = "the step", error.__traceback__
     while trace:
         if not is_library(trace.tb_frame.f_globals):

@@ -19,6 +19,7 @@ from autotune_lib.integrations.graphed.functions import gpu_of, name_of, storage
 from autotune_lib.integrations.graphed.lines import callers, is_library, module_of, present_line
 from autotune_lib.integrations.graphed.masking import mask_in, pooling_by, scatter
 from autotune_lib.integrations.graphed.python_state import STEPPERS, VALUES, Code
+from autotune_lib.integrations.torch.capturing import rehearsing
 
 # Others that wait for the GPU are found when the capture fails.
 _READING = {
@@ -72,6 +73,7 @@ class Observation(TorchFunctionMode):
             torch.compiler.set_stance("force_eager"),
             torch.autograd.set_multithreading_enabled(False),
             recording(self._arguments, reads) as changes,
+            rehearsing(),
             pooling_by(self._pooled),
             self,
         ):
@@ -177,7 +179,8 @@ class Observation(TorchFunctionMode):
 
     def _note_place(self, tensor: Tensor) -> None:
         if (index := gpu_of(tensor.device)) == HOST:
-            return self._refuse("works on a tensor that is not on a GPU")
+            is_empty = not is_lazy(tensor) and not tensor.numel()  # as the one that a checkpoint makes
+            return None if is_empty else self._refuse("works on a tensor that is not on a GPU")
         stream = library_of(tensor, "tensor").stream(index)
         if self.place is None:
             self.place, self._stream = tensor.device, stream

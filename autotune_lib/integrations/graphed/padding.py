@@ -18,6 +18,7 @@ from autotune_lib.integrations.graphed.masking import Masking, pooling_by
 from autotune_lib.integrations.graphed.padding_rules import PaddingRules
 from autotune_lib.integrations.graphed.steppers import intercepted
 from autotune_lib.integrations.graphed.surroundings import surroundings
+from autotune_lib.integrations.torch.capturing import rehearsing
 
 _SMALL = 4096
 _TOLERANCE = 0.02  # it allows for half types. Counting the padding would change a mean by more
@@ -80,7 +81,12 @@ class Trial:
         try:
             for leaf, gradient in zip(self._leaves, gradients, strict=True):
                 leaf.grad = None if gradient is None else gradient.clone()
-            with torch.compiler.set_stance("force_eager"), intercepted(self._effects.steppers, note), self._undoing:
+            with (
+                torch.compiler.set_stance("force_eager"),
+                rehearsing(),
+                intercepted(self._effects.steppers, note),
+                self._undoing,
+            ):
                 yield found
             note()
             self.was_random |= not self._draws().equal(draws)

@@ -10,6 +10,7 @@ from autotune_lib.integrations.graphed.arguments import Arguments
 from autotune_lib.integrations.graphed.buffers import Buffers
 from autotune_lib.integrations.graphed.masking import Masking
 from autotune_lib.integrations.graphed.steppers import Step
+from autotune_lib.integrations.torch.capturing import rehearsing
 from autotune_lib.runtime.ladder import Ladder, calls_so_far
 
 _REPLAYS_EACH_LOOK = 32
@@ -32,7 +33,7 @@ class Slot:
 
     def _run(self, step: Callable[..., Any], arguments: Arguments) -> Any:
         args, kwargs = arguments.with_tensors(self.buffers.tensors)
-        with self.masking.applied(self._has_masked_forms):
+        with rehearsing(), self.masking.applied(self._has_masked_forms):
             return step(*args, **kwargs)
 
     def _copied(self, result: Any, arguments: Arguments) -> Any:

@@ -18,6 +18,7 @@ from autotune_lib.integrations.graphed.replay import Pool, Replay
 from autotune_lib.integrations.graphed.slot import Slot
 from autotune_lib.integrations.graphed.steppers import Steppers
 from autotune_lib.integrations.graphed.variant import Before, Unwatched, Variant, effects_of
+from autotune_lib.integrations.torch.capturing import is_for_a_graph
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
 from autotune_lib.selection.options import current_options
 
@@ -37,10 +38,7 @@ def _settings() -> tuple[Any, ...]:
 
 def _is_inside_another() -> bool:
     """Whether a tracer, a capture or another graphed step is to see this step's operations."""
-    if is_traced() or is_transformed() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
-        return True
-    modes = torch.overrides._get_current_function_mode_stack()
-    return any(type(each).__module__.startswith(__package__ or "") for each in modes)
+    return is_traced() or is_transformed() or is_for_a_graph()
 
 
 def _detached(result: Any) -> Any:

@@ -11,9 +11,14 @@ _obstacles = WeakKeyDictionary[Any, list[str]]()  # for each of torch's checkpoi
 _repeated = WeakKeyDictionary[Any, Iterator[str]]()  # for each recomputation's hook, the obstacles not yet replayed
 
 
+def saving_hooks() -> Any:
+    """The saved-tensor hooks, which are active in a checkpoint's forward pass and in its recomputation."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
 def as_in_the_first_pass(obstacle: str) -> str:
     """Returns `obstacle`, or during a checkpoint's recomputation the obstacle that the same call had at first."""
-    if (hooks := torch._C._autograd._top_saved_tensors_default_hooks(True)) is None:
+    if (hooks := saving_hooks()) is None:
         return obstacle
     hook = inspect.unwrap(hooks[0])
     if getattr(hook, "__globals__", {}).get("__name__") != "torch.utils.checkpoint":

@@ -1,6 +1,7 @@
 """The accelerated layers that reduce their neighbours' features, or GINE's messages. Each is named as in PyG."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 import torch_geometric
@@ -10,22 +11,41 @@ from torch_geometric.nn.conv import appnp, gcn_conv, gin_conv, graph_conv, lg_co
 
 from autotune_lib.integrations.pyg import places
 from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge, stands_in
+from autotune_lib.integrations.pyg.checkpoints import saving_hooks
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch import ops
+from autotune_lib.integrations.torch.capturing import is_for_a_graph
+from autotune_lib.integrations.torch.edges import may_stay_grouped
+from autotune_lib.ops.spmm import EXTREMES
+from autotune_lib.selection.options import current_options
 
 _NO_WEIGHTS = "edge_weight is not one float for each edge"
 # Limits on an RGCN's buffer, which has a row for every target and relation. PyG keeps as much, but only for
 # the gradient of the weights. Otherwise PyG needs the memory of just a few relations.
 _MOST_KEPT_NUMBERS, _MOST_PASSING_NUMBERS, _FEW_RELATIONS = 2**30, 2**22, 8
 _INDEX_NUMBERS = 8  # the numbers that the analysis of a graph needs for each row
+SMALL_NUMBERS = 2**23  # in all the messages
+_seen_last = WeakValueDictionary[int, torch.UntypedStorage]()
 
 
 def _are_weights(weights: Any, edge_index: Tensor) -> bool:
     return weights is None or is_per_edge(weights, edge_index, 1)
 
 
-def _is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+def _is_small_and_new(layer: Accelerated, x: Tensor, edge_index: Tensor) -> bool:
+    """Whether this is a sum or mean that waits for the host, in an eager call on a graph that is new to the layer."""
+    if torch.compiler.is_dynamo_compiling() or edge_index.shape[1] * x.shape[1] >= SMALL_NUMBERS:
+        return False
+    is_new = _seen_last.get(id(layer)) is not (storage := edge_index.untyped_storage())
+    _seen_last[id(layer)] = storage
+    if (
+        not is_new
+        or x.element_size() < 4
+        or layer.reduction_name in EXTREMES
+        or not may_stay_grouped(current_options())
+    ):
+        return False
+    return not (is_for_a_graph() or saving_hooks())  # a checkpoint's second run would find the graph no longer new
 
 
 def _keeps_its_input(linear: Any) -> bool:
@@ -82,7 +102,7 @@ class _Normalising(Accelerated):
 
         That waits for the GPU. So where no wait is possible, dropout draws other numbers than in PyG.
         """
-        if not is_dropping or torch.compiler.is_dynamo_compiling() or _is_capturing():
+        if not is_dropping or torch.compiler.is_dynamo_compiling() or is_for_a_graph():
             return (is_dropping or weights is not None) and self.reduction_name != "sum"
         return True
 
@@ -134,6 +154,8 @@ class APPNP(_Normalising, appnp.APPNP):
 
 
 class _Plain(Accelerated):
+    may_stay_on_pyg = True
+
     def on_kernels(self, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
         if (shape := self.shape_of(x, edge_index, size)) is None:
             return None
@@ -141,6 +163,8 @@ class _Plain(Accelerated):
 
     def routed(self, x: Any, edge_index: Tensor, shape: tuple[int, int], per_edge: Tensor | None = None) -> Any:
         sources = x if isinstance(x, Tensor) else x[0]
+        if self.may_stay_on_pyg and _is_small_and_new(self, sources, edge_index):
+            return self.refuse("the graph is small and new, so PyG's few operations cost Python less")
         return self.route_for(self.plain_kind(per_edge), shape, edge_index, given=(sources, per_edge))
 
 
@@ -173,7 +197,7 @@ class GraphConv(_Plain, graph_conv.GraphConv):
 
 @stands_in
 class GINEConv(_Plain, gin_conv.GINEConv):
-    reductions = ("sum",)
+    reductions, may_stay_on_pyg = ("sum",), False
 
     def on_kernels(  # type: ignore[override]
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None
