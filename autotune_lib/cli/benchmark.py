@@ -70,11 +70,11 @@ def _host_costs(device: Device) -> Iterator[Line]:
     with device.current():
         for library, x, native, new_stream in _libraries(device, matrix):
             calls = _calls(matrix, x, native)
-            times = {call: _host_us(device, function) for call, function in calls.items()}
+            times = _host_us(device, calls)
             with new_stream:
-                times[f"{_PLAN} on another stream"] = _host_us(device, calls[_PLAN])
+                times |= _host_us(device, {f"{_PLAN} on another stream": calls[_PLAN]})
             if library == "torch":
-                times |= {call: _host_us(device, function) for call, function in both_passes(matrix, x).items()}
+                times |= _host_us(device, both_passes(matrix, x))
             for call, host_us in times.items():
                 yield {"gpu": device.gpu.model, "arrays": library, "call": call, "host_us": round(host_us, 2)}
 
@@ -127,12 +127,14 @@ def both_passes(matrix: at.SparseMatrix, like: Any) -> dict[str, Callable[[], An
     }
 
 
-def _host_us(device: Device, function: Callable[[], Any]) -> float:
-    times = []
+def _host_us(device: Device, functions: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
+    """The functions take turns, since the host's own speed drifts."""
+    times: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(_ROUNDS):
-        device.synchronize()
-        started = time.perf_counter()
-        for _ in range(_CALLS):
-            function()
-        times.append((time.perf_counter() - started) / _CALLS * 1e6)
-    return statistics.median(times)
+        for name, function in functions.items():
+            device.synchronize()
+            started = time.perf_counter()
+            for _ in range(_CALLS):
+                function()
+            times[name].append((time.perf_counter() - started) / _CALLS * 1e6)
+    return {name: statistics.median(each) for name, each in times.items()}

@@ -3,6 +3,7 @@
 cuda/setup/group_edges.cu fills one block of memory, which a `Layout` describes.
 """
 
+from collections.abc import Hashable
 from enum import IntEnum
 from functools import lru_cache
 from itertools import accumulate
@@ -22,6 +23,7 @@ from autotune_lib.specs.steps import Unit
 HEADER = np.dtype([("is_known", "i4"), ("is_outside", "i4"), ("teams", "i4", 2), ("checksum", "u8"), ("token", "u8")])
 HEADER_WORDS = HEADER.itemsize // 4
 MOST_ITEMS = 2**30 - 2**10  # entries, and rows plus columns, since both sides share 32-bit places
+DECLARATIONS = f"constexpr int short_row = {SHORT_ROW}, team = {TEAM};"
 _THREADS, _BLOCKS_EACH, _TASK_WORDS = 512, 2, 4
 _WORKSPACE_BYTES = 24 + 2 * 4 * _THREADS
 _CHECK, _CLEAR, _FILL, _SORT = 0, 1, 4, 5  # the kernel's phases
@@ -77,13 +79,16 @@ class Layout:
         of_nodes, of_entries = (nodes, nodes, nodes + 1), (2 * entries, 2 * entries, 4 * entries * is_sorted)
         lengths = (HEADER_WORDS, _TASK_WORDS * sum(self.tasks), self.weight_words, *of_nodes, *of_entries)
         self.offsets = Offsets(*accumulate(-(-length // 4) * 4 for length in lengths))
+        self.sizes = edges, entries, *shape, self.room, *self.tasks
+        self.array_bytes = [4 * each for each in self.offsets[:-2]]
+        self.sides = self._side(False), self._side(True)
+        self.checked_calls: dict[Hashable, Any] = {}  # for those who launch kernels on such edges
 
-    def side(self, address: int, is_transposed: bool) -> tuple[int, int, int, int]:
-        """Returns the addresses of one side's tasks, row starts, columns and order."""
+    def _side(self, is_transposed: bool) -> tuple[int, ...]:
+        """The offsets in bytes of one side's tasks, row starts, columns and order, and of the header."""
         at = self.offsets
         tasks = at.tasks + _TASK_WORDS * self.tasks[0] * is_transposed
-        starts = at.starts + self.shape[0] * is_transposed
-        return address + 4 * tasks, address + 4 * starts, address + 4 * at.columns, address + 4 * at.order
+        return 4 * tasks, 4 * (at.starts + self.shape[0] * is_transposed), 4 * at.columns, 4 * at.order, 0
 
     def entries_in(self, memory: Array) -> tuple[Array, Array, Array | None]:
         """Returns the rows, columns and weights of the entries in their order, from CuPy's or NumPy's words."""
@@ -124,8 +129,8 @@ class Grouping:
     """
 
     def __init__(self, device: Device, kind: Kind, checksum: int = 0, divisors: Array | None = None) -> None:
-        unit, self._knows = Unit(setup_source("group_edges", ""), "group_edges", PLAIN), divisors is not None
-        numbers = [*map(np.int32, (SHORT_ROW, TEAM, *kind)), np.uint64(checksum)]
+        unit, self._knows = Unit(setup_source("group_edges", DECLARATIONS), "group_edges", PLAIN), divisors is not None
+        numbers = [*map(np.int32, kind), np.uint64(checksum)]
         arguments = [*numbers, np.uint64(0) if divisors is None else divisors, "workspace", *_SLOTS]
         geometry = Geometry(_BLOCKS_EACH * device.gpu.multiprocessors, _THREADS)
         node = KernelNode(unit, device.compile(*unit), geometry, arguments)
@@ -144,9 +149,8 @@ class Grouping:
         self._run(stream, (_CHECK, _CHECK, False, 0), layout, source, address)
 
     def _run(self, stream: int, settings: tuple[int, ...], layout: Layout, source: Source, address: int) -> None:
-        sizes = layout.edges, layout.entries, *layout.shape, layout.room, *layout.tasks
-        *arrays, unsorted, _ = [address + 4 * each for each in layout.offsets]
-        self._launch(stream, *settings, *sizes, *source, address, *arrays, unsorted * layout.is_sorted)
+        arrays, unsorted = map(address.__add__, layout.array_bytes), address + 4 * layout.offsets.unsorted
+        self._launch(stream, *settings, *layout.sizes, *source, address, *arrays, unsorted * layout.is_sorted)
 
 
 grouping_of = lru_cache(maxsize=64)(Grouping)

@@ -4,7 +4,9 @@
 // The entries are numbered in order: the edges that are kept, and then the added self loops. Within a group they lie in
 // that order only if `unsorted` gives room to sort them.
 //
+// `short_row` and `team` are declared before this source.
 // If `known_divisors` is given and the edges have the checksum `known`, the launch only copies those divisors.
+// Every first call of a layer waits for this kernel to compile, so only the checksum's loop is unrolled.
 // The caller's arrays have strides in elements. `others` holds the types of the edges, or the weights to copy.
 #include "walks.cuh"
 #include "warp.cuh"
@@ -40,12 +42,9 @@ __device__ __forceinline__ int block_scan(int value, int& total) {
     __syncthreads();
     if (lane == warp_size - 1) of_warps[warp] = sum;
     __syncthreads();
-    total = 0;
-    for (int other = 0; other < threads / warp_size; other++) {
-        if (other < warp) sum += of_warps[other];
-        total += of_warps[other];
-    }
-    return sum - value;
+    const int of_warp = lane < threads / warp_size ? of_warps[lane] : 0;
+    total = group_sum<warp_size>(of_warp);
+    return group_sum<warp_size>(lane < warp ? of_warp : 0) + sum - value;
 }
 
 __device__ __forceinline__ int block_sum(int value) {
@@ -61,23 +60,23 @@ __device__ __forceinline__ Word mixed(Word word) {
 }
 
 template <typename T>
-__device__ __forceinline__ T inverse_root(int degree) { return degree ? T(1) / sqrt(T(degree)) : T(0); }
+__device__ __forceinline__ T inverse_root(long long number) { return number ? T(1) / sqrt(T(number)) : T(0); }
 
 extern "C" __global__ void __launch_bounds__(threads)
-group_edges(int short_row, int team, int loops, int relations, int is_strict, int weighting, Word known,
+group_edges(int loops, int relations, int is_strict, int weighting, Word known,
             const float* known_divisors, Workspace* workspace, int first_phase, int last_phase, int asserts, Word token,
             int edges, int entries, int rows, int cols, int room, int row_tasks, int column_tasks, long long row_stride,
             long long column_stride, long long other_stride, const long long* row_ids, const long long* column_ids,
             const void* others, Header* header, int4* tasks, void* weights, float* divisors, int* counts, int* starts,
             int* columns, int* order, int2* unsorted) {
-    const int nodes = rows + cols;
+    const int nodes = rows + cols, targets = rows / max(relations, 1);
     const int parts = min(min(int(gridDim.x), most_parts), max(entries, nodes) / part_items + 1);
     if (blockIdx.x >= parts) return;
 
     int part;
-    const auto first_of = [&](long long items, int which) { return int(items * which / parts); };
+    const auto first_of = [&](int items, int which) { return min(int(items / unsigned(parts) + 1) * which, items); };
     const auto for_own = [&](int items, auto step) {
-#pragma unroll 4
+#pragma unroll 1
         for (int item = first_of(items, part) + threadIdx.x, end = first_of(items, part + 1); item < end; item += threads) step(item);
     };
     const auto type_of = [&](int edge) { return relations ? ((const long long*)others)[edge * other_stride] : 0; };
@@ -85,7 +84,7 @@ group_edges(int short_row, int team, int loops, int relations, int is_strict, in
     const auto ends_of = [&](int entry) {
         if (entry >= edges) return int2{entry - edges, entry - edges};
         const long long row = row_ids[entry * row_stride], column = column_ids[entry * column_stride], type = type_of(entry);
-        const bool is_inside = Word(row) < Word(relations ? rows / relations : rows) && Word(column) < Word(cols);
+        const bool is_inside = Word(row) < Word(targets) && Word(column) < Word(cols);
         const bool is_typed = !relations || Word(type) < Word(relations);
         // A self loop that is replaced may be padding, with any id. If it is appended to, the caller gives it no weight.
         if (row == column && loops == replaced) return int2{-1, 0};
@@ -98,11 +97,13 @@ group_edges(int short_row, int team, int loops, int relations, int is_strict, in
 
     const auto add_checksum = [&] {
         Word sum = 0;
-        for_own(edges, [&](int edge) {
+#pragma unroll 4
+        for (int edge = first_of(edges, part) + threadIdx.x, end = first_of(edges, part + 1); edge < end; edge += threads) {
             const Word source = mixed(Word(column_ids[edge * column_stride]) + (edge + 1) * 0x9E3779B97F4A7C15ull);
             const Word link = mixed(source + Word(row_ids[edge * row_stride]));
-            sum += relations ? mixed(link + Word(type_of(edge))) : link;
-        });
+            const Word other = weighting == copied ? ((const unsigned*)others)[edge * other_stride] : type_of(edge);
+            sum += others ? mixed(link + other) : link;
+        }
         sum = group_sum<warp_size>(sum);
         __shared__ Word of_warps[threads / warp_size];
         if (threadIdx.x % warp_size == 0) of_warps[threadIdx.x / warp_size] = sum;
@@ -135,6 +136,7 @@ group_edges(int short_row, int team, int loops, int relations, int is_strict, in
         __syncthreads();
         if (threadIdx.x < part) while ((earlier = sums[threadIdx.x]) < 0) {}
         int before = block_sum(earlier);
+#pragma unroll 1
         for (int first = first_of(nodes, part), end = first_of(nodes, part + 1); first < end; first += threads) {
             const int node = first + threadIdx.x;
             int total;
@@ -150,14 +152,15 @@ group_edges(int short_row, int team, int loops, int relations, int is_strict, in
         if (unsorted) unsorted[by_row] = {number, ends.y}, unsorted[by_column] = {number, ends.x};
         else columns[by_row] = ends.y, columns[by_column] = ends.x, order[by_row] = order[by_column] = number;
         if (weighting == copied) ((float*)weights)[number] = ((const float*)others)[entry * other_stride];
-        if (weighting == normalised_floats)
-            ((float*)weights)[number] = inverse_root<float>(length_of(ends.x)) * inverse_root<float>(length_of(ends.y));
-        if (weighting == normalised_doubles)
-            ((double*)weights)[number] = inverse_root<double>(length_of(ends.x)) * inverse_root<double>(length_of(ends.y));
+        if (weighting < normalised_floats) return;
+        const long long degrees = 1ll * length_of(ends.x) * length_of(ends.y);
+        if (weighting == normalised_floats) ((float*)weights)[number] = inverse_root<float>(degrees);
+        else ((double*)weights)[number] = inverse_root<double>(degrees);
     };
     const auto fill_groups = [&] {
         const bool has_gaps = starts[rows] < entries;
         int before = has_gaps ? block_sum(threadIdx.x < part ? workspace->kept[threadIdx.x] : 0) : 0;
+#pragma unroll 1
         for (int first = first_of(entries, part), end = first_of(entries, part + 1); first < end; first += threads) {
             const int entry = first + threadIdx.x;
             const int2 ends = entry < end ? ends_of(entry) : int2{-1, 0};
@@ -173,6 +176,7 @@ group_edges(int short_row, int team, int loops, int relations, int is_strict, in
             if (length <= short_row) return void(of_side[room + row] = {first, first + length, row, 1});
             int4* own = of_side + team * atomicAdd(header->teams + side, 1);
             const auto start = [&](long long piece) { return first + int(length * piece / team); };
+#pragma unroll 1
             for (int piece = 0; piece < team; piece++) own[piece] = {start(piece), start(piece + 1), row, team};
         });
     };
@@ -181,6 +185,7 @@ group_edges(int short_row, int team, int loops, int relations, int is_strict, in
             const int node = first_where(nodes, [&](int each) { return starts[each + 1] > place; });
             const int2 own = unsorted[place];
             int sorted = starts[node];
+#pragma unroll 1
             for (int other = sorted, end = starts[node + 1]; other < end; other++) sorted += unsorted[other].x < own.x;
             order[sorted] = own.x, columns[sorted] = own.y;
         });

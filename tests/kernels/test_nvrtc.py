@@ -7,7 +7,7 @@ import pytest
 
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
-from autotune_lib.programs import coo_to_csr, diagonal, features, listing, stored_values
+from autotune_lib.programs import coo_to_csr, diagonal, features, grouping, listing, stored_values
 from autotune_lib.programs.overlap import waiting_source
 from autotune_lib.programs.setup_kernels import setup_source
 from autotune_lib.specs.registry import catalogue
@@ -59,7 +59,8 @@ def test_the_setup_kernels_compile(architecture):
     variants = [coo_to_csr.declarations("int64", "float32", False), coo_to_csr.declarations("int32", "float64", True)]
     for name, declarations in [
         ("features", features.DECLARATIONS),
-        *((name, "") for name in ("quick_tasks", "quick_segments", "group_edges", "fill_inputs", "vote", "restore")),
+        ("group_edges", grouping.DECLARATIONS),
+        *((name, "") for name in ("quick_tasks", "quick_segments", "fill_inputs", "vote", "restore")),
         ("add_diagonal", diagonal.declarations("float32")),
         *(("store_values", stored_values.declarations(*sizes)) for sizes in [(8, 1, 4), (8, 4, 8), (4, 4, 4)]),
         ("list_entries", listing.declarations("float16")),

@@ -161,6 +161,20 @@ def test_one_compiled_program_serves_every_copy_of_a_model(on_device):
     assert backend.frame_count == 1
 
 
+@pytest.mark.parametrize("way", ["eager", "compiled", "large"])
+def test_a_cache_s_weights_are_stored_and_still_followed(on_device, known, monkeypatch, way):
+    plain, ours = pair(lambda: nn.GCNConv(WIDTH, 4, cached=True), on_device, torch.float32)
+    model = torch.compile(ours, fullgraph=True, backend="aot_eager") if way == "compiled" else ours
+    monkeypatch.setattr("autotune_lib.integrations.pyg.graphs.MOST_EDGES", 5 if way == "large" else 100)
+    given = inputs(on_device, dtype=torch.float32)
+    for factor in (1, 1, 1, 1, 1, 3):
+        assert_alike(plain, model, *given)
+        for each in (plain, ours):
+            each._cached_edge_index[1].data[0] *= factor
+    assert known[0]().planner().matrix.values is not None
+    assert_alike(plain, model, *given)
+
+
 def test_a_refill_of_the_types_is_followed(on_device, known):
     (plain, ours), given = pair(lambda: nn.RGCNConv(WIDTH, 4, 3), on_device), inputs(on_device, "types")
     for count in (0, 0, 0, 0, 5):
@@ -274,6 +288,19 @@ def test_dropout_draws_anew_in_each_replay():
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = ours(x, edges)
     assert len({(graph.replay(), float(result.detach().sum()))[1] for _ in range(4)}) > 2
+
+
+@pytest.mark.parametrize("change", ["", "hook", "bias", "wide input"])
+def test_a_large_gat_s_terms_follow_its_linear_layer(on_device, monkeypatch, change):
+    def make():
+        layer = nn.GATConv(WIDTH, 1 if change == "wide input" else 4, 3)
+        if change == "hook":
+            layer.lin.register_forward_hook(lambda _, __, out: out.tanh())
+        layer.lin = torch.nn.Linear(WIDTH, 12) if change == "bias" else layer.lin
+        return layer
+
+    monkeypatch.setattr("autotune_lib.integrations.pyg.attentions._FEW_FEATURES", 0)
+    assert_alike(*pair(make, on_device), *inputs(on_device))
 
 
 @pytest.mark.gpu

@@ -17,6 +17,8 @@ from autotune_lib.ops.attend import widest_head
 
 _FEW_FEATURES = 2**23
 _WIDEST, _WIDEST_IN_FLOAT64 = widest_head("float32"), widest_head("float64")
+_LINEARS = (Linear, torch.nn.Linear)
+_LINEAR_FORWARDS = tuple(each.forward for each in _LINEARS)
 _TOO_WIDE = "its heads are too wide"
 
 
@@ -27,22 +29,36 @@ def _result_dtype(values: Tensor, scores: torch.dtype) -> torch.dtype:
     return torch.promote_types(values.dtype, scores)
 
 
-def _terms(features: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
-    """Each head's dot product with each of GAT's vectors.
+def _terms(features: Tensor, *vectors: Tensor, made_by: tuple[Any, Tensor] | None = None) -> Sequence[Tensor]:
+    """Each head's dot product with each of GAT's vectors. `made_by` has the linear layer of `features`, and its input.
 
     The elementwise form costs the host least. But it goes over the features many times, and torch 2.11 compiles its
-    gradient into a kernel that can fault. So all but small eager calls make it one matrix product.
+    gradient into a kernel that can fault. So all but small eager calls make it one matrix product. That takes the
+    linear layer's input where it can, which spares the backward pass a sum of two gradients of the features.
     """
     if not torch.compiler.is_dynamo_compiling() and features.numel() <= _FEW_FEATURES:
         return [(features * each).sum(dim=-1) for each in vectors]
     (_, heads, width), dtype = features.shape, torch.promote_types(features.dtype, vectors[0].dtype)
     blocks = torch.cat(vectors)[:, :, None] * torch.eye(heads, dtype=dtype, device=features.device)[:, :, None]
     with torch.autocast(features.device.type, enabled=False):
-        return (features.flatten(1).to(dtype) @ blocks.reshape(-1, heads * width).T).chunk(len(vectors), dim=1)
+        rows, weights = features.flatten(1), blocks.reshape(-1, heads * width)
+        if made_by and _may_fold(*made_by, rows):
+            rows, weights = made_by[1], weights @ made_by[0].weight.to(dtype)
+        return (rows.to(dtype) @ weights.T).chunk(len(vectors), dim=1)
 
 
-def _treats_rows_apart(linear: Any) -> bool:
-    return type(linear) in (Linear, torch.nn.Linear) and not (linear._forward_hooks or linear._forward_pre_hooks)
+def _may_fold(linear: Any, x: Tensor, result: Tensor) -> bool:
+    is_wide_enough = result.dtype is x.dtype and x.dtype in (torch.float32, torch.float64)
+    return _is_plain_linear(linear) and linear.bias is None and is_wide_enough and x.shape[1] <= result.shape[1]
+
+
+def _is_plain_linear(linear: Any) -> bool:
+    """Whether it is a linear layer that does nothing else."""
+    if type(linear) not in _LINEARS or type(linear).forward not in _LINEAR_FORWARDS or "forward" in linear.__dict__:
+        return False
+    return not (
+        linear._forward_hooks or linear._forward_pre_hooks or linear._backward_hooks or linear._backward_pre_hooks
+    )
 
 
 class _Attending(Accelerated):
@@ -71,7 +87,7 @@ class _Attending(Accelerated):
             return self.refuse("edge_attr does not go with edge_dim, or is not floats for each edge"), None
         if not self.has_loops() or edge_attr is None:
             return self.route_for("looped" if self.has_loops() else "plain", shape, edge_index), edge_attr
-        if not (self.negative_slope > 0 and _treats_rows_apart(self.lin_edge)):  # the old loops must really go
+        if not (self.negative_slope > 0 and _is_plain_linear(self.lin_edge)):  # the old loops must really go
             edge_index, edge_attr = loop.remove_self_loops(edge_index, edge_attr)
             edge_index, edge_attr = loop.add_self_loops(edge_index, edge_attr, self.fill_value, min(shape))
             return self.route_for("plain", shape, edge_index), edge_attr
@@ -119,7 +135,7 @@ class GATConv(_Attending, gat_conv.GATConv):
         residual = None if self.res is None or targets is None else self.res(targets)
         v = (self.lin_src if self.lin is None else self.lin)(sources).unflatten(1, (self.heads, -1))
         if isinstance(x, Tensor) and self.lin is not None:
-            k, q = _terms(v, self.att_src, self.att_dst)
+            k, q = _terms(v, self.att_src, self.att_dst, made_by=(self.lin, x))
         else:
             (k,) = _terms(v, self.att_src)
             q = k.new_zeros((route.matrix().rows, self.heads))

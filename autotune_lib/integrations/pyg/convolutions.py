@@ -77,6 +77,7 @@ class _Normalising(Accelerated):
         if not _are_weights(weights, edge_index):
             return self.refuse(_NO_WEIGHTS), None
         is_cached = cache is None and self.cached
+        is_lasting = is_cached or (bool(cache) and weights is not None)  # so that tuned kernels may store the weights
         if settings is not None and (is_cached or self._needs_gcn_norm(weights, wants_weights)):
             normalised = gcn_conv.gcn_norm(edge_index, weights, shape[0], *settings, dtype=x.dtype)
             (edge_index, weights), settings = normalised, None
@@ -85,6 +86,10 @@ class _Normalising(Accelerated):
         if settings is None:
             if wants_weights and weights is None:
                 return self.refuse("there is no edge_weight to drop"), None
+            if is_lasting and not (wants_weights or weights.requires_grad) and weights.dtype is torch.float32:
+                return self.route_for(
+                    "weighted", shape, edge_index, per_edge=weights, dtype=weights.dtype, given=(x,)
+                ), None
             return self.route_for(self.plain_kind(weights), shape, edge_index, given=(x, weights)), weights
         is_improved, has_loops = settings
         if weights is None and not wants_weights:
@@ -236,7 +241,7 @@ class RGCNConv(Accelerated, rgcn_conv.RGCNConv):
         # PyG notices an unknown type only where it counts or sorts the types. Elsewhere it drops the edge.
         is_strict = has_segments or (self.num_blocks is None and setting is None)
         kind, rows = f"typed {relations} {is_strict}", shape[0] * relations
-        if (route := self.route_for(kind, (rows, shape[1]), edge_index, types=edge_type, given=(sources,))) is None:
+        if (route := self.route_for(kind, (rows, shape[1]), edge_index, per_edge=edge_type, given=(sources,))) is None:
             return None
         may_differ = has_segments and (self.reduction_name != "sum" or self.is_sorted)
         if may_differ and (setting or self._prefers_segment_matmul(edge_type)):

@@ -9,6 +9,7 @@ A kind of graph is one of these words, with its settings after it:
 
 - `plain`: the edges as they are.
 - `listed`: likewise, for a backward pass that needs the list of the entries.
+- `weighted`: likewise, with weights in float32 that stay the same from call to call.
 - `looped`: without their self loops, and then one for each node.
 - `appended`: with their self loops, to which the layer gives no weight, and then one for each node.
 - `normalised LOOPS DTYPE`: with a GCN's weights.
@@ -62,6 +63,8 @@ Use = tuple[Call, bool, Options]  # a call, whether it takes the transpose, and 
 @cache
 def _kind(text: str) -> Kind:
     match text.split():
+        case ["weighted"]:
+            return Kind(weights=Weights.COPIED)
         case ["looped"]:
             return Kind(Loops.REPLACED)
         case ["appended"]:
@@ -96,7 +99,8 @@ class KnownMatrix(StoredMatrix):
             grouping_of(device, whole.kind).group(device.stream, whole, source, address, asserts=False)
             if (header := header_at(device, address, device.stream))["is_outside"]:
                 raise OutOfRangeError(OUT_OF_RANGE)
-            divisors = device.keep(memory[whole.offsets.divisors : whole.offsets.counts])
+            divisors = device.empty(sum(whole.shape), "int32")  # CuPy's own copy would wait for its compiler
+            device.copy(device.address(divisors), address + 4 * whole.offsets.divisors, divisors.nbytes, device.stream)
             nnz = int(memory[whole.offsets.starts + whole.shape[0]])
         super().__init__(layout.shape, nnz, partial(_in_setup, device, whole, memory), is_public=False)
         self.grouping = Grouping(device, layout.kind, int(header["checksum"]), divisors)
@@ -168,21 +172,21 @@ class LayerMatrix(StoredMatrix):
         count = len(arrays) - len(OPERATIONS[op].written)
         if not (prepared := edges.prepared(op, arrays[:count], numbers, kind, is_transposed)):
             return None
-        use = (prepared.call, is_transposed, options)
+        use = (prepared.sized.call, is_transposed, options)
         if known is None:
             self.graph.uses.add(use)
-            return edges.run(prepared, numbers, is_transposed)
+            return edges.run(prepared, numbers)
         if use not in known.prepared:
             known.prepare(use)
         inputs = [None if given is None else each for given, each in zip(arrays, prepared.inputs, strict=False)]
         results = MatrixRef(known, is_transposed, options).run(op, (*inputs, *arrays[count:]), numbers, kind)
-        return edges.run(prepared, numbers, is_transposed, results)
+        return edges.run(prepared, numbers, results)
 
 
 _taken_last = WeakValueDictionary[Hashable, Graph]()
 
 
-def _graph_of(edge_index: Tensor, types: Tensor | None, key: Hashable, names: str, is_capturing: bool) -> Graph:
+def _graph_of(edge_index: Tensor, per_edge: Tensor | None, key: Hashable, names: str, is_capturing: bool) -> Graph:
     """Returns the graph that is remembered on the tensor's storage, and so is dropped with it."""
     attributes = vars(edge_index.untyped_storage())
     # torch.compile's CUDA graphs take a copy of their inputs, which is likely to hold what the last eager call took.
@@ -190,7 +194,7 @@ def _graph_of(edge_index: Tensor, types: Tensor | None, key: Hashable, names: st
         return graph
     if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
         shelf = attributes["autotune_graphs"] = {}
-    version = _version(edge_index), None if types is None else (types.data_ptr(), _version(types))
+    version = _version(edge_index), None if per_edge is None else (per_edge.data_ptr(), _version(per_edge))
     place = (key, edge_index.storage_offset(), edge_index.stride())
     if (graph := shelf.get(place)) is None or graph.version != version:
         graph = shelf[place] = Graph(version)
@@ -203,9 +207,9 @@ def _version(ids: Tensor) -> int | None:
     return None if ids.is_inference() else ids._version
 
 
-def _source(edge_index: Tensor, types: Tensor | None) -> Source:
+def _source(edge_index: Tensor, per_edge: Tensor | None) -> Source:
     (between, stride), sources = edge_index.stride(), edge_index.data_ptr()
-    others = (0, 0) if types is None else (types.stride(0), types.data_ptr())
+    others = (0, 0) if per_edge is None else (per_edge.stride(0), per_edge.data_ptr())
     return Source(stride, stride, others[0], sources + 8 * between, sources, others[1])
 
 
@@ -223,16 +227,19 @@ def _waited_for(graph: Graph, device: Device, library: Library, layout: Layout, 
 
 
 def grouped(
-    kind: str, shape: tuple[int, int], edge_index: Tensor, types: Tensor | None, names: str = ""
+    kind: str, shape: tuple[int, int], edge_index: Tensor, per_edge: Tensor | None, names: str = ""
 ) -> tuple[Holder, Tensor]:
-    """Begins a call of a layer, and returns the memory of its edges. `names` tell the layer in a compiled program."""
+    """Begins a call of a layer, and returns the memory of its edges.
+
+    `per_edge` has a typed graph's types, or a weighted one's weights. `names` tell the layer in a compiled program.
+    """
     library, options = library_of(edge_index, "edge_index"), current_options()
     device = devices.open_device(edge_index.get_device() if edge_index.is_cuda else library.view(edge_index).device)
-    stream, source = library.stream(device.gpu.index), _source(edge_index, types)
+    stream, source = library.stream(device.gpu.index), _source(edge_index, per_edge)
     is_sorted = options.deterministic or torch._C._get_deterministic_algorithms()
     layout = layout_of(_kind(kind), shape, edge_index.shape[1], is_sorted)
     is_capturing = bool(stream or not edge_index.is_cuda) and device.is_capturing(stream)
-    graph, known = _graph_of(edge_index, types, (kind, shape, layout.edges), names, is_capturing), None
+    graph, known = _graph_of(edge_index, per_edge, (kind, shape, layout.edges), names, is_capturing), None
     if is_capturing:
         if kind != "listed" and graph.calls and graph.known is None:  # its replays are not counted, and may well pay
             graph.learn(device, library, layout, source, must=False)
@@ -252,9 +259,9 @@ def grouped(
     return holder, memory
 
 
-def _ticket(names: str, kind: str, rows: int, cols: int, edge_index: Tensor, types: Tensor | None) -> Tensor:
+def _ticket(names: str, kind: str, rows: int, cols: int, edge_index: Tensor, per_edge: Tensor | None) -> Tensor:
     """Calls `grouped` for a compiled program. The ticket is the header of the edges, and holds all their memory."""
-    holder, memory = grouped(kind, (rows, cols), edge_index, types, names)
+    holder, memory = grouped(kind, (rows, cols), edge_index, per_edge, names)
     return holder.attach(memory[:HEADER_WORDS])
 
 

@@ -53,21 +53,21 @@ class Route:
         kind: str,
         shape: tuple[int, int],
         edge_index: Tensor,
-        types: Tensor | None = None,
+        per_edge: Tensor | None = None,
         dtype: torch.dtype | None = None,
         given: tuple[Tensor | None, ...] = (),
     ) -> None:
-        """`shape` is (targets, sources), `pyg.graphs` lists the kinds, and `dtype` is that of normalised weights.
+        """`shape` is (targets, sources), `pyg.graphs` lists the kinds, and `dtype` is that of a graph's own weights.
 
         `given` are those of the caller's own tensors that may become operands.
         """
         self.kind, self.edge_index, self._dtype, self._given = kind, edge_index, dtype, given
         self._matrix: Any
         if torch.compiler.is_dynamo_compiling():
-            names, _ = _as_traced(edge_index, edge_index if types is None else types)
-            self._matrix = Handle(ON_TICKET, False, *shape, 0, graph_ticket(names, kind, *shape, edge_index, types))
+            names, _ = _as_traced(edge_index, edge_index if per_edge is None else per_edge)
+            self._matrix = Handle(ON_TICKET, False, *shape, 0, graph_ticket(names, kind, *shape, edge_index, per_edge))
         else:
-            holder, memory = grouped(kind, shape, edge_index, types)
+            holder, memory = grouped(kind, shape, edge_index, per_edge)
             self._matrix = MatrixRef(holder.matrix_on(memory), False, holder.options)
 
     def matrix(self, per_entry: Tensor | None = None) -> Matrix:

@@ -57,14 +57,14 @@ class EdgeMatrix(StoredMatrix):
         if is_plain and may_stay_grouped(matrix.options) and (edges := self.grouped()):
             prepared = edges.prepared(op, arrays[:count], numbers, kind, is_transposed)
             if prepared and self._takes(matrix, edges, prepared):
-                return edges.run(prepared, numbers, is_transposed)
+                return edges.run(prepared, numbers)
         self.built_planner(is_transposed)
         self._drop_unused_edges()
         return None
 
     def _takes(self, matrix: MatrixRef, edges: Edges, prepared: Prepared) -> bool:
         """Whether the edges serve this call. Once a plan is due, they serve until another thread has prepared it."""
-        call, use = prepared.call, (prepared.call, matrix.is_transposed)
+        call, use = prepared.sized.call, (prepared.sized.call, matrix.is_transposed)
         self._calls += 1
         if self._calls < _CALLS_BEFORE_PLANS and not self._is_superseded:
             self._uses.add(use)
@@ -73,7 +73,7 @@ class EdgeMatrix(StoredMatrix):
             return use in self._uses or not self._is_superseded
         if use in self._uses and not self._is_superseded:
             if use not in self._preparing:
-                views = call.views(prepared.sizes, edges.device.gpu.index)
+                views = call.views(prepared.sized.sizes, edges.device.gpu.index)
                 self._preparing[use] = later(matrix.prepare, call.op, edges.library, views, call.kind)
             if (preparing := self._preparing.get(use)) and not preparing.done():
                 return True

@@ -5,6 +5,8 @@ these launchers, and a new graph costs one allocation and one launch.
 """
 
 from collections.abc import Hashable, Sequence
+from functools import partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -27,6 +29,7 @@ from autotune_lib.selection.options import Options
 
 MOST_EDGES = 8_000_000  # with more edges a hub row, which gets only one team of tasks, could take too long
 _ALIGNMENT, _LARGEST = 16, torch.finfo(torch.float32).max
+_form_of = attrgetter("shape", "dtype", "device", "layout")
 
 Form = tuple[Any, tuple[int, ...], torch.dtype]  # the first axis ("rows", "cols", "nnz" or a length), the others, dtype
 
@@ -90,10 +93,19 @@ def sizes_of(layout: Layout, is_transposed: bool) -> dict[Any, int]:
     return {"rows": layout.shape[is_transposed], "cols": layout.shape[not is_transposed], "nnz": layout.entries}
 
 
+class SizedCall:
+    """A valid call on graphs of one layout."""
+
+    def __init__(self, call: Call, device: Device, layout: Layout, is_transposed: bool) -> None:
+        self.call, self.sizes, self.side = call, sizes_of(layout, is_transposed), layout.sides[is_transposed]
+        self.outputs = [form and ((_length(form, self.sizes), *form[1]), form[2]) for form in call.outputs]
+        self.launch_for = partial(shared_launch, device, call.case, layout.tasks[is_transposed])
+        self.launch = self.launch_for(False)
+
+
 class Prepared(NamedTuple):
-    call: Call
+    sized: SizedCall
     inputs: list[Any]  # packed and aligned, with the graph's own weights if the call takes those
-    sizes: dict[Any, int]
 
 
 class Edges:
@@ -144,7 +156,29 @@ class Edges:
                 return None
             if has_weights := given[1] is None:
                 inputs = [given[0], self._weights(given[0]), *given[2:]]
-        sizes = sizes_of(layout, is_transposed)
+        key = (
+            op,
+            kind,
+            is_transposed,
+            has_weights,
+            self.device,
+            *[None if each is None else _form_of(each) for each in inputs],
+        )
+        if (sized := layout.checked_calls.get(key)) is None:
+            if (sized := self._sized(op, kind, inputs, has_weights, is_transposed)) is None:
+                return None
+            layout.checked_calls[key] = sized
+        for number in numbers:
+            if number is not None and not abs(number) <= _LARGEST:
+                return None
+        packed = list(inputs)
+        for place, each in enumerate(inputs):
+            if each is not None and (not each.is_contiguous() or each.data_ptr() % _ALIGNMENT):
+                packed[place] = self.library.contiguous(each)
+        return Prepared(sized, packed)
+
+    def _sized(self, op: str, kind: str, inputs: Sequence[Any], has_weights: bool, is_transposed: bool) -> Any:
+        layout, sizes, place = self.layout, sizes_of(self.layout, is_transposed), self.memory.device
         forms = [None if each is None else (each.dtype, each.layout, each.shape[1:], each.dim()) for each in inputs]
         if not (call := _calls.get(key := (op, kind, has_weights, *forms))):
             try:
@@ -155,37 +189,33 @@ class Edges:
                 later(shared_launch, self.device, case, layout.tasks[is_transposed != is_flipped], False)
         if call.is_per_entry and not layout.is_exact:
             return None
-        packed, place = [], self.memory.device
         for each, form in zip(inputs, call.inputs, strict=True):
             if form and (each.shape[0] != sizes.get(form[0], form[0]) or each.device != place):
                 return None
-            is_usable = not form or (each.is_contiguous() and not each.data_ptr() % _ALIGNMENT)
-            packed.append(each if is_usable else self.library.contiguous(each))
-        for number in numbers:
-            if number is not None and not abs(number) <= _LARGEST:
-                return None
-        if not shared_launch(self.device, call.case, layout.tasks[is_transposed], False):
-            return None
-        return Prepared(call, packed, sizes)
+        return sized if (sized := SizedCall(call, self.device, layout, is_transposed)).launch else None
 
-    def run(self, prepared: Prepared, numbers: Sequence[Any], is_transposed: bool, results: Any = None) -> Any:
+    def run(self, prepared: Prepared, numbers: Sequence[Any], results: Any = None) -> Any:
         """Returns the call's results.
 
         `results` are those of a plan for the known graph. The kernel then replaces them, unless these are its edges.
         """
-        (call, inputs, sizes), layout, memory = prepared, self.layout, self.memory
+        (sized, inputs), memory = prepared, self.memory
         if results is None:
-            outputs = [form and memory.new_empty((sizes[form[0]], *form[1]), dtype=form[2]) for form in call.outputs]
+            launch, outputs = (
+                sized.launch,
+                [form and memory.new_empty(form[0], dtype=form[1]) for form in sized.outputs],
+            )
         else:
-            outputs = [results] if len(call.outputs) == 1 else results
-        launch = shared_launch(self.device, call.case, layout.tasks[is_transposed], results is not None)
+            launch, outputs = sized.launch_for(True), [results] if len(sized.outputs) == 1 else results
+        if None in numbers:
+            pairs = zip(numbers, sized.call.defaults, strict=True)
+            numbers = [default if each is None else each for each, default in pairs]
         assert launch
         launch(
             self.library.stream(self.device.gpu.index),
-            *layout.side(address := memory.data_ptr(), is_transposed),
-            address,
+            *map(memory.data_ptr().__add__, sized.side),
             *[0 if each is None else each.data_ptr() for each in (*inputs, *outputs)],
-            *call.strides,
-            *[default if each is None else each for each, default in zip(numbers, call.defaults, strict=True)],
+            *sized.call.strides,
+            *numbers,
         )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
