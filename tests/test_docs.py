@@ -103,7 +103,7 @@ PUBLIC = public_names()
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_public_name_has_an_example_that_runs(name):
     names = {"at": at, "np": np, "scipy": scipy}
-    if "torch_geometric" in inspect.getdoc(PUBLIC[name]):
+    if re.search(r">>> .*torch", inspect.getdoc(PUBLIC[name])):
         names |= {module: pytest.importorskip(module) for module in ("torch", "torch_geometric")}
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), names, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(test)

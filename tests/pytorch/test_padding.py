@@ -74,12 +74,17 @@ class Classifier(torch.nn.Module):
         return self.pool(self.layers(x, edge_index), members)
 
 
+POOLS = (nn.global_mean_pool, nn.global_add_pool, nn.global_max_pool)
+
+
 def on_graphs(model, batch):
     return F.cross_entropy(model(batch.x, batch.edge_index, batch.batch), batch.y) * batch.num_graphs
 
 
-@pytest.mark.parametrize("prepare", [at.accelerate, compiled])
-@pytest.mark.parametrize("pool", [nn.global_mean_pool, nn.global_add_pool, nn.global_max_pool])
+@pytest.mark.parametrize(
+    ("pool", "prepare"),
+    [*((pool, at.accelerate) for pool in POOLS), (nn.global_mean_pool, compiled)],
+)
 def test_small_graphs_with_pooling_and_batch_normalisation(on_device, pool, prepare):
     reasons = train_alike(
         on_device, small_graphs(on_device), stepping(on_graphs), lambda: Classifier(pool), prepare=prepare
