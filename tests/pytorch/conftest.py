@@ -46,4 +46,5 @@ def _no_graph_is_small(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     yield
-    pytest.importorskip("torch").compiler.reset()
+    if (frames := sys.modules.get("torch._dynamo.convert_frame")) and frames.input_codes.seen:
+        sys.modules["torch"].compiler.reset()

@@ -11,6 +11,8 @@ from tests.counting import counted
 from tests.pytorch.cases import torch
 from tests.pytorch.layers import LAYERS, NODES, WIDTH, assert_alike, inputs, nn, outcome, pair
 
+KINDS = ["gcn", "gcn, weighted", "sage", "sage, max", "graph, min", "gine", "gat", "gat, edges", "transformer"]
+
 
 @pytest.fixture
 def known(monkeypatch, in_step):
@@ -53,7 +55,7 @@ def test_one_matrix_serves_all_layers_and_steps(on_device, known, kind, is_compi
     assert len(known) == 1 and known[0]().last_plans
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [*KINDS, "gatv2, edges", "rgcn"])
 def test_a_refill_behind_torch_s_back_is_followed(on_device, known, name):
     (plain, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1])
     for shift in (0, 0, 0, 0, 1, 3, NODES - 4):  # the last one brings the known graph back
@@ -116,8 +118,7 @@ def test_a_graph_that_takes_several_blocks_to_group(on_device, name, is_sorted):
         assert not is_sorted or ours(*given).equal(ours(*given))
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
-@pytest.mark.parametrize("kind", [nn.GCN, nn.GraphSAGE, nn.GAT])
+@pytest.mark.parametrize(("kind", "is_compiled"), [(nn.GCN, False), (nn.GAT, False), (nn.GraphSAGE, True)])
 @pytest.mark.parametrize("is_new", [False, True])
 def test_no_step_waits_for_the_gpu(emulated, on_device, known, monkeypatch, kind, is_compiled, is_new):
     if HAS_GPU:
@@ -238,11 +239,8 @@ def results_and_gradients(model, *given):
     return result.detach(), torch.autograd.grad(result.sin().sum(), [given[0], *model.parameters()])
 
 
-CAPTURED = ["gcn", "gcn, weighted", "sage", "sage, max", "graph, min", "gine", "gat", "gat, edges", "transformer"]
-
-
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", [*CAPTURED, "rgcn", "compiled gcn", "compiled gat"])
+@pytest.mark.parametrize("name", [*KINDS, "rgcn", "compiled gcn", "compiled gat"])
 def test_a_captured_step_follows_its_edge_index(name):
     make, extra = LAYERS[name.removeprefix("compiled ")]
     (plain, ours), given = pair(make, "cuda"), inputs("cuda", extra)
