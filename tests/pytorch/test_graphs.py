@@ -301,6 +301,17 @@ def test_a_large_gat_s_terms_follow_its_linear_layer(on_device, monkeypatch, cha
     assert_alike(*pair(make, on_device), *inputs(on_device))
 
 
+def test_a_large_gat_with_a_frozen_linear_layer_lets_its_input_be_edited(on_device, monkeypatch):
+    monkeypatch.setattr("autotune_lib.integrations.pyg.attentions._FEW_FEATURES", 0)
+    (x, edges), gradients = inputs(on_device), []
+    for layer in pair(lambda: nn.GATConv(WIDTH, WIDTH), on_device):
+        layer.lin.requires_grad_(False)
+        h = x.clone()
+        h += layer(h, edges)
+        gradients.append(torch.autograd.grad(h.sin().sum(), [x, layer.att_src]))
+    torch.testing.assert_close(*gradients)
+
+
 @pytest.mark.gpu
 def test_a_compiled_gat_on_a_graph_of_real_size():
     plain, ours = pair(lambda: nn.GAT(128, 128, num_layers=2, heads=4, act="tanh"), "cuda", torch.float32)

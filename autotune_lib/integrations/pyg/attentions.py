@@ -48,8 +48,10 @@ def _terms(features: Tensor, *vectors: Tensor, made_by: tuple[Any, Tensor] | Non
 
 
 def _may_fold(linear: Any, x: Tensor, result: Tensor) -> bool:
-    is_wide_enough = result.dtype is x.dtype and x.dtype in (torch.float32, torch.float64)
-    return _is_plain_linear(linear) and linear.bias is None and is_wide_enough and x.shape[1] <= result.shape[1]
+    """A frozen layer does not save `x` for the backward pass, so the caller may edit that before then."""
+    if not (_is_plain_linear(linear) and linear.bias is None and linear.weight.requires_grad):
+        return False
+    return result.dtype is x.dtype and x.dtype in (torch.float32, torch.float64) and x.shape[1] <= result.shape[1]
 
 
 def _is_plain_linear(linear: Any) -> bool:
