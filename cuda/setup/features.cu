@@ -7,12 +7,7 @@
 enum Total { row_max, squared_lengths, slice_lengths, diagonals, bundle_marks, panel_marks, start_hash, column_hash,
              total_count };
 
-__device__ __forceinline__ Word mix(Word high, unsigned low) {
-    Word word = high << 32 | low;
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ull;
-    word = (word ^ word >> 27) * 0x94D049BB133111EBull;
-    return word ^ word >> 31;
-}
+__device__ __forceinline__ Word mix(Word high, unsigned low) { return mixed(high << 32 | low); }
 
 // Whether this thread is the first to set the bit. Reading first spares a popular bit most of its atomics.
 __device__ __forceinline__ bool claim(unsigned* bits, Word index) {

@@ -53,12 +53,6 @@ __device__ __forceinline__ int block_sum(int value) {
     return total;
 }
 
-__device__ __forceinline__ Word mixed(Word word) {
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ull;
-    word = (word ^ word >> 27) * 0x94D049BB133111EBull;
-    return word ^ word >> 31;
-}
-
 template <typename T>
 __device__ __forceinline__ T inverse_root(long long number) { return number ? T(1) / sqrt(T(number)) : T(0); }
 

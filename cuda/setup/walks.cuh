@@ -1,7 +1,13 @@
-// Loops and searches for the kernels that set a matrix up.
+// Loops, searches and a hash for the kernels that set a matrix up.
 #pragma once
 
 using Word = unsigned long long;
+
+__device__ __forceinline__ Word mixed(Word word) {
+    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ull;
+    word = (word ^ word >> 27) * 0x94D049BB133111EBull;
+    return word ^ word >> 31;
+}
 
 // Calls step(i) once in the grid for every i below `count`.
 template <typename Step>

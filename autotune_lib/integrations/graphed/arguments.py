@@ -134,6 +134,11 @@ def _count_graphs(members: Tensor, store: dict[str, Any]) -> int:
     starts = next((slices[name] for name in _COUNTING_NODES if name in slices), None)
     if isinstance(starts, Tensor) and starts.is_cpu and (ends := starts.numpy())[-2] < ends[-1] == members.shape[0]:
         return len(ends) - 1
+    return pooled_rows(members)
+
+
+def pooled_rows(members: Tensor) -> int:
+    """The rows that PyG's pooling gives for this `batch` vector. It waits for the GPU."""
     return int(members.max()) + 1 if members.numel() else 0
 
 

@@ -14,8 +14,8 @@ from autotune_lib.gpu.arrays import library_of
 from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.integrations.graphed.arguments import Arguments, Role
-from autotune_lib.integrations.graphed.functions import gpu_of
-from autotune_lib.integrations.graphed.masking import Axis
+from autotune_lib.integrations.graphed.masking import Axis, form_of
+from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.programs.setup_kernels import THREADS, setup_source
 
 _PIECES, _NUMBERS, _BLOCKS_EACH, _ID_BYTES = 8, 6, 4, 8  # as in cuda/setup/fill_inputs.cu
@@ -63,10 +63,6 @@ def _filling(device: Device, pieces: int) -> Callable[..., None]:
     return launcher(device, function, geometry, [], "Q" * _NUMBERS * _PIECES)
 
 
-def _form(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.stride()
-
-
 class Buffers:
     """`tensors` stand in for the arguments' tensors. Those at the places `kept` are the caller's own."""
 
@@ -76,7 +72,7 @@ class Buffers:
         """Without `capacities`, nothing is padded."""
         self.is_padded, self.capacities = capacities is not None, list(capacities or arguments.sizes)
         self._roles, self.links = arguments.roles, links_of(arguments.roles)
-        self.kept = {each: _form(arguments.tensors[each]) for each in kept}
+        self.kept = {each: form_of(arguments.tensors[each]) for each in kept}
         with torch.inference_mode(False):
             pairs = enumerate(zip(arguments.tensors, arguments.roles, strict=True))
             self.tensors = [
@@ -89,7 +85,7 @@ class Buffers:
                 for each in capacities or ()
             ]
         self._copied = [(at, each.data_ptr(), each.nbytes) for at, each in enumerate(self.tensors) if at not in kept]
-        self._buffers = [self.tensors[at] for at, *_ in self._copied if not self.tensors[at].is_inference()]
+        self._buffers = [self.tensors[at] for at, *_ in self._copied]
         self._device, self._stream_of = devices.open_device(gpu_of(place)), library_of(torch.empty(0), "any").stream
         self.has_masks = True
 
@@ -107,7 +103,7 @@ class Buffers:
             fits(arguments.sizes, self.links, self.capacities) if self.is_padded else arguments.sizes == self.capacities
         ):
             return False
-        return all(_form(arguments.tensors[at]) == form for at, form in self.kept.items())
+        return all(form_of(arguments.tensors[at]) == form for at, form in self.kept.items())
 
     def fill(self, arguments: Arguments) -> None:
         """Copies and pads all the inputs, mostly in one launch."""

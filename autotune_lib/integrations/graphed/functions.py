@@ -1,13 +1,10 @@
 """What a torch function mode needs to know of the call that it has been given."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from autotune_lib.gpu.arrays import HOST, library_of
 
 _IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow", "and", "or", "xor", "mod")}
 
@@ -38,19 +35,3 @@ def written_by(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iter
 
 def storage_of(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else 0
-
-
-def version_of(tensor: Tensor) -> int | None:
-    return None if tensor.is_inference() else tensor._version
-
-
-def gpu_of(place: torch.device) -> int:
-    """The index of the GPU, or HOST. The CPU counts as a GPU where it emulates one."""
-    if place.type != "cpu":
-        return place.index if place.type == "cuda" else HOST
-    return library_of(_on_the_cpu(), "any").view(_on_the_cpu()).device
-
-
-@cache
-def _on_the_cpu() -> Tensor:
-    return torch.empty(0, device="cpu")

@@ -14,12 +14,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from autotune_lib.gpu.arrays import HOST, library_of
-from autotune_lib.integrations.graphed.arguments import Arguments, Reads, recording
-from autotune_lib.integrations.graphed.functions import gpu_of, name_of, storage_of, tensors_in, written_by
+from autotune_lib.integrations.graphed.arguments import Arguments, Reads, pooled_rows, recording
+from autotune_lib.integrations.graphed.functions import name_of, storage_of, tensors_in, written_by
 from autotune_lib.integrations.graphed.lines import callers, is_library, module_of, present_line
 from autotune_lib.integrations.graphed.masking import mask_in, pooling_by, scatter
 from autotune_lib.integrations.graphed.python_state import STEPPERS, VALUES, Code
 from autotune_lib.integrations.torch.capturing import rehearsing
+from autotune_lib.integrations.torch.tensors import gpu_of
 
 # Others that wait for the GPU are found when the capture fails.
 _READING = {
@@ -131,7 +132,7 @@ class Observation(TorchFunctionMode):
     def _pooled(self, x: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Tensor:
         if dim_size is None and self._is_members(index):
             with torch._C.DisableTorchFunction():
-                self.counts_graphs, dim_size = True, int(index.max()) + 1 if index.numel() else 0
+                self.counts_graphs, dim_size = True, pooled_rows(index)
         return scatter(x, index, dim, dim_size, reduce)
 
     def _is_members(self, index: Tensor) -> bool:

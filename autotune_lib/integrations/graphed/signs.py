@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from autotune_lib.integrations.graphed.functions import version_of
+from autotune_lib.integrations.torch.tensors import version_of
 
 UNKNOWN, NOT_NEGATIVE, POSITIVE = range(3)
 _NEVER_NEGATIVE = {

@@ -51,9 +51,8 @@ class Slot:
     def capture(self, step: Callable[..., Any], arguments: Arguments, record: Callable[[Step], Step]) -> None:
         for ladder in self._ladders:
             ladder.catch_up(self.buffers.stream)
-        self.buffers.fill(
-            arguments
-        )  # a layer takes edges that have not changed since its last call for a lasting graph
+        # Without this write, a layer would take the warm-up's edges for a lasting graph.
+        self.buffers.fill(arguments)
         self.replay, self._ladders = _with_ladders(partial(record, partial(self._run, step, arguments)))
         self._kernels = [ladder.serving[1] for ladder in self._ladders]
 

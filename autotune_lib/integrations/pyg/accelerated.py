@@ -11,13 +11,14 @@ from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_s
 from torch.nn.modules import module as torch_module
 from torch_geometric.nn import MessagePassing, aggr
 
-from autotune_lib.gpu.arrays import HOST, library_of
+from autotune_lib.gpu.arrays import HOST
 from autotune_lib.integrations.pyg.checkpoints import as_in_the_first_pass
 from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch.operator import PLAIN_TENSORS, is_traced, is_transformed
+from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.programs.grouping import MOST_ITEMS
 
@@ -32,10 +33,9 @@ STAND_INS: dict[type, Any] = {}  # maps each of PyG's classes to our accelerated
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 _HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
-_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MOST_ITEMS = MOST_ITEMS // 2  # of edges, and of the nodes on each side
 _TRACED = "the call is traced or transformed"
-_CPU_TENSOR = torch.empty(0, device="cpu")
 
 
 def is_dense(tensor: Any, like: Tensor) -> bool:
@@ -70,7 +70,7 @@ def _is_exporting() -> bool:
 @torch.compiler.assume_constant_result
 def _is_cpu_the_host() -> bool:
     """Whether CPU tensors count as host arrays. They do not where the CPU emulates a GPU."""
-    return library_of(_CPU_TENSOR, "edge_index").view(_CPU_TENSOR).device == HOST
+    return gpu_of(torch.device("cpu")) == HOST
 
 
 @torch.compiler.assume_constant_result
@@ -138,7 +138,7 @@ class Accelerated(MessagePassing):
         for name in AGGREGATION_METHODS:
             if name in own:
                 return f"its aggregation's {name} has been replaced"
-        for name in _MODULE_HOOKS:
+        for name in MODULE_HOOKS:
             if own[name]:
                 return "it has hooks on its aggregation"
         if (

@@ -10,7 +10,7 @@ from torch_geometric.nn.conv import gat_conv, gatv2_conv, transformer_conv
 from torch_geometric.utils import loop
 
 from autotune_lib.integrations.pyg import places
-from autotune_lib.integrations.pyg.accelerated import Accelerated, is_per_edge, stands_in
+from autotune_lib.integrations.pyg.accelerated import MODULE_HOOKS, Accelerated, is_per_edge, stands_in
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch import calls as torch_calls
 from autotune_lib.ops.attend import widest_head
@@ -58,9 +58,7 @@ def _is_plain_linear(linear: Any) -> bool:
     """Whether it is a linear layer that does nothing else."""
     if type(linear) not in _LINEARS or type(linear).forward not in _LINEAR_FORWARDS or "forward" in linear.__dict__:
         return False
-    return not (
-        linear._forward_hooks or linear._forward_pre_hooks or linear._backward_hooks or linear._backward_pre_hooks
-    )
+    return not any(linear.__dict__[name] for name in MODULE_HOOKS)
 
 
 class _Attending(Accelerated):

@@ -33,6 +33,7 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.integrations.torch.edges import MOST_EDGES, Call, Edges, may_stay_grouped, sizes_of
 from autotune_lib.integrations.torch.handles import Holder
 from autotune_lib.integrations.torch.operator import shorten
+from autotune_lib.integrations.torch.tensors import gpu_of, version_of
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.general import shared_launch
 from autotune_lib.programs.grouping import (
@@ -194,17 +195,13 @@ def _graph_of(edge_index: Tensor, per_edge: Tensor | None, key: Hashable, names:
         return graph
     if (shelf := attributes.get("autotune_graphs")) is None or len(shelf) > _MOST_REMEMBERED:
         shelf = attributes["autotune_graphs"] = {}
-    version = _version(edge_index), None if per_edge is None else (per_edge.data_ptr(), _version(per_edge))
+    version = version_of(edge_index), None if per_edge is None else (per_edge.data_ptr(), version_of(per_edge))
     place = (key, edge_index.storage_offset(), edge_index.stride())
     if (graph := shelf.get(place)) is None or graph.version != version:
         graph = shelf[place] = Graph(version)
     if names:
         _taken_last[names, key] = graph
     return graph
-
-
-def _version(ids: Tensor) -> int | None:
-    return None if ids.is_inference() else ids._version
 
 
 def _source(edge_index: Tensor, per_edge: Tensor | None) -> Source:
@@ -234,11 +231,11 @@ def grouped(
     `per_edge` has a typed graph's types, or a weighted one's weights. `names` tell the layer in a compiled program.
     """
     library, options = library_of(edge_index, "edge_index"), current_options()
-    device = devices.open_device(edge_index.get_device() if edge_index.is_cuda else library.view(edge_index).device)
+    device = devices.open_device(gpu_of(edge_index.device))
     stream, source = library.stream(device.gpu.index), _source(edge_index, per_edge)
     is_sorted = options.deterministic or torch._C._get_deterministic_algorithms()
     layout = layout_of(_kind(kind), shape, edge_index.shape[1], is_sorted)
-    is_capturing = bool(stream or not edge_index.is_cuda) and device.is_capturing(stream)
+    is_capturing = device.is_capturing(stream)
     graph, known = _graph_of(edge_index, per_edge, (kind, shape, layout.edges), names, is_capturing), None
     if is_capturing:
         if kind != "listed" and graph.calls and graph.known is None:  # its replays are not counted, and may well pay

@@ -156,14 +156,8 @@ class Edges:
                 return None
             if has_weights := given[1] is None:
                 inputs = [given[0], self._weights(given[0]), *given[2:]]
-        key = (
-            op,
-            kind,
-            is_transposed,
-            has_weights,
-            self.device,
-            *[None if each is None else _form_of(each) for each in inputs],
-        )
+        forms = [None if each is None else _form_of(each) for each in inputs]
+        key = (op, kind, is_transposed, has_weights, self.device, *forms)
         if (sized := layout.checked_calls.get(key)) is None:
             if (sized := self._sized(op, kind, inputs, has_weights, is_transposed)) is None:
                 return None
@@ -190,7 +184,7 @@ class Edges:
         if call.is_per_entry and not layout.is_exact:
             return None
         for each, form in zip(inputs, call.inputs, strict=True):
-            if form and (each.shape[0] != sizes.get(form[0], form[0]) or each.device != place):
+            if form and (each.shape[0] != _length(form, sizes) or each.device != place):
                 return None
         return sized if (sized := SizedCall(call, self.device, layout, is_transposed)).launch else None
 
