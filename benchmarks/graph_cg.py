@@ -29,7 +29,7 @@ class GraphCg:
     def __init__(self, A: at.SparseMatrix) -> None:
         from nvmath.bindings import cublas
 
-        matrix, launches = A._planner.matrix, {}
+        matrix, launches = A._state.matrix, {}
         self._device = device = open_device(device_of(matrix.indptr))
         self._cublas, self._handle = cublas, cublas.create()
         cublas.set_pointer_mode(self._handle, cublas.PointerMode.DEVICE)

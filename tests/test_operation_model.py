@@ -10,6 +10,7 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Composite, Operand, Step
 from autotune_lib.ops.sparse import Request, SparseOperation
 from autotune_lib.programs.candidate import Candidate
+from autotune_lib.runtime.planning import plan_for
 from autotune_lib.selection.options import Options
 from autotune_lib.tuning import finals
 from tests.kernels.configurations import problem_of
@@ -103,7 +104,7 @@ def mistake(problem, candidate):
 
 def test_several_results_come_from_one_call(tally, array):
     step, totals, lengths = array([0.5]), array(start := signed(20)), MATRIX.row_lengths()
-    plan = wrap(MATRIX)._planner.plan("tally", (step, totals), "sum", Options())
+    plan = plan_for(wrap(MATRIX)._state, "tally", (step, totals), "sum", Options())
     for calls in range(1, 4):
         results = plan(step, totals)
         found = [each if isinstance(each, np.ndarray) else each.get() for each in results]

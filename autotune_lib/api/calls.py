@@ -19,6 +19,7 @@ from autotune_lib.ops.attend import ATTENDED, USUAL_SLOPE
 from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.ops.sparse import SparseOperation
 from autotune_lib.ops.spmm import Reduction
+from autotune_lib.runtime.planning import fixed_plan
 from autotune_lib.selection.explanation import Explanation
 
 Array = TypeVar("Array")  # CuPy's, torch's, PyCUDA's or NumPy's
@@ -228,9 +229,9 @@ def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
         return _solve_plan(op, A, *operands, **settings)
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if not _reads_learned_values(operation, A, inputs):
-        return A._planner.fixed_plan(op, inputs, settings)
+        return fixed_plan(A._state, op, inputs, settings)
     like, others = maker_like(inputs[0]), inputs[1:]
-    return FollowingPlan(Following(A, f"at.{op}", lambda now: now._planner.fixed_plan(op, (like(), *others), settings)))
+    return FollowingPlan(Following(A, f"at.{op}", lambda now: fixed_plan(now._state, op, (like(), *others), settings)))
 
 
 def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explanation:
@@ -251,7 +252,7 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
             op, inputs = "spmm", (x[:, None] if op == "spmv" else x, A._learned.for_spmm(x))
         else:
             A = A._constant()
-    return A._planner.fixed_plan(op, list(map(_detached, inputs)), settings).explanation
+    return fixed_plan(A._state, op, list(map(_detached, inputs)), settings).explanation
 
 
 def _detached(operand: Any) -> Any:

@@ -11,8 +11,8 @@ from autotune_lib.files import edition_of
 from autotune_lib.gpu.arrays import library_of
 from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.ops.arrays import ArrayOperation
+from autotune_lib.runtime.array_planner import ArrayPlanner
 from autotune_lib.runtime.plan import Plan
-from autotune_lib.runtime.planner import ArrayPlanner
 from autotune_lib.selection.explanation import Explanation
 from autotune_lib.selection.lookups import databases
 from autotune_lib.selection.options import current_options

@@ -10,7 +10,7 @@ from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.gpu.arrays import is_tensor, known_library, library_of
 from autotune_lib.ops.solvers import MOST_TOTALS, SOLVERS
 from autotune_lib.runtime.checks import check_library, place_name
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.state import MatrixState
 from autotune_lib.solvers.task import Task, Watched
 
 USUAL_RESTART, LONGEST_RESTART = 20, MOST_TOTALS - 2
@@ -36,7 +36,7 @@ def square_matrix(A: Any, may_borrow: bool = False) -> SparseMatrix:
     if len(A.shape) != 2 or A.shape[0] != A.shape[1]:
         raise ValueError(f"A has shape {tuple(A.shape)}: a solve needs a square matrix")
     if may_borrow and hasattr(A, "tocoo"):
-        return of_stored(StoredMatrix.of_planner(Planner(conversion.convert(A, may_borrow))))
+        return of_stored(StoredMatrix.of_state(MatrixState(conversion.convert(A, may_borrow))))
     return A if isinstance(A, SparseMatrix) else SparseMatrix(A)
 
 

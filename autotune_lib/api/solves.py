@@ -131,7 +131,7 @@ class Systems:
         if fixed and count in fixed.kernels:
             return fixed.kernels[count]
         device, request = devices.open_device(self.index), self._request(count)
-        kernels = SolveKernels(self._A._planner, device, self._task, request, stream, is_planned=fixed is not None)
+        kernels = SolveKernels(self._A._state, device, self._task, request, stream, is_planned=fixed is not None)
         return kernels if fixed is None else fixed.kernels.setdefault(count, kernels)
 
     def planned(self) -> Fixed:
@@ -143,7 +143,7 @@ class Systems:
     def _on_the_host(self, x0: Any, x: Any) -> int:
         library, task, infos = self._library, self._task, []
         for _, count in self._groups():
-            self._A._planner.log(task.method.name, self._request(count), current_options())
+            self._A._state.log(task.method.name, self._request(count), current_options())
 
         def as_given(vector: Any) -> Any:
             library.on_host(array := library.empty(x, vector.shape))[...] = vector

@@ -20,7 +20,7 @@ from autotune_lib.matrix.readers import read_matrix
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.device_matrix import on_host
 from autotune_lib.programs.listing import host_entries
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.options import current_options
 
 
@@ -97,8 +97,8 @@ class SparseMatrix:
         return SparseMatrix.from_edges(edge_index[1], edge_index[0], values, (targets, sources))
 
     @cached_property
-    def _planner(self) -> Planner:
-        return self._stored.planner(self._is_transposed)
+    def _state(self) -> MatrixState:
+        return self._stored.state(self._is_transposed)
 
     def _ref(self) -> MatrixRef:
         return MatrixRef(self._stored, self._is_transposed, current_options())
@@ -175,7 +175,7 @@ class SparseMatrix:
 
     def _constant(self) -> "SparseMatrix":
         """Returns the matrix with a snapshot of any learned values, for non-torch operands, which have no gradient."""
-        return self if self._learned is None else self._learned.snapshot(self._planner)
+        return self if self._learned is None else self._learned.snapshot(self._state)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """A copy on the host, in float64.
@@ -183,7 +183,7 @@ class SparseMatrix:
         >>> at.SparseMatrix.from_edges([0], [1]).to_scipy().toarray()
         array([[0., 1.]])
         """
-        host = on_host(self._constant()._planner.matrix)
+        host = on_host(self._constant()._state.matrix)
         return scipy.sparse.csr_array((host.values_as("float64"), host.indices, host.indptr), host.shape, copy=True)
 
     def to_edges(self) -> tuple[Any, Any, Any]:
@@ -196,18 +196,18 @@ class SparseMatrix:
         """
         if self._is_from_torch:
             return _from_torch().to_edges(self)
-        planner, dtype = self._planner, self._value_dtype("float64")
-        if (index := device_of(planner.matrix.indptr)) == HOST:
-            rows, cols, values = host_entries(planner.matrix, dtype)
+        state, dtype = self._state, self._value_dtype("float64")
+        if (index := device_of(state.matrix.indptr)) == HOST:
+            rows, cols, values = host_entries(state.matrix, dtype)
             return rows, cols, values
-        with planner.matrix.indptr.device:
-            rows, cols, values = (planner.matrix.xp.empty(self.nnz, kind) for kind in ("int64", "int64", dtype))
+        with state.matrix.indptr.device:
+            rows, cols, values = (state.matrix.xp.empty(self.nnz, kind) for kind in ("int64", "int64", dtype))
         stream = library_of(rows, "rows").stream(index)
-        planner.listing(index, stream, dtype)(stream, rows.data.ptr, cols.data.ptr, values.data.ptr, 0)
+        state.listing(index, stream, dtype)(stream, rows.data.ptr, cols.data.ptr, values.data.ptr, 0)
         return rows, cols, values
 
     def _value_dtype(self, of_ones: str) -> str:
-        values = self._stored.planner().matrix.values
+        values = self._stored.state().matrix.values
         return of_ones if values is None else values.dtype.name
 
     def with_values(self, new: Any) -> "SparseMatrix":
@@ -218,7 +218,7 @@ class SparseMatrix:
         """
         if is_tensor(new) and (learning := _from_torch().with_learned(self, new)) is not None:
             return learning
-        changed = wrap(conversion.with_values(self._planner.matrix, new), self._planner)
+        changed = wrap(conversion.with_values(self._state.matrix, new), self._state)
         changed._is_from_torch = self._is_from_torch or is_tensor(new)
         return changed
 
@@ -291,7 +291,7 @@ class SparseMatrix:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Plans belong to one process, so a pickle or copy leaves them behind."""
-        return wrap, (self._planner.matrix,), {"_learned": self._learned, "_is_from_torch": self._is_from_torch}
+        return wrap, (self._state.matrix,), {"_learned": self._learned, "_is_from_torch": self._is_from_torch}
 
     def __repr__(self) -> str:
         return f"<SparseMatrix {self.shape[0]} x {self.shape[1]}, {self.nnz} entries>"
@@ -303,9 +303,9 @@ def of_stored(stored: StoredMatrix) -> SparseMatrix:
     return matrix
 
 
-def wrap(matrix: Csr, parent: Planner | None = None) -> SparseMatrix:
+def wrap(matrix: Csr, parent: MatrixState | None = None) -> SparseMatrix:
     """Takes over a Csr that is known to be valid. Pickles name this function."""
-    return of_stored(StoredMatrix.of_planner(Planner(conversion.adopted(matrix), parent)))
+    return of_stored(StoredMatrix.of_state(MatrixState(conversion.adopted(matrix), parent)))
 
 
 def load(path: str | os.PathLike[str], columns: Sequence[str | int] | None = None) -> SparseMatrix:

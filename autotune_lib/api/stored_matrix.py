@@ -11,7 +11,8 @@ from autotune_lib.gpu.arrays import Library, View
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.grouping import Layout
 from autotune_lib.runtime.plan import Plan
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.planning import plan_for, prepare
+from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.options import Options
 
 _by_key, _public = WeakValueDictionary[int, "StoredMatrix"](), WeakValueDictionary[int, "StoredMatrix"]()
@@ -21,10 +22,12 @@ _observers: list[Callable[["StoredMatrix"], None]] = []
 class StoredMatrix:
     sizes: Any = None  # for torch.compile: see `integrations.torch.tracing`
 
-    def __init__(self, shape: tuple[int, int], nnz: int, build: Callable[[], Planner], is_public: bool = True) -> None:
+    def __init__(
+        self, shape: tuple[int, int], nnz: int, build: Callable[[], MatrixState], is_public: bool = True
+    ) -> None:
         """`build` runs when the CSR arrays are first needed. Only a public matrix can be an input of torch.compile."""
-        self.shape, self.nnz, self._planners = shape, nnz, dict[bool, Planner]()
-        self._build: Callable[[], Planner] | None = build
+        self.shape, self.nnz, self._states = shape, nnz, dict[bool, MatrixState]()
+        self._build: Callable[[], MatrixState] | None = build
         self.last_plans: dict[Hashable, Plan] = {}  # for each kind of call
         if is_public:
             _public[self.key] = self
@@ -32,8 +35,8 @@ class StoredMatrix:
                 observer(self)
 
     @staticmethod
-    def of_planner(planner: Planner) -> "StoredMatrix":
-        return StoredMatrix(planner.matrix.shape, planner.matrix.nnz, lambda: planner)
+    def of_state(state: MatrixState) -> "StoredMatrix":
+        return StoredMatrix(state.matrix.shape, state.matrix.nnz, lambda: state)
 
     @cached_property
     def key(self) -> int:
@@ -43,22 +46,22 @@ class StoredMatrix:
 
     @property
     def is_built(self) -> bool:
-        return False in self._planners
+        return False in self._states
 
-    def planner(self, is_transposed: bool = False) -> Planner:
-        """Returns the planner for a program that asks for the matrix itself."""
-        return self.built_planner(is_transposed)
+    def state(self, is_transposed: bool = False) -> MatrixState:
+        """Returns the state for a program that asks for the matrix itself."""
+        return self.built_state(is_transposed)
 
-    def built_planner(self, is_transposed: bool) -> Planner:
+    def built_state(self, is_transposed: bool) -> MatrixState:
         """Builds the CSR arrays on first use. Any thread may do that."""
         build = self._build
-        if (known := self._planners.get(is_transposed)) is not None:
+        if (known := self._states.get(is_transposed)) is not None:
             return known
         if is_transposed:
-            return self._planners.setdefault(True, Planner(transposed(self.built_planner(False).matrix)))
+            return self._states.setdefault(True, MatrixState(transposed(self.built_state(False).matrix)))
         assert build
-        planner, self._build = self._planners.setdefault(False, build()), None
-        return planner
+        state, self._build = self._states.setdefault(False, build()), None
+        return state
 
     def grouped(self) -> Any:
         """Returns the grouped edges that a graph from torch starts with, or None."""
@@ -87,12 +90,12 @@ class MatrixRef(NamedTuple):
         return self.stored.shape[not self.is_transposed]
 
     @property
-    def planner(self) -> Planner:
-        return self.stored.planner(self.is_transposed)
+    def state(self) -> MatrixState:
+        return self.stored.state(self.is_transposed)
 
     def prepare(self, op: str, library: Library, views: Sequence[View | None], kind: str) -> None:
         """Builds the matrix, and sets up its kernel for inputs like `views`. Any thread may call this."""
-        self.stored.built_planner(self.is_transposed).prepare(op, library, views, kind, self.options)
+        prepare(self.stored.built_state(self.is_transposed), op, library, views, kind, self.options)
 
     def run(self, op: str, arrays: Sequence[Any], numbers: Sequence[Any] = (), kind: str = "sum") -> Any:
         """Takes all the operation's arrays in their order, with None for an absent one or an output to allocate.
@@ -106,15 +109,15 @@ class MatrixRef(NamedTuple):
         if (results := stored.run_on_edges(self, op, arrays, numbers, kind)) is not None:
             return results
         inputs = arrays[: len(arrays) - len(OPERATIONS[op].written)]
-        plan = stored.last_plans[key] = stored.built_planner(is_transposed).plan(op, inputs, kind, options)
+        plan = stored.last_plans[key] = plan_for(stored.built_state(is_transposed), op, inputs, kind, options)
         results = plan._launch_if_known(arrays, numbers)
         return plan._check_and_launch(arrays, numbers) if results is None else results
 
 
-def planner_of_grouped(layout: Layout, memory: Any) -> Planner:
+def state_of_grouped(layout: Layout, memory: Any) -> MatrixState:
     """Builds the matrix of the grouped edges in `memory`, once its library's current stream has filled that."""
     with on_device_of(memory) as (words,):
-        return Planner(convert_entries(*layout.entries_in(words), layout.shape))
+        return MatrixState(convert_entries(*layout.entries_in(words), layout.shape))
 
 
 def find(key: int) -> StoredMatrix:

@@ -13,7 +13,7 @@ from autotune_lib.api import conversion
 from autotune_lib.api.sparse_matrix import SparseMatrix, wrap
 from autotune_lib.integrations.torch.operator import is_traced
 from autotune_lib.ops.spmm import EXTREMES
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.state import MatrixState
 
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -43,7 +43,7 @@ class Learned:
     _sparse_version = 0
     _has_repeats = False
     _was_frozen = False  # `_sparse` required no gradient, so autograd does not link `_values` to it
-    _snapshot: tuple[Tensor, dict[Planner, SparseMatrix]] | None = None
+    _snapshot: tuple[Tensor, dict[MatrixState, SparseMatrix]] | None = None
 
     def __init__(self, values: Tensor, nnz: int) -> None:
         if values.is_complex():
@@ -107,8 +107,8 @@ class Learned:
                 f"call {call}, or plan for A.with_values(values.detach())"
             )
 
-    def snapshot(self, planner: Planner) -> SparseMatrix:
-        """Returns the planner's matrix with a copy of the current values. It is rebuilt whenever the values change."""
+    def snapshot(self, state: MatrixState) -> SparseMatrix:
+        """Returns the state's matrix with a copy of the current values. It is rebuilt whenever the values change."""
         values = self.now().detach()
         known = self._snapshot
         if (
@@ -117,9 +117,9 @@ class Learned:
             or not known[0].equal(values)
         ):
             known = self._snapshot = values.clone(), {}
-        if planner not in known[1]:
-            known[1][planner] = wrap(conversion.with_values(planner.matrix, values), planner)
-        return known[1][planner]
+        if state not in known[1]:
+            known[1][state] = wrap(conversion.with_values(state.matrix, values), state)
+        return known[1][state]
 
 
 class _UncoalescedValues(torch.autograd.Function):

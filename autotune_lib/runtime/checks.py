@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.gpu.arrays import HOST, Library, View, library_of
+from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operand, Shape
 
@@ -52,3 +53,11 @@ def checked_number(operand: Operand, case: Case, value: Any) -> Any:
     if not fits:
         raise ValueError(f"{name} is {value}, which {dtype} cannot hold")
     return number
+
+
+def refuse_capture(device: Device, stream: int, what: str) -> None:
+    if device.is_capturing(stream):
+        raise RuntimeError(
+            f"{what}, which cannot happen while a CUDA graph is being captured: "
+            "call it, or at.plan, once before the capture"
+        )

@@ -6,6 +6,7 @@ so a plan gives the same bits for all of them.
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import call, is_, itemgetter
 from typing import Any, NamedTuple
@@ -16,10 +17,13 @@ from autotune_lib.gpu.foreign_context import borrowed
 from autotune_lib.matrix.dtypes import item_bytes, packed_stride
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Operation, Shape
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.runtime.checks import LARGEST, check_library, check_view, checked_number, place_name
 from autotune_lib.runtime.layout import Layout, layout_of, overlap
-from autotune_lib.selection.choice import Choice
+from autotune_lib.selection.choice import ON_THE_HOST, Basis, Choice
 from autotune_lib.selection.explanation import Explanation, explained
+from autotune_lib.selection.options import Options
+from autotune_lib.selection.sources import admitted
 
 _MOST_FORMS, _LEARNING_CALLS = 4, 50
 _is_absent = partial(is_, None)
@@ -238,3 +242,15 @@ class Plan:
             default if value is None and default is not None else checked_number(operand, self._case, value)
             for operand, value, default in zip(self._operation.numbers, numbers, self._defaults, strict=True)
         ]
+
+
+NOTHING_TO_DO = Choice(Candidate("none"), Basis.DEFAULT, "the result is empty")
+
+
+def on_the_host(kernel: str, case: Case, options: Options) -> Callable[[], Choice]:
+    choice = admitted(replace(ON_THE_HOST, candidate=Candidate(kernel)), case, options)
+    return lambda: choice
+
+
+def has_no_result(operation: Operation[Any], shapes: Sequence[Shape | None]) -> bool:
+    return all(0 in (shapes[place] or (0,)) for place in operation.written)

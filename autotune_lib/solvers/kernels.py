@@ -13,7 +13,8 @@ from autotune_lib.programs.builders import fusing
 from autotune_lib.programs.overlap import overlapped, waiting_unit
 from autotune_lib.programs.program import Program
 from autotune_lib.runtime.ladder import LEAST_CALL_US
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.planning import ladder_for
+from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.background import later
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.cost_model import LAUNCH_US, unformatted_us
@@ -43,19 +44,19 @@ class SolveKernels:
     """A solve's two kernels, which use the same ladders as ordinary calls. In a planned solve they never change."""
 
     def __init__(
-        self, planner: Planner, device: Device, task: Task, request: Request, stream: int, is_planned: bool
+        self, state: MatrixState, device: Device, task: Task, request: Request, stream: int, is_planned: bool
     ) -> None:
-        options, matrix, self.device = current_options(), planner.matrix, device
+        options, matrix, self.device = current_options(), state.matrix, device
         self.case = task.method.case(matrix, request)
         self.inverse_diagonal = None
         if task.preconditioner == "jacobi":
-            self.inverse_diagonal = planner.inverse_diagonal(device, request.dtype, task.jacobi_shift)
-        planner.log(task.method.name, request, options)
+            self.inverse_diagonal = state.inverse_diagonal(device, request.dtype, task.jacobi_shift)
+        state.log(task.method.name, request, options)
         (product,) = task.method.companions(self.case)
         cases = self.case, OPERATIONS[product.op].case(matrix, product.request)
         self.product_us = unformatted_us(cases[1], matrix, device.gpu)
         self.is_large = self.product_us > _LARGE_US
-        self._ladders = [planner.ladder(device, case, options, stream, is_planned, self.is_large) for case in cases]
+        self._ladders = [ladder_for(state, device, case, options, stream, is_planned, self.is_large) for case in cases]
         # In a graph a launch costs the host nothing, and no kernel can gain the time that it takes to start.
         self._call_share = (self.product_us - LAUNCH_US) / max(LEAST_CALL_US, self.product_us)
         counts = {each.inner_products for each in task.method.step(task.recipe, 0) if isinstance(each, Multiply)}
@@ -71,7 +72,7 @@ class SolveKernels:
         # A plan must give the same bits on every call, which the vendor's kernels may not.
         if is_planned and self._ladders[1].serving[0].candidate.is_vendors:
             strict = options._replace(deterministic=True, objective="time")
-            self._ladders[1] = planner.ladder(device, cases[1], strict, stream, is_planned)
+            self._ladders[1] = ladder_for(state, device, cases[1], strict, stream, is_planned)
         self._fixed = self._serving() if is_planned else None
         if is_planned:  # so that its first call compiles nothing
             self.programs()

@@ -8,7 +8,7 @@ from cuda.bindings import driver as bindings
 
 import autotune_lib as at
 from autotune_lib.gpu import compiler
-from autotune_lib.runtime import planner
+from autotune_lib.runtime import array_planner
 from autotune_lib.specs.sources import read_options
 
 DOUBLE = "def k(x): return 2 * x"
@@ -148,7 +148,7 @@ def test_streams_do_not_share_constant_memory(filtering, device):
 def test_many_sizes_load_a_bounded_number_of_modules(filtering, device, monkeypatch):
     loads, load = [], bindings.cuModuleLoad
     monkeypatch.setattr(bindings, "cuModuleLoad", lambda path: loads.append(path) or load(path))
-    monkeypatch.setattr(planner, "_MOST_PLANS", 4)
+    monkeypatch.setattr(array_planner, "_MOST_PLANS", 4)
     xp, kernel = device.xp, at.kernel(filtering.spec)
     for n in range(3, 63):
         assert (kernel(x=xp.ones(n, "float32"), weights=xp.full(3, n, "float32")) == 3 * n).all()

@@ -24,7 +24,7 @@ def test_a_campaign_tunes_the_very_structures_and_cases(emulated, array, tmp_pat
     found = {}
     for job in jobs_of(load_campaign(None, {"matrices": "my calls"})):
         matrix = job.matrix.load(np)
-        assert fingerprint(matrix) == fingerprint(A._planner.matrix)
+        assert fingerprint(matrix) == fingerprint(A._state.matrix)
         found[matrix.values is not None] = sorted(map(label, job.work.cases(matrix)))
     assert found == {
         True: ["spmm float32 width 4 given maximum heads=2", "spmv float64"],

@@ -20,7 +20,7 @@ def outcome(A, x, reduce):
 
 
 def is_sorted(A):
-    return bool(A._stored._planners)
+    return bool(A._stored._states)
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from autotune_lib.runtime import planner
+from autotune_lib.api import stored_matrix
 from tests.pytorch.cases import (
     CALLS,
     HAS_JIT,
@@ -34,7 +34,7 @@ def test_gradcheck(place, name):
 def test_both_passes_run_our_kernels(on_device):
     A, (x,) = matrix(), tensors(on_device, [(5, 3)])
     (A @ x).sum().backward()
-    chosen = [each.serving[0] for side in (A, A.T) for each in side._planner._ladders.values()]
+    chosen = [each.serving[0] for side in (A, A.T) for each in side._state.ladders.values()]
     assert [each.candidate.kernel[:5] for each in chosen] == ["spmm_"] * 2
 
 
@@ -140,8 +140,8 @@ def test_the_backward_pass_keeps_its_matrix_and_options(monkeypatch, is_compiled
     seen, (x,) = [], tensors("cpu", [(5, 1)])
     product = torch.compile(lambda A, x: A @ x, fullgraph=True, backend="aot_eager", disable=not is_compiled)
     product(matrix(), x)
-    plan = planner.Planner.plan
-    monkeypatch.setattr(planner.Planner, "plan", lambda *given: seen.append(given[-1]) or plan(*given))
+    plan = stored_matrix.plan_for
+    monkeypatch.setattr(stored_matrix, "plan_for", lambda *given: seen.append(given[-1]) or plan(*given))
     with at.options(margin=0.5):
         y = product(matrix(), x)
     gc.collect()

@@ -172,7 +172,7 @@ def test_a_cache_s_weights_are_stored_and_still_followed(on_device, known, monke
         assert_alike(plain, model, *given)
         for each in (plain, ours):
             each._cached_edge_index[1].data[0] *= factor
-    assert known[0]().planner().matrix.values is not None
+    assert known[0]().state().matrix.values is not None
     assert_alike(plain, model, *given)
 
 

@@ -69,10 +69,10 @@ def test_so_is_that_of_a_solve(put, compiled_here):
     A, b = at.SparseMatrix(chain(40)), put(np.ones(40))
     at.linalg.cg(A, b, maxiter=1)
     compiled_here.clear()
-    for each in A._planner._ladders.values():
+    for each in A._state.ladders.values():
         each.count(PAID)
     assert at.linalg.cg(A, b)[1] == 0 and compiled_here == []
-    assert all("as they are" not in each.serving[0].why for each in A._planner._ladders.values())
+    assert all("as they are" not in each.serving[0].why for each in A._state.ladders.values())
 
 
 @pytest.mark.usefixtures("in_step")
@@ -110,7 +110,7 @@ chooser.choose = lambda *all: time.sleep(0.3) or choose(*all)
 A, x = at.SparseMatrix(SMALL), DeviceArray(np.ones(3))
 def calls():
     assert all(np.array_equal((A @ x).get(), SMALL @ np.ones(3)) for _ in range(20))
-    return next(iter(A._planner._ladders.values())).serving[0].basis.value
+    return next(iter(A._state.ladders.values())).serving[0].basis.value
 """
 ENDINGS = {
     "exit": ("print(calls())", "default"),

@@ -40,7 +40,7 @@ def shuffled(matrix):
 
 
 def serving(A):
-    (each,) = A._planner._ladders.values()
+    (each,) = A._state.ladders.values()
     return each.serving[0]
 
 

@@ -80,7 +80,7 @@ def test_a_large_solve_waits_for_its_first_choice_unless_that_is_slow(put, monke
         assert solve("cg", A, put(right_side(81)), rtol=1e-10)[1] == 0
     finally:
         may_choose.set()
-    assert ([*A._planner._ladders.values()][1].serving[0].basis.value == "default") == is_slow
+    assert ([*A._state.ladders.values()][1].serving[0].basis.value == "default") == is_slow
 
 
 @pytest.mark.gpu

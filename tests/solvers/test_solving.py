@@ -148,7 +148,7 @@ def test_a_long_solve_moves_to_a_better_product(put, monkeypatch, in_step):
     matrix, b = poisson(12, spread=4), right_side(144)
     x, info = solve("cg", A := at.SparseMatrix(matrix), put(b), rtol=1e-10)
     assert info == 0 and residual(matrix, x, b) <= 1e-10
-    assert [each.serving[0].basis.value for each in A._planner._ladders.values()][1] != "default"
+    assert [each.serving[0].basis.value for each in A._state.ladders.values()][1] != "default"
 
 
 @pytest.mark.parametrize("method", ["cg", "bicgstab"])

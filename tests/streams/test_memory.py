@@ -108,4 +108,4 @@ def test_a_failed_allocation_is_tried_again_with_the_caches_empty(cupy, monkeypa
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda A: pickle.loads(pickle.dumps(A))])
 def test_a_copy_lives_in_our_own_memory(device, cupy, duplicate):
     A = duplicate(hubs(cupy, 2))
-    assert device.is_kept(A._planner.matrix.values) and is_product(A @ cupy.ones(NODES), 2)
+    assert device.is_kept(A._state.matrix.values) and is_product(A @ cupy.ones(NODES), 2)

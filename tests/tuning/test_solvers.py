@@ -29,7 +29,7 @@ def test_a_solve_follows_its_records(objective, tune, put, tmp_path):
         {"op": "cg", "preconditioner": "jacobi"},
     )
     result = tune(
-        A._planner.matrix,
+        A._state.matrix,
         operations=[use],
         strategy="hierarchical",
         max_evaluations=2,
@@ -56,7 +56,7 @@ def test_a_recorded_solve_tunes_its_product_too(emulated, array):
 
 @pytest.mark.parametrize(("spread", "dtype", "size"), [(1, "float64", 1), (2, "float32", 4), (2, "float64", 8)])
 def test_a_campaigns_values_need_as_many_bytes_as_the_users(device, spread, dtype, size):
-    matrix = at.SparseMatrix(poisson(15, spread=spread).astype(dtype).astype("float64"))._planner.matrix
+    matrix = at.SparseMatrix(poisson(15, spread=spread).astype(dtype).astype("float64"))._state.matrix
     with device.setup():
         measured = [Work(random_values=flag).as_measured(matrix.moved(device.xp)) for flag in (False, True)]
         assert [fewest_bytes(device, each.values_as("float64")) for each in measured] == [size, 8]

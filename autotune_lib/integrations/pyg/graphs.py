@@ -26,7 +26,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from autotune_lib.api.stored_matrix import MatrixRef, StoredMatrix, planner_of_grouped
+from autotune_lib.api.stored_matrix import MatrixRef, StoredMatrix, state_of_grouped
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import Library, library_of
 from autotune_lib.gpu.device import Device
@@ -48,7 +48,7 @@ from autotune_lib.programs.grouping import (
     header_at,
     layout_of,
 )
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.background import later
 from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.race import CANNOT_RUN
@@ -82,10 +82,10 @@ class OutOfRangeError(RuntimeError):
     """An id names no node or no relation."""
 
 
-def _in_setup(device: Device, layout: Layout, memory: Any) -> Planner:
+def _in_setup(device: Device, layout: Layout, memory: Any) -> MatrixState:
     """Builds the matrix on a stream of our own, and so waits for none of the program's."""
     with device.setup():
-        return planner_of_grouped(layout, memory)
+        return state_of_grouped(layout, memory)
 
 
 class KnownMatrix(StoredMatrix):
@@ -150,12 +150,12 @@ class Graph:
         return (layout.entries + layout.shape[0]) * features >= LEAST_PLANNED_WORK
 
 
-def _resolved(edges: Edges, known: KnownMatrix | None) -> Planner:
+def _resolved(edges: Edges, known: KnownMatrix | None) -> MatrixState:
     """Waits for the GPU to tell which matrix a call has taken. Only some second derivatives need that."""
     if edges.device.is_capturing(edges.stream):
         raise RuntimeError("this call needs the graph's entries on the host, so it cannot be captured in a CUDA graph")
     is_known = known and header_at(edges.device, edges.memory.data_ptr(), edges.stream)["is_known"]
-    return known.built_planner(False) if known and is_known else edges.planner()
+    return known.built_state(False) if known and is_known else edges.state()
 
 
 class LayerMatrix(StoredMatrix):

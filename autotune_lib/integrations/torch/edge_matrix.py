@@ -14,7 +14,7 @@ from autotune_lib.integrations.torch.edges import MOST_EDGES, Edges, Prepared, m
 from autotune_lib.integrations.torch.operator import are_plain
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.grouping import Kind, Source, Weights, grouping_of, header_at, layout_of
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.background import later
 from autotune_lib.selection.options import current_options
 
@@ -24,7 +24,7 @@ _CALLS_BEFORE_PLANS = 64
 class EdgeMatrix(StoredMatrix):
     def __init__(self, edges: Edges) -> None:
         """The edges are kept until plans serve all of the matrix's calls."""
-        super().__init__(edges.layout.shape, edges.layout.entries, edges.planner)
+        super().__init__(edges.layout.shape, edges.layout.entries, edges.state)
         self.edges: Edges | None = edges
         # The kinds of call that have no plan yet. A graph capture cannot make one, so they keep the edges alive.
         self._uses: set[Hashable] = set()
@@ -32,11 +32,11 @@ class EdgeMatrix(StoredMatrix):
         self._calls, self._streams = 0, {edges.stream}
         self._is_superseded = False  # once the program has asked for the matrix itself
 
-    def planner(self, is_transposed: bool = False) -> Planner:
+    def state(self, is_transposed: bool = False) -> MatrixState:
         """From now on the edges serve only calls that cannot be planned."""
-        planner, self._is_superseded = self.built_planner(is_transposed), True
+        state, self._is_superseded = self.built_state(is_transposed), True
         self._drop_unused_edges()
-        return planner
+        return state
 
     def _drop_unused_edges(self) -> None:
         if self.is_built and not self._uses:
@@ -58,7 +58,7 @@ class EdgeMatrix(StoredMatrix):
             prepared = edges.prepared(op, arrays[:count], numbers, kind, is_transposed)
             if prepared and self._takes(matrix, edges, prepared):
                 return edges.run(prepared, numbers)
-        self.built_planner(is_transposed)
+        self.built_state(is_transposed)
         self._drop_unused_edges()
         return None
 

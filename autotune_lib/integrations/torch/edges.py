@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autotune_lib.api.stored_matrix import planner_of_grouped
+from autotune_lib.api.stored_matrix import state_of_grouped
 from autotune_lib.gpu.arrays import Library, View, library_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.dtypes import NORMAL_RANGE, packed_stride
@@ -23,7 +23,7 @@ from autotune_lib.ops.sparse import MATRIX_AXES
 from autotune_lib.programs.general import shared_launch
 from autotune_lib.programs.grouping import Layout
 from autotune_lib.runtime.ladder import starts_at_the_bottom
-from autotune_lib.runtime.planner import Planner
+from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.background import later
 from autotune_lib.selection.options import Options
 
@@ -129,8 +129,8 @@ class Edges:
         shape, first = self.layout.shape, self.layout.offsets.divisors
         return self.words(first + shape[0] * is_transposed, shape[is_transposed]).view(torch.float32)
 
-    def planner(self) -> Planner:
-        return planner_of_grouped(self.layout, self.words(0, self.layout.offsets.end))
+    def state(self) -> MatrixState:
+        return state_of_grouped(self.layout, self.words(0, self.layout.offsets.end))
 
     def ids(self) -> tuple[Tensor, Tensor] | None:
         """The rows and the columns of the entries in their order, or None if only a wait for the GPU could tell."""

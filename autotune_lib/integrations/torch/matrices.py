@@ -78,9 +78,9 @@ def with_learned(matrix: SparseMatrix, values: Tensor) -> SparseMatrix | None:
 
 
 def _listed(matrix: SparseMatrix) -> tuple[Tensor, Tensor, Tensor]:
-    index = device_of(matrix._stored.planner().matrix.indptr)
+    index = device_of(matrix._stored.state().matrix.indptr)
     like = torch.empty(0, device="cpu" if index == HOST else f"cuda:{index}")
-    return entries_of(matrix._stored.planner(), like, matrix._value_dtype("float32"))
+    return entries_of(matrix._stored.state(), like, matrix._value_dtype("float32"))
 
 
 def to_edges(matrix: SparseMatrix) -> tuple[Tensor, Tensor, Tensor]:

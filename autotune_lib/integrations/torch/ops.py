@@ -44,7 +44,7 @@ def _per_entry(matrix: MatrixRef, dense: Tensor) -> Tensor:
     if (edges := matrix.stored.grouped()) and edges.memory.device == dense.device:
         divisors = edges.divisors(matrix.is_transposed)
     else:
-        divisors = row_lengths(matrix.planner, dense).clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
+        divisors = row_lengths(matrix.state, dense).clamp(min=1).to(torch.promote_types(dense.dtype, torch.float32))
     return (dense / divisors.view(-1, *[1] * (dense.dim() - 1))).to(dense.dtype).contiguous()
 
 
@@ -62,7 +62,7 @@ def _like_entries(matrix: Handle, like: Tensor) -> tuple[Tensor, ...]:
 @operator("Tensor like", _like_entries, 3)
 def entries(matrix: MatrixRef, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Rows, columns, and the stored values as SpMM with `like` reads them, in the type of its sums."""
-    rows, columns, values = entries_of(matrix.planner, like, value_dtype(matrix.planner, like))
+    rows, columns, values = entries_of(matrix.state, like, value_dtype(matrix.state, like))
     return rows, columns, values.to(torch.promote_types(like.dtype, torch.float32))
 
 
