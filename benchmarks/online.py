@@ -17,7 +17,7 @@ from autotune_lib.ops.sample import Sample, launch_values
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.runtime.ladder import Ladder
 from autotune_lib.runtime.online import Online
-from autotune_lib.runtime.state import MatrixState
+from autotune_lib.runtime.placement import Placement
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.estimate import Estimate
 from autotune_lib.selection.options import Options
@@ -55,7 +55,7 @@ def _against_vendor(subject: LeftOut, sample: Sample) -> Line:
         vendor = finals.race(problem, vendors)[0]
     _warm_up(subject, Estimate(problem, options, is_whole=True))
     operands = launch_values(device, sample.operands)
-    ladder = Ladder(MatrixState(problem.matrix), device, problem.case, options)
+    ladder = Ladder(Placement(problem.matrix), device, problem.case, options)
     start = cache(partial(ladder.start, 0, is_planned=False, narrows=False))
 
     def call(stream: int) -> None:

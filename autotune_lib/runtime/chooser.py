@@ -15,7 +15,7 @@ from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
 from autotune_lib.programs.general import bind_general
 from autotune_lib.programs.problem import Problem
-from autotune_lib.runtime.state import MatrixState
+from autotune_lib.runtime.placement import Placement
 from autotune_lib.selection import energy_probe, from_decisions, reordering
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.cost_model import is_long, overflows_cache
@@ -54,18 +54,18 @@ def _refuse_timing() -> None:
 class Chooser:
     problem: Problem  # set by the first choice
 
-    def __init__(self, state: MatrixState, device: Device, case: Case, options: Options) -> None:
-        self._state, self._device, self._case, self._options = state, device, case, options
+    def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
+        self._placement, self._device, self._case, self._options = placement, device, case, options
         # Matrices that are related by `with_values` share this progress.
-        self.shared = state.structure.progress[device.gpu.index, case, options]
+        self.shared = placement.structure.progress[device.gpu.index, case, options]
         self.inner_products = frozenset[int]()  # the numbers of inner products that solves fuse into the kernel
 
     def general(self, narrows: bool) -> Serving | None:
         """Binds the general kernel, for the first rung. With `narrows`, the values are compressed at once."""
         device = self._device
-        formats = self._state.structure.quick_formats.setdefault(device.gpu.index, {})
+        formats = self._placement.structure.quick_formats.setdefault(device.gpu.index, {})
         with device.setup():
-            found = bind_general(self._state.device_matrix(device), self._case, formats, narrows)
+            found = bind_general(self._placement.device_matrix(device), self._case, formats, narrows)
         return found and (Choice(found[0], Basis.DEFAULT, _WHY), found[1])
 
     def first_choice(self, wait: Callable[[], None] | None, may_climb: bool = False) -> Serving:
@@ -78,7 +78,7 @@ class Chooser:
         if not self.shared.estimated and (self._options.deterministic or is_guess):
             self.shared.estimated = choice
         self.shared.has_chosen = True
-        self._state.structure.quick_formats.pop(self._device.gpu.index, None)
+        self._placement.structure.quick_formats.pop(self._device.gpu.index, None)
         return choice, bound
 
     def untimed_first_choice(self) -> Serving | None:
@@ -94,15 +94,15 @@ class Chooser:
 
     def _upload_and_choose(self, now: Circumstances) -> Serving:
         """Uploads the matrix if needed, and chooses a kernel. The uploaded copy lasts only as long as this call."""
-        device, structure = self._device, self._state.structure
-        placed = self._state.device_matrix(device)
+        device, structure = self._device, self._placement.structure
+        placed = self._placement.device_matrix(device)
         matrix = placed.matrix.moved(device.xp)
         found = structure.features = structure.features or find_features(device, matrix)
         uploaded = DeviceMatrix(device, matrix, placed.shared, {} if self._options.mode == "probe" else None)
         problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
         self.problem = problem.on(placed)
         chosen = choose(problem, self._options, now)
-        self._state.hand_on(device.gpu.index)
+        self._placement.hand_on(device.gpu.index)
         return chosen
 
     def _fused(self, choice: Choice, bound: Bound) -> Serving:

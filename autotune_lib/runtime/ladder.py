@@ -27,7 +27,7 @@ from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.program import Launch
 from autotune_lib.runtime.chooser import Chooser, PreparedRace, Rung, Serving
 from autotune_lib.runtime.online import Online
-from autotune_lib.runtime.state import LadderProgress, MatrixState
+from autotune_lib.runtime.placement import LadderProgress, Placement
 from autotune_lib.selection import energy_probe, reordering
 from autotune_lib.selection.background import is_idle, later_or_now
 from autotune_lib.selection.choice import Choice
@@ -59,9 +59,9 @@ def calls_so_far() -> dict["Ladder", int]:
 class Ladder:
     """A ladder is called like a `Bound`. It counts the calls, and launches the kernel of its current rung."""
 
-    def __init__(self, state: MatrixState, device: Device, case: Case, options: Options) -> None:
-        self._matrix, self._device, self._case, self._options = state.matrix, device, case, options
-        self.chooser = Chooser(state, device, case, options)
+    def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
+        self._matrix, self._device, self._case, self._options = placement.matrix, device, case, options
+        self.chooser = Chooser(placement, device, case, options)
         self._progress = self.chooser.shared
         self._lock, self._rung = Lock(), Rung.AS_IT_IS
         self._next_look: float = _FIRST_LOOK

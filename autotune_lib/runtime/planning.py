@@ -119,6 +119,6 @@ def ladder_for(
     with state.lock:
         if key not in state.ladders:
             refuse_capture(device, stream, f"the first {case.dtype} {case.op} on a matrix sets its kernel up")
-            (ladder := Ladder(state, device, case, options)).start(stream, is_planned, narrows)
+            (ladder := Ladder(state.placement, device, case, options)).start(stream, is_planned, narrows)
             state.ladders[key] = ladder
         return state.ladders[key]

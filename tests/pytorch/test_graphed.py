@@ -427,4 +427,4 @@ def test_replays_pay_for_better_kernels(on_device, monkeypatch, in_step):
     step = at.graphed(torch.no_grad()(lambda: model(data.x, data.edge_index)))
     results = [step() for _ in range(150)]
     torch.testing.assert_close(results[-1], results[0])
-    assert not step.why_not and all(not ladder.may_change for ladder in step._variants[0].slots[0].ladders)
+    assert not step.why_not and all(not ladder.may_change for ladder in step._variants[0].slots[0]._ladders)

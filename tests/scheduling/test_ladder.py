@@ -1,6 +1,7 @@
 """A matrix starts on the arrays as they are, and takes each further step when its own calls have paid for that."""
 
 import gc
+import weakref
 from functools import partial
 
 import numpy as np
@@ -172,3 +173,17 @@ def test_any_first_call_agrees_with_the_host(put, op, dtype, widths, heads, redu
     call = partial(getattr(at, op), A, **({"reduce": reduce} if op == "spmm" else {}))
     found, wanted = call(**{name: put(each, dtype) for name, each in host.items()}).get(), call(**host)
     assert abs(found - wanted).max() <= (4 if dtype == "float16" else 200) * np.finfo(dtype).eps * abs(wanted).max()
+
+
+@pytest.mark.parametrize("calls", [1, 2 * PAID])
+def test_a_dropped_matrix_is_freed_without_the_collector(emulated, put, calls):
+    A = wrap(batch(0))
+    for _ in range(calls):
+        A @ put(np.ones(A.shape[1]))
+    held = [weakref.ref(each) for each in (A._state, *A._state.ladders.values())]
+    gc.disable()
+    try:
+        del A
+        assert [each() for each in held] == [None, None]
+    finally:
+        gc.enable()

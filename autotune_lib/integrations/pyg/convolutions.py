@@ -77,7 +77,8 @@ class _Normalising(Accelerated):
         if not _are_weights(weights, edge_index):
             return self.refuse(_NO_WEIGHTS), None
         is_cached = cache is None and self.cached
-        is_lasting = is_cached or (bool(cache) and weights is not None)  # so that tuned kernels may store the weights
+        # Tuned kernels may store such weights. torch 2.11 cannot trace `bool(cache)`.
+        is_lasting = is_cached or (cache is not None and len(cache) > 0 and weights is not None)
         if settings is not None and (is_cached or self._needs_gcn_norm(weights, wants_weights)):
             normalised = gcn_conv.gcn_norm(edge_index, weights, shape[0], *settings, dtype=x.dtype)
             (edge_index, weights), settings = normalised, None
