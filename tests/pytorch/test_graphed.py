@@ -428,3 +428,22 @@ def test_replays_pay_for_better_kernels(on_device, monkeypatch, in_step):
     results = [step() for _ in range(150)]
     torch.testing.assert_close(results[-1], results[0])
     assert not step.why_not and all(not ladder.may_change for ladder in step._variants[0].slots[0]._ladders)
+
+
+@pytest.mark.parametrize("reads_the_rate", [False, True])
+def test_a_rate_that_changes_in_the_middle_of_a_step(on_device, reads_the_rate):
+    def make_step(model, optimizer):
+        scheduler = optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=6, threshold=0.9)
+
+        def step(batch):
+            optimizer.zero_grad()
+            (loss := on_seeds(model, batch)).backward()
+            scheduler.step(loss.detach())
+            optimizer.step()
+            return loss
+
+        return (lambda batch: step(batch) * scheduler.get_last_lr()[0]) if reads_the_rate else step
+
+    batches = [next(sampled(on_device))] * 10
+    reasons = train_alike(on_device, batches, make_step, make_optimizer=lambda each: optim.SGD(each, 0.1))
+    assert "get_last_lr" in reasons[6] if reads_the_rate else not reasons[6]

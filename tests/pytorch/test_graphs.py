@@ -288,12 +288,14 @@ def test_dropout_draws_anew_in_each_replay():
     assert len({(graph.replay(), float(result.detach().sum()))[1] for _ in range(4)}) > 2
 
 
-@pytest.mark.parametrize("change", ["", "hook", "bias", "wide input"])
+@pytest.mark.parametrize("change", ["", "hook", "one-off hook", "bias", "wide input"])
 def test_a_large_gat_s_terms_follow_its_linear_layer(on_device, monkeypatch, change):
     def make():
         layer = nn.GATConv(WIDTH, 1 if change == "wide input" else 4, 3)
         if change == "hook":
             layer.lin.register_forward_hook(lambda _, __, out: out.tanh())
+        if change == "one-off hook":
+            layer.lin.register_forward_hook(lambda own, _, out: own._forward_hooks.clear() or out.tanh())
         layer.lin = torch.nn.Linear(WIDTH, 12) if change == "bias" else layer.lin
         return layer
 

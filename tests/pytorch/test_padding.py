@@ -178,6 +178,7 @@ EXACT = {
     "a checkpoint": lambda out, batch: (
         checkpoint(F.dropout, out, 0.0, use_reentrant=False, preserve_rng_state=False).square().mean()
     ),
+    "a standardised feature": lambda out, batch: (out * (1 - batch.n_id[:, None].clamp(max=1)).mul(1e3).exp()).mean(),
     "a safe division": lambda out, batch: (out / (out.norm(dim=1, keepdim=True) + 1))[:SEEDS].sum(),
 }
 
@@ -209,6 +210,9 @@ INEXACT = {
     "out.size(0)": lambda out, batch: out[:SEEDS].sum() + 1e-9 * out.size(0),
     "out.numel()": lambda out, batch: out[:SEEDS].sum() / out.numel(),
     "softmax(0)": lambda out, batch: out.softmax(0)[:SEEDS].square().sum(),
+    "softmax(axis=0)": lambda out, batch: out.softmax(axis=0)[:SEEDS].square().sum(),
+    "-torch.inf": lambda out, batch: out.masked_fill(out < out.mean(1, True), -torch.inf).softmax(1)[:SEEDS, 0].sum(),
+    "max_norm": lambda out, batch: (out * F.embedding(batch.n_id - 1, out.new_ones(30, 3), max_norm=1.0)).mean(),
     "out[-2:]": lambda out, batch: out[-2:].sum(),
     "out[SEEDS:]": lambda out, batch: out[SEEDS:].square().sum(),
     "amax(0)": lambda out, batch: out.amax(0).sum(),
@@ -266,3 +270,28 @@ def test_an_id_that_would_name_a_padding_node_is_an_error(on_device):
         step(batch)
     with pytest.raises(GpuError, match="device-side assert"):
         step(batches[-1])
+
+
+def test_padding_cannot_overflow_an_exponential(on_device):
+    """Each real node has two neighbours, and a padding node another number."""
+
+    def loss_of(model, batch):
+        ones = torch.ones_like(batch.edge_attr[:, :1])
+        degrees = torch.zeros_like(batch.x[:, :1]).index_add(0, batch.edge_index[1], ones)
+        return (model(batch.x, batch.edge_index) * (1e4 * (degrees - 2).abs()).exp())[:SEEDS].square().sum()
+
+    batches = list(sampled(on_device, range(20, 28)))
+    for each in batches:
+        each.edge_index, each.edge_attr = each.edge_index[:, : 2 * len(each.x)].clone(), each.x.repeat(2, 1)
+        each.edge_index[1] = torch.arange(2 * len(each.x)) // 2
+    assert not train_alike(on_device, batches, stepping(loss_of))[-1]
+
+
+def test_the_trial_compares_a_step_that_draws_random_numbers(on_device, monkeypatch):
+    monkeypatch.setattr("autotune_lib.integrations.graphed.padding_rules.PaddingRules._allows", lambda *_: True)
+    model = at.accelerate(nn.GATConv(WIDTH, CLASSES, dropout=0.5).to(on_device, torch.float64))
+    make_step = ending_in(lambda out, batch: (out + torch.randn_like(out)).softmax(0)[:SEEDS].square().sum())
+    step = at.graphed(make_step(model, adam(model.parameters())))
+    for batch in sampled(on_device, range(20, 28)):
+        step(batch)
+    assert "other results" in step.why_not and model.dropout == 0.5

@@ -18,7 +18,7 @@ from autotune_lib.integrations.graphed.masking import Axis, form_of
 from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.programs.setup_kernels import THREADS, setup_source
 
-_PIECES, _NUMBERS, _BLOCKS_EACH, _ID_BYTES = 8, 6, 4, 8  # as in cuda/setup/fill_inputs.cu
+_PIECES, _NUMBERS, _BLOCKS_EACH, _ID_BYTES = 8, 7, 4, 8  # as in cuda/setup/fill_inputs.cu
 _MARGINS = (0.015, 0.06, 0.25, 0.8)  # for a step's first capacity, its second, and so on
 _DEVIATIONS, _LEAST_SPARE = 8, 32
 _DEGREE_FACTOR = 4  # padding nodes get at most this many times the mean degree, so their sums stay of a usual size
@@ -108,19 +108,20 @@ class Buffers:
     def fill(self, arguments: Arguments) -> None:
         """Copies and pads all the inputs, mostly in one launch."""
         pieces, sizes, capacities, packed = [], arguments.sizes, self.capacities, []
+        # A real row is a safer padding than zeros, which a step may standardise into huge numbers.
         for at, target, room in self._copied:
             packed.append(tensor := arguments.tensors[at].resolve_conj().resolve_neg().contiguous())
             source, size, role = tensor.data_ptr(), tensor.nbytes, self._roles[at]
             if self.is_padded and isinstance(role, tuple):
                 for row, end in enumerate(role[1:]):
                     starts = source + row * size // 2, target + row * room // 2
-                    pieces.append((*starts, size // 2, room // 2, sizes[end], capacities[end] - sizes[end]))
+                    pieces.append((*starts, size // 2, room // 2, 0, sizes[end], capacities[end] - sizes[end]))
             else:
-                pieces.append((source, target, size, room, 0, 0))
+                pieces.append((source, target, size, room, size // len(tensor) if 0 < size < room else 0, 0, 0))
         for axis, size, capacity in zip(self.axes if self.has_masks else (), sizes, capacities, strict=False):
             pieces += [
-                (0, axis.is_real.data_ptr(), size, capacity, 0, 0),
-                (0, axis.count.data_ptr(), 0, _ID_BYTES, size, 1),
+                (0, axis.is_real.data_ptr(), size, capacity, 0, 0, 0),
+                (0, axis.count.data_ptr(), 0, _ID_BYTES, 0, size, 1),
             ]
         for first in range(0, len(pieces), _PIECES):
             some = pieces[first : first + _PIECES]

@@ -12,6 +12,7 @@ class Effects(NamedTuple):
     written: list[Tensor]  # those of them whose edits torch has counted
     leaves: list[Tensor]  # those that may get a gradient
     steppers: list[Any]  # the optimizers and schedulers that take a step
+    modules: list[torch.nn.Module]
     modes: list[tuple[torch.nn.Module, bool]]  # the modules that it switches, each with its new `training`
 
     def set_modes(self, is_done: bool) -> None:

@@ -17,6 +17,7 @@ _CLASSIFYING = (functional.cross_entropy, functional.nll_loss)
 _DISTANCES = (functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss)
 LOSSES = (*_CLASSIFYING, *_DISTANCES, functional.binary_cross_entropy_with_logits)
 _GATHERING = (torch.index_select, Tensor.index_select, torch.gather, Tensor.gather)
+_EXPONENTIALS = (torch.exp, Tensor.exp)
 _MEANS, _SUMS = (torch.mean, Tensor.mean), (torch.sum, Tensor.sum)
 
 
@@ -111,6 +112,8 @@ class Masking(TorchFunctionMode):
             return self._indexed(*args)
         if (function is functional.embedding or function is functional.one_hot) and (axis := self.axis_of(args[0])):
             return function(axis.zeroed(args[0]), *args[1:], **kwargs)
+        if function in _EXPONENTIALS and args and not kwargs and (axis := self.axis_of(args[0])):
+            return function(axis.zeroed(args[0]))  # the padding's could overflow, and its gradient then be NaN
         if function in _GATHERING and len(args) == 3 and isinstance(args[1], int):
             ids = self._ids(args[0].shape[args[1]], args[2], may_be_negative=False)
             return None if ids is None else function(args[0], args[1], ids)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
+from torch.optim.lr_scheduler import LRScheduler
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -29,6 +30,7 @@ _READING = {
 }
 _OF_UNKNOWN_SIZE = {"nonzero", "argwhere", "unique", "unique_consecutive", "masked_select", "bincount"}
 _EXPORTING = {"__dlpack__", "__cuda_array_interface__", "data_ptr"}
+_SCHEDULED = ("param_groups", "get_last_lr", "get_lr", "_last_lr", "best", "num_bad_epochs", "cooldown_counter")
 _OUTSIDE = {"time", "posix", "io", "_io"}  # the modules of built-in functions that reach outside Python
 _CALLING_BACK = tuple(
     f"autotune_lib.integrations.{name}" for name in ("graphed", "pyg.accelerated", "pyg.attentions", "pyg.convolutions")
@@ -86,6 +88,9 @@ class Observation(TorchFunctionMode):
         for name, old, new in changes:
             if id(old) not in self._moved and (type(old) is not type(new) or _differ(old, new)):
                 self._refuse(f"changes the batch's `{name}`", self._code.line_of(name))
+        if any(isinstance(each, LRScheduler) for each in self.steppers.values()):
+            for name in filter(self._code.lines.__contains__, _SCHEDULED):
+                self._refuse(f"reads `{name}`, which a scheduler changes inside the step", self._code.line_of(name))
         if _draws() != draws:
             self._refuse("draws a random number on the host", self._code.line_of("random"))
         if self.place is None:

@@ -20,7 +20,7 @@ from autotune_lib.integrations.graphed.steppers import intercepted
 from autotune_lib.integrations.graphed.surroundings import surroundings
 from autotune_lib.integrations.torch.capturing import rehearsing
 
-_SMALL = 4096
+_SMALL, _DRAWING = 4096, ("dropout", "rand_like", "randn_like")
 _TOLERANCE = 0.02  # it allows for half types. Counting the padding would change a mean by more
 
 
@@ -31,7 +31,7 @@ class Proof(NamedTuple):
 
 
 class _Undoing(TorchFunctionMode):
-    """Saves the memory that a run overwrites, and leaves dropout out, since its draws depend on the padding."""
+    """Saves the memory that a run overwrites, and leaves out the random draws that depend on the padding."""
 
     def __init__(self, lasting: Sequence[Tensor], written: Sequence[Tensor]) -> None:
         """It sees no backward pass, so it also saves the tensors that are known to be `written`, and small ones."""
@@ -52,7 +52,9 @@ class _Undoing(TorchFunctionMode):
         kwargs, name = kwargs or {}, name_of(function)
         for each in written_by(name, args, kwargs):
             self._save(each)
-        return args[0] if name == "dropout" and not surroundings(()).is_recomputed else function(*args, **kwargs)
+        if name not in _DRAWING or surroundings(()).is_recomputed:
+            return function(*args, **kwargs)
+        return args[0] if name == "dropout" else torch.full_like(args[0], 0.5, **kwargs)
 
 
 class Trial:
@@ -61,7 +63,7 @@ class Trial:
     def __init__(self, effects: Effects) -> None:
         self._effects, self._place, self._leaves = effects, effects.place, effects.leaves
         self._undoing = _Undoing([*effects.tensors, *effects.leaves], effects.written)
-        self.was_random = False  # whether a run has drawn other random numbers than for dropout
+        self.was_random = False  # whether a run has drawn random numbers all the same
 
     def _draws(self) -> Tensor:
         return torch.cuda.get_rng_state(self._place) if self._place.type == "cuda" else torch.get_rng_state()
@@ -73,12 +75,15 @@ class Trial:
     def running(self) -> Iterator[list[Any]]:
         """The list gets the gradients at each optimizer's step and at the end."""
         found, gradients, draws = list[Any](), [each.grad for each in self._leaves], self._draws()
+        rates = {each: each.dropout for each in self._effects.modules if getattr(each, "drops_in_its_kernels", False)}
 
         def note(*_: Any) -> None:
             with torch._C.DisableTorchFunction():
                 found.extend(self._gradients())
 
         try:
+            for layer in rates:
+                vars(layer)["dropout"] = 0.0
             for leaf, gradient in zip(self._leaves, gradients, strict=True):
                 leaf.grad = None if gradient is None else gradient.clone()
             with (
@@ -92,6 +97,8 @@ class Trial:
             self.was_random |= not self._draws().equal(draws)
         finally:
             self._undoing.undo()
+            for layer, rate in rates.items():
+                vars(layer)["dropout"] = rate
             self._effects.set_modes(is_done=False)
             for leaf, gradient in zip(self._leaves, gradients, strict=True):
                 leaf.grad = gradient

@@ -32,7 +32,7 @@ _MOVING = _words("""
 _ROW_WISE = _MOVING | _words("""
     add sub rsub mul neg abs addcmul lerp square clamp clamp_min clamp_max clip where masked_fill maximum minimum eq
     ne lt le gt ge and or xor invert logical_and logical_or logical_not isnan isinf isfinite sign round floor ceil sin
-    cos exp tanh sigmoid relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign hardtanh hardsigmoid
+    cos tanh sigmoid relu relu6 leaky_relu elu selu celu gelu silu mish softplus softsign hardtanh hardsigmoid
     hardswish logsigmoid log_sigmoid prelu glu dropout nan_to_num copy fill zero requires_grad zeros_like ones_like
     empty_like full_like rand_like randn_like linear bilinear embedding one_hot matmul mm bmm cat concat stack chunk
     split unbind select sum mean max min amax amin argmax argmin any all norm linalg_norm linalg_vector_norm logsumexp
@@ -41,6 +41,8 @@ _ROW_WISE = _MOVING | _words("""
 _ALONG = {"softmax": 1, "log_softmax": 1, "normalize": 2, "cumsum": 1, "sort": 1, "topk": 2}  # where `dim` is given
 _LAST_AXES = _words("layer_norm rms_norm")
 _MAKING = _words("new_zeros new_ones new_full new_empty")
+_UNWRITTEN = _words("new_empty empty_like")
+_COUNTING_OPTIONS = ("max_norm", "scale_grad_by_freq", "sparse")
 _DIVIDING = {"div": 1, "truediv": 1, "true_divide": 1, "rdiv": 0, "rtruediv": 0, "reciprocal": 0}
 _SINGULAR = _DIVIDING | dict.fromkeys(
     ("log", "log2", "log10", "sqrt", "rsqrt", "pow"), 0
@@ -86,7 +88,7 @@ class PaddingRules(Masking):
         super().__init__(masking.axes, masking.members, masking.selections)
         self._capacities = [len(axis.is_real) for axis in masking.axes]
         self._links = {storage_of(ids): (ids.shape[1], *ends) for ids, *ends in links}
-        self._zero_padded = set(map(storage_of, inputs)) - self._links.keys()
+        self._inputs = set(map(storage_of, inputs)) - self._links.keys()
         self.least = dict.fromkeys(self._capacities, 0)  # the fewest real rows for which the step is the same
         self.has_masked_forms = self.has_masks = False
         self.why_not, self._signs = "", Signs()
@@ -128,24 +130,32 @@ class PaddingRules(Masking):
             )
         if around.layer:
             return function(*args, **kwargs)
+        if name == "embedding" and any(map(kwargs.get, _COUNTING_OPTIONS)):
+            self._refuse("uses an embedding whose options count the padding's ids")
+        if any(isinstance(each, float) and not math.isfinite(each) for each in (*args, *kwargs.values())):
+            self._refuse(f"gives `{name}` an infinite number, which could turn the padding's gradient into NaN")
+        sign = self._signs.of_result(name, args, kwargs)
         if not self._is_safe_lookup(name, args, padded) and (result := self.masked(function, args, kwargs)) is not None:
             self._note_masked(name, args, padded, around)
+            self._signs.note(result, sign)
             return result
         if not self._has_valid_ids(name, args):  # which must be known before a kernel reads them
             self._refuse(f"gives `{name}` ids that could be out of range for padding")
-        sign, result = self._signs.of_result(name, args, kwargs), function(*args, **kwargs)
+        result = function(*args, **kwargs)
         if not self._allows(name, function, args, kwargs, result):
             self._refuse(f"uses `{name}` in a way that padding could change")
         for each in tensors_in(result):
             self._signs.note(each, sign)
+            if name not in _UNWRITTEN and each.is_floating_point() and self._padded(each) and each.isinf().any():
+                self._refuse(f"gets an infinite number from `{name}`, which could turn the padding's gradient into NaN")
         return result
 
     def _is_safe_lookup(self, name: str, args: Any, padded: Sequence[Tensor]) -> bool:
-        """Whether it reads a table by ids that are straight from the batch, and so are zero for padding."""
+        """Whether it reads a table by ids that are straight from the batch, and so are valid for padding."""
         is_lookup = name in ("embedding", "one_hot") or (
             name in ("getitem", "index_select") and padded[0] is not args[0]
         )
-        return is_lookup and storage_of(padded[0]) in self._zero_padded
+        return is_lookup and storage_of(padded[0]) in self._inputs
 
     def _has_valid_ids(self, name: str, args: Any) -> bool:
         if name not in (*_SCATTERING, *_READING_IDS):
@@ -153,9 +163,7 @@ class PaddingRules(Masking):
         given = args[:1] if name in ("embedding", "one_hot") else args[1:3]
         ids = [each for each in tensors_in(given) if self._padded(each) and each.dtype in (torch.int32, torch.int64)]
         is_padded = bool(self._padded(args[0])) and name not in ("embedding", "one_hot")
-        return all(
-            storage_of(each) in self._zero_padded or (is_padded and storage_of(each) in self._links) for each in ids
-        )
+        return all(storage_of(each) in self._inputs or (is_padded and storage_of(each) in self._links) for each in ids)
 
     def _note_masked(self, name: str, args: Any, padded: Sequence[Tensor], around: Surroundings) -> None:
         self.has_masked_forms = self.has_masks = True
@@ -215,12 +223,13 @@ class PaddingRules(Masking):
         if name in ("view", "reshape", "view_as", "reshape_as", "flatten", "unflatten"):
             return self._padded(x) == [*axes] and _before(x, *axes) == _before(result, *axes)
         if name in _ALONG:
-            dim = args[_ALONG[name]] if len(args) > _ALONG[name] else kwargs.get("dim", -1)
+            usual = 1 if name == "normalize" else -1
+            dim = args[_ALONG[name]] if len(args) > _ALONG[name] else kwargs.get("dim", kwargs.get("axis", usual))
             return isinstance(dim, int) and x.shape[dim] not in axes
         if name in _LAST_AXES:
             return axes.isdisjoint(args[1])
         if name == "embedding":
-            return not (self._padded(args[1]) or any(map(kwargs.get, ("max_norm", "scale_grad_by_freq", "sparse"))))
+            return not self._padded(args[1])
         is_evaluating = name == "batch_norm" and not kwargs["training"]
         return name in _ROW_WISE or name in _SINGULAR or is_evaluating or function in LOSSES
 

@@ -134,7 +134,8 @@ class Replay:
         graph.capture_end()
 
     def _on_step(self, stepper: Any, now: Step, later: Step) -> None:
-        if self._is_in_graph(stepper):
+        # A step on the host may change the settings of the optimizers after it.
+        if not self._parts and self._is_in_graph(stepper):
             return step_in_capture(stepper, now)
         self._end()
         self._parts.append((later, self._gradients()))

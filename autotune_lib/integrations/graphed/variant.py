@@ -51,6 +51,7 @@ def effects_of(seen: Observation, state: PythonState, before: Before) -> Effects
         [each for each, version in zip(state.tensors, before.versions, strict=True) if version_of(each) != version],
         [each for each in leaves if not is_lazy(each) and each.requires_grad and each.device == seen.place],
         list(seen.steppers.values()),
+        state.modules,
         [(each, not old) for each, old in zip(state.modules, before.modes, strict=True) if each.training != old],
     )
 

@@ -49,7 +49,7 @@ def _terms(features: Tensor, *vectors: Tensor, made_by: tuple[Any, Tensor] | Non
 
 def _may_fold(linear: Any, x: Tensor, result: Tensor) -> bool:
     """A frozen layer does not save `x` for the backward pass, so the caller may edit that before then."""
-    if not (_is_plain_linear(linear) and linear.bias is None and linear.weight.requires_grad):
+    if linear.bias is not None or not linear.weight.requires_grad:
         return False
     return result.dtype is x.dtype and x.dtype in (torch.float32, torch.float64) and x.shape[1] <= result.shape[1]
 
@@ -62,7 +62,7 @@ def _is_plain_linear(linear: Any) -> bool:
 
 
 class _Attending(Accelerated):
-    node_axis, reductions = 0, ("sum",)
+    node_axis, reductions, drops_in_its_kernels = 0, ("sum",), True
 
     def obstacle(self) -> str:
         return super().obstacle() or (_TOO_WIDE if self.out_channels > _WIDEST else "")
@@ -133,9 +133,10 @@ class GATConv(_Attending, gat_conv.GATConv):
             return None
         sources, targets = (x, x) if isinstance(x, Tensor) else x
         residual = None if self.res is None or targets is None else self.res(targets)
+        is_plain = _is_plain_linear(self.lin)  # before it runs, since a hook may remove itself
         v = (self.lin_src if self.lin is None else self.lin)(sources).unflatten(1, (self.heads, -1))
         if isinstance(x, Tensor) and self.lin is not None:
-            k, q = _terms(v, self.att_src, self.att_dst, made_by=(self.lin, x))
+            k, q = _terms(v, self.att_src, self.att_dst, made_by=(self.lin, x) if is_plain else None)
         else:
             (k,) = _terms(v, self.att_src)
             q = k.new_zeros((route.matrix().rows, self.heads))
