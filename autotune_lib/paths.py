@@ -29,3 +29,8 @@ def sparse_folders(root: Path) -> tuple[Path, ...]:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autotune_lib"
+
+
+def generated_folder() -> Path:
+    """It has a folder for each spec that has been generated from a loop nest in C."""
+    return cache_folder() / "generated"

@@ -85,6 +85,27 @@ def cold(files: list[Path], output: Path = paths.PUBLISHED / "cold.jsonl") -> No
 
 
 @app.command()
+def polybench(
+    folder: Annotated[Path, typer.Argument(help="PolyBench/C 4.2.1.")],
+    ppcg: Annotated[Path, typer.Argument(help="The folder with the CUDA files that PPCG has written.")],
+    kernel: Annotated[list[str] | None, typer.Option(help="Without it, all 30.")] = None,
+    max_evaluations: Annotated[int, typer.Option(help="The trials for each generated kernel. 0 skips tuning.")] = 40,
+    output: Path = paths.PUBLISHED / "polybench.jsonl",
+) -> None:
+    """Tune PolyBench's loop nests, and time them against PPCG's CUDA. It needs nvcc."""
+    from autotune_lib.tuning.settings import Settings
+    from benchmarks import polybench as study
+
+    settings = Settings(max_evaluations=max_evaluations, energy="none") if max_evaluations else None
+    lines = []
+    with first_gpu(load_campaign(None, {})) as gpu:
+        for line in study.measure(open_device(gpu.index), study.cases(folder, kernel or ()), ppcg, settings):
+            lines.append(stamped(line))
+            write_lines(output, lines)
+    print(all_of("polybench", lines))
+
+
+@app.command()
 def passes(files: list[Path], output: Path = paths.PUBLISHED / "passes.jsonl") -> None:
     """Time forward and backward passes together, beside one SpMM. It needs torch."""
     from benchmarks import passes

@@ -1,6 +1,7 @@
 """Kernels on plain arrays: the affine ones that we ship, and the user's own."""
 
 import os
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from numbers import Integral
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal, overload
 
 from autotune_lib.database import rejections
 from autotune_lib.files import edition_of
+from autotune_lib.generators.nests.folders import resolved
 from autotune_lib.gpu.arrays import library_of
 from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.ops.arrays import ArrayOperation
@@ -19,6 +21,7 @@ from autotune_lib.selection.options import current_options
 from autotune_lib.specs.array_spec import ArraySpec, load_array_spec, plain, spec_path
 
 _LEFT_BYTES = 2**20
+_Path = str | os.PathLike[str]
 
 
 class Kernel:
@@ -76,19 +79,22 @@ class TwoProducts:
 @overload
 def kernel(name_or_path: Literal["2mm"]) -> TwoProducts: ...  # type: ignore[overload-overlap]
 @overload
-def kernel(name_or_path: str | os.PathLike[str]) -> Kernel: ...
-def kernel(name_or_path: str | os.PathLike[str]) -> Kernel | TwoProducts:
-    """A shipped kernel by name, such as "gemm", or the one that a spec or T1 file describes, with its tuned parameters.
+def kernel(name_or_path: _Path, defines: Mapping[str, Any] | None = None, includes: Sequence[_Path] = ()) -> Kernel: ...
+def kernel(
+    name_or_path: _Path, defines: Mapping[str, Any] | None = None, includes: Sequence[_Path] = ()
+) -> Kernel | TwoProducts:
+    """A shipped kernel by name, such as "gemm", or that of a spec, a T1 file or a C file, with its tuned parameters.
 
     Its spec gives the operands' shapes. Outputs that a call leaves out are allocated. `.explain(*operands)` says which
-    parameters it uses.
+    parameters it uses. A C file's loop nest is compiled to CUDA, and takes its function's parameters by name. `defines`
+    and `includes` are its preprocessor's -D and -I.
 
     >>> at.kernel("gemm")(np.ones((2, 3)), np.ones((3, 4))).shape
     (2, 4)
     """
     if isinstance(name_or_path, str) and plain(name_or_path) == "2mm":
         return TwoProducts(_current(spec_path("gemm")))
-    return _current(spec_path(name_or_path))
+    return _current(resolved(spec_path(name_or_path), defines or {}, includes))
 
 
 def _current(path: Path) -> Kernel:

@@ -12,6 +12,7 @@ from autotune_lib.campaign.downloads import is_collection_name
 from autotune_lib.campaign.kernel_inputs import KernelUse
 from autotune_lib.campaign.slurm import Slurm
 from autotune_lib.campaign.work import Work
+from autotune_lib.generators.nests.folders import resolved
 from autotune_lib.matrix.generators import Recipe
 from autotune_lib.specs.array_spec import spec_path
 from autotune_lib.specs.documents import Strict, one_or_many, read_fields, validated
@@ -97,7 +98,11 @@ def load_campaign(path: Path | None, overrides: Mapping[str, Any]) -> Campaign:
         return entry if is_collection_name(entry) and not found.parent.exists() else found
 
     matrices = list(map(located, campaign.matrices))
-    kernels = [use.model_copy(update={"spec": str(spec_path(use.spec, base("kernels")))}) for use in campaign.kernels]
+    folder = base("kernels")
+    kernels = [
+        use.model_copy(update={"spec": str(resolved(spec_path(use.spec, folder), use.defines, use.includes, folder))})
+        for use in campaign.kernels
+    ]
     specs = spec_files((absolute("specs", entry) for entry in campaign.specs), "specs")
-    resolved = {"matrices": matrices, "kernels": kernels, "results": absolute("results", campaign.results)}
-    return campaign.model_copy(update=resolved | {"specs": specs})
+    located_fields = {"matrices": matrices, "kernels": kernels, "results": absolute("results", campaign.results)}
+    return campaign.model_copy(update=located_fields | {"specs": specs})

@@ -19,6 +19,8 @@ class KernelUse(Strict):
     spec: str  # the name of one of ours, or a path
     sizes: Annotated[list[dict[str, Size]], BeforeValidator(one_or_many), Field(min_length=1)] = [{}]
     dtypes: Dtypes | None = None
+    defines: dict[str, str | int | float | None] = {}  # for a loop nest in C
+    includes: Annotated[list[str], BeforeValidator(one_or_many)] = []
 
     @model_validator(mode="before")
     @classmethod

@@ -28,6 +28,15 @@ CampaignFile = Annotated[Path | None, typer.Argument(help="A campaign file. With
 Matrices = Annotated[list[Path] | None, typer.Option(help="A matrix file or a folder of them, in place of the file's.")]
 Folder = Annotated[Path | None, typer.Argument(help="A campaign's results folder. Without it, results/local.")]
 Results = Annotated[Path | None, typer.Option(help="The results folder. Without it, the file's or results/local.")]
+Defines = Annotated[
+    list[str] | None, typer.Option("--define", "-D", help="For a C file: a macro, as NAME or NAME=VALUE.")
+]
+Includes = Annotated[list[str] | None, typer.Option("--include", "-I", help="For a C file: a folder of headers.")]
+
+
+def _preprocessing(defines: list[str] | None, includes: list[str] | None) -> dict[str, Any]:
+    parts = (each.partition("=") for each in defines or ())
+    return {"defines": {name: value if equals else 1 for name, equals, value in parts}, "includes": includes or []}
 
 
 def _config(file: Path | None, matrices: list[Path] | None, results: Path | None) -> dict[str, Any]:
@@ -123,7 +132,9 @@ def _announce(database: Path) -> None:
 
 @app.command()
 def tune(
-    spec: Annotated[str, typer.Argument(help="A spec or T1 file, or the name of an affine kernel, such as gemm.")],
+    spec: Annotated[str, typer.Argument(help="A spec, a T1 file, a loop nest in C, or an affine kernel's name.")],
+    define: Defines = None,
+    include: Includes = None,
     size: Annotated[list[str] | None, typer.Option(help="In place of one of the spec's sizes: rows=1024.")] = None,
     matrices: Annotated[list[Path] | None, typer.Option(help="For a sparse kernel: a matrix file or folder.")] = None,
     width: Annotated[list[int] | None, typer.Option(help="For a sparse kernel. Without it, 32 and 128.")] = None,
@@ -145,12 +156,26 @@ def tune(
     from autotune_lib.cli.own_kernels import fields_for, tune_here
 
     config = _config(None, matrices, results) | {
-        **fields_for(spec, bool(matrices), size or [], dtype or [], width or []),
+        **fields_for(spec, bool(matrices), size or [], dtype or [], width or [], _preprocessing(define, include)),
         **{"objective": objective, "max_slowdown": max_slowdown, "cross_check": cross_check},
         **({} if strategy is None else {"strategy": strategy}),
         **({} if max_evaluations is None else {"max_evaluations": max_evaluations}),
     }
     _announce(tune_here(config).campaign.database)
+
+
+@app.command()
+def generate(
+    file: Annotated[Path, typer.Argument(help="A C file with a loop nest.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")],
+    define: Defines = None,
+    include: Includes = None,
+    results: Annotated[Path | None, typer.Option(help="The results folder to read. Without it, results/local.")] = None,
+) -> None:
+    """Write a loop nest's CUDA source, its spec, and a host function with the tuned parameters that nvcc compiles."""
+    from autotune_lib.cli.generation import generate
+
+    print(generate(file, output, results, **_preprocessing(define, include)))
 
 
 @app.command()

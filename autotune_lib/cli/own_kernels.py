@@ -13,6 +13,7 @@ from autotune_lib.campaign.outcome import merge_results
 from autotune_lib.campaign.summary import label, pick, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.objectives import ranked
+from autotune_lib.generators.nests.folders import resolved
 from autotune_lib.specs.array_spec import spec_path, t1_behind
 from autotune_lib.specs.hashes import OWN
 from autotune_lib.specs.registry import VARIABLE, is_sparse_spec, load_own_specs
@@ -32,14 +33,21 @@ def write_starter(folder: Path) -> list[str]:
 
 
 def fields_for(
-    spec: str, has_matrices: bool, sizes: Sequence[str], dtypes: Sequence[str], widths: Sequence[int]
+    spec: str,
+    has_matrices: bool,
+    sizes: Sequence[str],
+    dtypes: Sequence[str],
+    widths: Sequence[int],
+    preprocessing: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """The campaign fields that tune this spec."""
-    if (path := spec_path(spec)).parent == paths.AFFINE_SPECS or not is_sparse_spec(path):
+    """The campaign fields that tune this spec. `preprocessing` has the `defines` and `includes` of a C file."""
+    if (path := resolved(spec_path(spec), **preprocessing)).parent == paths.AFFINE_SPECS or not is_sparse_spec(path):
         if has_matrices or widths:
             raise ValueError(f"{spec} is a kernel on plain arrays, which takes --size, and no --matrices or --width")
         settings = t1.search_settings(get_args(Strategy)) if (t1 := t1_behind(path)) else {}
-        return settings | {"kernels": {"spec": spec, "sizes": _parsed_sizes(sizes), "dtypes": dtypes or None}}
+        return settings | {
+            "kernels": {"spec": spec, "sizes": _parsed_sizes(sizes), "dtypes": dtypes or None, **preprocessing}
+        }
     if sizes or not has_matrices:
         raise ValueError(f"{spec} is a sparse kernel: give it --matrices PATH, and no --size")
     file = (loaded := load_spec(path)).file

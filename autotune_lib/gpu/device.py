@@ -108,6 +108,10 @@ class _LaunchConfig(ctypes.Structure):
     )
 
 
+# A CUlaunchAttribute of 72 bytes, which allows programmatic stream serialisation.
+_OVERLAPPING = (ctypes.c_uint64 * 9)(6, 1)
+
+
 class _Workplace(threading.local):
     """Holds the stream of a thread's array work while that thread is inside `setup`."""
 
@@ -381,6 +385,8 @@ class Device:
         The call returns a status. `arguments` is a ctypes array of pointers to the arguments, read at each launch.
         """
         config = _LaunchConfig(geometry.grid, geometry.block, geometry.shared_bytes)
+        if function.overlaps:
+            config.attributes, config.attribute_count = ctypes.addressof(_OVERLAPPING), 1
         handle = ctypes.c_void_p(int(function.handle))
         return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 

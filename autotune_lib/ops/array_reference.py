@@ -18,9 +18,11 @@ def wanted_by(function: Callable[..., Any] | None) -> set[str]:
 
 
 def call(spec: ArraySpec, function: Callable[..., Any], known: Mapping[str, Any]) -> Any:
-    """Calls the function with the entries of `known` that its parameters name."""
+    """Calls the function with the entries of `known` that its parameters name, or with `**` all of them."""
     where = f"{spec.reference_path}: {function.__name__}"
-    wanted = inspect.signature(function).parameters
+    wanted = dict(inspect.signature(function).parameters)
+    if rest := [name for name, each in wanted.items() if each.kind is each.VAR_KEYWORD]:
+        wanted = dict.fromkeys(known, wanted.pop(rest[0])) | wanted
     if unknown := [name for name, each in wanted.items() if name not in known and each.default is each.empty]:
         raise ValueError(f"{where} takes `{unknown[0]}`: name its parameters from {', '.join(known)}")
     try:

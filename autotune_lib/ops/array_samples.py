@@ -31,6 +31,10 @@ class WrongDefault(ValueError):
     """The default configuration is wrong in a way that shows without a reference."""
 
 
+class UncheckableResult(ValueError):
+    """An expected result holds NaN."""
+
+
 class ArraySamples:
     """Configurations share the inputs and the reference's results, unless those depend on a parameter."""
 
@@ -133,7 +137,9 @@ class ArraySamples:
 
     @property
     def _needs_default(self) -> bool:
-        return self._by_default or bool(self._spec.file.unreferenced)
+        return self._by_default or (
+            bool(self._spec.file.unreferenced) and self._sizes not in self._spec.file.check_sizes
+        )
 
     def _computed(self, configuration: Configuration, inputs: _Inputs) -> dict[str, Array]:
         """The results of the default or of the reference, if either is needed."""
@@ -181,7 +187,7 @@ class ArraySamples:
         # NaN marks what was never written, and an infinite sum would hide all of its other terms.
         if xp.isnan(expected).any() or (operand.compare == "sum" and xp.isinf(expected).any()):
             origin = f"{spec.path}: the default's" if self._needs_default else f"{spec.reference_path}:"
-            raise ValueError(
+            raise UncheckableResult(
                 f"{origin} {name} holds NaN or has an infinite sum, which cannot be checked: "
                 f"give the inputs a `fill`, or make them in {spec.name}_inputs"
             )

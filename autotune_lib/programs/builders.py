@@ -16,6 +16,7 @@ from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Composite, Step
 from autotune_lib.programs.program import Argument, ConstantCopy, KernelNode, Launch, Node, Program, RoutineNode
+from autotune_lib.programs.sequence import sequence_program
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
@@ -91,6 +92,8 @@ def array_program(device: Device, space: Space[ArrayFile], configuration: Config
     file, steps = space.spec.file, steps_of(space, configuration, {})
     for step in () if file.is_c else steps:
         _check_fits(device, step.geometry)
+    if file.has_control_flow:
+        return sequence_program(device, space, configuration, [each.unit for each in steps], slots)
     derived = {text: np.int64(value) for text, value in derived_arguments(space, configuration).items()}
     nodes: list[Node] = [
         ConstantCopy(source, file.in_constant_memory[name], size_bytes, [name])

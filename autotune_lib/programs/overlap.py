@@ -7,24 +7,19 @@ load from read-only memory above that wait, so this form of a kernel has plain l
 import dataclasses
 from functools import lru_cache
 
+from autotune_lib import paths
 from autotune_lib.programs.program import KernelNode, Program
 from autotune_lib.specs.steps import Unit
 
-_PRELUDE = r"""#define __restrict__
-#define __ldg(address) (*(address))
-__device__ __forceinline__ void wait_for_earlier_launches() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-"""
+_PLAIN_LOADS = "#define __restrict__\n#define __ldg(address) (*(address))\n"
 
 
 @lru_cache(maxsize=256)
 def waiting_source(source: str) -> str:
     """Inserts the wait at the kernel's start. A shipped source has one kernel, with no braces in its parameters."""
     body = source.index("{", source.rindex("__global__")) + 1
-    return f"{_PRELUDE}{source[:body]} wait_for_earlier_launches();{source[body:]}"
+    waiting = (paths.HEADERS / "overlap.cuh").read_text("utf-8").replace("#pragma once", "")
+    return f"{_PLAIN_LOADS}{waiting}{source[:body]} wait_for_earlier_launches();{source[body:]}"
 
 
 def waiting_unit(program: Program) -> Unit | None:

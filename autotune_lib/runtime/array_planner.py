@@ -10,7 +10,7 @@ from weakref import WeakSet
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, Library, library_of
 from autotune_lib.gpu.host import open_host
-from autotune_lib.ops.arrays import ArrayOperation
+from autotune_lib.ops.arrays import ArrayOperation, sizes_label
 from autotune_lib.ops.operation import Shape
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.problem import Problem
@@ -20,6 +20,8 @@ from autotune_lib.runtime.plan import NOTHING_TO_DO, Plan, has_no_result, on_the
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.sources import choose
+from autotune_lib.specs.expressions import evaluate, names_in
+from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.shapes import shapes_of, sizes_of
 from autotune_lib.specs.space import Configuration
 
@@ -35,6 +37,13 @@ def _drop_workspaces() -> None:
 
 
 os.register_at_fork(after_in_child=_drop_workspaces)
+
+
+def _broken_restriction(file: ArrayFile, sizes: Mapping[str, int]) -> str | None:
+    """One that names only sizes, and that these do not meet."""
+    return next(
+        (each for each in file.restrictions if names_in(each) <= sizes.keys() and not evaluate(each, sizes)), None
+    )
 
 
 class ArrayPlanner:
@@ -103,6 +112,8 @@ class ArrayPlanner:
             return make(
                 shapes, None if index == HOST else devices.open_device(index), lambda *_: None, lambda: NOTHING_TO_DO
             )
+        if file.one_by_one and (broken := _broken_restriction(file, sizes)):
+            raise ValueError(f"{file.name} needs {broken}, which does not hold for {sizes_label(sizes)}")
         if index == HOST and not file.is_c:
             shapes = checked_shapes(operation.host_configuration(sizes, case))
             return make(shapes, None, operation.on_host(sizes, case), on_the_host("reference", case, options))

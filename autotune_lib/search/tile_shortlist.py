@@ -1,5 +1,6 @@
 """The configurations of a spec that Z3 finds best by the tile model, over a sweep of the model's settings."""
 
+import dataclasses
 import itertools
 import math
 from collections import Counter
@@ -104,7 +105,7 @@ def model_of(space: Space[Any], limits: Limits, least: Mapping[str, int]) -> Til
     def size_of(name: str) -> float:
         return space.evaluate([name], {})[0]
 
-    if isinstance(file, ArrayFile):
+    if isinstance(file, ArrayFile) and not file.one_by_one:
         shapes = shapes_of(file, {name: int(space.variables[name]) for name in file.sizes}, space.default())
         try:
             nest.check_operands(shapes, [*file.written, *file.workspace], extents, size_of)
@@ -164,3 +165,13 @@ def shortlist(table: Table[Any], limits: Limits) -> list[Configuration]:
         raise ValueError(f"the tile model of {space.spec.name} is unsatisfiable: with none of its tiles {causes}")
     in_turn = dict.fromkeys(tiles for turn in itertools.zip_longest(*levels) for tiles in turn if tiles)
     return [options[tiles] for tiles in list(in_turn)[:LENGTH]]
+
+
+def of_launch(table: Table[Any], step: int, limits: Limits) -> list[Configuration]:
+    """The shortlist by one launch's own `nest`. Without one, or if no tiling fits the model, it is the whole table."""
+    spec, launch = table.space.spec, table.space.spec.file.launch[step]
+    alone = dataclasses.replace(spec, file=spec.file.model_copy(update={"launch": [launch], "nest": launch.nest}))
+    try:
+        return shortlist(Table(dataclasses.replace(table.space, spec=alone), table.rows), limits)
+    except ValueError:
+        return table.configurations()

@@ -42,7 +42,7 @@ def checked(problem: Problem, spec: ArraySpec, options: Options, found: Iterable
     is_read = not (options.deterministic and spec.is_shipped)
     records = lookups.of_kernel(options, spec.name) if is_read else []
     rejected = rejections.read(spec.source_hash).union(*(each.rejected for each in records)) if is_read else set()
-    is_tuned = not spec.is_shipped and any(from_records.is_of(spec, each) for each in records)
+    is_tuned = not (spec.is_shipped or spec.is_generated) and any(from_records.is_of(spec, each) for each in records)
     default = starting_point(problem.space(spec)) or {}
     check = ParameterCheck(problem, default, is_default_sound=not spec.is_among(default, rejected))
     mistakes: dict[str, str] = {}

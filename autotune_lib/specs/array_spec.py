@@ -45,6 +45,11 @@ class ArraySpec(Spec[ArrayFile]):
         """A digest of the path of a user's spec, which keeps apart the records of two specs with one name."""
         return "" if self.is_shipped else hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()[:12]
 
+    @cached_property
+    def is_generated(self) -> bool:
+        """Whether the library has made it from a loop nest, and keeps it in its cache, where nobody edits it."""
+        return self.path.is_relative_to(paths.generated_folder())
+
     @property
     def check(self) -> str:
         """A text that changes with the reference, the tolerance and the tuner's checks, which judge a result."""

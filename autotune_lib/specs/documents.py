@@ -29,7 +29,7 @@ def one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str | int | dict) else value
 
 
-Expression = Annotated[str, BeforeValidator(_as_text), Field(max_length=500)]
+Expression = Annotated[str, BeforeValidator(_as_text), Field(max_length=4000)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 
 _TEXT = "tag:yaml.org,2002:str"

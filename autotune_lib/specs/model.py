@@ -15,6 +15,7 @@ from autotune_lib.matrix.dtypes import Dtype
 from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs.documents import Expression, Name, Strict, one_or_many
 from autotune_lib.specs.expressions import TooLarge, check_names, computed_with, evaluate, names_in, number_of
+from autotune_lib.specs.macros import words_in
 from autotune_lib.specs.nest import Nest
 from autotune_lib.specs.parameter import Parameter
 from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, CONSTANT_VARIABLES, GPU_VARIABLES, VARIABLE_NAMES
@@ -30,6 +31,7 @@ _Threads = Expression | Annotated[list[Expression], Field(max_length=3)]
 _Blocks = Expression | Annotated[list[Expression], Field(min_length=1, max_length=3)]
 _FILL_NAMES = ("i", "random")  # an element's flat index, and a number from 0 to 1 that is drawn for it
 _SETS_THE_CARD = ("nvml_", "tegra_", "cuda_sm_percentage")  # Kernel Tuner acts on such parameters
+_OperandName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _MAX_TERMS = 100  # terms are evaluated by recursion, and each may use the one before it
 
 
@@ -105,6 +107,10 @@ class SpecFile(Strict):
     @property
     def is_c(self) -> bool:
         return self.source.lower().endswith((".c", ".cc", ".cpp"))
+
+    @property
+    def has_control_flow(self) -> bool:
+        return False
 
     @cached_property
     def conditions(self) -> list[str]:
@@ -294,18 +300,45 @@ class Launch(LaunchGeometry, _Hashed):
     kernel: _KernelName | None = None
     arguments: list[Expression] | None = None
     defines: dict[Name, Expression] = {}  # other values of parameters, for this launch's source and geometry
+    inside: list[Name] = []  # the host's loops around it, the outermost first
+    when: Expression | None = None
+    overlaps: bool = False  # its kernel begins with `wait_for_earlier_launches`
+    nest: Nest | None = None
+
+
+class HostLoop(Strict):
+    """Its counter takes the values from `first` to `last`. Launches that follow each other inside it are its body."""
+
+    first: Expression
+    last: Expression
+    step: Expression = "1"
 
 
 class ArrayFile(SpecFile):
-    hashed_fields = ("terms", "constants", "workspace", "arguments", "launch", "operands", "kernel", "compiler_options")
+    hashed_fields = (
+        "terms",
+        "constants",
+        "workspace",
+        "arguments",
+        "launch",
+        "operands",
+        "kernel",
+        "compiler_options",
+        "loops",
+    )
 
     dtypes: Annotated[list[Literal["float32", "float64"]], Field(min_length=1)] = ["float32"]  # type: ignore[assignment]
     kernel: _KernelName | None = None  # if None, the kernel is called `name`
     arguments: list[Expression]
-    launch: Annotated[list[Launch], BeforeValidator(one_or_many), Field(min_length=1, max_length=16)] = [Launch()]
+    launch: Annotated[list[Launch], BeforeValidator(one_or_many), Field(min_length=1, max_length=64)] = [Launch()]
+    loops: dict[Name, HostLoop] = {}
     reference: str | None = None
     sizes: dict[Name, Size] = {}
-    operands: dict[Name, OperandFields]
+    check_sizes: list[
+        dict[Name, Size]
+    ] = []  # with these, the reference runs only there, and the default checks the rest
+    one_by_one: bool = False  # whether each launch's parameters are tuned by themselves
+    operands: dict[_OperandName, OperandFields]
     tolerance: Expression = "1000"
     vendor: Literal["cublas_gemm"] | None = None
 
@@ -318,6 +351,16 @@ class ArrayFile(SpecFile):
         names = [name for name, each in entries if not (isinstance(each, dict) and each.get("constant"))]
         compiled = fields["constants"] if isinstance(fields.get("constants"), list) else []
         return {"arguments": [name for name in names if name not in compiled]} | fields
+
+    @model_validator(mode="before")
+    @classmethod
+    def _counters_are_terms(cls, fields: Any) -> Any:
+        """Outside a call, a loop's counter stands for its first value."""
+        loops, terms = fields.get("loops"), fields.get("terms", {})
+        if not (loops and isinstance(loops, dict) and isinstance(terms, dict)):
+            return fields
+        firsts = {name: each.get("first", 0) for name, each in loops.items() if isinstance(each, dict)}
+        return fields | {"terms": terms | firsts}
 
     @field_serializer("launch", mode="wrap")
     def _one_without_a_list(self, launches: list[Launch], dump: Any) -> Any:
@@ -348,7 +391,22 @@ class ArrayFile(SpecFile):
     @property
     def launch_expressions(self) -> list[str]:
         defined = (text for launch in self.launch for text in launch.defines.values())
-        return [*super().launch_expressions, *self.derived_arguments, *defined]
+        bounds = (text for each in self.loops.values() for text in (each.last, each.step))
+        conditions = (each.when for each in self.launch if each.when)
+        return [*super().launch_expressions, *self.derived_arguments, *defined, *bounds, *conditions]
+
+    @property
+    def has_control_flow(self) -> bool:
+        """Whether its launches are other than each of the list once, or are compiled apart."""
+        return self.one_by_one or any(each.inside or each.when for each in self.launch)
+
+    def parameters_of(self, step: int) -> list[str]:
+        """The parameters that one launch's kernel, geometry or arguments name."""
+        launch = self.launch[step]
+        in_template = words_in(self.kernel_of(step), {*self.parameters, *self.terms})
+        texts = (text for text in self.arguments_of(step) if text in self.derived_arguments)
+        named = self.parameters_in(*in_template, *launch.block, *launch.grid, launch.shared_bytes, *texts)
+        return [name for name in self.parameters if name in named]
 
     @property
     def arrays(self) -> dict[str, list[str]]:
@@ -366,6 +424,8 @@ class ArrayFile(SpecFile):
     @property
     def unreferenced(self) -> list[str]:
         """The written operands with no reference, which are compared with the default configuration's results."""
+        if self.check_sizes:
+            return self.written
         return [] if self.reference else [name for name in self.written if self.operands[name].expected is None]
 
     def parameters_in(self, *expressions: str) -> set[str]:
@@ -385,7 +445,13 @@ class ArrayFile(SpecFile):
             variables |= getattr(self, field).keys()
         variables -= {*self.operands, *self.workspace}
         check_names("arguments", self.derived_arguments, {*variables, *self.parameters, *self.terms})
-        self._check_space(variables)
+        known = self._check_space(variables)
+        for launch in self.launch:
+            check_names("launch.inside", launch.inside, self.loops)
+            if launch.nest:
+                launch.nest.check(self._with_terms(variables), known)
+        if any(each.keys() != self.sizes.keys() or not self.reference for each in self.check_sizes):
+            raise ValueError("check_sizes: each must give every size, and the spec needs a `reference`")
         check_names("tolerance", [self.tolerance], self._with_terms(variables))
         anywhere = self._with_terms({*self.sizes, *self.parameters})  # the same on every device
         for name, operand in self.operands.items():
@@ -424,6 +490,8 @@ class ArrayFile(SpecFile):
                 raise ValueError("launch: a kernel in C has no threads, and no constant memory")
             if not self.is_c and not (launch.block and "blocks" in launch.model_fields_set):
                 raise ValueError("launch: a CUDA kernel needs one, with `threads` and `blocks`")
+        if self.has_control_flow and (self.is_c or self.in_constant_memory):
+            raise ValueError("launch: `inside`, `when` and `one_by_one` are for CUDA kernels without constant memory")
         if self.vendor and (self.is_c or list(self.arrays.values()) != [["m", "k"], ["k", "n"], ["m", "n"]]):
             raise ValueError("vendor: cuBLAS stands in for a CUDA kernel on the shapes [m, k], [k, n] and [m, n]")
         for name in self.unreferenced:

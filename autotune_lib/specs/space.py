@@ -37,16 +37,16 @@ class Space(Generic[File]):
         """The variables as NumPy's numbers, which divide by zero as arrays do."""
         return dict(zip(self.variables, np.fromiter(self.variables.values(), float), strict=True))
 
-    def _values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> Values:
+    def values(self, configuration: Configuration, sizes: Mapping[str, int] | None = None) -> Values:
         texts = {name: number_of(value) for name, value in configuration.items() if isinstance(value, str)}
         return Values(self.spec.file.terms, {**self.variables, **configuration, **texts, **(sizes or {})}, evaluate)
 
     def evaluate(self, expressions: Iterable[str], configuration: Configuration) -> list[float]:
-        values = self._values(configuration)
+        values = self.values(configuration)
         return [evaluate(expression, values) for expression in expressions]
 
     def holds(self, expressions: Iterable[str], configuration: Configuration) -> bool:
-        values = self._values(configuration)
+        values = self.values(configuration)
         return all(evaluate(expression, values) for expression in expressions)
 
     def is_legal(self, configuration: Configuration) -> bool:
@@ -72,7 +72,7 @@ class Space(Generic[File]):
         return self._completed({})
 
     def _completed(self, given: Configuration) -> Configuration:
-        chosen, values = Configuration(), self._values({})
+        chosen, values = Configuration(), self.values({})
         for name, parameter in self.spec.file.parameters.items():
             if name in given:
                 chosen[name] = given[name]
@@ -84,12 +84,12 @@ class Space(Generic[File]):
         return chosen
 
     def settings(self, configuration: Configuration) -> dict[str, int]:
-        values = self._values(configuration)
+        values = self.values(configuration)
         return {name: int(evaluate(text, values)) for name, text in self.spec.file.settings.items()}
 
     def constants(self, configuration: Configuration) -> Configuration:
         """The values to compile in. Those that are arguments are left out, so that one binary serves many matrices."""
-        values, file = self._values(configuration), self.spec.file
+        values, file = self.values(configuration), self.spec.file
         known = {name: int(values[name]) for name in (*file.compiled_variables, *file.constants)}
         known |= self.settings(configuration)
         return configuration | {name: value for name, value in known.items() if name not in file.arguments}
@@ -108,10 +108,10 @@ class Space(Generic[File]):
         return configuration | own
 
     def geometry(self, configuration: Configuration, sizes: Mapping[str, int], step: int = 0) -> Geometry:
-        values, launch = self._values(self.in_launch(configuration, step), sizes), self.spec.file.launches[step]
+        values, launch = self.values(self.in_launch(configuration, step), sizes), self.spec.file.launches[step]
         grid, block = (tuple(int(evaluate(text, values)) for text in each) for each in (launch.grid, launch.block))
         return Geometry(grid, block, int(evaluate(launch.shared_bytes, values)))
 
     def workspace_bytes(self, configuration: Configuration, sizes: Mapping[str, int]) -> dict[str, int]:
-        values = self._values(configuration, sizes)
+        values = self.values(configuration, sizes)
         return {name: int(evaluate(text, values)) for name, text in self.spec.file.workspace.items()}

@@ -3,8 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from autotune_lib.gpu.compiler import Build
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.matrix.dtypes import item_bytes
 from autotune_lib.specs.array_spec import ArraySpec
+from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.macros import in_cpp, spelt
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
@@ -58,9 +60,14 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
     constants = [_constants(space, configuration, step) for step in range(len(file.launches))]
     kernels = [_with_values(file.kernel_of(step), each) for step, each in enumerate(constants)]
     sources = [spec.render(space.dtype, each) for each in constants]
+
+    def is_alike(one: int, other: int) -> bool:
+        """Launches that are tuned one by one are compiled apart, so that a trial compiles only what it changes."""
+        return not file.one_by_one or kernels[one] == kernels[other]
+
     units, mark = [], f"#line 1 {json.dumps(spec.path.name)}"
     for place, (source, kernel) in enumerate(zip(sources, kernels, strict=True)):
-        sharing = [step for step, other in enumerate(sources) if other == source]
+        sharing = [step for step, other in enumerate(sources) if other == source and is_alike(place, step)]
         checks = [
             *(_signature_check(space, step, kernels[step]) for step in sharing),
             *_constant_memory_checks(space, configuration),
@@ -87,6 +94,30 @@ def units_of(space: Space[Any], configuration: Configuration) -> list[Unit]:
 def _source(spec: Spec[Any], dtype: str, variables: _Items, configuration: _Items) -> str:
     """Renders a source. It is cached, as every new matrix needs the same few sources, those of the general kernels."""
     return Space(spec, dtype, dict(variables)).source(dict(configuration))
+
+
+def in_order(space: Space[ArrayFile], configuration: Configuration) -> Iterator[tuple[int, Geometry, dict[str, int]]]:
+    """Each launch of a call, as its place in the spec's list, its geometry, and its arguments that are expressions."""
+    file = space.spec.file
+    own = [
+        [text for text in file.arguments_of(step) if text in file.derived_arguments] for step in range(len(file.launch))
+    ]
+
+    def body(steps: Sequence[int], counters: dict[str, int]) -> Iterator[tuple[int, Geometry, dict[str, int]]]:
+        values, depth = space.values(configuration, counters), len(counters)
+        for names, group in groupby(steps, lambda step: file.launch[step].inside[depth : depth + 1]):
+            if names:
+                loop, inner = file.loops[names[0]], list(group)
+                first, last, stride = (int(evaluate(text, values)) for text in (loop.first, loop.last, loop.step))
+                for value in range(first, last + 1, max(1, stride)):
+                    yield from body(inner, counters | {names[0]: value})
+                continue
+            for step in group:
+                if evaluate(file.launch[step].when or "1", values):
+                    numbers = {text: int(evaluate(text, values)) for text in own[step]}
+                    yield step, space.geometry(configuration, counters, step), numbers
+
+    return body(range(len(file.launch)), {})
 
 
 def derived_arguments(space: Space[Any], configuration: Configuration) -> dict[str, np.int32]:

@@ -88,7 +88,7 @@ def _columns(space: Space[Any], columns: Iterable[np.ndarray]) -> Columns:
     return found
 
 
-def legal(space: Space[File], conditions: Sequence[str] = (), among: Sequence[Sequence[int]] = ()) -> Table[File]:
+def legal(space: Space[File], conditions: Sequence[str] = (), among: Sequence[Sequence[float]] = ()) -> Table[File]:
     """The legal configurations that also meet `conditions`. `among` may list fewer values for each parameter."""
     file = space.spec.file
     axes = [np.array(values) for values in among or (list(each.by_number) for each in file.parameters.values())]
@@ -156,6 +156,17 @@ def is_ruled_out(space: Space[Any]) -> bool:
         return False
     with np.errstate(all="ignore"):
         return not all(map(_columns(space, ()).truth, tests))
+
+
+def around(space: Space[Any], configuration: Configuration, names: Sequence[str]) -> Table[Any]:
+    """The configuration, and then those worth trying that differ from it only in these parameters."""
+    file = space.spec.file
+    among = [
+        list(each.by_number) if name in names else [number_of(configuration[name])]
+        for name, each in file.parameters.items()
+    ]
+    others = legal(space, [each for each in file.worth_trying if file.dependencies(each) & {*names}], among)
+    return Table(space, np.concatenate([Table.of(space, [configuration]).rows, others.rows])).collapsed()
 
 
 def worth_trying(space: Space[File], among: Sequence[Sequence[int]] = ()) -> Table[File]:

@@ -1,7 +1,7 @@
 """Tunes the cases of a matrix, or a kernel on plain arrays: the searches, then the finals, then the records."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from autotune_lib.database import rejections
@@ -19,6 +19,7 @@ from autotune_lib.programs.features import find_features
 from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import ArraySpec, token_of
 from autotune_lib.specs.shapes import legal_when
+from autotune_lib.specs.space import Configuration
 from autotune_lib.specs.table import starting_point
 from autotune_lib.tuning import finals
 from autotune_lib.tuning.journal import Journal, Journals
@@ -26,6 +27,7 @@ from autotune_lib.tuning.results import WRONG, CaseResult, Trial
 from autotune_lib.tuning.samples import samples_of
 from autotune_lib.tuning.search import Search
 from autotune_lib.tuning.settings import Settings
+from autotune_lib.tuning.small_check import SmallCheck
 
 
 def tune(
@@ -63,7 +65,11 @@ def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_p
     """Raises ValueError if no configuration is right. Run this inside `device.setup`."""
     sizes = problem.fingerprint
     journal = Journals(journal_path, f"{sizes} {spec.check}", settings).of(problem.case)
-    result = _tune_case(problem, sizes or "its fixed sizes", settings, journal, [])
+    default = Candidate(spec.name, starting_point(problem.space(spec)) or {})
+    check = SmallCheck(problem, spec)
+    if mistake := check.mistake(default.parameters):
+        raise ValueError(f"{spec.path}: the default differs from the reference {mistake}")
+    result = _tune_case(problem, sizes or "its fixed sizes", settings, journal, [], check.mistake)
     wrong = [trial for trial in result.trials if trial.is_wrong]
     rejected = rejections.note(
         spec.source_hash,
@@ -82,8 +88,7 @@ def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_p
         raise ValueError(
             f"no configuration works in {problem.case.dtype}: {why or 'none is legal and can be launched'}"
         )
-    default = Candidate(spec.name, starting_point(problem.space(spec)) or {})
-    if spec.file.unreferenced:
+    if spec.file.unreferenced and not check.sizes:
         result.notes.append(
             f"there is no reference for {' or '.join(spec.file.unreferenced)}, "
             f"so results are checked only against those of the default, {default.listed()}"
@@ -102,8 +107,14 @@ def tune_arrays(problem: Problem, spec: ArraySpec, settings: Settings, journal_p
 
 
 def _tune_case(
-    problem: Problem, name: str, settings: Settings, journal: Journal, composites: list[Candidate]
+    problem: Problem,
+    name: str,
+    settings: Settings,
+    journal: Journal,
+    composites: list[Candidate],
+    last_check: Callable[[Configuration], str | None] = lambda _: None,
 ) -> CaseResult:
+    """`last_check` tells what is wrong with a finalist of ours that is right on the problem itself."""
     started, sensor, sample_of = time.perf_counter(), _sensor(problem.device, settings), samples_of(problem, journal)
     search = Search(problem, sample_of, settings, journal, sensor)
     trials = journal.in_order(search.run())
@@ -119,6 +130,8 @@ def _tune_case(
     entered = [
         each for one in candidates for each in finals.enter(problem, sample_of(one.parameters), [one], search.skipped)
     ]
+    for finalist in (each for each in entered if each.is_right and not each.candidate.is_vendors):
+        finalist.mistake = last_check(finalist.candidate.parameters)
     for finalist in (each for each in entered if each.mistake):
         candidate = finalist.candidate
         search.skipped.append(f"{candidate.kernel}: wrong result with {candidate.parameters}: {finalist.mistake}")

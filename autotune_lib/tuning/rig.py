@@ -112,9 +112,9 @@ class Rig:
         problem, space, configuration = self._problem, self.space, self.current.parameters
         operands, slots, stored = self.sample.operands, problem.operation.slots, self._stored
         self._make_workspaces(stored.workspace_bytes | space.workspace_bytes(configuration, stored.sizes))
-        if space.spec.file.is_c:
+        if space.spec.file.is_c or space.spec.file.has_control_flow:
             launch = problem.array_program(configuration).with_workspace(self._workspaces)
-            return partial(launch, 0, *launch_values(self.device, operands))
+            return partial(launch, self.backend.stream, *launch_values(self.device, operands))
         named = self._arguments | derived_arguments(space, configuration) | self._workspaces
         steps = steps_of(space, configuration, stored.sizes)
 

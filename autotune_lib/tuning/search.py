@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from autotune_lib.database.objectives import cost
+from autotune_lib.database.objectives import cost, ranked
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.device import MAX_THREADS
@@ -25,7 +25,7 @@ from autotune_lib.selection.prediction import Predictor
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.steps import units_of
-from autotune_lib.specs.table import Table, starting_point, worth_trying
+from autotune_lib.specs.table import Table, around, starting_point, worth_trying
 from autotune_lib.tuning.backends import prepare_backend
 from autotune_lib.tuning.journal import Journal, announce
 from autotune_lib.tuning.kernel_tuner_call import HierarchicalStrategy, tune_among
@@ -58,6 +58,8 @@ class Search:
     def run(self, tables: Sequence[Table] | None = None) -> list[Trial]:
         """Searches `tables`, or else all that is worth trying."""
         problem, strategy = self._problem, self._settings.strategy
+        if tables is None and not problem.has_matrix and problem.specs[0].file.one_by_one:
+            return self._one_by_one(problem.space(problem.specs[0]))
         if tables is None:
             tables = [table for spec in problem.specs if len(table := self._worth_trying(problem.space(spec)))]
         if strategy == "hierarchical":
@@ -67,8 +69,35 @@ class Search:
         else:
             for table in tables:
                 self._search(table, strategy)
+        return self._found(tables)
+
+    def _one_by_one(self, space: Space[Any]) -> list[Trial]:
+        """Searches each launch's parameters in turn, with the others at their best so far. A trial times them all."""
+        file, settings, trials = space.spec.file, self._settings, dict[str, Trial]()
+        groups = {tuple(file.parameters_of(step)): step for step in reversed(range(len(file.launches)))}
+        best = starting_point(space)
+        for names, step in sorted(groups.items(), key=lambda group: group[1]) if best else ():
+            table = around(space, best or {}, names)
+            if settings.strategy == "eatss":
+                self._search(table := self._shortlisted(table, step), "brute_force")
+            found = self._found([table]) if settings.strategy == "eatss" else self.run([table])
+            trials |= {repr(each.parameters): each for each in found}
+            best = next(
+                (each.parameters for each in ranked(found, settings.trial_objective, settings.max_slowdown)), best
+            )
+        return list(trials.values())
+
+    def _found(self, tables: Sequence[Table]) -> list[Trial]:
         found = (self._journal.get(table.space.spec, c) for table in tables for c in _with_fixed(table))
         return [trial for trial in found if trial]
+
+    def _shortlisted(self, table: Table, step: int | None = None) -> Table:
+        """The table's first configuration, and the tile model's picks for the whole kernel or for one launch."""
+        from autotune_lib.search.tile_shortlist import of_launch, shortlist  # loads Z3
+
+        limits = self._problem.device.limits()
+        picks = shortlist(table, limits) if step is None else of_launch(table, step, limits)
+        return Table.of(table.space, [table[0], *picks]).collapsed()
 
     def _worth_trying(self, space: Space[Any]) -> Table:
         """Leaves out blocks with too many threads, as Kernel Tuner does, so that they do not count as failures."""
@@ -87,8 +116,6 @@ class Search:
 
     def _search_by_tile_model(self, tables: Sequence[Table]) -> None:
         """Tries the default and the tile model's shortlist. Sparse kernels with no loop nest are searched instead."""
-        from autotune_lib.search.tile_shortlist import shortlist  # loads Z3
-
         problem, unmodelled = self._problem, []
         if self.backend == "c":
             raise ValueError("the strategy eatss models a GPU, so it cannot tune a kernel in C")
@@ -96,8 +123,7 @@ class Search:
             if problem.has_matrix and not table.space.spec.file.nest:
                 unmodelled.append(table)
             else:
-                picks = shortlist(table, problem.device.limits())
-                self._search(Table.of(table.space, [table[0], *picks]).collapsed(), "brute_force")
+                self._search(self._shortlisted(table), "brute_force")
         self._search_hierarchically(unmodelled)
 
     def _search_hierarchically(self, tables: Sequence[Table]) -> None:

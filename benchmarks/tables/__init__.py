@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.tables import applications, energy, host, kernels, scheduling, tensor_cores, training
+from benchmarks.tables import applications, energy, host, kernels, nests, scheduling, tensor_cores, training
 from benchmarks.tables.markdown import Lines
 
 # For each file, the tables that it gives. A page names one as `file/function`.
@@ -21,6 +21,7 @@ TABLES: dict[str, list[Callable[[Lines], str]]] = {
     "search": [scheduling.search],
     "energy": [energy.selectors, energy.speeds, energy.repeatability, energy.sparse],
     "tiles": [energy.tiles],
+    "polybench": [nests.nest_means, nests.nests],
     "tensor_cores": [tensor_cores.paths, tensor_cores.shuffled],
     "clustering": [tensor_cores.clustering],
     "scale": [host.scale],

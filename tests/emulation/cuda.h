@@ -131,6 +131,7 @@ inline double __longlong_as_double(long long value) { return emulation::bits<dou
 inline unsigned __float_as_uint(float value) { return emulation::bits<unsigned>(value); }
 inline float __uint_as_float(unsigned value) { return emulation::bits<float>(value); }
 
+template <typename T> T abs(T a) { return a < 0 ? -a : a; }
 template <typename T> T fmax(T a, T b) { return __builtin_fmax(a, b); }
 inline float power_of_two(float exponent) { return exponent < -126 ? 0 : __builtin_exp2f(exponent); }
 inline float reciprocal(float total) { return 1 / total; }
@@ -141,6 +142,35 @@ inline float reciprocal(float total) { return 1 / total; }
 #define sqrt __builtin_sqrt
 #define fabs __builtin_fabs
 #define hypot __builtin_hypot
+#define cbrt __builtin_cbrt
+#define exp2 __builtin_exp2
+#define expm1 __builtin_expm1
+#define log __builtin_log
+#define log2 __builtin_log2
+#define log10 __builtin_log10
+#define log1p __builtin_log1p
+#define sin __builtin_sin
+#define cos __builtin_cos
+#define tan __builtin_tan
+#define asin __builtin_asin
+#define acos __builtin_acos
+#define atan __builtin_atan
+#define atan2 __builtin_atan2
+#define sinh __builtin_sinh
+#define cosh __builtin_cosh
+#define tanh __builtin_tanh
+#define erf __builtin_erf
+#define erfc __builtin_erfc
+#define floor __builtin_floor
+#define ceil __builtin_ceil
+#define round __builtin_round
+#define trunc __builtin_trunc
+#define rint __builtin_rint
+#define pow __builtin_pow
+#define fmod __builtin_fmod
+#define fmin __builtin_fmin
+#define copysign __builtin_copysign
+#define fma __builtin_fma
 #define isfinite __builtin_isfinite
 
 inline float half_to_float(unsigned pair, bool upper) { return emulation::bits<_Float16>(pair >> 16 * upper); }
@@ -187,6 +217,13 @@ template <int per_word, typename Item> void mma(float (&c)[4], const unsigned (&
 }
 }  // namespace emulation
 
+inline void mma_double(double (&c)[4], double upper, double lower, double right) {
+    double brought[3][32];
+    const double mine[] = {upper, lower, right};
+    for (int n = 0; n < 3; n++) __builtin_memcpy(brought[n], emulation::meet_warp(emulation::bits<emulation::Word>(mine[n])), 256);
+    for (int i = 0; i < 4; i++)
+        for (int k = 0; k < 4; k++) c[i] += brought[i / 2][threadIdx.x % 32 / 4 * 4 + k] * brought[2][(threadIdx.x % 4 * 2 + i % 2) * 4 + k];
+}
 inline void mma_half(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     emulation::mma<2>(c, a, b0, b1, half_to_float);
 }

@@ -21,7 +21,7 @@ def tuner_backend(emulated):
             return {"time": 1000}
 
     class Backend(GPUBackend):
-        name, max_threads, smem_size = emulated.gpu.model, 1024, 0
+        name, max_threads, smem_size, is_busy = emulated.gpu.model, 1024, 0, False
         stream = SimpleNamespace(ptr=emulated.stream)
 
         def __init__(self, device, iterations, compiler_options, observers):

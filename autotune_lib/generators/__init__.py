@@ -1,0 +1,1 @@
+"""Compilers whose output is an ordinary spec with its source."""

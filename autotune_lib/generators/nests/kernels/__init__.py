@@ -1,0 +1,1 @@
+"""Writes the source, the parameters and the launch of each kind of kernel."""

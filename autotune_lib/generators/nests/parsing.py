@@ -1,0 +1,360 @@
+"""Reads a C function as a loop nest, and refuses by its line whatever is not affine."""
+
+import keyword
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import islpy as isl
+from pycparser import c_ast
+
+from autotune_lib.generators.expressions import (
+    COMPARISONS,
+    CONSTANT,
+    FLOATING,
+    TYPES,
+    Access,
+    Apply,
+    Expression,
+    Name,
+    Number,
+    applied,
+    cast,
+    common_type,
+    in_c,
+    linear,
+    names_in,
+    parts_of,
+    rewritten,
+)
+from autotune_lib.generators.nests.c_syntax import MATHEMATICS, Reader, binary, choice, line_of, parsed, refuse, spelt
+from autotune_lib.generators.nests.model import Loop, Nest, Statement, Variable
+from autotune_lib.generators.nests.preprocessing import Declaration
+from autotune_lib.generators.nests.sets import DIM, PARAMETER, NotAffine, dims, parameters_where, set_of
+
+MAX_STATEMENTS, MAX_DEPTH = 100, 8
+# The words of C++, CUDA and isl, and those of the generated code.
+_RESERVED = re.compile(
+    r"[pchr]\d+|x\d+_|\w+_(stride\d+|window|from|to|next)|(k\d+|first|last|tile|warp|grid_size|block_size)_\w+|__\w+"
+    r"|class|new|delete|this|template|typename|namespace|using|operator|private|public|protected|friend|virtual|try"
+    r"|catch|throw|export|explicit|mutable|and|or|not|xor|bool|true|false|asm|compl|nullptr|constexpr|u?int\d+|value_t"
+    r"|threadIdx|blockIdx|blockDim|gridDim|warpSize|kernel_tuner|Add|Multiply|Least|Most|Sum|Window|Contraction"
+    r"|(?i:and|or|not|true|false|min|max|mod|exists|implies|rat|infty|infinity|nan|floor|ceil|floord|ceild)"
+    r"|least|most|take|floor_div|ceil_div|infinity|not_a_number|abs|block|blocks|threads|total|old|cell|shared|splits?"
+    r"|lanes|across|unroll|steps|window|product|sums|has_point|(input|carried|latest)\d+|term_at|for_tile|wait_for_earlier_launches|partials|tickets|place|is_final|"
+    + "|".join(MATHEMATICS)
+)
+_NO_SIZE_NAMES = ("min", "max", "abs", "ceil", "floor", "value_bytes", "multiprocessors")
+_STEPS = {"p++": 1, "++": 1, "p--": -1, "--": -1}
+
+
+def _walk(node: Any) -> Iterator[Any]:
+    yield node
+    for child in node:
+        yield from _walk(child)
+
+
+def _assigned(node: Any) -> Counter[str]:
+    """How often the code assigns to each plain name."""
+    targets = (
+        each.lvalue if isinstance(each, c_ast.Assignment) else each.expr
+        for each in _walk(node)
+        if isinstance(each, c_ast.Assignment) or (isinstance(each, c_ast.UnaryOp) and each.op in _STEPS)
+    )
+    return Counter(each.name for each in targets if isinstance(each, c_ast.ID))
+
+
+class _Function(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.variables: dict[str, Variable] = {}
+        self.statements: list[Statement] = []
+        self.wrapping = isl.Set("{ : false }")  # the sizes at which an unsigned comparison would see a negative number
+        self._loops, self._places, self._domain = list[Loop](), list[int](), isl.Set("{ [] }")
+        self._numbers, self._names, self._counters = count(0, 2), set[str](), set[str]()
+
+    def _new_name(self, spelling: str) -> str:
+        name = (
+            spelling.lstrip("_") + "_"
+            if _RESERVED.fullmatch(spelling)
+            else re.sub(r"\W", "_", spelling, flags=re.ASCII)
+        )
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name
+
+    def read(self, trees: Sequence[Any]) -> None:
+        *others, function = trees
+        for each in others:
+            self._outside(each)
+        signature, self._body = function.decl.type, function.body
+        if spelt(c_ast.Typename(None, [], None, signature.type)).split()[0] != "void" or "*" in spelt(signature.type):
+            refuse(function, "the function must return void: give it a pointer for its result")
+        self._changes, self.scope = _assigned(function.body), self.scope.new_child()
+        for each in signature.args.params if signature.args else ():
+            if isinstance(each, c_ast.Decl):
+                self._parameter(each)
+        self._statement(function.body)
+
+    def _outside(self, node: Any) -> None:
+        """A declaration that the function does not use may be anything."""
+        if isinstance(node, c_ast.Typedef):
+            self.typedefs[node.name] = node.type
+            return
+        with suppress(ValueError):
+            if not isinstance(node.type, c_ast.Enum):
+                self.scope[node.name] = cast(self.expression(node.init), self.type_of(node.type)[0])
+                return
+            value: Expression = Number("-1")
+            for each in node.type.values.enumerators:
+                value = self.scope[each.name] = self.expression(each.value) if each.value else applied("+", value, 1)
+
+    def _variable(self, node: Any, is_parameter: bool = False) -> Variable:
+        kind, sides = self.type_of(node.type)
+        variable = Variable(self._new_name(node.name), node.name, kind, line_of(node), sides, is_parameter)
+        self.variables[variable.name] = self.scope[node.name] = variable
+        return variable
+
+    def _parameter(self, node: Any) -> None:
+        variable = self._variable(node, is_parameter=True)
+        if not re.fullmatch(r"\w+", node.name, re.ASCII) or node.name in ("xp", "rng"):
+            refuse(node, f"a parameter cannot be called {node.name}: rename it")
+        if node.name in self._changes and not variable.declared:
+            own = self._variable(node)
+            self._add(node, Access(own.name, (), own.type), Name(variable.name, variable.type))
+
+    def _declaration(self, node: Any) -> None:
+        kind, sides = self.type_of(node.type)
+        if node.storage not in ([], ["register"]) or None in sides or (sides and node.init):
+            refuse(node, f"{node.name} must be a plain variable, or an array with all its sides and no first values")
+        value = self.expression(node.init) if node.init else None
+        if value is not None and node.name not in self._changes and self._is_of_sizes(cast(value, kind)):
+            self.scope[node.name] = cast(value, kind)
+            return
+        variable = self._variable(node)
+        if value is not None:
+            self._add(node, Access(variable.name, (), kind), value)
+
+    def _is_of_sizes(self, value: Expression) -> bool:
+        """Whether it is a whole number that depends only on iterators and parameters."""
+        return all(each.type not in FLOATING and not isinstance(each, Access) for each in parts_of(value))
+
+    @contextmanager
+    def _block(self) -> Iterator[None]:
+        outer = self.scope, self._domain, list(self._loops), list(self._places)
+        self.scope = self.scope.new_child()
+        yield
+        self.scope, self._domain, self._loops, self._places = outer
+
+    def _statement(self, node: Any) -> None:
+        match node:
+            case None | c_ast.EmptyStatement() | c_ast.Pragma():
+                pass
+            case c_ast.Return(expr=None) if node is self._body.block_items[-1]:
+                pass
+            case c_ast.Compound():
+                with self._block():
+                    for each in node.block_items or ():
+                        self._statement(each)
+            case c_ast.ExprList():
+                for each in node.exprs:
+                    self._statement(each)
+            case c_ast.Decl():
+                self._declaration(node)
+            case c_ast.Assignment() | c_ast.UnaryOp(op="++" | "--" | "p++" | "p--"):
+                self._assignment(node)
+            case c_ast.For():
+                self._loop(node)
+            case c_ast.If():
+                self._condition(node)
+            case c_ast.FuncCall():
+                self.expression(node)
+            case _:
+                refuse(node, f"`{spelt(node)}` is not affine: a loop nest has only `for`, `if` and assignments")
+
+    def _assignment(self, node: Any) -> Access:
+        is_step = isinstance(node, c_ast.UnaryOp)
+        left, operator = (node.expr, node.op[-1]) if is_step else (node.lvalue, node.op[:-1])
+        if is_step:
+            value: Expression = Number("1")
+        else:
+            value = (
+                self._assignment(node.rvalue)
+                if isinstance(node.rvalue, c_ast.Assignment)
+                else self.expression(node.rvalue)
+            )
+        if not isinstance(target := self.expression(left), Access):
+            refuse(node, f"`{spelt(left)}` is a loop's counter or a constant, and cannot be assigned here")
+        self._add(node, target, binary(operator, target, value) if operator else value)
+        return target
+
+    def _add(self, node: Any, target: Access, value: Expression) -> None:
+        if len(self.statements) == MAX_STATEMENTS:
+            refuse(node, f"the function has more than the limit of {MAX_STATEMENTS} assignments")
+        value, target = self._resolved(value), replace(target, operands=tuple(map(self._resolved, target.operands)))
+        for each in (*parts_of(target), *parts_of(value)):
+            if isinstance(each, Access) and each.array in self._counters:
+                refuse(
+                    node, f"{self.variables[each.array].spelling} is a loop's counter, and is used outside that loop"
+                )
+        places = (*self._places, next(self._numbers))
+        self.statements.append(Statement(tuple(self._loops), places, self._domain, target, value, line_of(node)))
+        variable, spelling = self.variables[target.array], self.variables[target.array].spelling
+        is_only = (
+            self._changes[spelling] == 1 and not variable.declared and self._is_of_sizes(cast(value, variable.type))
+        )
+        if is_only and self.scope[spelling] is variable and isinstance(node, c_ast.Assignment):
+            self.scope[spelling] = cast(value, variable.type)  # so that `at = i * n + j` can be an index in this block
+
+    def _resolved(self, value: Expression) -> Expression:
+        """Simplifies linear indices, so that two ways to write one are equal."""
+
+        def rule(part: Expression) -> Expression | None:
+            if not isinstance(part, Access):
+                return None
+            return replace(
+                part, operands=tuple(each if linear(each) is None else applied("+", 0, each) for each in part.operands)
+            )
+
+        return rewritten(value, rule)
+
+    def _points(self, node: Any, test: Expression, reached: isl.Set | None = None) -> isl.Set:
+        iterators = [each.name for each in self._loops]
+        try:
+            points = set_of(test, iterators)
+        except NotAffine as error:
+            refuse(node, f"{why_not_affine(error.part, self.variables)}, and bounds and conditions must be affine")
+        if reached is not None:
+            self._note_wrapping(test, reached, iterators)
+        return points
+
+    def _note_wrapping(self, test: Expression, reached: isl.Set, iterators: list[str]) -> None:
+        if isinstance(test, Apply) and test.operator in ("&&", "||", "!"):
+            for each in test.operands:
+                self._note_wrapping(each, reached, iterators)
+                reached = (
+                    reached & set_of(each, iterators) if test.operator == "&&" else reached - set_of(each, iterators)
+                )
+        elif isinstance(test, Apply) and test.operator in COMPARISONS and "unsigned" in common_type(*test.operands):
+            for each in test.operands:
+                self.wrapping |= (reached & set_of(Apply("<", (each, Number("0"))), iterators)).params()
+
+    def _loop(self, node: Any) -> None:
+        match node.init:
+            case c_ast.DeclList(decls=[c_ast.Decl(name=name, init=start) as only]) if start:
+                kind = self.type_of(only.type)[0]
+            case c_ast.Assignment(op="=", lvalue=c_ast.ID(name=name), rvalue=start):
+                if not isinstance(counter := self.expression(node.init.lvalue), Access):
+                    refuse(node, f"{name} is already the counter of an outer loop")
+                kind = counter.type
+                self._counters.add(counter.array)
+            case _:
+                refuse(node, "a loop must begin by setting its one counter")
+        if kind in FLOATING or TYPES.index(kind) < TYPES.index("int") or not node.cond or len(self._loops) == MAX_DEPTH:
+            refuse(node, f"a loop needs a condition and a counter that is an int or wider, at most {MAX_DEPTH} deep")
+        first = self.expression(start)
+        with self._block():
+            iterator = self.scope[name] = Name(self._new_name(name), kind)
+            step, test = self._step(node, name, iterator), self.expression(node.cond)
+            self._loops.append(Loop(iterator.name, 1 if step > 0 else -1))
+            self._places.append(next(self._numbers))
+            taken = Apply("-", (iterator, first) if step > 0 else (first, iterator))
+            on_steps = Apply("==", (Apply("%", (taken, Number(str(abs(step))))), Number("0")))
+            ahead = self._domain.add_dims(DIM, 1) & self._points(node, Apply("&&", (applied(">=", taken, 0), on_steps)))
+            outer, sign = dims(len(self._loops) - 1)[1:-1] + ", " * (len(self._loops) > 1), "<" if step > 0 else ">"
+            later = isl.Map(f"{{ [{outer}a] -> [{outer}b] : a {sign} b }}")
+            reached = ahead - (ahead - self._points(node, test)).apply(later)
+            self._domain = (reached & self._points(node, test, reached)).coalesce()
+            sizes = (applied(">=", each, 0) for each in self._domain.get_var_names(PARAMETER))
+            if not self._domain.intersect_params(parameters_where(*sizes)).is_bounded() and not self._ends(test, step):
+                refuse(node, "this loop does not always end")
+            self._statement(node.stmt)
+
+    def _ends(self, test: Expression, step: int) -> bool:
+        """A loop that runs until `i != n` is taken to begin on the right side of n."""
+        if not (isinstance(test, Apply) and test.operator == "!=" and abs(step) == 1):
+            return False
+        sides = test.operands if self._loops[-1].name in names_in(test.operands[0]) else test.operands[::-1]
+        wrong = self._domain - set_of(Apply("<" if step > 0 else ">", sides), [each.name for each in self._loops])
+        self._domain, self.wrapping = self._domain - wrong, self.wrapping | wrong.params()
+        return self._domain.is_bounded()
+
+    def _step(self, loop: Any, name: str, iterator: Name) -> int:
+        form = None
+        match loop.next:
+            case c_ast.UnaryOp(op=operator, expr=c_ast.ID(name=found)) if found == name and operator in _STEPS:
+                return _STEPS[operator]
+            case c_ast.Assignment(op="=" | "+=" | "-=" as operator, lvalue=c_ast.ID(name=found)) if found == name:
+                value = self.expression(loop.next.rvalue)
+                form = linear(
+                    Apply("-", (value, iterator)) if operator == "=" else Apply(operator[0], (Number("0"), value))
+                )
+        if form is None or form.keys() != {CONSTANT}:
+            refuse(loop, f"{name} must change by a constant in each step")
+        return form[CONSTANT]
+
+    def _condition(self, node: Any) -> None:
+        test = self._resolved(self.expression(node.cond))
+        if not self._is_of_sizes(test):
+            self._choose_value(node, test)
+            return
+        holds = self._points(node, test, self._domain)
+        for branch, points in ((node.iftrue, self._domain & holds), (node.iffalse, self._domain - holds)):
+            with self._block():
+                self._domain = points.coalesce()
+                self._statement(branch)
+
+    def _choose_value(self, node: Any, test: Expression) -> None:
+        """A condition on the data is affine enough if it only chooses what one element becomes."""
+        branches: list[Statement | None] = []
+        for branch in (node.iftrue, node.iffalse):
+            before = len(self.statements)
+            with self._block():
+                self._statement(branch)
+            added, self.statements[before:] = self.statements[before:], []
+            if len(added) > 1 or any(
+                len(each.loops) > len(self._loops) or each.domain != self._domain for each in added
+            ):
+                refuse(node, f"`{spelt(node.cond)}` depends on the data, so each branch may be only one assignment")
+            branches.append(added[0] if added else None)
+        if len(targets := {each.target for each in branches if each}) > 1:
+            refuse(node, f"`{spelt(node.cond)}` depends on the data, so both branches must assign to the same element")
+        for target in targets:
+            values = (cast(each.value, target.type) if each else target for each in branches)
+            self._add(node, target, choice(test, *values))
+
+
+def why_not_affine(part: Expression, variables: dict[str, Variable]) -> str:
+    def element(access: Access) -> str:
+        return variables[access.array].spelling + "".join(f"[{in_c(each, '', element)}]" for each in access.operands)
+
+    text = re.sub(r"\b(\w*[^\W_])_+\b", r"\1", in_c(part, "", element))
+    return f"`{text}` {'depends on the data' if isinstance(part, Access) else 'is not affine'}"
+
+
+def nest_of(declarations: Sequence[Declaration], function: Declaration) -> Nest:
+    """The nest as it is written. `shapes.with_shapes` completes it."""
+    (reader := _Function()).read(parsed(declarations, function.text))
+    variables, statements = reader.variables, reader.statements
+    accesses = [
+        part for each in statements for part in (each.target, *parts_of(each.value)) if isinstance(part, Access)
+    ]
+    sides = (side for each in variables.values() if each.is_parameter for side in each.declared if side)
+    used = names_in(*accesses, *sides).union(*(each.domain.get_var_names(PARAMETER) for each in statements))
+    sizes = [
+        name for name, each in variables.items() if name in used and each.is_parameter and each.type not in FLOATING
+    ]
+    for each in map(variables.__getitem__, sizes):
+        if keyword.iskeyword(each.spelling) or each.spelling in _NO_SIZE_NAMES or not each.spelling[0].isalpha():
+            raise ValueError(f"{each.line}: a size cannot be called {each.spelling}: rename it")
+    natural = parameters_where(*(applied(">=", each, 0) for each in sizes))
+    statements = [replace(each, domain=each.domain.intersect_params(natural).coalesce()) for each in statements]
+    floats = [each.type for each in variables.values() if each.is_parameter and each.declared and each.type in FLOATING]
+    real = floats[0] if len(set(floats)) == 1 else ""
+    kept = [each for each in statements if not each.domain.is_empty()]
+    return Nest(function.function, variables, kept, sizes, (natural - reader.wrapping).coalesce(), real)

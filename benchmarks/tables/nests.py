@@ -1,0 +1,39 @@
+"""The tables of the loop nests."""
+
+import statistics
+
+from benchmarks.tables.markdown import Lines, gain, mean, table
+
+
+def gains(lines: Lines, ours: str = "time_ms", theirs: str = "ppcg_ms") -> list[float]:
+    return [line[theirs] / line[ours] for line in lines if line[theirs] and line[ours]]
+
+
+def nest_means(lines: Lines) -> str:
+    pairs = {
+        "time, against PPCG": ("time_ms", "ppcg_ms"),
+        "joules, against PPCG": ("energy_j", "ppcg_energy_j"),
+        "time, against our tiles of 32": ("time_ms", "default_ms"),
+        "joules, against our tiles of 32": ("energy_j", "default_energy_j"),
+    }
+    found = {name: gains(lines, *pair) for name, pair in pairs.items()}
+    rows = (
+        [name, len(each), *map(gain, (mean(each), statistics.median(each), min(each)))]
+        for name, each in found.items()
+        if each
+    )
+    return table(["gain in", "kernels", "geometric mean", "median", "worst"], rows)
+
+
+def nests(lines: Lines) -> str:
+    def both(ours: float | None, theirs: float | None) -> str:
+        return " / ".join(f"{each:,.0f}" if each >= 100 else f"{each:.3g}" for each in (ours, theirs) if each)
+
+    rows = (
+        [
+            *(line["kernel"], line["size"], both(line["time_ms"], line["ppcg_ms"])),
+            *("".join(map(gain, gains([line]))), both(line["energy_j"], line["ppcg_energy_j"])),
+        ]
+        for line in lines
+    )
+    return table(["kernel", "sizes", "milliseconds", "gain", "joules"], rows)
