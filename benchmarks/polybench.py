@@ -138,7 +138,7 @@ def measured(device: Device, case: Case, library: Path | None, settings: Setting
     with device.setup():
         records = tune_arrays(problem, spec, settings, folder / f"{case.name}.jsonl").records if settings else []
     store.write_all(database, records)
-    line = {
+    line: Line = {
         "gpu": device.gpu.model,
         "kernel": case.name,
         "size": problem.fingerprint,

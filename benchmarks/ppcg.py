@@ -70,7 +70,7 @@ def built(
 
 
 def loaded(library: Path, parameters: Sequence[str]) -> Run:
-    """Returns a function of arrays on the host and a number of repeats. It gives their start and end by perf_counter."""
+    """A function of arrays on the host and a number of repeats, which gives their start and end by perf_counter."""
     entry = ctypes.CDLL(str(library)).entry
 
     def run(arrays: Mapping[str, np.ndarray], repeats: int) -> tuple[float, float]:

@@ -5,6 +5,7 @@ import inspect
 import re
 import shlex
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -38,7 +39,7 @@ def test_python(text, put, autotune, monkeypatch):
     def ones(shape, dtype="float32"):
         return put(np.ones(shape), dtype)
 
-    shapes = {"x": 3, "y": 3, "w": 4, **dict.fromkeys(("X", "Y", "a", "b", "u", "out"), (3, 3))}
+    shapes = {"x": 3, "y": 3, "w": 4, **dict.fromkeys(("X", "Y", "a", "b", "c", "u", "out"), (3, 3))}
     names = {"at": at, "A": at.SparseMatrix(SMALL)} | {name: ones(shape) for name, shape in shapes.items()}
     if "import torch_geometric" in text:
         pytest.importorskip("torch_geometric")
@@ -52,6 +53,9 @@ def test_python(text, put, autotune, monkeypatch):
     if "cupy" in text and "cupy" not in type(names["x"]).__module__:
         monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=ones, ndarray=()))
     scipy.io.mmwrite("matrix.mtx", SMALL)
+    if "multiply.c" in text:
+        pytest.importorskip("islpy")
+        Path("multiply.c").write_text(blocks("c")[0].values[0])
     autotune("init", "my_kernels")
     exec(text.replace(".mtx.gz", ".mtx"), names)
 

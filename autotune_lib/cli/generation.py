@@ -49,4 +49,7 @@ def generate(
         else "the default parameters, since it is not tuned"
     )
     names = write_folder(file, folder, constants, origin)
-    return f"Written to {folder}: {', '.join(names)}, and their headers.\n{names[-1]} has {origin}.\nCompile it with nvcc -std=c++17 -arch=native."
+    return (
+        f"Written to {folder}: {', '.join(names)}, and their headers.\n"
+        f"{names[-1]} has {origin}.\nCompile it with nvcc -std=c++17 -arch=native."
+    )

@@ -334,9 +334,7 @@ class ArrayFile(SpecFile):
     loops: dict[Name, HostLoop] = {}
     reference: str | None = None
     sizes: dict[Name, Size] = {}
-    check_sizes: list[
-        dict[Name, Size]
-    ] = []  # with these, the reference runs only there, and the default checks the rest
+    check_sizes: list[dict[Name, Size]] = []  # the reference runs only at these, and the default checks the rest
     one_by_one: bool = False  # whether each launch's parameters are tuned by themselves
     operands: dict[_OperandName, OperandFields]
     tolerance: Expression = "1000"

@@ -46,7 +46,8 @@ class RandomNest:
             f"= {target} > {other} ? {target} : {other}",
             "= 1",
         ]
-        return f"{target} {self._pick(*values, f'= ({one} + {other}) / 2', *[f'+= {one} * {other}'] * (self.kind != 'double'))};"
+        products = [f"+= {one} * {other}"] * (self.kind != "double")
+        return f"{target} {self._pick(*values, f'= ({one} + {other}) / 2', *products)};"
 
     def _loop(self, counters):
         name = "ijkl"[len(counters)]
@@ -100,17 +101,17 @@ class RandomNest:
             target, heads = self._pick(*arrays), ""
             indices = [self._pick(each, each, each, each, "1") if len(counters) > 1 else each for each in counters]
             for name in (each for each in indices if each != "1"):
-                heads += f"for (int {name} = {self._pick(1, 1, 2)}; {name} < {self._pick(SIDE + ' - 1', SIDE + ' - 2', 'n + m')}; {name}++) "
+                first, end = self._pick(1, 1, 2), self._pick(SIDE + " - 1", SIDE + " - 2", "n + m")
+                heads += f"for (int {name} = {first}; {name} < {end}; {name}++) "
 
             def near(array, target=target, indices=indices):
                 return array + "".join(f"[{each} + {self._pick(-1, 0, 1) * (array != target)}]" for each in indices)
 
             values = " + ".join(near(self._pick(*arrays)) for _ in range(3))
-            sweeps.append(
-                f"{heads}{near(target)} = ({values}) / {'3.0' if self.kind == 'double' else '1u * 3'}{self._pick('', ' + D[0][k]')};"
-            )
+            mean = f"({values}) / 3.0" if self.kind == "double" else f"({values}) * 3"
+            sweeps.append(f"{heads}{near(target)} = {mean}{self._pick('', ' + D[0][k]')};")
         time = self._pick("0; k < n; k++", "0; k < n; k++", "n; k > 1; k--", "0; k < n; k += 2")
-        return f"for (int k = {time}) {{\n" + "\n".join(sweeps).replace(" / 1u", "") + "\n}"
+        return f"for (int k = {time}) {{\n" + "\n".join(sweeps) + "\n}"
 
     def text(self):
         form = self._pick("any", "any", "product", "stencil")

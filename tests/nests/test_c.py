@@ -10,26 +10,35 @@ from autotune_lib.generators.nests import folders
 
 EACH = "for (int i = 0; i < n; i++)"
 ACCEPTED = {
-    "flat": f"void f(int n, int m, const float* restrict a, float* b) {{ {EACH} for (int j = 0; j < m; j++) b[j * n + i] = a[i * m + j]; }}",
+    "flat": f"""void f(int n, int m, const float* restrict a, float* b) {{
+        {EACH} for (int j = 0; j < m; j++) b[j * n + i] = a[i * m + j]; }}""",
     "flat with an index": """void f(int n, int m, double* u, double* v) { int at;
         for (int i = 1; i < n - 1; i++) for (int j = 1; j < m - 1; j++) { at = i * m + j; const int up = at - m;
             v[at] = u[up] + u[at + m] + u[at - 1] + u[(n - 1) * m + j]; } }""",
-    "flat in three sides": f"""void f(int n, int m, double* a) {{ {EACH} for (int j = 0; j < m; j++) for (int k = 0; k < n; k++)
+    "flat in three sides": f"""void f(int n, int m, double* a) {{
+        {EACH} for (int j = 0; j < m; j++) for (int k = 0; k < n; k++)
         a[(i * m + j) * n + k] += a[i * m * n + n * j + n - 1] * (k < n - 1); }}""",
     "a pitch": f"void f(int n, int m, double* a) {{ {EACH} for (int j = 0; j < n; j++) a[i * m + j] *= 2; }}",
-    "constant sides": f"#define N 64\nvoid f(int n, int m, double a[N][N], double b[N]) {{ {EACH} for (int j = 0; j < m; j++) a[i][j] += b[j]; }}",
+    "constant sides": f"""#define N 64\nvoid f(int n, int m, double a[N][N], double b[N]) {{
+        {EACH} for (int j = 0; j < m; j++) a[i][j] += b[j]; }}""",
     "steps": """void f(int n, int m, double x[n], double y[n]) {
-        for (int i = n - 1; i > 0; i -= 3) for (int j = i % 2; j <= i && j < m; j = j + 2) if (j != 4) y[i] += x[j / 2]; }""",
-    "guarded reads": f"void f(int n, double x[n], double y[n]) {{ {EACH} y[i] = (i > 0 ? x[i - 1] : 0) + (i + 1 < n && x[i + 1] > 0); }}",
+        for (int i = n - 1; i > 0; i -= 3) for (int j = i % 2; j <= i && j < m; j = j + 2)
+            if (j != 4) y[i] += x[j / 2]; }""",
+    "guarded reads": f"""void f(int n, double x[n], double y[n]) {{
+        {EACH} y[i] = (i > 0 ? x[i - 1] : 0) + (i + 1 < n && x[i + 1] > 0); }}""",
     "math.h": f"""#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>
-        void f(int n, double x[n]) {{ {EACH} x[i] = fmin(pow(fabs(x[i]), 1.5), INFINITY) + sin(M_PI * i / n) + abs(i - 3) + floor(x[i]); }}""",
-    "types": """#include <stddef.h>\n#include <stdint.h>\ntypedef double real; enum { LOW = 2, HIGH }; static const real half = .5;
-        void f(size_t n, int64_t shift, real x[n], uint8_t y[n]) { for (size_t i = 0; i != n; ++i) { y[i] = y[i] * 100 + (i - HIGH > 9); x[i] = half * shift + y[i]; } }""",
+        void f(int n, double x[n]) {{ {EACH}
+            x[i] = fmin(pow(fabs(x[i]), 1.5), INFINITY) + sin(M_PI * i / n) + abs(i - 3) + floor(x[i]); }}""",
+    "types": """#include <stddef.h>\n#include <stdint.h>
+        typedef double real; enum { LOW = 2, HIGH }; static const real half = .5;
+        void f(size_t n, int64_t shift, real x[n], uint8_t y[n]) { for (size_t i = 0; i != n; ++i) {
+            y[i] = y[i] * 100 + (i - HIGH > 9); x[i] = half * shift + y[i]; } }""",
     "clashing names": f"""void f(int n, double lambda, double in[n], double new[n], double p0[n], double _x[n]) {{
         lambda *= 2; {EACH} {{ double total = in[i], c0 = total * lambda; new[i] = p0[i] = c0 - _x[i]; }} }}""",
     "a shift": "void f(int n, double x[n]) { for (int i = 0; i < n - 1; i++) x[i] = x[i + 1]; }",
     "a marked function": f"""\ufeff#include <stdio.h>\r\nvoid show(double x) {{ printf("{{%f", x); }}\r
-        static void f(int n, double x[n]) {{\r\n#pragma scop\r\n{EACH} x[i]++; /* \u00e9 */\r\n#pragma endscop\r\n}}\r\nint main() {{ elsewhere(); }}""",
+        static void f(int n, double x[n]) {{\r
+#pragma scop\r\n{EACH} x[i]++; /* \u00e9 */\r\n#pragma endscop\r\n}}\r\nint main() {{ elsewhere(); }}""",
 }
 
 

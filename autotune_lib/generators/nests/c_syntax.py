@@ -145,10 +145,8 @@ class Reader:
         if plain in _SPECIAL_NUMBERS:
             return cast(Apply(_SPECIAL_NUMBERS[plain], (), "float"), kind)
         if plain not in MATHEMATICS and name not in ("abs", "labs", "llabs", "isnan"):
-            refuse(
-                node,
-                f"it calls {name}, and a loop nest may call only math.h's functions: write the call out, or move it to the caller",
-            )
+            advice = "write the call out, or move it to the caller"
+            refuse(node, f"it calls {name}, and a loop nest may call only math.h's functions: {advice}")
         operands = [self.expression(each) for each in (node.args.exprs if node.args else ())]
         if len(operands) != (3 if plain == "fma" else 2 if plain in MATHEMATICS[MATHEMATICS.index("atan2") :] else 1):
             refuse(node, f"{name} has the wrong number of arguments")

@@ -126,7 +126,7 @@ def reachable(groups: Sequence[Sequence[Statement]]) -> np.ndarray:
 def components(statements: Sequence[Statement]) -> list[list[Statement]]:
     """The groups of statements that depend on each other in a cycle, in an order in which they may run."""
     reaches = reachable([[each] for each in statements])
-    cycles = dict.fromkeys(tuple(np.flatnonzero(row)) for row in reaches & reaches.T)
+    cycles = dict.fromkeys(tuple(map(int, np.flatnonzero(row))) for row in reaches & reaches.T)
     return [
         [statements[place] for place in cycle] for cycle in sorted(cycles, key=lambda each: reaches[:, each[0]].sum())
     ]

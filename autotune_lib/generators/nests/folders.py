@@ -42,7 +42,7 @@ def _generator_digest() -> str:
 
 
 def _in_time(file: CFile, text: str, write: Callable[..., Files]) -> Files:
-    """Compiles in a child process, since nothing else can interrupt isl. `write` takes the result and the declarations."""
+    """Compiles in a child, since nothing else can interrupt isl. `write` takes the result and the declarations."""
     function = function_in(declarations := declarations_in(text), file.path)
     if not (find_spec("islpy") and find_spec("pycparser")):
         raise ValueError(f"{file.path} is a loop nest in C, which needs autotune_lib[nests]")
@@ -80,10 +80,10 @@ def spec_of(file: CFile) -> Path:
     spec = paths.generated_folder() / digest_of(f"{_generator_digest()} {text}".encode()) / f"{file.name}.yaml"
     if not spec.exists():
 
-        def write(*compiled: Any) -> Files:
+        def write(compiled: Any, declarations: Any) -> Files:
             from autotune_lib.generators.nests.writing import files_of
 
-            return files_of(*compiled, text)
+            return files_of(compiled, declarations, text)
 
         _write(spec.parent, _in_time(file, text, write))
     return spec

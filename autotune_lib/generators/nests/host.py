@@ -1,11 +1,12 @@
 """Writes a host function with the C function's own signature, which a program links to in its place."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from autotune_lib.generators.expressions import Expression, Name, applied, in_c, substituted, type_in_c, whole
 from autotune_lib.generators.nests.kernels.loops import braced
 from autotune_lib.generators.nests.kernels.writer import Generated, Launch, Repeat
+from autotune_lib.generators.nests.model import Variable
 from autotune_lib.generators.nests.sets import TRUE, parameters_where, test_for
 from autotune_lib.generators.nests.writing import HEADING, declared_lengths, written_arrays
 from autotune_lib.matrix.csr import MAX_SIZE
@@ -29,6 +30,20 @@ def _launches(steps: Sequence[Launch | Repeat], renamed: Mapping[str, Expression
         yield from call if step.when == TRUE else braced(f"if ({text(step.when)})", call)
 
 
+def _declared(variable: Variable, is_written: bool) -> str:
+    kind = type_in_c(variable.type, "")
+    return f"{'const ' * (not is_written)}{kind}* {variable.name}" if variable.sides else f"{kind} {variable.name}"
+
+
+def _on_gpu(array: Variable, is_written: bool, text: Callable[[Expression], str]) -> str:
+    """Declares the array as the kernels take it, from the sides that they use and those that the caller has."""
+    lengths = [None] * len(array.sides) if array.is_flat else [None, *declared_lengths(array)[1:]]
+    declared = [side if length is None else whole(length) for side, length in zip(array.sides, lengths, strict=True)]
+    shapes = ", ".join(f"{{{', '.join(map(text, own))}}}" for own in (array.sides, declared))
+    arguments = f"{array.name}, {shapes}, {str(is_written).lower()}"
+    return f"nest::Array<{type_in_c(array.type, '')}> {array.name}_on_gpu({arguments});"
+
+
 def host_source(generated: Generated, constants: Mapping[str, int], origin: str) -> str:
     """`constants` are the parameters and the terms that are compiled in, and `origin` says where they are from."""
     nest, written = generated.nest, written_arrays(generated.nest)
@@ -49,26 +64,13 @@ def host_source(generated: Generated, constants: Mapping[str, int], origin: str)
         for name, each in generated.terms.items()
         if name not in constants
     ]
-    for each in arrays:
-        lengths = declared_lengths(each) if not each.is_flat else [None] * len(each.sides)
-        declared = [
-            side if length is None or not dim else whole(length)
-            for dim, (side, length) in enumerate(zip(each.sides, lengths, strict=True))
-        ]
-        shapes = ", ".join(f"{{{', '.join(map(text, own))}}}" for own in (each.sides, declared))
-        lines.append(
-            f"nest::Array<{type_in_c(each.type, '')}> {each.name}_on_gpu({each.name}, {shapes}, {str(each.name in written).lower()});"
-        )
+    lines += [_on_gpu(each, each.name in written, text) for each in arrays]
     for one, other in (pair for pair in combinations(arrays, 2) if written & {each.name for each in pair}):
-        lines.append(
-            f'nest::require({one.name}_on_gpu.is_apart_from({other.name}_on_gpu), "{one.spelling} overlaps {other.spelling}");'
-        )
+        message = f"{one.spelling} overlaps {other.spelling}"
+        lines.append(f'nest::require({one.name}_on_gpu.is_apart_from({other.name}_on_gpu), "{message}");')
     lines += [f"const nest::Workspace {name}({text(each)});" for name, each in generated.workspace.items()]
     lines += [*_launches(generated.launches, renamed), "nest::check(cudaStreamSynchronize(0));"]
-    signature = ", ".join(
-        f"{'const ' * (bool(each.sides) and each.name not in written)}{type_in_c(each.type, '')}{'*' * bool(each.sides)} {each.name}"
-        for each in nest.parameters
-    )
+    signature = ", ".join(_declared(each, each.name in written) for each in nest.parameters)
     return "\n".join(
         [
             f"// {HEADING} {nest.function}, with {origin}. Link it in that function's place.",

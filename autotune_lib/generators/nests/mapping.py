@@ -181,8 +181,9 @@ def _blocked(component: Sequence[Statement], counters: Counters, depth: int) -> 
     near, far = [], []
     for statement, counter in zip(block, counters, strict=True):
         awaited = [found.domain() for each in block if (found := dependences(statement, each)) is not None]
-        if is_update(statement, counter) and awaited and not (later := statement.domain - union(awaited)).is_empty():
-            if (part := part_of([statement.within(later)])).summed and part.dimensions > 1:
+        if is_update(statement, counter) and awaited:
+            later = statement.within(statement.domain - union(awaited))
+            if not later.domain.is_empty() and (part := part_of([later])).summed and part.dimensions > 1:
                 far.append(part.summed)
                 statement = statement.within(union(awaited))
         near.append(statement)

@@ -169,11 +169,8 @@ def _reduction_of(target: Access, value: Expression) -> Reduction | None:
         return None
     if common_type(target, term) != target.type and not (target.type in FLOATING and operator in "+*"):
         return None  # each step would then be cut to the target's type
-    return Reduction(
-        operator,
-        term,
-        around if operator == "+" else rewritten(value, lambda part: {target: target, term: total}.get(part)),
-    )
+    replaced: dict[Expression, Expression] = {target: target, term: total}
+    return Reduction(operator, term, around if operator == "+" else rewritten(value, replaced.get))
 
 
 @dataclass

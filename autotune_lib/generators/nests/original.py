@@ -71,7 +71,7 @@ class Original:
         return tuple(int(evaluate(side, known)) for side in self.parameters[name]["shape"])
 
     def _as_declared(self, values: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Arrays with the sides that the C declares, which a child process shares, and the part of each that is used."""
+        """Arrays with the sides that the C declares, which a child process shares, and the used part of each."""
         arrays, parts = {}, {}
         for name, each in self.parameters.items():
             shape, dtype = self._shape(name, values), np.dtype(each["dtype"])

@@ -65,7 +65,7 @@ def _private_loops(users: Sequence[Statement], flows: Sequence[Flow]) -> list[Lo
 
 
 def _expand_scalar(nest: Nest, variable: Variable) -> None:
-    """Gives each separate use of a scalar a variable of its own, with an element for each iteration that it stays in."""
+    """Gives each separate use of a scalar its own variable, with an element for each iteration that it stays in."""
     if not (users := _users(nest, variable.name)):
         return
     flows, uses = _flows(users, variable.name)[0], DisjointSet(users)
@@ -173,9 +173,8 @@ def _copy_before_overwriting(nest: Nest, statement: Statement) -> None:
     if not (overwritten and is_original and nest.variables[array].is_parameter):
         return
     copy = nest.new_variable(nest.variables[array], "before")
-    changed = replace(
-        statement, value=rewritten(statement.value, {a: replace(a, array=copy.name) for a, _ in overwritten}.get)
-    )
+    copied: dict[Expression, Expression] = {each: replace(each, array=copy.name) for each, _ in overwritten}
+    changed = replace(statement, value=rewritten(statement.value, copied.get))
     if statement.target in dict(overwritten) or dependences(changed, changed) is not None:
         del nest.variables[copy.name]
         return

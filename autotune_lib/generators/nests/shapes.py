@@ -221,27 +221,15 @@ def _carried(statement: Statement, access: Access, variable: Variable) -> Access
     sizes = {*statement.domain.get_var_names(PARAMETER), *names_in(*variable.sides)}
     large = parameters_where(*(applied(">=", each, _LARGE) for each in sizes))
     for dim in range(len(indices) - 1, 0, -1):
-        side, options = variable.sides[dim], []
-        for carry in _CARRIES:
+        side, options = variable.sides[dim], list[tuple[list[bool], int, int, Expression]]()
+        inside = set_of(applied("&&", applied(">=", "x", 0), applied("<", "x", side)), ["x"])
+        for place, carry in enumerate(_CARRIES):
             moved = applied("-", indices[dim], applied("*", carry, side))
             cells = cells_of(replace(access, operands=(moved,)), statement.iterators, statement.domain)
-            wrong = (
-                cells.domain()
-                - cells.intersect_range(
-                    set_of(applied("&&", applied(">=", "x", 0), applied("<", "x", side)), ["x"])
-                ).domain()
-            )
+            wrong = cells.domain() - cells.intersect_range(inside).domain()
             right = (statement.domain - wrong).params() & large
-            options.append(
-                (
-                    not wrong.is_empty(),
-                    (large - wrong.params()).is_empty(),
-                    right.is_empty(),
-                    len(options),
-                    carry,
-                    moved,
-                )
-            )
+            flaws = [not wrong.is_empty(), (large - wrong.params()).is_empty(), right.is_empty()]
+            options.append((flaws, place, carry, moved))
         *_, carry, indices[dim] = min(options)
         indices[dim - 1] = applied("+", indices[dim - 1], carry)
     return replace(access, operands=tuple(indices))

@@ -9,6 +9,7 @@ import yaml
 from autotune_lib.generators.expressions import (
     CONSTANT,
     Access,
+    Apply,
     Expression,
     applied,
     in_spec,
@@ -68,10 +69,8 @@ def _launches(
     """Also adds the host's loops to `loops`, each under a name of its own."""
     for step in steps:
         if isinstance(step, Repeat):
-            own, bounds = (
-                f"k{len(loops)}_counter",
-                {"first": step.values.first, "last": step.values.last, "step": step.step},
-            )
+            own = f"k{len(loops)}_counter"
+            bounds = {"first": step.values.first, "last": step.values.last, "step": step.step}
             loops[own] = {field: _text(each, names) for field, each in bounds.items()}
             yield from _launches(step.body, {**names, step.counter: own}, loops, (*inside, own))
             continue
@@ -99,13 +98,15 @@ def _spec(generated: Generated, sizes: Mapping[str, int], checked: Sequence[Mapp
     names |= {each.name: each.spelling for each in nest.parameters}
     operands = {each.spelling: _operand(nest, each, names) for each in nest.parameters if each.name not in nest.sizes}
     launches = list(_launches(generated.launches, names, loops))
-    unused = [name for name in operands if not any(name in each["arguments"] for each in launches)]
-    launches[0]["arguments"] += (
-        unused  # a spec passes every operand somewhere, and a kernel ignores those after its own
-    )
-    natural = parameters_where(*(_at_least_zero(each) for each in nest.sizes))
+    # A spec passes every operand somewhere, and a kernel ignores those after its own.
+    launches[0]["arguments"] += [name for name in operands if not any(name in each["arguments"] for each in launches)]
+    natural = parameters_where(*(applied(">=", each, 0) for each in nest.sizes))
     restrictions = [each for each in (test_for(nest.valid, natural), *generated.restrictions) if each != TRUE]
     compiled_in = {name for each in _flat(generated.launches) for name in each.constants}
+    parameters: dict[str, Any] = {
+        name: {"values": list(each.values), "default": _text(each.default, names)}
+        for name, each in generated.parameters.items()
+    }
     fields = {
         "version": 1,
         "name": generated.name,
@@ -117,11 +118,7 @@ def _spec(generated: Generated, sizes: Mapping[str, int], checked: Sequence[Mapp
         "operands": operands,
         "terms": {name: _text(each, names) for name, each in generated.terms.items()},
         "constants": [name for name in generated.terms if name in compiled_in],
-        "parameters": {
-            name: {"values": list(each.values), "default": _text(each.default, names)}
-            for name, each in generated.parameters.items()
-        }
-        or {"k0_untuned": [1]},
+        "parameters": parameters or {"k0_untuned": [1]},
         "one_by_one": True,
         "restrictions": [_text(each, names) for each in restrictions],
         "worth_trying": [_text(each, names) for each in generated.worth_trying],
@@ -130,10 +127,6 @@ def _spec(generated: Generated, sizes: Mapping[str, int], checked: Sequence[Mapp
         "launch": launches,
     }
     return {name: each for name, each in fields.items() if each}
-
-
-def _at_least_zero(size: str) -> Expression:
-    return applied(">=", size, 0)
 
 
 def _flat(steps: Sequence[Launch | Repeat]) -> Iterator[Launch]:
@@ -150,7 +143,7 @@ def declared_lengths(variable: Variable) -> list[int | None]:
 def _pivots(nest: Nest) -> list[str]:
     """The square arrays that the nest divides by or takes roots of. Random ones would make a factorisation unstable."""
     values = (part for each in nest.statements for part in parts_of(each.value))
-    risky = (getattr(each, "operands", ())[-1] for each in values if getattr(each, "operator", "") in ("/", "sqrt"))
+    risky = (each.operands[-1] for each in values if isinstance(each, Apply) and each.operator in ("/", "sqrt"))
     on_diagonal = (
         each for value in risky for each in parts_of(value) if isinstance(each, Access) and len(each.operands) == 2
     )

@@ -34,14 +34,11 @@ def _tiles(writer: Writer, widest: Part) -> list[str]:
         return []
     has_many = applied(">=", product(writer.extents(widest.point_set)), _MANY_POINTS)
     if widest.serial_depth:
-        writer.parameter("unroll", [1, 4, 8, 16], 8)
+        writer.parameter("unroll", [1, 4, 8, 16], 16)
     if widest.dimensions == 1:
-        return [
-            writer.parameter(
-                "threads", [32, 64, 128, 256], applied("?:", has_many, 256, 32 if widest.serial_depth else 128)
-            )
-        ]
-    tile_i = writer.parameter("tile_i", [1, 4, 8, 16, 32], 8 if widest.serial_depth else applied("?:", has_many, 16, 8))
+        few = 32 if widest.serial_depth or writer.counters else 128
+        return [writer.parameter("threads", [32, 64, 128, 256], applied("?:", has_many, 256, few))]
+    tile_i = writer.parameter("tile_i", [1, 4, 8, 16, 32], 8)
     tile_j = writer.parameter("tile_j", [32, 64, 256], 32)
     writer.term("threads", applied("min", 256, size := applied("*", tile_i, tile_j)))
     writer.generated.worth_trying.append(
@@ -60,7 +57,8 @@ def _part(writer: Writer, part: Part, has_tiles: bool) -> tuple[list[str], Expre
         [at_point(*pair, names) for pair in part.points.items()], writer.known_of_tile(names, ranges, len(tiles))
     )
     if len(tiles) == 2:
-        call = f"for_tile<tile_i, tile_j, threads>(first_{names[-2]}, first_{names[-1]}, [&](int {names[-2]}, int {names[-1]})"
+        i, j = names[-2:]
+        call = f"for_tile<tile_i, tile_j, threads>(first_{i}, first_{j}, [&](int {i}, int {j})"
         return [*lines, *braced(call, body, "});")], blocks
     if tiles:
         return [*lines, f"const int {names[-1]} = first_{names[-1]} + threadIdx.x;", *body], blocks

@@ -104,10 +104,10 @@ def _parameters(writer: Writer, contraction: Contraction) -> tuple[list[str], Ex
     """Adds the parameters. Returns the three tiles, the threads, and the bytes of shared memory."""
     assert contraction.part.summed
     results = product(writer.extents(contraction.part.point_set))
-    is_large = applied(">=", results, applied("*", 4 * 128 * 64, "multiprocessors"))
-    tile_m = writer.parameter("tile_m", _TILES, applied("?:", is_large, 128, 64))
-    tile_n, tile_k = writer.parameter("tile_n", _TILES, 64), writer.parameter("tile_k", [8, 16, 32], 16)
-    warp_m = writer.parameter("warp_m", [32, 48, 64], 32)
+    is_large = applied(">=", results, applied("*", 2 * 64 * 96, "multiprocessors"))
+    tile_m = writer.parameter("tile_m", _TILES, 64)
+    tile_n = writer.parameter("tile_n", _TILES, applied("?:", is_large, 96, 64))
+    tile_k, warp_m = writer.parameter("tile_k", [8, 16, 32], 16), writer.parameter("warp_m", [32, 48, 64], 32)
     threads = applied("*", applied("floor_div", tile_m, warp_m), tile_n)
     item = writer.storage.item_bytes(contraction.part.summed.target.type)
     shared_bytes = product(
@@ -165,11 +165,8 @@ def product_launch(writer: Writer, contraction: Contraction) -> Launch:
     assert part.summed
     summed, points, (iterations, names, others) = part.summed, part.point_set, _iterations(part)
     tiles, threads, shared_bytes = _parameters(writer, contraction)
-    ranges, kind, (m, n) = (
-        [range_of(points, dim) for dim in range(len(names))],
-        writer.type(summed.target.type),
-        names[-2:],
-    )
+    ranges = [range_of(points, dim) for dim in range(len(names))]
+    kind, (m, n) = writer.type(summed.target.type), names[-2:]
     corner, blocks = writer.tile_corner(names, ranges, ["tile_m", "tile_n"])
     known = writer.known_of_tile(names, ranges, 2)
     tile_points = known & in_tile((m, n))
@@ -207,8 +204,6 @@ def product_launch(writer: Writer, contraction: Contraction) -> Launch:
     writer.generated.headers.add("nests/contraction.cuh")
     launch = writer.launch(lines, f"({tile}::threads), ({tile}::resident)", threads, blocks)
     depths = summed_iterators(part)
-    launch.shared_bytes, launch.nest = (
-        shared_bytes,
-        writer.loop_nest(part, tiles[:2], dict.fromkeys(depths) | {depths[-1]: tiles[2]}),
-    )
+    launch.shared_bytes = shared_bytes
+    launch.nest = writer.loop_nest(part, tiles[:2], dict.fromkeys(depths) | {depths[-1]: tiles[2]})
     return launch

@@ -126,7 +126,7 @@ def _phases(statements: Sequence[Statement]) -> list[list[Statement]] | None:
 
 
 def _kinds_of_cell(stencil: Stencil, array: str) -> tuple[isl.Set, isl.Set, isl.Set]:
-    """The cells that are only read, those whose values last into the next step, and those that each step writes first."""
+    """The cells that are only read, those whose values last into the next step, and those that a step writes first."""
     writers = [each for each in stencil.statements if each.target.array == array]
     written, older = union(each.written.range() for each in writers), []
     for reader in stencil.statements:
@@ -145,8 +145,8 @@ def _parameters(writer: Writer, stencil: Stencil) -> tuple[list[str], str, list[
     """Adds the parameters. Returns the sides of a window, the steps of a launch, and the sides of a window's middle."""
     shrinks, cell_bytes = [sum(each) for each in stencil.reach], sum(map(BYTES.__getitem__, stencil.arrays.values()))
     if len(shrinks) == 1:
-        tiles = [writer.parameter("tile_j", [32, 256, 512, 1024], 512)]
-        steps = writer.parameter("steps", [1, 4, 16, 32, 64, 128], 256 // max(4, shrinks[0]))
+        tiles = [writer.parameter("tile_j", [32, 256, 512, 1024], 256)]
+        steps = writer.parameter("steps", [1, 4, 16, 32, 64, 128], 32 if shrinks[0] <= 4 else 16)
         writer.term("threads", applied("min", tiles[0], 512))
     else:
         tiles = [

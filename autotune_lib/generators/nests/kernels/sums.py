@@ -111,7 +111,7 @@ def sum_launch(writer: Writer, part: Part) -> Launch:
     count, term = terms_at_point(writer, part, "sums.nothing()")
     known = parameters_where(*map(Range.holds, ranges, names))
     lines = [
-        f"Sum<{_OPERATORS[summed.reduction.operator]}, {kind}, lanes, across, {str(is_along_rows).lower()}> sums;",
+        f"Sum<{_OPERATORS[part.summed.reduction.operator]}, {kind}, lanes, across, {str(is_along_rows).lower()}> sums;",
         f"int64 place = int64(blockIdx.x{' / splits' * bool(more)}) * across + sums.slot;",
         f"const bool has_point = place < {_count(writer, ranges)};",
         *_unflattened(writer, names, ranges),

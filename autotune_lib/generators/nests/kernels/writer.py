@@ -101,12 +101,12 @@ def in_tile(names: Sequence[str]) -> isl.Set:
 
 
 class Writer:
-    """Writes one kernel. Its variables, such as the coordinates p0 and p1 of a thread's point, are parameters for isl."""
+    """Writes one kernel. Its variables, such as the coordinates p0 and p1 of a point, are parameters for isl."""
 
     def __init__(
         self, generated: Generated, statements: Sequence[Statement], counters: Sequence[str], overlaps: bool
     ) -> None:
-        """`counters` are those of the host's loops that the kernel takes. With `overlaps`, it may begin before the last has ended."""
+        """`counters` are those of the host's loops. With `overlaps`, it may begin before the last launch has ended."""
         self.generated, self.nest, self.storage, self.counters = generated, generated.nest, generated.storage, counters
         self._number, self._statements, self._overlaps = len(generated.sources), statements, overlaps
         self._constants: dict[str, str] = {}  # the template's parameters, each with its name in the spec
@@ -231,19 +231,12 @@ class Writer:
         }
         lines = [*(f"const int64 {key} = {self.c(each)};" for key, each in strides.items()), *lines]
         words = set(re.findall(r"\w+", "\n".join(lines)))
-        given = [
-            *(
-                (self._declared(each), Name(each))
-                for each in self.nest.variables
-                if each in words and each not in self.storage.registers
-            )
-        ]
-        given += [*((f"int {each}", Name(each)) for each in self.counters if each in words)]
+        used = (each for each in self.nest.variables if each in words and each not in self.storage.registers)
+        given = [(self._declared(each), Name(each)) for each in used]
+        given += [(f"int {each}", Name(each)) for each in self.counters if each in words]
         template = f"template <{', '.join(f'int {each}' for each in self._constants)}>"
         signature = ", ".join(declarations := [*(declared for declared, _ in given), *more])
-        source = [
-            f"// {', '.join(dict.fromkeys(each.line for each in self._statements)).replace(f', {self._file}, line', ',')}"
-        ]
+        source = [f"// {self._places()}"]
         if self._overlaps:
             # A restricted parameter of the kernel itself would let the compiler load from it before the wait.
             self.generated.headers.add("include/overlap.cuh")
@@ -264,9 +257,10 @@ class Writer:
             self._overlaps,
         )
 
-    @property
-    def _file(self) -> str:
-        return self._statements[0].line.rpartition(", line")[0]
+    def _places(self) -> str:
+        """Where the kernel's statements stand in the C."""
+        file = self._statements[0].line.rpartition(", line")[0]
+        return ", ".join(dict.fromkeys(each.line for each in self._statements)).replace(f", {file}, line", ",")
 
     def _declared(self, name: str) -> str:
         kind = "int" if name in self.nest.sizes else self.type(self.nest.variables[name].type)
