@@ -24,20 +24,23 @@ def _started(device: Device) -> tuple[ModuleType, int]:
 
 
 class Gemm:
-    """c = a @ b, for arrays packed by rows. cuBLAS keeps the workspaces of streams and captures apart by itself."""
+    """c = alpha * a @ b + beta * c, for arrays packed by rows. cuBLAS keeps the workspaces of streams apart itself."""
 
-    def __init__(self, device: Device, dtype: str, m: int, n: int, k: int) -> None:
-        self._device, self._sizes, self._factors = device, (m, n, k), (np.ones(1, dtype), np.zeros(1, dtype))
+    def __init__(self, device: Device, dtype: str, m: int, n: int, k: int, turns_a: bool, turns_b: bool) -> None:
+        self._device, self._factors = device, np.zeros(2, dtype)
         self._cublas, self._handle = _started(device)
         self._multiply = self._cublas.sgemm if dtype == "float32" else self._cublas.dgemm
+        # cuBLAS reads by columns, so it computes the transpose of the product.
+        turns = (self._cublas.Operation.T if each else self._cublas.Operation.N for each in (turns_b, turns_a))
+        self._shape, self._alpha = (*turns, n, m, k), self._factors.ctypes.data
+        self._pitches = max(1, m if turns_a else k), max(1, k if turns_b else n), n
 
-    def __call__(self, stream: int, *operands: int) -> None:
-        (a, b, c), (m, n, k), plain = operands, self._sizes, self._cublas.Operation.N
-        one, zero = (factor.ctypes.data for factor in self._factors)
+    def __call__(self, stream: int, a: int, b: int, c: int, *factors: float) -> None:
+        (pitch_a, pitch_b, pitch_c), beta = self._pitches, self._alpha + self._factors.itemsize
         with _HANDLE_LOCK, self._device.current():
+            self._factors[:] = factors
             self._cublas.set_stream(self._handle, stream)
-            # cuBLAS reads by columns, so it computes the transpose of the product.
-            self._multiply(self._handle, plain, plain, n, m, k, one, b, n, a, max(1, k), zero, c, n)
+            self._multiply(self._handle, *self._shape, self._alpha, b, pitch_b, a, pitch_a, beta, c, pitch_c)
 
 
 def version(device: Device) -> str:

@@ -20,6 +20,7 @@ from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
+from autotune_lib.specs.vendor import GEMM
 
 Sizes = Mapping[str, int]
 _ANY_GPU = Gpu(0, "", "", multiprocessors=1, max_shared_bytes=48 * 1024)
@@ -36,7 +37,7 @@ class ArrayOperation(Operation[Sizes]):
     def __init__(self, spec: ArraySpec) -> None:
         file = spec.file
         self.spec, self.name, self.dtypes = spec, spec.name, file.dtypes
-        self.vendor_kernels = [file.vendor] if file.vendor else []
+        self.vendor_kernels = [GEMM] if file.vendor else []
         self.operands = tuple(
             Operand(name, tuple(each.shape or ()), each.dtype or "call", each.role)
             for name, each in file.operands.items()

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.gpu import cublas
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.formats import FORMATS
@@ -18,12 +17,13 @@ from autotune_lib.ops.arrays import ArrayOperation, sizes_label
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Composite, Operation, Step
 from autotune_lib.ops.sample import Sample
+from autotune_lib.programs.blas import gemm_program
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.builders import array_program, composite_program, sparse_program
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
-from autotune_lib.programs.program import Program, RoutineNode
+from autotune_lib.programs.program import Program
 from autotune_lib.programs.stored_values import fewest_bytes, placed
 from autotune_lib.programs.vendor import vendor_program
 from autotune_lib.specs.array_spec import ArraySpec
@@ -215,8 +215,9 @@ class Problem:
         if candidate.is_vendors and self._device_matrix:
             return vendor_program(self._device_matrix, self.case, candidate.kernel)
         if candidate.is_vendors:
-            gemm = partial(cublas.Gemm, self.device, self.case.dtype, *(int(self.features[name]) for name in "mnk"))
-            return Program(self.device, self._slots, [RoutineNode(gemm, [*self._slots])])
+            space = self.space(self.specs[0])
+            own = partial(self.bind, Candidate(space.spec.name, space.default()))
+            return gemm_program(self.device, space, self._slots, own)
         (spec,), configuration = self.specs_of(candidate), candidate.parameters
         if not (space := self.space(spec)).holds(spec.file.restrictions, configuration):
             raise Unsuitable(f"{configuration} does not meet the restrictions of {spec.name} here")

@@ -19,6 +19,7 @@ from autotune_lib.specs.macros import words_in
 from autotune_lib.specs.nest import Nest
 from autotune_lib.specs.parameter import Parameter
 from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, CONSTANT_VARIABLES, GPU_VARIABLES, VARIABLE_NAMES
+from autotune_lib.specs.vendor import Gemm
 
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 OperandDtype = Literal[
@@ -338,7 +339,7 @@ class ArrayFile(SpecFile):
     one_by_one: bool = False  # whether each launch's parameters are tuned by themselves
     operands: dict[_OperandName, OperandFields]
     tolerance: Expression = "1000"
-    vendor: Literal["cublas_gemm"] | None = None
+    vendor: Literal["cublas_gemm"] | Gemm | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -410,6 +411,13 @@ class ArrayFile(SpecFile):
     def arrays(self) -> dict[str, list[str]]:
         """The shape of each operand that is an array."""
         return {name: operand.shape for name, operand in self.operands.items() if operand.shape}
+
+    @property
+    def gemm(self) -> Gemm | None:
+        """How cuBLAS stands in for the kernel."""
+        if isinstance(self.vendor, str):
+            return Gemm.model_validate(dict(zip("abc", self.arrays, strict=True)))
+        return self.vendor
 
     @property
     def written(self) -> list[str]:
@@ -490,8 +498,12 @@ class ArrayFile(SpecFile):
                 raise ValueError("launch: a CUDA kernel needs one, with `threads` and `blocks`")
         if self.has_control_flow and (self.is_c or self.in_constant_memory):
             raise ValueError("launch: `inside`, `when` and `one_by_one` are for CUDA kernels without constant memory")
-        if self.vendor and (self.is_c or list(self.arrays.values()) != [["m", "k"], ["k", "n"], ["m", "n"]]):
+        is_plain = list(self.arrays.values()) == [["m", "k"], ["k", "n"], ["m", "n"]]
+        if self.vendor and (self.is_c or not (is_plain or isinstance(self.vendor, Gemm))):
             raise ValueError("vendor: cuBLAS stands in for a CUDA kernel on the shapes [m, k], [k, n] and [m, n]")
+        if isinstance(self.vendor, Gemm):
+            of_call = {name for name, each in self.operands.items() if not each.dtype}
+            self.vendor.check(self.sizes, of_call & self.arrays.keys(), of_call - self.arrays.keys())
         for name in self.unreferenced:
             if self.operands[name].compare != "sum" and (shaping := self.parameters_in(*self.arrays[name])):
                 raise ValueError(

@@ -113,12 +113,15 @@ class Sddmm(_Routine):
 
 
 class Gemm:
-    def __init__(self, device, dtype, m, n, k):
-        self._device, self._dtype, self._shapes = device, dtype, [(m, k), (k, n), (m, n)]
+    def __init__(self, device, dtype, m, n, k, turns_a, turns_b):
+        self._device, self._dtype = device, dtype
+        self._shapes = [(m, k, "CF"[turns_a]), (k, n, "CF"[turns_b]), (m, n, "C")]
 
-    def __call__(self, stream, *addresses):
+    def __call__(self, stream, *values):
+        *addresses, alpha, beta = values
         a, b, c = (
-            _at(at, r * c, self._dtype).reshape(r, c) for at, (r, c) in zip(addresses, self._shapes, strict=True)
+            _at(at, rows * cols, self._dtype).reshape(rows, cols, order=order)
+            for at, (rows, cols, order) in zip(addresses, self._shapes, strict=True)
         )
-        c[:] = a @ b
+        c[:] = (alpha * (a @ b) if alpha else 0) + (beta * c if beta else 0)
         self._device.clock_us += self._device.vendor_us

@@ -16,6 +16,8 @@ pytest.importorskip("islpy")
 class CNest:
     """A function in a C file, which is run on the device and as gcc compiles it."""
 
+    may_use_cublas = False
+
     def __init__(self, text, device, put, name="nest.c", **preprocessing):
         self.path, self._device, self._put, self._preprocessing = Path(name), device, put, preprocessing
         self.path.write_text(text)
@@ -29,7 +31,8 @@ class CNest:
 
     def on_device(self, sizes, inputs):
         given = {name: self._put(each, each.dtype) if each.ndim else each.item() for name, each in inputs.items()}
-        at.kernel(self.path, **self._preprocessing)(**sizes, **given)
+        with at.options(deterministic=not self.may_use_cublas):
+            at.kernel(self.path, **self._preprocessing)(**sizes, **given)
         return {name: each.get() for name, each in given.items() if name in self.spec.file.arrays}
 
     def check(self, dtype=None, change=None, **sizes):

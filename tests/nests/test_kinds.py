@@ -11,6 +11,7 @@ from autotune_lib.specs.table import around
 
 SQUARE, LOOP = "double a[n][n]", "for (int {0} = {1}; {0} < {2}; {0}++)".format
 INDEX, ROW, COLUMN, DEPTH = LOOP("i", 0, "n"), LOOP("i", 0, "n"), LOOP("j", 0, "m"), LOOP("k", 0, "n")
+INSIDE = " ".join(LOOP(each, 1, "n - 1") for each in "ijk")
 NESTS = {
     "product": f"""void f(int n, int m, double scale, {SQUARE}, double b[n][m], double c[n][m]) {{
         {ROW} {COLUMN} {{ double sum = 0; {DEPTH} sum += a[i][k] * b[k][j]; c[i][j] = scale * sum - c[i][j]; }} }}""",
@@ -26,6 +27,10 @@ NESTS = {
         {INDEX} a[0][i] = edge[t];
         {LOOP("i", 1, "n - 1")} {LOOP("j", 1, "n - 1")} b[i][j] = (a[i - 1][j] + a[i + 1][j] + a[i][j - 1]) / 3;
         {LOOP("i", 1, "n - 1")} {LOOP("j", 1, "n - 1")} a[i][j] = (a[i][j] + b[i][j + 1] + b[i - 1][j]) / 3; }} }}""",
+    "heat": f"""void f(int m, int n, double a[n][n + 3][n], double b[n][n + 3][n], double wall[m]) {{
+        {LOOP("t", 0, "m")} {{ {INDEX} {LOOP("j", 0, "n + 3")} a[i][j][0] = wall[t];
+        {INSIDE} b[i][j][k] = (a[i - 1][j][k] + a[i + 1][j][k + 1] + a[i][j - 1][k - 1]) / 3;
+        {INSIDE} a[i][j][k] = (a[i][j][k] + b[i + 1][j + 1][k] + b[i - 1][j][k + 1]) / 3; }} }}""",
     "waves": f"""void f(int m, int n, double u[n], double v[n]) {{ {LOOP("t", 0, "m")} {{
         {LOOP("i", 1, "n")} v[i] += 0.3 * (u[i] - u[i - 1]);
         {LOOP("i", 0, "n - 1")} u[i] += 0.3 * (v[i + 1] - v[i]); }} }}""",
@@ -41,6 +46,7 @@ NESTS = {
         for (int j = m - 1; j >= 0; j--) {{ y[i][j] = x[i][j] + last / 2; last = y[i][j]; }} }} }}""",
 }
 KINDS = {"product": "Contraction<", "triangle": ".mend(", "scratch": "Contraction<", "rows and columns": "Sum<Most"}
+KINDS |= {"heat": "window.plane("}
 KINDS |= {"smoothing": "Window<", "waves": "Window<", "elimination": "Contraction<", "filter": "input0[unroll]"}
 
 
@@ -52,7 +58,7 @@ def sizes_of(found, n, m):
 def test_it_is_right_at_every_size(nest, name):
     found = nest(NESTS[name])
     assert KINDS.get(name, "") in found.spec.text
-    for n, m in ((70 if name != "smoothing" else 150, 19), (1, 1), (0, 0), (5, 0), (2, 35)):
+    for n, m in ({"smoothing": (150, 19), "heat": (77, 3)}.get(name, (70, 19)), (1, 1), (0, 0), (5, 0), (2, 35)):
         found.check(**sizes_of(found, n, m))
 
 
@@ -70,15 +76,15 @@ def test_the_launches_are_few(nest, name, most):
     assert 0 < found.launches(**sizes_of(found, 200, 200)) <= most
 
 
-@pytest.mark.parametrize("name", ["triangle", "rows and columns", "smoothing", "filter"])
+@pytest.mark.parametrize("name", ["triangle", "rows and columns", "smoothing", "heat", "filter"])
 def test_other_parameters_give_the_same_bits(nest, device, name):
-    found = nest(NESTS[name])
-    space, problem = found.space(n=67, m=21), Problem.of_arrays(device, found.spec, "float64", {"n": 67, "m": 21})
+    found = nest(NESTS[name] + "int main() { int n = 67, m = 21; }")
+    sizes = found.spec.file.check_sizes[0]
+    space, problem = found.space(**sizes), Problem.of_arrays(device, found.spec, "float64", sizes)
     table = around(space, space.default(), found.spec.file.parameters_of(name == "triangle"))
     with device.setup():
-        found.spec.file.check_sizes.append(dict(problem.features))
         sample, results = problem.sample(), set()
-        for configuration in (table[0], table[1], table[len(table) // 2], table[len(table) - 1]):
+        for configuration in (space.default(), table[1], table[len(table) // 2], table[len(table) - 1]):
             sample.poison_outputs()
             assert not launched(problem, configuration, sample).mistake()
             results.add(b"".join(each.array.tobytes() for each in sample.results.values()))

@@ -1,15 +1,16 @@
 """The steps from a file's declarations to its kernels."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import islpy as isl
 
 from autotune_lib.generators.expressions import whole
+from autotune_lib.generators.nests.blas import gemm_of
 from autotune_lib.generators.nests.kernels.points import points_launch
 from autotune_lib.generators.nests.kernels.products import contraction_of, product_launch
-from autotune_lib.generators.nests.kernels.stencils import stencil_launches, stencil_of
 from autotune_lib.generators.nests.kernels.sums import sum_launch
+from autotune_lib.generators.nests.kernels.windows import stencil_launches
 from autotune_lib.generators.nests.kernels.writer import Generated, Launch, Repeat, Writer
 from autotune_lib.generators.nests.mapping import steps_of
 from autotune_lib.generators.nests.parsing import nest_of
@@ -18,6 +19,7 @@ from autotune_lib.generators.nests.preprocessing import Declaration
 from autotune_lib.generators.nests.privatising import privatise
 from autotune_lib.generators.nests.sets import range_of
 from autotune_lib.generators.nests.shapes import with_shapes
+from autotune_lib.generators.nests.stencils import stencil_of
 from autotune_lib.generators.nests.storage import Storage
 
 MAX_KERNELS = 24
@@ -26,6 +28,7 @@ MAX_KERNELS = 24
 class Compiled(NamedTuple):
     generated: Generated
     fits: isl.Set  # the sizes at which the original C keeps within the arrays that it declares with constant sides
+    gemm: dict[str, Any] | None
 
 
 def compiled(name: str, declarations: Sequence[Declaration], function: Declaration) -> Compiled:
@@ -45,7 +48,7 @@ def compiled(name: str, declarations: Sequence[Declaration], function: Declarati
         each: storage.size_bytes(each) for each in storage.sides if not nest.variables[each].is_parameter
     }
     generated.launches = list(_launches(generated, steps, ()))
-    return Compiled(generated, fits)
+    return Compiled(generated, fits, gemm_of(nest, steps))
 
 
 def _launches(generated: Generated, steps: Sequence[Step], counters: tuple[str, ...]) -> Iterator[Launch | Repeat]:

@@ -88,7 +88,8 @@ def _launches(
         yield fields
 
 
-def _spec(generated: Generated, sizes: Mapping[str, int], checked: Sequence[Mapping[str, int]]) -> dict[str, Any]:
+def _spec(compiled: Compiled, sizes: Mapping[str, int], checked: Sequence[Mapping[str, int]]) -> dict[str, Any]:
+    generated, gemm = compiled.generated, compiled.gemm
     nest, loops = generated.nest, dict[str, Any]()
     names = {
         each: f"k0_{each}"
@@ -116,6 +117,7 @@ def _spec(generated: Generated, sizes: Mapping[str, int], checked: Sequence[Mapp
         "sizes": {names[name]: each for name, each in sizes.items()},
         "check_sizes": [{names[name]: size for name, size in each.items()} for each in checked],
         "operands": operands,
+        "vendor": gemm and gemm | {each: _text(gemm[each], names) for each in "mnk"},
         "terms": {name: _text(each, names) for name, each in generated.terms.items()},
         "constants": [name for name in generated.terms if name in compiled_in],
         "parameters": parameters or {"k0_untuned": [1]},
@@ -172,7 +174,7 @@ def files_of(compiled: Compiled, declarations: Sequence[Declaration], original: 
     """The text of each file, by its name. `original` is the preprocessed C."""
     generated = compiled.generated
     sizes = tuned_sizes(nest := generated.nest, numbers_in_main(declarations))
-    spec = _spec(generated, sizes, checked_sizes(nest, compiled.fits, sizes))
+    spec = _spec(compiled, sizes, checked_sizes(nest, compiled.fits, sizes))
     description = pprint.pformat(_description(compiled, spec, declarations), width=116, sort_dicts=False)
     text = yaml.safe_dump(spec, sort_keys=False, default_flow_style=None, width=120)
     return {
