@@ -11,13 +11,15 @@ from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.jobs import recordings
 from autotune_lib.cli.main import run
 from autotune_lib.files import write_lines
-from autotune_lib.gpu.device import open_device
+from autotune_lib.gpu.device import Device, open_device
 from benchmarks.card import first_gpu
 from benchmarks.left_out import Line, left_out
 from benchmarks.provenance import stamped
 from benchmarks.tables import all_of
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+_PolyBench = Annotated[Path, typer.Argument(help="PolyBench/C 4.2.1.")]
+_Nests = Annotated[list[str] | None, typer.Option(help="Without it, all 30.")]
 
 
 @app.command()
@@ -84,25 +86,41 @@ def cold(files: list[Path], output: Path = paths.PUBLISHED / "cold.jsonl") -> No
     print(all_of("cold", _on_gpu(files, output, cold.measure)))
 
 
-@app.command()
-def polybench(
-    folder: Annotated[Path, typer.Argument(help="PolyBench/C 4.2.1.")],
-    ppcg: Annotated[Path, typer.Argument(help="The folder with the CUDA files that PPCG has written.")],
-    kernel: Annotated[list[str] | None, typer.Option(help="Without it, all 30.")] = None,
-    max_evaluations: Annotated[int, typer.Option(help="The trials for each generated kernel. 0 skips tuning.")] = 40,
-    output: Path = paths.PUBLISHED / "polybench.jsonl",
-) -> None:
-    """Tune PolyBench's loop nests, and time them against PPCG's CUDA. It needs nvcc."""
-    from autotune_lib.tuning.settings import Settings
-    from benchmarks import polybench as study
-
-    settings = Settings(max_evaluations=max_evaluations, energy="none") if max_evaluations else None
+def _on_nests(name: str, output: Path, measure: Callable[[Device], Iterable[Line]]) -> None:
     lines = []
     with first_gpu(load_campaign(None, {})) as gpu:
-        for line in study.measure(open_device(gpu.index), study.cases(folder, kernel or ()), ppcg, settings):
+        for line in measure(open_device(gpu.index)):
             lines.append(stamped(line))
             write_lines(output, lines)
-    print(all_of("polybench", lines))
+    print(all_of(name, lines))
+
+
+@app.command()
+def polybench(
+    folder: _PolyBench,
+    ppcg: Annotated[Path, typer.Argument(help="The folder with the CUDA files that PPCG has written.")],
+    kernel: _Nests = None,
+    max_evaluations: Annotated[int, typer.Option(help="The trials for each generated kernel. 0 skips tuning.")] = 0,
+    output: Path = paths.PUBLISHED / "polybench.jsonl",
+) -> None:
+    """Check PolyBench's loop nests, and time them against PPCG's CUDA. It needs nvcc."""
+    from autotune_lib.tuning.settings import Settings
+    from benchmarks.nests import against_ppcg
+    from benchmarks.nests.polybench import cases
+
+    settings = Settings(max_evaluations=max_evaluations, energy="none") if max_evaluations else None
+    chosen = cases(folder, kernel or ())
+    _on_nests("polybench", output, lambda device: against_ppcg.measure(device, chosen, ppcg, settings))
+
+
+@app.command()
+def shortlists(folder: _PolyBench, kernel: _Nests = None, output: Path = paths.PUBLISHED / "shortlists.jsonl") -> None:
+    """Tune PolyBench's loop nests for energy, by the tile model's shortlist and by a wider search."""
+    from benchmarks.nests import shortlists
+    from benchmarks.nests.polybench import cases
+
+    chosen = cases(folder, kernel or ())
+    _on_nests("shortlists", output, lambda device: shortlists.measure(device, chosen))
 
 
 @app.command()

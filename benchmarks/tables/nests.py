@@ -4,6 +4,8 @@ import statistics
 
 from benchmarks.tables.markdown import Lines, gain, mean, table
 
+_SAVINGS = (("shortlist", "default"), ("search", "shortlist"))
+
 
 def gains(lines: Lines, ours: str = "time_ms", theirs: str = "ppcg_ms") -> list[float]:
     return [line[theirs] / line[ours] for line in lines if line[theirs] and line[ours]]
@@ -37,3 +39,30 @@ def nests(lines: Lines) -> str:
         for line in lines
     )
     return table(["kernel", "sizes", "milliseconds", "gain", "joules"], rows)
+
+
+def shortlists(lines: Lines) -> str:
+    saved, excess = (gains(lines, *(f"{each}_energy_j" for each in pair)) for pair in _SAVINGS)
+    rows = [
+        [
+            line["kernel"],
+            *(f"{line[f'{each}_energy_j']:.3g}" for each in ("default", "shortlist", "search")),
+            f"{line['shortlist_trials']} / {line['search_trials']}",
+            gain(own),
+            f"{over:.3f}",
+        ]
+        for line, own, over in zip(lines, saved, excess, strict=True)
+    ]
+    rows.append(["median", *[""] * 4, gain(statistics.median(saved)), f"{statistics.median(excess):.3f}"])
+    return table(
+        [
+            "kernel",
+            "tiles of 32",
+            "shortlist",
+            "search",
+            "trials of those two",
+            "the shortlist's gain per watt",
+            "shortlist over search",
+        ],
+        rows,
+    )

@@ -1,0 +1,1 @@
+"""The studies of loop nests, on PolyBench/C."""
