@@ -187,9 +187,11 @@ class ArraySamples:
         # NaN marks what was never written, and an infinite sum would hide all of its other terms.
         if xp.isnan(expected).any() or (operand.compare == "sum" and xp.isinf(expected).any()):
             origin = f"{spec.path}: the default's" if self._needs_default else f"{spec.reference_path}:"
+            advice = f"give the inputs a `fill`, or make them in {spec.name}_inputs"
+            if spec.is_generated:
+                origin, advice = f"{spec.name}:", "give the C file an `init_array` that makes suitable inputs"
             raise UncheckableResult(
-                f"{origin} {name} holds NaN or has an infinite sum, which cannot be checked: "
-                f"give the inputs a `fill`, or make them in {spec.name}_inputs"
+                f"{origin} {name} holds NaN or has an infinite sum, which cannot be checked: {advice}"
             )
         sizes = finite_sizes(expected)
         if operand.atol or operand.rtol:

@@ -17,7 +17,7 @@ from autotune_lib.ops.case import Case
 from autotune_lib.ops.operation import Arguments, Operand, Operation
 from autotune_lib.ops.sample import Sample
 from autotune_lib.specs.array_spec import ArraySpec
-from autotune_lib.specs.shapes import shapes_of
+from autotune_lib.specs.shapes import free_lengths, shapes_of
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.vendor import GEMM
@@ -101,7 +101,8 @@ class ArrayOperation(Operation[Sizes]):
                 for name, each in named.items()
                 if file.operands[name].role != "output"
             }
-            for name, result in run_reference(self.spec, np, {**configuration, **subject, **inputs}, shapes).items():
+            given = shapes | free_lengths(file, subject, {name: np.shape(each) for name, each in named.items()})
+            for name, result in run_reference(self.spec, np, {**configuration, **subject, **inputs}, given).items():
                 if file.operands[name].compare == "sum":  # only the sum counts, so the first element holds all of it
                     result = np.pad(result, (0, named[name].size - 1)).reshape(shapes[name])
                 named[name][...] = narrowed(result, "bfloat16") if dtypes[name] == "bfloat16" else result

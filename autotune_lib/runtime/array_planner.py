@@ -22,7 +22,7 @@ from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.sources import choose
 from autotune_lib.specs.expressions import evaluate, names_in
 from autotune_lib.specs.model import ArrayFile
-from autotune_lib.specs.shapes import shapes_of, sizes_of
+from autotune_lib.specs.shapes import free_lengths, shapes_of, sizes_of
 from autotune_lib.specs.space import Configuration
 
 # Limits on what a kernel on plain arrays caches, however many sizes it is called with.
@@ -101,19 +101,21 @@ class ArrayPlanner:
 
         def checked_shapes(configuration: Configuration) -> list[Shape]:
             shapes = shapes_of(file, sizes, configuration)
+            if named_sizes.keys() == sizes.keys():
+                shapes |= free_lengths(file, sizes, {name: tuple(view.shape) for name, view in views.items()})
             for operand in (each for each in operation.arrays if each.name in views):
                 check_view(
                     operand.name, library, views[operand.name], shapes[operand.name], operand.dtype_in(case), index
                 )
             return list(shapes.values())
 
+        if file.one_by_one and (broken := _broken_restriction(file, sizes)):
+            raise ValueError(f"{file.name} needs {broken}, which does not hold for {sizes_label(sizes)}")
         make = partial(Plan, operation, case)
         if not file.shaping and has_no_result(operation, shapes := checked_shapes({})):
             return make(
                 shapes, None if index == HOST else devices.open_device(index), lambda *_: None, lambda: NOTHING_TO_DO
             )
-        if file.one_by_one and (broken := _broken_restriction(file, sizes)):
-            raise ValueError(f"{file.name} needs {broken}, which does not hold for {sizes_label(sizes)}")
         if index == HOST and not file.is_c:
             shapes = checked_shapes(operation.host_configuration(sizes, case))
             return make(shapes, None, operation.on_host(sizes, case), on_the_host("reference", case, options))

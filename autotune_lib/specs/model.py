@@ -266,6 +266,7 @@ class OperandFields(_Hashed):
 
     # An operand without a shape is a number.
     shape: Annotated[list[Expression], BeforeValidator(one_or_many), Field(min_length=1)] | None = None
+    least_length: Expression | None = None  # with one side, a call that names every size may pass any longer array
     dtype: OperandDtype | None = None  # if None, the call's dtype
     role: Literal["input", "output", "updated"] = "input"
     default: float | None = None
@@ -280,6 +281,8 @@ class OperandFields(_Hashed):
     def _consistent(self) -> Self:
         if self.shape is None and (self.role != "input" or self.constant):
             raise ValueError("an operand that is written, or is in constant memory, needs a `shape`")
+        if self.least_length and (len(self.shape or ()) != 1 or self.role == "output" or self.constant):
+            raise ValueError("`least_length` is for an input or an updated array with one side")
         if self.shape is not None and self.default is not None:
             raise ValueError("only a number may have a `default`")
         if self.shape is None and self.dtype == "bfloat16":
@@ -462,6 +465,7 @@ class ArrayFile(SpecFile):
         anywhere = self._with_terms({*self.sizes, *self.parameters})  # the same on every device
         for name, operand in self.operands.items():
             check_names(f"operands.{name}.shape", operand.shape or (), anywhere)
+            check_names(f"operands.{name}.least_length", [operand.least_length or "0"], self.sizes)
             for field in ("fill", "expected"):
                 if isinstance(text := getattr(operand, field), str):
                     check_names(f"operands.{name}.{field}", [text], {*anywhere, *_FILL_NAMES})

@@ -24,6 +24,12 @@ def shapes_of(file: ArrayFile, sizes: Mapping[str, int], configuration: Configur
     return shapes
 
 
+def free_lengths(file: ArrayFile, sizes: Mapping[str, int], given: Shapes) -> dict[str, tuple[int, ...]]:
+    """The given shape of each array with a `least_length`, or else the shortest one that would do."""
+    least = {name: each.least_length for name, each in file.operands.items() if each.least_length}
+    return {name: (max(*given[name], int(evaluate(each, sizes))),) for name, each in least.items()}
+
+
 def sizes_of(file: ArrayFile, shapes: Shapes, given: Mapping[str, int]) -> dict[str, int]:
     """Infers each size that is not given from the first array with it as a side, or else from a side like `n + 1`."""
     sides: list[tuple[str, int]] = []

@@ -33,38 +33,45 @@ struct Workspace {
 };
 
 // The caller's array, on the host or on the GPU. The kernels use its first `sides` of the `declared` lengths, packed.
+// The caller's memory may end right after the `last` element that they touch.
 template <typename T>
 class Array {
     T *given, *packed;
     std::vector<int64> sides, declared;
-    int64 count = 1, reach = 1;
+    int64 reach = 0;
     bool is_written;
+
+    static void move(T* theirs, int64 pitch, T* ours, int64 width, int64 rows, bool is_back) {
+        const size_t their_step = pitch * sizeof(T), bytes = width * sizeof(T);
+        if (rows == 1) check(cudaMemcpy(is_back ? theirs : ours, is_back ? ours : theirs, bytes, cudaMemcpyDefault));
+        else if (is_back) check(cudaMemcpy2D(theirs, their_step, ours, bytes, bytes, rows, cudaMemcpyDefault));
+        else check(cudaMemcpy2D(ours, bytes, theirs, their_step, bytes, rows, cudaMemcpyDefault));
+    }
 
     void copy(size_t dim, T* theirs, T* ours, bool is_back) {
         int64 their_step = 1, our_step = 1;
         for (size_t inner = dim + 1; inner < sides.size(); inner++) their_step *= declared[inner], our_step *= sides[inner];
-        if (dim + 2 < sides.size() && their_step != our_step) {
-            for (int64 at = 0; at < sides[dim]; at++) copy(dim + 1, theirs + at * their_step, ours + at * our_step, is_back);
-            return;
-        }
-        const size_t width = our_step * sizeof(T), pitch = their_step * sizeof(T);
-        if (width == pitch) check(cudaMemcpy(is_back ? theirs : ours, is_back ? ours : theirs, width * sides[dim], cudaMemcpyDefault));
-        else if (is_back) check(cudaMemcpy2D(theirs, pitch, ours, width, width, sides[dim], cudaMemcpyDefault));
-        else check(cudaMemcpy2D(ours, width, theirs, pitch, width, sides[dim], cudaMemcpyDefault));
+        const int64 left = given + reach - theirs, rows = least(sides[dim], ceil_div(left, their_step));
+        if (their_step == our_step) move(theirs, 0, ours, least(left, rows * our_step), 1, is_back);
+        else if (dim + 2 == sides.size()) move(theirs, their_step, ours, our_step, rows, is_back);
+        else for (int64 at = 0; at < rows; at++) copy(dim + 1, theirs + at * their_step, ours + at * our_step, is_back);
     }
 
   public:
-    Array(const T* array, std::vector<int64> used, std::vector<int64> lengths, bool writes)
+    using Sides = std::vector<int64>;
+
+    Array(const T* array, Sides used, Sides lengths, Sides last, bool is_used, bool writes)
         : given((T*)array), packed(given), sides(used), declared(lengths), is_written(writes) {
-        int64 step = 1;
-        for (size_t dim = sides.size(); dim--; step *= declared[dim]) {
+        if (!is_used) return;
+        int64 count = 1;
+        for (size_t dim = 0; dim < sides.size(); dim++) {
             require(sides[dim] <= declared[dim], "the sizes are larger than an array's declared side");
-            count *= most(sides[dim], 0), reach += (sides[dim] - 1) * step;
+            count *= sides[dim], reach = reach * declared[dim] + last[dim];
         }
-        if (!count) return;
+        reach++;
         cudaPointerAttributes where;
         check(cudaPointerGetAttributes(&where, given));
-        if (where.type == cudaMemoryTypeDevice && reach == count) return;
+        if (where.type == cudaMemoryTypeDevice && sides == declared) return;
         check(cudaMalloc(&packed, count * sizeof(T)));
         copy(0, given, packed, false);
     }
@@ -78,8 +85,10 @@ class Array {
 
     operator T*() const { return packed; }
     const char* begin() const { return (const char*)given; }
-    const char* end() const { return (const char*)(given + (count ? reach : 0)); }
-    template <typename Other> bool is_apart_from(const Other& other) const { return end() <= other.begin() || other.end() <= begin(); }
+    const char* end() const { return (const char*)(given + reach); }
+    template <typename Other> bool is_apart_from(const Other& other) const {
+        return begin() == end() || other.begin() == other.end() || end() <= other.begin() || other.end() <= begin();
+    }
 };
 
 // With `overlaps`, the launch may begin while the one before it still runs.

@@ -35,6 +35,30 @@ ACCEPTED = {
             y[i] = y[i] * 100 + (i - HIGH > 9); x[i] = half * shift + y[i]; } }""",
     "clashing names": f"""void f(int n, double lambda, double in[n], double new[n], double p0[n], double _x[n]) {{
         lambda *= 2; {EACH} {{ double total = in[i], c0 = total * lambda; new[i] = p0[i] = c0 - _x[i]; }} }}""",
+    "an unsigned term": f"""void f(int n, unsigned a[n], long* r, double* s) {{
+        {EACH} {{ *r -= a[i]; *s = *s - a[i] + 0.5; }} }}""",
+    "wrapping tests": """void f(unsigned long n, unsigned m, double a[n][n], double x[n], double y[n]) {
+        for (unsigned long i = 0; i < n; i++) for (unsigned long j = 0; j < n; j++) {
+            if ((i - j) % 3) a[i][j] = 0;
+            if (i - j > m) a[i][j] += 1; }
+        for (unsigned i = 0; i < n; i++) { unsigned drawn = m + i * 1103515245u;
+            if (drawn < 2147483648u) x[i] = 1; else x[i] += 2;
+            if (!((i - 1) / 4)) x[i] *= 3;
+            y[i] = (i - 3) % 5 ? 0 : x[i]; } }""",
+    "an unsigned guard": f"""void f(int n, double x[n], double y[n]) {{ {EACH} for (int d = -2; d < 3; d++) {{
+        if ((unsigned)(i + d) < (unsigned)n) y[i] += x[i + d]; y[i] *= (unsigned)(i - d) < n ? x[i - d] : 1; }} }}""",
+    "tests of the data": f"""#include <float.h>\nvoid f(int n, int m, double a[n][m], int least[n]) {{
+        {EACH} {{ double best = DBL_MAX;
+            for (int j = 0; j < m; j++) if (a[i][j] < best) {{ best = a[i][j]; least[i] = j; }}
+            if (i & 1 || i * i < m) {{ double old = best; for (int j = 0; j < m; j++) if (j % 2) a[i][j] -= old; }}
+            else if (a[i][0] > 0) a[i][0] = least[i] = -1; }} }}""",
+    "tables and formulas": f"""#include <math.h>\ndouble const two = 2; const int w[2][3] = {{{{1, 2}}, {{3, 4, 5}}}};
+        static double twice(double x) {{ return two * x; }} static int half(int two) {{ return two / 2; }}
+        void f(int n, double unused, double x[n]) {{ (void)unused; static const float h[] = {{.5, .25}};
+            {EACH} {{ double own[3] = {{x[i], 1}}; for (int k = 0; k < 3; k++) own[k] += w[i % 2][k] * h[k > 0];
+                x[i] = twice(own[0] + own[1] * own[2]) + half(i + .9) + isinf(own[0] / 0) + isfinite(x[i]); }} }}""",
+    "channels": f"""void f(int n, int m, float* a, float* grey) {{ {EACH} for (int j = 0; j < m; j++)
+        for (int c = 0; c < 3; c++) grey[i * m + j] += a[(i * m + j) * 3 + c] * c; }}""",
     "a shift": "void f(int n, double x[n]) { for (int i = 0; i < n - 1; i++) x[i] = x[i + 1]; }",
     "a marked function": f"""\ufeff#include <stdio.h>\r\nvoid show(double x) {{ printf("{{%f", x); }}\r
         static void f(int n, double x[n]) {{\r
@@ -55,7 +79,8 @@ def test_what_is_accepted(nest, name):
         (f"{EACH}\n x[i * i] = 0;", r"nest.c, line 3: `i \* i` is not affine"),
         (f"{EACH}\n x[ids[i]] = 0;", r"line 3: `ids\[i\]` depends on the data"),
         (f"{EACH}\n for (int j = 0; j < ids[i]; j++) x[i] += 1;", "line 3: .* bounds and conditions must be affine"),
-        (f"{EACH}\n if (x[i] > 0) {{ x[i] = 0; ids[i] = 1; }}", "line 3: .* each branch may be only one assignment"),
+        (f"int j = 0; {EACH} {{\n x[i] = j; for (j = 0; j < n; j++) ids[i] += j; }}", "line 3: j is a loop's counter"),
+        ("for (unsigned i = 0; i < n; i++)\n x[(i - 1) % 3 + 1] += ids[i];", "line 3: an unsigned number .* wraps"),
         ("\nwhile (n > 0) x[0] = ids[0];", "line 3: `while .* is not affine"),
         (f"{EACH} {{ x[i] = ids[i];\n break; }}", "line 3: `break;` is not affine"),
         ("for (int i = 1; i < n; i *= 2) x[i] = ids[i];", "line 2: i must change by a constant"),
@@ -96,6 +121,22 @@ def test_arrays_that_overlap_and_sizes_that_do_not_fit_are_refused(nest, put):
         at.kernel("nest.c")(x=(both := put(np.ones(6)))[:4], y=both[2:])
     with pytest.raises(ValueError, match=r"pitch needs .*m >= n.*n=3 m=2"):
         at.kernel("pitch.c")(n=3, m=2, a=both)
+
+
+@pytest.mark.parametrize("is_on_host", [False, True])
+def test_with_all_sizes_named_a_pointer_takes_any_array_that_is_long_enough(nest, put, is_on_host):
+    nest(f"void f(int n, double* a) {{ {EACH} a[i * (n + 1)] = 1; }}")
+    for length in (16, 17, 23):
+        found = at.kernel("nest.c")(n=4, a=np.zeros(length) if is_on_host else put(np.zeros(length)))
+        assert np.flatnonzero(found if is_on_host else found.get()).tolist() == [0, 5, 10, 15]
+    with pytest.raises(ValueError, match=r"must be \(16,\)"):
+        at.kernel("nest.c")(n=4, a=put(np.zeros(15)))
+
+
+def test_a_function_of_the_file_s_own_is_not_taken_for_that_of_math_h(nest):
+    with pytest.raises(ValueError, match="it calls round, which does more than return"):
+        nest(f"""static double round(double x) {{ x *= 100; return (int)x / 100.; }}
+            void f(int n, double x[n]) {{\n#pragma scop\n{EACH} x[i] = round(x[i]); }}""")
 
 
 def test_defines_includes_and_edits_count(put):

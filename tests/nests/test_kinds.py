@@ -91,6 +91,13 @@ def test_other_parameters_give_the_same_bits(nest, device, name):
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("counter", ["long", "unsigned", "unsigned long"])
+def test_the_counters_type_does_not_change_the_kernel(nest, counter):
+    found = nest(NESTS["triangle"].replace("for (int", f"for ({counter}"))
+    assert "Contraction<" in found.spec.text
+    found.check(n=37, m=11)
+
+
 def test_an_infinity_outside_a_triangle_stays_there(nest):
     def change(a, b):
         b[3, 2] = np.inf

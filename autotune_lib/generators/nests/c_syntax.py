@@ -1,15 +1,17 @@
 """Reads C's types and expressions from pycparser's tree."""
 
+import math
 import re
 from collections import ChainMap
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from pycparser import CParser, c_ast, c_generator
 from pycparser.c_parser import ParseError
 
 from autotune_lib.generators.expressions import (
     COMPARISONS,
+    CONSTANT,
     FLOATING,
     Access,
     Apply,
@@ -18,6 +20,9 @@ from autotune_lib.generators.expressions import (
     Number,
     cast,
     common_type,
+    linear,
+    parts_of,
+    whole,
 )
 from autotune_lib.generators.nests.model import Variable
 from autotune_lib.generators.nests.preprocessing import Declaration, first_error
@@ -36,6 +41,9 @@ MATHEMATICS = """
     tgamma lgamma fabs floor ceil round trunc rint nearbyint atan2 pow hypot fmod remainder fmin fmax fdim copysign fma
 """.split()  # noqa: SIM905
 _SPECIAL_NUMBERS = {"inf": "infinity", "huge_val": "infinity", "nan": "not_a_number"}
+_PLAIN = re.compile(r"(typedef[\w\s*\[\]+-]*|[\w\s]*\bconst\b[\w\s\[\]()+*-]*=.*|enum\s*\w*\s*\{.*\}\s*);", re.DOTALL)
+_TESTS_OF_NUMBERS = ("isnan", "isinf", "isinf_sign", "isfinite")
+_MOST_ENTRIES = 128  # of an array with first values
 _WHOLE_TYPES = {"char": ("signed char", "unsigned char"), "short": ("short", "unsigned short")}
 
 
@@ -52,13 +60,13 @@ def spelt(node: Any) -> str:
 
 
 def parsed(declarations: Sequence[Declaration], function: str) -> list[Any]:
-    """The trees of the plain typedefs and constants, and last of the function, which is given by its text."""
-    simple = re.compile(r"(typedef[\w\s*\[\]+-]*|(static\s+)?const[\w\s]*=[^{]*|enum\s*\w*\s*\{.*\}\s*);", re.DOTALL)
-    texts = [
-        each.text
-        for each in declarations
-        if simple.fullmatch(each.code) and not re.search(r"\b(struct|FILE)\b", each.code)
-    ]
+    """The trees of the plain typedefs, constants and formulas, and last of the function, which is given by its text."""
+
+    def is_wanted(each: Declaration) -> bool:
+        is_called = each.is_formula and each.text != function
+        return bool(is_called or _PLAIN.fullmatch(each.code)) and not re.search(r"\b(struct|FILE)\b", each.code)
+
+    texts = [each.text for each in declarations if is_wanted(each)]
     try:
         return CParser().parse(text := _SYSTEM_TYPES + "".join(texts) + function).ext
     except ParseError as error:
@@ -67,12 +75,64 @@ def parsed(declarations: Sequence[Declaration], function: str) -> list[Any]:
         raise ValueError(f"{line}: this is not plain C: {message.removeprefix('error: ')}") from None
 
 
+class Table(NamedTuple):
+    """The first values of an array."""
+
+    sides: list[int]
+    values: list[Expression]
+
+    def at(self, indices: Sequence[Expression]) -> Expression:
+        """Chooses among the values by halves."""
+        place: Expression = Number("0")
+        for side, index in zip(self.sides, indices, strict=True):
+            place = binary("+", binary("*", place, whole(side)), cast(index, "int"))
+        if (form := linear(place)) is not None and form.keys() <= {CONSTANT}:
+            return self.values[form.get(CONSTANT, 0) % len(self.values)]
+
+        def among(first: int, end: int) -> Expression:
+            if len({*self.values[first:end]}) == 1:
+                return self.values[first]
+            middle = (first + end) // 2
+            is_early = cast(binary("<", place, whole(middle)), "bool")
+            return Apply("?:", (is_early, among(first, middle), among(middle, end)), self.values[0].type)
+
+        return among(0, len(self.values))
+
+
 class Reader:
     """`scope` has what each name stands for: a variable, or an expression that takes its place."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_functions: Collection[str]) -> None:
         self.typedefs: dict[str, Any] = {}
-        self.scope = ChainMap[str, Variable | Expression]()
+        self.functions: dict[str, Any] = dict.fromkeys(own_functions)  # with the tree of each that is a formula
+        self.scope = ChainMap[str, Variable | Expression | Table]()
+
+    def table(self, node: Any) -> Table:
+        kind, declared = self.type_of(node.type)
+        forms = [linear(each) if each else {CONSTANT: len(getattr(node.init, "exprs", ()))} for each in declared]
+        sides = [form[CONSTANT] for form in forms if form and form.keys() == {CONSTANT}]
+        if len(sides) < len(forms) or not 0 < math.prod(sides) <= _MOST_ENTRIES:
+            refuse(
+                node, f"{node.name} has first values, so it needs constant sides and at most {_MOST_ENTRIES} elements"
+            )
+
+        def entries(given: Any, inner: list[int]) -> list[Expression]:
+            if not inner:
+                return [cast(self.expression(given), kind)]
+            if not isinstance(given, c_ast.InitList) and self.expression(given) != Number("0"):
+                refuse(node, f"the first values of {node.name} need braces around each row")
+            found = [each for row in getattr(given, "exprs", ())[: inner[0]] for each in entries(row, inner[1:])]
+            return found + [cast(Number("0"), kind)] * (math.prod(inner) - len(found))
+
+        return Table(sides, entries(node.init, sides))
+
+    def constant(self, node: Any) -> Expression | Table:
+        kind, sides = self.type_of(node.type)
+        found = self.table(node) if sides else cast(self.expression(node.init), kind)
+        values = found.values if isinstance(found, Table) else [found]
+        if any(isinstance(part, Access) for each in values for part in parts_of(each)):
+            refuse(node, f"the values of {node.name} depend on the data: remove its `const`")
+        return found
 
     def type_of(self, node: Any) -> tuple[str, list[Expression | None]]:
         """The type of a number, and the sides of the array that is made of those."""
@@ -110,6 +170,8 @@ class Reader:
                 return binary(node.op, self.expression(node.left), self.expression(node.right))
             case c_ast.TernaryOp():
                 return choice(*map(self.expression, (node.cond, node.iftrue, node.iffalse)))
+            case c_ast.Cast(expr=c_ast.Constant(type="long double")) if self.type_of(node.to_type) == ("double", []):
+                return Number(node.expr.value[:-1], "double")  # as float.h has DBL_MAX
             case c_ast.Cast() if not (found := self.type_of(node.to_type))[1]:
                 return cast(self.expression(node.expr), found[0])
             case c_ast.FuncCall(name=c_ast.ID()):
@@ -117,18 +179,20 @@ class Reader:
         refuse(node, f"`{spelt(node)}` cannot be a part of an expression in a loop nest")
 
     def _element(self, node: Any) -> Expression:
-        whole, indices = node, list[Expression]()
+        element, indices = node, list[Expression]()
         while not isinstance(node, c_ast.ID):
             if not (
                 isinstance(node, c_ast.ArrayRef) or (getattr(node, "op", "") == "*" and isinstance(node, c_ast.UnaryOp))
             ):
-                refuse(whole, f"`{spelt(whole)}` computes with a pointer: write an array's name and its indices")
+                refuse(element, f"`{spelt(element)}` computes with a pointer: write an array's name and its indices")
             indices.insert(0, self.expression(node.subscript) if isinstance(node, c_ast.ArrayRef) else Number("0"))
             node = node.name if isinstance(node, c_ast.ArrayRef) else node.expr
         if (found := self.scope.get(node.name)) is None:
             refuse(node, f"{node.name} is neither one of the function's parameters nor one of its own variables")
-        if len(indices) != len(found.declared if isinstance(found, Variable) else ()):
-            refuse(whole, f"`{spelt(whole)}` is not one number: give an array all of its indices")
+        if len(indices) != len(found.declared if isinstance(found, Variable) else getattr(found, "sides", ())):
+            refuse(element, f"`{spelt(element)}` is not one number: give an array all of its indices")
+        if isinstance(found, Table):
+            return found.at(indices)
         if not isinstance(found, Variable):
             return found
         return (
@@ -139,22 +203,47 @@ class Reader:
 
     def _call(self, node: Any) -> Expression:
         name = node.name.name.removeprefix("__builtin_")
+        if name in self.functions:
+            return self._formula(node, self.functions[name])
         plain, kind = (
             (name, "double") if name in (*MATHEMATICS, *_SPECIAL_NUMBERS) else (name.removesuffix("f"), "float")
         )
         if plain in _SPECIAL_NUMBERS:
             return cast(Apply(_SPECIAL_NUMBERS[plain], (), "float"), kind)
-        if plain not in MATHEMATICS and name not in ("abs", "labs", "llabs", "isnan"):
-            advice = "write the call out, or move it to the caller"
-            refuse(node, f"it calls {name}, and a loop nest may call only math.h's functions: {advice}")
+        if plain not in MATHEMATICS and name not in ("abs", "labs", "llabs", *_TESTS_OF_NUMBERS):
+            refuse(node, f"it calls {name}, which a loop nest cannot: write the call out, or move it to the caller")
         operands = [self.expression(each) for each in (node.args.exprs if node.args else ())]
         if len(operands) != (3 if plain == "fma" else 2 if plain in MATHEMATICS[MATHEMATICS.index("atan2") :] else 1):
             refuse(node, f"{name} has the wrong number of arguments")
-        if name == "isnan":
-            return binary("!=", operands[0], operands[0])
+        if name in _TESTS_OF_NUMBERS:
+            return _test_of_number(name, operands[0])
         if plain not in MATHEMATICS:
             plain, kind = "abs", "int" if name == "abs" else "long long"
         return Apply(plain, tuple(cast(each, kind) for each in operands), kind)
+
+    def _formula(self, call: Any, function: Any) -> Expression:
+        """The value of a function of the file's own that only returns an expression."""
+        name, given = call.name.name, call.args.exprs if call.args else []
+        if function is None:
+            refuse(call, f"it calls {name}, which does more than return a number: write the call out")
+        declared = [each for each in getattr(function.decl.type.args, "params", ()) if isinstance(each, c_ast.Decl)]
+        kinds = [self.type_of(each.type) for each in (function.decl.type, *declared)]
+        if len(declared) != len(given) or any(sides for _, sides in kinds):
+            refuse(call, f"{name} must take and return plain numbers, and be given one for each parameter")
+        values = (cast(self.expression(each), kind) for each, (kind, _) in zip(given, kinds[1:], strict=True))
+        arguments = dict[str, Variable | Expression | Table](zip((each.name for each in declared), values, strict=True))
+        outer, self.scope = self.scope, ChainMap(arguments, self.scope.maps[-1])
+        found = self.expression(function.body.block_items[0].expr)
+        self.scope = outer
+        return cast(found, kinds[0][0])
+
+
+def _test_of_number(name: str, value: Expression) -> Expression:
+    infinity = Apply("infinity", (), "float")
+    above, below = (binary("==", value, each) for each in (infinity, Apply("-", (infinity,), "float")))
+    if name == "isfinite":
+        return binary("&&", binary("==", value, value), Apply("!", (binary("||", above, below),)))
+    return binary("!=", value, value) if name == "isnan" else binary("-", above, below)
 
 
 def binary(operator: str, left: Expression, right: Expression) -> Expression:

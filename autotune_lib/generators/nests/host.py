@@ -6,8 +6,9 @@ from itertools import combinations
 from autotune_lib.generators.expressions import Expression, Name, applied, in_c, substituted, type_in_c, whole
 from autotune_lib.generators.nests.kernels.loops import braced
 from autotune_lib.generators.nests.kernels.writer import Generated, Launch, Repeat
-from autotune_lib.generators.nests.model import Variable
+from autotune_lib.generators.nests.model import Nest, Variable
 from autotune_lib.generators.nests.sets import TRUE, parameters_where, test_for
+from autotune_lib.generators.nests.shapes import last_cell
 from autotune_lib.generators.nests.writing import HEADING, declared_lengths, written_arrays
 from autotune_lib.matrix.csr import MAX_SIZE
 
@@ -35,12 +36,13 @@ def _declared(variable: Variable, is_written: bool) -> str:
     return f"{'const ' * (not is_written)}{kind}* {variable.name}" if variable.sides else f"{kind} {variable.name}"
 
 
-def _on_gpu(array: Variable, is_written: bool, text: Callable[[Expression], str]) -> str:
+def _on_gpu(nest: Nest, array: Variable, is_written: bool, text: Callable[[Expression], str]) -> str:
     """Declares the array as the kernels take it, from the sides that they use and those that the caller has."""
     lengths = [None] * len(array.sides) if array.is_flat else [None, *declared_lengths(array)[1:]]
     declared = [side if length is None else whole(length) for side, length in zip(array.sides, lengths, strict=True)]
-    shapes = ", ".join(f"{{{', '.join(map(text, own))}}}" for own in (array.sides, declared))
-    arguments = f"{array.name}, {shapes}, {str(is_written).lower()}"
+    is_used, last = last_cell(nest, array)
+    shapes = ", ".join(f"{{{', '.join(map(text, own))}}}" for own in (array.sides, declared, last))
+    arguments = f"{array.name}, {shapes}, bool({text(is_used)}), {str(is_written).lower()}"
     return f"nest::Array<{type_in_c(array.type, '')}> {array.name}_on_gpu({arguments});"
 
 
@@ -64,7 +66,7 @@ def host_source(generated: Generated, constants: Mapping[str, int], origin: str)
         for name, each in generated.terms.items()
         if name not in constants
     ]
-    lines += [_on_gpu(each, each.name in written, text) for each in arrays]
+    lines += [_on_gpu(nest, each, each.name in written, text) for each in arrays]
     for one, other in (pair for pair in combinations(arrays, 2) if written & {each.name for each in pair}):
         message = f"{one.spelling} overlaps {other.spelling}"
         lines.append(f'nest::require({one.name}_on_gpu.is_apart_from({other.name}_on_gpu), "{message}");')

@@ -15,12 +15,13 @@ from autotune_lib.generators.expressions import (
     Apply,
     Expression,
     Name,
+    cast,
     common_type,
     names_in,
     parts_of,
     rewritten,
 )
-from autotune_lib.generators.nests.sets import NotAffine, cells_of, map_of, set_of
+from autotune_lib.generators.nests.sets import CHOICES, NotAffine, branches, cells_of, map_of, set_of
 
 _EXTREMES = {"fmax": "max", "fmin": "min", ">": "max", ">=": "max", "<": "min", "<=": "min"}
 
@@ -110,10 +111,9 @@ class Statement:
             yield value, points
         elif isinstance(value, Apply):
             each_in = [points] * len(value.operands)
-            if value.operator in ("?:", "&&", "||") and not names_in(value.operands[0]) & self._numbers:
+            if value.operator in CHOICES and not names_in(value.operands[0]) & self._numbers:
                 with suppress(NotAffine):
-                    holds = set_of(value.operands[0], self.iterators)
-                    each_in[1:] = [points - holds] if value.operator == "||" else [points & holds, points - holds]
+                    each_in[1:] = branches(value, points, self.iterators)
             for operand, own in zip(value.operands, each_in, strict=False):
                 yield from self._guarded(operand, own)
 
@@ -151,13 +151,9 @@ def _reduction_of(target: Access, value: Expression) -> Reduction | None:
     match value:
         case Apply("+" | "-") if (1, target) in (terms := list(terms_of(value))) and len(terms) > 1:
             terms.remove((1, target))
-            term = terms[0][1] if terms[0][0] > 0 else Apply("-", (terms[0][1],), value.type)
+            term = terms[0][1] if terms[0][0] > 0 else Apply("-", (cast(terms[0][1], value.type),), value.type)
             for sign, each in terms[1:]:
-                term = Apply(
-                    "+" if sign > 0 else "-",
-                    (Apply("cast", (term,), value.type) if term.type != value.type else term, each),
-                    value.type,
-                )
+                term = Apply("+" if sign > 0 else "-", (cast(term, value.type), each), value.type)
             operator, around = "+", Apply("+", (target, total), target.type)
         case Apply("*" | "fmax" | "fmin" as name, (first, second)) if target in (first, second):
             operator, term = _EXTREMES.get(name, name), second if first == target else first

@@ -74,7 +74,7 @@ class Original:
         """Arrays with the sides that the C declares, which a child process shares, and the used part of each."""
         arrays, parts = {}, {}
         for name, each in self.parameters.items():
-            shape, dtype = self._shape(name, values), np.dtype(each["dtype"])
+            shape, dtype = np.shape(values[name]), np.dtype(each["dtype"])
             whole = [max(side, length or 0) for side, length in zip(shape, each["declared"], strict=True)]
             memory = mmap.mmap(-1, max(1, math.prod(whole)) * dtype.itemsize)
             arrays[name] = np.frombuffer(memory, dtype, math.prod(whole)).reshape(whole)
@@ -101,7 +101,9 @@ class Original:
         values = random_values(np, math.prod(shape), name).reshape(shape)
         if name in self._about["pivots"] and shape[1:] == shape[:1]:
             return (values + values.T) / 2 + 2 * len(values) * np.eye(len(values))
-        return values if shape else abs(values) + 1
+        if not shape:
+            return abs(values) / 8  # so small a rate keeps most time steps stable
+        return abs(values) / 2 if self._about["has_positive_inputs"] else values
 
     def inputs(self, **known: Any) -> dict[str, Any]:
         """What `init_array` gives, if it ends in time. Random numbers show more faults, so most checks take those."""

@@ -3,17 +3,17 @@
 import keyword
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import count
+from functools import reduce
+from itertools import count, product
 from typing import Any
 
 import islpy as isl
 from pycparser import c_ast
 
 from autotune_lib.generators.expressions import (
-    COMPARISONS,
     CONSTANT,
     FLOATING,
     TYPES,
@@ -24,17 +24,17 @@ from autotune_lib.generators.expressions import (
     Number,
     applied,
     cast,
-    common_type,
     in_c,
     linear,
     names_in,
     parts_of,
-    rewritten,
+    whole,
 )
 from autotune_lib.generators.nests.c_syntax import MATHEMATICS, Reader, binary, choice, line_of, parsed, refuse, spelt
 from autotune_lib.generators.nests.model import Loop, Nest, Statement, Variable
 from autotune_lib.generators.nests.preprocessing import Declaration
 from autotune_lib.generators.nests.sets import DIM, PARAMETER, NotAffine, dims, parameters_where, set_of
+from autotune_lib.generators.nests.wrapping import Wrapping
 
 MAX_STATEMENTS, MAX_DEPTH = 100, 8
 # The words of C++, CUDA and isl, and those of the generated code.
@@ -69,11 +69,12 @@ def _assigned(node: Any) -> Counter[str]:
 
 
 class _Function(Reader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, own_functions: Collection[str]) -> None:
+        super().__init__(own_functions)
         self.variables: dict[str, Variable] = {}
         self.statements: list[Statement] = []
-        self.wrapping = isl.Set("{ : false }")  # the sizes at which an unsigned comparison would see a negative number
+        self.excluded = list[isl.Set]()  # the sizes at which a bound, an index or a condition would wrap around
+        self._guards = list[tuple[Expression, set[str]]]()  # tests of the data, and the variables from before each
         self._loops, self._places, self._domain = list[Loop](), list[int](), isl.Set("{ [] }")
         self._numbers, self._names, self._counters = count(0, 2), set[str](), set[str]()
 
@@ -100,15 +101,23 @@ class _Function(Reader):
             if isinstance(each, c_ast.Decl):
                 self._parameter(each)
         self._statement(function.body)
+        for statement in self.statements:
+            for each in (*parts_of(statement.target), *parts_of(statement.value))[1:]:
+                if isinstance(each, Access) and each.array in self._counters:
+                    name = self.variables[each.array].spelling
+                    raise ValueError(f"{statement.line}: {name} is a loop's counter, and is used outside that loop")
 
     def _outside(self, node: Any) -> None:
         """A declaration that the function does not use may be anything."""
         if isinstance(node, c_ast.Typedef):
             self.typedefs[node.name] = node.type
             return
+        if isinstance(node, c_ast.FuncDef):
+            self.functions[node.decl.name] = node
+            return
         with suppress(ValueError):
             if not isinstance(node.type, c_ast.Enum):
-                self.scope[node.name] = cast(self.expression(node.init), self.type_of(node.type)[0])
+                self.scope[node.name] = self.constant(node)
                 return
             value: Expression = Number("-1")
             for each in node.type.values.enumerators:
@@ -130,8 +139,17 @@ class _Function(Reader):
 
     def _declaration(self, node: Any) -> None:
         kind, sides = self.type_of(node.type)
-        if node.storage not in ([], ["register"]) or None in sides or (sides and node.init):
-            refuse(node, f"{node.name} must be a plain variable, or an array with all its sides and no first values")
+        if "const" in node.quals and node.init and (sides or node.storage):
+            self.scope[node.name] = self.constant(node)
+            return
+        if node.storage not in ([], ["register"]) or (None in sides and not node.init):
+            refuse(node, f"{node.name} must be a plain variable, a constant, or an array with all its sides")
+        if sides and node.init:
+            table, variable = self.table(node), self._variable(node)
+            variable.declared = list(map(whole, table.sides))
+            for place, each in zip(product(*map(range, table.sides)), table.values, strict=True):
+                self._add(node, Access(variable.name, tuple(map(whole, place)), kind), each)
+            return
         value = self.expression(node.init) if node.init else None
         if value is not None and node.name not in self._changes and self._is_of_sizes(cast(value, kind)):
             self.scope[node.name] = cast(value, kind)
@@ -153,7 +171,7 @@ class _Function(Reader):
 
     def _statement(self, node: Any) -> None:
         match node:
-            case None | c_ast.EmptyStatement() | c_ast.Pragma():
+            case None | c_ast.EmptyStatement() | c_ast.Pragma() | c_ast.Cast(expr=c_ast.ID()):
                 pass
             case c_ast.Return(expr=None) if node is self._body.block_items[-1]:
                 pass
@@ -177,72 +195,48 @@ class _Function(Reader):
             case _:
                 refuse(node, f"`{spelt(node)}` is not affine: a loop nest has only `for`, `if` and assignments")
 
-    def _assignment(self, node: Any) -> Access:
-        is_step = isinstance(node, c_ast.UnaryOp)
-        left, operator = (node.expr, node.op[-1]) if is_step else (node.lvalue, node.op[:-1])
-        if is_step:
-            value: Expression = Number("1")
+    def _sides(self, node: Any) -> tuple[Access, Expression]:
+        """An assignment's target, and its whole value."""
+        if isinstance(node, c_ast.UnaryOp):
+            left, operator, value = node.expr, node.op[-1], whole(1)
         else:
-            value = (
-                self._assignment(node.rvalue)
-                if isinstance(node.rvalue, c_ast.Assignment)
-                else self.expression(node.rvalue)
-            )
+            left, operator, is_chain = node.lvalue, node.op[:-1], isinstance(node.rvalue, c_ast.Assignment)
+            value = self._assignment(node.rvalue) if is_chain else self.expression(node.rvalue)
         if not isinstance(target := self.expression(left), Access):
             refuse(node, f"`{spelt(left)}` is a loop's counter or a constant, and cannot be assigned here")
-        self._add(node, target, binary(operator, target, value) if operator else value)
+        return target, binary(operator, target, value) if operator else value
+
+    def _assignment(self, node: Any) -> Access:
+        target, value = self._sides(node)
+        self._add(node, target, value)
         return target
 
     def _add(self, node: Any, target: Access, value: Expression) -> None:
         if len(self.statements) == MAX_STATEMENTS:
             refuse(node, f"the function has more than the limit of {MAX_STATEMENTS} assignments")
-        value, target = self._resolved(value), replace(target, operands=tuple(map(self._resolved, target.operands)))
-        for each in (*parts_of(target), *parts_of(value)):
-            if isinstance(each, Access) and each.array in self._counters:
-                refuse(
-                    node, f"{self.variables[each.array].spelling} is a loop's counter, and is used outside that loop"
-                )
-        places = (*self._places, next(self._numbers))
-        self.statements.append(Statement(tuple(self._loops), places, self._domain, target, value, line_of(node)))
         variable, spelling = self.variables[target.array], self.variables[target.array].spelling
-        is_only = (
-            self._changes[spelling] == 1 and not variable.declared and self._is_of_sizes(cast(value, variable.type))
-        )
-        if is_only and self.scope[spelling] is variable and isinstance(node, c_ast.Assignment):
+        is_only = self._changes[spelling] == 1 and not variable.declared and self.scope[spelling] is variable
+        if is_only and isinstance(node, c_ast.Assignment) and self._is_of_sizes(cast(value, variable.type)):
             self.scope[spelling] = cast(value, variable.type)  # so that `at = i * n + j` can be an index in this block
+        for guard, outer in reversed(self._guards):
+            value = choice(guard, cast(value, target.type), target if target.array in outer else Number("0"))
+        resolved, value = (self._wrapping(node).resolved(each, self._domain) for each in (target, value))
+        assert isinstance(resolved, Access)
+        loops, places = tuple(self._loops), (*self._places, next(self._numbers))
+        self.statements.append(Statement(loops, places, self._domain, resolved, value, line_of(node)))
 
-    def _resolved(self, value: Expression) -> Expression:
-        """Simplifies linear indices, so that two ways to write one are equal."""
+    @property
+    def _iterators(self) -> list[str]:
+        return [each.name for each in self._loops]
 
-        def rule(part: Expression) -> Expression | None:
-            if not isinstance(part, Access):
-                return None
-            return replace(
-                part, operands=tuple(each if linear(each) is None else applied("+", 0, each) for each in part.operands)
-            )
+    def _wrapping(self, node: Any) -> Wrapping:
+        return Wrapping(self.excluded, self._iterators, line_of(node))
 
-        return rewritten(value, rule)
-
-    def _points(self, node: Any, test: Expression, reached: isl.Set | None = None) -> isl.Set:
-        iterators = [each.name for each in self._loops]
+    def _points(self, node: Any, test: Expression) -> isl.Set:
         try:
-            points = set_of(test, iterators)
+            return set_of(test, self._iterators)
         except NotAffine as error:
             refuse(node, f"{why_not_affine(error.part, self.variables)}, and bounds and conditions must be affine")
-        if reached is not None:
-            self._note_wrapping(test, reached, iterators)
-        return points
-
-    def _note_wrapping(self, test: Expression, reached: isl.Set, iterators: list[str]) -> None:
-        if isinstance(test, Apply) and test.operator in ("&&", "||", "!"):
-            for each in test.operands:
-                self._note_wrapping(each, reached, iterators)
-                reached = (
-                    reached & set_of(each, iterators) if test.operator == "&&" else reached - set_of(each, iterators)
-                )
-        elif isinstance(test, Apply) and test.operator in COMPARISONS and "unsigned" in common_type(*test.operands):
-            for each in test.operands:
-                self.wrapping |= (reached & set_of(Apply("<", (each, Number("0"))), iterators)).params()
 
     def _loop(self, node: Any) -> None:
         match node.init:
@@ -258,6 +252,7 @@ class _Function(Reader):
         if kind in FLOATING or TYPES.index(kind) < TYPES.index("int") or not node.cond or len(self._loops) == MAX_DEPTH:
             refuse(node, f"a loop needs a condition and a counter that is an int or wider, at most {MAX_DEPTH} deep")
         first = self.expression(start)
+        self._wrapping(node).exclude(Apply("cast", (first,), kind), self._domain)
         with self._block():
             iterator = self.scope[name] = Name(self._new_name(name), kind)
             step, test = self._step(node, name, iterator), self.expression(node.cond)
@@ -269,7 +264,8 @@ class _Function(Reader):
             outer, sign = dims(len(self._loops) - 1)[1:-1] + ", " * (len(self._loops) > 1), "<" if step > 0 else ">"
             later = isl.Map(f"{{ [{outer}a] -> [{outer}b] : a {sign} b }}")
             reached = ahead - (ahead - self._points(node, test)).apply(later)
-            self._domain = (reached & self._points(node, test, reached)).coalesce()
+            self._wrapping(node).exclude(test, reached)
+            self._domain = (reached & self._points(node, test)).coalesce()
             sizes = (applied(">=", each, 0) for each in self._domain.get_var_names(PARAMETER))
             if not self._domain.intersect_params(parameters_where(*sizes)).is_bounded() and not self._ends(test, step):
                 refuse(node, "this loop does not always end")
@@ -280,8 +276,9 @@ class _Function(Reader):
         if not (isinstance(test, Apply) and test.operator == "!=" and abs(step) == 1):
             return False
         sides = test.operands if self._loops[-1].name in names_in(test.operands[0]) else test.operands[::-1]
-        wrong = self._domain - set_of(Apply("<" if step > 0 else ">", sides), [each.name for each in self._loops])
-        self._domain, self.wrapping = self._domain - wrong, self.wrapping | wrong.params()
+        wrong = self._domain - set_of(Apply("<" if step > 0 else ">", sides), self._iterators)
+        self._domain -= wrong
+        self.excluded.append(wrong.params())
         return self._domain.is_bounded()
 
     def _step(self, loop: Any, name: str, iterator: Name) -> int:
@@ -299,34 +296,48 @@ class _Function(Reader):
         return form[CONSTANT]
 
     def _condition(self, node: Any) -> None:
-        test = self._resolved(self.expression(node.cond))
-        if not self._is_of_sizes(test):
-            self._choose_value(node, test)
+        if (test := self._wrapping(node).exact(given := self.expression(node.cond), self._domain)) is None:
+            if not self._choose_value(node, given):
+                self._guard(node, given)
             return
-        holds = self._points(node, test, self._domain)
+        holds = self._points(node, test)
         for branch, points in ((node.iftrue, self._domain & holds), (node.iffalse, self._domain - holds)):
             with self._block():
                 self._domain = points.coalesce()
                 self._statement(branch)
 
-    def _choose_value(self, node: Any, test: Expression) -> None:
-        """A condition on the data is affine enough if it only chooses what one element becomes."""
-        branches: list[Statement | None] = []
-        for branch in (node.iftrue, node.iffalse):
-            before = len(self.statements)
+    def _choose_value(self, node: Any, test: Expression) -> bool:
+        """If a condition that is not affine only chooses what one element becomes, this adds that assignment."""
+        branches = [_only_statement(each) for each in (node.iftrue, node.iffalse)]
+        if not all(each is None or _is_plain_assignment(each) for each in branches):
+            return False
+        sides = [each and self._sides(each) for each in branches]
+        if len(targets := {each[0] for each in sides if each}) != 1:
+            return False
+        target = targets.pop()
+        self._add(node, target, choice(test, *(cast(each[1], target.type) if each else target for each in sides)))
+        return True
+
+    def _guard(self, node: Any, test: Expression) -> None:
+        """Keeps the test in a variable, with which each assignment chooses between its new and its old value."""
+        name = self._new_name("holds")
+        self.variables[name] = self.scope[f" {name}"] = Variable(name, f" {name}", "int", line_of(node))
+        self._add(node, holds := Access(name, (), "int"), cast(test, "bool"))
+        for branch, guard in ((node.iftrue, holds), (node.iffalse, Apply("!", (holds,)))):
             with self._block():
+                self._guards.append((guard, {*self.variables}))
                 self._statement(branch)
-            added, self.statements[before:] = self.statements[before:], []
-            if len(added) > 1 or any(
-                len(each.loops) > len(self._loops) or each.domain != self._domain for each in added
-            ):
-                refuse(node, f"`{spelt(node.cond)}` depends on the data, so each branch may be only one assignment")
-            branches.append(added[0] if added else None)
-        if len(targets := {each.target for each in branches if each}) > 1:
-            refuse(node, f"`{spelt(node.cond)}` depends on the data, so both branches must assign to the same element")
-        for target in targets:
-            values = (cast(each.value, target.type) if each else target for each in branches)
-            self._add(node, target, choice(test, *values))
+                self._guards.pop()
+
+
+def _only_statement(node: Any) -> Any:
+    is_one = isinstance(node, c_ast.Compound) and len(node.block_items or ()) == 1
+    return _only_statement(node.block_items[0]) if is_one else node
+
+
+def _is_plain_assignment(node: Any) -> bool:
+    is_step = isinstance(node, c_ast.UnaryOp) and node.op in _STEPS
+    return is_step or (isinstance(node, c_ast.Assignment) and not isinstance(node.rvalue, c_ast.Assignment))
 
 
 def why_not_affine(part: Expression, variables: dict[str, Variable]) -> str:
@@ -339,13 +350,14 @@ def why_not_affine(part: Expression, variables: dict[str, Variable]) -> str:
 
 def nest_of(declarations: Sequence[Declaration], function: Declaration) -> Nest:
     """The nest as it is written. `shapes.with_shapes` completes it."""
-    (reader := _Function()).read(parsed(declarations, function.text))
+    (reader := _Function({each.function for each in declarations})).read(parsed(declarations, function.text))
     variables, statements = reader.variables, reader.statements
     accesses = [
         part for each in statements for part in (each.target, *parts_of(each.value)) if isinstance(part, Access)
     ]
     sides = (side for each in variables.values() if each.is_parameter for side in each.declared if side)
-    used = names_in(*accesses, *sides).union(*(each.domain.get_var_names(PARAMETER) for each in statements))
+    sets = (*(each.domain for each in statements), *reader.excluded)
+    used = names_in(*accesses, *sides).union(*(each.get_var_names(PARAMETER) for each in sets))
     sizes = [
         name for name, each in variables.items() if name in used and each.is_parameter and each.type not in FLOATING
     ]
@@ -356,5 +368,6 @@ def nest_of(declarations: Sequence[Declaration], function: Declaration) -> Nest:
     statements = [replace(each, domain=each.domain.intersect_params(natural).coalesce()) for each in statements]
     floats = [each.type for each in variables.values() if each.is_parameter and each.declared and each.type in FLOATING]
     real = floats[0] if len(set(floats)) == 1 else ""
+    valid = reduce(isl.Set.subtract, reader.excluded, natural)
     kept = [each for each in statements if not each.domain.is_empty()]
-    return Nest(function.function, variables, kept, sizes, (natural - reader.wrapping).coalesce(), real)
+    return Nest(function.function, variables, kept, sizes, valid.coalesce(), real)

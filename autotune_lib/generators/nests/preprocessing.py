@@ -22,6 +22,11 @@ class Declaration(NamedTuple):
     code: str  # without directives
     function: str  # its name, if it defines one
 
+    @property
+    def is_formula(self) -> bool:
+        """Whether it is a function that only returns an expression."""
+        return bool(self.function and re.fullmatch(r"[^{]*\{\s*return\b[^;{]+;\s*\}", self.code))
+
 
 def preprocessed(path: Path, defines: Mapping[str, Any], includes: Sequence[Path]) -> str:
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -86,10 +91,12 @@ def _split(own: str) -> Iterator[Declaration]:
 
 
 def function_in(declarations: Sequence[Declaration], path: Path) -> Declaration:
-    """The function with `#pragma scop`, or else the only one beside `main` and `init_array`."""
+    """The function with `#pragma scop`, or else the only one beside `main`, `init_array` and formulas."""
     functions = [each for each in declarations if each.function]
     marked = [each for each in functions if re.search(r"^#\s*pragma\s+scop\b", each.text, re.MULTILINE)]
-    found = marked or [each for each in functions if each.function not in ("main", "init_array")]
+    found = marked or [
+        each for each in functions if each.function not in ("main", "init_array") and not each.is_formula
+    ]
     if len(found) != 1:
         names = ", ".join(each.function for each in found)
         raise ValueError(

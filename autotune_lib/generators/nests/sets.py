@@ -27,6 +27,7 @@ from autotune_lib.generators.expressions import (
 
 DIM, PARAMETER = isl.dim_type.set, isl.dim_type.param
 TRUE = Number("1")
+CHOICES = ("?:", "&&", "||")
 _TESTS = {"<": "lt_set", "<=": "le_set", ">": "gt_set", ">=": "ge_set", "==": "eq_set", "!=": "ne_set"}
 _OPERATORS = {
     **{"and_": "&&", "and_then": "&&", "or_": "||", "or_else": "||", "cond": "?:", "select": "?:", "minus": "-"},
@@ -113,6 +114,12 @@ def set_of(test: Expression, iterators: Sequence[str] = ()) -> isl.Set:
         case Apply(operator, (left, right)) if operator in _TESTS:
             return getattr(function_of(left, iterators), _TESTS[operator])(function_of(right, iterators))
     return function_of(test, iterators).non_zero_set()
+
+
+def branches(choice: Apply, points: isl.Set, iterators: Sequence[str]) -> list[isl.Set]:
+    """The points at which C works out each operand after the first of one of the CHOICES. Raises NotAffine."""
+    holds = set_of(choice.operands[0], iterators)
+    return [points - holds] if choice.operator == "||" else [points & holds, points - holds]
 
 
 def parameters_where(*tests: Expression) -> isl.Set:

@@ -1,6 +1,7 @@
 """Works out the arrays' shapes, splits flat indices into one for each side, and finds the sizes that are valid."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from autotune_lib.generators.expressions import (
     applied,
     linear,
     names_in,
+    of_linear,
     parts_of,
     whole,
 )
@@ -29,6 +31,7 @@ from autotune_lib.generators.nests.sets import (
     function_of,
     parameters_where,
     set_of,
+    test_for,
     union,
     value_of,
 )
@@ -67,6 +70,16 @@ def with_shapes(nest: Nest) -> isl.Set:
                 fits -= _outside(touched, [each if _is_constant(each) else None for each in variable.declared])
     nest.valid = nest.valid.coalesce()
     return (fits & nest.valid).coalesce()
+
+
+def last_cell(nest: Nest, variable: Variable) -> tuple[Expression, list[Expression]]:
+    """A test of whether the nest touches the array at all, and the indices of the last element that it touches."""
+    uses = (cells for each in nest.statements for access, cells in each.accesses if access.array == variable.name)
+    if not (touched := [each.range() for each in uses]):
+        return whole(0), [whole(0)] * len(variable.sides)
+    last = (cells := union(touched).intersect_params(nest.valid)).lexmax_pw_multi_aff()
+    indices = [value_of(last.get_pw_aff(dim), nest.valid) for dim in range(len(variable.sides))]
+    return test_for(cells.params(), nest.valid), indices
 
 
 def _is_constant(side: Expression | None) -> bool:
@@ -188,12 +201,21 @@ def _split_flat_indices(nest: Nest, variable: Variable) -> None:
             f"{variable.line}: the indices of {variable.spelling} do not all stand for one shape, as `i * n + j` does"
         )
     variable.is_flat, variable.sides = True, [whole(0), *(each[0] for each in steps)]
-    for place, access in uses:
+    split = [_indices(nest.statements[place], terms[place, access], chain, variable) for place, access in uses]
+    # In `(i * n + j) * 3 + c`, a row has 3 * n elements.
+    forms = [linear(each) or {CONSTANT: int(linear(each) is None)} for indices in split for each in indices[:-1]]
+    channels = math.gcd(*(factor for form in forms for factor in form.values())) or 1
+    variable.sides[-1] = applied("*", channels, variable.sides[-1])
+    for (place, access), (*outer, inner) in zip(uses, split, strict=True):
         statement = nest.statements[place]
-        indices = _indices(statement, terms[place, access], chain, variable)
+        indices = (*(_divided(each, channels) for each in outer), inner)
         nest.statements[place] = statement.changed(
             {access: _carried(statement, replace(access, operands=indices), variable)}
         )
+
+
+def _divided(index: Expression, by: int) -> Expression:
+    return of_linear({name: each // by for name, each in (linear(index) or {}).items()}) if by > 1 else index
 
 
 def _indices(

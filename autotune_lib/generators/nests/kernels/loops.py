@@ -17,7 +17,7 @@ from autotune_lib.generators.expressions import (
     substituted,
 )
 from autotune_lib.generators.nests.model import Statement
-from autotune_lib.generators.nests.sets import TRUE, from_isl
+from autotune_lib.generators.nests.sets import CHOICES, TRUE, from_isl
 
 Element = Callable[[Access], str]
 _Assignment = tuple[Access, Expression]
@@ -36,7 +36,7 @@ def _children(node: isl.AstNode) -> list[isl.AstNode]:
 
 def _always_read(assignments: Sequence[_Assignment]) -> list[Access]:
     def without_choice(part: Expression) -> Expression | None:
-        return TRUE if isinstance(part, Apply) and part.operator in ("?:", "&&", "||") else None
+        return TRUE if isinstance(part, Apply) and part.operator in CHOICES else None
 
     parts = (each for _, value in assignments for each in parts_of(rewritten(value, without_choice)))
     return list(dict.fromkeys(each for each in parts if isinstance(each, Access)))
