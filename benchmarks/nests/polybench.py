@@ -17,7 +17,7 @@ from autotune_lib.specs.array_spec import ArraySpec, load_array_spec
 from benchmarks.power import power_log
 
 _LARGE = ("adi", "seidel-2d", "nussinov", "ludcmp", "floyd-warshall")  # the others are EXTRALARGE
-_JOULES_S, _TIMED_S, _MOST_TIMINGS, _TILE = 0.55, 0.1, 9, 32
+_JOULES_S, _TIMED_S, _BATCH_S, _MOST_TIMINGS, _TILE = 0.55, 0.1, 0.003, 9, 32
 Run = Callable[[int], tuple[float, float]]  # repeats a kernel on fresh inputs, and returns when that began and ended
 
 
@@ -66,13 +66,14 @@ def with_tiles_of_32(problem: Problem) -> Candidate:
 
 
 def figures(run: Run, device: Device) -> tuple[float, float | None]:
-    """Milliseconds and joules."""
+    """Milliseconds and joules for one call. Short calls are timed in batches."""
 
-    def seconds() -> float:
-        start, end = run(1)
-        return end - start
+    def seconds(calls: int) -> float:
+        start, end = run(calls)
+        return (end - start) / calls
 
-    times = [seconds() for _ in range(min(_MOST_TIMINGS, math.ceil(_TIMED_S / seconds())))]
+    batch = math.ceil(_BATCH_S / (first_s := seconds(1)))
+    times = [seconds(batch) for _ in range(min(_MOST_TIMINGS, math.ceil(_TIMED_S / first_s)))]
     repeats = math.ceil(_JOULES_S / (time_s := statistics.median(times)))
     with power_log(device.gpu.uuid) as watts:
         start, end = run(repeats)

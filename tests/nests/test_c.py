@@ -40,6 +40,7 @@ ACCEPTED = {
     "wrapping tests": """void f(unsigned long n, unsigned m, double a[n][n], double x[n], double y[n]) {
         for (unsigned long i = 0; i < n; i++) for (unsigned long j = 0; j < n; j++) {
             if ((i - j) % 3) a[i][j] = 0;
+            if (i * 1000000000 < j || (i < j && j < i && x[0])) a[i][j] = 2;
             if (i - j > m) a[i][j] += 1; }
         for (unsigned i = 0; i < n; i++) { unsigned drawn = m + i * 1103515245u;
             if (drawn < 2147483648u) x[i] = 1; else x[i] += 2;
@@ -92,6 +93,7 @@ def test_what_is_accepted(nest, name):
         ),
         (f"{EACH} x[i] = rand() + ids[i];", "line 2: it calls rand"),
         (f"{EACH} *(x + i) = ids[i];", "line 2: .* computes with a pointer"),
+        (f"{EACH} {{ double* row = x + i; *row = ids[i]; }}", "line 2: row is a pointer"),
         (f"{EACH} x[i] = scale * ids[i];", "line 2: scale is neither"),
         ("for (int i = 0; i <= n; i++) x[i] = ids[0];", "line 2: an index of x goes outside the array"),
         ("for (int i = 1; i < n; i++) x[i] = x[i - 1] * x[i] + ids[i];", "line 2: f has no parallelism"),

@@ -139,6 +139,8 @@ class _Function(Reader):
 
     def _declaration(self, node: Any) -> None:
         kind, sides = self.type_of(node.type)
+        if isinstance(node.type, c_ast.PtrDecl):
+            refuse(node, f"{node.name} is a pointer: write the array's own name and its indices where it is used")
         if "const" in node.quals and node.init and (sides or node.storage):
             self.scope[node.name] = self.constant(node)
             return
@@ -369,5 +371,5 @@ def nest_of(declarations: Sequence[Declaration], function: Declaration) -> Nest:
     floats = [each.type for each in variables.values() if each.is_parameter and each.declared and each.type in FLOATING]
     real = floats[0] if len(set(floats)) == 1 else ""
     valid = reduce(isl.Set.subtract, reader.excluded, natural)
-    kept = [each for each in statements if not each.domain.is_empty()]
+    kept = [each for each in statements if not each.domain.intersect_params(valid).is_empty()]
     return Nest(function.function, variables, kept, sizes, valid.coalesce(), real)

@@ -49,14 +49,16 @@ def with_shapes(nest: Nest) -> isl.Set:
     for statement in nest.statements:
         try:
             for access, touched in statement.accesses:
-                cells[access.array].append((statement, touched.range()))
+                cells[access.array] += [(statement, touched.range())] * (
+                    not touched.intersect_params(nest.valid).is_empty()
+                )
         except NotAffine as error:
             raise ValueError(
                 f"{statement.line}: {why_not_affine(error.part, nest.variables)}, and an index must be affine"
             ) from None
     large = nest.valid & parameters_where(*(applied(">=", each, _LARGE) for each in nest.sizes))
     arrays, fits = [each for each in nest.variables.values() if each.declared], nest.valid
-    reaches = {name: _reaches(union(each for _, each in found), nest, large) for name, found in cells.items()}
+    reaches = {name: _reaches(union(each for _, each in found), nest, large) for name, found in cells.items() if found}
     for variable in arrays:
         if variable.is_parameter:
             variable.sides = [
@@ -75,7 +77,7 @@ def with_shapes(nest: Nest) -> isl.Set:
 def last_cell(nest: Nest, variable: Variable) -> tuple[Expression, list[Expression]]:
     """A test of whether the nest touches the array at all, and the indices of the last element that it touches."""
     uses = (cells for each in nest.statements for access, cells in each.accesses if access.array == variable.name)
-    if not (touched := [each.range() for each in uses]):
+    if not (touched := [each.range() for each in uses if not each.is_empty()]):
         return whole(0), [whole(0)] * len(variable.sides)
     last = (cells := union(touched).intersect_params(nest.valid)).lexmax_pw_multi_aff()
     indices = [value_of(last.get_pw_aff(dim), nest.valid) for dim in range(len(variable.sides))]

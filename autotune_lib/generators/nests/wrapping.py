@@ -45,6 +45,8 @@ def _seen(value: Expression, points: isl.Set, names: Sequence[str]) -> Iterator[
             yield operand, kind, own
         if operator == "cast" and value.type in _SIGNED.values() and _BITS.get(operand.type, 0) >= _BITS[value.type]:
             yield operand, value.type, own
+        if operator in COMPARISONS and common_type(*operands) in _BITS.keys() - {"int"}:
+            yield operand, "int", own  # the kernels' own bounds and tests are worked out in that
         yield from _seen(operand, own, names)
 
 
