@@ -13,6 +13,7 @@ import islpy as isl
 
 from autotune_lib.generators.expressions import (
     Access,
+    Apply,
     Expression,
     Name,
     applied,
@@ -65,6 +66,19 @@ def _parameters(writer: Writer, stencil: Stencil) -> tuple[list[str], str, list[
     return tiles, steps, middles
 
 
+def _shared_bytes(writer: Writer, stencil: Stencil, tiles: Sequence[str]) -> Expression:
+    """Also adds the number of blocks that share a multiprocessor, which bounds a thread's registers."""
+    padded = [applied("+", tile, 2 * margin) for tile, margin in zip(tiles, stencil.margins, strict=True)]
+    cell_bytes = reduce(partial(applied, "+"), map(writer.storage.item_bytes, stencil.arrays.values()))
+    size_bytes = product([cell_bytes, *[Name(writer.own("planes"))] * (len(tiles) == 3), *padded[-2:]])
+    writer.generated.restrictions.append(applied("<=", size_bytes, "max_shared_bytes"))
+    is_light = len(stencil.arrays) <= 2 and all(len(each.reads) <= 5 for each in stencil.statements)
+    threads = 768 if len(tiles) == 3 else 1536 if is_light else 1024
+    fitting = applied("floor_div", "max_shared_bytes", size_bytes), applied("floor_div", threads, writer.own("threads"))
+    writer.term("resident", applied("max", 1, applied("min", *fitting)))
+    return size_bytes
+
+
 class _Work:
     """The lines for a window whose cells are `known` to be among these."""
 
@@ -76,7 +90,7 @@ class _Work:
         return self._plane_by_plane() if len(self._names) == 3 else self._at_once()
 
     def _at_once(self) -> list[str]:
-        loads = [self._only_for(cells, f"{own} = {value};") for _, cells, own, value in self._loads()]
+        loads = [f"{own} = {value};" for _, own, value in self._loads()]
         steps = [line for each in self._phases() for line in (*each, "__syncthreads();")]
         return [*self._each_cell(loads), "__syncthreads();", *self._each_step(steps), *self._stores()]
 
@@ -91,9 +105,8 @@ class _Work:
         def in_turn(lines: list[str]) -> list[str]:
             return ["int own = 0;", *self._each_cell([*lines, "own++;"])]
 
-        loaded = {array: own for array, cells, own, _ in loads if self._only_for(cells, own)}
-        arrive = [f"{own} = {array}_ahead[own];" for array, own in loaded.items()]
-        fetch = [self._only_for(cells, f"{array}_ahead[own] = {value};") for array, cells, _, value in loads]
+        arrive = [f"{own} = {array}_ahead[own];" for array, own, _ in loads]
+        fetch = [f"{array}_ahead[own] = {value};" for array, _, value in loads]
         earlier, steps = applied("*", stencil.lag, applied("-", stencil.loop.counter, "first_step")), []
         for place, phase in enumerate(self._phases(), 1):
             steps += [*in_plane(applied("+", earlier, place * stencil.margins[0]), phase), "__syncthreads();"]
@@ -101,7 +114,7 @@ class _Work:
         body += [*self._each_step(steps), *in_plane(applied("*", stencil.lag, "steps"), self._stores())]
         last = applied("+", "last_p0", applied("*", stencil.lag - stencil.reach[0][1], "steps"))
         return [
-            *(f"{self._writer.type(stencil.arrays[each])} {each}_ahead[window.cells_each] = {{}};" for each in loaded),
+            *(f"{self._writer.type(stencil.arrays[each])} {each}_ahead[window.cells_each];" for each, *_ in loads),
             *braced(f"for (int front = first_p0 - 1; front <= {self._writer.c(last)}; front++)", body),
         ]
 
@@ -134,11 +147,24 @@ class _Work:
             cell = Access(array, tuple(map(Name, self._names)), kind)
             yield array, self._element(cell), self._writer.c(self._writer.storage.offset(cell))
 
-    def _loads(self) -> Iterator[tuple[str, isl.Set, str, str]]:
-        """An array, some of its cells, and where they are loaded to and from."""
+    def _loads(self) -> Iterator[tuple[str, str, str]]:
+        """An array, a cell's element in the window, and its first value. With one load each, none waits for another."""
+        writer = self._writer
         for array, own, at in self._places():
-            constant, lasting, _ = kinds_of_cell(self._stencil, array)
-            yield from ((array, lasting, own, f"{array}_from[{at}]"), (array, constant, own, f"{array}[{at}]"))
+            constant, lasting, passing = (as_parameters(e, self._names) for e in kinds_of_cell(self._stencil, array))
+            if (needed := (constant | lasting).coalesce() & self._known).is_empty():
+                continue
+            test, variable = writer.test(needed, self._known), writer.nest.variables[array]
+            if test != TRUE and variable.is_parameter and not variable.is_flat and None not in variable.declared:
+                # The whole array is there, and its bounds make a far shorter test.
+                ranges = (Range(whole(0), applied("-", each, 1)) for each in variable.sides)
+                needed = parameters_where(*map(Range.holds, ranges, self._names)) & self._known
+                is_needless = [Apply("!", (writer.test(passing, needed),))] * (not passing.is_disjoint(needed))
+                test = applied("&&", writer.test(needed, self._known), *is_needless)
+            source = array if lasting.is_disjoint(needed) else f"{array}_from"
+            if source != array and not needed <= lasting:
+                source = f"({writer.c(writer.test(lasting, needed))} ? {source} : {array})"
+            yield array, own, writer.or_zero(test, f"{source}[{at}]")
 
     def _phases(self) -> Iterator[list[str]]:
         loop = self._stencil.loop
@@ -195,13 +221,9 @@ def stencil_launches(writer: Writer, stencil: Stencil) -> Repeat:
     ]
     more += ["int first_step", "int last_step", "int is_final"]
     blocks = product([applied("ceil_div", each.count, middle) for each, middle in zip(ranges, middles, strict=True)])
-    bounds = "threads, most(1, 768 / threads)" if len(tiles) == 3 else "threads"
-    launch = writer.launch(_lines(writer, stencil, ranges), bounds, "threads", blocks, more)
-
-    padded = [applied("+", tile, 2 * margin) for tile, margin in zip(tiles, stencil.margins, strict=True)]
-    cell_bytes = reduce(partial(applied, "+"), map(storage.item_bytes, stencil.arrays.values()))
-    launch.shared_bytes = product([cell_bytes, *[Name(writer.own("planes"))] * (len(tiles) == 3), *padded[-2:]])
-    generated.restrictions.append(applied("<=", launch.shared_bytes, "max_shared_bytes"))
+    shared_bytes = _shared_bytes(writer, stencil, tiles)
+    launch = writer.launch(_lines(writer, stencil, ranges), "threads, resident", "threads", blocks, more)
+    launch.shared_bytes = shared_bytes
     if len(free(widest := max(stencil.statements, key=lambda each: len(each.reads)))) == len(tiles):
         launch.nest = writer.loop_nest(Part({widest.whole: free(widest)}), tiles)
     times, turns = range_of(stencil.loop.values), list[Launch | Repeat]()
