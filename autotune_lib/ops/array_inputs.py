@@ -94,10 +94,10 @@ def _scalar(spec: ArraySpec, name: str, value: Any, dtype: str) -> np.generic:
         raise ValueError(f"{spec.path}: {name} is {number}, which {dtype} cannot hold") from None
 
 
-def perturbed(value: Any, dtype: str, share: float, *seed: int | str) -> Any:
-    """An input array with each number changed by about this share. Whole numbers stay, since they may be flags."""
+def perturbed(value: Any, dtype: str, share: float, *seed: int | str, keeps_whole: bool = True) -> Any:
+    """An input array with each number changed by about this share. Whole numbers may be flags, and so stay."""
     if is_whole(dtype) or isinstance(value, np.generic):
         return value
     xp, numbers = array_module(value), as_numbers(value, dtype)
     factors = 1 + share * random_values(xp, numbers.size, *seed).reshape(numbers.shape)
-    return _stored(xp, xp.where(numbers == xp.rint(numbers), numbers, numbers * factors), dtype)
+    return _stored(xp, xp.where((numbers == xp.rint(numbers)) & keeps_whole, numbers, numbers * factors), dtype)

@@ -137,9 +137,9 @@ class ArraySamples:
 
     @property
     def _needs_default(self) -> bool:
-        return self._by_default or (
-            bool(self._spec.file.unreferenced) and self._sizes not in self._spec.file.check_sizes
-        )
+        """A spec with `check_sizes` is judged by its slow reference only where the default is not offered."""
+        file = self._spec.file
+        return self._by_default or bool(file.unreferenced and (self._run_default or not file.check_sizes))
 
     def _computed(self, configuration: Configuration, inputs: _Inputs) -> dict[str, Array]:
         """The results of the default or of the reference, if either is needed."""

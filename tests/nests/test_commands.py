@@ -109,3 +109,16 @@ def test_a_program_links_to_the_host_function(autotune):
 def test_the_library_loads_neither_isl_nor_the_parser():
     program = "import sys, autotune_lib.cli.main; assert not {'islpy', 'pycparser'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", program], check=True, cwd=paths.ROOT)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_nest_that_magnifies_its_rounding_is_tuned(autotune, tuner, dtype):
+    Path("chaos.c").write_text(
+        """void chaos(int n, double a[n][n], double x[n]) { for (int i = 0; i < n; i++) {
+        x[i] = (1e5 + x[i]) - 1e5;
+        for (int j = 0; j < n; j++) x[i] += a[i][j];
+        x[i] = x[i] / 64 - floor(x[i] / 64);
+        for (int k = 0; k < 16; k++) x[i] = 4 * x[i] * (1 - x[i]); } }
+    int main() { int n = 70; }""".replace("void", "#include <math.h>\nvoid")
+    )
+    assert "x the default" in autotune("tune", "chaos.c", "--dtype", dtype, "--max-evaluations", 1)
