@@ -5,15 +5,12 @@
 #pragma once
 #include "numbers.cuh"
 
-template <int tile_i, int tile_j, int threads, int margin_i, int margin_j, int planes = 1>
+template <int tile_i, int tile_j, int threads, int margin_i, int margin_j>
 struct Window {
-    static constexpr int across = least(tile_j, threads), strip = tile_i * across / threads, cells_each = tile_i * tile_j / threads;
-    static constexpr int pitch = tile_j + 2 * margin_j, plane_size = (tile_i + 2 * margin_i) * pitch, size = planes * plane_size;
+    static constexpr int across = least(tile_j, threads), strip = tile_i * across / threads;
+    static constexpr int pitch = tile_j + 2 * margin_j, size = (tile_i + 2 * margin_i) * pitch;
     static_assert(tile_j % across == 0 && strip * threads == tile_i * across, "the threads must tile the window");
     const int first_i, first_j;
-
-    // Where a plane of a window with three sides begins. The latest `planes` of them are kept, in a ring.
-    __device__ __forceinline__ int plane(int number) const { return unsigned(number + planes) % planes * plane_size; }
 
     // Calls work(cell, i, j). A thread has a strip of rows, so that it loads a value once for all of them.
     template <typename Work>

@@ -27,7 +27,6 @@ from autotune_lib.generators.nests.storage import BYTES, Storage
 
 _EDGE = 4  # a statement for no more rows or columns than this is taken to be one for an edge
 _MOST_REACH, _MOST_BYTES = 6, 32  # the cells that a step's window shrinks by, and the bytes of one cell in all arrays
-_MOST_PLANES_BYTES = 80  # of one cell in all the planes that a block holds
 
 
 class Stencil(NamedTuple):
@@ -48,14 +47,9 @@ class Stencil(NamedTuple):
     def cell_bytes(self) -> int:
         return sum(map(BYTES.__getitem__, self.arrays.values()))
 
-    @property
-    def lag(self) -> int:
-        """With three sides, the planes by which each step follows the one before it."""
-        return len(self.phases) * self.margins[0]
-
 
 def stencil_of(loop: HostLoop, storage: Storage) -> Stencil | None:
-    """None unless every step updates the same cells, of arrays with up to three sides, from their neighbours."""
+    """None unless every step updates the same cells, of arrays with one or two sides, from their neighbours."""
     parts = [part for each in loop.body if isinstance(each, Kernel) for part in each.parts]
     if not all(isinstance(each, Kernel) for each in loop.body) or any(
         each.summed or each.serial_depth for each in parts
@@ -63,7 +57,7 @@ def stencil_of(loop: HostLoop, storage: Storage) -> Stencil | None:
         return None
     statements = [each for part in parts for each in sorted(part.points, key=lambda each: each.places)]
     arrays, ranks = {each.target.array for each in statements}, {len(each.target.operands) for each in statements}
-    if ranks not in ({1}, {2}, {3}) or not all(len(storage.sides.get(each, ())) in ranks for each in arrays):
+    if ranks not in ({1}, {2}) or not all(len(storage.sides.get(each, ())) in ranks for each in arrays):
         return None
     if not all(_is_steady(each, loop) for each in statements):
         return None
@@ -85,14 +79,8 @@ def stencil_of(loop: HostLoop, storage: Storage) -> Stencil | None:
         for dim in range(*ranks)
     ]
     margins = [max((abs(each[dim]) for each in offsets.values()), default=0) for dim in range(*ranks)]
-    return stencil if _fits_a_window(stencil := Stencil(loop, phases, reach, margins)) else None
-
-
-def _fits_a_window(stencil: Stencil) -> bool:
-    if max(map(sum, stencil.reach)) > _MOST_REACH or stencil.cell_bytes > _MOST_BYTES:
-        return False
-    planes = stencil.lag + stencil.margins[0] + 1
-    return len(stencil.reach) < 3 or (max(stencil.margins) <= 1 and planes * stencil.cell_bytes <= _MOST_PLANES_BYTES)
+    stencil = Stencil(loop, phases, reach, margins)
+    return stencil if max(map(sum, reach)) <= _MOST_REACH and stencil.cell_bytes <= _MOST_BYTES else None
 
 
 def _is_steady(statement: Statement, loop: HostLoop) -> bool:

@@ -2,7 +2,7 @@
 
 A block loads a window of the arrays into shared memory, and stores the middle that is still right after those steps.
 Other blocks read the same cells meanwhile, so the cells whose values last from step to step go to a second array and
-back, in two launches. A window with three sides passes through shared memory plane by plane.
+back, in two launches.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,8 +35,6 @@ from autotune_lib.generators.nests.sets import (
 from autotune_lib.generators.nests.stencils import Stencil, core_of, kinds_of_cell
 from autotune_lib.generators.nests.storage import BYTES
 
-_SIDES = ("tile_h", "tile_i", "tile_j")
-
 
 def _parameters(writer: Writer, stencil: Stencil) -> tuple[list[str], str, list[Expression]]:
     """Adds the parameters. Returns the sides of a window, the steps of a launch, and the sides of a window's middle."""
@@ -45,18 +43,12 @@ def _parameters(writer: Writer, stencil: Stencil) -> tuple[list[str], str, list[
         tiles = [writer.parameter("tile_j", [32, 256, 512, 1024], 256)]
         steps = writer.parameter("steps", [1, 4, 16, 32, 64, 128], 32 if shrinks[0] <= 4 else 16)
         threads = applied("min", tiles[0], 512)
-    elif len(shrinks) == 2:
+    else:
         tiles = [writer.parameter("tile_i", [32, 48, 64, 96], 64 if is_narrow else 32)]
         tiles.append(writer.parameter("tile_j", [32, 64, 128], 64))
         usual = max(each for each in (1, 2, 3, 4) if each * max(shrinks) <= (16 if is_narrow else 8))
         steps = writer.parameter("steps", [1, 2, 3, 4, 6, 8], usual)
         threads = applied("*", tiles[1], applied("?:", applied(">=", tiles[0], 64), 8, 4))
-    else:
-        choices = ([32, 40, 56, 72, 128], 40), ([16, 24, 32, 48], 32), ([32, 64], 32)
-        tiles = [writer.parameter(side, *each) for side, each in zip(_SIDES, choices, strict=True)]
-        steps = writer.parameter("steps", [1, 2], 1)
-        threads = applied("*", tiles[2], applied("floor_div", tiles[1], writer.parameter("strip", [4, 8], 4)))
-        writer.term("planes", applied("+", applied("*", stencil.lag, steps), stencil.margins[0] + 1))
     writer.term("threads", threads)
     middles = [applied("-", tile, applied("*", shrink, steps)) for tile, shrink in zip(tiles, shrinks, strict=True)]
     writer.generated.restrictions.append(applied("&&", *(applied(">=", each, 1) for each in middles)))
@@ -64,19 +56,6 @@ def _parameters(writer: Writer, stencil: Stencil) -> tuple[list[str], str, list[
     is_deep = applied(">=", applied("*", 8 * max(1, *shrinks), steps), applied("min", *tiles))
     writer.generated.worth_trying.append(applied("&&", is_lean, is_deep))
     return tiles, steps, middles
-
-
-def _shared_bytes(writer: Writer, stencil: Stencil, tiles: Sequence[str]) -> Expression:
-    """Also adds the number of blocks that share a multiprocessor, which bounds a thread's registers."""
-    padded = [applied("+", tile, 2 * margin) for tile, margin in zip(tiles, stencil.margins, strict=True)]
-    cell_bytes = reduce(partial(applied, "+"), map(writer.storage.item_bytes, stencil.arrays.values()))
-    size_bytes = product([cell_bytes, *[Name(writer.own("planes"))] * (len(tiles) == 3), *padded[-2:]])
-    writer.generated.restrictions.append(applied("<=", size_bytes, "max_shared_bytes"))
-    is_light = len(stencil.arrays) <= 2 and all(len(each.reads) <= 5 for each in stencil.statements)
-    threads = 768 if len(tiles) == 3 else 1536 if is_light else 1024
-    fitting = applied("floor_div", "max_shared_bytes", size_bytes), applied("floor_div", threads, writer.own("threads"))
-    writer.term("resident", applied("max", 1, applied("min", *fitting)))
-    return size_bytes
 
 
 class _Work:
@@ -87,44 +66,15 @@ class _Work:
         self._names = coordinates(len(stencil.reach))
 
     def lines(self) -> list[str]:
-        return self._plane_by_plane() if len(self._names) == 3 else self._at_once()
-
-    def _at_once(self) -> list[str]:
-        loads = [f"{own} = {value};" for _, own, value in self._loads()]
+        loads = [f"{own} = {value};" for own, value in self._loads()]
         steps = [line for each in self._phases() for line in (*each, "__syncthreads();")]
-        return [*self._each_cell(loads), "__syncthreads();", *self._each_step(steps), *self._stores()]
-
-    def _plane_by_plane(self) -> list[str]:
-        """Each phase works on a plane whose neighbours the one before it has finished, while the next is loaded."""
-        stencil, loads = self._stencil, list(self._loads())
-
-        def in_plane(behind: Expression | int, lines: list[str]) -> list[str]:
-            plane = f"const int p0 = {self._writer.c(applied('-', 'front', whole(behind)))}"
-            return braced(f"if ({plane}; p0 >= first_p0 && p0 <= last_p0)", lines)
-
-        def in_turn(lines: list[str]) -> list[str]:
-            return ["int own = 0;", *self._each_cell([*lines, "own++;"])]
-
-        arrive = [f"{own} = {array}_ahead[own];" for array, own, _ in loads]
-        fetch = [f"{array}_ahead[own] = {value};" for array, _, value in loads]
-        earlier, steps = applied("*", stencil.lag, applied("-", stencil.loop.counter, "first_step")), []
-        for place, phase in enumerate(self._phases(), 1):
-            steps += [*in_plane(applied("+", earlier, place * stencil.margins[0]), phase), "__syncthreads();"]
-        body = [*in_plane(0, in_turn(arrive)), *in_plane(-1, in_turn(fetch)), "__syncthreads();"]
-        body += [*self._each_step(steps), *in_plane(applied("*", stencil.lag, "steps"), self._stores())]
-        last = applied("+", "last_p0", applied("*", stencil.lag - stencil.reach[0][1], "steps"))
-        return [
-            *(f"{self._writer.type(stencil.arrays[each])} {each}_ahead[window.cells_each];" for each, *_ in loads),
-            *braced(f"for (int front = first_p0 - 1; front <= {self._writer.c(last)}; front++)", body),
-        ]
+        counter = self._stencil.loop.counter
+        in_time = braced(f"for (int {counter} = first_step; {counter} <= last_step; {counter}++)", steps)
+        return [*self._each_cell(loads), "__syncthreads();", *in_time, *self._stores()]
 
     def _each_cell(self, lines: Iterable[str]) -> list[str]:
         coordinates = ", ".join(["int", *(f"int {each}" for each in self._names)][-2:])
         return braced(f"window.each([&](int cell, {coordinates})", filter(None, lines), "});")
-
-    def _each_step(self, lines: Iterable[str]) -> list[str]:
-        counter = self._stencil.loop.counter
-        return braced(f"for (int {counter} = first_step; {counter} <= last_step; {counter}++)", lines)
 
     def _only_for(self, cells: isl.Set, line: str) -> str:
         test = self._writer.test(wanted := as_parameters(cells, self._names), self._known)
@@ -136,10 +86,9 @@ class _Work:
         if access.array not in self._stencil.arrays:
             return self._writer.element(access)
         *rows, column = (applied("-", *pair) for pair in zip(access.operands, self._names, strict=True))
-        parts = [column, *(applied("*", each, "window.pitch") for each in rows[-1:])]
+        parts = [column, *(applied("*", each, "window.pitch") for each in rows)]
         cell = self._writer.c(reduce(partial(applied, "+"), parts, whole("cell")))
-        plane = f" + window.plane({self._writer.c(access.operands[0])} - first_p0)" if rows[1:] else ""
-        return f"{access.array}_window[{cell}{plane}]"
+        return f"{access.array}_window[{cell}]"
 
     def _places(self) -> Iterator[tuple[str, str, str]]:
         """Each array, with a cell's element in the window and its offset in the whole."""
@@ -147,8 +96,8 @@ class _Work:
             cell = Access(array, tuple(map(Name, self._names)), kind)
             yield array, self._element(cell), self._writer.c(self._writer.storage.offset(cell))
 
-    def _loads(self) -> Iterator[tuple[str, str, str]]:
-        """An array, a cell's element in the window, and its first value. With one load each, none waits for another."""
+    def _loads(self) -> Iterator[tuple[str, str]]:
+        """A cell's element in each window, and its first value. With one load each, none waits for another."""
         writer = self._writer
         for array, own, at in self._places():
             constant, lasting, passing = (as_parameters(e, self._names) for e in kinds_of_cell(self._stencil, array))
@@ -164,7 +113,7 @@ class _Work:
             source = array if lasting.is_disjoint(needed) else f"{array}_from"
             if source != array and not needed <= lasting:
                 source = f"({writer.c(writer.test(lasting, needed))} ? {source} : {array})"
-            yield array, own, writer.or_zero(test, f"{source}[{at}]")
+            yield own, writer.or_zero(test, f"{source}[{at}]")
 
     def _phases(self) -> Iterator[list[str]]:
         loop = self._stencil.loop
@@ -183,7 +132,7 @@ class _Work:
 
 
 def _lines(writer: Writer, stencil: Stencil, ranges: Sequence[Range]) -> list[str]:
-    names, sides = coordinates(len(ranges)), _SIDES[-len(ranges) :]
+    names, sides = coordinates(len(ranges)), ["tile_i", "tile_j"][-len(ranges) :]
     middles = [f"({side} - {sum(reach)} * steps)" for side, reach in zip(sides, stencil.reach, strict=True)]
     corner = writer.tile_corner([f"{each}_stored" for each in names], ranges, middles)[0]
     lines, start = ["extern __shared__ float4 shared[];", "unsigned block = blockIdx.x;", *corner], "shared"
@@ -191,7 +140,7 @@ def _lines(writer: Writer, stencil: Stencil, ranges: Sequence[Range]) -> list[st
         first = f"first_{name}"
         lines.append(f"const int {first} = {first}_stored - {ahead} * steps, last_{name} = {first} + {side} - 1;")
     corners = ", ".join(["0", *(f"first_{each}" for each in names)][-2:])
-    shape = [*["1", *sides][-2:], "threads", *map(str, [0, *stencil.margins][-2:]), *["planes"] * (len(sides) == 3)]
+    shape = [*["1", *sides][-2:], "threads", *map(str, [0, *stencil.margins][-2:])]
     lines.append(f"const Window<{', '.join(shape)}> window{{{corners}}};")
     for array, kind in sorted(stencil.arrays.items(), key=lambda item: (-BYTES[item[1]], item[1] == writer.nest.real)):
         lines.append(f"{writer.type(kind)}* const {array}_window = ({writer.type(kind)}*)({start});")
@@ -221,9 +170,12 @@ def stencil_launches(writer: Writer, stencil: Stencil) -> Repeat:
     ]
     more += ["int first_step", "int last_step", "int is_final"]
     blocks = product([applied("ceil_div", each.count, middle) for each, middle in zip(ranges, middles, strict=True)])
-    shared_bytes = _shared_bytes(writer, stencil, tiles)
-    launch = writer.launch(_lines(writer, stencil, ranges), "threads, resident", "threads", blocks, more)
-    launch.shared_bytes = shared_bytes
+    launch = writer.launch(_lines(writer, stencil, ranges), "threads", "threads", blocks, more)
+
+    padded = (applied("+", tile, 2 * margin) for tile, margin in zip(tiles, stencil.margins, strict=True))
+    cell_bytes = reduce(partial(applied, "+"), map(storage.item_bytes, stencil.arrays.values()))
+    launch.shared_bytes = product([cell_bytes, *padded])
+    generated.restrictions.append(applied("<=", launch.shared_bytes, "max_shared_bytes"))
     if len(free(widest := max(stencil.statements, key=lambda each: len(each.reads)))) == len(tiles):
         launch.nest = writer.loop_nest(Part({widest.whole: free(widest)}), tiles)
     times, turns = range_of(stencil.loop.values), list[Launch | Repeat]()
