@@ -15,7 +15,7 @@ from autotune_lib.gpu.device import Device, open_device
 from benchmarks.card import first_gpu
 from benchmarks.left_out import Line, left_out
 from benchmarks.provenance import stamped
-from benchmarks.tables import all_of
+from benchmarks.tables import all_of, nests
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _PolyBench = Annotated[Path, typer.Argument(help="PolyBench/C 4.2.1.")]
@@ -86,13 +86,13 @@ def cold(files: list[Path], output: Path = paths.PUBLISHED / "cold.jsonl") -> No
     print(all_of("cold", _on_gpu(files, output, cold.measure)))
 
 
-def _on_nests(name: str, output: Path, measure: Callable[[Device], Iterable[Line]]) -> None:
+def _on_nests(output: Path, measure: Callable[[Device], Iterable[Line]]) -> list[Line]:
     lines = []
     with first_gpu(load_campaign(None, {})) as gpu:
         for line in measure(open_device(gpu.index)):
             lines.append(stamped(line))
             write_lines(output, lines)
-    print(all_of(name, lines))
+    return lines
 
 
 @app.command()
@@ -110,17 +110,17 @@ def polybench(
 
     settings = Settings(max_evaluations=max_evaluations, energy="none") if max_evaluations else None
     chosen = cases(folder, kernel or ())
-    _on_nests("polybench", output, lambda device: against_ppcg.measure(device, chosen, ppcg, settings))
+    print(all_of("polybench", _on_nests(output, lambda device: against_ppcg.measure(device, chosen, ppcg, settings))))
 
 
 @app.command()
-def shortlists(folder: _PolyBench, kernel: _Nests = None, output: Path = paths.PUBLISHED / "shortlists.jsonl") -> None:
+def shortlists(folder: _PolyBench, kernel: _Nests = None, output: Path = Path("results/shortlists.jsonl")) -> None:
     """Tune PolyBench's loop nests for energy, by the tile model's shortlist and by a wider search."""
     from benchmarks.nests import shortlists
     from benchmarks.nests.polybench import cases
 
     chosen = cases(folder, kernel or ())
-    _on_nests("shortlists", output, lambda device: shortlists.measure(device, chosen))
+    print(nests.shortlists(_on_nests(output, lambda device: shortlists.measure(device, chosen))))
 
 
 @app.command()

@@ -54,6 +54,7 @@ def parts(folder: Path) -> dict[str, Part]:
         "tensor-cores": _study("tensor-cores", "tensor_cores", *map(_file, _TENSOR_CORES)),
         "energy": energy,
         "tiles": _study("tiles", "tiles"),
+        "polybench": _study("polybench", "polybench", "polybench", "ppcg"),
         "scale": _study("scale", "scale"),
         "loading": _study("loading", "loading", "matrices"),
         "clustering": _study("clustering", "clustering", _file("clustering")),
@@ -69,6 +70,8 @@ def run(wanted: Sequence[str]) -> None:
         raise ValueError(f"there is no part {min(unknown)}: choose from {', '.join(known)}")
     if "search" in (wanted or known) and not any(Path("spaces/held_out").glob("*.json*")):
         raise ValueError("the part search needs recorded spaces in `spaces` and `spaces/held_out`: see docs/search.md")
+    if "polybench" in (wanted or known) and not (Path("polybench").is_dir() and Path("ppcg").is_dir()):
+        raise ValueError("the part polybench needs the folders `polybench` and `ppcg`: see docs/loop_nests.md")
     folder.mkdir(parents=True, exist_ok=True)
     for name, part in known.items():
         if name in (wanted or known) and not (folder / f"{name}.done").exists():

@@ -25,7 +25,7 @@ from benchmarks.left_out import Line
 from benchmarks.nests import ppcg
 from benchmarks.nests.polybench import Case, OnGpu, figures, inputs_of, with_tiles_of_32
 
-_WITHOUT_PEER = ("floyd-warshall",)  # PPCG's takes millions of launches
+_WITHOUT_PEER = ("floyd-warshall", "ludcmp")  # PPCG's take minutes, in millions of launches or in one thread
 
 
 def peer_of(case: Case, outputs: Path, architecture: str) -> Path | None:

@@ -8,7 +8,7 @@ import pytest
 
 from autotune_lib.tuning.settings import Settings
 from benchmarks.nests import against_ppcg, polybench, shortlists
-from benchmarks.tables import all_of
+from benchmarks.tables import all_of, nests
 
 NEST = """void twice(int n, double a[n][n], double b[n][n]) {
     for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) b[i][j] = 2 * a[j][i]; }
@@ -41,4 +41,4 @@ def test_against_a_peer_that_is_wrong_by_half(emulated, cases, monkeypatch, sett
 
 def test_the_shortlist_is_shorter_than_the_search(emulated, watts, cases):
     (line,) = shortlists.measure(emulated, cases)
-    assert 0 < line["shortlist_trials"] <= line["search_trials"] and "| median |" in all_of("shortlists", [line])
+    assert 0 < line["shortlist_trials"] <= line["search_trials"] and "| median |" in nests.shortlists([line])
