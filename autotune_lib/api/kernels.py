@@ -14,7 +14,6 @@ from autotune_lib.gpu.arrays import library_of
 from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.ops.arrays import ArrayOperation
 from autotune_lib.runtime.array_planner import ArrayPlanner
-from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.explanation import Explanation
 from autotune_lib.selection.lookups import databases
 from autotune_lib.selection.options import current_options
@@ -41,21 +40,21 @@ class Kernel:
         return f"<kernel {self._operation.name}({', '.join(each.name for each in self._operation.operands)})>"
 
     def __call__(self, /, *operands: Any, **named: Any) -> Any:
-        return self._plan(operands, named)(*operands, **named)
+        sizes = self._sizes_out_of(named)
+        return self._planner.run(*self._operation.arguments(*operands, **named), sizes)
 
     def explain(self, /, *operands: Any, **named: Any) -> Explanation:
         """The parameters that a call with these operands uses, and why."""
-        return self._plan(operands, named).explanation
+        sizes = self._sizes_out_of(named)
+        return self._planner.plan(self._operation.arguments(*operands, **named)[0], sizes).explanation
 
-    def _plan(self, operands: tuple[Any, ...], named: dict[str, Any]) -> Plan:
-        """Returns the plan for these operands, and removes the sizes from `named`."""
+    def _sizes_out_of(self, named: dict[str, Any]) -> dict[str, int]:
         sizes = {name: named.pop(name) for name in self._operation.spec.file.sizes if name in named}
         for name, size in sizes.items():
-            if not (isinstance(size, Integral) and 0 <= int(size) <= MAX_SIZE):
+            if not (isinstance(size, (int, Integral)) and 0 <= int(size) <= MAX_SIZE):
                 raise ValueError(f"{name} is {size!r}: a size is a whole number up to {MAX_SIZE:,}")
-        return self._planner.plan(
-            self._operation.arguments(*operands, **named)[0], {name: int(n) for name, n in sizes.items()}
-        )
+            sizes[name] = int(size)
+        return sizes
 
 
 class TwoProducts:

@@ -52,6 +52,7 @@ class ArrayPlanner:
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._bounds: dict[tuple[Any, ...], Bound] = {}  # each has a workspace, shared by all layouts of the same sizes
         self._chosen: dict[tuple[Any, ...], tuple[Choice, Program]] = {}  # these hold no GPU memory
+        self._last: tuple[Any, Library, Plan] | None = None  # the last call's options and sizes, and what it ran
         if operation.spec.file.is_c:
             _planners_in_c.add(self)
 
@@ -61,7 +62,19 @@ class ArrayPlanner:
             len(self._plans) >= _MOST_PLANS
             or sum(each.size_bytes for each in self._bounds.copy().values()) > most_bytes
         ):
-            self._plans, self._bounds = {}, {}
+            self._plans, self._bounds, self._last = {}, {}, None
+
+    def run(self, arrays: Sequence[Any], numbers: Sequence[Any], named_sizes: Mapping[str, int]) -> Any:
+        """Tries the last call's plan first, which recognises arrays of the forms that it has checked."""
+        key = current_options(), named_sizes
+        if (last := self._last) and last[0] == key:
+            last[1].check_untraced()
+            if (results := last[2]._launch_if_known(arrays, numbers)) is not None:
+                return results
+        plan = self.plan(arrays, named_sizes)
+        self._last = key, library_of(next(each for each in arrays if each is not None), ""), plan
+        results = plan._launch_if_known(arrays, numbers)
+        return plan._check_and_launch(arrays, numbers) if results is None else results
 
     def plan(self, arrays: Sequence[Any], named_sizes: Mapping[str, int]) -> Plan:
         """Returns the plan for `arrays`, where an omitted output is None. `named_sizes` are sizes passed by name."""

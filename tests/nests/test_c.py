@@ -135,6 +135,14 @@ def test_with_all_sizes_named_a_pointer_takes_any_array_that_is_long_enough(nest
         at.kernel("nest.c")(n=4, a=put(np.zeros(15)))
 
 
+def test_a_repeated_call_follows_the_sizes_that_it_names(nest, put):
+    nest(f"void f(int n, double* a) {{ {EACH} a[i] += 1; }}")
+    kernel, a = at.kernel("nest.c"), put(np.zeros(3))
+    for n in (*[3] * 40, *[1] * 40, 2):
+        kernel(n=n, a=a)
+    assert a.get().tolist() == [81, 41, 40]
+
+
 def test_a_function_of_the_file_s_own_is_not_taken_for_that_of_math_h(nest):
     with pytest.raises(ValueError, match="it calls round, which does more than return"):
         nest(f"""static double round(double x) {{ x *= 100; return (int)x / 100.; }}
