@@ -1,6 +1,6 @@
 """The commands behind the figures in the docs. Run them in a checkout, as `python -m benchmarks COMMAND`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.jobs import recordings
 from autotune_lib.cli.main import run
 from autotune_lib.files import write_lines
-from autotune_lib.gpu.device import Device, open_device
+from autotune_lib.gpu.device import open_device
 from benchmarks.card import first_gpu
 from benchmarks.left_out import Line, left_out
 from benchmarks.provenance import stamped
@@ -86,15 +86,6 @@ def cold(files: list[Path], output: Path = paths.PUBLISHED / "cold.jsonl") -> No
     print(all_of("cold", _on_gpu(files, output, cold.measure)))
 
 
-def _on_nests(output: Path, measure: Callable[[Device], Iterable[Line]]) -> list[Line]:
-    lines = []
-    with first_gpu(load_campaign(None, {})) as gpu:
-        for line in measure(open_device(gpu.index)):
-            lines.append(stamped(line))
-            write_lines(output, lines)
-    return lines
-
-
 @app.command()
 def polybench(
     folder: _PolyBench,
@@ -110,7 +101,8 @@ def polybench(
 
     settings = Settings(max_evaluations=max_evaluations, energy="none") if max_evaluations else None
     chosen = cases(folder, kernel or ())
-    print(all_of("polybench", _on_nests(output, lambda device: against_ppcg.measure(device, chosen, ppcg, settings))))
+    lines = _on_gpu([None], output, lambda index, _: against_ppcg.measure(open_device(index), chosen, ppcg, settings))
+    print(all_of("polybench", lines))
 
 
 @app.command()
@@ -120,7 +112,7 @@ def shortlists(folder: _PolyBench, kernel: _Nests = None, output: Path = Path("r
     from benchmarks.nests.polybench import cases
 
     chosen = cases(folder, kernel or ())
-    print(nests.shortlists(_on_nests(output, lambda device: shortlists.measure(device, chosen))))
+    print(nests.shortlists(_on_gpu([None], output, lambda index, _: shortlists.measure(open_device(index), chosen))))
 
 
 @app.command()
@@ -256,7 +248,9 @@ def _write(name: str, output: Path, measured: Iterable[Line]) -> None:
     print(all_of(name, lines))
 
 
-def _on_gpu(files: list[Path], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]) -> list[Line]:
+def _on_gpu(
+    files: Sequence[Path | None], output: Path, measure: Callable[[int, Campaign], Iterable[Line]]
+) -> list[Line]:
     lines = []
     for campaign in (load_campaign(file, {}) for file in files):
         with first_gpu(campaign) as gpu:

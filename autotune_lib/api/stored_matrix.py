@@ -110,8 +110,7 @@ class MatrixRef(NamedTuple):
             return results
         inputs = arrays[: len(arrays) - len(OPERATIONS[op].written)]
         plan = stored.last_plans[key] = plan_for(stored.built_state(is_transposed), op, inputs, kind, options)
-        results = plan._launch_if_known(arrays, numbers)
-        return plan._check_and_launch(arrays, numbers) if results is None else results
+        return plan._launch(arrays, numbers)
 
 
 def state_of_grouped(layout: Layout, memory: Any) -> MatrixState:

@@ -6,6 +6,7 @@ from typing import Any
 
 from autotune_lib import paths
 from autotune_lib.generators.nests.folders import CFile, is_c, spec_of, write_folder
+from autotune_lib.matrix.dtypes import item_bytes
 from autotune_lib.selection import lookups
 from autotune_lib.selection.options import current_options
 from autotune_lib.specs.array_spec import load_array_spec
@@ -36,19 +37,16 @@ def generate(
         **spec.file.sizes,
         **_ANY_CARD,
         **(record.features if record else {}),
-        "value_bytes": 8 if dtype == "float64" else 4,
+        "value_bytes": item_bytes(dtype),
     }
     space = Space(spec, dtype, variables)
     configuration = record.parameters if record else space.default()
-    constants = configuration | dict(
-        zip(spec.file.constants, map(int, space.evaluate(spec.file.constants, configuration)), strict=True)
-    )
     origin = (
         f"the parameters tuned for {record.matrix} on the {record.gpu}"
         if record
         else "the default parameters, since it is not tuned"
     )
-    names = write_folder(file, folder, constants, origin)
+    names = write_folder(file, folder, space.constants(configuration), origin)
     return (
         f"Written to {folder}: {', '.join(names)}, and their headers.\n"
         f"{names[-1]} has {origin}.\nCompile it with nvcc -std=c++17 -arch=native."

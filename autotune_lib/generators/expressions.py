@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from autotune_lib.matrix.dtypes import item_bytes
+
 # In the order in which C converts two operands to the later one's type.
-TYPES = (
-    *("bool", "signed char", "unsigned char", "short", "unsigned short"),
-    *("int", "unsigned", "long long", "unsigned long long", "float", "double"),
-)
+DTYPES = {"bool": "bool", "signed char": "int8", "unsigned char": "uint8", "short": "int16", "unsigned short": "uint16"}
+DTYPES |= {"int": "int32", "unsigned": "uint32", "long long": "int64", "unsigned long long": "uint64"}
+DTYPES |= {"float": "float32", "double": "float64"}
+TYPES, BYTES = tuple(DTYPES), {kind: item_bytes(dtype) for kind, dtype in DTYPES.items()}
 FLOATING = ("float", "double")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 CONSTANT = ""  # the key of a linear form's constant

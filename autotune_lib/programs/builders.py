@@ -7,15 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import slots_of, taking_complex
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.dtypes import item_bytes, packed_stride
 from autotune_lib.matrix.formats import FORMATS
-from autotune_lib.matrix.formats.stored import Stored, Unsuitable
+from autotune_lib.matrix.formats.stored import Stored
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Composite, Step
-from autotune_lib.programs.program import Argument, ConstantCopy, KernelNode, Launch, Node, Program, RoutineNode
+from autotune_lib.programs.program import (
+    Argument,
+    ConstantCopy,
+    KernelNode,
+    Launch,
+    Node,
+    Program,
+    RoutineNode,
+    check_fits,
+)
 from autotune_lib.programs.sequence import sequence_program
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
@@ -25,11 +34,6 @@ from autotune_lib.specs.steps import KernelLaunch, constant_bytes, derived_argum
 Slots = Mapping[str, str]
 _Items = tuple[tuple[str, Any], ...]
 _FUSED_SLOTS = dict.fromkeys(("x", "y", "partner", "sums"), "Q")  # as in cuda/include/spmv_output.cuh
-
-
-def _check_fits(device: Device, geometry: Geometry) -> None:
-    if not geometry.fits(device.gpu):
-        raise Unsuitable(f"the GPU cannot launch {geometry}")
 
 
 @lru_cache(maxsize=256)
@@ -53,7 +57,7 @@ def sparse_program(
     spec, items = space.spec, (tuple(each.items()) for each in (space.variables, configuration, stored.sizes))
     # A user's headers are read from disk each time.
     (unit, geometry), workspace = (_laid_out if spec.is_shipped else _laid_out.__wrapped__)(spec, space.dtype, *items)
-    _check_fits(device, geometry)
+    check_fits(device, geometry)
     sizes = {**stored.workspace_bytes, **workspace}
     buffers = {f"workspace.{name}": size for name, size in sizes.items()} if any(sizes.values()) else {}
     named = {**given, **{name: f"workspace.{name}" if buffers else np.uint64(0) for name in sizes}}
@@ -91,7 +95,7 @@ def array_program(device: Device, space: Space[ArrayFile], configuration: Config
     """A call copies its operands for constant memory, and then launches each step."""
     file, steps = space.spec.file, steps_of(space, configuration, {})
     for step in () if file.is_c else steps:
-        _check_fits(device, step.geometry)
+        check_fits(device, step.geometry)
     if file.has_control_flow:
         return sequence_program(device, space, configuration, [each.unit for each in steps], slots)
     derived = {text: np.int64(value) for text, value in derived_arguments(space, configuration).items()}

@@ -13,7 +13,7 @@ from autotune_lib.gpu.aligned import in_one_block
 from autotune_lib.gpu.device import Device, Function, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array
-from autotune_lib.matrix.formats.stored import Stored
+from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.specs.steps import Unit
 
 Launch = Callable[..., None]  # takes a stream, and then the operands
@@ -46,6 +46,17 @@ class ConstantCopy(NamedTuple):
 
 
 Node = KernelNode | RoutineNode | ConstantCopy
+
+
+def check_fits(device: Device, geometry: Geometry) -> None:
+    if not geometry.fits(device.gpu):
+        raise Unsuitable(f"the GPU cannot launch {geometry}")
+
+
+def allow_shared(device: Device, function: Function, geometry: Geometry) -> None:
+    if geometry.shared_bytes:
+        with device.current():
+            device.allow_shared(function, geometry.shared_bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +116,7 @@ class Program:
             target = modules[node.source].address(node.variable)
             return self._on_slots(partial(_copy, device, target, node.size_bytes), arguments)
         function = modules[node.unit.source].function(node.unit.kernel) if modules else node.function
-        if node.geometry.shared_bytes:
-            with device.current():
-                device.allow_shared(function, node.geometry.shared_bytes)
+        allow_shared(device, function, node.geometry)
         first = next((place for place, each in enumerate(arguments) if isinstance(each, str)), len(arguments))
         codes = "".join(self.slots[each] if isinstance(each, str) else code_of(each) for each in arguments[first:])
         return self._on_slots(launcher(device, function, node.geometry, arguments[:first], codes), arguments[first:])

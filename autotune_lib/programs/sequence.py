@@ -9,8 +9,7 @@ from typing import Any
 
 from autotune_lib.gpu.device import Device, Function, Geometry
 from autotune_lib.gpu.launcher import launcher
-from autotune_lib.matrix.formats.stored import Unsuitable
-from autotune_lib.programs.program import Call, Launch, Program, RoutineNode, replayable
+from autotune_lib.programs.program import Call, Launch, Program, RoutineNode, allow_shared, check_fits, replayable
 from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import Unit, in_order
@@ -56,9 +55,7 @@ class _Sequence:
         self._in_order, self._lock = partial(in_order, space, configuration), threading.Lock()
         self._launchers: dict[tuple[int, Geometry], tuple[Launch, list[int]]] = {}
         self._listed = list(islice(self._launches(), _MOST_LISTED + 1))
-        self._graphs: dict[
-            bytes, Callable[[int], None] | None
-        ] = {}  # by the operands. None if they have come only once
+        self._graphs: dict[str, Callable[[int], None] | None] = {}  # by the operands. None if they came only once
 
     def _launches(self) -> Iterator[_Listed]:
         for step, geometry, numbers in self._in_order():
@@ -68,11 +65,8 @@ class _Sequence:
 
     def _launcher(self, step: int, geometry: Geometry, values: list[str]) -> tuple[Launch, list[int]]:
         device, function, names = self._device, self._functions[step], self._file.arguments_of(step)
-        if not geometry.fits(device.gpu):
-            raise Unsuitable(f"the GPU cannot launch {geometry}")
-        if geometry.shared_bytes:
-            with device.current():
-                device.allow_shared(function, geometry.shared_bytes)
+        check_fits(device, geometry)
+        allow_shared(device, function, geometry)
         codes = "".join(self._codes.get(name, "q") for name in names)
         return launcher(device, function, geometry, [], codes), list(map(values.index, names))
 
@@ -81,12 +75,9 @@ class _Sequence:
             yield launch, [*map((operands + numbers).__getitem__, places)]
 
     def _graph_for(self, operands: tuple[Any, ...]) -> Callable[[int], None] | None:
-        key = repr(operands).encode()  # which tells 0.0 from -0.0
-        graph = (
-            (self._graphs.pop(key) or replayable(self._device, list(self._calls(operands))))
-            if key in self._graphs
-            else None
-        )
+        key, graph = repr(operands), None  # the text tells 0.0 from -0.0
+        if key in self._graphs:
+            graph = self._graphs.pop(key) or replayable(self._device, list(self._calls(operands)))
         self._graphs[key] = graph
         for oldest in list(self._graphs)[:-_KEPT_GRAPHS]:
             del self._graphs[oldest]

@@ -73,8 +73,7 @@ class ArrayPlanner:
                 return results
         plan = self.plan(arrays, named_sizes)
         self._last = key, library_of(next(each for each in arrays if each is not None), ""), plan
-        results = plan._launch_if_known(arrays, numbers)
-        return plan._check_and_launch(arrays, numbers) if results is None else results
+        return plan._launch(arrays, numbers)
 
     def plan(self, arrays: Sequence[Any], named_sizes: Mapping[str, int]) -> Plan:
         """Returns the plan for `arrays`, where an omitted output is None. `named_sizes` are sizes passed by name."""
@@ -102,7 +101,8 @@ class ArrayPlanner:
     ) -> Plan:
         operation, file = self.operation, self.operation.spec.file
         views = {name: library.view(array) for name, array in given.items()}
-        sizes = sizes_of(file, {name: tuple(view.shape) for name, view in views.items()}, named_sizes)
+        given_shapes = {name: tuple(view.shape) for name, view in views.items()}
+        sizes = sizes_of(file, given_shapes, named_sizes)
         lead, first = next((name for name in views if not file.operands[name].dtype), None), next(iter(views))
         dtype, index = library.dtype_name(views[lead].dtype) if lead else file.dtypes[0], views[first].device
         if dtype not in file.dtypes:
@@ -115,7 +115,7 @@ class ArrayPlanner:
         def checked_shapes(configuration: Configuration) -> list[Shape]:
             shapes = shapes_of(file, sizes, configuration)
             if named_sizes.keys() == sizes.keys():
-                shapes |= free_lengths(file, sizes, {name: tuple(view.shape) for name, view in views.items()})
+                shapes |= free_lengths(file, sizes, given_shapes)
             for operand in (each for each in operation.arrays if each.name in views):
                 check_view(
                     operand.name, library, views[operand.name], shapes[operand.name], operand.dtype_in(case), index

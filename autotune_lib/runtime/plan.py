@@ -96,7 +96,9 @@ class Plan:
         return f"<{self._case.op} plan, {self._case.dtype} on {place_name(self._index)}: {kernel}>"
 
     def __call__(self, /, *operands: Any, **named: Any) -> Any:
-        given, numbers = self._arguments(*operands, **named)
+        return self._launch(*self._arguments(*operands, **named))
+
+    def _launch(self, given: Sequence[Any], numbers: Sequence[Any]) -> Any:
         results = self._launch_if_known(given, numbers)
         return self._check_and_launch(given, numbers) if results is None else results
 

@@ -80,7 +80,9 @@ class Search:
             table = around(space, best or {}, names)
             if settings.strategy == "eatss":
                 self._search(table := self._shortlisted(table, step), "brute_force")
-            found = self._found([table]) if settings.strategy == "eatss" else self.run([table])
+                found = self._found([table])
+            else:
+                found = self.run([table])
             trials |= {repr(each.parameters): each for each in found}
             best = next(
                 (each.parameters for each in ranked(found, settings.trial_objective, settings.max_slowdown)), best

@@ -101,7 +101,7 @@ def resolved(
     return path
 
 
-def write_folder(file: CFile, folder: Path, constants: Mapping[str, int], origin: str) -> list[str]:
+def write_folder(file: CFile, folder: Path, constants: Mapping[str, Any], origin: str) -> list[str]:
     """Writes the spec's files, their headers and the host function. Returns their names.
 
     `constants` and `origin` are as `host_source` takes them. No file is replaced that was not generated too.

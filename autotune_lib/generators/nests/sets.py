@@ -186,11 +186,15 @@ def _form_of(constraint: isl.Constraint) -> Linear:
     return {CONSTANT if name == 1 else name: factor.to_python() for name, factor in factors if not factor.is_zero()}
 
 
+def along(points: isl.Set, dim: int) -> isl.Set:
+    """The values that one dimension takes."""
+    return points.project_out(DIM, dim + 1, points.dim(DIM) - dim - 1).project_out(DIM, 0, dim)
+
+
 def range_of(points: isl.Set, dim: int = 0) -> Range:
     """Bounds on one dimension that are defined for all parameters. They may be wider than the set."""
-    line = points.project_out(DIM, dim + 1, points.dim(DIM) - dim - 1).project_out(DIM, 0, dim)
     firsts, lasts = list[Expression](), list[Expression]()
-    for convex in line.remove_divs().coalesce().get_basic_sets():
+    for convex in along(points, dim).remove_divs().coalesce().get_basic_sets():
         lower, upper = list[Expression](), list[Expression]()
         for constraint in convex.remove_redundancies().get_constraints():
             if factor := constraint.get_coefficient_val(DIM, 0).to_python():

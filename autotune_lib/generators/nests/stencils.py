@@ -1,12 +1,13 @@
 """Recognises a stencil in a loop over time, whose steps a block can take in a window of its own."""
 
 from collections.abc import Sequence
-from functools import reduce
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import islpy as isl
 
 from autotune_lib.generators.expressions import (
+    BYTES,
     CONSTANT,
     FLOATING,
     Apply,
@@ -18,18 +19,20 @@ from autotune_lib.generators.nests.model import Statement
 from autotune_lib.generators.nests.parts import HostLoop, Kernel, has_few
 from autotune_lib.generators.nests.sets import (
     DIM,
+    along,
     parameters_where,
     range_of,
     union,
     without,
 )
-from autotune_lib.generators.nests.storage import BYTES, Storage
+from autotune_lib.generators.nests.storage import Storage
 
 _EDGE = 4  # a statement for no more rows or columns than this is taken to be one for an edge
 _MOST_REACH, _MOST_BYTES = 6, 32  # the cells that a step's window shrinks by, and the bytes of one cell in all arrays
 
 
-class Stencil(NamedTuple):
+@dataclass(frozen=True)
+class Stencil:
     loop: HostLoop
     phases: list[list[Statement]]  # with a barrier after each
     reach: list[tuple[int, int]]  # for each dimension, how far a step reads before and after a cell
@@ -42,6 +45,11 @@ class Stencil(NamedTuple):
     @property
     def arrays(self) -> dict[str, str]:
         return {each.target.array: each.target.type for each in self.statements}
+
+    @cached_property
+    def cells(self) -> dict[str, tuple[isl.Set, isl.Set, isl.Set]]:
+        """For each array: the cells that are only read, that last into the next step, and that a step writes first."""
+        return {each: _kinds_of_cell(self, each) for each in self.arrays}
 
     @property
     def cell_bytes(self) -> int:
@@ -110,8 +118,7 @@ def _phases(statements: Sequence[Statement]) -> list[list[Statement]] | None:
     return phases
 
 
-def kinds_of_cell(stencil: Stencil, array: str) -> tuple[isl.Set, isl.Set, isl.Set]:
-    """The cells that are only read, those whose values last into the next step, and those that a step writes first."""
+def _kinds_of_cell(stencil: Stencil, array: str) -> tuple[isl.Set, isl.Set, isl.Set]:
     writers = [each for each in stencil.statements if each.target.array == array]
     written, older = union(each.written.range() for each in writers), []
     for reader in stencil.statements:
@@ -131,7 +138,6 @@ def core_of(stencil: Stencil) -> isl.Set:
     cells = [without(each.written.range(), [stencil.loop.counter]) for each in stencil.statements]
     found = union(cells)
     for own in cells:
-        rank = own.dim(DIM)
-        lines = [own.project_out(DIM, dim + 1, rank - dim - 1).project_out(DIM, 0, dim) for dim in range(rank)]
-        found = found - own if any(has_few(each, _EDGE) for each in lines) else found & own
+        is_edge = any(has_few(along(own, dim), _EDGE) for dim in range(own.dim(DIM)))
+        found = found - own if is_edge else found & own
     return found.coalesce()

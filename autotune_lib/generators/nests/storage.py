@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 import islpy as isl
 
-from autotune_lib.generators.expressions import Access, Apply, Expression, Name, applied, product, whole
+from autotune_lib.generators.expressions import BYTES, Access, Apply, Expression, Name, applied, product, whole
 from autotune_lib.generators.nests.model import Nest, Statement, Variable
 from autotune_lib.generators.nests.parts import HostLoop, Part, Step
 from autotune_lib.generators.nests.sets import DIM, range_of, set_of, union
-
-BYTES = {"bool": 1, "signed char": 1, "unsigned char": 1, "short": 2, "unsigned short": 2}
-BYTES |= {"int": 4, "unsigned": 4, "float": 4, "long long": 8, "unsigned long long": 8, "double": 8}
 
 
 class Side(NamedTuple):

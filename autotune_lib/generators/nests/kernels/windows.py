@@ -12,6 +12,7 @@ from functools import partial, reduce
 import islpy as isl
 
 from autotune_lib.generators.expressions import (
+    BYTES,
     Access,
     Apply,
     Expression,
@@ -32,8 +33,7 @@ from autotune_lib.generators.nests.sets import (
     union,
     without,
 )
-from autotune_lib.generators.nests.stencils import Stencil, core_of, kinds_of_cell
-from autotune_lib.generators.nests.storage import BYTES
+from autotune_lib.generators.nests.stencils import Stencil, core_of
 
 
 def _parameters(writer: Writer, stencil: Stencil) -> tuple[list[str], str, list[Expression]]:
@@ -100,7 +100,7 @@ class _Work:
         """A cell's element in each window, and its first value. With one load each, none waits for another."""
         writer = self._writer
         for array, own, at in self._places():
-            constant, lasting, passing = (as_parameters(e, self._names) for e in kinds_of_cell(self._stencil, array))
+            constant, lasting, passing = (as_parameters(e, self._names) for e in self._stencil.cells[array])
             if (needed := (constant | lasting).coalesce() & self._known).is_empty():
                 continue
             test, variable = writer.test(needed, self._known), writer.nest.variables[array]
@@ -125,7 +125,7 @@ class _Work:
     def _stores(self) -> list[str]:
         lines = []
         for array, own, at in self._places():
-            _, lasting, passing = kinds_of_cell(self._stencil, array)
+            _, lasting, passing = self._stencil.cells[array]
             lines.append(self._only_for(lasting, f"{array}_to[{at}] = {own};"))
             lines.append(self._only_for(passing, f"if (is_final) {array}[{at}] = {own};"))
         return self._each_cell(braced(f"if ({self._is_stored})", filter(None, lines)))
@@ -160,7 +160,7 @@ def stencil_launches(writer: Writer, stencil: Stencil) -> Repeat:
     tiles, steps, middles = _parameters(writer, stencil)
     box = without(union(each.written.range() for each in stencil.statements), [counter])
     ranges = [range_of(box, dim) for dim in range(len(tiles))]
-    lasting = [each for each in stencil.arrays if not kinds_of_cell(stencil, each)[1].is_empty()]
+    lasting = [each for each in stencil.arrays if not stencil.cells[each][1].is_empty()]
     generated.workspace |= {f"{each}_next": storage.size_bytes(each) for each in lasting}
     generated.headers.add("nests/window.cuh")
     more = [
