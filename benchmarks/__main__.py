@@ -106,7 +106,7 @@ def polybench(
 
 
 @app.command()
-def shortlists(folder: _PolyBench, kernel: _Nests = None, output: Path = Path("results/shortlists.jsonl")) -> None:
+def shortlists(folder: _PolyBench, kernel: _Nests = None, output: Path = paths.PUBLISHED / "shortlists.jsonl") -> None:
     """Tune PolyBench's loop nests for energy, by the tile model's shortlist and by a wider search."""
     from benchmarks.nests import shortlists
     from benchmarks.nests.polybench import cases

@@ -16,6 +16,7 @@ _DATABASE = str(paths.PUBLISHED / paths.DATABASE_NAME)
 # The large tier's short search leans on the records before it.
 _TUNED = ("communities", "suite", "large", "as_given", "patterns", "generated", "learning", "solvers")
 _TENSOR_CORES = ("tensor_cores", "shuffled_blocks")
+_SHORTLISTED = ("gemm", "syrk", "syr2k", "trmm", "doitgen", "covariance", "gemver", "jacobi-1d", "jacobi-2d", "fdtd-2d")
 
 
 class Part(NamedTuple):
@@ -55,6 +56,7 @@ def parts(folder: Path) -> dict[str, Part]:
         "energy": energy,
         "tiles": _study("tiles", "tiles"),
         "polybench": _study("polybench", "polybench", "polybench", "ppcg"),
+        "shortlists": _study("shortlists", "shortlists", "polybench", *(f"--kernel={each}" for each in _SHORTLISTED)),
         "scale": _study("scale", "scale"),
         "loading": _study("loading", "loading", "matrices"),
         "clustering": _study("clustering", "clustering", _file("clustering")),
@@ -70,8 +72,10 @@ def run(wanted: Sequence[str]) -> None:
         raise ValueError(f"there is no part {min(unknown)}: choose from {', '.join(known)}")
     if "search" in (wanted or known) and not any(Path("spaces/held_out").glob("*.json*")):
         raise ValueError("the part search needs recorded spaces in `spaces` and `spaces/held_out`: see docs/search.md")
-    if "polybench" in (wanted or known) and not (Path("polybench").is_dir() and Path("ppcg").is_dir()):
-        raise ValueError("the part polybench needs the folders `polybench` and `ppcg`: see docs/loop_nests.md")
+    if {"polybench", "shortlists"} & {*(wanted or known)} and not (
+        Path("polybench").is_dir() and Path("ppcg").is_dir()
+    ):
+        raise ValueError("PolyBench's parts need the folders `polybench` and `ppcg`: see docs/loop_nests.md")
     folder.mkdir(parents=True, exist_ok=True)
     for name, part in known.items():
         if name in (wanted or known) and not (folder / f"{name}.done").exists():

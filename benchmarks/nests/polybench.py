@@ -18,6 +18,7 @@ from benchmarks.power import power_log
 
 _LARGE = ("adi", "seidel-2d", "nussinov", "ludcmp", "floyd-warshall")  # the others are EXTRALARGE
 _JOULES_S, _TIMED_S, _BATCH_S, _MOST_TIMINGS, _TILE = 0.55, 0.1, 0.003, 9, 32
+_CALLS_IN_PLACE = 50  # after more, a kernel's results may overflow
 Run = Callable[[int], tuple[float, float]]  # repeats a kernel on fresh inputs, and returns when that began and ended
 
 
@@ -94,12 +95,17 @@ class OnGpu:
         self.line = {"gpu": device.gpu.model, "kernel": case.name, "size": self.problem.fingerprint}
 
     def repeating(self, call: Callable[[], Any]) -> Run:
-        def run(repeats: int) -> tuple[float, float]:
+        def restore() -> None:
             for name, each in self._fresh.items():
                 self.operands[name][...] = each
+
+        def run(repeats: int) -> tuple[float, float]:
+            restore()
             self._device.synchronize()
             started = time.perf_counter()
-            for _ in range(repeats):
+            for done in range(repeats):
+                if done and not done % _CALLS_IN_PLACE:
+                    restore()
                 call()
             self._device.synchronize()
             return started, time.perf_counter()

@@ -22,6 +22,7 @@ TABLES: dict[str, list[Callable[[Lines], str]]] = {
     "energy": [energy.selectors, energy.speeds, energy.repeatability, energy.sparse],
     "tiles": [energy.tiles],
     "polybench": [nests.nest_means, nests.nests],
+    "shortlists": [nests.shortlists],
     "tensor_cores": [tensor_cores.paths, tensor_cores.shuffled],
     "clustering": [tensor_cores.clustering],
     "scale": [host.scale],

@@ -15,7 +15,6 @@ def nest_means(lines: Lines) -> str:
     pairs = {
         "time, against PPCG": ("time_ms", "ppcg_ms"),
         "joules, against PPCG": ("energy_j", "ppcg_energy_j"),
-        "joules, against our tiles of 32": ("energy_j", "default_energy_j"),
     }
     found = {name: gains(lines, *pair) for name, pair in pairs.items()}
     rows = (

@@ -42,11 +42,16 @@ NESTS = {
     "alignment": f"""void f(int n, int m, char x[n], char y[m], int s[n + 1][m + 1]) {{ {ROW} {COLUMN} {{
         int gap = (s[i][j + 1] > s[i + 1][j] ? s[i][j + 1] : s[i + 1][j]) - 1, pair = s[i][j] + (x[i] == y[j]);
         s[i + 1][j + 1] = gap > pair ? gap : pair; }} }}""",
+    "sweep": f"""void f(int n, int m, double a[n][m]) {{ for (int i = n - 2; i > 0; i--) {LOOP("j", 1, "m - 1")}
+        a[i][j] = (a[i + 1][j + 1] + a[i][j - 1] + a[i][j + 1] + a[i - 1][j - 1]) / 4; }}""",
+    "running": f"""void f(int n, int m, double a[n][m]) {{ {LOOP("i", 1, "n")} {{ double left = 1; {COLUMN} {{
+        double mixed = (left + a[i - 1][j]) / 3; left = mixed + a[i][j]; a[i][j] = mixed * left / 2; }} }} }}""",
     "filter": f"""void f(int n, int m, double x[n][m], double y[n][m]) {{ {ROW} {{ double last = 0;
         for (int j = m - 1; j >= 0; j--) {{ y[i][j] = x[i][j] + last / 2; last = y[i][j]; }} }} }}""",
 }
 KINDS = {"product": "Contraction<", "triangle": ".mend(", "scratch": "Contraction<", "rows and columns": "Sum<Most"}
 KINDS |= {"smoothing": "Window<", "waves": "Window<", "elimination": "Contraction<", "filter": "input0[unroll]"}
+KINDS |= dict.fromkeys(("alignment", "sweep", "running"), "wave++")
 
 
 def sizes_of(found, n, m):
@@ -57,7 +62,14 @@ def sizes_of(found, n, m):
 def test_it_is_right_at_every_size(nest, name):
     found = nest(NESTS[name])
     assert KINDS.get(name, "") in found.spec.text
-    for n, m in ({"smoothing": (150, 19), "heat": (21, 3)}.get(name, (70, 19)), (1, 1), (0, 0), (5, 0), (2, 35)):
+    for n, m in (
+        {"smoothing": (150, 19), "heat": (21, 3)}.get(name, (70, 19)),
+        (1, 1),
+        (0, 0),
+        (5, 0),
+        (2, 35),
+        (35, 70),
+    ):
         found.check(**sizes_of(found, n, m))
 
 

@@ -10,6 +10,7 @@ from autotune_lib.generators.nests.blas import gemm_of
 from autotune_lib.generators.nests.kernels.points import points_launch
 from autotune_lib.generators.nests.kernels.products import contraction_of, product_launch
 from autotune_lib.generators.nests.kernels.sums import sum_launch
+from autotune_lib.generators.nests.kernels.wavefronts import wavefront_launches
 from autotune_lib.generators.nests.kernels.windows import stencil_launches
 from autotune_lib.generators.nests.kernels.writer import Generated, Launch, Repeat, Writer
 from autotune_lib.generators.nests.mapping import steps_of
@@ -54,7 +55,9 @@ def compiled(name: str, declarations: Sequence[Declaration], function: Declarati
 def _launches(generated: Generated, steps: Sequence[Step], counters: tuple[str, ...]) -> Iterator[Launch | Repeat]:
     for step in steps:
         if isinstance(step, HostLoop):
-            if stencil := stencil_of(step, generated.storage):
+            if step.axes:
+                yield wavefront_launches(Writer(generated, step.statements, (*counters, step.counter), True), step)
+            elif stencil := stencil_of(step, generated.storage):
                 yield stencil_launches(Writer(generated, step.statements, counters, True), stencil)
             else:
                 body = list(_launches(generated, step.body, (*counters, step.counter)))

@@ -61,7 +61,7 @@ def _units(component: list[Statement], depth: int) -> list[Part | HostLoop]:
             best, chosen = loop, counters
             if _sequential(best) == 1:
                 break
-    return [_blocked(component, chosen, depth) or best] if best else [part]
+    return [_blocked(component, chosen, depth) or _tiled(component, chosen[0], best) or best] if best else [part]
 
 
 def _is_wide(kernel: Kernel) -> bool:
@@ -95,9 +95,9 @@ def _split_at_pivot(component: Sequence[Statement]) -> list[Statement]:
     return [piece for each in tests if not (piece := statement.where(*each)).domain.is_empty()]
 
 
-def _keeps_order(first: Statement, one: Expression, second: Statement, other: Expression) -> bool:
+def _keeps_order(first: Statement, one: Expression, second: Statement, other: Expression, sums: bool = False) -> bool:
     pairs = ((first, [one], second, [other]), (second, [other], first, [one]))
-    return all(distances(*each, False) <= _FORWARDS for each in pairs)
+    return all(distances(*each, sums) <= _FORWARDS for each in pairs)
 
 
 def _values(component: Sequence[Statement], counters: Counters) -> isl.Set:
@@ -159,6 +159,20 @@ def _host_loop(component: Sequence[Statement], counters: Counters, depth: int) -
         solved = {**statement.solved, last.name: applied("*", last.sign, applied("-", name, others))}
         pieces.append(replace(statement.where(applied("==", counter, name)), solved=solved))
     return HostLoop(name, _values(component, counters), component, steps_of(pieces, depth + 1))
+
+
+def _tiled(component: Sequence[Statement], front: Expression, loop: HostLoop) -> HostLoop | None:
+    """A wavefront over two loops with none inside, as a loop over diagonals of tiles. The inner loop may be skewed."""
+    loops = [each for each in common_loops(*component) if each.name in names_in(front)]
+    if len(loops) != 2 or not all({*free(each)} <= names_in(front) for each in component):
+        return None
+    outer, inner = (applied("*", each.sign, each.name) for each in loops)
+    for skew in range(_MOST_SKEW + 1):
+        axes = (outer, applied("+", applied("*", skew, outer), inner))
+        if all(_keeps_order(a, axis, b, axis, True) for axis in axes for a in component for b in component):
+            part = Part(dict.fromkeys(component, tuple(each.name for each in loops)))
+            return replace(loop, body=[Kernel((part,))], step=BLOCK, axes=axes)
+    return None
 
 
 def _blocked(component: Sequence[Statement], counters: Counters, depth: int) -> HostLoop | None:

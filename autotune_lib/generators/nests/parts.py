@@ -7,7 +7,7 @@ from itertools import permutations
 
 import islpy as isl
 
-from autotune_lib.generators.expressions import Access, linear, substituted
+from autotune_lib.generators.expressions import Access, Expression, linear, substituted
 from autotune_lib.generators.nests.dependences import are_aligned, choices, conflict, dependences, reachable
 from autotune_lib.generators.nests.model import Statement
 from autotune_lib.generators.nests.sets import DIM, union
@@ -55,6 +55,7 @@ class HostLoop:
     statements: Sequence[Statement]  # with all the loop's iterations
     body: Sequence["Kernel | HostLoop"]
     step: int = 1
+    axes: tuple[Expression, ...] = ()  # if it counts diagonals of tiles: two values that no dependence runs against
 
 
 Step = Kernel | HostLoop

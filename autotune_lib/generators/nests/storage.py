@@ -108,5 +108,7 @@ def _fits_a_register(variable: Variable, uses: Sequence[_Use]) -> bool:
         return False
     if any(use.part is not uses[0].part for use in uses):
         return False
+    if any(each.axes for each in uses[0].loops) and any(len(u.statement.loops) > variable.private_sides for u in uses):
+        return False
     counters = [each.counter for each in uses[0].loops if each.step == 1]
     return all(any(_is_counter(dim, each, uses) for dim in range(variable.private_sides)) for each in counters)

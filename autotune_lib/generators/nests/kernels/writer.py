@@ -219,9 +219,18 @@ class Writer:
         return {"loops": loops, "references": list(references)[:_MOST_REFERENCES]}
 
     def launch(
-        self, lines: Sequence[str], bounds: str, threads: Expression | str, blocks: Expression, more: Sequence[str] = ()
+        self,
+        lines: Sequence[str],
+        bounds: str,
+        threads: Expression | str,
+        blocks: Expression,
+        more: Sequence[str] = (),
+        shares_results: bool = False,
     ) -> Launch:
-        """Adds the kernel with these lines. `more` declares further parameters, whose arguments the caller adds."""
+        """Adds the kernel with these lines. `more` declares further parameters, whose arguments the caller adds.
+
+        With `shares_results`, threads read what others write. The compiler may move a restricted load past a barrier.
+        """
         name, words = f"{self.generated.name}_{self._number}", set(re.findall(r"\w+", "\n".join(lines)))
         strides = {
             key: each
@@ -236,6 +245,7 @@ class Writer:
         given += [(f"int {each}", Name(each)) for each in self.counters if each in words]
         template = f"template <{', '.join(f'int {each}' for each in self._constants)}>"
         signature = ", ".join(declarations := [*(declared for declared, _ in given), *more])
+        signature = signature.replace(" __restrict__", "") if shares_results else signature
         source = [f"// {self._places()}"]
         if self._overlaps:
             # A restricted parameter of the kernel itself would let the compiler load from it before the wait.
