@@ -1,4 +1,4 @@
-# The energy study: our affine kernels and three written as a user would, at their specs' sizes, and six matrices of different classes.
+# The energy study: our affine kernels at their specs' sizes, and six matrices of different classes.
 version: 1
 kernels:
   - gemm
@@ -8,9 +8,6 @@ kernels:
   - heat-3d
   - conv-2d
   - mttkrp
-  - ../../examples/polybench/syrk.yaml
-  - ../../examples/polybench/atax.yaml
-  - ../../examples/polybench/doitgen.yaml
 matrices:
   - ../../matrices/pkustk02.mtx.gz
   - ../../matrices/road-COL.mtx.gz

@@ -1,7 +1,6 @@
 """The tile model and its solver."""
 
 import itertools
-import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -117,19 +116,35 @@ def test_a_product_of_loops_is_refused():
         model("a[i*j]")
 
 
-def polybench(name, edits=(), **sizes):
-    folder = shutil.copytree(paths.ROOT / "examples" / "polybench", Path("kernels"), dirs_exist_ok=True)
-    path = folder / f"{name}.yaml"
-    for old, new in edits:
-        assert old in path.read_text()
-        path.write_text(path.read_text().replace(old, new))
-    spec, device = load_array_spec(path), SimpleNamespace(gpu=Gpu(0, "H100", "", 132, 232448))
+SYRK = """version: 1
+name: syrk
+source: syrk.cu
+reference: reference.py
+sizes: {n: 4096, m: 1024}
+operands: {a: {shape: [n, m]}, c: {shape: [n, n], role: updated}}
+parameters: {tile_i: [32, 64], tile_j: [32, 64], tile_k: [8, 32]}
+launch: {threads: 256, blocks: [ceil(n / tile_j), ceil(n / tile_i)]}
+nest:
+  loops:
+    i: {extent: n, tile: tile_i, parallel: true}
+    j: {extent: i + 1, tile: tile_j, parallel: true}
+    k: {extent: m, tile: tile_k}
+  references: c[i*n+j] += a[i*m+k] * a[j*m+k]
+"""
+
+
+def syrk(old, new, **sizes):
+    assert old in SYRK
+    Path("syrk.yaml").write_text(SYRK.replace(old, new))
+    Path("syrk.cu").write_text("__global__ void syrk(int n, int m, const float* a, float* c) { c[0] = tile_k; }")
+    Path("reference.py").write_text("def syrk(a, c): return c")
+    spec, device = load_array_spec(Path("syrk.yaml")), SimpleNamespace(gpu=Gpu(0, "H100", "", 132, 232448))
     return Problem.of_arrays(device, spec, "float32", spec.file.sizes | sizes).space(spec)
 
 
 @pytest.mark.parametrize("extent", ["i + 1", "n - i"])
 def test_a_triangle_fills_the_gpu_with_half_of_its_square(extent):
-    triangle = model_of(polybench("syrk", [("i + 1", extent)], n=1000), H100, {"i": 1, "j": 1, "k": 1})
+    triangle = model_of(syrk("i + 1", extent, n=1000), H100, {"i": 1, "j": 1, "k": 1})
     assert (triangle.extents["j"], triangle.mean_extents["j"]) == (1000, 501)
     fills = [triangle.constraints(ThreadBlock({"i": 64, "j": j, "k": 8}, 256), Setting(0, 0)) for j in (32, 64)]
     assert [each["the blocks fill the GPU"] for each in fills] == [True, False]
@@ -148,7 +163,7 @@ def test_a_triangle_fills_the_gpu_with_half_of_its_square(extent):
 )
 def test_a_nest_that_contradicts_the_operands_is_refused(old, new, message):
     with pytest.raises(ValueError, match=f"syrk.yaml: .*{message}"):
-        shortlist(worth_trying(polybench("syrk", [(old, new)])), H100)
+        shortlist(worth_trying(syrk(old, new)), H100)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +171,14 @@ def test_a_nest_that_contradicts_the_operands_is_refused(old, new, message):
 )
 def test_the_polybench_examples_tune_from_their_shortlists(emulated, watts, autotune, monkeypatch, name, sizes):
     install_tuner(emulated, monkeypatch.setattr)
-    space = polybench(name)
-    assert 1 < len(shortlist(worth_trying(space), H100)) <= 12
-    printed = autotune("tune", space.spec.path, "--size", sizes, "--strategy", "eatss", "--objective", "energy")
+    printed = autotune(
+        "tune",
+        paths.ROOT / "examples" / "polybench" / f"{name}.c",
+        "--size",
+        sizes,
+        "--strategy",
+        "eatss",
+        "--objective",
+        "energy",
+    )
     assert "x the default" in printed and "failed" not in printed
