@@ -4,6 +4,7 @@
 """
 
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -17,6 +18,7 @@ def in_a_child(function: Callable[[], str]) -> str | None:
     with open(reader, encoding="utf-8") as answers, open(writer, "w", encoding="utf-8") as answer:
         if not (child := os.fork()):
             try:
+                gc.freeze()  # the parent's garbage may hold CUDA objects, which a child cannot free
                 faulthandler.disable()
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 print(function(), file=answer, flush=True)

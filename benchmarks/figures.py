@@ -16,7 +16,7 @@ _DATABASE = str(paths.PUBLISHED / paths.DATABASE_NAME)
 # The large tier's short search leans on the records before it.
 _TUNED = ("communities", "suite", "large", "as_given", "patterns", "generated", "learning", "solvers")
 _TENSOR_CORES = ("tensor_cores", "shuffled_blocks")
-_SHORTLISTED = ("gemm", "syrk", "syr2k", "trmm", "doitgen", "covariance", "gemver", "jacobi-1d", "jacobi-2d", "fdtd-2d")
+_SHORTLISTED = ("covariance", "doitgen", "gemm", "gemver", "syr2k")  # each takes about 50 s
 
 
 class Part(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.tables import training
+from benchmarks.tables import nests, training
 from benchmarks.tables.applications import SMALL_SYSTEM
 from benchmarks.tables.markdown import OPERATIONS, Lines, gain, grouped, mean, table
 
@@ -51,10 +51,15 @@ def _jobs(steps: Lines, batches: Lines, apps: Lines, solves: Lines) -> Iterator[
     yield "PageRank", "CuPy", _gains(apps)
 
 
+def _nests(lines: Lines) -> Row:
+    return "PolyBench's loop nests in C, untuned", "PPCG 0.09", nests.gains(lines)
+
+
 def summary(lines_of: Callable[[str], Lines]) -> str:
     rows = [
         *_calls(*map(lines_of, ("bench", "energy"))),
         *_jobs(*map(lines_of, ("steps", "batches", "apps", "solves"))),
+        _nests(lines_of("polybench")),
     ]
     return table(
         ["work", "against", "cases", "gain, geometric mean", "worst"],
