@@ -16,7 +16,7 @@ _DATABASE = str(paths.PUBLISHED / paths.DATABASE_NAME)
 # The large tier's short search leans on the records before it.
 _TUNED = ("communities", "suite", "large", "as_given", "patterns", "generated", "learning", "solvers")
 _TENSOR_CORES = ("tensor_cores", "shuffled_blocks")
-_SHORTLISTED = ("covariance", "doitgen", "gemm", "gemver", "syr2k")  # each takes about 50 s
+_SHORTLISTED = "--kernel covariance --kernel doitgen --kernel gemm --kernel gemver --kernel syr2k"  # 50 s each
 
 
 class Part(NamedTuple):
@@ -56,7 +56,7 @@ def parts(folder: Path) -> dict[str, Part]:
         "energy": energy,
         "tiles": _study("tiles", "tiles"),
         "polybench": _study("polybench", "polybench", "polybench", "ppcg"),
-        "shortlists": _study("shortlists", "shortlists", "polybench", *(f"--kernel={each}" for each in _SHORTLISTED)),
+        "shortlists": _study("shortlists", "shortlists", "polybench", *_SHORTLISTED.split()),
         "scale": _study("scale", "scale"),
         "loading": _study("loading", "loading", "matrices"),
         "clustering": _study("clustering", "clustering", _file("clustering")),
