@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from autotune_lib.api import extensions
 from autotune_lib.api.following import Following, FollowingPlan, maker_like
-from autotune_lib.api.solve_arguments import square_matrix, task_of
+from autotune_lib.api.solve_arguments import system_of, task_of
 from autotune_lib.api.solves import SolvePlan
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import is_tensor, library_of
@@ -210,8 +210,8 @@ def _reads_learned_values(operation: SparseOperation, A: SparseMatrix, inputs: S
     return A._learned is not None and operation.reads_values and all(each is None for each in inputs[1:])
 
 
-def _solve_plan(op: str, A: SparseMatrix, b: Any, **settings: Any) -> SolvePlan:
-    return SolvePlan(A := square_matrix(A), b, task_of(op, A.shape[0], **settings))
+def _solve_plan(op: str, A: Any, b: Any, **settings: Any) -> SolvePlan:
+    return SolvePlan(A := system_of(A), b, task_of(op, A.shape[0], **settings))
 
 
 def plan(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Any:
@@ -245,7 +245,7 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
     """
     settings = {name: _detached(each) for name, each in settings.items()}
     if op in SOLVERS:
-        return _solve_plan(op, square_matrix(A)._constant(), *operands, **settings).explanation
+        return _solve_plan(op, system_of(A)._constant(), *operands, **settings).explanation
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
     if _reads_learned_values(operation, A, inputs):
         if is_tensor(x := inputs[0]):

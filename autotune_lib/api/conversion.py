@@ -11,7 +11,7 @@ from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, as_array, device_of, known_library, library_of
 from autotune_lib.matrix import construct
 from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries, stored_values
-from autotune_lib.matrix.csr import Csr, to_host
+from autotune_lib.matrix.csr import Csr, array_module, to_host
 from autotune_lib.programs import coo_to_csr
 
 
@@ -120,6 +120,12 @@ def _convert_compressed(
         ):
             return found
         return kept(from_csr_arrays(indptr, indices, values, shape, copy=index == HOST))
+
+
+def diagonal_matrix(values: Any) -> Csr:
+    with on_device_of(values) as (values,):
+        places = array_module(values).arange(len(values) + 1, dtype="int32")
+        return _convert_compressed(places, places[:-1], values, (len(values),) * 2)
 
 
 def convert(matrix: Any, may_borrow: bool = False) -> Csr:

@@ -4,7 +4,10 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from autotune_lib.api import conversion
+from autotune_lib.api.operators import OfMatrix, Operator, is_sparse, operator_of
 from autotune_lib.api.sparse_matrix import SparseMatrix, of_stored
 from autotune_lib.api.stored_matrix import StoredMatrix
 from autotune_lib.gpu.arrays import is_tensor, known_library, library_of
@@ -14,30 +17,42 @@ from autotune_lib.runtime.state import MatrixState
 from autotune_lib.solvers.task import Task, Watched
 
 USUAL_RESTART, LONGEST_RESTART = 20, MOST_TOTALS - 2
+_MOST_CONVERTED_ROWS = 4096
 _WATCHED: dict[str | None, Watched] = {"x": "cycle", "pr_norm": "norm", "legacy": "norm", None: "norm"}
 
 
-def _is_sparse(matrix: Any) -> bool:
-    return (
-        isinstance(matrix, SparseMatrix) or hasattr(matrix, "tocoo") or "sparse" in str(getattr(matrix, "layout", ""))
-    )
+def _of_sparse(matrix: Any, may_borrow: bool) -> SparseMatrix:
+    if may_borrow and hasattr(matrix, "tocoo"):
+        return of_stored(StoredMatrix.of_state(MatrixState(conversion.convert(matrix, may_borrow))))
+    return matrix if isinstance(matrix, SparseMatrix) else SparseMatrix(matrix)
 
 
-def square_matrix(A: Any, may_borrow: bool = False) -> SparseMatrix:
-    """Checks that `A` is sparse and square, and returns it as a SparseMatrix.
+def _of_dense(A: Any) -> SparseMatrix:
+    """A tensor that requires a gradient keeps its zeros, which have one too."""
+    A = np.asarray(A) if isinstance(A, np.matrix) else A
+    is_entry = (A != 0) | getattr(A, "requires_grad", False)
+    rows, cols = is_entry.nonzero(as_tuple=True) if is_tensor(A) else is_entry.nonzero()
+    return SparseMatrix.from_edges(rows, cols, A[rows, cols], tuple(A.shape))
+
+
+def system_of(A: Any, b: Any = None, M: Any = None, may_borrow: bool = False) -> SparseMatrix | Operator:
+    """Checks that `A` is square, and returns it as a matrix or else as an operator.
 
     `conversion.convert` explains `may_borrow`.
     """
-    if not _is_sparse(A):
-        raise TypeError(
-            f"A is a {type(A).__name__}: pass an at.SparseMatrix, or a SciPy, CuPy or torch sparse matrix. "
-            "A dense array or an operator needs the solvers of SciPy or CuPy"
-        )
-    if len(A.shape) != 2 or A.shape[0] != A.shape[1]:
-        raise ValueError(f"A has shape {tuple(A.shape)}: a solve needs a square matrix")
-    if may_borrow and hasattr(A, "tocoo"):
-        return of_stored(StoredMatrix.of_state(MatrixState(conversion.convert(A, may_borrow))))
-    return A if isinstance(A, SparseMatrix) else SparseMatrix(A)
+    shape = tuple(A.shape) if hasattr(A, "shape") else np.shape(b)[:1] * 2
+    if not (hasattr(A, "shape") or callable(A)):
+        raise TypeError(f"A is a {type(A).__name__}: pass a sparse or dense matrix, an operator or a function")
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(f"A has shape {shape}: a solve needs a square matrix")
+    if is_sparse(A):
+        return _of_sparse(A, may_borrow)
+    if library := known_library(A):
+        # Its own library multiplies a large dense matrix faster, and without a copy.
+        is_alike = known_library(b) is library and (A.dtype, A.device) == (b.dtype, b.device)
+        if shape[0] <= _MOST_CONVERTED_ROWS or isinstance(M, str) or not is_alike:
+            return _of_dense(A)
+    return operator_of(A, shape, "A")
 
 
 def _real(name: str, value: Any, least: float = 0) -> float:
@@ -53,37 +68,34 @@ def _whole(name: str, value: Any, default: int) -> int:
     return max(1, default) if value is None else min(int(value), 2**53)
 
 
-class _Preconditioner:
-    """A user's M, as a function of one vector."""
+class Applied:
+    """An operator of a solve, as a function of one vector whose result is checked."""
 
-    def __init__(self, M: Any, rows: int) -> None:
-        if tuple(getattr(M, "shape", (rows, rows))) != (rows, rows):
-            raise ValueError(f"M has shape {tuple(M.shape)}: it must have the shape of A, {(rows, rows)}")
-        self._m, self._rows = (M := square_matrix(M) if _is_sparse(M) else M), rows
-        self.apply = M.__matmul__ if known_library(M) else getattr(M, "matvec", M)
-        if not callable(self.apply):
-            given = repr(M) if isinstance(M, str) else f"a {type(M).__name__}"
-            raise ValueError(f'M is {given}: pass "jacobi", a matrix, an operator or a function')
-
-    @property
-    def T(self) -> "_Preconditioner | None":
-        """The transposed preconditioner, or None if M has neither `T` nor `rmatvec`."""
-        transposed = self._m.T if hasattr(self._m, "T") else getattr(self._m, "rmatvec", None)
-        return None if transposed is None else _Preconditioner(transposed, self._rows)
+    def __init__(self, operator: Operator, name: str) -> None:
+        self.operator, self._name = operator, name
 
     def __call__(self, vector: Any) -> Any:
-        library, rows = library_of(vector, "b"), self._rows
-        check_library(library, result := self.apply(vector), "M's result")
+        library, rows = library_of(vector, "b"), self.operator.shape[0]
+        check_library(library, result := self.operator @ vector, f"{self._name}'s result")
         view, place = (
             library.view(result := result.detach() if is_tensor(result) else result),
             library.view(vector).device,
         )
-        if tuple(view.shape) not in ((rows,), (rows, 1)) or view.device != place or "float" not in str(view.dtype):
+        if view.device != place or "float" not in str(view.dtype):
             raise ValueError(
-                f"M's result is {view.dtype} of shape {tuple(view.shape)} on {place_name(view.device)}: "
+                f"{self._name}'s result is {view.dtype} on {place_name(view.device)}: "
                 f"it must be {rows} real floats on {place_name(place)}"
             )
-        return result if len(view.shape) == 1 else result[:, 0]
+        return result
+
+
+def _preconditioner(M: Any, rows: int) -> Applied:
+    if tuple(getattr(M, "shape", (rows, rows))) != (rows, rows):
+        raise ValueError(f"M has shape {tuple(M.shape)}: it must have the shape of A, {(rows, rows)}")
+    if getattr(M, "format", "") == "dia" and M.data.shape == (1, rows) and M.offsets.tolist() == [0]:
+        M = conversion.diagonal_matrix(M.data[0])  # which is much quicker than its own `tocoo`
+        return Applied(OfMatrix(of_stored(StoredMatrix.of_state(MatrixState(M)))), "M")
+    return Applied(operator_of(M, (rows, rows), "M"), "M")
 
 
 def task_of(
@@ -118,8 +130,10 @@ def task_of(
     )
     if isinstance(M, str) and M == "jacobi":
         task = task._replace(preconditioner="jacobi")
+    elif isinstance(M, str) and M in ("amg", "auto"):
+        task = task._replace(preconditioner="other", multigrid=M)
     elif M is not None:
-        task = task._replace(preconditioner="other", precondition=_Preconditioner(M, rows))
+        task = task._replace(preconditioner="other", precondition=_preconditioner(M, rows))
     if name != "gmres":
         return task
     if (restart := min(_whole("restart", restart, USUAL_RESTART), max(1, rows))) > LONGEST_RESTART:

@@ -233,7 +233,7 @@ class SparseMatrix:
         dtype = np.dtype(constant._value_dtype("float64") if dtype is None else dtype)
         if dtype.name not in ("float32", "float64"):
             raise TypeError(f"dtype is {dtype}: a linear operator is in float32 or float64")
-        return extensions.load["linear_operator"]().of_matrix(constant, dtype)
+        return constant._as_operator(dtype)
 
     def _spmv(self, x: Any, alpha: Any = 1.0, beta: Any = 0.0, out: Any = None) -> Any:
         if out is None and is_tensor(x):
@@ -253,11 +253,40 @@ class SparseMatrix:
         return self._ref().run("spmm", (x, values, out), (), reduce)
 
     def __matmul__(self, x: Any) -> Any:
-        """SpMV for a vector, and SpMM for a matrix."""
-        return self._spmm(x) if getattr(x, "ndim", 1) > 1 else self._spmv(x)
+        """SpMV for a vector, SpMM for a dense matrix, and an operator for a sparse one or an operator."""
+        if getattr(x, "ndim", 1) <= 1:
+            return self._spmv(x)
+        return self._as_operator() @ x if hasattr(x, "matvec") or hasattr(x, "tocoo") else self._spmm(x)
+
+    def _as_operator(self, dtype: Any = None) -> Any:
+        return extensions.load["linear_operator"]().of_matrix(self, dtype)
+
+    def __add__(self, other: Any) -> Any:
+        return self._as_operator().__add__(other)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return self._as_operator().__sub__(other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return self._as_operator().__rsub__(other)
+
+    def __mul__(self, factor: Any) -> Any:
+        return self._as_operator().multiple(factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> Any:
+        return self._as_operator().__truediv__(divisor)
+
+    def __neg__(self) -> Any:
+        return self * -1
 
     def __rmatmul__(self, x: Any) -> Any:
         """`x` is [rows], or [count, rows]."""
+        if hasattr(x, "matvec") or hasattr(x, "tocoo"):
+            return self._as_operator().__rmatmul__(x)
         if getattr(x, "ndim", 1) > 2:
             raise ValueError(f"x has shape {tuple(x.shape)}: in `x @ A` it must be a vector or a matrix")
         return (self.T @ x.T).T if getattr(x, "ndim", 1) == 2 else self.T @ x

@@ -344,3 +344,36 @@ def as_array(array: Any) -> Any:
 def device_of(array: Any) -> int:
     """The GPU of a CuPy array, or HOST for a NumPy array."""
     return HOST if isinstance(array, np.ndarray) else array.device.id
+
+
+def cast(array: Any, dtype: str) -> Any:
+    """A packed copy in this dtype, from the same library."""
+    library = library_of(array, "an array")
+    library.assign(found := library.empty(array, tuple(library.view(array).shape), dtype), array)
+    return found
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """The array on the host. One on a GPU is copied, once its library's current stream has written it."""
+    view = (library := library_of(array, "an array")).view(array)
+    if view.device == HOST:
+        return library.on_host(array)
+    _copy(library, library.contiguous(array), found := np.empty(view.shape, library.dtype_name(view.dtype)), True)
+    return found
+
+
+def copied_like(values: np.ndarray, like: Any) -> Any:
+    """A copy of a NumPy array, from the library of `like` and on its device."""
+    library, values = library_of(like, "an array"), np.ascontiguousarray(values)
+    if library.view(found := library.empty(like, values.shape, values.dtype.name)).device == HOST:
+        library.on_host(found)[...] = values
+    else:
+        _copy(library, found, values, False)
+    return found
+
+
+def _copy(library: Library, array: Any, on_host: np.ndarray, is_to_host: bool) -> None:
+    index, ends = library.view(array).device, (library.address(array), on_host.ctypes.data)
+    with (device := devices.open_device(index)).current():
+        device.copy(ends[is_to_host], ends[not is_to_host], on_host.nbytes, stream := library.stream(index))
+        device.wait_for(stream)

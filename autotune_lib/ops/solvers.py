@@ -30,6 +30,7 @@ class Cg(Krylov):
     P = OWN_VECTORS
     begin = Sweep(REDIRECT, True)
     trial = TimedSweep(Sweep(REDIRECT), {"rho": 2, "alpha": 0.25}, (1, 0, 1), passes=5)
+    allows_rounded_m = True
     leeway = 1000  # CG's error falls in every step, while its residual may rise by the root of the condition number
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
@@ -69,6 +70,7 @@ class Bicgstab(Krylov):
     P, V, SHADOW, MP = range(OWN_VECTORS, OWN_VECTORS + 4)
     begin = Sweep(REDIRECT, True)
     trial = TimedSweep(Sweep(STABILISE), {"alpha": 0.25}, (1, 2), passes=7)
+    allows_rounded_m = True
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         return [

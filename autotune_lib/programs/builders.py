@@ -1,5 +1,6 @@
 """Makes the programs of a sparse kernel, of a kernel on plain arrays, and of a composite."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune_lib import paths
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.launcher import slots_of, taking_complex
 from autotune_lib.matrix.csr import Array
@@ -33,6 +35,7 @@ from autotune_lib.specs.steps import KernelLaunch, constant_bytes, derived_argum
 
 Slots = Mapping[str, str]
 _Items = tuple[tuple[str, Any], ...]
+COMBINING = -1  # the ending of an SpMV kernel that adds multiples of two vectors
 _FUSED_SLOTS = dict.fromkeys(("x", "y", "partner", "sums"), "Q")  # as in cuda/include/spmv_output.cuh
 
 
@@ -84,11 +87,29 @@ def sparse_program(
     )
 
 
-def fusing(product: Program, inner_products: int) -> Program | None:
-    """Returns the variant of an SpMV program that also sums `inner_products` inner products, or None if it has none."""
-    if not inner_products:
-        return product
-    return product.with_inner_products(inner_products) if product.with_inner_products else None
+def fusing(product: Program, ending: int) -> Program | None:
+    """Returns the form of an SpMV program that also sums so many inner products, or that is COMBINING.
+
+    None if it has no such form.
+    """
+    if not (ending and product.with_inner_products):
+        return None if ending else product
+    if ending != COMBINING:
+        return product.with_inner_products(ending)
+    (kernel,), number = product.nodes, product.slots["alpha"]
+    assert isinstance(kernel, KernelNode)
+    slots = {"x": "Q", "y": "Q", "alpha": number, "first": "Q", "of_first": number, "second": "Q", "of_second": number}
+    unit = kernel.unit._replace(source=combining_source(kernel.unit.source))
+    arguments = [*kernel.arguments[: -len(product.slots)], *slots]
+    node = kernel._replace(unit=unit, function=product.device.compile(*unit), arguments=arguments)
+    return dataclasses.replace(product, slots=slots, nodes=[node], with_inner_products=None)
+
+
+@lru_cache(maxsize=256)
+def combining_source(source: str) -> str:
+    """Puts spmv_combining.cuh before the branches of spmv_output.cuh, so that the kernel's own text stays as tuned."""
+    header = (paths.HEADERS / "spmv_combining.cuh").read_text("utf-8")
+    return source.replace("#if inner_products", f"#if 1\n{header}#elif inner_products", 1)
 
 
 def array_program(device: Device, space: Space[ArrayFile], configuration: Configuration, slots: Slots) -> Program:

@@ -39,3 +39,14 @@ def inverse_diagonal(device_matrix: DeviceMatrix, dtype: str, shift: float | Non
         device.address(diagonal),
     )
     return device.keep(inverted(diagonal, dtype, shift))
+
+
+def as_diagonal(device_matrix: DeviceMatrix, dtype: str) -> Array | None:
+    """The long-lived values of a matrix whose entries are just its diagonal, or else None."""
+    matrix, device = device_matrix.matrix, device_matrix.device
+    if matrix.nnz != matrix.shape[0]:
+        return None
+    with device.setup():
+        places = matrix.xp.arange(matrix.nnz, dtype="int32")
+        is_diagonal = ((matrix.indices == places) & (matrix.indptr[:-1] == places)).all()
+        return device_matrix.array("values", dtype) if is_diagonal else None

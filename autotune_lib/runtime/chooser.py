@@ -58,7 +58,7 @@ class Chooser:
         self._placement, self._device, self._case, self._options = placement, device, case, options
         # Matrices that are related by `with_values` share this progress.
         self.shared = placement.structure.progress[device.gpu.index, case, options]
-        self.inner_products = frozenset[int]()  # the numbers of inner products that solves fuse into the kernel
+        self.endings = frozenset[int]()  # the forms of the kernel that solves need, as `fusing` names them
 
     def general(self, narrows: bool) -> Serving | None:
         """Binds the general kernel, for the first rung. With `narrows`, the values are compressed at once."""
@@ -106,9 +106,9 @@ class Chooser:
         return chosen
 
     def _fused(self, choice: Choice, bound: Bound) -> Serving:
-        """Compiles the variants of the kernel that also sum the inner products that solves need."""
-        for count in self.inner_products:
-            fusing(bound.program, count)
+        """Compiles the forms of the kernel that solves need."""
+        for ending in self.endings:
+            fusing(bound.program, ending)
         return choice, bound
 
     def rung_of(self, first: Choice) -> Rung:

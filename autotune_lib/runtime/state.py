@@ -36,6 +36,8 @@ class MatrixState:
         self._fits: dict[str, bool] = {}
         self._listings: dict[tuple[int, str | None], Bound] = {}
         self._jacobi: tuple[Any, Array] = None, None
+        self.cycle: tuple[Any, Any] = None, None  # the multigrid cycle that a solve last built, after its key
+        self.steps_to_spare = 0.0  # what multigrid would have saved the solves with M="auto" so far
         self._call_log = CallLog(matrix)
 
     def log(self, op: str, request: Request, options: Options) -> None:

@@ -22,7 +22,9 @@ from autotune_lib.ops.krylov import (
 )
 from autotune_lib.programs.loop import Batch, Loop
 from autotune_lib.programs.program import Call, replayable
-from autotune_lib.solvers.kernels import Programs, SolveKernels
+from autotune_lib.solvers.kernels import SolveKernels
+from autotune_lib.solvers.operator_launches import OperatorKernels, OperatorLaunches
+from autotune_lib.solvers.served import Forms
 from autotune_lib.solvers.task import Task
 
 _AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least", "least_m", "lowest", "saved"), math.inf)}
@@ -41,40 +43,58 @@ class SolveLaunches:
         self._device, case, method = kernels.device, kernels.case, task.method
         self._systems, self._capacity = case.width, method.capacity(task.recipe)
         shape = method.vector_shape(rows, case.width, task.recipe)
-        self._vectors, self._row_bytes = library.lasting(like, shape, case.dtype), case.width * BYTES[case.dtype]
-        self._first_vector, self._vector_bytes = library.address(self._vectors), shape[1] * self._row_bytes
+        self._vectors = library.lasting(like, shape, case.dtype)
+        self._first_vector, self._vector_bytes = (
+            library.address(self._vectors),
+            shape[1] * case.width * BYTES[case.dtype],
+        )
         limits = {name: getattr(task, name) for name in ("most_steps", "leeway", "rtol", "atol", "shift")}
         self._first_words = method.new_scalars(case.width, task.recipe, **_AT_FIRST, **limits)
         self._scalars = library.lasting(like, self._first_words.shape, "float64")
         self._words = np.empty(case.width * STATE_SIZE)
         self._first_scalar, self.loop = library.address(self._scalars), Loop(self._device, self._words)
         self.last_read = method.states(self._words, case.width)[:given]  # each system's state
-        diagonal = 0 if kernels.inverse_diagonal is None else self._device.address(kernels.inverse_diagonal)
-        self._arrays = (diagonal, self._first_vector, self._first_scalar)
-        self._programs: Programs | None = None
+        diagonal = kernels.operators.inverse_diagonal
+        self._arrays = (
+            0 if diagonal is None else self._device.address(diagonal),
+            self._first_vector,
+            self._first_scalar,
+        )
+        self._sweeps: Forms | None = None
+        self._operators: list[Any] = [
+            None if isinstance(each, OperatorKernels) else each for each in kernels.operators[:2]
+        ]
 
     def begin(self, stream: int) -> None:
         """Resets the scalars for a new solve on this stream. Any earlier solve must have ended."""
         self.stream, self._turn, first = stream, 0, self._first_words
         self._words[:] = first[: len(self._words)]
         self._device.copy(self._first_scalar, first.ctypes.data, first.nbytes, stream)
-        self.follow_the_ladder()
+        self.follow_the_ladder(is_beginning=True)
 
-    def follow_the_ladder(self) -> None:
+    def follow_the_ladder(self, is_beginning: bool = False) -> None:
         """Switches to the kernels that the ladders now serve. Whatever is still queued must be in a `Batch`."""
-        if (programs := self._kernels.programs()) is not self._programs:
-            self._programs, self._sweep = programs, programs.sweeps.with_workspace()
-            self._products: dict[int, Any] = {
-                count: program and program.with_workspace() for count, program in programs.products.items()
-            }
+        sweeps, operators = self._kernels.sweeps.forms(), list(self._operators)
+        for place, each in enumerate(self._kernels.operators[:2]):
+            if isinstance(each, OperatorKernels) and (is_beginning or not each.is_long):
+                operators[place] = each.launches(operators[place])
+        if sweeps is not self._sweeps or operators != self._operators:
+            assert sweeps[0]
+            self._sweeps, self._sweep, self._operators = sweeps, sweeps[0].with_workspace(), operators
             self._graphs: dict[int, Callable[[int], None]] = {}
+
+    def release(self) -> None:
+        """Hands the operators' workspaces on to later solves. This one must have ended, and does not run again."""
+        for kernels, launches in zip(self._kernels.operators, self._operators, strict=False):
+            if isinstance(kernels, OperatorKernels):
+                kernels.release(launches)
 
     def vector(self, place: int, systems: int | slice) -> Any:
         return self._vectors[place, : self._rows, systems]
 
     def batch(self) -> Batch:
         """Describes the launches since the last batch."""
-        return Batch(self._first_scalar + self._turn * self._words.nbytes, (self._sweep, self._products, self._graphs))
+        return Batch(self._first_scalar + self._turn * self._words.nbytes, (self._sweep, self._operators, self._graphs))
 
     def states(self) -> np.ndarray:
         """Waits for the launches so far, and returns each system's state."""
@@ -105,22 +125,26 @@ class SolveLaunches:
                 yield self._sweep, (*self._arrays, stage, self._turn, index, other, self._capacity)
                 self._turn = (self._turn + action.takes_a_turn) % BANKS
             case Multiply(source, target, partner, count):
-                x, y, beside = (self._first_vector + each * self._vector_bytes for each in (source, target, partner))
-                if count and (fused := self._products[count]):
-                    sums = self._systems * (BANKS * STATE_SIZE + self._turn * self._capacity * SUM_SIZE)
-                    yield fused, (x, y, beside, self._first_scalar + 8 * sums)
-                    return
-                operands = (x, y, 1.0, 0.0) if self._systems == 1 else (x, 0, y, self._row_bytes, self._row_bytes)
-                yield self._products[0], operands
-                if count:
-                    yield from self._calls_of(Sweep(INNER_PRODUCT + count - 1, partner, target))
-            case Precondition(source, target, count) if self._task.precondition:
-                yield self._precondition, (source, target)
-                if count:
-                    yield from self._calls_of(Sweep(INNER_PRODUCT + count - 1, source, target))
+                yield from self._applied(0, source, target, partner, count)
+            case Precondition(source, target, count) if self._operators[1]:
+                yield from self._applied(1, source, target, source, count)
 
-    def _precondition(self, stream: int, source: int, target: int) -> None:
-        assert self._task.precondition
+    def _applied(self, place: int, source: int, target: int, partner: int, count: int) -> Iterator[Call]:
+        """The launches of A or of M, and of the inner products that follow."""
+        x, y, beside = (self._first_vector + each * self._vector_bytes for each in (source, target, partner))
+        operator = self._operators[place]
+        if not isinstance(operator, OperatorLaunches):
+            yield self._call, (operator, source, target)
+        else:
+            sums = self._systems * (BANKS * STATE_SIZE + self._turn * self._capacity * SUM_SIZE)
+            if count and (fused := operator.with_inner_products(x, y, beside, self._first_scalar + 8 * sums, count)):
+                yield from fused
+                return
+            yield from operator.calls(x, y)
+        if count:
+            yield from self._calls_of(Sweep(INNER_PRODUCT + count - 1, partner, target))
+
+    def _call(self, stream: int, function: Callable[[Any], Any], source: int, target: int) -> None:
         for system in np.flatnonzero(self.last_read["status"] <= Status.RESTING).tolist():
-            result = self._task.precondition(self._library.contiguous(self.vector(source, system)))
+            result = function(self._library.contiguous(self.vector(source, system)))
             self._library.assign(self.vector(target, system), result)

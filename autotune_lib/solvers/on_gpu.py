@@ -30,7 +30,7 @@ from autotune_lib.ops.krylov import (
 from autotune_lib.programs.loop import Batch
 from autotune_lib.solvers.kernels import SolveKernels
 from autotune_lib.solvers.launches import SolveLaunches
-from autotune_lib.solvers.task import Task, worst
+from autotune_lib.solvers.task import share_left, worst
 
 _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
 # Limits on the time of a batch's products: to respond to Ctrl-C soon, and to follow it with another before any state
@@ -38,14 +38,7 @@ _GRAPH_STEPS = 12  # a multiple of the banks, and even for MINRES
 _MOST_BATCH_US, _MOST_BLIND_US = 25_000, 100
 # A solve is short if its steps and their products' time are within both limits. It is then queued whole.
 _SHORT_STEPS, _SHORT_US = 96, 5000
-_FORESIGHT = 4  # early steps gain little, so the predicted steps left are capped at this multiple of those taken
 _FORETELLING = ("status", "b_norm", "start", "norm", "aim")
-
-
-def _share_left(first: float, norm: float, aim: float) -> float:
-    """Returns the ratio of the steps left to the steps taken, if the residual goes on falling at the same rate."""
-    is_falling = 0 < aim < norm and first / norm > 1
-    return min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm)) if is_falling else _FORESIGHT
 
 
 @lru_cache(maxsize=256)
@@ -68,6 +61,16 @@ def _round(method: Krylov, recipe: Recipe, steps: int) -> list[Action]:
     return actions + method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
 
 
+def _steps_left(states: np.ndarray) -> float | None:
+    """A prediction for the slowest system, or None if none is running."""
+    shares = [
+        share_left(max(b_norm, start), norm, aim)
+        for status, b_norm, start, norm, aim in zip(*(states[n].tolist() for n in _FORETELLING), strict=True)
+        if status == Status.RUNNING
+    ]
+    return max(states["steps"].tolist()) * max(shares) if shares else None
+
+
 def _have_ended(states: np.ndarray) -> bool:
     return min(states["status"].tolist()) > Status.RESTING
 
@@ -83,18 +86,23 @@ class Solve:
     steps = 0  # the steps that the slowest system took in the last run
     _batch_steps = 0  # the steps in the latest batch
 
-    def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
-        self._kernels, self._task, self._library, self._given = kernels, task, library, given
+    def __init__(self, kernels: SolveKernels, library: Library, like: Any, rows: int, given: int) -> None:
+        self._kernels, self._task, self._library, self._given = kernels, (task := kernels.task), library, given
         self._method, self._recipe = task.method, task.recipe
         self._launches = SolveLaunches(kernels, task, library, like, rows, given)
         self._products = sum(isinstance(action, Multiply) for action in _step(self._method, self._recipe, 0))
         self._round_steps = task.restart or (2 if kernels.is_large else _GRAPH_STEPS)
+        if kernels.has_long_steps and _step(self._method, self._recipe, 0) == _step(self._method, self._recipe, 1):
+            self._round_steps = 1
+        # The rest of a restarted method's cycle would be too much to run past its end.
+        self._is_stepwise = kernels.calls_the_host or (kernels.has_long_steps and task.restart > 0)
         self._restart = _restart(self._method)
 
     def run(self, b: Any, x0: Any, x: Any, systems: int | slice, stream: int) -> int:
         """Writes `x`, and returns `info`. `systems` indexes the work vectors' columns to match `b`, `x0` and `x`."""
         launches, task = self._launches, self._task
         try:
+            self._kernels.expect(stream, 0)
             launches.begin(stream)
             for place, given in ((B, b), (X, x0))[: 1 + (x0 is not None)]:
                 self._library.assign(launches.vector(place, systems), given)
@@ -102,7 +110,7 @@ class Solve:
             if task.precondition and x0 is not None:  # or else M b is known without another call of M
                 first = [first[0], Sweep(RESIDUAL, True), Precondition(Q, Z), Sweep(MEASURE_MB), *first[2:]]
             launches.run([Sweep(MEASURE, x0 is not None, self._given), *first])
-            is_watched = task.precondition or task.callback
+            is_watched = self._is_stepwise or task.callback
             states = self._watched() if is_watched else self._unwatched(x, systems)
             if is_watched or _recall(states):
                 launches.run(_recall(states))
@@ -114,6 +122,9 @@ class Solve:
         self.steps = int(max(states["steps"].tolist()))
         self._kernels.count(self._products * self.steps)
         return worst(list(map(task.info, states["status"].tolist(), states["steps"].tolist())))
+
+    def release(self) -> None:
+        self._launches.release()
 
     def _unwatched(self, x: Any, systems: int | slice) -> np.ndarray:
         """Runs the cycles. `x` is written before each wait, so that the last needs no other to follow it."""
@@ -145,7 +156,7 @@ class Solve:
         expected = min(task.most_steps, self.steps or math.inf)
         is_short = expected <= _SHORT_STEPS and expected * self._kernels.product_us <= _SHORT_US and not task.shift
         if is_short and not self.steps:  # it may need far fewer than its limit
-            is_short = expected <= max(task.restart, 2 * _GRAPH_STEPS)
+            is_short = expected <= max(task.restart, 2 * _GRAPH_STEPS) and not self._kernels.has_long_steps
         if is_short:
             self._queue_rounds(math.ceil(expected / self._round_steps))
             self._launches.run([] if task.restart else [Sweep(RECALL), *self._restart])
@@ -159,14 +170,9 @@ class Solve:
         """
         launches, kernels, unread = self._launches, self._kernels, self._batch_steps * is_ahead
         states, wanted = launches.last_read, 0.0
-        shares = [
-            _share_left(max(b_norm, start), norm, aim)
-            for status, b_norm, start, norm, aim in zip(*(states[n].tolist() for n in _FORETELLING), strict=True)
-            if status == Status.RUNNING
-        ]
-        if shares:
-            steps = max(states["steps"].tolist())
-            left = min(steps * max(shares), self._task.most_steps - steps)
+        if (left := _steps_left(states)) is not None:
+            self._task.check_pace(steps := max(states["steps"].tolist()), left)
+            left = min(left, self._task.most_steps - steps)
             if is_ahead and left <= unread:
                 return None
             kernels.expect(launches.stream, self._products * left)
@@ -193,11 +199,12 @@ class Solve:
         return self._launches.states()
 
     def _watched(self) -> np.ndarray:
-        """Runs the cycles for a preconditioner or a callback on the host."""
+        """Runs the cycles while the host looks at each step or cycle."""
         task, launches = self._task, self._launches
         states = launches.states()
         while not _have_ended(states):
-            if task.precondition or task.watched != "cycle":
+            task.check_pace(max(states["steps"].tolist()), _steps_left(states) or 0)
+            if self._is_stepwise or task.watched != "cycle":
                 states = self._watched_cycle(states)
             else:
                 self._queue_rounds(1)
@@ -215,6 +222,7 @@ class Solve:
                 self._after([*_step(self._method, self._recipe, number), *self._method.look()]),
             )
             number += 1
+            task.check_pace(max(states["steps"].tolist()), _steps_left(states) or 0)
             if task.callback and states["steps"][0] > before and task.watched == "step":
                 task.callback(self._library.contiguous(self._launches.vector(X, 0)))
             elif task.callback and states["steps"][0] > before and task.watched == "norm":

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse
 
 from autotune_lib.ops.krylov import Status
 from autotune_lib.programs.diagonal import inverted
@@ -28,16 +27,17 @@ def _exponent_of(vector: Vector) -> int:
 class HostSolver:
     steps = 0  # the steps that the slowest system so far took
 
-    def __init__(self, matrix: scipy.sparse.csr_array, dtype: str, task: Task) -> None:
-        self._task, self._dtype, self._matrix = task, dtype, matrix.astype(dtype, copy=False)
+    def __init__(self, multiply: Callable[[Vector], Vector], diagonal: Vector | None, dtype: str, task: Task) -> None:
+        """`diagonal` is the matrix's, for Jacobi's preconditioner."""
+        self._task, self._dtype, self._multiply = task, dtype, multiply
         self._m: Callable[[Vector], Vector] = lambda vector: vector
-        if task.preconditioner == "jacobi":
-            self._m = inverted(matrix.diagonal(), "float64", task.jacobi_shift).__mul__
+        if diagonal is not None:
+            self._m = inverted(diagonal, "float64", task.jacobi_shift).__mul__
         elif task.precondition:
             self._m = lambda vector: task.precondition(vector).astype("float64")
 
     def _product(self, vector: Vector) -> Vector:
-        product = (self._matrix @ vector.astype(self._dtype, copy=False)).astype("float64", copy=False)
+        product = self._multiply(vector.astype(self._dtype, copy=False)).astype("float64", copy=False)
         return product - self._task.shift * vector.astype("float64") if self._task.shift else product
 
     def run(self, b: Vector, x0: Vector | None) -> tuple[Vector, int]:

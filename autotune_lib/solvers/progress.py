@@ -8,7 +8,7 @@ from math import inf, isfinite, ldexp, sqrt
 import numpy as np
 
 from autotune_lib.ops.krylov import Status
-from autotune_lib.solvers.task import Task
+from autotune_lib.solvers.task import Task, share_left
 
 _TOLERATED, _CAUTION = 2, 4
 
@@ -103,6 +103,9 @@ class Progress:
             self.cut_short()
         elif estimate <= self.aim or self.steps >= self._task.most_steps:
             self.status = Status.RESTING
+        else:
+            share = share_left(max(self.b_norm, self.start), estimate, self.aim)
+            self._task.check_pace(self.steps, self.steps * share)
 
     def cut_short(self) -> None:
         self.status, self._is_cut_short = Status.RESTING, True

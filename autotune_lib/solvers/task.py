@@ -9,6 +9,20 @@ from autotune_lib.ops.sparse import Preconditioner
 
 BREAKDOWN = -1
 Watched = Literal["step", "cycle", "norm"]  # a callback gets x after each step or cycle, or each residual norm
+_FORESIGHT = 4  # early steps gain little, so the predicted steps left are capped at this multiple of those taken
+
+
+class TooSlow(Exception):
+    """Another preconditioner will be quicker."""
+
+    def __init__(self, steps: float) -> None:
+        self.steps = steps
+
+
+def share_left(first: float, norm: float, aim: float) -> float:
+    """Returns the ratio of the steps left to the steps taken, if the residual goes on falling at the same rate."""
+    is_falling = 0 < aim < norm and first / norm > 1
+    return min(_FORESIGHT, math.log(norm / aim) / math.log(first / norm)) if is_falling else _FORESIGHT
 
 
 class Task(NamedTuple):
@@ -20,11 +34,13 @@ class Task(NamedTuple):
     shift: float = 0.0
     restart: int = 0
     preconditioner: Preconditioner = "none"
-    precondition: Any = None  # for "other": a function of one vector, whose `T` is the transposed system's or None
+    precondition: Any = None  # for "other": a function of one vector
     callback: Callable[[Any], Any] | None = None
     watched: Watched = "step"
     leeway: float = 1  # see `Krylov`
     shift_tensor: Any = None  # the tensor that `shift` was read from, which may require a gradient
+    multigrid: str = ""  # "amg" or "auto", if M is still to be made from the matrix
+    most_left: float = math.inf  # if more steps than this seem to be left, the solve raises TooSlow
 
     @property
     def recipe(self) -> Recipe:
@@ -33,6 +49,10 @@ class Task(NamedTuple):
     @property
     def jacobi_shift(self) -> float | None:
         return self.shift if self.method.name == "minres" else None
+
+    def check_pace(self, steps: float, left: float) -> None:
+        if min(left, self.most_steps - steps) > self.most_left:
+            raise TooSlow(steps)
 
     def info(self, status: float, steps: float) -> int:
         if status in (Status.CONVERGED, Status.BROKEN):

@@ -212,9 +212,16 @@ class DeviceArray:
     def __setitem__(self, index, other):
         self.memory[index] = other.memory
 
+    def __add__(self, other):
+        return DeviceArray(self.memory + other.memory)
+
     @property
     def ndim(self):
         return self.memory.ndim
+
+    @property
+    def shape(self):
+        return self.memory.shape
 
     @property
     def dtype(self):

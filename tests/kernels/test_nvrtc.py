@@ -8,8 +8,10 @@ import pytest
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.programs import coo_to_csr, diagonal, features, grouping, listing, stored_values
+from autotune_lib.programs.builders import combining_source
 from autotune_lib.programs.overlap import waiting_source
 from autotune_lib.programs.setup_kernels import setup_source
+from autotune_lib.solvers import operator_launches
 from autotune_lib.specs.registry import catalogue
 from tests.kernels.configurations import BASIC, covering, space_of
 
@@ -61,6 +63,8 @@ def test_the_setup_kernels_compile(architecture):
         ("features", features.DECLARATIONS),
         ("group_edges", grouping.DECLARATIONS),
         *((name, "") for name in ("quick_tasks", "quick_segments", "fill_inputs", "vote", "restore")),
+        *((name, "") for name in ("over_rows", "multiply_sparse")),
+        ("between_products", operator_launches.declarations("float64", "float32")),
         ("add_diagonal", diagonal.declarations("float32")),
         *(("store_values", stored_values.declarations(*sizes)) for sizes in [(8, 1, 4), (8, 4, 8), (4, 4, 4)]),
         ("list_entries", listing.declarations("float16")),
@@ -100,3 +104,11 @@ def test_an_overlapping_kernel_touches_no_memory_before_it_has_waited(name):
     code = compiler.compiled(waiting_source(space.source(space.default())), name, "compute_90")[0].decode()
     before, _, after = code.partition("griddepcontrol.wait")
     assert ".global" in after and ".nc." not in after and not re.search(r"\b(ld|st|atom|red)\.(?!param)", before)
+
+
+@pytest.mark.parametrize("name", [name for name in catalogue() if name.startswith("spmv")])
+def test_the_combining_form_compiles(name):
+    space = space_of(catalogue()[name], "float32", True)
+    plain, source = space.source(space.default()), combining_source(space.source(space.default()))
+    before, after = (compiler.compiled(each, name, "compute_90")[0].count(b".param .") for each in (plain, source))
+    assert after == before + 3

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from scipy.sparse.linalg import aslinearoperator
 
 import autotune_lib as at
 from autotune_lib.programs.loop import Loop
@@ -89,7 +90,8 @@ def test_ctrl_c_leaves_the_matrix_usable(put, monkeypatch):
 HOLLOW = scipy.sparse.coo_array(([1.0, 2, -2, 3], ([0, 1, 1, 1], [0, 1, 1, 0])), shape=(2, 2))
 REFUSED = [
     ({"A": scipy.sparse.eye_array(2, 3)}, r"A has shape \(2, 3\): a solve needs a square"),
-    ({"A": np.eye(2)}, "A is a ndarray: pass an at.SparseMatrix"),
+    ({"A": [[1, 0], [0, 1]]}, "A is a list: pass a sparse or dense matrix"),
+    ({"A": aslinearoperator(np.eye(2)), "M": "amg"}, "A is an operator, whose entries"),
     ({"A": HOLLOW, "M": "jacobi"}, "diagonal, which is zero in row 1"),
     ({"b": [1, 2, 3]}, r"b has shape \(3,\): it must be \(2,\)"),
     ({"x0": [[1, 2], [3, 4]]}, r"x0 has shape \(2, 2\)"),
@@ -113,10 +115,10 @@ def test_bad_arguments_are_refused_before_any_step(array, monkeypatch, method, c
 
 def test_other_refusals(array):
     matrix, b = suited("gmres", 4), array(np.ones(16))
-    with pytest.raises(ValueError, match=r"M's result is float64 of shape \(3,\)"):
+    with pytest.raises(ValueError, match=r"M's result has shape \(3,\)"):
         at.linalg.gmres(matrix, b, M=lambda v: v[:3])
-    with pytest.raises(TypeError, match="b has dtype complex128"):
-        at.linalg.gmres(matrix, array(np.ones(16), "complex128"))
+    with pytest.raises(TypeError, match="b has dtype float16"):
+        at.linalg.gmres(matrix, array(np.ones(16), "float16"))
     with pytest.raises(ValueError, match="A is not symmetric"):
         at.linalg.minres(matrix, b, check=True)
     with pytest.raises(ValueError, match="restart is 2,000: the limit is 1,022"):

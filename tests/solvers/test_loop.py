@@ -10,7 +10,7 @@ import autotune_lib as at
 from autotune_lib.programs.loop import Batch, Loop
 from autotune_lib.runtime import ladder
 from autotune_lib.runtime.chooser import Chooser
-from autotune_lib.solvers import kernels as solve_kernels
+from autotune_lib.solvers import served
 from autotune_lib.solvers.launches import SolveLaunches
 from tests.solvers.systems import METHODS, poisson, residual, right_side, solve, suited
 
@@ -44,7 +44,7 @@ def test_a_loop_reads_one_batch_behind_and_holds_the_unread(emulated, may_lead, 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("large_us", [0, 50], ids=["launches", "graph"])
 def test_a_long_solve_seldom_lets_the_queue_run_dry(put, monkeypatch, method, large_us):
-    monkeypatch.setattr(solve_kernels, "_LARGE_US", large_us)
+    monkeypatch.setattr(served, "_LARGE_US", large_us)
     matrix, b, queued, receive = suited(method, spread=30), right_side(81), [], Loop._receive
     monkeypatch.setattr(Loop, "_receive", lambda loop: queued.append(len(loop._queued)) or receive(loop))
     x, info = solve(method, matrix, put(b), rtol=1e-9)
@@ -53,13 +53,13 @@ def test_a_long_solve_seldom_lets_the_queue_run_dry(put, monkeypatch, method, la
 
 
 def test_a_replaced_kernel_keeps_its_workspace_until_its_batch_is_read(put, monkeypatch, in_step):
-    monkeypatch.setattr(solve_kernels, "_GAIN", 1e5)
+    monkeypatch.setattr(served, "_GAIN", 1e5)
     survived, follow = [], SolveLaunches.follow_the_ladder
 
-    def following(launches):
-        old = launches.loop._queued and weakref.ref(launches._products[0])
-        follow(launches)
-        if old and old() is not launches._products[0]:
+    def following(launches, **settings):
+        old = launches.loop._queued and weakref.ref(launches._operators[0])
+        follow(launches, **settings)
+        if old and old() is not launches._operators[0]:
             survived.append(old() is not None)
 
     monkeypatch.setattr(SolveLaunches, "follow_the_ladder", following)
@@ -69,8 +69,8 @@ def test_a_replaced_kernel_keeps_its_workspace_until_its_batch_is_read(put, monk
 
 @pytest.mark.parametrize("is_slow", [False, True])
 def test_a_large_solve_waits_for_its_first_choice_unless_that_is_slow(put, monkeypatch, is_slow):
-    monkeypatch.setattr(solve_kernels, "_LARGE_US", 0)
-    monkeypatch.setattr(solve_kernels, "_GAIN", 1e5)
+    monkeypatch.setattr(served, "_LARGE_US", 0)
+    monkeypatch.setattr(served, "_GAIN", 1e5)
     monkeypatch.setattr(ladder, "_PATIENCE", 1 if is_slow else 1e5)
     monkeypatch.setattr(ladder, "_CALLS_BEFORE_PROBE", np.inf)
     may_choose, choose = threading.Event(), Chooser.untimed_first_choice
@@ -80,7 +80,7 @@ def test_a_large_solve_waits_for_its_first_choice_unless_that_is_slow(put, monke
         assert solve("cg", A, put(right_side(81)), rtol=1e-10)[1] == 0
     finally:
         may_choose.set()
-    assert ([*A._state.ladders.values()][1].serving[0].basis.value == "default") == is_slow
+    assert (next(iter(A._state.ladders.values())).serving[0].basis.value == "default") == is_slow
 
 
 @pytest.mark.gpu

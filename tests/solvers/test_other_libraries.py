@@ -19,13 +19,6 @@ from tests.matrices import SMALL
 LAPLACIAN = scipy.sparse.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(40, 40))
 
 
-@pytest.fixture(
-    params=[("numpy", "scipy"), pytest.param(("cupy", "cupyx.scipy"), marks=pytest.mark.gpu)], ids=["scipy", "cupy"]
-)
-def library(request):
-    return import_module(request.param[0]), import_module(f"{request.param[1]}.sparse.linalg")
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("solver", ["cg", "gmres"])
 def test_linear_systems(library, solver, dtype):

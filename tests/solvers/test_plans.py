@@ -74,7 +74,7 @@ def test_overlapping_launches_change_no_bit(device, put, monkeypatch, in_step, m
     side, found, chains, chain = 9 if device.xp is np else 200, [], [], device.chain
     matrix, b = suited(method, side, spread=2), right_side(side**2)
     monkeypatch.setattr(device, "chain", lambda calls: chains.append(calls) or chain(calls))
-    monkeypatch.setattr("autotune_lib.solvers.kernels._GAIN", 0)
+    monkeypatch.setattr("autotune_lib.solvers.served._GAIN", 0)
     for can_overlap in (False, True):
         monkeypatch.setattr(device, "can_overlap", can_overlap)
         found.append(solve(method, matrix, put(b), rtol=1e-12, maxiter=400 if method == "cg" else 20))

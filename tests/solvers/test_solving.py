@@ -11,7 +11,7 @@ from scipy.sparse import linalg
 
 import autotune_lib as at
 from autotune_lib.programs.device_matrix import DeviceMatrix
-from autotune_lib.solvers import kernels as solve_kernels
+from autotune_lib.solvers import served
 from tests.solvers.systems import METHODS, host, poisson, residual, right_side, scipys_steps, solve, suited
 
 EACH = pytest.mark.parametrize("method", METHODS)
@@ -48,7 +48,7 @@ def test_it_takes_as_many_steps_as_scipy(array, method, is_jacobi):
 @EACH
 @pytest.mark.parametrize("large_us", [0, 50], ids=["launches", "graph"])
 def test_watching_and_batching_change_no_bit(put, monkeypatch, method, large_us):
-    monkeypatch.setattr(solve_kernels, "_LARGE_US", large_us)
+    monkeypatch.setattr(served, "_LARGE_US", large_us)
     A, b, seen = at.SparseMatrix(suited(method, spread=4)), put(right_side(81)), []
     settings = {"rtol": 1e-12} | ({"restart": 7, "callback_type": "x"} if method == "gmres" else {})
     x, info = solve(method, A, b, callback=seen.append, **settings)
@@ -144,11 +144,11 @@ def test_a_plan_keeps_its_kernels_and_its_bits(device, put, monkeypatch, method)
 
 
 def test_a_long_solve_moves_to_a_better_product(put, monkeypatch, in_step):
-    monkeypatch.setattr("autotune_lib.solvers.kernels._GAIN", 1e5)
+    monkeypatch.setattr("autotune_lib.solvers.served._GAIN", 1e5)
     matrix, b = poisson(12, spread=4), right_side(144)
     x, info = solve("cg", A := at.SparseMatrix(matrix), put(b), rtol=1e-10)
     assert info == 0 and residual(matrix, x, b) <= 1e-10
-    assert [each.serving[0].basis.value for each in A._state.ladders.values()][1] != "default"
+    assert next(iter(A._state.ladders.values())).serving[0].basis.value != "default"
 
 
 @pytest.mark.parametrize("method", ["cg", "bicgstab"])
@@ -159,7 +159,7 @@ def test_it_runs_on_the_vendors_product_unless_it_is_planned(put, method):
         assert at.explain("spmv", A, put(b)).kernel.startswith("cusparse")
         x, info = solve(method, A, put(b), rtol=1e-10)
         (planned,) = at.plan(method, A, put(b))._fixed()[1].kernels.values()
-    assert not planned.serving[1][0].candidate.is_vendors
+    assert not any(each.serving[0].candidate.is_vendors for each in planned.operators.system._kernels.values())
     assert info == 0 and residual(matrix, x, b) <= 1e-10
 
 

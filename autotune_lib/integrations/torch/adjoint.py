@@ -13,9 +13,13 @@ import torch
 from scipy.sparse import linalg
 from torch import Tensor
 
-from autotune_lib.api.solve_arguments import LONGEST_RESTART, USUAL_RESTART, task_of
-from autotune_lib.api.solves import Systems
+from autotune_lib.api.operators import Foreign, Multiple, NoTranspose, Operator, Sum, identity
+from autotune_lib.api.preconditioners import assembled
+from autotune_lib.api.solve_arguments import LONGEST_RESTART, USUAL_RESTART, Applied, task_of
+from autotune_lib.api.solves import attempts
 from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.api.systems import System, Systems
+from autotune_lib.gpu.arrays import HOST
 from autotune_lib.programs.diagonal import inverted
 from autotune_lib.solvers.task import BREAKDOWN, Task
 
@@ -29,44 +33,59 @@ _PROJECTIONS, _PROJECTION_RTOL = 5, 1e-6
 
 
 class _TransposedFunction:
-    """Applies the transpose of a linear function M by running M's backward pass."""
+    """Applies the transpose of a linear function by running its backward pass."""
 
-    def __init__(self, M: Any, like: Tensor) -> None:
-        self.T, self._input = M, like.new_ones(len(like)).requires_grad_()
+    def __init__(self, operator: Operator, like: Tensor) -> None:
+        self.T, self._input = operator, like.new_ones(len(like)).requires_grad_()
         with torch.enable_grad():
-            self._output = M.apply(self._input.clone()).flatten()
+            self._output = operator @ self._input.clone()
         self(self._input.detach())
 
     def __call__(self, vector: Tensor) -> Tensor:
         return torch.autograd.grad(self._output, self._input, vector, retain_graph=True)[0]
 
 
-def _transposed(M: Any, like: Tensor) -> Any:
-    """Returns the preconditioner's transpose, or None if M is a function that autograd cannot differentiate."""
-    if (known := M.T) is not None:
-        return known
+def _transposed(operator: Operator, like: Tensor) -> Operator | None:
+    """None if the operator has no transpose of its own, and autograd cannot differentiate it."""
     try:
-        return _TransposedFunction(M, like)
-    except (RuntimeError, BufferError):
+        (transposed := operator.T).has_steps or transposed @ like.new_zeros(len(like))  # SciPy's may only claim one
+        return transposed
+    except (NoTranspose, NotImplementedError):
+        pass
+    try:
+        return Foreign(_TransposedFunction(operator, like), operator.shape, "a transpose")
+    except (RuntimeError, BufferError, ValueError):
         return None
+
+
+def _transposed_system(A: System, like: Tensor) -> System:
+    if isinstance(A, SparseMatrix):
+        return A.T
+    if (transposed := _transposed(A, like)) is not None:
+        return transposed
+    one, other = _probe(like, 2, len(like))
+    image = (A @ one).double()
+    if abs(other.double() @ image - one.double() @ (A @ other).double()) > 10 * _SYMMETRIC_WITHIN * image.norm():
+        raise RuntimeError("A is not symmetric and has no transpose, so the gradient is unknown: give it rmatvec")
+    return A
 
 
 def _probe(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape).normal_(generator=torch.Generator(like.device).manual_seed(0))
 
 
-def _looks_symmetric(A: SparseMatrix, like: Tensor) -> bool:
+def _looks_symmetric(A: System, transposed: System, like: Tensor) -> bool:
     probe = _probe(like, len(like))
-    product, other = ((each._constant() @ probe).double() for each in (A, A.T))
+    product, other = ((each._constant() @ probe).double() for each in (A, transposed))
     return bool((product - other).norm() <= _SYMMETRIC_WITHIN * product.norm())
 
 
-def _checked_solve(A: SparseMatrix, b: Tensor, task: Task, start: Tensor | None = None) -> tuple[Tensor, int]:
+def _checked_solve(A: System, b: Tensor, task: Task, start: Tensor | None = None) -> tuple[Tensor, int]:
     """Solves, and reports a breakdown if y is so large that the rounding errors of A y matter.
 
     Where there is no solution, y may grow until those errors alone happen to give b.
     """
-    y, info = Systems(A, b, task).solve(start, None)
+    y, info = attempts(Systems(A, b, task), start, None)
     if info:
         return y, info
     errors = y * _probe(y, *y.shape) * torch.finfo(y.dtype).eps
@@ -77,12 +96,13 @@ def _checked_solve(A: SparseMatrix, b: Tensor, task: Task, start: Tensor | None 
 class AdjointSystem:
     """The transposed system of a task. Use it without gradients. NumPy's vectors are in float64."""
 
-    def __init__(self, A: SparseMatrix, task: Task, x: Tensor) -> None:
-        self._A, self._like, self.task, self._knows_m = A.T._constant(), x, task, True
-        self._is_symmetric = task.method.is_symmetric and _looks_symmetric(A, x)
+    def __init__(self, A: System, task: Task, x: Tensor) -> None:
+        self.transposed = _transposed_system(A, x)
+        self._A, self._like, self.task, self._knows_m = self.transposed._constant(), x, task, True
+        self._is_symmetric = task.method.is_symmetric and _looks_symmetric(A, self.transposed, x)
         if task.precondition and not self._is_symmetric:
-            transposed = _transposed(task.precondition, x)
-            self.task = task._replace(precondition=transposed or task.precondition)
+            transposed = _transposed(task.precondition.operator, x)
+            self.task = task._replace(precondition=Applied(transposed, "M") if transposed else task.precondition)
             self._knows_m = transposed is not None
 
     def first_try(self, b: Tensor, steps: float) -> tuple[Tensor, int]:
@@ -109,11 +129,11 @@ class AdjointSystem:
     def unreachable(self, b: np.ndarray) -> np.ndarray:
         """The part r of b for which there is no solution: b - r is in the range of A, and M r in its null space."""
         null, within = self.preconditioned(b), _NULL_WITHIN[self._like.dtype]
-        negligible, row_sizes = self.task.rtol / 10 * np.linalg.norm(null), abs(self._host).sum(axis=1)
+        negligible, row_sizes = self.task.rtol / 10 * np.linalg.norm(null), self._row_sizes()
         for _ in range(_PROJECTIONS * self._knows_m):
             if not (size := np.linalg.norm(null)) > negligible:
                 break
-            image = self._host @ null
+            image = self._image(null)
             if (share := np.linalg.norm(image / np.where(row_sizes, row_sizes, 1)) / size) <= within:
                 return self.unpreconditioned(null)
             # With a smaller tolerance, a solve would take the rounding errors for an eigenvalue.
@@ -129,7 +149,7 @@ class AdjointSystem:
     def unpreconditioned(self, vector: np.ndarray) -> np.ndarray:
         if not self.task.precondition:
             return vector / self._jacobi
-        M, size = linalg.LinearOperator(self._host.shape, self.preconditioned, dtype="float64"), abs(vector).max()
+        M, size = linalg.LinearOperator(self._A.shape, self.preconditioned, dtype="float64"), abs(vector).max()
         rtol = max(self.task.rtol / 10, 8 * torch.finfo(self._like.dtype).eps)  # M works in that dtype
         found, info = linalg.lgmres(M, vector / (size or 1), rtol=rtol)
         if info:
@@ -151,15 +171,33 @@ class AdjointSystem:
 
     @cached_property
     def _host(self) -> scipy.sparse.csr_array:
-        return self._A.to_scipy() - self.task.shift * scipy.sparse.eye_array(len(self._like), format="csr")
+        matrix = self._A if isinstance(self._A, SparseMatrix) else assembled(self._A, HOST)
+        return matrix.to_scipy() - self.task.shift * scipy.sparse.eye_array(len(self._like), format="csr")
 
     @cached_property
-    def _shifted(self) -> SparseMatrix:
+    def _shifted(self) -> System:
+        if self.task.shift and not isinstance(self._A, SparseMatrix):
+            return Sum(self._A, Multiple(-self.task.shift, identity(len(self._like))))
         return SparseMatrix(self._host) if self.task.shift else self._A
+
+    def _image(self, vector: np.ndarray) -> np.ndarray:
+        if isinstance(self._A, SparseMatrix):
+            return self._host @ vector
+        return (self._shifted @ self._tensor(vector)).numpy(force=True)
+
+    def _row_sizes(self) -> np.ndarray:
+        """The sum of each row's magnitudes. For an operator it is estimated from a few random vectors."""
+        if isinstance(self._A, SparseMatrix):
+            return abs(self._host).sum(axis=1)
+        return np.max(
+            [abs(self._image(each)) for each in np.random.default_rng(0).normal(size=(8, len(self._like)))], 0
+        )
 
     @cached_property
     def _in_float64(self) -> Callable[[Tensor], Tensor] | None:
         M, dtype = self.task.precondition, self._like.dtype
+        if M and M.operator.has_steps:
+            return M
         return M and (lambda vector: M(vector.to(dtype)).double())
 
     def _by(self, name: str, M: Any, **settings: Any) -> Task:

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from autotune_lib.api import calls
-from autotune_lib.api.solves import Fixed, Systems
+from autotune_lib.api.solves import attempts
 from autotune_lib.api.sparse_matrix import SparseMatrix
+from autotune_lib.api.systems import Fixed, System, Systems
 from autotune_lib.integrations.torch.adjoint import AdjointSystem
 from autotune_lib.integrations.torch.operator import is_transformed
 from autotune_lib.selection.options import current_options, using
@@ -24,7 +25,7 @@ _USUAL_RTOL, _STEPS_EACH_ROW = 1e-5, 10
 
 
 class _Solution(NamedTuple):
-    A: SparseMatrix
+    A: Any  # a matrix, or an operator with constant values
     task: Task  # the task for the backward pass
     x: Tensor
     steps: int  # the steps that the forward solve took
@@ -74,9 +75,9 @@ def _solve_adjoint(adjoint: AdjointSystem, grad: Tensor, solution: _Solution) ->
 
 def _of_the_choice(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """What a singular system adds to A's gradient: M^T r, z and the diagonal."""
-    A, x, start = solution.A, solution.x, solution.start
+    x, start = solution.x, solution.start
     forward, moved = (
-        AdjointSystem(A.T, adjoint.task, x),
+        AdjointSystem(adjoint.transposed, adjoint.task, x),
         x.double() if start is None else x.double() - start.reshape(x.shape),
     )
     rest = _each_system(forward.unpreconditioned, moved)
@@ -88,10 +89,15 @@ def _of_the_choice(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tu
 
 
 class _Solved(torch.autograd.Function):
-    """Attaches a finished solution to autograd's graph, as a function of b, the matrix's values and the shift."""
+    """Attaches a finished solution to autograd's graph, as a function of b, the matrix's values and the shift.
+
+    Whatever an operator depends on gets its gradient through `image`, which is the operator times the constant x.
+    """
 
     @staticmethod
-    def forward(ctx: Any, b: Tensor, values: Tensor | None, shift: Tensor | None, solution: _Solution) -> Tensor:
+    def forward(
+        ctx: Any, b: Tensor, values: Tensor | None, shift: Tensor | None, image: Tensor | None, solution: _Solution
+    ) -> Tensor:
         ctx.save_for_backward(x := solution.x.detach(), values, shift)
         ctx.solution, ctx.options, ctx.b_shape = solution, current_options(), b.shape
         return x
@@ -99,7 +105,7 @@ class _Solved(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, values, shift), (A, task, _, steps, info, _) = ctx.saved_tensors, ctx.solution
-        _, needs_values, needs_shift, _ = ctx.needs_input_grad
+        _, needs_values, needs_shift, needs_image, _ = ctx.needs_input_grad
         with using(ctx.options), torch.autocast(x.device.type, enabled=False):
             with torch.no_grad():
                 y, r = _solve_adjoint(adjoint := AdjointSystem(A, task, x.detach()), grad.detach(), ctx.solution)
@@ -108,9 +114,14 @@ class _Solved(torch.autograd.Function):
                     "A is singular and the loss depends on its null space, so there are no second derivatives: "
                     "leave create_graph off, or make the loss independent of it, as by subtracting the mean of x"
                 )
-            y = _Solved.apply(grad, values, shift, _Solution(A.T, adjoint.task, y, steps))
-            if not (needs_values or needs_shift):
-                return y.reshape(ctx.b_shape), None, None, None
+            if needs_image and (r is not None or torch.is_grad_enabled()):
+                raise RuntimeError(
+                    "what an operator depends on has only first derivatives, and none if the loss depends on its "
+                    "null space: pass one matrix as A"
+                )
+            y = _Solved.apply(grad, values, shift, None, _Solution(adjoint.transposed, adjoint.task, y, steps))
+            if not (needs_values or needs_shift or needs_image):
+                return y.reshape(ctx.b_shape), None, None, None, None
             if info and grad.isfinite().all():
                 raise RuntimeError(
                     f"{task.method.name} ended with info {info}, so x is no solution and the matrix's gradient is "
@@ -127,20 +138,24 @@ class _Solved(torch.autograd.Function):
                 of_values = of_values + diagonal.to(values.device)[rows] * (rows == cols)
             if needs_shift:
                 of_shift = (-(left * right).sum() - (0 if r is None else diagonal.sum())).to(shift.device)
-        return y.reshape(ctx.b_shape), of_values, of_shift, None
+        return y.reshape(ctx.b_shape), of_values, of_shift, -y if needs_image else None, None
 
 
-def solve(A: SparseMatrix, b: Tensor, x0: Any, task: Task, fixed: Fixed | None) -> tuple[Tensor, int]:
-    inputs = b, None if A._learned is None else A._learned.now(), task.shift_tensor
+def solve(A: System, b: Tensor, x0: Any, task: Task, fixed: Fixed | None) -> tuple[Tensor, int]:
+    learned = getattr(A, "_learned", None)
+    inputs = [b, None if learned is None else learned.now(), task.shift_tensor, None]
     if is_transformed():
         raise RuntimeError("torch.func, vmap and forward mode cannot transform a solve: use torch.autograd.grad")
     start = x0.detach() if isinstance(x0, Tensor) else None
     with torch.no_grad(), torch.autocast(b.device.type, enabled=False):
         systems = Systems(A._constant(), b.detach(), task)
-        x, info = systems.solve(x0 if start is None else start, fixed)
+        x, info = attempts(systems, x0 if start is None else start, fixed)
+    if not isinstance(A, SparseMatrix) and torch.is_grad_enabled():
+        with torch.autocast(b.device.type, enabled=False):
+            inputs[-1], A = A @ x.clone(), systems.A
     if not (torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in inputs)):
         return x, info
     solution = _Solution(
-        A, _backward_task(task, b, info), x, systems.steps, info, None if start is None else start.clone()
+        A, _backward_task(systems.task, b, info), x, systems.steps, info, None if start is None else start.clone()
     )
     return _Solved.apply(*inputs, solution), info
