@@ -19,6 +19,7 @@ from benchmarks.tables import all_of, nests
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 _PolyBench = Annotated[Path, typer.Argument(help="PolyBench/C 4.2.1.")]
+_Systems = Annotated[list[str] | None, typer.Option(help="Only this system. It may be repeated.")]
 _Nests = Annotated[list[str] | None, typer.Option(help="Without it, all 30.")]
 
 
@@ -145,6 +146,24 @@ def solves(files: list[Path], output: Path = paths.PUBLISHED / "solves.jsonl") -
     from benchmarks import solves
 
     print(all_of("solves", _on_gpu(files, output, solves.measure)))
+
+
+@app.command()
+def multigrid(folder: Path, system: _Systems = None, output: Path = paths.PUBLISHED / "multigrid.jsonl") -> None:
+    """Time CG with multigrid beside CG with Jacobi. The folder has the Matrix Market files."""
+    from benchmarks.multigrid.against_jacobi import measure
+
+    print(all_of("multigrid", _on_gpu([None], output, lambda gpu, _: measure(open_device(gpu), folder, system or ()))))
+
+
+@app.command()
+def multigrid_steps(
+    folder: Path, system: _Systems = None, output: Path = paths.PUBLISHED / "multigrid_steps.jsonl"
+) -> None:
+    """Count the steps of CG with our multigrid and with PyAMG's. It needs no GPU."""
+    from benchmarks.multigrid.against_pyamg import measure
+
+    _write("multigrid_steps", output, measure(folder, system or ()))
 
 
 @app.command()

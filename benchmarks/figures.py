@@ -42,6 +42,8 @@ def parts(folder: Path) -> dict[str, Part]:
         "prune": Part([["benchmarks", "prune"]]),
         **{f"bench-{name}": _study("suite", "bench", _file(name)) for name in ("suite", "large", "patterns")},
         "solves": _study("solves", "solves", _file("solves")),
+        "multigrid": _study("multigrid", "multigrid", "matrices"),
+        "multigrid-steps": _study("multigrid-steps", "multigrid_steps", "matrices"),
         "steps": _study("steps", "steps", _file("steps")),
         "steps-large": _study("steps", "steps", _file("steps_large")),
         "batches": _study("batches", "batches", _file("batches")),

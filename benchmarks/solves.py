@@ -49,7 +49,7 @@ def systems_on(matrix: Csr, is_generated: bool) -> Iterator[tuple[str, Array, Se
     yield "varying, with convection", stencil_values(matrix, True, _WIND), _UNSYMMETRIC
 
 
-def _timed(xp: Any, solve: Callable[[], Any], least_s: float, millijoules: Counter = lambda: 0) -> tuple[float, float]:
+def timed(xp: Any, solve: Callable[[], Any], least_s: float, millijoules: Counter = lambda: 0) -> tuple[float, float]:
     """The median milliseconds of those in a row that fill this time, and the joules of one.
 
     The counter is read only before and after, since reading it holds up the driver's allocations.
@@ -83,10 +83,10 @@ def compared(solver: str, native: Any, millijoules: Counter, least_s: float = _M
 
     for side, solve in sides.items():
         line[f"{side}residual"] = residual(solve()[0])
-        line[f"{side or 'time_'}ms"], line[f"{side}energy_j"] = _timed(xp, solve, least_s, millijoules)
+        line[f"{side or 'time_'}ms"], line[f"{side}energy_j"] = timed(xp, solve, least_s, millijoules)
         is_in_cycles = solver == "gmres" and (not side or xp is np)
         short = partial(solve, maxiter=_SHORT_STEPS // _RESTART if is_in_cycles else _SHORT_STEPS)
-        line[f"{side}short_ms"] = _timed(xp, short, least_s / 20)[0]
+        line[f"{side}short_ms"] = timed(xp, short, least_s / 20)[0]
     if not line["residual"] <= 1.01 * RTOL:
         raise ValueError(f"a solve has not converged: {line}")
     if solver == "cg" and xp is not np:
@@ -94,7 +94,7 @@ def compared(solver: str, native: Any, millijoules: Counter, least_s: float = _M
         line["graph_peer_residual"] = residual(rival.solve(b, RTOL))
         line["graph_peer"], line["graph_peer_ms"] = (
             rival.kernel,
-            _timed(xp, partial(rival.solve, b, RTOL), least_s / 20)[0],
+            timed(xp, partial(rival.solve, b, RTOL), least_s / 20)[0],
         )
     return line
 

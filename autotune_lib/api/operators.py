@@ -244,7 +244,7 @@ class Foreign(Operator):
         given = self._given
         if (transposed := given.T if hasattr(given, "T") else getattr(given, "rmatvec", None)) is None:
             raise NoTranspose(f"{self._name} has neither T nor rmatvec")
-        return Foreign(transposed, self.shape[::-1], self._name)
+        return operator_of(transposed, self.shape[::-1], self._name)
 
 
 def _detached(array: Any) -> Any:

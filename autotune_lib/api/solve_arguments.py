@@ -1,6 +1,7 @@
 """Checks the arguments of a solver, and turns them into a task."""
 
 import math
+import sys
 from numbers import Integral, Real
 from typing import Any
 
@@ -62,6 +63,10 @@ def _real(name: str, value: Any, least: float = 0) -> float:
     return float(value)
 
 
+def _tolerance(name: str, value: Any) -> float:
+    return sys.float_info.max if isinstance(value, Real) and value == math.inf else _real(name, value)
+
+
 def _whole(name: str, value: Any, default: int) -> int:
     if value is not None and not (isinstance(value, Integral) and int(value) > 0):
         raise ValueError(f"{name} is {value!r}: pass a positive whole number, or None")
@@ -120,8 +125,8 @@ def task_of(
     most = _whole("maxiter", maxiter, usual := method.steps_each_row * rows)
     task = Task(
         method,
-        _real("rtol", rtol),
-        _real("atol", atol),
+        _tolerance("rtol", rtol),
+        _tolerance("atol", atol),
         most,
         shift=_real("shift", shift, -math.inf),
         callback=callback,

@@ -16,7 +16,7 @@ from autotune_lib.solvers.steps import Addends, DenseProduct, Product, Scaling, 
 _RANGE = {True: 10, False: 1.5}
 
 
-def _weights(radius: float, is_symmetric: bool) -> list[float]:
+def chebyshev_weights(radius: float, is_symmetric: bool) -> list[float]:
     """The reciprocals of the polynomial's roots."""
     least = radius / _RANGE[is_symmetric]
     return [2 / (radius + least + sign * math.sqrt(0.5) * (radius - least)) for sign in (1, -1)]
@@ -49,7 +49,7 @@ class Cycle:
             yield DenseProduct(level.inverse, b, result)
             return
         matrix, *transfers = map(self._states.__getitem__, level.matrices)
-        first, second = _weights(level.radius, self.hierarchy.is_symmetric)
+        first, second = chebyshev_weights(level.radius, self.hierarchy.is_symmetric)
         x, residual, corrected, smoothed = (Vector(b.rows, b.dtype) for _ in range(4))
         yield Product(matrix, b, x, -first * second, ((first + second, b),))  # both steps, from x = 0
         if transfers:

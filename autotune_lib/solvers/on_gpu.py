@@ -226,5 +226,5 @@ class Solve:
             if task.callback and states["steps"][0] > before and task.watched == "step":
                 task.callback(self._library.contiguous(self._launches.vector(X, 0)))
             elif task.callback and states["steps"][0] > before and task.watched == "norm":
-                task.callback(float(states["norm"][0] / states["b_norm"][0]))
+                task.callback(states["norm"][0] / states["b_norm"][0])
         return self._after([*self._method.end(self._recipe), *_recall(states), *self._restart])

@@ -152,7 +152,7 @@ class HostSolver:
             weights.append(cosine * rest)
             progress.count_step(abs(rest := -sine * rest))
             if task.callback and task.watched == "norm":
-                task.callback(float(abs(rest) / progress.b_norm))
+                task.callback(abs(rest) / progress.b_norm)
         progress.status = Status.RESTING
         self._misses += task.recipe.has_m and abs(rest) <= progress.aim
         factors = _worthwhile(triangle, np.array(weights), rest, progress.epsilon)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.tables import applications, energy, host, kernels, nests, scheduling, tensor_cores, training
+from benchmarks.tables import applications, energy, host, kernels, multigrid, nests, scheduling, tensor_cores, training
 from benchmarks.tables.markdown import Lines
 
 # For each file, the tables that it gives. A page names one as `file/function`.
@@ -14,6 +14,8 @@ TABLES: dict[str, list[Callable[[Lines], str]]] = {
     "passes": [applications.passes],
     "apps": [applications.pagerank],
     "solves": [applications.solve_means, applications.solves],
+    "multigrid": [multigrid.times, multigrid.costs],
+    "multigrid_steps": [multigrid.steps],
     "first_call": [scheduling.first_call],
     "plans": [scheduling.plans],
     "cold": [scheduling.cold],

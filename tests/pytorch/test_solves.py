@@ -3,7 +3,7 @@
 import pytest
 
 import autotune_lib as at
-from tests.solvers.systems import METHODS, right_side, suited
+from tests.solvers.systems import METHODS, neumann, right_side, suited
 
 torch = pytest.importorskip("torch")
 
@@ -71,3 +71,45 @@ def test_the_diagonal_and_a_product_from_the_left(place):
         (ours, *gradients(ours, values, b)), (theirs, *gradients(theirs, values, b)), atol=1e-14, rtol=1e-9
     )
     assert A.dtype == "float64"
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("M", ["amg", "auto", "kept", "sparse"])
+def test_gradients_with_any_preconditioner(place, monkeypatch, method, M):
+    monkeypatch.setattr("autotune_lib.multigrid.hierarchy.DENSE_ROWS", 4)
+    ids, values, b = system(method, place)
+    A = at.SparseMatrix.from_edges(*ids, values, (9, 9))
+    M = {"kept": at.linalg.multigrid(A), "sparse": at.SparseMatrix(suited("cg", 3))}.get(M, M)
+    x, info = getattr(at.linalg, method)(A, b, rtol=1e-12, M=M)
+    wanted = torch.linalg.solve(values.new_zeros(9, 9).index_put(tuple(ids), values), b)
+    assert info == 0
+    torch.testing.assert_close(gradients(x, values, b), gradients(wanted, values, b), rtol=1e-7, atol=1e-18)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("kind", "systems"), [("ours", ()), ("ours", (2,)), ("dense", ()), ("function", (2,))])
+def test_gradients_of_what_an_operator_is_made_of(place, method, kind, systems):
+    ids, values, b = system(method, place, *systems)
+    dense, step = values.new_zeros(9, 9).index_put(tuple(ids), values), values.new_tensor(0.3, requires_grad=True)
+    A, whole = at.SparseMatrix.from_edges(*ids, values, (9, 9)), dense + step * dense.T @ dense
+    given = {"ours": A + step * (A.T @ A), "dense": whole, "function": lambda v: whole @ v}[kind]
+    x, info = getattr(at.linalg, method)(given, b, rtol=1e-12, M="amg" if kind == "ours" else None)
+    found, wanted = (gradients(each, values, step, b, retain_graph=True) for each in (x, torch.linalg.solve(whole, b)))
+    assert info == 0
+    torch.testing.assert_close(found, wanted, rtol=1e-6, atol=1e-18)
+    if kind != "dense":
+        with pytest.raises(RuntimeError, match="only first derivatives"):
+            gradients(x, values, create_graph=True)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_the_gradient_of_a_singular_system_with_multigrid(place, monkeypatch, is_centred):
+    monkeypatch.setattr("autotune_lib.multigrid.hierarchy.DENSE_ROWS", 10)
+    A, given = at.SparseMatrix(neumann(7)), torch.tensor(right_side(49, 2), device=place)
+
+    def loss(b):
+        x = at.linalg.cg(A, b - b.mean(), rtol=1e-11, M="amg")[0]
+        return (x - x.mean() * is_centred) @ given[:, 1]
+
+    (gradient,) = torch.autograd.grad(loss(b := given[:, 0].clone().requires_grad_()), b)
+    assert float(gradient @ b.detach()) == pytest.approx(float(loss(b.detach())), rel=1e-5)

@@ -1,5 +1,7 @@
 """Small systems, and what SciPy makes of them."""
 
+import math
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse import linalg
@@ -60,3 +62,18 @@ def scipys_steps(method, matrix, b, rtol, **settings):
     kind = {"callback_type": "pr_norm"} if method == "gmres" else {}
     assert getattr(linalg, method)(matrix, b, rtol=rtol, callback=seen.append, **kind, **settings)[1] == 0
     return len(seen)
+
+
+def laplacian(weights, grounding=0):
+    return scipy.sparse.csr_array(scipy.sparse.diags_array(weights.sum(axis=1) + grounding) - weights)
+
+
+def diffusion(*sides, spread=10, is_fixed=True):
+    """Finite volumes in a box, with a random coefficient from 1 / spread to spread on each face."""
+    cells = np.arange(count := math.prod(sides), dtype="int32").reshape(sides)
+    low, high = (np.concatenate([np.delete(cells, end, axis).ravel() for axis in range(len(sides))]) for end in (-1, 0))
+    faces = scipy.sparse.csr_array(
+        (spread ** np.random.default_rng(0).uniform(-1, 1, len(low)), (low, high)), (count, count)
+    )
+    faces = faces + faces.T
+    return laplacian(faces, is_fixed * (2 * len(sides) - np.diff(faces.indptr)))

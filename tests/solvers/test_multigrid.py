@@ -16,8 +16,8 @@ from autotune_lib.multigrid.algebra import Algebra, TooDense, in_scipy
 from autotune_lib.multigrid.gpu_algebra import GpuAlgebra
 from autotune_lib.programs.builders import COMBINING, fusing
 from autotune_lib.solvers.cycle import Cycle
-from benchmarks.systems import diffusion, elasticity, laplacian
-from tests.solvers.systems import METHODS, chain, host, residual, right_side, solve
+from benchmarks.multigrid.systems import elasticity
+from tests.solvers.systems import METHODS, chain, diffusion, host, laplacian, residual, right_side, solve
 
 SIDE = 24
 EDGE = np.pad(np.zeros((SIDE - 2,) * 2), 1, constant_values=1).ravel()

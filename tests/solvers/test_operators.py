@@ -7,8 +7,7 @@ from scipy.sparse import diags_array, linalg
 
 import autotune_lib as at
 from autotune_lib.solvers.launches import SolveLaunches
-from benchmarks.systems import diffusion
-from tests.solvers.systems import METHODS, chain, host, poisson, residual, right_side, solve, suited
+from tests.solvers.systems import METHODS, chain, diffusion, host, poisson, residual, right_side, solve, suited
 
 EACH = pytest.mark.parametrize("method", METHODS)
 TALL = scipy.sparse.csr_array(scipy.sparse.vstack([poisson(6, wind=0.3), chain(36)[:9]]))

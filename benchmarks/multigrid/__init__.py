@@ -1,0 +1,1 @@
+"""Multigrid beside Jacobi on a GPU, and its steps beside those of PyAMG."""
