@@ -39,11 +39,12 @@ def _algebra_at(index: int) -> Iterator[Algebra]:
 
 
 def _matrix_at(state: MatrixState, index: int) -> Csr:
-    """The matrix's arrays on a GPU or the HOST. Call it inside `_algebra_at`."""
+    """The matrix's long-lived arrays on a GPU or the HOST. Call it inside `_algebra_at`."""
     if index == HOST:
         return on_host(state.matrix)
-    device = devices.open_device(index)
-    return state.placement.device_matrix(device).matrix.moved(device.xp)
+    placed, matrix = state.placement.device_matrix(devices.open_device(index)), state.matrix
+    values = None if matrix.values is None else placed.array("values", matrix.values.dtype.name)
+    return Csr(placed.array("row_starts", ""), placed.array("columns", ""), values, matrix.shape)
 
 
 def assembled(operator: Operator, index: int) -> SparseMatrix:
@@ -61,7 +62,7 @@ def assembled(operator: Operator, index: int) -> SparseMatrix:
         for step in products:
             term = _matrix_at(step.matrix, index)
             term = Csr(term.indptr, term.indices, term.values_as("float64"), term.shape)
-            term = term if step.source is source else algebra.product(term, found[step.source], math.inf)
+            term = term if step.source is source else algebra.product(term, found[step.source])
             terms = [(step.factor, term), *((factor, found[each]) for factor, each in step.addends)]
             found[step.target] = term if step.is_plain else algebra.weighted_sum(terms)
         # The values are no more exact than those that they come from.

@@ -1,6 +1,7 @@
 """Takes a solve's arrays to where it runs: a GPU, or the host."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -117,10 +118,10 @@ class Systems:
                 b = converted(b, self.dtype)
             for columns, count in self._groups():
                 idle = fixed.idle[self._library, count] if fixed else []
-                try:
+                solve = None
+                with suppress(IndexError):
                     solve = idle.pop()
-                except IndexError:
-                    solve = Solve(self._kernels(count, stream, fixed), self._library, b, self._rows, count)
+                solve = solve or Solve(self._kernels(count, stream, fixed), self._library, b, self._rows, count)
                 start, systems = None if x0 is None else x0[columns], 0 if len(self.shape) == 1 else slice(count)
                 infos.append(solve.run(b[columns], start, x[columns], systems, stream))
                 self.steps = max(self.steps, solve.steps)

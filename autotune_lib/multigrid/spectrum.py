@@ -1,49 +1,61 @@
 """The symmetry and the largest eigenvalue of a level, and the inverse of the last one."""
 
+import math
+
 import numpy as np
 
-from autotune_lib.matrix.csr import Csr, to_host
-from autotune_lib.matrix.hashing import random_values
-from autotune_lib.multigrid.algebra import Algebra, in_scipy, magnitudes
+from autotune_lib.matrix.csr import Array, Csr
+from autotune_lib.multigrid.algebra import Algebra, in_scipy
 
-_LANCZOS_STEPS, _MARGIN = 10, 1.05
+_LANCZOS_STEPS, _MARGIN, _EXHAUSTED = 10, 1.05, 1e-10
 _SAFELY_REGULAR = 1000  # times the size of an eigenvalue that counts as zero
 _SYMMETRIC_WITHIN, _SKEW = 1e-6, 1e-4
 
 
+def _random(algebra: Algebra, rows: int, first: int = 0) -> Array:
+    return algebra.per_row(first + rows, "hashed(i) / 536870912.0 - 1")[first:]
+
+
 def looks_symmetric(algebra: Algebra, matrix: Csr) -> bool:
-    one, other = random_values(algebra.xp, 2 * matrix.shape[0], "symmetry").reshape(2, -1)
-    terms = other * algebra.times(matrix, one)
-    return bool(abs((terms - one * algebra.times(matrix, other)).sum()) ** 2 <= _SKEW**2 * (terms * terms).sum())
+    difference, squares = algebra.sums(
+        matrix,
+        """term = other[i] * row_sum(value * one[column]);
+        term - one[i] * row_sum(value * other[column]), term * term""",
+        one=_random(algebra, matrix.shape[0]),
+        other=_random(algebra, matrix.shape[0], 1),
+    )
+    return abs(difference) <= _SKEW * math.sqrt(squares)
 
 
 def radius_bound(algebra: Algebra, matrix: Csr, products: int) -> float:
     """A bound on the eigenvalues' magnitudes. With one product it is Gershgorin's, and each further one tightens it."""
-    sizes = magnitudes(matrix)
-    image = ratios = algebra.times(sizes)
+    if products == 1:
+        return max(algebra.greatest(matrix, "row_sum(abs(value))"), 1)
+    weights = algebra.per_row(matrix.shape[0], "1")
     for _ in range(products - 1):
-        image = algebra.times(sizes, weights := image + 1)
-        ratios = image / weights
-    return max(float(ratios.max()), 1)
+        weights = algebra.per_row(matrix, "1 + row_sum(abs(value) * weights[column])", weights=weights)
+    return max(algebra.greatest(matrix, "row_sum(abs(value) * weights[column]) / weights[i]", weights=weights), 1)
 
 
 def radius_of(algebra: Algebra, matrix: Csr, bound: float) -> float:
-    """About the largest eigenvalue of a matrix with a unit diagonal, by Lanczos's method. It is at most `bound`."""
-    vector, older = random_values(algebra.xp, matrix.shape[0], "lanczos"), None
-    squares, products = [], []
-    for _ in range(_LANCZOS_STEPS):  # the vectors are not normalised
-        image = algebra.times(matrix, vector)
-        squares.append((vector * vector).sum())
-        products.append((vector * image).sum() / squares[-1])
-        image -= products[-1] * vector
-        if older is not None:
-            image -= squares[-1] / squares[-2] * older
-        older, vector = vector, image
-    diagonal, lengths = to_host(algebra.xp.stack(products + squares)).reshape(2, -1)
-    tridiagonal = np.diag(diagonal) + np.diag(np.sqrt(lengths[1:] / lengths[:-1]), -1)
-    if not np.isfinite(tridiagonal).all():
+    """About the largest eigenvalue of a symmetric matrix, by Lanczos's method. It is from 1 to `bound`."""
+    rows, diagonal, beside = matrix.shape[0], list[float](), [0.0]
+    older = vector = _random(algebra, rows)
+    for _ in range(_LANCZOS_STEPS):  # each vector is as long as the first
+        formula = "row_sum(value * vector[column]) - beta * older[i]"
+        image = algebra.per_row(matrix, formula, vector=vector, older=older, beta=beside[-1])
+        formula = "vector[i] * vector[i], vector[i] * image[i], image[i] * image[i]"
+        square, product, of_image = algebra.sums(rows, formula, vector=vector, image=image)
+        diagonal.append(alpha := product / square)
+        if not _EXHAUSTED < (rest := of_image / square - alpha * alpha) < math.inf:
+            break
+        beside.append(math.sqrt(rest))
+        formula = "(image[i] - alpha * vector[i]) / beta"
+        older, vector = vector, algebra.per_row(rows, formula, image=image, vector=vector, alpha=alpha, beta=beside[-1])
+    if not np.isfinite(diagonal).all():
         return bound
-    return min(bound, max(1, _MARGIN * float(np.linalg.eigvalsh(tridiagonal)[-1])))
+    largest = np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside[1 : len(diagonal)], -1))[-1]
+    return min(bound, max(1, _MARGIN * float(largest)))
 
 
 def dense_inverse(matrix: Csr, noise: np.ndarray) -> np.ndarray:

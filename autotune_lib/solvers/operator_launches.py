@@ -49,6 +49,7 @@ class OperatorLaunches:
         self._between: dict[tuple[int, int, str, str], Launch] = {}
         self._addresses: dict[Vector, int] = {}
         self._graph: Launch | None = None
+        self._has_graph = is_long(steps) and not any(self._source in _read(step) for step in steps[1:-1])
         if steps[1:]:
             sizes = [step.target.rows * systems * BYTES[step.target.dtype] for step in steps[:-1]]
             with device.setup():
@@ -60,7 +61,7 @@ class OperatorLaunches:
         """The launches of y = operator @ x. A long operator's inner steps are one CUDA graph."""
         first, inner, last = self._steps[0], self._steps[1:-1], self._steps[-1]
         addresses = self._addresses | {self._source: x, self._target: y}
-        if not (may_replay and is_long(self._steps)) or any(self._source in _read(step) for step in inner):
+        if not (may_replay and self._has_graph):
             return [call for step in self._steps for call in self._calls_of(step, addresses)]
         if not self._graph:
             self._graph = replayable(self._device, [call for step in inner for call in self._calls_of(step, addresses)])
@@ -174,8 +175,10 @@ class OperatorKernels:
             try:
                 present = self._idle.pop()
             except IndexError:
-                return OperatorLaunches(self._device, self._steps, self._systems, forms)
-        return present
+                break
+        else:
+            return present
+        return OperatorLaunches(self._device, self._steps, self._systems, forms)
 
     def release(self, launches: OperatorLaunches) -> None:
         """Keeps a workspace whose launches have ended for the next solve."""

@@ -35,6 +35,17 @@ def _peak_bytes(device: Device, work: Callable[[], Any]) -> int:
     return theirs.total_bytes() + sum(each._count(highest) for each in pools) - before
 
 
+def _peak_of_solve(device: Device, system: System) -> int:
+    """The set-up's temporaries are gone before the solve's vectors are made, so the two are measured apart."""
+    (matrix, b, modes), made = system, []
+    A = at.SparseMatrix(matrix)
+    before = device.kept_bytes()
+    setting_up = _peak_bytes(device, lambda: made.append(at.linalg.multigrid(A, modes)))
+    device.empty_caches()
+    levels = device.kept_bytes() - before
+    return max(setting_up, levels + _peak_bytes(device, lambda: at.linalg.cg(A, b, rtol=RTOL, M=made[0])))
+
+
 def _amg(system: System) -> tuple[Any, int]:
     matrix, b, modes = system
     return at.linalg.cg(matrix, b, rtol=RTOL, M="amg" if modes is None else at.linalg.multigrid(matrix, modes))
@@ -73,5 +84,5 @@ def measure(device: Device, folder: Path, names: Sequence[str]) -> Iterator[Line
         with no_decisions() as cache, at.options(database=database_without(published, identity, cache)):
             line = compared(system, sensor.millijoules)
             size = matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
-            line["matrix_mb"], line["peak_mb"] = size / 1e6, (size + _peak_bytes(device, partial(_amg, system))) / 1e6
+            line["matrix_mb"], line["peak_mb"] = size / 1e6, (size + _peak_of_solve(device, system)) / 1e6
         yield {"gpu": device.gpu.model, "matrix": name, "origin": "measured"} | line

@@ -3,8 +3,10 @@
 import dataclasses
 import re
 
+import numpy as np
 import pytest
 
+import autotune_lib as at
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.programs import coo_to_csr, diagonal, features, grouping, listing, stored_values
@@ -13,7 +15,9 @@ from autotune_lib.programs.overlap import waiting_source
 from autotune_lib.programs.setup_kernels import setup_source
 from autotune_lib.solvers import operator_launches
 from autotune_lib.specs.registry import catalogue
+from tests.emulation.device import DeviceArray
 from tests.kernels.configurations import BASIC, covering, space_of
+from tests.solvers.systems import poisson
 
 ARCHITECTURES = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 
@@ -63,7 +67,7 @@ def test_the_setup_kernels_compile(architecture):
         ("features", features.DECLARATIONS),
         ("group_edges", grouping.DECLARATIONS),
         *((name, "") for name in ("quick_tasks", "quick_segments", "fill_inputs", "vote", "restore")),
-        *((name, "") for name in ("over_rows", "multiply_sparse")),
+        ("multiply_sparse", ""),
         ("between_products", operator_launches.declarations("float64", "float32")),
         ("add_diagonal", diagonal.declarations("float32")),
         *(("store_values", stored_values.declarations(*sizes)) for sizes in [(8, 1, 4), (8, 4, 8), (4, 4, 4)]),
@@ -112,3 +116,11 @@ def test_the_combining_form_compiles(name):
     plain, source = space.source(space.default()), combining_source(space.source(space.default()))
     before, after = (compiler.compiled(each, name, "compute_90")[0].count(b".param .") for each in (plain, source))
     assert after == before + 3
+
+
+def test_multigrids_formulas_compile(emulated):
+    at.linalg.cg(poisson(20), DeviceArray(np.ones(400)), M="amg")
+    formulas = [source for source in emulated.compiled if "void formula(" in source]
+    assert len(formulas) > 30
+    for source in formulas:
+        check(source, "formula", "sm_90")

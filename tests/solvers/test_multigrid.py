@@ -68,19 +68,24 @@ def test_the_sparse_product(device, left, right):
 
 
 @pytest.mark.parametrize("each_row", [1, 12, 100])
-def test_the_rows_results(device, each_row):
-    matrix, rng = random_matrix(77, 77, each_row), np.random.default_rng(0)
-    matrix.data = matrix.data.round()
-    x, labels = rng.normal(size=77), rng.integers(-40, 40, 77, "int32").clip(-1)
+def test_formulas_mean_the_same_everywhere(device, each_row):
+    matrix, rng = random_matrix(777, 777, each_row), np.random.default_rng(0)
+    x, marks = rng.normal(size=777), rng.random(777) < 0.5
+    formula = """own = row_sum(value * x[column] * (row != column)) - hashed(i) / 1e9;
+        where(marks[i] & (own > 0), sqrt(abs(own)), minimum(row_max(value - entry), number))"""
 
     def results(algebra):
-        own, xp = of_scipy(matrix, algebra.xp), algebra.xp
-        graphs = own, replace(own, values=None)
-        found = [algebra.times(own), algebra.largest(own), *(algebra.times(each, xp.asarray(x)) for each in graphs)]
-        return np.array([*map(to_host, found + [algebra.heaviest(each, xp.asarray(labels)) for each in graphs])])
+        own, given = of_scipy(matrix, algebra.xp), {"x": algebra.xp.asarray(x), "marks": algebra.xp.asarray(marks)}
+        rows = [
+            to_host(algebra.per_row(each, formula, **given, number=-0.5)) for each in (own, replace(own, values=None))
+        ]
+        entries = to_host(algebra.per_entry(own, "where(marks[row], column, entry)", "int32", **given))
+        totals = [*algebra.sums(777, "x[i], marks[i]", **given), algebra.greatest(own, formula, **given, number=0)]
+        return np.concatenate([*rows, entries, totals])
 
     with device.setup():
         np.testing.assert_allclose(results(GpuAlgebra(device)), results(Algebra()), atol=1e-12)
+    assert Algebra().per_row(of_scipy(matrix), "row_sum(value * x[column])", x=x) == pytest.approx(matrix @ x)
 
 
 def rescaled(matrix):
