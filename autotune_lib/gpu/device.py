@@ -113,9 +113,10 @@ _OVERLAPPING = (ctypes.c_uint64 * 9)(6, 1)
 
 
 class _Workplace(threading.local):
-    """Holds the stream of a thread's array work while that thread is inside `setup`."""
+    """Holds the stream and the temporaries of a thread's array work while that thread is inside `setup`."""
 
     stream: Any = None
+    temporaries: Temporaries
 
 
 def _import_cupy(cache: Path) -> Any:
@@ -237,6 +238,7 @@ class Device:
         with self.current(), self._borrowed_stream() as stream:
             callers = cuda.get_current_stream()  # `with stream` would not bring back one that was set with `use`
             self._side_pools.add(temporaries := Temporaries(partial(self._allocate, self._scratch)))
+            place.temporaries = temporaries
             place.stream, self._memory.working[stream.ptr] = stream.use(), self._own_streams[stream.ptr]
             try:
                 with cuda.using_allocator(partial(self._for_cupy, temporaries.allocate)):
@@ -291,6 +293,10 @@ class Device:
             self._memory.wait_for_frees()
             for pool in (self._scratch, self._kept):
                 pool.trim()
+
+    def free_idle_temporaries(self) -> None:
+        """For a set-up that will not need temporaries of the same sizes again. Call it inside `setup`."""
+        self._workplace.temporaries.trim()
 
     def keep(self, array: Any) -> Any:
         """A copy of `array` in long-lived memory. Call it inside `setup`."""

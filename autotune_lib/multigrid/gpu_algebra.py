@@ -22,6 +22,7 @@ _PER_ROW, _PER_ENTRY, _SUMS, _GREATEST = range(4)
 _C_TYPES = {"?": "bool", "i": "int", "f": "float", "d": "double"}
 _Types = tuple[tuple[str, str], ...]
 _WARP, _BLOCKS_EACH, _ENTRIES_EACH_LANE, _TERMS_EACH_LANE = 32, 16, 4, 12
+_MANY_ENTRIES = 2**18  # before a product with more, unused memory is worth freeing
 _WHOLE_SLOTS = 2**22  # in all the tables that have a slot for every column
 
 
@@ -131,6 +132,8 @@ class GpuAlgebra(Algebra):
             tiers.append(_Tier(count, min(THREADS, 4 * tier.lanes), overflowed, tier.lanes == THREADS))
         if (nnz := int(self.sums(rows + 1, "lengths[i]", lengths=lengths)[0])) > min(most_entries, MAX_SIZE):
             raise TooDense
+        if nnz > _MANY_ENTRIES:
+            self._device.free_idle_temporaries()
         starts = xp.cumsum(lengths, dtype="int32", out=self._empty(rows + 1, "int32", is_kept))
         arrays = starts, self._empty(nnz, "int32", is_kept), xp.empty(nnz, "float64")
         for tier in tiers:

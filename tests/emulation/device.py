@@ -88,6 +88,9 @@ class EmulatedDevice:
     def stopwatch(self):
         return EmulatedStopwatch(self)
 
+    def free_idle_temporaries(self):
+        pass
+
     def keep(self, array):
         return np.array(array, order="C")
 
