@@ -1,5 +1,6 @@
 """Hands a complex system to the solver of CuPy or SciPy, and holds that to our meaning of `info`."""
 
+import math
 from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
@@ -38,13 +39,22 @@ def solve(name: str, A: Any, b: Any, x0: Any, settings: dict[str, Any]) -> tuple
         system = _System(
             name, xp, dtype, task, settings, _function(A, shape, "A"), None if M is None else _function(M, shape, "M")
         )
-        columns = vectors.astype(dtype).reshape(rows, -1).T
-        starts = (
-            [x0] * len(columns) if x0 is None or isinstance(x0, str) else xp.asarray(as_array(x0)).reshape(rows, -1).T
+        count = vectors.shape[1] if vectors.ndim == 2 else 1
+        x, infos = xp.empty((rows, count), dtype), list[int]()
+        columns, starts = (
+            vectors.reshape(x.shape),
+            x0 if x0 is None or isinstance(x0, str) else xp.asarray(as_array(x0)),
         )
-        found = [system.solve(*each) for each in zip(columns, starts, strict=True)]
-        x = found[0][0] if len(found) == 1 else xp.stack([each for each, _ in found], 1)
-    return import_module("torch").from_dlpack(x) if is_tensor(b) else x, worst([info for _, info in found])
+        if starts is not None and not (
+            starts == "Mb" if isinstance(starts, str) else starts.shape in (x.shape, vectors.shape)
+        ):
+            raise ValueError(f'x0 must be "Mb" or have the shape of b, {vectors.shape}')
+        for place in range(count):
+            start = starts if starts is None or isinstance(starts, str) else starts.reshape(x.shape)[:, place]
+            x[:, place], info = system.solve(columns[:, place], start)
+            infos.append(info)
+        x = x[:, 0] if count == 1 else x
+    return import_module("torch").from_dlpack(x.copy()) if is_tensor(b) else x, worst(infos)
 
 
 def _outside_torch(given: Any) -> Any:
@@ -71,6 +81,10 @@ def _jacobi(A: Any, xp: Any, shift: float) -> Any:
     return lambda vector: vector / diagonal
 
 
+def _norm(vector: Array) -> float:
+    return float(array_module(vector).linalg.norm(vector.astype("complex128")))
+
+
 class _System:
     def __init__(self, name: str, xp: Any, dtype: Any, task: Task, settings: dict[str, Any], A: Any, M: Any) -> None:
         self._xp, self._dtype, self._task, self._M = xp, dtype, task, M
@@ -86,26 +100,35 @@ class _System:
             self._settings.setdefault("callback_type", "legacy" if xp is np else "pr_norm")
 
     def solve(self, b: Array, x: Any) -> tuple[Array, int]:
-        xp, task = self._xp, self._task
-        tolerance = max(task.rtol * float(xp.linalg.norm(b)), task.atol)
+        """Their solvers get a b near 1, since their norms and their tests for a breakdown depend on its units."""
+        xp, task, b = self._xp, self._task, b.astype("complex128")
         if not (b.any() and xp.isfinite(b).all()):
             return xp.zeros_like(b), BREAKDOWN * bool(b.any())
-        x = (self._M(b) if self._M else b) if isinstance(x, str) else x
+        unit = math.ldexp(1, math.frexp(float(abs(b).max()))[1] - 1)
+        tolerance, b = max(task.rtol * _norm(b / unit), task.atol / unit), (b / unit).astype(self._dtype)
+        x = (
+            (self._M(b) if self._M else b)
+            if isinstance(x, str)
+            else None
+            if x is None
+            else x.astype("complex128") / unit
+        )
         for _ in range(_TRIES):
-            x, info = self._theirs(b, None if x is None else x.astype(self._dtype), tolerance)
-            if (norm := float(xp.linalg.norm(b - self._A(x)))) <= tolerance:
-                return x, 0
+            x, info = self._theirs(b, None if x is None else x.astype(self._dtype), tolerance, unit)
+            found = (x.astype("complex128") * unit).astype(self._dtype)  # which may be out of the dtype's range
+            if (norm := _norm(b - self._A((found.astype("complex128") / unit).astype(self._dtype)))) <= tolerance:
+                return found, 0
             if info or not np.isfinite(norm):
-                return x, int(info) if info > 0 and np.isfinite(norm) else BREAKDOWN
-        return x, _TRIES
+                return found, int(info) if info > 0 and np.isfinite(norm) else BREAKDOWN
+        return found, _TRIES
 
-    def _theirs(self, b: Array, x: Array | None, tolerance: float) -> tuple[Array, int]:
+    def _theirs(self, b: Array, x: Array | None, tolerance: float, unit: float) -> tuple[Array, int]:
         xp, linalg, settings = self._xp, self._linalg, self._settings
         into = back = xp.asarray
         if not hasattr(linalg, self._name):  # CuPy may lack BiCGSTAB
             linalg, into = import_module("scipy.sparse.linalg"), to_host
-            if callback := settings.get("callback"):
-                settings = settings | {"callback": lambda x: callback(back(x))}
+        if (callback := settings.get("callback")) and settings.get("callback_type", "x") == "x":
+            settings = settings | {"callback": lambda x: callback(back(x) * unit)}
 
         def wrapped(function: Any) -> Any:
             return linalg.LinearOperator((len(b),) * 2, matvec=lambda x: into(function(back(x))), dtype=self._dtype)

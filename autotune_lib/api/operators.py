@@ -5,8 +5,10 @@ host.
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,17 @@ from autotune_lib.gpu.arrays import HOST, copied_like, is_tensor, known_library,
 from autotune_lib.matrix.dtypes import converted
 from autotune_lib.solvers.steps import Addends, Product, Step, Vector
 
+_needs_gradients = ContextVar("autotune_needs_gradients", default=False)
 _NAMES = '"jacobi", "amg", "auto", '
+
+
+def refuse_lost_gradient(requires_grad: bool) -> None:
+    """Call it where something that torch may learn is applied to another library's array."""
+    if requires_grad and _needs_gradients.get():
+        raise TypeError(
+            "an operator of SciPy's holds values that require a gradient, which it would lose: "
+            "put our matrix on the left of the sum or product, or detach the values"
+        )
 
 
 class Place(NamedTuple):
@@ -90,11 +102,17 @@ class OfMatrix(Operator):
 class Multiple(Operator):
     def __init__(self, factor: Any, inner: Operator) -> None:
         """`factor` is a number, or a torch tensor of one."""
-        self._factor, self._inner, self.shape = factor if is_tensor(factor) else _number(factor), inner, inner.shape
+        self._factor, self._inner, self.shape = (
+            factor.reshape(()) if is_tensor(factor) else _number(factor),
+            inner,
+            inner.shape,
+        )
         self.dtype = np.result_type(inner.dtype, _number(factor))
         self.has_steps = inner.has_steps and self.dtype.kind != "c"
 
     def __matmul__(self, x: Any) -> Any:
+        if not is_tensor(x):
+            refuse_lost_gradient(getattr(self._factor, "requires_grad", False))
         return (self._factor if is_tensor(x) else _number(self._factor)) * (self._inner @ x)
 
     @property
@@ -177,9 +195,10 @@ def by_columns(function: Callable[[Any], Any], x: Any, rows: int) -> Any:
     if x.ndim == 1:
         return function(x)
     library = library_of(x, "x")
-    columns = [function(x[:, each]) for each in range(library.view(x).shape[1])]
-    result = library.empty(columns[0] if columns else x, (rows, len(columns)))
-    for place, column in enumerate(columns):
+    result = library.empty(x, (rows, count := library.view(_detached(x)).shape[1]))
+    for place in range(count):  # each is copied at once, since the function may reuse its array
+        column = function(x[:, place])
+        result = result if place else library.empty(column, (rows, count))
         library.assign(result[:, place], column)
     return result
 
@@ -226,18 +245,25 @@ class Foreign(Operator):
 
     def _called(self, x: Any) -> Any:
         if self._needs_numpy:
-            return self._function(to_numpy(_detached(x)))
+            return self._in_numpy(x)
         try:
             return self._function(x)
         except TypeError as error:  # which is how a GPU's array refuses to become NumPy's
             if library_of(x, "x").view(_detached(x)).device == HOST:
                 raise
             try:
-                result = self._function(to_numpy(_detached(x)))
+                result = self._in_numpy(x)
             except Exception:
                 raise error from None
         self._needs_numpy = True
         return result
+
+    def _in_numpy(self, x: Any) -> Any:
+        token = _needs_gradients.set(is_tensor(x) and import_module("torch").is_grad_enabled())
+        try:
+            return self._function(to_numpy(_detached(x)))
+        finally:
+            _needs_gradients.reset(token)
 
     @cached_property
     def T(self) -> Operator:  # type: ignore[override]

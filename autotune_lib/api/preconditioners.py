@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from threading import Lock
 from typing import Any
 
@@ -97,10 +98,11 @@ class VCycle(Operator):
         """`multigrid.hierarchy` explains `shift`."""
         self.matrix, self._modes, self._shift = matrix, modes, shift
         self.shape, self.dtype = matrix.shape, matrix.dtype
+        self.first_matrix = matrix  # whose order of entries an array of new values has
         self._cycles, self._earlier, self._lock = dict[int, Cycle](), dict[int, Cycle](), Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VCycle, (self.matrix, self._modes, self._shift)
+        return VCycle, (self.matrix, self._modes, self._shift), {"first_matrix": self.first_matrix}
 
     @property
     def home(self) -> int:
@@ -123,7 +125,7 @@ class VCycle(Operator):
     def with_values(self, matrix: SparseMatrix) -> "VCycle":
         """For a matrix with the same structure. The aggregates stay wherever levels have been built."""
         changed = VCycle(matrix, self._modes, self._shift)
-        changed._earlier = self._cycles.copy()
+        changed._earlier, changed.first_matrix = self._cycles.copy(), self.first_matrix
         for index in self._cycles.copy():
             changed.cycle(index)
         return changed
@@ -137,13 +139,19 @@ class VCycle(Operator):
             source, target, "float32" if place.may_round else source.dtype, factor, addends
         )
 
-    def with_fixed_rows(self, b: Any, x0: Any, index: int, dtype: str) -> Any:
-        """A start that satisfies any Dirichlet rows. Their residual then stays 0, and the rest is symmetric."""
+    def fixed_rows(self, index: int) -> SparseMatrix | None:
+        """A diagonal matrix with 1 in the Dirichlet rows, if only those keep the matrix from being symmetric."""
         if (fixed := self.cycle(index).hierarchy.fixed) is None:
-            return x0
-        with _algebra_at(index):
-            of_b, of_x0 = (wrap(conversion.diagonal_matrix(each)) for each in (fixed, 1.0 * (fixed == 0)))
-        return of_b @ cast(b, dtype) if x0 is None else of_b @ cast(b, dtype) + of_x0 @ cast(x0, dtype)
+            return None
+        return wrap(conversion.diagonal_matrix(fixed))
+
+    def positive(self, index: int) -> "VCycle":
+        """A cycle that is positive definite, as MINRES needs."""
+        return self if self.cycle(index).hierarchy.is_positive else self._positive
+
+    @cached_property
+    def _positive(self) -> "VCycle":
+        return VCycle(self.matrix, self._modes, 0)
 
     def kernels(self, place: Place, dtype: str, setting: Setting) -> OperatorKernels:
         """Those of an earlier solve or call are used again, unless they are for a plan."""

@@ -6,12 +6,13 @@ from typing import Any
 
 from autotune_lib.api import extensions
 from autotune_lib.api.following import Following, maker_like
-from autotune_lib.api.preconditioners import StoredVCycle
+from autotune_lib.api.preconditioners import StoredVCycle, VCycle
 from autotune_lib.api.solve_arguments import Applied, task_of
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.api.systems import Fixed, System, Systems
 from autotune_lib.gpu.arrays import HOST, cast, is_tensor
 from autotune_lib.matrix.dtypes import EPSILON
+from autotune_lib.programs.diagonal import ZeroOnDiagonal
 from autotune_lib.runtime.checks import place_name
 from autotune_lib.selection.choice import ON_THE_HOST
 from autotune_lib.selection.explanation import Explanation, explained
@@ -31,7 +32,7 @@ def solve(A: System, b: Any, x0: Any, task: Task, fixed: Fixed | None = None) ->
 
 def attempts(systems: Systems, x0: Any, fixed: Fixed | None) -> tuple[Any, int]:
     """Leaves the task that found x in `systems`, with its M made."""
-    if systems.task.multigrid == "auto" and not fixed and 0 not in systems.shape:
+    if systems.task.multigrid == "auto" and not (fixed or isinstance(x0, str)) and 0 not in systems.shape:
         x, info = _with_either(systems, x0)
     else:
         x, info = _with_multigrid(systems, fixed).solve(x0, fixed)
@@ -48,37 +49,43 @@ def _cycle_for(systems: Systems) -> StoredVCycle:
 
 def _with_multigrid(systems: Systems, fixed: Fixed | None = None) -> Systems:
     """Makes the M that the task names. A plan keeps it."""
-    if systems.task.multigrid:
+    task = systems.task
+    if task.multigrid:
         M = (fixed and fixed.multigrid) or Applied(_cycle_for(systems), "M")
-        systems.task = systems.task._replace(precondition=M, multigrid="")
+        systems.task = task._replace(precondition=M, multigrid="")
+    elif task.jacobi_shift is not None and isinstance(cycle := getattr(task.precondition, "operator", None), VCycle):
+        systems.task = task._replace(precondition=Applied(cycle.positive(systems.index), "M"))
     return systems
 
 
 def _with_either(systems: Systems, x0: Any) -> tuple[Any, int]:
     """Starts with Jacobi, and starts again with multigrid if that seems quicker, or if Jacobi fails."""
-    cycle, task = _cycle_for(systems), systems.task._replace(multigrid="")
+    cycle, task, taken = _cycle_for(systems), systems.task._replace(multigrid=""), 0
     state, jacobi = cycle.matrix._state, task._replace(preconditioner="jacobi")
+
+    def attempt(own: Task, start: Any, most_steps: float = math.inf) -> tuple[Any, int]:
+        """The steps of all attempts count."""
+        nonlocal taken
+        systems.task, systems.steps = own._replace(most_steps=min(most_steps, task.most_steps - taken)), 0
+        x, info = systems.solve(start, None)
+        taken = systems.steps = taken + systems.steps
+        systems.task = own._replace(most_left=math.inf)
+        return x, info if info <= 0 else math.ceil(taken / task.counted_steps)
+
     setting_up, solving = multigrid_steps(state.matrix, systems.index == HOST)
-    unpaid = 0 if cycle.is_built(systems.index) else max(0, setting_up - state.steps_to_spare)
-    systems.task = jacobi._replace(most_left=unpaid + solving)
+    unpaid, is_jacobi_left = 0 if cycle.is_built(systems.index) else max(0, setting_up - state.steps_to_spare), False
     try:
-        x, info = systems.solve(x0, None)
-        state.steps_to_spare += max(0, systems.steps - solving)
-        if not info or systems.steps >= task.most_steps or systems.dtype == "float32":
-            systems.task = jacobi
+        x, info = attempt(jacobi._replace(most_left=unpaid + solving), x0)
+        state.steps_to_spare += max(0, taken - solving)
+        if not info or taken >= task.most_steps or systems.dtype == "float32":
             return x, info
-        taken = systems.steps
     except TooSlow as slow:
-        x, taken = None, int(slow.steps)
-    left = task.most_steps - taken
-    systems.task, systems.steps = task._replace(precondition=Applied(cycle, "M"), most_steps=min(left, _MOST_CYCLES)), 0
-    found, outcome = systems.solve(x0, None)
-    is_hopeless = outcome and systems.steps < left and (systems.steps >= _MOST_CYCLES or outcome < 0)
-    if is_hopeless:
-        systems.task = jacobi
-        return (x, info) if x is not None else systems.solve(x0, None)
-    systems.task, systems.steps = systems.task._replace(most_steps=task.most_steps), systems.steps + taken
-    return found, outcome if outcome <= 0 else math.ceil(systems.steps / task.counted_steps)
+        taken, is_jacobi_left = int(slow.steps), True
+    except ZeroOnDiagonal:
+        pass
+    x, info = attempt(task._replace(precondition=Applied(cycle, "M")), x0, _MOST_CYCLES if is_jacobi_left else math.inf)
+    has_failed = info and taken < task.most_steps and (info < 0 or systems.steps >= _MOST_CYCLES)
+    return attempt(jacobi, x) if has_failed and is_jacobi_left else (x, info)
 
 
 def _refined(systems: Systems, x: Any) -> Any:

@@ -12,7 +12,7 @@ from autotune_lib.api.preconditioners import VCycle, assembled
 from autotune_lib.api.solve_arguments import Applied
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, Library, library_of, name_of
+from autotune_lib.gpu.arrays import HOST, Library, cast, library_of, name_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import converted
@@ -106,9 +106,8 @@ class Systems:
         x0, x = self.start(x0), self._library.empty(self.b, self.shape, self.dtype)
         if 0 in self.shape:
             return x, 0
-        M = getattr(self.task.precondition, "operator", None)
-        if isinstance(M, VCycle) and self.task.method.is_symmetric and not self.task.shift:
-            x0 = M.with_fixed_rows(self.b, x0, self.index, self.dtype)
+        if isinstance(M := getattr(self.task.precondition, "operator", None), VCycle) and self.task.method.is_symmetric:
+            x0 = self._with_fixed_rows(M.fixed_rows(self.index), x0)
         if self.index == HOST:
             return x, self._on_the_host(x0, x)
         b, infos = self.b, []
@@ -127,6 +126,19 @@ class Systems:
                 self.steps = max(self.steps, solve.steps)
                 idle.append(solve) if fixed else solve.release()
         return x, worst(infos)
+
+    def _with_fixed_rows(self, fixed: SparseMatrix | None, x0: Any) -> Any:
+        """A start that satisfies the Dirichlet rows. Their residual then stays 0, and the rest is symmetric."""
+        if fixed is None:
+            return x0
+
+        def image(x: Any) -> Any:
+            return self.A @ x - x * self.task.shift
+
+        b = cast(self.b, self.dtype)
+        self._library.assign(ones := cast(b, self.dtype), 1)
+        pivots, x = fixed @ image(fixed @ ones), ones * 0 if x0 is None else cast(x0, self.dtype)
+        return x + fixed @ (b - image(x)) / (pivots + (pivots == 0))
 
     def _groups(self) -> list[tuple[Any, int]]:
         """Splits the systems into groups that are solved at once. Returns each group's index into `b`, and its size."""
@@ -202,7 +214,7 @@ class Systems:
             return array
 
         def in_numpy(function: Any) -> Any:
-            return lambda vector: library.on_host(function(as_given(vector)))
+            return lambda vector: library.on_host(function(as_given(vector))).copy()  # it may reuse its array
 
         if task.precondition is not None:
             task = task._replace(precondition=in_numpy(task.precondition))

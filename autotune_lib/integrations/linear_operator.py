@@ -20,6 +20,7 @@ from autotune_lib.api.operators import (
     product,
 )
 from autotune_lib.api.preconditioners import VCycle, assembled, described, has_same_structure
+from autotune_lib.api.solve_arguments import system_of
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import is_tensor, known_library
 
@@ -32,7 +33,7 @@ def _is_others_array(x: Any) -> bool:
 
 
 def _is_scalar(x: Any) -> bool:
-    return np.isscalar(x) or (_is_others_array(x) and x.ndim == 0)
+    return np.isscalar(x) or (known_library(x) is not None and x.ndim == 0)
 
 
 def _is_operator(x: Any) -> bool:
@@ -93,7 +94,8 @@ class MatrixOperator(LinearOperator):
         return self._adjoint().matmat(x)
 
     def multiple(self, factor: Any) -> Any:
-        return MatrixOperator(Multiple(factor, self._operator)) if _is_scalar(factor) else NotImplemented
+        is_number = _is_scalar(factor) or (is_tensor(factor) and factor.shape == (1,))
+        return MatrixOperator(Multiple(factor, self._operator)) if is_number else NotImplemented
 
     def dot(self, x: Any) -> Any:
         if _is_scalar(x):
@@ -124,6 +126,8 @@ class MatrixOperator(LinearOperator):
         return self.multiple(-1)
 
     def __add__(self, x: Any) -> Any:
+        if isinstance(x, int) and not x:  # where Python's `sum` starts
+            return self
         return MatrixOperator(Sum(self._operator, _of(x))) if _is_operator(x) else NotImplemented
 
     __radd__ = __add__
@@ -151,8 +155,9 @@ class Multigrid(MatrixOperator):
     def with_values(self, new: Any) -> "Multigrid":
         """The same aggregates for a matrix with the same entries and other values, or for an array of those values."""
         cycle = self._operator
-        if not (_is_operator(new) or isinstance(new, Operator)):
-            matrix = cycle.matrix.with_values(new.detach() if is_tensor(new) else new)
+        new = system_of(new, M="amg") if known_library(new) and new.ndim == 2 and not is_sparse(new) else new
+        if not _is_operator(new):
+            matrix = cycle.first_matrix.with_values(new.detach() if is_tensor(new) else new)
         elif not has_same_structure(cycle.matrix, matrix := assembled(_of(new), cycle.home)):
             raise ValueError(
                 "the matrix has other entries than the one that the levels were built for: call multigrid again"

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from autotune_lib.api import conversion
+from autotune_lib.api.operators import refuse_lost_gradient
 from autotune_lib.api.sparse_matrix import SparseMatrix, wrap
 from autotune_lib.integrations.torch.operator import is_traced
 from autotune_lib.ops.spmm import EXTREMES
@@ -109,6 +110,7 @@ class Learned:
 
     def snapshot(self, state: MatrixState) -> SparseMatrix:
         """Returns the state's matrix with a copy of the current values. It is rebuilt whenever the values change."""
+        refuse_lost_gradient(self.requires_grad)
         values = self.now().detach()
         known = self._snapshot
         if (

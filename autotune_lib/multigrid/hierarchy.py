@@ -14,7 +14,7 @@ from autotune_lib.multigrid import transfers
 from autotune_lib.multigrid.aggregation import Aggregates, aggregates_of
 from autotune_lib.multigrid.algebra import Algebra, TooDense
 from autotune_lib.multigrid.scaling import diagonal_of, finest, scaled, signed
-from autotune_lib.multigrid.spectrum import dense_inverse, radius_bound, radius_of
+from autotune_lib.multigrid.spectrum import NEGATIVE_WITHIN, dense_inverse, radius_bound, radius_of
 from autotune_lib.multigrid.transfers import Transfers
 
 DENSE_ROWS = 256  # a level of at most so many is inverted
@@ -54,7 +54,8 @@ class Hierarchy:
     row_scales: Array
     column_scales: Array
     is_symmetric: bool
-    # If A is symmetric but for rows that have only a diagonal: the reciprocal of that in those rows, and else 0.
+    is_positive: bool  # whether all of `row_scales` are
+    # If A is symmetric but for rows that have only a diagonal: 1 in those rows, and else 0.
     fixed: Array | None = None
 
 
@@ -85,7 +86,9 @@ def transposed(algebra: Algebra, hierarchy: Hierarchy) -> Hierarchy:
         return Level(matrix, level.radius, prolongator, restrictor, inverse=inverse)
 
     levels = list(map(of_level, hierarchy.levels))
-    return Hierarchy(levels, hierarchy.column_scales, hierarchy.row_scales, hierarchy.is_symmetric)
+    return Hierarchy(
+        levels, hierarchy.column_scales, hierarchy.row_scales, hierarchy.is_symmetric, hierarchy.is_positive
+    )
 
 
 class _Builder:
@@ -104,9 +107,9 @@ class _Builder:
         self._matrix, self.outline = first.matrix, Hierarchy((), *first[1:])
         scales = self.outline.column_scales
         self._modes = [algebra.per_row(rows, "mode[i] / scales[i]", mode=mode, scales=scales) for mode in modes or ()]
-        # How far rounding may have moved each entry of the diagonal.
-        within = _NULL_WITHIN["float64" if matrix.values is None else matrix.values.dtype.name]
-        self._noise = algebra.per_row(rows, "within", within=within)
+        # The squared length of each unknown's vector on the first level, which its rounding errors grow with.
+        self._within = _NULL_WITHIN["float64" if matrix.values is None else matrix.values.dtype.name]
+        self._masses = algebra.per_row(rows, "1")
         self._room = _MOST_COMPLEXITY * matrix.nnz + _SLACK
 
     def _stored(self, matrix: Csr, earlier: Csr | None, formula: str = "value", **operands: Array) -> Csr:
@@ -118,7 +121,9 @@ class _Builder:
         stored, self._room = self._stored(matrix, earlier and earlier.matrix), self._room - matrix.nnz
         bound = radius_bound(algebra, matrix, 1 if is_symmetric else _TIGHTENINGS)
         if matrix.shape[0] <= DENSE_ROWS and math.isfinite(bound):
-            return Level(stored, inverse=algebra.kept(dense_inverse(matrix.moved(np), to_host(self._noise))))
+            return Level(
+                stored, inverse=algebra.kept(dense_inverse(matrix.moved(np), to_host(self._masses), self._within))
+            )
         radius = radius_of(algebra, matrix, bound) if is_symmetric else bound
         del matrix
         may_coarsen = earlier.coarsening if earlier else math.isfinite(bound) and depth + 1 < _MOST_LEVELS
@@ -149,12 +154,12 @@ class _Builder:
                 found = transfers.tentative(algebra, aggregates, self._modes)
                 restricted = partial(algebra.per_row, found.restrictor)
                 modes = [restricted("row_sum(value * mode[column])", mode=mode) for mode in self._modes]
-                noise = restricted("row_sum(value * value * noise[column])", noise=self._noise)
+                masses = restricted("row_sum(value * value * masses[column])", masses=self._masses)
                 del restricted
                 found = self._smoothed(found, aggregates, radius) if is_smoothed else self._kept(found)
                 return (
                     found,
-                    *self._move_to(self._coarse_matrix(found), modes, noise),
+                    *self._move_to(self._coarse_matrix(found), modes, masses),
                     Coarsening(aggregates, is_smoothed),
                 )
         return None
@@ -181,16 +186,21 @@ class _Builder:
         image = product(self._matrix, found.prolongator, _TRANSFER * nnz + _SLACK, False)
         return product(found.restrictor, image, min(self._room, _GROWTH * nnz + _SLACK), True)
 
-    def _move_to(self, matrix: Csr, modes: list[Array], noise: Array) -> tuple[Array, Array]:
+    def _move_to(self, matrix: Csr, modes: list[Array], masses: Array) -> tuple[Array, Array]:
         """An unknown whose diagonal is only rounding errors stands for a part that floats. It gets the scale 0."""
         algebra, each_row = self._algebra, partial(self._algebra.per_row, matrix.shape[0])
         del self._matrix
         diagonal = diagonal_of(algebra, matrix)
         scales = each_row(
-            "size = abs(diagonal[i]); where(size > noise[i], 1 / sqrt(size), 0)", diagonal=diagonal, noise=noise
+            """size = abs(diagonal[i]); noise = where(diagonal[i] > 0, above, below) * masses[i];
+            where(size > noise, 1 / sqrt(size), 0)""",
+            diagonal=diagonal,
+            masses=masses,
+            above=self._within,
+            below=NEGATIVE_WITHIN,
         )
         row_scales = scales if self._is_positive else signed(algebra, scales, diagonal)
         self._matrix = scaled(algebra, matrix, row_scales, scales)
-        self._noise = each_row("noise[i] * scales[i] * scales[i]", noise=noise, scales=scales)
+        self._masses = each_row("masses[i] * scales[i] * scales[i]", masses=masses, scales=scales)
         self._modes = [each_row("mode[i] * sqrt(abs(diagonal[i]))", mode=mode, diagonal=diagonal) for mode in modes]
         return row_scales, scales

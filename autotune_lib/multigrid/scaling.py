@@ -14,6 +14,7 @@ class Finest(NamedTuple):
     row_scales: Array
     column_scales: Array
     is_symmetric: bool
+    is_positive: bool
     fixed: Array | None = None
 
 
@@ -36,8 +37,9 @@ def finest(algebra: Algebra, matrix: Csr, shift: float | None) -> Finest:
     """With a `shift`, all rows get the sign of most, and the cycle gets none."""
     rows = matrix.shape[0]
     signs = diagonal = diagonal_of(algebra, matrix)
+    (negatives,) = algebra.sums(rows, "diagonal[i] < 0", diagonal=diagonal)
     if shift is not None:
-        sign = -1 if 2 * algebra.sums(rows, "diagonal[i] < 0", diagonal=diagonal)[0] > rows else 1
+        sign = -1 if 2 * negatives > rows else 1
         signs = algebra.per_row(rows, "sign", sign=sign)
         if sign * shift < 0:  # it makes the matrix more definite. Any other shift is left to the solver
             shares = algebra.per_row(matrix, "shift / maximum(row_sum(row == column), 1)", shift=shift)
@@ -48,8 +50,14 @@ def finest(algebra: Algebra, matrix: Csr, shift: float | None) -> Finest:
     )
     scales = algebra.per_row(matrix, formula, is_kept=True, diagonal=diagonal)
     matrix = _in_order(algebra, scaled(algebra, matrix, row_scales := signed(algebra, scales, signs, True), scales))
-    found = Finest(matrix, row_scales if shift is None else scales, scales, looks_symmetric(algebra, matrix))
-    return found if found.is_symmetric else _eliminated(algebra, found, diagonal)
+    found = Finest(
+        matrix,
+        row_scales if shift is None else scales,
+        scales,
+        looks_symmetric(algebra, matrix),
+        shift is not None or not negatives,
+    )
+    return found if found.is_symmetric else _eliminated(algebra, found)
 
 
 def _in_order(algebra: Algebra, matrix: Csr) -> Csr:
@@ -61,12 +69,11 @@ def _in_order(algebra: Algebra, matrix: Csr) -> Csr:
     return algebra.product(matrix, Csr(places, places[:-1], algebra.per_row(rows, "1"), matrix.shape), is_kept=True)
 
 
-def _eliminated(algebra: Algebra, level: Finest, diagonal: Array) -> Finest:
+def _eliminated(algebra: Algebra, level: Finest) -> Finest:
     """Clears the columns of the rows that have only a diagonal, as Dirichlet rows do."""
     is_fixed = algebra.per_row(level.matrix, "row_sum(abs(value) * (row != column)) == 0", "bool")
     matrix = algebra.revalued(level.matrix, "where(is_fixed[column] & (row != column), 0, value)", is_fixed=is_fixed)
     if not looks_symmetric(algebra, matrix):
         return level._replace(matrix=matrix)
-    formula = "where(is_fixed[i] & (diagonal[i] != 0), 1 / diagonal[i], 0)"
-    fixed = algebra.per_row(len(diagonal), formula, is_kept=True, is_fixed=is_fixed, diagonal=diagonal)
+    fixed = algebra.per_row(len(is_fixed), "is_fixed[i]", is_kept=True, is_fixed=is_fixed)
     return level._replace(matrix=matrix, is_symmetric=True, fixed=fixed)

@@ -9,6 +9,8 @@ from autotune_lib.multigrid.algebra import Algebra, in_scipy
 
 _LANCZOS_STEPS, _MARGIN, _EXHAUSTED = 10, 1.05, 1e-10
 _SAFELY_REGULAR = 1000  # times the size of an eigenvalue that counts as zero
+# A singular matrix whose values were rounded, to float32 or in a text file, may have negative eigenvalues this small.
+NEGATIVE_WITHIN = 1e-5
 _SYMMETRIC_WITHIN, _SKEW = 1e-6, 1e-4
 
 
@@ -58,22 +60,23 @@ def radius_of(algebra: Algebra, matrix: Csr, bound: float) -> float:
     return min(bound, max(1, _MARGIN * float(largest)))
 
 
-def dense_inverse(matrix: Csr, noise: np.ndarray) -> np.ndarray:
+def dense_inverse(matrix: Csr, masses: np.ndarray, within: float) -> np.ndarray:
     """The pseudo-inverse of a small matrix on the host, made positive if the matrix is symmetric.
 
-    `noise` is how far rounding may have moved each entry of the diagonal.
+    An eigenvalue counts as zero up to `within` times its vector's mass.
     """
     dense = in_scipy(matrix).toarray()
-    is_symmetric = abs(dense - dense.T).max() <= _SYMMETRIC_WITHIN
-    noise = noise + len(dense) * np.finfo("float64").eps
+    is_symmetric = abs(dense - dense.T).max(initial=0) <= _SYMMETRIC_WITHIN
+    noise = within * masses + len(dense) * np.finfo("float64").eps
     try:
         np.linalg.cholesky((dense + dense.T) / 2 - np.diag(_SAFELY_REGULAR * noise))
         return np.linalg.inv(dense)
     except np.linalg.LinAlgError:
         pass
     if is_symmetric:
-        sizes, left = np.linalg.eigh(dense)
-        sizes, right = abs(sizes), left.T
+        values, left = np.linalg.eigh(dense)
+        right, is_rounded = left.T, (values < 0) & (-values < NEGATIVE_WITHIN * masses @ left**2)
+        sizes = abs(values) * ~is_rounded
     else:
         left, sizes, right = np.linalg.svd(dense)
     return right.T / np.where(sizes > right**2 @ noise, sizes, np.inf) @ left.T

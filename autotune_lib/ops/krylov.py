@@ -111,7 +111,7 @@ class Krylov(SparseOperation):
     is_symmetric, steps_each_row = False, 10  # by default a solve takes at most `steps_each_row` * rows steps
     # A solve that stops early returns its last x, unless an earlier x had a residual this many times smaller.
     leeway = 1
-    allows_rounded_m = False  # whether x and the residual move by the same vector, so that M need not be quite linear
+    allows_rounded_m = False  # whether it loses nothing if M is only as linear as float32
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         raise NotImplementedError

@@ -70,7 +70,6 @@ class Bicgstab(Krylov):
     P, V, SHADOW, MP = range(OWN_VECTORS, OWN_VECTORS + 4)
     begin = Sweep(REDIRECT, True)
     trial = TimedSweep(Sweep(STABILISE), {"alpha": 0.25}, (1, 2), passes=7)
-    allows_rounded_m = True
 
     def step(self, recipe: Recipe, number: int) -> list[Action]:
         return [

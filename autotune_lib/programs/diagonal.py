@@ -11,6 +11,10 @@ from autotune_lib.programs.setup_kernels import setup_kernel
 _BLOCKS_EACH = 8
 
 
+class ZeroOnDiagonal(ValueError):
+    pass
+
+
 def declarations(dtype: str) -> str:
     return f"using value_t = {C_TYPES[dtype]};"
 
@@ -20,7 +24,7 @@ def inverted(diagonal: Array, dtype: str, shift: float | None) -> Array:
     pivots = diagonal if shift is None else abs(diagonal - shift)
     if not pivots.all():
         row, less = int((pivots == 0).argmax()), " less the shift" * bool(shift)
-        raise ValueError(f'M="jacobi" divides by the diagonal{less}, which is zero in row {row}: pass another M')
+        raise ZeroOnDiagonal(f'M="jacobi" divides by the diagonal{less}, which is zero in row {row}: pass another M')
     with np.errstate(over="ignore"):
         return converted(1 / pivots, dtype)
 

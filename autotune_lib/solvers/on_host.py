@@ -32,7 +32,8 @@ class HostSolver:
         self._task, self._dtype, self._multiply = task, dtype, multiply
         self._m: Callable[[Vector], Vector] = lambda vector: vector
         if diagonal is not None:
-            self._m = inverted(diagonal, "float64", task.jacobi_shift).__mul__
+            inverse = inverted(diagonal, "float64", task.jacobi_shift)
+            self._m = lambda vector: inverse * vector  # NumPy would take the array of a bound method for a temporary
         elif task.precondition:
             self._m = lambda vector: task.precondition(vector).astype("float64")
 

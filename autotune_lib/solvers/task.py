@@ -9,6 +9,7 @@ from autotune_lib.ops.sparse import Preconditioner
 
 BREAKDOWN = -1
 Watched = Literal["step", "cycle", "norm"]  # a callback gets x after each step or cycle, or each residual norm
+_FEWEST_CYCLES = 20  # with fewer steps allowed, multigrid would not finish either
 _FORESIGHT = 4  # early steps gain little, so the predicted steps left are capped at this multiple of those taken
 
 
@@ -40,7 +41,7 @@ class Task(NamedTuple):
     leeway: float = 1  # see `Krylov`
     shift_tensor: Any = None  # the tensor that `shift` was read from, which may require a gradient
     multigrid: str = ""  # "amg" or "auto", if M is still to be made from the matrix
-    most_left: float = math.inf  # if more steps than this seem to be left, the solve raises TooSlow
+    most_left: float = math.inf  # if more steps seem to be left than this or are allowed, the solve raises TooSlow
 
     @property
     def recipe(self) -> Recipe:
@@ -51,7 +52,12 @@ class Task(NamedTuple):
         return self.shift if self.method.name == "minres" else None
 
     def check_pace(self, steps: float, left: float) -> None:
-        if min(left, self.most_steps - steps) > self.most_left:
+        allowed = self.most_steps - steps
+        if (
+            self.most_left < math.inf
+            and allowed >= min(_FEWEST_CYCLES, self.most_left)
+            and left > min(self.most_left, allowed)
+        ):
             raise TooSlow(steps)
 
     def info(self, status: float, steps: float) -> int:

@@ -25,11 +25,13 @@ def _smooth(inverse: np.ndarray, weights: Sequence[float], matrix: Any, x: np.nd
 
 
 def _pyamgs(system: System) -> Any:
-    """It has its default settings, and is told the blocks of elasticity."""
+    """It has its default settings, but is told the blocks of elasticity, and that a singular system is so."""
     matrix, _, modes = system
     given, width = (matrix, 1) if modes is None else (matrix.tobsr((3, 3)), modes.shape[1])
     np.random.seed(0)  # for its estimates of eigenvalues
-    solver = pyamg.smoothed_aggregation_solver(given, modes, max_coarse=DENSE_ROWS // width)
+    solver = pyamg.smoothed_aggregation_solver(
+        given, modes, max_coarse=DENSE_ROWS // width, coarse_solver=("pinv", {"rtol": 1e-10})
+    )
     for level in solver.levels[:-1]:
         inverse = 1 / level.A.diagonal()
         radius = 1.05 * pyamg.util.linalg.approximate_spectral_radius(scipy.sparse.diags_array(inverse) @ level.A)

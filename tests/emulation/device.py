@@ -6,7 +6,7 @@ import os
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partialmethod
 from types import SimpleNamespace
 
 import numpy as np
@@ -213,10 +213,14 @@ class DeviceArray:
         return DeviceArray(self.memory[index])
 
     def __setitem__(self, index, other):
-        self.memory[index] = other.memory
+        self.memory[index] = getattr(other, "memory", other)
 
-    def __add__(self, other):
-        return DeviceArray(self.memory + other.memory)
+    def _applied(self, function, other):
+        return DeviceArray(function(self.memory, getattr(other, "memory", other)))
+
+    __add__, __sub__ = partialmethod(_applied, np.add), partialmethod(_applied, np.subtract)
+    __mul__, __truediv__ = partialmethod(_applied, np.multiply), partialmethod(_applied, np.divide)
+    __eq__ = partialmethod(_applied, np.equal)
 
     @property
     def ndim(self):

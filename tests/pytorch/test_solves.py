@@ -1,6 +1,7 @@
 """Solves on torch tensors, and their gradients beside those of a dense solve."""
 
 import pytest
+from scipy.sparse.linalg import aslinearoperator
 
 import autotune_lib as at
 from tests.solvers.systems import METHODS, neumann, right_side, suited
@@ -113,3 +114,22 @@ def test_the_gradient_of_a_singular_system_with_multigrid(place, monkeypatch, is
 
     (gradient,) = torch.autograd.grad(loss(b := given[:, 0].clone().requires_grad_()), b)
     assert float(gradient @ b.detach()) == pytest.approx(float(loss(b.detach())), rel=1e-5)
+
+
+def test_gradients_that_would_be_wrong_are_refused(place, monkeypatch):
+    monkeypatch.setattr("autotune_lib.multigrid.hierarchy.DENSE_ROWS", 10)
+    ids, values, b = system("cg", place)
+    A, factors = at.SparseMatrix.from_edges(*ids, values, (9, 9)), [2.0]
+    x, _ = at.linalg.cg(lambda v: factors[0] * (A @ v), b)
+    factors[0] = 3.0
+    with pytest.raises(RuntimeError, match="has changed since the solve"):
+        x.sum().backward()
+    for inner in (A + A, values[:1] * at.SparseMatrix(suited("cg", 3))):
+        with pytest.raises(TypeError, match="which it would lose"):
+            at.linalg.cg(aslinearoperator(10 * suited("cg", 3)) + inner, b)
+    values, b = (torch.tensor(each, device=place) for each in (neumann(7).data, right_side(49)))
+    x, _ = at.linalg.cg(
+        at.SparseMatrix(neumann(7)).with_values(values.requires_grad_()), b - b.mean(), rtol=1e-11, M="amg"
+    )
+    with pytest.raises(RuntimeError, match="keep one multigrid"):
+        x.sum().backward()

@@ -258,3 +258,33 @@ def test_it_serves_other_libraries_solvers(library):
         assert residual(matrix, host(method(A, xp.asarray(b), rtol=1e-10, M=M, maxiter=40)[0]), b) < 1e-9
     values = theirs.lobpcg(A, xp.asarray(right_side(SIDE**2, 2)), M=M, largest=False, tol=1e-6, maxiter=40)[0]
     np.testing.assert_allclose(np.sort(host(values)), linalg.eigsh(matrix, 2, sigma=0)[0], rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", ["cg", "minres"])
+def test_kept_levels_serve_a_matrix_whose_dirichlet_rows_have_changed(array, method):
+    matrix, b = -SYSTEMS["Dirichlet rows"](), right_side(SIDE**2)
+    M, later, shift = at.linalg.multigrid(matrix), 2 * matrix, {"shift": 0.001} if method == "minres" else {}
+    x, info = solve(method, later, array(b), rtol=1e-9, M=M, maxiter=25, **shift)
+    again, info_again = solve(method, later, array(b), array(x), rtol=2e-9, M=M, maxiter=1, **shift)
+    assert (info, info_again) == (0, 0) and again == pytest.approx(x)
+
+
+@pytest.mark.parametrize("digits", [7, 8, 9, 10, 11])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_neumann_matrix_whose_values_were_rounded(array, digits, sign):
+    matrix, b = FREE + sign * diags_array(FREE.diagonal() * 10.0**-digits), right_side(SIDE**2)
+    assert solve("cg", matrix, array(b - b.mean()), M="amg", maxiter=20)[1] == 0
+
+
+def test_auto_where_jacobi_cannot_serve(array):
+    matrix = SYSTEMS["isolated and empty rows"]()
+    b = array(matrix @ np.ones(matrix.shape[0]))
+    assert solve("cg", matrix, b, M="auto")[1] == solve("cg", matrix, b, "Mb", M="auto")[1] == 0
+    assert solve("cg", chain(600), array(np.ones(600)), M="auto", maxiter=100)[1] == 0
+
+
+def test_an_array_of_values_keeps_its_order():
+    matrix = scipy.sparse.coo_array(chain(50, -1.5, 2.5).tocsc())
+    M, x = at.linalg.multigrid(matrix), right_side(50)
+    assert M.with_values(matrix.toarray()).with_values(matrix.data) @ x == pytest.approx(M @ x)
+    assert "inverted" in str(at.linalg.multigrid(scipy.sparse.csr_array((0, 0))))

@@ -104,3 +104,23 @@ def test_arithmetic_that_is_refused():
         with pytest.raises(TypeError):
             operation()
     assert np.allclose(host((TALL.T @ A) @ np.ones(36)), TALL.T @ TALL @ np.ones(36))
+
+
+@EACH
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_a_complex_system_in_any_units(method, unit):
+    matrix, b = poisson(5).astype("complex64"), (right_side(25) + 1j) * unit
+    x, info = solve(method, matrix, b.astype("complex64"))
+    assert info == 0 and np.linalg.norm(b - matrix @ x.astype("complex128")) <= 2e-5 * np.linalg.norm(b)
+    assert solve(method, matrix, np.empty((25, 0), "complex64"))[0].shape == (25, 0)
+    with pytest.raises(ValueError, match="x0 must be"):
+        solve(method, matrix, b, "foo")
+
+
+def test_an_operator_may_reuse_its_array():
+    matrix, kept, X = poisson(5, 0.3), np.empty(25), right_side(25, 3)
+    reusing = linalg.LinearOperator((25, 25), lambda x: np.matmul(matrix.toarray(), x, out=kept), dtype="float64")
+    assert sum([at.SparseMatrix(matrix), np.array(2.0) * at.SparseMatrix(matrix), reusing]) @ X == pytest.approx(
+        4 * matrix @ X
+    )
+    assert solve("bicgstab", reusing, X, maxiter=20)[1] == 0

@@ -12,7 +12,7 @@ from scipy.sparse import linalg
 import autotune_lib as at
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.solvers import served
-from tests.solvers.systems import METHODS, host, poisson, residual, right_side, scipys_steps, solve, suited
+from tests.solvers.systems import METHODS, chain, host, poisson, residual, right_side, scipys_steps, solve, suited
 
 EACH = pytest.mark.parametrize("method", METHODS)
 
@@ -234,3 +234,9 @@ def test_threads_may_solve_and_wait_for_the_device(device):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(1, 5)))
+
+
+def test_jacobi_on_the_host_at_a_size_where_numpy_reuses_temporaries():
+    matrix, b = chain(2**15, middle=2.5), np.ones(2**15)
+    x, info = solve("cg", matrix, b, M="jacobi", maxiter=50)
+    assert info == 0 and residual(matrix, x, b) <= 1e-5

@@ -63,20 +63,20 @@ def _transposed_system(A: System, like: Tensor) -> System:
         return A.T
     if (transposed := _transposed(A, like)) is not None:
         return transposed
-    one, other = _probe(like, 2, len(like))
+    one, other = probe(like, 2, len(like))
     image = (A @ one).double()
     if abs(other.double() @ image - one.double() @ (A @ other).double()) > 10 * _SYMMETRIC_WITHIN * image.norm():
         raise RuntimeError("A is not symmetric and has no transpose, so the gradient is unknown: give it rmatvec")
     return A
 
 
-def _probe(like: Tensor, *shape: int) -> Tensor:
+def probe(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape).normal_(generator=torch.Generator(like.device).manual_seed(0))
 
 
 def _looks_symmetric(A: System, transposed: System, like: Tensor) -> bool:
-    probe = _probe(like, len(like))
-    product, other = ((each._constant() @ probe).double() for each in (A, transposed))
+    vector = probe(like, len(like))
+    product, other = ((each._constant() @ vector).double() for each in (A, transposed))
     return bool((product - other).norm() <= _SYMMETRIC_WITHIN * product.norm())
 
 
@@ -88,7 +88,7 @@ def _checked_solve(A: System, b: Tensor, task: Task, start: Tensor | None = None
     y, info = attempts(Systems(A, b, task), start, None)
     if info:
         return y, info
-    errors = y * _probe(y, *y.shape) * torch.finfo(y.dtype).eps
+    errors = y * probe(y, *y.shape) * torch.finfo(y.dtype).eps
     rounding, size = (each.double().norm(dim=0) for each in (A @ errors - task.shift * errors, b))
     return y, BREAKDOWN if (rounding > _MOST_ROUNDING * size).any() else 0
 

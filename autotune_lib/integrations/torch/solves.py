@@ -13,15 +13,16 @@ import torch
 from torch import Tensor
 
 from autotune_lib.api import calls
+from autotune_lib.api.preconditioners import StoredVCycle
 from autotune_lib.api.solves import attempts
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.api.systems import Fixed, System, Systems
-from autotune_lib.integrations.torch.adjoint import AdjointSystem
+from autotune_lib.integrations.torch.adjoint import AdjointSystem, probe
 from autotune_lib.integrations.torch.operator import is_transformed
 from autotune_lib.selection.options import current_options, using
 from autotune_lib.solvers.task import Task
 
-_USUAL_RTOL, _STEPS_EACH_ROW = 1e-5, 10
+_USUAL_RTOL, _STEPS_EACH_ROW, _SAME_WITHIN = 1e-5, 10, 100
 
 
 class _Solution(NamedTuple):
@@ -31,6 +32,7 @@ class _Solution(NamedTuple):
     steps: int  # the steps that the forward solve took
     info: int = 0
     start: Tensor | None = None
+    witness: Tensor | None = None  # the image of a random vector, if A is a function that may change
 
 
 def _backward_task(task: Task, b: Tensor, info: int) -> Task:
@@ -88,6 +90,16 @@ def _of_the_choice(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tu
     return _each_system(adjoint.preconditioned, r).to(x.dtype), z.to(x.dtype), diagonal.to(x.dtype)
 
 
+def _witness(A: Any, like: Tensor) -> Tensor:
+    with torch.no_grad(), torch.autocast(like.device.type, enabled=False):
+        return (A @ probe(like, len(like))).clone()
+
+
+def _is_still(A: Any, witness: Tensor) -> bool:
+    change, size = (each.double().norm() for each in (_witness(A, witness) - witness, witness))
+    return not change > _SAME_WITHIN * torch.finfo(witness.dtype).eps * size
+
+
 class _Solved(torch.autograd.Function):
     """Attaches a finished solution to autograd's graph, as a function of b, the matrix's values and the shift.
 
@@ -104,10 +116,15 @@ class _Solved(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, values, shift), (A, task, _, steps, info, _) = ctx.saved_tensors, ctx.solution
+        (x, values, shift), (A, task, _, steps, info, _, witness) = ctx.saved_tensors, ctx.solution
         _, needs_values, needs_shift, needs_image, _ = ctx.needs_input_grad
         with using(ctx.options), torch.autocast(x.device.type, enabled=False):
             with torch.no_grad():
+                if witness is not None and not _is_still(A, witness):
+                    raise RuntimeError(
+                        "the operator A has changed since the solve, so the gradient is unknown: "
+                        "bind what it uses when you make it, and edit none of that in place"
+                    )
                 y, r = _solve_adjoint(adjoint := AdjointSystem(A, task, x.detach()), grad.detach(), ctx.solution)
             if r is not None and torch.is_grad_enabled():
                 raise RuntimeError(
@@ -118,6 +135,15 @@ class _Solved(torch.autograd.Function):
                 raise RuntimeError(
                     "what an operator depends on has only first derivatives, and none if the loss depends on its "
                     "null space: pass one matrix as A"
+                )
+            if (
+                r is not None
+                and needs_values
+                and isinstance(getattr(task.precondition, "operator", None), StoredVCycle)
+            ):
+                raise RuntimeError(
+                    'A is singular and the loss depends on its null space, where M="amg" picks the solution by A\'s '
+                    "values: make the loss independent of it, or keep one multigrid as M"
                 )
             y = _Solved.apply(grad, values, shift, None, _Solution(adjoint.transposed, adjoint.task, y, steps))
             if not (needs_values or needs_shift or needs_image):
@@ -158,4 +184,6 @@ def solve(A: System, b: Tensor, x0: Any, task: Task, fixed: Fixed | None) -> tup
     solution = _Solution(
         A, _backward_task(systems.task, b, info), x, systems.steps, info, None if start is None else start.clone()
     )
+    if not getattr(A, "has_steps", True):
+        solution = solution._replace(witness=_witness(A, x))
     return _Solved.apply(*inputs, solution), info
