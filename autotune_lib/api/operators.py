@@ -293,4 +293,5 @@ def operator_of(given: Any, shape: tuple[int, int], name: str) -> Operator:
 
 
 def is_complex(given: Any) -> bool:
-    return not isinstance(given, SparseMatrix) and "complex" in str(getattr(given, "dtype", ""))
+    dtype = None if isinstance(given, SparseMatrix) else getattr(given, "dtype", None)
+    return dtype.kind == "c" if isinstance(dtype, np.dtype) else "complex" in str(dtype)

@@ -8,7 +8,7 @@ _STEP_US, _BYTES_EACH_US, _ENTRY_BYTES, _ROW_BYTES = 8, 2.6e6, 10, 90  # of a st
 _HOST_SLOWDOWN = 400
 _COARSENING, _COARSEST_ROWS, _USUAL_ROW = 8, 100, 7
 # Beside what grows with the matrix, each level has a fixed time for its set-up, and for its launches in a solve.
-_SETTING_UP_STEPS, _LEVEL_US = 150, 5500
+_SETTING_UP_STEPS, _LEVEL_US = 150, 7000
 _SOLVING_STEPS, _LAUNCHES_US = 90, 700
 
 

@@ -82,6 +82,7 @@ class SolveLaunches:
             assert sweeps[0]
             self._sweeps, self._sweep, self._operators = sweeps, sweeps[0].with_workspace(), operators
             self._graphs: dict[int, Callable[[int], None]] = {}
+            self._applications: dict[tuple[int, ...], list[Call]] = {}
 
     def release(self) -> None:
         """Hands the operators' workspaces on to later solves. This one must have ended, and does not run again."""
@@ -129,20 +130,17 @@ class SolveLaunches:
             case Precondition(source, target, count) if self._operators[1]:
                 yield from self._applied(1, source, target, source, count)
 
-    def _applied(self, place: int, source: int, target: int, partner: int, count: int) -> Iterator[Call]:
+    def _applied(self, place: int, source: int, target: int, partner: int, count: int) -> list[Call]:
         """The launches of A or of M, and of the inner products that follow."""
+        if calls := self._applications.get(key := (place, source, target, partner, count, self._turn)):
+            return calls
+        sweep = [*self._calls_of(Sweep(INNER_PRODUCT + count - 1, partner, target))] if count else []
+        if not isinstance(operator := self._operators[place], OperatorLaunches):
+            return [(self._call, (operator, source, target)), *sweep]
         x, y, beside = (self._first_vector + each * self._vector_bytes for each in (source, target, partner))
-        operator = self._operators[place]
-        if not isinstance(operator, OperatorLaunches):
-            yield self._call, (operator, source, target)
-        else:
-            sums = self._systems * (BANKS * STATE_SIZE + self._turn * self._capacity * SUM_SIZE)
-            if count and (fused := operator.with_inner_products(x, y, beside, self._first_scalar + 8 * sums, count)):
-                yield from fused
-                return
-            yield from operator.calls(x, y)
-        if count:
-            yield from self._calls_of(Sweep(INNER_PRODUCT + count - 1, partner, target))
+        sums = self._systems * (BANKS * STATE_SIZE + self._turn * self._capacity * SUM_SIZE)
+        fused = count and operator.with_inner_products(x, y, beside, self._first_scalar + 8 * sums, count)
+        return self._applications.setdefault(key, fused or operator.calls(x, y) + sweep)
 
     def _call(self, stream: int, function: Callable[[Any], Any], source: int, target: int) -> None:
         for system in np.flatnonzero(self.last_read["status"] <= Status.RESTING).tolist():

@@ -84,6 +84,7 @@ class Solve:
     """Solves as many systems as the kernels take at once. It can run again, with the same vectors and CUDA graph."""
 
     steps = 0  # the steps that the slowest system took in the last run
+    _peaks: Any = 0  # of each system's residual. A solve that watches its pace runs only once
     _batch_steps = 0  # the steps in the latest batch
 
     def __init__(self, kernels: SolveKernels, library: Library, like: Any, rows: int, given: int) -> None:
@@ -125,6 +126,13 @@ class Solve:
 
     def release(self) -> None:
         self._launches.release()
+
+    def _check_pace(self, states: np.ndarray) -> None:
+        if self._task.most_left < math.inf:
+            self._peaks = np.fmax(self._peaks, np.fmax(states["norm"], states["start"]))
+            for state, peak in zip(states, self._peaks, strict=True):
+                if state["status"] == Status.RUNNING:
+                    self._task.check_pace(state["steps"], peak, state["norm"], state["aim"])
 
     def _unwatched(self, x: Any, systems: int | slice) -> np.ndarray:
         """Runs the cycles. `x` is written before each wait, so that the last needs no other to follow it."""
@@ -171,7 +179,8 @@ class Solve:
         launches, kernels, unread = self._launches, self._kernels, self._batch_steps * is_ahead
         states, wanted = launches.last_read, 0.0
         if (left := _steps_left(states)) is not None:
-            self._task.check_pace(steps := max(states["steps"].tolist()), left)
+            self._check_pace(states)
+            steps = max(states["steps"].tolist())
             left = min(left, self._task.most_steps - steps)
             if is_ahead and left <= unread:
                 return None
@@ -203,7 +212,7 @@ class Solve:
         task, launches = self._task, self._launches
         states = launches.states()
         while not _have_ended(states):
-            task.check_pace(max(states["steps"].tolist()), _steps_left(states) or 0)
+            self._check_pace(states)
             if self._is_stepwise or task.watched != "cycle":
                 states = self._watched_cycle(states)
             else:
@@ -222,7 +231,7 @@ class Solve:
                 self._after([*_step(self._method, self._recipe, number), *self._method.look()]),
             )
             number += 1
-            task.check_pace(max(states["steps"].tolist()), _steps_left(states) or 0)
+            self._check_pace(states)
             if task.callback and states["steps"][0] > before and task.watched == "step":
                 task.callback(self._library.contiguous(self._launches.vector(X, 0)))
             elif task.callback and states["steps"][0] > before and task.watched == "norm":

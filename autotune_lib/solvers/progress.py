@@ -8,7 +8,7 @@ from math import inf, isfinite, ldexp, sqrt
 import numpy as np
 
 from autotune_lib.ops.krylov import Status
-from autotune_lib.solvers.task import Task, share_left
+from autotune_lib.solvers.task import Task
 
 _TOLERATED, _CAUTION = 2, 4
 
@@ -24,7 +24,7 @@ class Progress:
         self.x, self.scale, self.b_norm, self.epsilon = x, scale, b_norm, float(np.finfo(x.dtype).eps)
         self._task, self._mb_norm, self._tolerance = task, mb_norm, max(task.rtol * b_norm, task.atol * scale)
         self.status, self.steps, self.cycles = Status.RESTING, 0, 0
-        self._setbacks, self.a_norm, self._drift = 0, 0.0, 0.0
+        self._setbacks, self.a_norm, self._drift, self._peak = 0, 0.0, 0.0, 0.0
         self._is_strict = self._is_cut_short = self._is_broken = False
         self._best = self._best_m = self._least = self._least_m = self._lowest = self._saved = inf
         self._best_x = self._saved_x = x
@@ -103,9 +103,9 @@ class Progress:
             self.cut_short()
         elif estimate <= self.aim or self.steps >= self._task.most_steps:
             self.status = Status.RESTING
-        else:
-            share = share_left(max(self.b_norm, self.start), estimate, self.aim)
-            self._task.check_pace(self.steps, self.steps * share)
+        elif self._task.most_left < inf:
+            self._peak = max(self._peak, estimate)
+            self._task.check_pace(self.steps, self._peak, estimate, self.aim)
 
     def cut_short(self) -> None:
         self.status, self._is_cut_short = Status.RESTING, True

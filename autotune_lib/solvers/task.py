@@ -10,6 +10,7 @@ from autotune_lib.ops.sparse import Preconditioner
 BREAKDOWN = -1
 Watched = Literal["step", "cycle", "norm"]  # a callback gets x after each step or cycle, or each residual norm
 _FEWEST_CYCLES = 20  # with fewer steps allowed, multigrid would not finish either
+_PACE_FORESIGHT = 3  # so Jacobi gets a third of what multigrid would cost, to show its rate
 _FORESIGHT = 4  # early steps gain little, so the predicted steps left are capped at this multiple of those taken
 
 
@@ -51,13 +52,10 @@ class Task(NamedTuple):
     def jacobi_shift(self) -> float | None:
         return self.shift if self.method.name == "minres" else None
 
-    def check_pace(self, steps: float, left: float) -> None:
-        allowed = self.most_steps - steps
-        if (
-            self.most_left < math.inf
-            and allowed >= min(_FEWEST_CYCLES, self.most_left)
-            and left > min(self.most_left, allowed)
-        ):
+    def check_pace(self, steps: float, peak: float, norm: float, aim: float) -> None:
+        """Raises TooSlow. The rate is that from the residual's `peak`, since it often rises at first."""
+        left, allowed = steps * min(_PACE_FORESIGHT, share_left(peak, norm, aim)), self.most_steps - steps
+        if allowed >= min(_FEWEST_CYCLES, self.most_left) and left > min(self.most_left, allowed):
             raise TooSlow(steps)
 
     def info(self, status: float, steps: float) -> int:

@@ -51,6 +51,11 @@ def _jobs(steps: Lines, batches: Lines, apps: Lines, solves: Lines) -> Iterator[
     yield "PageRank", "CuPy", _gains(apps)
 
 
+def _multigrid(lines: Lines) -> Row:
+    gains = [line["jacobi_ms"] / line["auto_ms"] for line in lines]
+    return 'CG with `M="auto"`, which may move to multigrid', "our CG with Jacobi", gains
+
+
 def _nests(lines: Lines) -> Row:
     return "PolyBench's loop nests in C, untuned", "PPCG 0.09", nests.gains(lines)
 
@@ -59,6 +64,7 @@ def summary(lines_of: Callable[[str], Lines]) -> str:
     rows = [
         *_calls(*map(lines_of, ("bench", "energy"))),
         *_jobs(*map(lines_of, ("steps", "batches", "apps", "solves"))),
+        _multigrid(lines_of("multigrid")),
         _nests(lines_of("polybench")),
     ]
     return table(

@@ -227,7 +227,7 @@ def test_the_levels_are_recorded_and_fused(put, tmp_path):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("is_hard", [False, True])
 def test_auto_moves_to_multigrid_where_that_pays(array, monkeypatch, method, is_hard):
-    monkeypatch.setattr(solves, "multigrid_steps", lambda *_: (40, 40))
+    monkeypatch.setattr(solves, "multigrid_steps", lambda *_: (30, 30))
     matrix, b = diffusion(400) if is_hard else chain(400, middle=4.0), np.ones(400)
     x, info = solve(method, A := at.SparseMatrix(matrix), array(b), rtol=1e-8, M="auto")
     assert info == 0 and residual(matrix, x, b) <= 1e-8 and (A._state.cycle[1] is not None) == is_hard

@@ -197,7 +197,7 @@ class AdjointSystem:
     def _in_float64(self) -> Callable[[Tensor], Tensor] | None:
         M, dtype = self.task.precondition, self._like.dtype
         if M and M.operator.has_steps:
-            return M
+            return M.__call__  # a solve would round a cycle that it recognised, and projections need the exact one
         return M and (lambda vector: M(vector.to(dtype)).double())
 
     def _by(self, name: str, M: Any, **settings: Any) -> Task:
