@@ -1,6 +1,7 @@
 """The commands behind the figures in the docs. Run them in a checkout, as `python -m benchmarks COMMAND`."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -130,6 +131,14 @@ def steps(files: list[Path], output: Path = paths.PUBLISHED / "steps.jsonl") -> 
     from benchmarks.training import steps
 
     print(all_of("steps", _on_gpu(files, output, steps.measure)))
+
+
+@app.command()
+def messages(files: list[Path], output: Path = paths.PUBLISHED / "messages.jsonl") -> None:
+    """Time training steps of layers that run on generated kernels, beside PyG's, eagerly and as CUDA graphs."""
+    from benchmarks.training import steps
+
+    print(all_of("messages", _on_gpu(files, output, partial(steps.measure, models=steps.GENERATED))))
 
 
 @app.command()

@@ -45,6 +45,7 @@ def parts(folder: Path) -> dict[str, Part]:
         "multigrid": _study("multigrid", "multigrid", "matrices"),
         "multigrid-steps": _study("multigrid-steps", "multigrid_steps", "matrices"),
         "steps": _study("steps", "steps", _file("steps")),
+        "messages": _study("messages", "messages", _file("messages")),
         "steps-large": _study("steps", "steps", _file("steps_large")),
         "batches": _study("batches", "batches", _file("batches")),
         "passes": _study("passes", "passes", _file("passes")),

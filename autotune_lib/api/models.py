@@ -15,6 +15,7 @@ class Layer(NamedTuple):
 
     name, kind: its place in the model, and its class.
     why_not: why the layer does not run on our kernels, or did not in its last call. It is empty if the layer does.
+    work: what its last call ran on generated kernels, and what stopped the rest. It is empty if none were generated.
 
     >>> print(at.Layer("convs.0", "GCNConv", ""))
     convs.0 (GCNConv): our kernels
@@ -23,6 +24,7 @@ class Layer(NamedTuple):
     name: str
     kind: str
     why_not: str
+    work: str = ""
 
     @property
     def is_accelerated(self) -> bool:
@@ -30,7 +32,7 @@ class Layer(NamedTuple):
 
     def __str__(self) -> str:
         where = f"PyG's code, because {self.why_not}" if self.why_not else "our kernels"
-        return f"{self.name or 'the model'} ({self.kind}): {where}"
+        return f"{self.name or 'the model'} ({self.kind}): {where}" + f", which {self.work}" * bool(self.work)
 
 
 def _swapping(model: Any) -> Any:
@@ -44,7 +46,7 @@ def accelerate(model: Model) -> Model:
     """Makes the PyG layers in `model` run on our kernels, and returns that same model. Call it as before.
 
     Its outputs, gradients and `state_dict` stay the same as PyG's. A layer for which they would differ runs PyG's
-    own code, and `at.layers` says why. A warning is given if no layer can run on our kernels.
+    own code, and `at.layers` says why. A warning is given if the model has no message-passing layer.
 
     >>> model = at.accelerate(torch_geometric.nn.GCN(8, 16, num_layers=2))
     >>> model(torch.ones(3, 8), torch.tensor([[0, 1], [1, 2]])).shape
@@ -52,8 +54,8 @@ def accelerate(model: Model) -> Model:
     """
     if swapping := _swapping(model):
         swapping.swap(model)
-    if not (swapping and swapping.has_accelerated_layer(model)):
-        reason = found[0] if (found := layers(model)) else "it has no message-passing layer of PyG's"
+    if not layers(model):
+        reason = "it has no message-passing layer of PyG's"
         warnings.warn(f"at.accelerate can run no layer of this model on our kernels: {reason}", stacklevel=2)
     return model
 
@@ -79,7 +81,7 @@ def layers(model: Any) -> list[Layer]:
     convs.0 (SAGEConv): our kernels
     """
     swapping = _swapping(model)
-    return [Layer(*each) for each in swapping.obstacles(model)] if swapping else []
+    return [Layer(*each) for each in swapping.descriptions(model)] if swapping else []
 
 
 def graphed(step: Callable[..., Any]) -> Any:

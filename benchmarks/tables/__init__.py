@@ -10,6 +10,7 @@ TABLES: dict[str, list[Callable[[Lines], str]]] = {
     "bench": [kernels.small_tier, kernels.large_tier, kernels.reordered, kernels.against_tuning, kernels.fixed_formats],
     "host_cost": [kernels.host_cost],
     "steps": [training.step_means, training.steps, training.large_steps],
+    "messages": [training.messages],
     "batches": [training.batches],
     "passes": [applications.passes],
     "apps": [applications.pagerank],

@@ -44,6 +44,20 @@ def large_steps(lines: Lines) -> str:
     return table(["graph", "model", "milliseconds", "gain", "joules"], rows)
 
 
+def messages(lines: Lines) -> str:
+    cases = grouped(lines, lambda line: (line["graph"], line["model"]))
+    modes = list(grouped(lines, lambda line: line["mode"]).values())
+    rows = [[*case, *map(_times, both), pair(*_gigabytes(both[0]))] for case, both in cases.items()]
+    savings = [theirs / ours for ours, theirs in map(_gigabytes, modes[0]) if ours and theirs]
+    for name, summary in (("mean gain", mean), ("worst", min)):
+        rows.append([name, "", *(gain(summary(each)) for each in (*map(gains, modes), savings))])
+    return table(["graph", "layer", "eager", "captured", "peak GB, eager"], rows)
+
+
+def _gigabytes(line: Line) -> list[float]:
+    return [line.get(each, 0) / 1e3 for each in ("peak_mb", "peer_peak_mb")]
+
+
 def batches(lines: Lines) -> str:
     rows = []
     for (kind, model), group in grouped(lines, lambda line: (line["batches"], _MODELS[line["model"]])).items():

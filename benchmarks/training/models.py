@@ -8,8 +8,10 @@ from torch import Tensor
 from torch_geometric import nn
 
 import autotune_lib as at
+from benchmarks.training.own_layers import OWN_LAYERS
 
 HEADS, CLASSES, WARM_UP_STEPS = 4, 32, 2
+_PNA = ["mean", "min", "max", "std"], ["identity", "amplification", "attenuation"]
 LAYERS: dict[str, Callable[[int], Any]] = {
     "gcn": lambda width: nn.GCNConv(width, width, cached=True),
     "sage": lambda width: nn.SAGEConv(width, width),
@@ -18,6 +20,12 @@ LAYERS: dict[str, Callable[[int], Any]] = {
     "transformer": lambda width: nn.TransformerConv(width, width // HEADS, HEADS),
     "gin": lambda width: nn.GINConv(nn.MLP([width] * 3, norm=None)),
     "looped_gat": lambda width: nn.GATConv(width, width // HEADS, HEADS),
+    "ResGatedGraphConv": lambda width: nn.ResGatedGraphConv(width, width),
+    "FiLMConv": lambda width: nn.FiLMConv(width, width),
+    "GENConv": lambda width: nn.GENConv(width, width),
+    "PNAConv": lambda width: nn.PNAConv(width, width, *_PNA, deg=torch.ones(32, dtype=torch.int64)),
+    "CGConv": nn.CGConv,
+    **{each.__name__: each for each in OWN_LAYERS},
 }
 
 
@@ -35,6 +43,7 @@ class Model(torch.nn.Module):
         self.layers = torch.nn.ModuleList(LAYERS[recipe.kind](recipe.width) for _ in range(recipe.depth))
         self.norms = torch.nn.ModuleList(norm(recipe.width) for _ in range(recipe.depth))
         self.head = torch.nn.Linear(recipe.width, CLASSES)
+        self.edge_features: list[Tensor] = []  # of the first layer, if it takes any
 
     def forward(
         self, x: Tensor, edges: Tensor, labels: Tensor, members: Tensor | None = None, spare: int = 0
@@ -43,8 +52,10 @@ class Model(torch.nn.Module):
 
         Whoever pads a batch by hand puts the padding into `spare` more graphs.
         """
+        others = self.edge_features
         for layer, norm in zip(self.layers, self.norms, strict=True):
-            x = norm(layer(x, edges)).relu()
+            x, *others = found if isinstance(found := layer(x, edges, *others), tuple) else (found, *others)
+            x = norm(x).relu()
         x = x if members is None else nn.global_mean_pool(x, members, len(labels) + spare)
         return torch.nn.functional.cross_entropy(self.head(x[: len(labels)]), labels)
 

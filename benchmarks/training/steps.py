@@ -1,7 +1,7 @@
 """A training step of unmodified PyTorch Geometric models on whole graphs, on our kernels and on PyG's."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from itertools import product
 
@@ -13,6 +13,16 @@ from benchmarks.training.steps_worker import Run, Task
 from benchmarks.training.workers import SavedGraph, Workers, saved_graphs
 
 MODELS, MODES = ("gcn", "sage", "gat", "transformer"), ("eager", "compiled", "reduce-overhead", "captured")
+GENERATED = (
+    "ResGatedGraphConv",
+    "FiLMConv",
+    "GENConv",
+    "PNAConv",
+    "CGConv",
+    "GatedGCN",
+    "EdgeGCN",
+    "InteractionNetwork",
+)
 _LARGE = 50_000_000  # with this many entries the host's time plays no part, and so neither do CUDA graphs
 Outcomes = dict[tuple[bool, str], Run | str]  # by whether the run is ours, and its mode. Text tells why there is none
 
@@ -22,14 +32,17 @@ def _tasks(graph: SavedGraph, model: str) -> list[Task]:
     if graph.nnz > _LARGE:  # the other layers turn a sparse tensor back into edges
         ours, peers = MODES[:2], ("sparse_tensor" if model in ("gcn", "sage") else "eager", "compiled")
         return [Task(graph, model, *each) for each in (*product([True], ours), *product([False], peers))]
+    if model in GENERATED:  # torch.compile would fuse our side's messages itself
+        sides = [(True, "eager"), (True, "captured_eager"), (False, "eager"), (False, "captured")]
+        return [Task(graph, model, *each) for each in sides]
     theirs = [MODES[0], *["captured_eager"] * (model == "gat"), *MODES[1:]]
     return [Task(graph, model, *each) for each in (*product([True], MODES), *product([False], theirs))]
 
 
-def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
+def measure(gpu: int, campaign: Campaign, models: Sequence[str] = MODELS) -> Iterator[Line]:
     device = open_device(gpu)
     with saved_graphs(device, campaign) as graphs, Workers() as workers:
-        cases = list(product(graphs, MODELS))
+        cases = list(product(graphs, models))
         # What fails to compile here fails again in its turn, and its line then says so.
         wait([workers[case].submit(steps_worker.prepare, _tasks(*case), case[0].nnz <= _LARGE) for case in cases])
         for graph, model in cases:
@@ -66,5 +79,5 @@ def compared(outcomes: Outcomes, is_large: bool) -> Iterator[Line]:
     runs = [(run.loss, 1e-2 if "sparse" in key[1] else 2e-3) for key, run in outcomes.items() if isinstance(run, Run)]
     if not all(math.isclose(loss, runs[0][0], rel_tol=tolerance) for loss, tolerance in runs):
         raise ValueError(f"the losses differ: {outcomes}")
-    for mode in ["fastest"] if is_large else MODES:
+    for mode in ["fastest"] if is_large else (each for each in MODES if (False, each) in outcomes):
         yield {"mode": mode, **_side(outcomes, True, mode), **_side(outcomes, False, mode), "origin": "measured"}

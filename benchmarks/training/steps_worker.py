@@ -18,6 +18,7 @@ from benchmarks.left_out import no_decisions, wait_for_background
 from benchmarks.meters import MB, held_bytes, tidy, wall_ms
 from benchmarks.power import power_log
 from benchmarks.training.models import Recipe, captured, new_model, random_data, step_of
+from benchmarks.training.own_layers import OWN_LAYERS
 from benchmarks.training.workers import SavedGraph
 
 _COMPARED_STEP, _ROUNDS = 5, 3
@@ -67,6 +68,8 @@ def _backend(has_graphs: bool) -> Callable[..., Any]:
 
 def _model(task: Task, edge_index: Tensor) -> Any:
     model = new_model(Recipe(task.model, has_norms=True), task.is_ours, task.graph.place)
+    if isinstance(model.layers[0], OWN_LAYERS):
+        model.edge_features = [random_data(task.graph.nnz, task.graph.place)[0]]
     if task.mode not in _COMPILED:
         return model
     for layer in model.layers if task.model == "gcn" else ():  # as a first call would, after which it compiles anew
@@ -79,7 +82,7 @@ def prepare(tasks: Sequence[Task], is_small: bool) -> None:
     graph = tasks[0].graph
     (x, labels), edge_index = random_data(graph.nodes, graph.place), graph.edge_index()
     for task in tasks:
-        if task.mode in _COMPILED[:2]:
+        if task.mode in _COMPILED:
             with suppress(_Compiled):
                 _model(task, edge_index)(x, edge_index, labels)
         elif task.is_ours and task.mode == "eager" and is_small:
@@ -125,7 +128,7 @@ def _train(task: Task, uuid: str) -> Run:
     held_bytes()
     steps = math.ceil(_MEASURED_MS / _ROUNDS / wall_ms(step, 2))
     run = Run(statistics.median(wall_ms(step, steps) for _ in range(_ROUNDS)), sum(held_bytes()) / MB, loss)
-    if task.is_ours and task.mode == "captured" and step.func.why_not:
+    if task.is_ours and task.mode.startswith("captured") and step.func.why_not:
         raise ValueError(f"the step is not replayed: {step.func.why_not}")
     if not uuid:
         return run

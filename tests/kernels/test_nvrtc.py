@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
+from autotune_lib.generators.messages import kernels as messages
+from autotune_lib.generators.messages.terms import gradients_of
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
 from autotune_lib.programs import coo_to_csr, diagonal, features, grouping, listing, stored_values
@@ -124,3 +126,32 @@ def test_multigrids_formulas_compile(emulated):
     assert len(formulas) > 30
     for source in formulas:
         check(source, "formula", "sm_90")
+
+
+@ARCHITECTURES
+@pytest.mark.parametrize(("reduce", "summed"), [("sum", 1), ("amax", 1), ("", 1), ("", 8)])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_a_message_and_its_gradients_compile(dtype, reduce, summed, architecture):
+    term = ("pow", ("+", ("*", 0, 1), ("/", 2, 3)), 4)
+    for name in [
+        "fabs",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sqrt",
+        "sin",
+        "cos",
+        "tanh",
+        "erf",
+        "sigmoid",
+        "softplus",
+        "as_half",
+        "as_bfloat",
+    ]:
+        term = (name, term)
+    terms = (term, gradients_of((term,), ("1.0",))[0])
+    operands = [messages.Operand(place, dtype, (True, place != 1)) for place in (0, 1, 2, messages.EDGE)]
+    operands.append(messages.Operand(messages.NUMBER))
+    kernel = messages.Kernel(terms, (dtype,) * 2, tuple(operands), 3, (3, 8), 2, reduce, summed, dtype == "float64")
+    check(messages.source_of(kernel), messages.NAME, architecture)

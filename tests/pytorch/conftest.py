@@ -40,7 +40,8 @@ def launches(monkeypatch):
 def _no_graph_is_small(request, monkeypatch):
     """Otherwise a test's first sum would run PyG's code."""
     if "torch_geometric" in sys.modules and "small_new" not in request.node.name:
-        monkeypatch.setattr("autotune_lib.integrations.pyg.convolutions.SMALL_NUMBERS", 0)
+        for module in ("convolutions", "fused"):
+            monkeypatch.setattr(f"autotune_lib.integrations.pyg.{module}.SMALL_NUMBERS", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -82,24 +82,15 @@ def test_a_wrapper_around_forward_reaches_the_one_that_it_was_given(on_device, l
     assert not launches
 
 
-@pytest.mark.parametrize(
-    ("make", "reason"),
-    [
-        (lambda: torch.nn.Linear(1, 1), "it has no message-passing layer"),
-        (lambda: nn.ChebConv(1, 1, 1), "there is no kernel for this class"),
-        (lambda: nn.GraphSAGE(1, 1, 1, aggr="median"), "convs.0 .* MedianAggregation"),
-    ],
-)
-def test_a_model_with_no_covered_layer_gives_a_warning(make, reason):
-    with pytest.warns(UserWarning, match=f"can run no layer of this model on our kernels: .*{reason}") as caught:
-        at.accelerate(make())
+def test_a_model_with_no_message_passing_layer_gives_a_warning():
+    with pytest.warns(UserWarning, match="can run no layer of this model .* no message-passing layer") as caught:
+        at.accelerate(torch.nn.Linear(1, 1))
     assert caught[-1].filename == __file__
 
 
-def test_one_covered_layer_is_enough():
-    model = torch.nn.ModuleList([nn.ChebConv(1, 1, 1), nn.GCNConv(1, 1)])
+def test_any_message_passing_layer_is_enough():
     with warnings.catch_warnings(action="error"):
-        assert [each.is_accelerated for each in at.layers(at.accelerate(model))] == [False, True]
+        assert runs_on_ours(at.accelerate(nn.ChebConv(1, 1, 1)))
 
 
 @pytest.mark.parametrize("name", [name for name in LAYERS if "," not in name])

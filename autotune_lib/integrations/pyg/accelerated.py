@@ -1,4 +1,4 @@
-"""What the accelerated layers share: deciding whether a call can run exactly as in PyG, and noting what ran."""
+"""What the layers with kernels of their own share: deciding whether a call can run on those exactly as in PyG."""
 
 from functools import update_wrapper
 from importlib import import_module
@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer as with_side_effects
 from torch.nn.modules import module as torch_module
-from torch_geometric.nn import MessagePassing, aggr
+from torch_geometric.nn import aggr
 
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.integrations.pyg.checkpoints import as_in_the_first_pass
+from autotune_lib.integrations.pyg.fused import TRACED, Fused, is_class_method, is_exporting
 from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
@@ -28,14 +28,12 @@ REDUCTIONS = {
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
-NOTES = ("last_obstacle", "is_forward_wrapped")  # the attributes that calls set on a layer
 STAND_INS: dict[type, Any] = {}  # maps each of PyG's classes to our accelerated subclass
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 _HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
 MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MOST_ITEMS = MOST_ITEMS // 2  # of edges, and of the nodes on each side
-_TRACED = "the call is traced or transformed"
 
 
 def is_dense(tensor: Any, like: Tensor) -> bool:
@@ -59,12 +57,6 @@ def is_ids(tensor: Any, dimensions: int) -> bool:
         and tensor.dtype is torch.int64
         and tensor.dim() == dimensions
     )
-
-
-@torch.compiler.assume_constant_result
-def _is_exporting() -> bool:
-    """Runs outside the trace, since torch 2.11's `is_exporting` returns True inside any torch.compile trace."""
-    return torch.compiler.is_exporting()
 
 
 @torch.compiler.assume_constant_result
@@ -94,15 +86,12 @@ def _unpackaged(_: Any, module: str, name: str, state: dict[str, Any]) -> Any:
     return layer
 
 
-class Accelerated(MessagePassing):
+class Accelerated(Fused):
     """A mixin that precedes a PyG layer among a class's bases. `stands_in` then gives that class its `forward`."""
 
-    pyg_class: ClassVar[Any]
     code_checks: ClassVar[dict[type, CodeCheck]]  # by the class of the aggregation
     skipped_functions: ClassVar[tuple[Place, ...]] = ()  # the functions outside the class that our kernels replace
     node_axis, reductions = -2, tuple(REDUCTIONS.values())
-    last_obstacle = ""  # what kept the last call from our kernels
-    is_forward_wrapped = False  # whether a `forward` of the instance has been seen to call ours
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -157,8 +146,8 @@ class Accelerated(MessagePassing):
         answer holds for the second, even if a hook or a profiler has come or gone in between.
         """
         if torch.compiler.is_dynamo_compiling():
-            return self.obstacle() or (_TRACED if _is_exporting() or is_transformed() else "")
-        return as_in_the_first_pass(self.obstacle() or (_TRACED if is_transformed() or is_traced() else ""))
+            return self.obstacle() or (TRACED if is_exporting() or is_transformed() else "")
+        return as_in_the_first_pass(self.obstacle() or (TRACED if is_transformed() or is_traced() else ""))
 
     def shape_of(self, x: Any, edge_index: Any, size: Any = None) -> tuple[int, int] | None:
         """Returns the numbers of (targets, sources), or None if the call must fall back to PyG's code."""
@@ -177,17 +166,10 @@ class Accelerated(MessagePassing):
         rows = size[1] if size is not None else cols if rows is None else rows
         return self.refuse("there are too many nodes") if rows > _MOST_ITEMS or cols > _MOST_ITEMS else (rows, cols)
 
-    def note_obstacle(self, obstacle: str) -> None:
-        """Records the obstacle for `at.layers`. A compiled program records it again in each of its calls."""
+    def note_general(self, obstacle: str) -> None:
+        """What kept the call from the layer's own kernels says more."""
         if not torch.compiler.is_dynamo_compiling():
-            self._note(obstacle)
-        elif not _is_exporting():
-            with_side_effects(Accelerated._note, self, obstacle)  # a compiled checkpoint refuses plain side effects
-
-    def _note(self, obstacle: str) -> None:
-        self.__dict__["last_obstacle"] = obstacle
-        if "forward" in self.__dict__:
-            self.__dict__["is_forward_wrapped"] = True
+            self.__dict__.update(last_obstacle=self.last_obstacle or "its propagate was called directly", last_work="")
 
     def refuse(self, obstacle: str) -> Any:
         """Records the obstacle and returns None, so that the call falls back to PyG's code."""
@@ -229,17 +211,6 @@ class Accelerated(MessagePassing):
         """Whether PyG's own backward pass surely reads the targets' features."""
         return False
 
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """Lets PyG generate code for its own class on unpickling. Generated for this class, it would overwrite ours."""
-        plain: Any = object.__new__(self.pyg_class)
-        plain.__dict__.update(inspector=self.inspector, fuse=self.fuse)
-        plain._set_jittable_templates(raise_on_error)
-
-    def __prepare_scriptable__(self) -> None:
-        raise RuntimeError(
-            f"TorchScript cannot compile an accelerated {type(self).__name__}: call at.restore(model) first"
-        )
-
     def __reduce_package__(self, exporter: Any) -> tuple[Any, ...]:
         for module in (__name__, type(self).__module__):
             actions = [each.action.name for pattern, each in exporter.patterns.items() if pattern.matches(module)]
@@ -251,12 +222,6 @@ class Accelerated(MessagePassing):
         whole: Any = self.__getstate__()
         state = {name: each for name, each in whole.items() if not is_class_method(self, name)}
         return _unpackaged, (type(self).__module__, type(self).__name__, state)
-
-
-def is_class_method(layer: Any, name: str) -> bool:
-    """Whether an attribute of the instance is merely its class's method, as an explainer leaves `propagate`."""
-    method = layer.__dict__.get(name)
-    return getattr(method, "__self__", None) is layer and method.__func__ is getattr(type(layer), name, None)
 
 
 def _copied(function: Any) -> Any:
@@ -283,9 +248,7 @@ def stands_in(ours: Any) -> Any:
     def propagate(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(edge_index, Route):
             return self.on_route(edge_index, **kwargs)
-        if not torch.compiler.is_dynamo_compiling() and not getattr(self, "last_obstacle", True):
-            self.last_obstacle = "its propagate was called directly"
-        return plain.propagate(self, edge_index, *args, **kwargs)
+        return (Fused if isinstance(self, Fused) else plain).propagate(self, edge_index, *args, **kwargs)
 
     ours.forward, ours.propagate, ours.on_kernels = map(_copied, (forward, propagate, ours.on_kernels))
     update_wrapper(ours.forward, plain.forward, ("__doc__",), ())  # which also gives it PyG's signature

@@ -1,0 +1,70 @@
+"""Works a value out: for each edge, summed over features, or reduced over each node's edges."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autotune_lib.generators.messages.kernels import EDGE, NUMBER
+from autotune_lib.generators.messages.terms import with_leaves
+from autotune_lib.integrations.messages import gradients
+from autotune_lib.integrations.messages.launches import Job
+from autotune_lib.integrations.messages.values import Leaf, Piece, Value
+
+_FEW_FEATURES = 16  # an operand with a row for each edge is copied only if it has no more
+
+
+@dataclass
+class Copies:
+    """Copies of the operands that our backward pass reads. PyG's reads gathered rows, so callers may edit those."""
+
+    of_all: bool = False  # also of wide operands with a row for each edge
+    _made: dict[Hashable, tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    def of(self, leaf: Leaf) -> Any:
+        tensor = leaf.operand
+        if leaf.place == NUMBER or leaf.is_private:
+            return tensor
+        if leaf.place == EDGE and tensor.numel() > _FEW_FEATURES * len(tensor) and not self.of_all:
+            return tensor
+        if id(tensor) not in self._made:
+            self._made[id(tensor)] = tensor, tensor.clone()
+        return self._made[id(tensor)][1]
+
+    def forget(self, storage: int) -> None:
+        self._made = {key: pair for key, pair in self._made.items() if pair[0].untyped_storage().data_ptr() != storage}
+
+
+def _run(value: Value, piece: Piece, copies: Copies, **fields: Any) -> Tensor:
+    numbers: dict[Leaf, int] = {}
+    term = with_leaves(piece.term, lambda leaf: numbers.setdefault(leaf, len(numbers)))
+    job = Job((term,), (value.dtype,), tuple([each.place for each in numbers]), piece.features, value.sides, **fields)
+    operands = [each.operand for each in numbers]
+    if torch.is_grad_enabled() and any(wanted := tuple([getattr(each, "requires_grad", False) for each in operands])):
+        read = gradients.read_backwards(job.terms, job.reduce, wanted)
+        operands = [copies.of(leaf) if number in read else leaf.operand for leaf, number in numbers.items()]
+    return gradients.run(job, operands)[0]
+
+
+def _joined(value: Value, parts: list[Tensor]) -> Tensor:
+    whole = torch.cat(parts, value.cut + 1) if parts[1:] else parts[0]
+    return whole if whole.shape[1:] == value.features else whole.view(len(whole), *value.features)
+
+
+def for_each_edge(value: Value, copies: Copies) -> Tensor:
+    """A new, packed tensor."""
+    rows = _joined(value, [_run(value, each, copies) for each in value.pieces])
+    return rows.movedim(0, value.axis).contiguous() if value.axis else rows
+
+
+def summed(value: Value, axes: int, copies: Copies) -> Tensor:
+    """The sums over the last so many axes of the features, with the edges first."""
+    return _run(value, value.single(), copies, summed_axes=axes)
+
+
+def reduced(value: Value, side: int, reduce: str, copies: Copies) -> Tensor:
+    """It has the side's rows in place of the edges, and is 0 in a row that has none."""
+    rows = _joined(value, [_run(value, each, copies, reduce=reduce, target=side) for each in value.pieces])
+    return rows.movedim(0, value.axis) if value.axis else rows

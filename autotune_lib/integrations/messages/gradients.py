@@ -1,0 +1,118 @@
+"""Runs a job with its gradients. Those are jobs too, so there are derivatives of any order."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autotune_lib.generators.messages.kernels import EDGE, SHARED
+from autotune_lib.generators.messages.terms import ROUNDINGS, Term, gradients_of
+from autotune_lib.integrations.messages import by_torch, launches
+from autotune_lib.integrations.messages.launches import DTYPES, Job, used_by
+from autotune_lib.integrations.torch.operator import are_plain, is_traced, is_transformed
+
+_MOST_OUTPUTS = 4  # of one launch
+
+
+def run(job: Job, operands: Sequence[Any]) -> Sequence[Tensor]:
+    sides = job.sides
+    if job.reduce == "sum" and sides.is_crowded(job.target):
+        wide = tuple(torch.promote_types(each, torch.float32) for each in job.dtypes)
+        pieces = run(job._replace(target=sides.in_pieces(job.target), dtypes=wide), operands)
+        return [each.view(-1, *job.shape).sum(0).to(dtype) for each, dtype in zip(pieces, job.dtypes, strict=True)]
+    if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in operands):
+        return _Run.apply(job, *operands)
+    return launches.run(job, operands)
+
+
+@lru_cache(maxsize=1024)
+def read_backwards(terms: tuple[Term, ...], reduce: str, wanted: tuple[bool, ...]) -> frozenset[int]:
+    """The operands that the wanted gradients are worked out from."""
+    found = gradients_of(terms, (len(wanted),) * len(terms))
+    needed = tuple(term for number, term in found.items() if number < len(wanted) and wanted[number])
+    return frozenset(used_by(needed + terms * (reduce not in ("", "sum"))))
+
+
+class _Run(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, job: Job, *operands: Any) -> tuple[Tensor, ...]:
+        outputs, read = launches.run(job, operands), read_backwards(job.terms, job.reduce, ctx.needs_input_grad[1:])
+        ctx.job, ctx.stand_ins = (
+            job,
+            [(each.shape, each.dtype) if isinstance(each, Tensor) else each for each in operands],
+        )
+        saved = [each if number in read and isinstance(each, Tensor) else None for number, each in enumerate(operands)]
+        ids = (each.ids for each in job.sides.listed)  # so that an edit of those is noticed
+        ctx.save_for_backward(*saved, outputs[0] if job.reduce not in ("", "sum") else None, *ids)
+        ctx.set_materialize_grads(False)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        job, saved, count = ctx.job, ctx.saved_tensors, len(ctx.stand_ins)
+        pairs = zip(saved, ctx.stand_ins, strict=False)
+        operands = [each if not isinstance(stand_in, float) else stand_in for each, stand_in in pairs]
+        seeds: list[Term | None] = [None if grad is None else count + place for place, grad in enumerate(grads)]
+        job = job._replace(places=(*job.places, *[job.target if job.reduce else EDGE] * (len(grads) + 1)))
+        operands += [*grads, None]
+        with torch.autocast(job.sides.listed[0].ids.device.type, enabled=False):
+            if saved[count] is not None and grads[0] is not None:
+                seeds[0] = _shared_among_ties(job, operands, saved[count].detach())
+            found = gradients_of(job.terms, tuple(seeds))
+            wanted = {
+                number: term for number, term in found.items() if number < count and ctx.needs_input_grad[number + 1]
+            }
+            results = _gradients(job, operands, wanted, ctx.stand_ins)
+        return None, *map(results.get, range(count))
+
+
+def _run_backwards(job: Job, operands: Sequence[Any]) -> Sequence[Tensor]:
+    used = used_by(job.terms)
+    operands = [each if number in used else None for number, each in enumerate(operands)]
+    is_seen = is_traced() or is_transformed() or not are_plain(*operands)
+    return by_torch.run(job, operands) if is_seen else run(job, operands)
+
+
+def _shared_among_ties(job: Job, operands: list[Any], result: Tensor) -> Term:
+    """Divides the gradient among the edges that reach the extreme. As in torch, a result of 0 counts one more."""
+    operands[-1], is_tie = result, ("==", (ROUNDINGS[DTYPES[result.dtype]], job.terms[0]), len(operands) - 1)
+    dtype = torch.promote_types(result.dtype, torch.float32)
+    with torch.no_grad():
+        (ties,) = _run_backwards(
+            job._replace(terms=(("?:", is_tie, "1.0", "0.0"),), dtypes=(dtype,), reduce="sum"), operands
+        )
+    operands[-2] = operands[-2] / (ties + (result == 0)).clamp_(min=1)
+    return ("?:", is_tie, len(operands) - 2, "0.0")
+
+
+def _gradients(job: Job, operands: Sequence[Any], terms: dict[int, Term], forms: Sequence[Any]) -> dict[int, Tensor]:
+    """Operands whose gradients have the same rows share a launch. `forms` are their shapes and dtypes."""
+    groups, found = defaultdict[tuple[str, int, int], list[int]](list), {}
+    for number in terms:
+        if (place := job.places[number]) == EDGE:
+            lengths = forms[number][0][1:]
+            groups["", -1, next((at for at, each in enumerate(reversed(lengths)) if each > 1), len(lengths))].append(
+                number
+            )
+        else:
+            # What all edges share is summed over any side's rows first.
+            groups["sum", max(job.target, 0) if place == SHARED else place, 0].append(number)
+    for (reduce, target, summed_axes), numbers in groups.items():
+        for first in range(0, len(numbers), _MOST_OUTPUTS):
+            some = numbers[first : first + _MOST_OUTPUTS]
+            own = job._replace(
+                terms=tuple(map(terms.__getitem__, some)), reduce=reduce, target=target, summed_axes=summed_axes
+            )
+            shapes, dtypes = zip(*map(forms.__getitem__, some), strict=True)
+            # What is still to be summed keeps the precision of a sum.
+            wide = (
+                d if s == own.shape else torch.promote_types(d, torch.float32)
+                for s, d in zip(shapes, dtypes, strict=True)
+            )
+            outputs = _run_backwards(own._replace(dtypes=tuple(wide)), operands)
+            for number, output, shape, dtype in zip(some, outputs, shapes, dtypes, strict=True):
+                found[number] = output if output.shape == shape else output.sum_to_size(shape).to(dtype)
+    return found

@@ -1,0 +1,361 @@
+"""A mode of torch in which a gather of wide rows gives a lazy tensor, and a scatter runs what was done to it.
+
+The layer's own code runs, and PyG's, so whatever those do stays right. Only the tensors for each edge are not made.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from autotune_lib.generators.messages.kernels import EDGE
+from autotune_lib.gpu.arrays import HOST
+from autotune_lib.integrations.messages import evaluation, rules
+from autotune_lib.integrations.messages.elementwise import RULES
+from autotune_lib.integrations.messages.evaluation import Copies
+from autotune_lib.integrations.messages.launches import DTYPES
+from autotune_lib.integrations.messages.lazy import ABOUT_ITS_FORM, Lazy, State, about_its_form, lazy_of, made_real
+from autotune_lib.integrations.messages.sides import Sides
+from autotune_lib.integrations.messages.values import Unfit, Value, of_tensor, without
+from autotune_lib.integrations.torch.operator import is_traced, is_transformed
+from autotune_lib.integrations.torch.tensors import gpu_of
+from autotune_lib.programs.grouping import MOST_ITEMS
+
+LEAST_WIDTH = 8  # torch's own operations are quick enough on narrower rows
+_RESHAPES = ("view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze", "contiguous")
+_SLICES = ("getitem", "transpose", "permute", "movedim", "t", "narrow", "select", "chunk", "split", "unbind", "expand")
+_CASTS = ("to", "float", "double", "half", "bfloat16", "type_as", "clone")
+_FRESH = ("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
+_IN_PLACE = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "ipow": "pow"}
+_OTHER_EDITS = ("setitem", "iand", "ior", "ixor", "imod", "ifloordiv", "ilshift", "irshift", "set", "imatmul")
+_SCATTERED = dict.fromkeys(("input", "dim", "index", "src"))
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "scatter_add": _SCATTERED,
+    "scatter_reduce": _SCATTERED | {"reduce": None, "include_self": True},
+    "index_add": dict.fromkeys(("input", "dim", "index", "source")),
+    "index_select": dict.fromkeys(("input", "dim", "index")),
+    "cat": {"tensors": None, "dim": 0},
+    "sum": {"input": None, "dim": None, "keepdim": False},
+    "linear": dict.fromkeys(("input", "weight", "bias")),
+    "matmul": dict.fromkeys(("input", "other", "")),
+}
+_SCATTERS = ("scatter_add", "scatter_reduce", "index_add")
+_EMBEDDING_OPTIONS = ("max_norm", "scale_grad_by_freq", "sparse")
+_MOST_ITEMS, _MOST_WIDTH = MOST_ITEMS // 2, 2**20
+_OWNERS = (torch, Tensor, torch.nn.functional)
+
+
+class _Active(threading.local):
+    recording: "Recording | None" = None
+
+
+@cache
+def _name_of(function: Any) -> tuple[str, bool]:
+    """The name of one of torch's own functions or else "", and whether it edits its first argument."""
+    spelt = getattr(function, "__name__", "")
+    name = spelt.strip("_")
+    edits = name in (*_IN_PLACE, *_OTHER_EDITS) or (spelt.endswith("_") and not spelt.endswith("__"))
+    edits = edits or getattr(getattr(function, "_schema", None), "is_mutable", False)
+    spellings = (spelt, f"__{name}__")
+    is_torchs = any(
+        getattr(owner, each, None) is function for owner in (*_OWNERS, torch._C.TensorBase) for each in spellings
+    )
+    return _IN_PLACE.get(name, name) if is_torchs else "", edits
+
+
+def _tensors_in(given: Any) -> list[Tensor]:
+    if isinstance(given, list | tuple):
+        return [tensor for each in given for tensor in _tensors_in(each)]
+    return [given] if isinstance(given, Tensor) else []
+
+
+def _storage_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if rules.is_plain(tensor) and torch._C._has_storage(tensor) else 0
+
+
+def _settled(given: Any) -> Any:
+    """The real tensor of a lazy one that has been worked out."""
+    if type(given) is Lazy:
+        return given.state.real() if given.state.is_real else given
+    return type(given)(map(_settled, given)) if type(given) in (list, tuple) else given
+
+
+class Recording(TorchFunctionMode):
+    """Lazy tensors that outlive it are worked out at its end."""
+
+    active = _Active()
+
+    def __init__(self, least_numbers: int) -> None:
+        """A tensor for each edge is lazy if it would have so many numbers."""
+        super().__init__()
+        self._least_numbers, self._needs_gradients, self._copies = least_numbers, torch.is_grad_enabled(), Copies()
+        self._sides: dict[tuple[int, torch.device], Sides] = {}
+        self._states, self._zeros = weakref.WeakSet[State](), weakref.WeakValueDictionary[int, Tensor]()
+        self.fused: dict[str, None] = {}  # what has run on generated kernels
+        self.stopped: dict[str, None] = {}  # what has made a tensor for each edge
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        self.active.recording = self
+        try:
+            with self:
+                result = function()
+        finally:
+            self.active.recording = None
+        for state in list(self._states):
+            self._stop(state, "the layer keeps or returns it")
+        return made_real(result)
+
+    def _stop(self, state: State, reason: str, copies: Copies | None = None) -> None:
+        if not state.is_real:
+            self.stopped |= {reason: None} if state.value.width >= LEAST_WIDTH else {}
+            state.real(copies)
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
+        named = named or {}
+        if function in ABOUT_ITS_FORM:
+            return about_its_form(function, arguments, named)
+        (name, edits), arguments = _name_of(function), _settled(tuple(arguments))
+        named = {key: _settled(each) for key, each in named.items()}
+        lazies = [each for each in _tensors_in([*arguments, *named.values()]) if type(each) is Lazy]
+        edits = edits or bool(named.get("inplace"))
+        if name and "out" not in named and self._may_record():
+            try:
+                return self._recorded(name, edits, bool(lazies), function, arguments, named)
+            except Unfit:
+                pass
+        for each in lazies:
+            self._stop(each.state, f"`{getattr(function, '__name__', function)}` is applied to it")
+        if edits or "out" in named:
+            is_foreign = hasattr(function, "_schema")
+            self._before_edit(
+                [
+                    named.get("out"),
+                    *([*arguments, *named.values()] if is_foreign else arguments[:1] or named.get("input", ())),
+                ]
+            )
+        arguments, named = made_real((arguments, named))
+        result = function(*arguments, **named)
+        for each in _tensors_in([*arguments, *named.values()]) if self._zeros else ():  # a view could be edited unseen
+            self._zeros.pop(id(each), None)
+        if name in ("zeros", "new_zeros"):
+            self._zeros[id(result)] = result
+        return result
+
+    def _may_record(self) -> bool:
+        """Inside a user's Function, say, a lazy tensor would lose its gradient."""
+        return torch.is_grad_enabled() == self._needs_gradients and not (is_traced() or is_transformed())
+
+    def _before_edit(self, given: Any) -> None:
+        """Works out the lazy tensors that read what is about to change."""
+        for tensor in _tensors_in(given):
+            if type(tensor) is Lazy:
+                tensor.state.edits.count += 1
+                tensor = tensor.state.real()
+            self._zeros.pop(id(tensor), None)
+            if not (storage := _storage_of(tensor)):
+                continue
+            stale = [key for key, each in self._sides.items() if each.reads(storage)]
+            for state in list(self._states):
+                if stale or any(_storage_of(each.operand) == storage for each in state.value.leaves()):
+                    self._stop(state, "an operand is edited in place", Copies(of_all=True))
+            self._copies.forget(storage)
+            for key in stale:
+                del self._sides[key]
+
+    def _lazy(self, value: Value, base: State | None = None, replay: Any = None) -> Lazy:
+        self._states.add(state := State(value, self._copies, base, replay))
+        return lazy_of(state)
+
+    def _recorded(self, name: str, edits: bool, has_lazies: bool, function: Any, arguments: Any, named: Any) -> Any:
+        first = arguments[0] if arguments else None
+        if name in _SCATTERS:
+            return self._scattered(name, edits, *_bound(name, arguments, named))
+        if not has_lazies:
+            return self._without_lazies(name, function, arguments, named)
+        if name in RULES:
+            value = rules.elementwise(RULES[name], function, arguments, named)
+            return self._edited(first, value) if edits else self._lazy(value)
+        if name in ("cat", "concat", "concatenate", "stack"):
+            tensors, dim = _bound("cat", arguments, named)
+            return self._lazy(rules.concatenation(tensors, dim, name == "stack"))
+        if name in ("expand_as", "view_as", "reshape_as") and not named:
+            shape = arguments[1].state.value.shape if type(arguments[1]) is Lazy else arguments[1].shape
+            return self.__torch_function__(getattr(Tensor, name.removesuffix("_as")), (), (first, shape))
+        if type(first) is not Lazy or edits:
+            raise Unfit
+        return self._of_lazy(first, name, function, arguments[1:], named)
+
+    def _without_lazies(self, name: str, function: Any, arguments: Any, named: Any) -> Any:
+        if name == "index_select":
+            return self._gathered(*_bound(name, arguments, named))
+        if name == "embedding" and function is torch.nn.functional.embedding and len(arguments) == 2:
+            if (
+                all(named.get(each) in (None, False) for each in _EMBEDDING_OPTIONS)
+                and named.get("padding_idx") is None
+            ):
+                return self._gathered(arguments[1], 0, arguments[0])
+        elif name == "getitem" and self._is_worth_gathering(arguments[0], 0, ids := arguments[1]):
+            return self._gathered(arguments[0], 0, torch.where(ids < 0, ids + len(arguments[0]), ids))
+        raise Unfit
+
+    def _of_lazy(self, lazy: Lazy, name: str, function: Any, others: Any, named: Any) -> Any:
+        state, value = lazy.state, lazy.state.value
+
+        def call(tensor: Tensor) -> Any:
+            return function(tensor, *others, **named)
+
+        if name in _FRESH or name in _CASTS:
+            return self._like_or_cast(lazy, name, function, others, named)
+        if name in ("linear", "matmul"):
+            _, weight, bias = _bound(name, (lazy, *others), named)
+            weight = weight.t() if name == "matmul" and rules.is_plain(weight) and weight.dim() == 2 else weight
+            if isinstance(product := rules.linear(value, weight, bias, self._copies), Tensor):
+                return self._noted("sums over features", product)
+            if product.width >= LEAST_WIDTH and any(each.place == EDGE for each in product.leaves()):
+                self.stopped["`linear` is applied to the edges' own features"] = None
+            return self._noted("products on the nodes", product)
+        if name in ("sum", "mean"):
+            _, dims, keepdim = _bound("sum", (lazy, *others), named)
+            dtype = function(rules.stand_in(lazy), 0).dtype
+            return self._noted(
+                "sums over features", rules.sum_over(value, dims, keepdim, name == "mean", dtype, self._copies)
+            )
+        if name == "dropout" and function is torch.nn.functional.dropout and not (named["p"] and named["training"]):
+            return lazy
+        if name == "detach":
+            pieces = tuple(each.mapped(Tensor.detach, each.features) for each in value.pieces)
+            return self._lazy(value._replace(pieces=pieces), state, call)
+        if (
+            name not in (*_RESHAPES, *_SLICES)
+            or _tensors_in([*others, *named.values()])
+            or (name == "getitem" and not _is_basic(others[0]))
+        ):
+            raise Unfit
+        if not isinstance(found := (rules.reshaping if name in _RESHAPES else rules.slicing)(value, call), list):
+            return self._lazy(found, state, call)
+        return tuple(self._lazy(each, state, lambda real, at=at: call(real)[at]) for at, each in enumerate(found))
+
+    def _like_or_cast(self, lazy: Lazy, name: str, function: Any, others: Any, named: Any) -> Any:
+        if name in _FRESH and any(type(each) is Lazy for each in _tensors_in([*others, *named.values()])):
+            raise Unfit
+        given = rules.stand_in(lazy)
+        found = function(given, *(map(rules.stand_in, others) if name in _CASTS else others), **named)
+        if name == "new_zeros":
+            self._zeros[id(found)] = found
+        if name in _FRESH:
+            return found
+        if found.dtype not in DTYPES or found.device != given.device:
+            raise Unfit
+        return lazy if found is given else self._lazy(rules.cast(lazy.state.value, found.dtype))
+
+    def _noted(self, work: str, found: Value | Tensor) -> Tensor:
+        self.fused[work] = None
+        return found if isinstance(found, Tensor) else self._lazy(found)
+
+    def _edited(self, target: Any, value: Value) -> Lazy:
+        if type(target) is not Lazy or not target.state.is_alone or value.shape != target.state.value.shape:
+            raise Unfit
+        (state := target.state).edits.count += 1
+        state.value = value._replace(dtype=state.value.dtype)
+        return lazy_of(state)
+
+    def _is_worth_gathering(self, source: Any, dim: Any, ids: Any) -> bool:
+        if not (rules.is_plain(source) and source.dtype in DTYPES and isinstance(dim, int)):
+            return False
+        if not (isinstance(ids, Tensor) and ids.dtype in (torch.int32, torch.int64) and ids.dim() == 1):
+            return False
+        if not -source.dim() <= dim < source.dim() or not source.numel() or ids.device != source.device:
+            return False
+        width, edges = source.numel() // source.shape[dim], len(ids)
+        fits = 1 < edges <= _MOST_ITEMS and source.shape[dim] <= _MOST_ITEMS and width <= _MOST_WIDTH
+        return fits and width >= LEAST_WIDTH and edges * width >= self._least_numbers and gpu_of(source.device) != HOST
+
+    def _side_of(self, ids: Tensor, rows: int) -> tuple[Sides, int]:
+        ids = ids.as_tensor() if hasattr(ids, "as_tensor") else ids  # as PyG's Index has
+        if not rules.is_plain(ids):
+            raise Unfit
+        if (key := (len(ids), ids.device)) not in self._sides:
+            self._sides[key] = Sides(ids, len(ids))
+        return self._sides[key], self._sides[key].number_of(ids, rows)
+
+    def _gathered(self, source: Any, dim: Any, ids: Any) -> Lazy:
+        if not self._is_worth_gathering(source, dim, ids):
+            raise Unfit
+        return self._lazy(of_tensor(source, dim % source.dim(), *self._side_of(ids, source.shape[dim])))
+
+    def _scattered(
+        self, name: str, edits: bool, target: Any, dim: Any, index: Any, source: Any, *settings: Any
+    ) -> Tensor:
+        reduce, with_target = settings or ("sum", True)
+        is_zero = id(target) in self._zeros and not target.requires_grad
+        if not (
+            isinstance(index, Tensor) and isinstance(dim, int) and isinstance(source, Tensor) and rules.is_plain(target)
+        ):
+            raise Unfit
+        if reduce not in ("sum", "amax", "amin") or not (
+            with_target if reduce == "sum" else is_zero and not with_target
+        ):
+            raise Unfit
+        with torch._C.DisableTorchFunctionSubclass():
+            shape, dtype, place = tuple(source.shape), source.dtype, source.device
+        if not -len(shape) <= dim < len(shape) or (dtype, place, len(shape)) != (
+            target.dtype,
+            target.device,
+            target.dim(),
+        ):
+            raise Unfit
+        dim %= len(shape)
+        ids = index if name == "index_add" else _ids_along(index, shape, dim)
+        if (
+            without(shape, dim) != without(target.shape, dim)
+            or not self._is_worth_gathering(target, dim, ids)
+            or len(ids) != shape[dim]
+        ):
+            raise Unfit
+        sides, side = self._side_of(ids, target.shape[dim])
+        value = (
+            source.state.value
+            if type(source) is Lazy
+            else of_tensor(source, dim, sides)
+            if rules.is_plain(source)
+            else None
+        )
+        if not value or value.sides is not sides or value.axis != dim:
+            raise Unfit
+        found = evaluation.reduced(value, side, reduce, self._copies)
+        self.fused[{"sum": "sums", "amax": "maxima", "amin": "minima"}[reduce] + " over each node's edges"] = None
+        if not edits:
+            return found.clone(memory_format=torch.contiguous_format) if is_zero else target + found
+        self._before_edit(target)
+        return target.copy_(found) if is_zero else target.add_(found)
+
+
+def _ids_along(index: Tensor, shape: Sequence[int], dim: int) -> Tensor:
+    """The ids of a scatter's index, which must be the same for all features."""
+    index = index.as_tensor() if hasattr(index, "as_tensor") else index
+    if not rules.is_plain(index) or index.shape != shape:
+        raise Unfit
+    if any(
+        stride and length > 1 for stride, length in zip(without(index.stride(), dim), without(shape, dim), strict=True)
+    ):
+        raise Unfit
+    return index.as_strided((shape[dim],), (index.stride(dim),))
+
+
+def _is_basic(index: Any) -> bool:
+    parts = index if type(index) is tuple else (index,)
+    return all(each is None or each is ... or type(each) in (int, slice) for each in parts)
+
+
+def _bound(name: str, arguments: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    """The arguments of a call in their order, with their defaults."""
+    parameters = _PARAMETERS[name]
+    given = dict(zip(parameters, arguments, strict=False)) | named
+    if len(arguments) > len(parameters) or given.keys() - parameters.keys():
+        raise Unfit
+    return list((parameters | given).values())

@@ -1,0 +1,140 @@
+"""What every accelerated layer has: its `propagate` runs under a `Recording`, and it notes what ran."""
+
+from functools import partial
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer as with_side_effects
+from torch_geometric.nn import MessagePassing
+
+from autotune_lib.gpu.arrays import HOST
+from autotune_lib.integrations.messages.lazy import Lazy
+from autotune_lib.integrations.messages.recording import Recording
+from autotune_lib.integrations.pyg.checkpoints import as_in_the_first_pass
+from autotune_lib.integrations.torch.capturing import is_for_a_graph
+from autotune_lib.integrations.torch.operator import is_traced, is_transformed
+from autotune_lib.integrations.torch.tensors import gpu_of
+
+SMALL_NUMBERS = 2**24  # with fewer in a tensor for each edge, an eager call waits for Python anyway
+NOTES = ("last_obstacle", "last_work", "is_forward_wrapped")  # the attributes that calls set on a layer
+TRACED = "the call is traced or transformed"
+_classes = WeakValueDictionary[type, type]()
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Runs outside the trace, since torch 2.11's `is_exporting` returns True inside any torch.compile trace."""
+    return torch.compiler.is_exporting()
+
+
+def _widest(named: dict[str, Any]) -> int:
+    """The most numbers that a node or an edge has in the arguments of `propagate`."""
+    tensors = (each for given in named.values() for each in (given if isinstance(given, tuple | list) else [given]))
+    return max((each.numel() // max([1, *each.shape]) for each in tensors if isinstance(each, Tensor)), default=0)
+
+
+def _obstacle(edge_index: Any, named: dict[str, Any], least_numbers: int) -> str:
+    if is_traced() or is_transformed():
+        return TRACED
+    if not isinstance(edge_index, Tensor) or gpu_of(edge_index.device) == HOST:
+        return "its tensors are not on a GPU"
+    edges = edge_index.numel() // 2 if edge_index.layout is torch.strided else edge_index._nnz()
+    return "the graph is small, so PyG's operations cost Python less" if edges * _widest(named) < least_numbers else ""
+
+
+def _unpickled(plain: type) -> Any:
+    return object.__new__(fused_class(plain))
+
+
+class Fused(MessagePassing):
+    """A mixin that precedes a layer's own class among the bases. The layer keeps all its code."""
+
+    pyg_class: ClassVar[Any]
+    last_obstacle = ""  # what kept the last call from our kernels
+    last_work = ""  # what the last call ran on generated kernels
+    is_forward_wrapped = False  # whether a `forward` of the instance has been seen to call ours
+
+    def propagate(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
+        return self._recorded(self.pyg_class.propagate, True, edge_index, *arguments, **named)
+
+    def edge_updater(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
+        return self._recorded(self.pyg_class.edge_updater, False, edge_index, *arguments, **named)
+
+    _jinja_propagate = propagate  # PyG assigns this to an instance's `propagate` when an explainer ends
+
+    def _recorded(self, method: Any, is_noted: bool, edge_index: Any, /, *arguments: Any, **named: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            self.note_general("torch.compile fuses its messages itself")
+            return method(self, edge_index, *arguments, **named)
+        call = partial(method, self, edge_index, *arguments, **named)
+        if Recording.active.recording:
+            return call()
+        least_numbers = 0 if is_for_a_graph() else SMALL_NUMBERS
+        if obstacle := as_in_the_first_pass(_obstacle(edge_index, named, least_numbers)):
+            self.note_general(obstacle)
+            return call()
+        result = (recording := Recording(least_numbers)).run(call)
+        self.__dict__.update({name: each.state.real() for name, each in vars(self).items() if type(each) is Lazy})
+        stopped = " and ".join(recording.stopped)
+        stopped = stopped and f"a tensor for each edge is made where {stopped}"
+        if is_noted and recording.fused:
+            self.note_obstacle("", "; ".join(filter(None, [f"fused {', '.join(recording.fused)}", stopped])))
+        elif is_noted:
+            self.note_general(stopped or "it gathers and scatters no wide rows")
+        return result
+
+    def note_general(self, obstacle: str) -> None:
+        """Records why no kernel was generated."""
+        self.note_obstacle(obstacle)
+
+    def note_obstacle(self, obstacle: str, work: str = "") -> None:
+        """Records the obstacle for `at.layers`. A compiled program records it again in each of its calls."""
+        if not torch.compiler.is_dynamo_compiling():
+            self._note(obstacle, work)
+        elif not is_exporting():
+            with_side_effects(Fused._note, self, obstacle, work)  # a compiled checkpoint refuses plain side effects
+
+    def _note(self, obstacle: str, work: str) -> None:
+        self.__dict__["last_obstacle"] = obstacle
+        self.__dict__["last_work"] = work
+        if "forward" in self.__dict__:
+            self.__dict__["is_forward_wrapped"] = True
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Lets PyG generate code for its own class on unpickling. Generated for this class, it would overwrite ours."""
+        plain: Any = object.__new__(self.pyg_class)
+        plain.__dict__.update(inspector=self.inspector, fuse=self.fuse)
+        plain._set_jittable_templates(raise_on_error)
+
+    def __prepare_scriptable__(self) -> None:
+        raise RuntimeError(
+            f"TorchScript cannot compile an accelerated {type(self).__name__}: call at.restore(model) first"
+        )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if type(self) is not _classes.get(self.pyg_class):
+            return super().__reduce_ex__(protocol)
+        whole: Any = self.__getstate__()
+        return (
+            _unpickled,
+            (self.pyg_class,),
+            {key: each for key, each in whole.items() if not is_class_method(self, key)},
+        )
+
+
+def is_class_method(layer: Any, name: str) -> bool:
+    """Whether an attribute of the instance is merely its class's method, as an explainer leaves `propagate`."""
+    method = layer.__dict__.get(name)
+    return getattr(method, "__self__", None) is layer and getattr(method, "__func__", 0) is getattr(
+        type(layer), name, None
+    )
+
+
+def fused_class(plain: Any) -> type:
+    """The subclass, of the same name, for a layer that has no kernels of its own."""
+    if (found := _classes.get(plain)) is None:
+        members = {name: getattr(plain, name) for name in ("__module__", "__qualname__", "__doc__")}
+        found = _classes[plain] = type(plain)(plain.__name__, (Fused, plain), members | {"pyg_class": plain})
+    return found
