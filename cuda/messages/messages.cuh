@@ -1,5 +1,6 @@
 // What the generated kernels of messages use. They work in `value_t`, whatever their operands' types.
 #pragma once
+#include "online_softmax.cuh"
 #include "teams.cuh"
 
 using int64 = long long;
@@ -51,8 +52,8 @@ template <typename T> __device__ __forceinline__ value_t rounded(value_t value) 
 #define as_float rounded<float>
 #define as_double rounded<double>
 
-__device__ __forceinline__ value_t sigmoid(value_t x) { return 1 / (1 + exp(-x)); }
-__device__ __forceinline__ value_t softplus(value_t x) { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); }
+__device__ __forceinline__ value_t sigmoid(value_t x) { return reciprocal(1 + exponential(-x)); }
+__device__ __forceinline__ value_t softplus(value_t x) { return (x > 0 ? x : 0) + log1p(exponential(-fabs(x))); }
 
 struct Sum {
     __device__ __forceinline__ static value_t start() { return 0; }
@@ -68,15 +69,60 @@ template <int sign> struct Extreme {
 using Greatest = Extreme<1>;
 using Least = Extreme<-1>;
 
-// Returns whether this thread then holds its row's results, which are 0 for a row without edges. The whole block calls it.
-template <typename State, typename Merge>
-__device__ __forceinline__ bool joined(const Team& team, State& state, Merge merge, const int* starts) {
-    const auto merge_all = [&](State& own, const State& other) {
+// The entries of one row that a thread takes, at one pack of features. group_edges.cu has listed the long rows.
+//
+// The first `long_blocks` blocks take the long rows, a whole block for each slab of `lanes` packs. In the other blocks,
+// `row_lanes` threads take a short row. Those go slab by slab, so that the gathered features stay in the L2 cache.
+struct Walk {
+    static constexpr int slabs = (width / vector + lanes - 1) / lanes;
+    const int4* tasks;
+    const int* starts;
+    int rows, long_blocks, row, begin, end, feature;
+    int64 job, jobs;
+
+    __device__ __forceinline__ Walk(const int4* tasks, const int* starts, const int* long_rows, int rows, int long_blocks)
+        : tasks(tasks), starts(starts), rows(rows), long_blocks(long_blocks), job(int64(blockIdx.x) - long_blocks) {
+        jobs = is_long() ? int64(*long_rows) * slabs : 0;
+    }
+
+    __device__ __forceinline__ bool is_long() const { return blockIdx.x < long_blocks; }
+
+    __device__ __forceinline__ bool next() {
+        return is_long() ? (job += long_blocks) < jobs && take_long() : !jobs++ && take_short();
+    }
+
+    // Joins a long row's pieces and writes a row without edges as 0. Returns whether this thread holds a result.
+    template <typename State, typename Merge> __device__ __forceinline__ bool finish(State& state, Merge merge) const {
+        if (!is_long()) {
+            if (begin == end) state = State::filled(0);
+            return feature < width;
+        }
+        const auto merge_all = [&](State& own, const State& other) {
 #pragma unroll
-        for (int word = 0; word < State::size; word++) merge(own.word[word], other.word[word]);
-    };
-    team.join<false>(state, state, merge_all, 0, 0, nullptr, nullptr, nullptr);
-    if (!team.leads()) return false;
-    if (merge.start() != 0 && starts[team.row] == starts[team.row + 1]) state = State::filled(0);
-    return true;
-}
+            for (int word = 0; word < State::size; word++) merge(own.word[word], other.word[word]);
+        };
+        Team block(tasks, 0);
+        block.threads = block.widest = block_size;
+        block.join<false>(state, state, merge_all, 0, 0, nullptr, nullptr, nullptr);
+        __syncthreads();  // before the next row is joined in the same shared memory
+        return threadIdx.x < lanes && feature < width;
+    }
+
+  private:
+    __device__ __forceinline__ bool take_long() {
+        row = tasks[job / slabs * team].z, feature = (job % slabs * lanes + threadIdx.x % lanes) * vector;
+        const int64 first = starts[row], length = starts[row + 1] - first, piece = threadIdx.x / lanes;
+        begin = first + length * piece / Team::groups, end = first + length * (piece + 1) / Team::groups;
+        return true;
+    }
+
+    __device__ __forceinline__ bool take_short() {
+        constexpr int groups = block_size / row_lanes;
+        const unsigned block = job, blocks = (rows + groups - 1) / groups;
+        row = block % blocks * groups + threadIdx.x / row_lanes;
+        feature = (block / blocks * row_lanes + threadIdx.x % row_lanes) * vector;
+        if (row >= rows) return false;
+        begin = starts[row], end = starts[row + 1];
+        return end - begin <= short_row;
+    }
+};

@@ -219,3 +219,10 @@ def test_a_small_new_graph_runs_on_pyg_s_code(on_device):
     plain, ours = pair(written(gated), on_device)
     assert_alike(plain, ours, *arguments("xge", on_device))
     assert "the graph is small" in at.layers(ours)[0].why_not
+
+
+@pytest.mark.parametrize("aggr", ["sum", "min"])
+def test_long_rows_beside_short_and_empty_ones(on_device, aggr):
+    (plain, ours), (x, edges, e) = pair(written(gated, aggr), on_device), arguments("xge", on_device, edges=600)
+    edges[:, :150] = torch.tensor([[2], [5]])
+    assert_alike(plain, ours, x, edges, e)

@@ -7,12 +7,16 @@ from typing import NamedTuple
 from autotune_lib import paths
 from autotune_lib.generators.expressions import Apply, Expression, Name, Number, in_c
 from autotune_lib.generators.messages.terms import Term, leaves_of
+from autotune_lib.programs.grouping import DECLARATIONS
 from autotune_lib.specs.sources import SourceFile
 
 NAME, THREADS, WARP = "message", 256, 32
 EDGE, SHARED, NUMBER = -1, -2, -3  # the places of an operand that no ids gather
 ROW, COLUMN = 0, 1  # in a reduction, the first two sides
 _TYPES = {"float32": "float", "float64": "double", "float16": "Half", "bfloat16": "Bfloat"}
+_WALK = {"tasks": "const int4*", "starts": "const int*", "long_rows": "const int*", "rows": "int", "long_blocks": "int"}
+_LONG_LANES, _SHORT_LANES = 8, 16
+_MANY = 3  # with so many operands to load for each edge, fewer edges are loaded at once
 _MERGES = {"sum": "Sum", "amax": "Greatest", "amin": "Least"}
 
 
@@ -25,7 +29,7 @@ class Operand(NamedTuple):
 class Kernel(NamedTuple):
     """All that a kernel's text depends on.
 
-    Its arguments are a reduction's tasks, starts, columns and order, or else the number of edges. Then come the
+    Its arguments are a reduction's `_WALK`, columns and order, or else the number of edges. Then come the
     address, stride and limit of each side's ids, apart from a reduction's first two. Each operand that the terms name
     has its value, or else its address and its strides: of the rows, and of each axis that it varies along, but for the
     last. The outputs are packed, and come last.
@@ -51,9 +55,17 @@ class Kernel(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """The threads that share a row, or a sum."""
-        packs = math.ceil((math.prod(self.features) if self.reduce else self.summed) / self.vector)
-        return min(WARP, 1 << (packs - 1).bit_length())
+        """The threads that share a piece of a long row, or a sum."""
+        return self._lanes(_LONG_LANES if self.reduce else WARP)
+
+    @property
+    def row_lanes(self) -> int:
+        """The threads that share a short row."""
+        return self._lanes(_SHORT_LANES)
+
+    def _lanes(self, most: int) -> int:
+        packs = (math.prod(self.features) if self.reduce else self.summed) // self.vector
+        return min(most, 1 << max(0, packs - 1).bit_length())
 
     @property
     def first_listed_side(self) -> int:
@@ -62,8 +74,9 @@ class Kernel(NamedTuple):
 
 def parameters_of(kernel: Kernel) -> list[tuple[str, str]]:
     """Each parameter's declaration and `struct` code."""
-    grouped = ["const int4* tasks", *(f"const int* __restrict__ {each}" for each in ("starts", "columns", "order"))]
-    found = [(each, "Q") for each in grouped] if kernel.reduce else [("int64 edges", "q")]
+    grouped = _WALK | dict.fromkeys(("columns", "order"), "const int* __restrict__")
+    found = [(f"{kind} {name}", "Q" if "*" in kind else "i") for name, kind in grouped.items()]
+    found = found if kernel.reduce else [("int64 edges", "q")]
     for side in range(kernel.first_listed_side, kernel.sides):
         found += [(f"const int64* ids{side}", "Q"), (f"int64 step{side}", "q"), (f"int64 limit{side}", "q")]
     for number in kernel.used:
@@ -132,7 +145,7 @@ def _reducing(kernel: Kernel) -> list[str]:
     lines, results = _statements(kernel, list(moving))
     lines += [f"merge(sums.word[{place} * vector + item], {each});" for place, each in enumerate(results)]
     loads = [
-        "const int entry = min(first + step, team.end - 1), id1 = columns[entry];",
+        "const int entry = min(first + step, walk.end - 1), id1 = columns[entry];",
         "const int64 edge = order[entry];",
         *(_id(side) for side in sorted({*moving.values()}) if side > COLUMN),
         *(f"loaded{number}[step] = rows{number}.at({_row_of(place)});" for number, place in moving.items()),
@@ -140,27 +153,29 @@ def _reducing(kernel: Kernel) -> list[str]:
     batch = [
         *(f"Items loaded{number}[unroll];" for number in moving),
         *_unrolled("step", "unroll", loads),
-        *_unrolled("step", "unroll", ["if (first + step >= team.end) break;", *_unrolled("item", "vector", lines)]),
+        *_unrolled("step", "unroll", ["if (first + step >= walk.end) break;", *_unrolled("item", "vector", lines)]),
     ]
     walk = [
-        "const int id0 = team.row;",
+        "const int id0 = walk.row;",
         *(_rows(kernel, number) for number, _ in _arrays(kernel)),
         *(f"const Items loaded{n} = rows{n}.at({_row_of(place)});" for n, place in _arrays(kernel) if n not in moving),
         "#pragma unroll 1",
-        *_indented("for (int first = team.begin; first < team.end; first += unroll)", batch),
+        *_indented("for (int first = walk.begin; first < walk.end; first += unroll)", batch),
     ]
-    return [
-        f"constexpr int unroll = {4 if len(moving) < 3 else 2};",
-        f"const {_MERGES[kernel.reduce]} merge{{}};",
-        "const Team team(tasks, blockIdx.x);",
-        "const int feature = (blockIdx.y * lanes + threadIdx.x % lanes) * vector;",
+    each_row = [
+        "const int feature = walk.feature;",
         f"auto sums = Sums<{len(results)} * vector>::filled(merge.start());",
-        *_indented("if (feature < width && team.begin < team.end)", walk),
-        "if (!joined(team, sums, merge, starts) || feature >= width) return;",
+        *_indented("if (feature < width && walk.begin < walk.end)", walk),
+        "if (!walk.finish(sums, merge)) continue;",
         *(
-            f"store(out{at} + int64(team.row) * width + feature, sums.word + {at} * vector);"
+            f"store(out{at} + int64(walk.row) * width + feature, sums.word + {at} * vector);"
             for at in range(len(results))
         ),
+    ]
+    return [
+        f"constexpr int unroll = {4 if len(moving) < _MANY else 2};",
+        f"const {_MERGES[kernel.reduce]} merge{{}};",
+        *_indented(f"for (Walk walk({', '.join(_WALK)}); walk.next();)", each_row),
     ]
 
 
@@ -200,10 +215,12 @@ def _for_each_edge(kernel: Kernel) -> list[str]:
 
 def source_of(kernel: Kernel) -> str:
     sizes = {"block_size": THREADS, "lanes": kernel.lanes, "vector": kernel.vector, "width": math.prod(kernel.features)}
+    sizes |= {"row_lanes": kernel.row_lanes, "inner": 0}
     signature = ", ".join(declared for declared, _ in parameters_of(kernel))
     lines = [
         f"using value_t = {kernel.real};",
-        f"constexpr int {', '.join(f'{name} = {each}' for name, each in sizes.items())}, inner = 0;",
+        f"constexpr int {', '.join(f'{name} = {each}' for name, each in sizes.items())};",
+        DECLARATIONS,
         SourceFile("messages.cuh", paths.KERNELS / "messages" / NAME).inlined(),
         *_indented(
             f'extern "C" __global__ void __launch_bounds__(block_size) {NAME}({signature})',

@@ -91,8 +91,16 @@ def _shared_among_ties(job: Job, operands: list[Any], result: Tensor) -> Term:
 def _gradients(job: Job, operands: Sequence[Any], terms: dict[int, Term], forms: Sequence[Any]) -> dict[int, Tensor]:
     """Operands whose gradients have the same rows share a launch. `forms` are their shapes and dtypes."""
     groups, found = defaultdict[tuple[str, int, int], list[int]](list), {}
-    for number in terms:
-        if (place := job.places[number]) == EDGE:
+    for number, term in terms.items():
+        place, passed = job.places[number], operands[term] if type(term) is int else None
+        if (
+            place == EDGE
+            and not job.reduce
+            and passed is not None
+            and forms[number][0][1:] == job.features == job.shape[1:]
+        ):
+            found[number] = passed.to(forms[number][1])
+        elif place == EDGE:
             lengths = forms[number][0][1:]
             groups["", -1, next((at for at, each in enumerate(reversed(lengths)) if each > 1), len(lengths))].append(
                 number

@@ -17,7 +17,7 @@ from autotune_lib.gpu.launcher import launcher
 from autotune_lib.integrations.messages.sides import Sides
 
 # A maximum's backward pass works its terms out again, and must get the same bits.
-_BUILD = Build(options=("--fmad=false",))
+_BUILD = Build(options=("--fmad=false", "--prec-div=false"))
 _PACK_BYTES, _BLOCKS_EACH = 16, 32
 DTYPES = {torch.float32: "float32", torch.float64: "float64", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
@@ -50,18 +50,20 @@ def used_by(terms: tuple[Term, ...]) -> list[int]:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(device: Device, kernel: Kernel) -> tuple[Any, str, int]:
+def _compiled(device: Device, kernel: Kernel) -> tuple[Any, str]:
     codes = "".join(code for _, code in kernels.parameters_of(kernel))
-    return device.compile(kernels.source_of(kernel), kernels.NAME, _BUILD), codes, kernel.lanes
+    return device.compile(kernels.source_of(kernel), kernels.NAME, _BUILD), codes
 
 
 @lru_cache(maxsize=1024)
-def _launch(device: Device, kernel: Kernel, count: int) -> Callable[..., None]:
-    """`count` is that of a reduction's tasks, or else at least that of the edges."""
-    (function, codes, lanes), width = _compiled(device, kernel), math.prod(kernel.features)
-    blocks: Any = (count * lanes // THREADS, math.ceil(width / (lanes * kernel.vector)))
-    if not kernel.reduce:
-        threads = count * width // max(kernel.summed, kernel.vector) * lanes
+def _launch(device: Device, kernel: Kernel, rows: int, long_blocks: int) -> Callable[..., None]:
+    """`rows` are those of a reduction's output, or else at least as many as the edges."""
+    (function, codes), width = _compiled(device, kernel), math.prod(kernel.features)
+    if kernel.reduce:
+        lanes = kernel.row_lanes
+        blocks = long_blocks + math.ceil(rows * lanes / THREADS) * math.ceil(width / (lanes * kernel.vector))
+    else:
+        threads = rows * width // max(kernel.summed, kernel.vector) * kernel.lanes
         blocks = min(threads // THREADS + 1, _BLOCKS_EACH * device.gpu.multiprocessors)
     return launcher(device, function, Geometry(blocks, THREADS), [], codes)
 
@@ -78,7 +80,7 @@ def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
             grouped.partner,
             *(each for each in gathering if each not in (job.target, grouped.partner)),
         ]
-    arguments = list(grouped.addresses) if job.reduce else [sides.edges]
+    arguments = list(grouped.arguments) if job.reduce else [sides.edges]
     for ids, rows in map(sides.listed.__getitem__, gathering[2 * bool(job.reduce) :]):
         arguments += ids.data_ptr(), ids.stride(0), rows
     forms, packed, aligned = [Operand(NUMBER)] * len(operands), list[Tensor](), features[-1]
@@ -105,7 +107,8 @@ def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
         math.gcd(aligned, _PACK_BYTES // (8 if is_double else 4)),
     )
     kernel = Kernel(job.terms, dtypes, tuple(forms), len(gathering), features, vector, job.reduce, summed, is_double)
-    like, count = sides.listed[0].ids, grouped.tasks if job.reduce else 1 << sides.edges.bit_length()
+    like, rows = sides.listed[0].ids, job.shape[0] if job.reduce else 1 << sides.edges.bit_length()
     outputs = [like.new_empty(job.shape, dtype=each) for each in job.dtypes]
-    _launch(sides.device, kernel, count)(sides.stream, *arguments, *[each.data_ptr() for each in outputs])
+    launch = _launch(sides.device, kernel, rows, sides.long_blocks * bool(job.reduce))
+    launch(sides.stream, *arguments, *[each.data_ptr() for each in outputs])
     return outputs

@@ -9,10 +9,12 @@ from torch import Tensor
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import library_of
 from autotune_lib.integrations.torch.tensors import gpu_of
-from autotune_lib.programs.grouping import Kind, Source, grouping_of, layout_of
+from autotune_lib.programs.grouping import HEADER, Kind, Source, grouping_of, layout_of
 from autotune_lib.selection.options import current_options
 
 _CROWDED, _PIECE = 1024, 32  # rows with more edges on average are summed in pieces of about so many
+_LONG_ROWS = HEADER.fields["teams"][1]  # type: ignore[index]  # where each side's number of long rows lies
+_LONG_BLOCKS_EACH, _EDGES_EACH = 4, 4096  # long rows have so many blocks for each SM, and one for so many edges at most
 
 
 class Side(NamedTuple):
@@ -24,8 +26,7 @@ class Grouped(NamedTuple):
     """The edges grouped by one side."""
 
     memory: Tensor
-    addresses: list[int]  # of the tasks, the starts, the columns and the order
-    tasks: int
+    arguments: list[int]  # the first ones of a reducing kernel
     partner: int  # the side whose ids the columns are
 
 
@@ -37,6 +38,7 @@ class Sides:
         self._library, self.listed, self._numbers = library_of(like, "x"), list[Side](), dict[Hashable, int]()
         self._given: list[Tensor] = []  # which keeps their addresses from being used again
         self._grouped: dict[tuple[int, int], Grouped] = {}
+        self.long_blocks = min(_LONG_BLOCKS_EACH * self.device.gpu.multiprocessors, edges // _EDGES_EACH + 1)
         self._pieces: dict[int, int] = {}
         self._is_sorted = current_options().deterministic or torch._C._get_deterministic_algorithms()
 
@@ -80,6 +82,7 @@ class Sides:
         source = Source(own.stride(0), other.stride(0), 0, own.data_ptr(), other.data_ptr(), 0)
         grouping_of(self.device, layout.kind).group(self.stream, layout, source, address, asserts=True)
         for place, pair in enumerate([(side, partner), (partner, side)]):
-            addresses = [address + each for each in layout.sides[place][:4]]
-            self._grouped[pair] = Grouped(memory, addresses, layout.tasks[place], pair[1])
+            tasks, starts, columns, order, header = (address + each for each in layout.sides[place])
+            walk = tasks, starts, header + _LONG_ROWS + 4 * place, layout.shape[place], self.long_blocks
+            self._grouped[pair] = Grouped(memory, [*walk, columns, order], pair[1])
         return self._grouped[side, partner]
