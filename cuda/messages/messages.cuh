@@ -72,7 +72,7 @@ using Least = Extreme<-1>;
 // The entries of one row that a thread takes, at one pack of features. group_edges.cu has listed the long rows.
 //
 // The first `long_blocks` blocks take the long rows, a whole block for each slab of `lanes` packs. In the other blocks,
-// `row_lanes` threads take a short row. Those go slab by slab, so that the gathered features stay in the L2 cache.
+// `row_lanes` threads take a short row.
 struct Walk {
     static constexpr int slabs = (width / vector + lanes - 1) / lanes;
     const int4* tasks;

@@ -15,7 +15,7 @@ EDGE, SHARED, NUMBER = -1, -2, -3  # the places of an operand that no ids gather
 ROW, COLUMN = 0, 1  # in a reduction, the first two sides
 _TYPES = {"float32": "float", "float64": "double", "float16": "Half", "bfloat16": "Bfloat"}
 _WALK = {"tasks": "const int4*", "starts": "const int*", "long_rows": "const int*", "rows": "int", "long_blocks": "int"}
-_LONG_LANES, _SHORT_LANES = 8, 16
+_LONG_LANES = 8
 _MANY = 3  # with so many operands to load for each edge, fewer edges are loaded at once
 _MERGES = {"sum": "Sum", "amax": "Greatest", "amin": "Least"}
 
@@ -61,7 +61,7 @@ class Kernel(NamedTuple):
     @property
     def row_lanes(self) -> int:
         """The threads that share a short row."""
-        return self._lanes(_SHORT_LANES)
+        return self._lanes(WARP)
 
     def _lanes(self, most: int) -> int:
         packs = (math.prod(self.features) if self.reduce else self.summed) // self.vector

@@ -5,8 +5,7 @@ The layer's own code runs, and PyG's, so whatever those do stays right. Only the
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from autotune_lib.generators.messages.kernels import EDGE
 from autotune_lib.gpu.arrays import HOST
-from autotune_lib.integrations.messages import evaluation, rules
+from autotune_lib.integrations.messages import calls, evaluation, rules
+from autotune_lib.integrations.messages.calls import bound, tensors_in
 from autotune_lib.integrations.messages.elementwise import RULES
 from autotune_lib.integrations.messages.evaluation import Copies
 from autotune_lib.integrations.messages.launches import DTYPES
@@ -27,51 +27,13 @@ from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.programs.grouping import MOST_ITEMS
 
 LEAST_WIDTH = 8  # torch's own operations are quick enough on narrower rows
-_RESHAPES = ("view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze", "contiguous")
-_SLICES = ("getitem", "transpose", "permute", "movedim", "t", "narrow", "select", "chunk", "split", "unbind", "expand")
-_CASTS = ("to", "float", "double", "half", "bfloat16", "type_as", "clone")
-_FRESH = ("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
-_IN_PLACE = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "ipow": "pow"}
-_OTHER_EDITS = ("setitem", "iand", "ior", "ixor", "imod", "ifloordiv", "ilshift", "irshift", "set", "imatmul")
-_SCATTERED = dict.fromkeys(("input", "dim", "index", "src"))
-_PARAMETERS: dict[str, dict[str, Any]] = {
-    "scatter_add": _SCATTERED,
-    "scatter_reduce": _SCATTERED | {"reduce": None, "include_self": True},
-    "index_add": dict.fromkeys(("input", "dim", "index", "source")),
-    "index_select": dict.fromkeys(("input", "dim", "index")),
-    "cat": {"tensors": None, "dim": 0},
-    "sum": {"input": None, "dim": None, "keepdim": False},
-    "linear": dict.fromkeys(("input", "weight", "bias")),
-    "matmul": dict.fromkeys(("input", "other", "")),
-}
-_SCATTERS = ("scatter_add", "scatter_reduce", "index_add")
+_REDUCTIONS = {"sum": "sums", "amax": "maxima", "amin": "minima"}
 _EMBEDDING_OPTIONS = ("max_norm", "scale_grad_by_freq", "sparse")
 _MOST_ITEMS, _MOST_WIDTH = MOST_ITEMS // 2, 2**20
-_OWNERS = (torch, Tensor, torch.nn.functional)
 
 
 class _Active(threading.local):
     recording: "Recording | None" = None
-
-
-@cache
-def _name_of(function: Any) -> tuple[str, bool]:
-    """The name of one of torch's own functions or else "", and whether it edits its first argument."""
-    spelt = getattr(function, "__name__", "")
-    name = spelt.strip("_")
-    edits = name in (*_IN_PLACE, *_OTHER_EDITS) or (spelt.endswith("_") and not spelt.endswith("__"))
-    edits = edits or getattr(getattr(function, "_schema", None), "is_mutable", False)
-    spellings = (spelt, f"__{name}__")
-    is_torchs = any(
-        getattr(owner, each, None) is function for owner in (*_OWNERS, torch._C.TensorBase) for each in spellings
-    )
-    return _IN_PLACE.get(name, name) if is_torchs else "", edits
-
-
-def _tensors_in(given: Any) -> list[Tensor]:
-    if isinstance(given, list | tuple):
-        return [tensor for each in given for tensor in _tensors_in(each)]
-    return [given] if isinstance(given, Tensor) else []
 
 
 def _storage_of(tensor: Tensor) -> int:
@@ -119,9 +81,9 @@ class Recording(TorchFunctionMode):
         named = named or {}
         if function in ABOUT_ITS_FORM:
             return about_its_form(function, arguments, named)
-        (name, edits), arguments = _name_of(function), _settled(tuple(arguments))
+        (name, edits), arguments = calls.name_of(function), _settled(tuple(arguments))
         named = {key: _settled(each) for key, each in named.items()}
-        lazies = [each for each in _tensors_in([*arguments, *named.values()]) if type(each) is Lazy]
+        lazies = [each for each in tensors_in([*arguments, *named.values()]) if type(each) is Lazy]
         edits = edits or bool(named.get("inplace"))
         if name and "out" not in named and self._may_record():
             try:
@@ -140,7 +102,7 @@ class Recording(TorchFunctionMode):
             )
         arguments, named = made_real((arguments, named))
         result = function(*arguments, **named)
-        for each in _tensors_in([*arguments, *named.values()]) if self._zeros else ():  # a view could be edited unseen
+        for each in tensors_in([*arguments, *named.values()]) if self._zeros else ():  # a view could be edited unseen
             self._zeros.pop(id(each), None)
         if name in ("zeros", "new_zeros"):
             self._zeros[id(result)] = result
@@ -152,7 +114,7 @@ class Recording(TorchFunctionMode):
 
     def _before_edit(self, given: Any) -> None:
         """Works out the lazy tensors that read what is about to change."""
-        for tensor in _tensors_in(given):
+        for tensor in tensors_in(given):
             if type(tensor) is Lazy:
                 tensor.state.edits.count += 1
                 tensor = tensor.state.real()
@@ -173,15 +135,15 @@ class Recording(TorchFunctionMode):
 
     def _recorded(self, name: str, edits: bool, has_lazies: bool, function: Any, arguments: Any, named: Any) -> Any:
         first = arguments[0] if arguments else None
-        if name in _SCATTERS:
-            return self._scattered(name, edits, *_bound(name, arguments, named))
+        if name in calls.SCATTERS:
+            return self._scattered(name, edits, *bound(name, arguments, named))
         if not has_lazies:
             return self._without_lazies(name, function, arguments, named)
         if name in RULES:
             value = rules.elementwise(RULES[name], function, arguments, named)
             return self._edited(first, value) if edits else self._lazy(value)
         if name in ("cat", "concat", "concatenate", "stack"):
-            tensors, dim = _bound("cat", arguments, named)
+            tensors, dim = bound("cat", arguments, named)
             return self._lazy(rules.concatenation(tensors, dim, name == "stack"))
         if name in ("expand_as", "view_as", "reshape_as") and not named:
             shape = arguments[1].state.value.shape if type(arguments[1]) is Lazy else arguments[1].shape
@@ -192,7 +154,9 @@ class Recording(TorchFunctionMode):
 
     def _without_lazies(self, name: str, function: Any, arguments: Any, named: Any) -> Any:
         if name == "index_select":
-            return self._gathered(*_bound(name, arguments, named))
+            return self._gathered(*bound(name, arguments, named))
+        if name == "sparse_mm" and len(arguments) == 2 and not named:
+            return self._sparse_product(*arguments)
         if name == "embedding" and function is torch.nn.functional.embedding and len(arguments) == 2:
             if (
                 all(named.get(each) in (None, False) for each in _EMBEDDING_OPTIONS)
@@ -209,10 +173,10 @@ class Recording(TorchFunctionMode):
         def call(tensor: Tensor) -> Any:
             return function(tensor, *others, **named)
 
-        if name in _FRESH or name in _CASTS:
+        if name in calls.FRESH or name in calls.CASTS:
             return self._like_or_cast(lazy, name, function, others, named)
         if name in ("linear", "matmul"):
-            _, weight, bias = _bound(name, (lazy, *others), named)
+            _, weight, bias = bound(name, (lazy, *others), named)
             weight = weight.t() if name == "matmul" and rules.is_plain(weight) and weight.dim() == 2 else weight
             if isinstance(product := rules.linear(value, weight, bias, self._copies), Tensor):
                 return self._noted("sums over features", product)
@@ -220,7 +184,7 @@ class Recording(TorchFunctionMode):
                 self.stopped["`linear` is applied to the edges' own features"] = None
             return self._noted("products on the nodes", product)
         if name in ("sum", "mean"):
-            _, dims, keepdim = _bound("sum", (lazy, *others), named)
+            _, dims, keepdim = bound("sum", (lazy, *others), named)
             dtype = function(rules.stand_in(lazy), 0).dtype
             return self._noted(
                 "sums over features", rules.sum_over(value, dims, keepdim, name == "mean", dtype, self._copies)
@@ -231,23 +195,23 @@ class Recording(TorchFunctionMode):
             pieces = tuple(each.mapped(Tensor.detach, each.features) for each in value.pieces)
             return self._lazy(value._replace(pieces=pieces), state, call)
         if (
-            name not in (*_RESHAPES, *_SLICES)
-            or _tensors_in([*others, *named.values()])
-            or (name == "getitem" and not _is_basic(others[0]))
+            name not in (*calls.RESHAPES, *calls.SLICES)
+            or tensors_in([*others, *named.values()])
+            or (name == "getitem" and not calls.is_basic(others[0]))
         ):
             raise Unfit
-        if not isinstance(found := (rules.reshaping if name in _RESHAPES else rules.slicing)(value, call), list):
+        if not isinstance(found := (rules.reshaping if name in calls.RESHAPES else rules.slicing)(value, call), list):
             return self._lazy(found, state, call)
         return tuple(self._lazy(each, state, lambda real, at=at: call(real)[at]) for at, each in enumerate(found))
 
     def _like_or_cast(self, lazy: Lazy, name: str, function: Any, others: Any, named: Any) -> Any:
-        if name in _FRESH and any(type(each) is Lazy for each in _tensors_in([*others, *named.values()])):
+        if name in calls.FRESH and any(type(each) is Lazy for each in tensors_in([*others, *named.values()])):
             raise Unfit
         given = rules.stand_in(lazy)
-        found = function(given, *(map(rules.stand_in, others) if name in _CASTS else others), **named)
+        found = function(given, *(map(rules.stand_in, others) if name in calls.CASTS else others), **named)
         if name == "new_zeros":
             self._zeros[id(found)] = found
-        if name in _FRESH:
+        if name in calls.FRESH:
             return found
         if found.dtype not in DTYPES or found.device != given.device:
             raise Unfit
@@ -288,6 +252,26 @@ class Recording(TorchFunctionMode):
             raise Unfit
         return self._lazy(of_tensor(source, dim % source.dim(), *self._side_of(ids, source.shape[dim])))
 
+    def _sparse_product(self, matrix: Tensor, x: Tensor) -> Tensor:
+        """PyG multiplies by `adj_t` in place of gathering and scattering."""
+        if type(matrix) is not Tensor or matrix.layout is not torch.sparse_csr or matrix.requires_grad:
+            raise Unfit
+        values, columns = matrix.values(), matrix.col_indices()
+        if not self._is_worth_gathering(x, 0, columns) or torch.is_autocast_enabled(x.device.type):
+            raise Unfit
+        if (matrix.dim(), x.dim(), matrix.shape[1], matrix.dtype) != (2, 2, len(x), x.dtype) or len(
+            matrix
+        ) > _MOST_ITEMS:
+            raise Unfit
+        rows = torch._convert_indices_from_csr_to_coo(matrix.crow_indices(), columns)[0]
+        messages = self._gathered(x, 0, columns), values.unsqueeze(1)
+        value = rules.elementwise(RULES["mul"], torch.mul, messages, {})
+        return self._reduced(value, self._side_of(rows, len(matrix))[1], "sum")
+
+    def _reduced(self, value: Value, side: int, reduce: str) -> Tensor:
+        self.fused[_REDUCTIONS[reduce] + " over each node's edges"] = None
+        return evaluation.reduced(value, side, reduce, self._copies)
+
     def _scattered(
         self, name: str, edits: bool, target: Any, dim: Any, index: Any, source: Any, *settings: Any
     ) -> Tensor:
@@ -297,9 +281,7 @@ class Recording(TorchFunctionMode):
             isinstance(index, Tensor) and isinstance(dim, int) and isinstance(source, Tensor) and rules.is_plain(target)
         ):
             raise Unfit
-        if reduce not in ("sum", "amax", "amin") or not (
-            with_target if reduce == "sum" else is_zero and not with_target
-        ):
+        if reduce not in _REDUCTIONS or not (with_target if reduce == "sum" else is_zero and not with_target):
             raise Unfit
         with torch._C.DisableTorchFunctionSubclass():
             shape, dtype, place = tuple(source.shape), source.dtype, source.device
@@ -310,7 +292,7 @@ class Recording(TorchFunctionMode):
         ):
             raise Unfit
         dim %= len(shape)
-        ids = index if name == "index_add" else _ids_along(index, shape, dim)
+        ids = index if name == "index_add" else calls.ids_along(index, shape, dim)
         if (
             without(shape, dim) != without(target.shape, dim)
             or not self._is_worth_gathering(target, dim, ids)
@@ -327,35 +309,8 @@ class Recording(TorchFunctionMode):
         )
         if not value or value.sides is not sides or value.axis != dim:
             raise Unfit
-        found = evaluation.reduced(value, side, reduce, self._copies)
-        self.fused[{"sum": "sums", "amax": "maxima", "amin": "minima"}[reduce] + " over each node's edges"] = None
+        found = self._reduced(value, side, reduce)
         if not edits:
             return found.clone(memory_format=torch.contiguous_format) if is_zero else target + found
         self._before_edit(target)
         return target.copy_(found) if is_zero else target.add_(found)
-
-
-def _ids_along(index: Tensor, shape: Sequence[int], dim: int) -> Tensor:
-    """The ids of a scatter's index, which must be the same for all features."""
-    index = index.as_tensor() if hasattr(index, "as_tensor") else index
-    if not rules.is_plain(index) or index.shape != shape:
-        raise Unfit
-    if any(
-        stride and length > 1 for stride, length in zip(without(index.stride(), dim), without(shape, dim), strict=True)
-    ):
-        raise Unfit
-    return index.as_strided((shape[dim],), (index.stride(dim),))
-
-
-def _is_basic(index: Any) -> bool:
-    parts = index if type(index) is tuple else (index,)
-    return all(each is None or each is ... or type(each) in (int, slice) for each in parts)
-
-
-def _bound(name: str, arguments: Sequence[Any], named: dict[str, Any]) -> list[Any]:
-    """The arguments of a call in their order, with their defaults."""
-    parameters = _PARAMETERS[name]
-    given = dict(zip(parameters, arguments, strict=False)) | named
-    if len(arguments) > len(parameters) or given.keys() - parameters.keys():
-        raise Unfit
-    return list((parameters | given).values())
