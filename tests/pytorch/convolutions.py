@@ -25,7 +25,6 @@ WITHOUT_EDGE_TENSORS = {
     "ChebConv": (lambda: nn.ChebConv(W, W, 3), "xg"),
     "ClusterGCNConv": (lambda: nn.ClusterGCNConv(W, W, 0.5), "xg"),
     "DirGNNConv": (lambda: nn.DirGNNConv(nn.MFConv(W, W, 3)), "xg"),
-    "EdgeConv": (lambda: nn.EdgeConv(torch.nn.Sequential(torch.nn.Linear(2 * W, W), torch.nn.ReLU())), "xg"),
     "EGConv": (lambda: nn.EGConv(W, 2 * W, ["symnorm", "max", "std"], 4, 2), "xg"),
     "FAConv": (lambda: nn.FAConv(W), "xkg"),
     "FeaStConv": (lambda: nn.FeaStConv(W, W, 2), "xg"),
@@ -56,6 +55,7 @@ WITHOUT_EDGE_TENSORS = {
 WITH_EDGE_TENSORS = {
     "CGConv, edges": (lambda: nn.CGConv(W, W, batch_norm=True), "xge"),
     "DNAConv": (lambda: nn.DNAConv(W, 2, 2), "Xg"),
+    "EdgeConv": (lambda: nn.EdgeConv(torch.nn.Sequential(torch.nn.Linear(2 * W, W), torch.nn.ReLU())), "xg"),
     "EdgeConv, deep": (lambda: nn.EdgeConv(mlp(2 * W)), "xg"),
     "FastRGCNConv": (lambda: nn.FastRGCNConv(W, W, 3), "xgt"),
     "GENConv, power mean": (lambda: nn.GENConv(W, W, "powermean", learn_p=True, msg_norm=True), "xg"),

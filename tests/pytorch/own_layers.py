@@ -1,10 +1,35 @@
-"""Layers of the kinds that researchers write. Each takes `x`, `edge_index` and a row for each edge."""
+"""Layers of the kinds that researchers write, and their arguments: `x`, `edge_index` and a row for each edge."""
 
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import softmax
 
 from tests.pytorch.cases import torch
 from tests.pytorch.convolutions import WIDTH
+
+NODES, EDGES = 11, 53
+
+
+def arguments(letters, place, dtype=torch.float64, edges=EDGES):
+    """The last node has no edge, and some edges are repeated or are self loops."""
+    random = torch.Generator().manual_seed(1)
+    shapes = dict.fromkeys("xk", (NODES, WIDTH)) | {"X": (NODES, 2, WIDTH), "p": (NODES, 3), "e": (edges, WIDTH)}
+    ids = {"g": (NODES - 1, (2, edges)), "t": (3, (edges,)), "n": (2, (NODES,))}
+
+    def made(letter):
+        if letter in ids:
+            return torch.randint(*ids[letter], generator=random).to(place)
+        numbers = torch.rand((shapes | {"w": edges, "u": (edges, 1)})[letter], generator=random, dtype=torch.float64)
+        return (numbers + (0.5 if letter == "w" else -0.5)).to(place, dtype).requires_grad_()
+
+    return list(map(made, letters))
+
+
+def written(function, *settings, **named):
+    return lambda: Written(function, *settings, **named)
+
+
+def gated(layer, x_i, x_j, e):
+    return (x_i + x_j * layer.scale).sigmoid() * (x_j + e)
 
 
 class Written(MessagePassing):

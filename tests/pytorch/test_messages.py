@@ -10,7 +10,7 @@ import autotune_lib as at
 from tests.pytorch.cases import torch
 from tests.pytorch.convolutions import WIDTH, WITH_EDGE_TENSORS, WITHOUT_EDGE_TENSORS
 from tests.pytorch.layers import assert_alike, nn, outcome, pair
-from tests.pytorch.own_layers import Attending, Batched, Relational, Written
+from tests.pytorch.own_layers import EDGES, NODES, Attending, Batched, Relational, Written, arguments, gated, written
 
 # isort: split
 from torch.utils.checkpoint import checkpoint
@@ -18,23 +18,6 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
 from benchmarks.training.own_layers import OWN_LAYERS, GatedGCN, InteractionNetwork
-
-NODES, EDGES = 11, 53
-
-
-def arguments(letters, place, dtype=torch.float64, edges=EDGES):
-    """The last node has no edge, and some edges are repeated or are self loops."""
-    random = torch.Generator().manual_seed(1)
-    shapes = dict.fromkeys("xk", (NODES, WIDTH)) | {"X": (NODES, 2, WIDTH), "p": (NODES, 3), "e": (edges, WIDTH)}
-    ids = {"g": (NODES - 1, (2, edges)), "t": (3, (edges,)), "n": (2, (NODES,))}
-
-    def made(letter):
-        if letter in ids:
-            return torch.randint(*ids[letter], generator=random).to(place)
-        numbers = torch.rand((shapes | {"w": edges, "u": (edges, 1)})[letter], generator=random, dtype=torch.float64)
-        return (numbers + (0.5 if letter == "w" else -0.5)).to(place, dtype).requires_grad_()
-
-    return list(map(made, letters))
 
 
 def wide_tensors(model, given):
@@ -50,14 +33,6 @@ def wide_tensors(model, given):
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda each: each):
         model(*given)
     return sum(found.values())
-
-
-def written(function, *settings, **named):
-    return lambda: Written(function, *settings, **named)
-
-
-def gated(layer, x_i, x_j, e):
-    return (x_i + x_j * layer.scale).sigmoid() * (x_j + e)
 
 
 @pytest.mark.parametrize("name", WITHOUT_EDGE_TENSORS | WITH_EDGE_TENSORS)
@@ -91,6 +66,7 @@ UNARY += [lambda x: x.sum(1, keepdim=True).expand_as(x), lambda x: torch.cat(x.s
 UNARY += [lambda x: x.view(-1, 2, 3, 4).transpose(1, 2).flatten(1), lambda x: x.cumsum(1), lambda x: x.clone().mul_(2)]
 UNARY += [lambda x: x.unflatten(1, (4, -1)).mean(1).repeat(1, 4), lambda x: x.detach() + x, lambda x: x[:, 3:4] * x]
 BINARY = [torch.add, torch.sub, torch.mul, torch.maximum, torch.minimum, lambda a, b: a / (1 + b * b)]
+BINARY += [lambda a, b: a.where(b > 0, b), lambda a, b: torch.where(b > 0, a, 2.0), lambda a, b: a.clamp(b, b + 1)]
 
 
 def random_message(random, depth):
@@ -143,38 +119,6 @@ def test_the_rows_of_a_small_table_get_the_gradients_of_many_edges(on_device):
     assert_alike(*pair(Relational, on_device), *arguments("xge", on_device, edges=5000))
 
 
-def edits_a_view(layer, x_i, x_j, e):
-    earlier = x_j * 2
-    x_j[:, :3] = 0
-    return earlier + x_j
-
-
-def edits_an_operand(layer, x_i, x_j, e):
-    earlier = x_j + (own := e.clone())
-    own.mul_(3)
-    return earlier * own
-
-
-class Doubling(torch.autograd.Function):
-    forward = backward = staticmethod(lambda _, x: 2 * x)
-
-
-@pytest.mark.parametrize(
-    ("function", "stop"),
-    [
-        (edits_a_view, "`__setitem__` is applied"),
-        (edits_an_operand, "an operand is edited in place"),
-        (lambda layer, x_i, x_j, e: Doubling.apply(x_i * x_j), "`mul` is applied"),
-        (lambda layer, x_i, x_j, e: x_j.sort(1).values + x_i, "`sort` is applied"),
-        (lambda layer, x_i, x_j, e: F.dropout(x_j, 0.5), "`dropout` is applied"),
-    ],
-)
-def test_what_cannot_be_recorded_gets_the_real_tensor(on_device, function, stop):
-    plain, ours = pair(written(function), on_device)
-    assert_alike(plain, ours, *arguments("xge", on_device))
-    assert stop in at.layers(ours)[0].work
-
-
 def test_a_change_between_calls_is_followed(on_device):
     both, given = pair(written(gated), on_device), arguments("xge", on_device)
     for change in (
@@ -185,16 +129,6 @@ def test_a_change_between_calls_is_followed(on_device):
         for each in both:
             change(each)
         assert_alike(*both, *given)
-
-
-def test_the_input_may_be_edited_before_the_backward_pass(on_device):
-    def gradient(layer, x, *others):
-        h = x * 2
-        h += layer(h, *others)
-        return torch.autograd.grad(h.sin().sum(), x)
-
-    given = arguments("xge", on_device)
-    torch.testing.assert_close(*(gradient(each, *given) for each in pair(written(gated), on_device)))
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])

@@ -14,6 +14,7 @@ RESHAPES = ("view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze", "
 SLICES = ("getitem", "transpose", "permute", "movedim", "t", "narrow", "select", "chunk", "split", "unbind", "expand")
 CASTS = ("to", "float", "double", "half", "bfloat16", "type_as", "clone")
 FRESH = ("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
+WITHOUT_ARITHMETIC = {*RESHAPES, *SLICES, *FRESH, "detach", "expand_as", "view_as", "reshape_as"}
 _IN_PLACE = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "ipow": "pow"}
 _OTHER_EDITS = ("setitem", "iand", "ior", "ixor", "imod", "ifloordiv", "ilshift", "irshift", "set", "imatmul")
 _SCATTERED = dict.fromkeys(("input", "dim", "index", "src"))
@@ -42,6 +43,7 @@ def name_of(function: Any) -> tuple[str, bool]:
     is_torchs = any(
         getattr(owner, each, None) is function for owner in (*_OWNERS, torch._C.TensorBase) for each in spellings
     )
+    name = "where_method" if function is Tensor.where else name  # its arguments are in another order
     return _IN_PLACE.get(name, name) if is_torchs else "", edits
 
 

@@ -29,6 +29,9 @@ def _pow(x: Term, exponent: Term) -> Term:
 
 
 def _clamp(x: Term, min: Term | None = None, max: Term | None = None) -> Term:
+    bounds = [each.operand if isinstance(each, Leaf) else each for each in (min, max) if each is not None]
+    if not all(isinstance(each, float) and not math.isnan(each) for each in bounds):
+        raise Unfit
     x = x if min is None else ("?:", ("<", x, min), min, x)
     return x if max is None else ("?:", (">", x, max), max, x)
 
@@ -92,6 +95,7 @@ RULES: dict[str, Callable[..., Term]] = {
     "softplus": _softplus,
     "mish": lambda x, inplace=False: ("*", x, ("tanh", ("softplus", x))),
     "where": lambda test, a, b: ("?:", (">", test, "0.0"), a, b),
+    "where_method": lambda a, condition, other: ("?:", (">", condition, "0.0"), a, other),
     "masked_fill": lambda x, test, value: ("?:", (">", test, "0.0"), value, x),
 }
 _OTHER_NAMES = {

@@ -11,6 +11,7 @@ from autotune_lib.generators.messages.kernels import EDGE, NUMBER
 from autotune_lib.generators.messages.terms import with_leaves
 from autotune_lib.integrations.messages import gradients
 from autotune_lib.integrations.messages.launches import Job
+from autotune_lib.integrations.messages.sides import Sides
 from autotune_lib.integrations.messages.values import Leaf, Piece, Value
 
 _FEW_FEATURES = 16  # an operand with a row for each edge is copied only if it has no more
@@ -24,14 +25,21 @@ class Copies:
     _made: dict[Hashable, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
     def of(self, leaf: Leaf) -> Any:
-        tensor = leaf.operand
+        tensor = leaf.checked()
         if leaf.place == NUMBER or leaf.is_private:
             return tensor
         if leaf.place == EDGE and tensor.numel() > _FEW_FEATURES * len(tensor) and not self.of_all:
             return tensor
-        if id(tensor) not in self._made:
-            self._made[id(tensor)] = tensor, tensor.clone()
-        return self._made[id(tensor)][1]
+        if (key := (id(tensor), leaf.version)) not in self._made:
+            self._made[key] = tensor, tensor.clone()
+        return self._made[key][1]
+
+    def of_gathered(self, leaf: Leaf, sides: Sides) -> Tensor:
+        """Rows that no edge gathers are 0, or else a NaN in one would reach a weight's gradient."""
+        if (key := (id(tensor := leaf.checked()), leaf.version, sides, leaf.place)) not in self._made:
+            is_used = sides.used_rows(leaf.place).view(-1, *[1] * (tensor.dim() - 1))
+            self._made[key] = tensor, torch.where(is_used, tensor, 0)
+        return self._made[key][1]
 
     def forget(self, storage: int) -> None:
         self._made = {key: pair for key, pair in self._made.items() if pair[0].untyped_storage().data_ptr() != storage}
@@ -41,7 +49,7 @@ def _run(value: Value, piece: Piece, copies: Copies, **fields: Any) -> Tensor:
     numbers: dict[Leaf, int] = {}
     term = with_leaves(piece.term, lambda leaf: numbers.setdefault(leaf, len(numbers)))
     job = Job((term,), (value.dtype,), tuple([each.place for each in numbers]), piece.features, value.sides, **fields)
-    operands = [each.operand for each in numbers]
+    operands = [each.checked() for each in numbers]
     if torch.is_grad_enabled() and any(wanted := tuple([getattr(each, "requires_grad", False) for each in operands])):
         read = gradients.read_backwards(job.terms, job.reduce, wanted)
         operands = [copies.of(leaf) if number in read else leaf.operand for leaf, number in numbers.items()]

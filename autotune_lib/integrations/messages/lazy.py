@@ -1,17 +1,25 @@
-"""The tensor that a layer's code gets in place of gathered rows. Any use that cannot be recorded makes the real one."""
+"""The tensor that a layer's code gets in place of gathered rows. Any use that cannot be recorded makes it a real one.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from operator import is_
+torch shows us most uses beforehand, and the lazy object then becomes the real tensor. A user's Function and TorchScript
+take it unseen. They get its numbers alone, and their gradient goes through the node that every lazy tensor has.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._pytree import tree_map_only
 
 from autotune_lib.generators.messages.terms import with_leaves
 from autotune_lib.integrations.messages.evaluation import Copies, for_each_edge
-from autotune_lib.integrations.messages.values import Leaf, Value
+from autotune_lib.integrations.messages.values import Bypassed, Leaf, Value
+from autotune_lib.integrations.torch.checkpoints import saving_hooks
 
 _PROPERTIES = (
     "shape",
@@ -43,53 +51,119 @@ ABOUT_ITS_FORM = {
 }
 
 
-@dataclass(slots=True)
-class _Edits:
-    count: int = 0  # of the times that a tensor, or a view of it, has been edited in place
+@dataclass
+class Setting:
+    """The state of autograd in which a recording began, and what its lazy tensors share."""
+
+    needs_gradients: bool = field(default_factory=torch.is_grad_enabled)
+    is_inference: bool = field(default_factory=torch.is_inference_mode_enabled)
+    dispatch_keys: Any = field(
+        default_factory=lambda: (torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set())
+    )
+    hooks: Any = field(default_factory=saving_hooks)
+    copies: Copies = field(default_factory=Copies)
+
+    def holds(self) -> bool:
+        return torch.is_grad_enabled() == self.needs_gradients and saving_hooks() == self.hooks
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """A checkpoint, a transform or a script that has begun since must not see a lazy tensor being worked out."""
+        later = []
+        while (hooks := saving_hooks()) and hooks != self.hooks:
+            later.append(hooks)
+            torch._C._autograd._pop_saved_tensors_default_hooks()
+        try:
+            with (
+                torch._C.DisableTorchFunction(),
+                temporarily_clear_interpreter_stack(),
+                torch.inference_mode(self.is_inference),
+                torch._C._ForceDispatchKeyGuard(*self.dispatch_keys),
+                torch.set_grad_enabled(self.needs_gradients),
+            ):
+                yield
+        finally:
+            for each in reversed(later):
+                torch._C._autograd._push_saved_tensors_default_hooks(*each)
 
 
 class State:
-    """What one or more `Lazy` objects stand for."""
+    """What a `Lazy` object stands for."""
 
-    __slots__ = (
-        "__weakref__",
-        "_base",
-        "_needs_gradients",
-        "_real",
-        "_replay",
-        "copies",
-        "edits",
-        "has_views",
-        "value",
-    )
-
-    def __init__(self, value: Value, copies: Copies, base: "State | None" = None, replay: Any = None) -> None:
+    def __init__(self, value: Value, setting: Setting, base: "State | None" = None, replay: Any = None) -> None:
         """A view is made from the real tensor of its `base` by `replay`, and so shares that one's memory."""
-        self.value, self.copies, self._base, self.has_views = value, copies, base, False
+        self.value, self.setting, self._base = value, setting, base
         self._replay: Callable[[Tensor], Tensor] = replay
+        self._views: list[weakref.ref[State]] = []
         self._real: Tensor | None = None
-        self._needs_gradients = torch.is_grad_enabled()
-        self.edits: _Edits = base.edits if base else _Edits()
+        self._numbers: Tensor | None = None  # what unseen code has been given
+        self._linked, self._is_bypassed = [value], False
+        self.owner: Callable[[], Any] = lambda: None
         if base:
-            base.has_views = True
+            base._views.append(weakref.ref(self))
 
     @property
-    def is_real(self) -> bool:
-        return self._real is not None or (self._base is not None and self._base.is_real)
+    def is_worked_out(self) -> bool:
+        return self._real is not None or self._numbers is not None or bool(self._base and self._base.is_worked_out)
 
     @property
     def is_alone(self) -> bool:
-        return not (self._base or self.has_views)
+        return not (self._base or self._views)
 
-    def real(self, copies: Copies | None = None) -> Tensor:
-        if self._real is None:
-            with torch.set_grad_enabled(self._needs_gradients):
-                base = self._base
-                self._real = (
-                    self._replay(base.real(copies)) if base else for_each_edge(self.value, copies or self.copies)
+    def bypass(self) -> None:
+        """Notes that something has been worked out from the value, whose gradient so never reaches the real tensor."""
+        self._is_bypassed = True
+        if self._base:
+            self._base.bypass()
+
+    def lazy(self) -> "Lazy":
+        leaves = [each for each in dict.fromkeys(self.value.leaves()) if each.operand.requires_grad]
+        is_linked = leaves and torch.is_grad_enabled()
+        found = (
+            _Linked.apply(self._linked, leaves, *[each.operand for each in leaves]) if is_linked else _new(self.value)
+        )
+        found.state, self.owner = self, weakref.ref(found)
+        return found
+
+    @torch.compiler.disable
+    def numbers(self) -> Tensor:
+        if self._real is not None:
+            return self._real.detach()
+        if self._numbers is None:
+            with self.setting.restored():
+                self._linked[0] = (
+                    _with_operands(self.value, self.setting.copies.of) if self.setting.needs_gradients else self.value
                 )
-            self.value = self.value._replace(pieces=())
+                with torch.no_grad():
+                    base = self._base
+                    self._numbers = self._replay(base.numbers()) if base else for_each_edge(self.value, Copies())
+        return self._numbers
+
+    @torch.compiler.disable
+    def real(self, copies: Copies | None = None) -> Any:
+        if self._real is None and self._base:
+            self._base.real(copies)
+        elif self._real is None:
+            with self.setting.restored():
+                if self._numbers is not None and (owner := self.owner()) is not None:
+                    self._become(_Revealed.apply(owner, self._numbers.detach))
+                else:
+                    self._become(for_each_edge(self.value, copies or self.setting.copies))
         return self._real
+
+    def _become(self, real: Tensor) -> None:
+        if (owner := self.owner()) is not None:
+            exchange(owner, real, Bypassed if self._is_bypassed and real.requires_grad else Tensor)
+        self._real = real = real if owner is None else owner
+        self.value = self.value._replace(pieces=())
+        for view in filter(None, (each() for each in self._views)):
+            found = view._replay(real)
+            view._become(real.view_as(real) if found is real else found)
+
+    def for_this_use(self) -> Tensor:
+        """Gradients are off inside a Function, where the lazy object must stay what autograd was given."""
+        is_seen = self._real is not None or torch.is_grad_enabled() == self.setting.needs_gradients
+        return self.real() if is_seen else self.numbers()
 
 
 class Lazy(Tensor):
@@ -97,75 +171,76 @@ class Lazy(Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
-        if function in ABOUT_ITS_FORM:
-            return about_its_form(function, arguments, named or {})
-        return on_real_tensors(function, arguments, named or {})
+        if function not in ABOUT_ITS_FORM:
+            arguments, named = made_real((arguments, named))
+            return function(*arguments, **named or {})
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*arguments, **named or {})
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:  # type: ignore[override]
-        arguments, named = tree_map_only(Lazy, lambda each: each.state.real().detach(), (arguments, named or {}))
+        if function._schema.is_mutable and type(first := arguments[0]) is Lazy and not first.state.is_alone:
+            raise RuntimeError("TorchScript edits a message that has views in place: give it a clone")
+        arguments, named = tree_map_only(Lazy, lambda each: each.state.numbers(), (arguments, named or {}))
         return function(*arguments, **named)
 
 
-def about_its_form(function: Any, arguments: Any, named: dict[str, Any]) -> Any:
-    if type(first := arguments[0]) is Lazy and first.state.is_real and function is not Tensor.__hash__:
-        return on_real_tensors(function, arguments, named)
-    with torch._C.DisableTorchFunctionSubclass():
-        return function(*arguments, **named)
+def exchange(lazy: Any, other: Any, kind: type) -> None:
+    """Makes the lazy object the other tensor, of this class, for all who hold it. Autograd keeps the old one."""
+    torch._C._swap_tensor_impl(lazy, other)  # type: ignore[attr-defined]
+    lazy.__dict__, other.__dict__ = other.__dict__, lazy.__dict__
+    lazy.__class__, other.__class__ = kind, Lazy
 
 
 def made_real(given: Any) -> Any:
-    """The same lists, tuples and dicts with real tensors. One that has no lazy tensor stays as it is."""
+    """The same lists, tuples and dicts with real tensors."""
     if type(given) is Lazy:
-        return given.state.real()
-    if not isinstance(given, list | tuple | dict):
+        return given.state.for_this_use()
+    if type(given) not in (list, tuple, dict):
         return given
-    old = list(given.values() if isinstance(given, dict) else given)
-    if all(map(is_, old, new := list(map(made_real, old)))):
-        return given
-    if isinstance(given, dict):
-        return dict(zip(given, new, strict=True)) if type(given) is dict else given
-    return given._make(new) if hasattr(given, "_make") else new if isinstance(given, list) else tuple(new)
+    return (
+        dict(zip(given, made_real([*given.values()]), strict=True))
+        if type(given) is dict
+        else type(given)(map(made_real, given))
+    )
 
 
-def on_real_tensors(function: Any, arguments: Any, named: dict[str, Any]) -> Any:
-    arguments, named = made_real((arguments, named))
-    return function(*arguments, **named)
+def _new(value: Value) -> Any:
+    return Tensor._make_wrapper_subclass(Lazy, value.shape, dtype=value.dtype, device=value.sides.listed[0].ids.device)
 
 
-def _new(state: State) -> Lazy:
-    value = state.value
-    lazy = Tensor._make_wrapper_subclass(Lazy, value.shape, dtype=value.dtype, device=value.sides.listed[0].ids.device)
-    lazy.state = state
-    return lazy
+def _with_operands(value: Value, operand_of: Callable[[Leaf], Any]) -> Value:
+    """Its leaves are in the same order."""
+    new = {each: Leaf(operand_of(each), each.place, True) for each in dict.fromkeys(value.leaves())}
+    pieces = (each._replace(term=with_leaves(each.term, lambda leaf: new.get(leaf, leaf))) for each in value.pieces)
+    return value._replace(pieces=tuple(pieces))
 
 
 class _Linked(torch.autograd.Function):
-    """Links a lazy tensor to its operands. That counts only where autograd is given it unseen, by a user's Function."""
+    """Links a lazy tensor to its operands. `linked` holds its value, with copies of those once it is used unseen."""
 
     @staticmethod
-    def forward(ctx: Any, state: State, leaves: list[Leaf], *_: Tensor) -> Lazy:
-        ctx.value, ctx.leaves, ctx.edits, ctx.edit_count = state.value, leaves, state.edits, state.edits.count
-        return _new(state)
+    def forward(ctx: Any, linked: list[Value], leaves: list[Leaf], *_: Tensor) -> Any:
+        ctx.linked, ctx.wanted = linked, [each in leaves for each in dict.fromkeys(linked[0].leaves())]
+        return _new(linked[0])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if ctx.edits.count != ctx.edit_count:
-            raise RuntimeError("a message was edited in place and passed to a Function: use the result of the edit")
         has_graph = torch.is_grad_enabled()
         with torch.enable_grad():  # on aliases, since one operand may depend on another
-            aliases = {each: Leaf(each.operand.view_as(each.operand), each.place, True) for each in ctx.leaves}
-            pieces = (
-                each._replace(term=with_leaves(each.term, lambda leaf: aliases.get(leaf, leaf)))
-                for each in ctx.value.pieces
-            )
-            real = for_each_edge(ctx.value._replace(pieces=tuple(pieces)), Copies())
-        inputs = [each.operand for each in aliases.values()]
+            value = _with_operands(ctx.linked[0], lambda leaf: (tensor := leaf.checked()).view_as(tensor))
+            real = for_each_edge(value, Copies())
+        inputs = [each.operand for each in compress(dict.fromkeys(value.leaves()), ctx.wanted)]
         return None, None, *torch.autograd.grad(real, inputs, grad, create_graph=has_graph, allow_unused=True)
 
 
-def lazy_of(state: State) -> Lazy:
-    leaves = [each for each in dict.fromkeys(state.value.leaves()) if each.operand.requires_grad]
-    if leaves and torch.is_grad_enabled():
-        return _Linked.apply(state, leaves, *[each.operand for each in leaves])
-    return _new(state)
+class _Revealed(torch.autograd.Function):
+    """The numbers that unseen code was given, and may have edited, with the lazy tensor's gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, lazy: Lazy, numbers: Callable[[], Tensor]) -> Tensor:
+        return numbers()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None

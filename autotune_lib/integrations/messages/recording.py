@@ -6,6 +6,7 @@ The layer's own code runs, and PyG's, so whatever those do stays right. Only the
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from autotune_lib.integrations.messages.calls import bound, tensors_in
 from autotune_lib.integrations.messages.elementwise import RULES
 from autotune_lib.integrations.messages.evaluation import Copies
 from autotune_lib.integrations.messages.launches import DTYPES
-from autotune_lib.integrations.messages.lazy import ABOUT_ITS_FORM, Lazy, State, about_its_form, lazy_of, made_real
+from autotune_lib.integrations.messages.lazy import ABOUT_ITS_FORM, Lazy, Setting, State, exchange, made_real
 from autotune_lib.integrations.messages.sides import Sides
 from autotune_lib.integrations.messages.values import Unfit, Value, of_tensor, without
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
@@ -28,7 +29,6 @@ from autotune_lib.programs.grouping import MOST_ITEMS
 
 LEAST_WIDTH = 8  # torch's own operations are quick enough on narrower rows
 _REDUCTIONS = {"sum": "sums", "amax": "maxima", "amin": "minima"}
-_EMBEDDING_OPTIONS = ("max_norm", "scale_grad_by_freq", "sparse")
 _MOST_ITEMS, _MOST_WIDTH = MOST_ITEMS // 2, 2**20
 
 
@@ -43,7 +43,7 @@ def _storage_of(tensor: Tensor) -> int:
 def _settled(given: Any) -> Any:
     """The real tensor of a lazy one that has been worked out."""
     if type(given) is Lazy:
-        return given.state.real() if given.state.is_real else given
+        return given.state.for_this_use() if given.state.is_worked_out else given
     return type(given)(map(_settled, given)) if type(given) in (list, tuple) else given
 
 
@@ -55,7 +55,8 @@ class Recording(TorchFunctionMode):
     def __init__(self, least_numbers: int) -> None:
         """A tensor for each edge is lazy if it would have so many numbers."""
         super().__init__()
-        self._least_numbers, self._needs_gradients, self._copies = least_numbers, torch.is_grad_enabled(), Copies()
+        self._least_numbers, self._setting = least_numbers, Setting()
+        self._copies = self._setting.copies
         self._sides: dict[tuple[int, torch.device], Sides] = {}
         self._states, self._zeros = weakref.WeakSet[State](), weakref.WeakValueDictionary[int, Tensor]()
         self.fused: dict[str, None] = {}  # what has run on generated kernels
@@ -69,69 +70,63 @@ class Recording(TorchFunctionMode):
         finally:
             self.active.recording = None
         for state in list(self._states):
-            self._stop(state, "the layer keeps or returns it")
-        return made_real(result)
+            if type(state.owner()) is Lazy:
+                self.make_real(state, "the layer keeps or returns it")
+        return result
 
-    def _stop(self, state: State, reason: str, copies: Copies | None = None) -> None:
-        if not state.is_real:
-            self.stopped |= {reason: None} if state.value.width >= LEAST_WIDTH else {}
-            state.real(copies)
+    def _note(self, state: State, reason: str) -> None:
+        if not state.is_worked_out and state.value.width >= LEAST_WIDTH:
+            self.stopped[reason] = None
+
+    def make_real(self, state: State, reason: str, copies: Copies | None = None) -> None:
+        self._note(state, reason)
+        state.real(copies)
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
         named = named or {}
-        if function in ABOUT_ITS_FORM:
-            return about_its_form(function, arguments, named)
-        (name, edits), arguments = calls.name_of(function), _settled(tuple(arguments))
+        if torch.compiler.is_dynamo_compiling() or function in ABOUT_ITS_FORM:
+            return function(*arguments, **named)
+        (name, edits), first = calls.name_of(function), arguments[0] if arguments else None
+        arguments = _settled(tuple(arguments))
         named = {key: _settled(each) for key, each in named.items()}
-        lazies = [each for each in tensors_in([*arguments, *named.values()]) if type(each) is Lazy]
+        states = [each.state for each in tensors_in([*arguments, *named.values()]) if type(each) is Lazy]
         edits = edits or bool(named.get("inplace"))
-        if name and "out" not in named and self._may_record():
-            try:
-                return self._recorded(name, edits, bool(lazies), function, arguments, named)
-            except Unfit:
-                pass
-        for each in lazies:
-            self._stop(each.state, f"`{getattr(function, '__name__', function)}` is applied to it")
-        if edits or "out" in named:
-            is_foreign = hasattr(function, "_schema")
-            self._before_edit(
-                [
-                    named.get("out"),
-                    *([*arguments, *named.values()] if is_foreign else arguments[:1] or named.get("input", ())),
-                ]
-            )
+        if name and "out" not in named and self._setting.holds() and not (is_traced() or is_transformed()):
+            with suppress(Unfit):
+                result = self._recorded(name, edits, bool(states), function, arguments, named)
+                for each in states if name not in calls.WITHOUT_ARITHMETIC and result is not first else ():
+                    each.bypass()
+                return result
+        for each in states:
+            self._note(each, f"`{getattr(function, '__name__', function)}` is applied to it")
         arguments, named = made_real((arguments, named))
+        if edits or "out" in named:
+            given = [*arguments, *named.values()]
+            self._before_edit([named.get("out"), given if hasattr(function, "_schema") or not arguments else given[0]])
         result = function(*arguments, **named)
         for each in tensors_in([*arguments, *named.values()]) if self._zeros else ():  # a view could be edited unseen
             self._zeros.pop(id(each), None)
         if name in ("zeros", "new_zeros"):
             self._zeros[id(result)] = result
-        return result
-
-    def _may_record(self) -> bool:
-        """Inside a user's Function, say, a lazy tensor would lose its gradient."""
-        return torch.is_grad_enabled() == self._needs_gradients and not (is_traced() or is_transformed())
+        return first if edits and type(first) is Lazy and result is arguments[0] else result
 
     def _before_edit(self, given: Any) -> None:
         """Works out the lazy tensors that read what is about to change."""
         for tensor in tensors_in(given):
-            if type(tensor) is Lazy:
-                tensor.state.edits.count += 1
-                tensor = tensor.state.real()
             self._zeros.pop(id(tensor), None)
             if not (storage := _storage_of(tensor)):
                 continue
             stale = [key for key, each in self._sides.items() if each.reads(storage)]
             for state in list(self._states):
                 if stale or any(_storage_of(each.operand) == storage for each in state.value.leaves()):
-                    self._stop(state, "an operand is edited in place", Copies(of_all=True))
+                    self.make_real(state, "an operand is edited in place", Copies(of_all=True))
             self._copies.forget(storage)
             for key in stale:
                 del self._sides[key]
 
     def _lazy(self, value: Value, base: State | None = None, replay: Any = None) -> Lazy:
-        self._states.add(state := State(value, self._copies, base, replay))
-        return lazy_of(state)
+        self._states.add(state := State(value, self._setting, base, replay))
+        return state.lazy()
 
     def _recorded(self, name: str, edits: bool, has_lazies: bool, function: Any, arguments: Any, named: Any) -> Any:
         first = arguments[0] if arguments else None
@@ -158,10 +153,7 @@ class Recording(TorchFunctionMode):
         if name == "sparse_mm" and len(arguments) == 2 and not named:
             return self._sparse_product(*arguments)
         if name == "embedding" and function is torch.nn.functional.embedding and len(arguments) == 2:
-            if (
-                all(named.get(each) in (None, False) for each in _EMBEDDING_OPTIONS)
-                and named.get("padding_idx") is None
-            ):
+            if all(each is None or each is False for key, each in named.items() if key != "norm_type"):
                 return self._gathered(arguments[1], 0, arguments[0])
         elif name == "getitem" and self._is_worth_gathering(arguments[0], 0, ids := arguments[1]):
             return self._gathered(arguments[0], 0, torch.where(ids < 0, ids + len(arguments[0]), ids))
@@ -224,9 +216,10 @@ class Recording(TorchFunctionMode):
     def _edited(self, target: Any, value: Value) -> Lazy:
         if type(target) is not Lazy or not target.state.is_alone or value.shape != target.state.value.shape:
             raise Unfit
-        (state := target.state).edits.count += 1
-        state.value = value._replace(dtype=state.value.dtype)
-        return lazy_of(state)
+        edited = self._lazy(value._replace(dtype=target.state.value.dtype))
+        target.state.owner, edited.state.owner = edited.state.owner, target.state.owner
+        exchange(target, edited, Lazy)
+        return target
 
     def _is_worth_gathering(self, source: Any, dim: Any, ids: Any) -> bool:
         if not (rules.is_plain(source) and source.dtype in DTYPES and isinstance(dim, int)):

@@ -16,6 +16,7 @@ from autotune_lib.integrations.messages.evaluation import Copies
 from autotune_lib.integrations.messages.launches import DTYPES
 from autotune_lib.integrations.messages.lazy import Lazy
 from autotune_lib.integrations.messages.values import (
+    Bypassed,
     Leaf,
     Piece,
     Unfit,
@@ -27,14 +28,13 @@ from autotune_lib.integrations.messages.values import (
 )
 from autotune_lib.integrations.torch.operator import PLAIN_TENSORS
 
+_PLAIN = (*PLAIN_TENSORS, Bypassed)
 _MOST_PARTS = 150  # of a term
 _FEW = 8  # so many slices are added one by one, and a product with so many columns is a sum over features
 
 
 def is_plain(tensor: Any) -> bool:
-    return (
-        type(tensor) in PLAIN_TENSORS and tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_neg())
-    )
+    return type(tensor) in _PLAIN and tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_neg())
 
 
 def _first_value(given: Sequence[Any]) -> Value:
@@ -185,14 +185,9 @@ def _of_piece(value: Value, piece: Piece) -> Value:
     return value._replace(pieces=(piece,), shape=shape)
 
 
-def _addends(term: Term, sign: str = "+") -> list[tuple[str, Leaf]]:
-    """The signs and tensors of a term that only adds and subtracts those. Any other term has none."""
-    if type(term) is Leaf:
-        return [] if term.place == NUMBER else [(sign, term)]
-    if term[0] not in ("+", "-"):
-        return []
-    left, right = _addends(term[1], sign), _addends(term[2], "+" if sign == term[0] else "-")
-    return [*left, *right] if left and right else []
+def _is_gathered(piece: Piece) -> bool:
+    """A difference of gathered rows does not count, since that of their products would lose its digits."""
+    return type(piece.term) is Leaf and piece.term.place >= 0
 
 
 def linear(value: Value, weight: Any, bias: Any, copies: Copies) -> Value | Tensor:
@@ -202,19 +197,19 @@ def linear(value: Value, weight: Any, bias: Any, copies: Copies) -> Value | Tens
         raise Unfit
     if value.axis > last or weight.shape[1] != value.shape[-1] or (pieces[1:] and value.cut != last):
         raise Unfit
-    if not any(leaf.place >= 0 for each in pieces for _, leaf in _addends(each.term)):
+    if not any(map(_is_gathered, pieces)):
         return _narrow_product(value, weight, bias, copies)
     total: Term = None
     for start, piece in value.spans() if pieces[1:] else [(0, pieces[0])]:
-        if not (addends := _addends(piece.term)):
-            rows = evaluation.for_each_edge(_of_piece(value, piece), copies).movedim(value.axis, 0)
-            addends = [("+", Leaf(rows, EDGE, True))]
+        if type(leaf := piece.term) is not Leaf:
+            leaf = Leaf(evaluation.for_each_edge(_of_piece(value, piece), copies).movedim(value.axis, 0), EDGE, True)
+        rows = leaf.checked()
+        if torch.is_grad_enabled() and weight.requires_grad:
+            rows = copies.of_gathered(leaf, value.sides) if leaf.place >= 0 else copies.of(leaf)
+        rows = rows.to(value.dtype).expand(*rows.shape[:-1], piece.features[-1])
         own = weight.narrow(1, start, piece.features[-1]) if pieces[1:] else weight
-        for sign, leaf in addends:
-            rows = copies.of(leaf) if torch.is_grad_enabled() and weight.requires_grad else leaf.operand
-            rows = rows.to(value.dtype).expand(*rows.shape[:-1], piece.features[-1])
-            product = Leaf(torch.nn.functional.linear(rows, own, bias if total is None else None), leaf.place, True)
-            total = product if total is None else (sign, total, product)
+        product = Leaf(torch.nn.functional.linear(rows, own, bias if total is None else None), leaf.place, True)
+        total = product if total is None else ("+", total, product)
     piece = Piece(total, (*value.features[:-1], len(weight)), _size_of(total))
     return Value((piece,), (*value.shape[:-1], len(weight)), value.axis, product.operand.dtype, value.sides)
 

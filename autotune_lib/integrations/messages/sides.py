@@ -60,6 +60,10 @@ class Sides:
         """Whether few rows have all the edges, as those of a small table do."""
         return self.edges > _CROWDED * self.listed[side].rows
 
+    def used_rows(self, side: int) -> Tensor:
+        ids, rows = self.listed[side]
+        return ids.new_zeros(rows, dtype=torch.bool).index_fill_(0, ids, True)
+
     def in_pieces(self, side: int) -> int:
         """A side with a copy of this one's rows for each run of edges."""
         if side not in self._pieces:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from torch import Tensor
 from autotune_lib.generators.messages.kernels import EDGE, NUMBER, SHARED
 from autotune_lib.generators.messages.terms import Term, leaves_of, with_leaves
 from autotune_lib.integrations.messages.sides import Sides
+
+_WATCHES = (Tensor.register_hook, Tensor.retain_grad)
 
 
 class Unfit(Exception):
@@ -25,6 +27,32 @@ class Leaf:
     operand: Any
     place: int
     is_private: bool = False  # no one else has its memory, so no one can edit it
+    version: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.version = self._edits()
+
+    def _edits(self) -> int:
+        return 0 if self.place == NUMBER or self.operand.is_inference() else self.operand._version
+
+    def checked(self) -> Any:
+        if self.version != self._edits():
+            raise RuntimeError("a tensor that a message reads has been edited in place: give the message a clone")
+        return self.operand
+
+
+class Bypassed(Tensor):
+    """A message that became real only after fused operations had used it. Their gradients do not pass through it."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
+        asked = arguments[1] if function is torch.autograd.grad else arguments[:1] * (function in _WATCHES)
+        if cls in map(type, asked):
+            raise RuntimeError(
+                "this message was fused, and has no gradient: call its requires_grad_() before you use it"
+            )
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*arguments, **named or {})
 
 
 class Piece(NamedTuple):
@@ -37,7 +65,7 @@ class Piece(NamedTuple):
 
         @cache
         def replaced(leaf: Leaf) -> Leaf:
-            return leaf if leaf.place == NUMBER else Leaf(change(leaf.operand), leaf.place, leaf.is_private)
+            return leaf if leaf.place == NUMBER else Leaf(change(leaf.checked()), leaf.place, leaf.is_private)
 
         return Piece(with_leaves(self.term, replaced), tuple(features), self.size)
 
@@ -109,7 +137,9 @@ def without(shape: Sequence[int], axis: int) -> tuple[int, ...]:
 def of_tensor(tensor: Tensor, axis: int, sides: Sides, place: int = EDGE) -> Value:
     """The tensor's rows along `axis`: one for each edge, one for all, or those that a side gathers."""
     place = SHARED if place == EDGE and tensor.shape[axis] == 1 else place
-    piece = Piece(Leaf(tensor.movedim(axis, 0) if axis else tensor, place), without(tensor.shape, axis))
+    rows = tensor.movedim(axis, 0) if axis or type(tensor) is Bypassed else tensor
+    leaf = Leaf(rows.clone(), place, True) if place == SHARED else Leaf(rows, place)  # a batch norm edits those unseen
+    piece = Piece(leaf, without(tensor.shape, axis))
     return Value((piece,), (*tensor.shape[:axis], sides.edges, *tensor.shape[axis + 1 :]), axis, tensor.dtype, sides)
 
 

@@ -7,16 +7,23 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.modules import module as torch_module
 from torch_geometric.nn import aggr
 
 from autotune_lib.gpu.arrays import HOST
-from autotune_lib.integrations.pyg.checkpoints import as_in_the_first_pass
-from autotune_lib.integrations.pyg.fused import TRACED, Fused, is_class_method, is_exporting
+from autotune_lib.integrations.pyg.fused import (
+    MESSAGE_HOOKS,
+    MODULE_HOOKS,
+    TRACED,
+    Fused,
+    has_global_hooks,
+    is_class_method,
+    is_exporting,
+)
 from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
 from autotune_lib.integrations.pyg.routes import Route
+from autotune_lib.integrations.torch.checkpoints import as_in_the_first_pass
 from autotune_lib.integrations.torch.operator import PLAIN_TENSORS, is_traced, is_transformed
 from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.ops.spmm import EXTREMES
@@ -30,9 +37,6 @@ REDUCTIONS = {
 }
 STAND_INS: dict[type, Any] = {}  # maps each of PyG's classes to our accelerated subclass
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_STEPS = ("propagate", "message", "aggregate", "edge_update")
-_HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
-MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MOST_ITEMS = MOST_ITEMS // 2  # of edges, and of the nodes on each side
 
 
@@ -115,7 +119,7 @@ class Accelerated(Fused):
             return "an explainer is at work"
         if self.flow != "source_to_target" or self.node_dim != self.node_axis or self._decomposed_layers != 1:
             return "its flow, node_dim or decomposed_layers is not the usual one"
-        for name in _HOOKS:
+        for name in MESSAGE_HOOKS:
             if own[name]:
                 return "it has hooks on its messages"
         for name in METHODS:
@@ -130,12 +134,7 @@ class Accelerated(Fused):
         for name in MODULE_HOOKS:
             if own[name]:
                 return "it has hooks on its aggregation"
-        if (
-            torch_module._global_forward_hooks
-            or torch_module._global_forward_pre_hooks
-            or torch_module._global_backward_hooks
-            or torch_module._global_backward_pre_hooks
-        ):
+        if has_global_hooks():
             return "there are hooks on all modules, and so on its aggregation"
         return ""
 

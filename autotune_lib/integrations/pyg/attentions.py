@@ -10,7 +10,8 @@ from torch_geometric.nn.conv import gat_conv, gatv2_conv, transformer_conv
 from torch_geometric.utils import loop
 
 from autotune_lib.integrations.pyg import places
-from autotune_lib.integrations.pyg.accelerated import MODULE_HOOKS, Accelerated, is_per_edge, stands_in
+from autotune_lib.integrations.pyg.accelerated import Accelerated, is_per_edge, stands_in
+from autotune_lib.integrations.pyg.fused import MODULE_HOOKS
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch import calls as torch_calls
 from autotune_lib.ops.attend import widest_head

@@ -11,10 +11,10 @@ from torch_geometric.nn.conv import appnp, gcn_conv, gin_conv, graph_conv, lg_co
 
 from autotune_lib.integrations.pyg import places
 from autotune_lib.integrations.pyg.accelerated import Accelerated, is_ids, is_per_edge, stands_in
-from autotune_lib.integrations.pyg.checkpoints import saving_hooks
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch import ops
 from autotune_lib.integrations.torch.capturing import is_for_a_graph
+from autotune_lib.integrations.torch.checkpoints import saving_hooks
 from autotune_lib.integrations.torch.edges import may_stay_grouped
 from autotune_lib.ops.spmm import EXTREMES
 from autotune_lib.selection.options import current_options

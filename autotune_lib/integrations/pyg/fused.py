@@ -6,20 +6,25 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
+from torch._dynamo import OptimizedModule
 from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer as with_side_effects
+from torch.nn.modules import module as torch_module
 from torch_geometric.nn import MessagePassing
 
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.integrations.messages.lazy import Lazy
 from autotune_lib.integrations.messages.recording import Recording
-from autotune_lib.integrations.pyg.checkpoints import as_in_the_first_pass
 from autotune_lib.integrations.torch.capturing import is_for_a_graph
+from autotune_lib.integrations.torch.checkpoints import as_in_the_first_pass
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
 from autotune_lib.integrations.torch.tensors import gpu_of
 
 SMALL_NUMBERS = 2**24  # with fewer in a tensor for each edge, an eager call waits for Python anyway
 NOTES = ("last_obstacle", "last_work", "is_forward_wrapped")  # the attributes that calls set on a layer
 TRACED = "the call is traced or transformed"
+_STEPS = ("propagate", "message", "aggregate", "edge_update")
+MESSAGE_HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
+MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _classes = WeakValueDictionary[type, type]()
 
 
@@ -35,13 +40,34 @@ def _widest(named: dict[str, Any]) -> int:
     return max((each.numel() // max([1, *each.shape]) for each in tensors if isinstance(each, Tensor)), default=0)
 
 
-def _obstacle(edge_index: Any, named: dict[str, Any], least_numbers: int) -> str:
+def _is_watched(layer: Any) -> bool:
+    """A hook may keep a message for its gradient, as Grad-CAM does."""
+    inner = (vars(each)[name] for each in layer.modules() if each is not layer for name in MODULE_HOOKS)
+    return has_global_hooks() or any(map(vars(layer).get, MESSAGE_HOOKS)) or any(inner)
+
+
+def has_global_hooks() -> bool:
+    return bool(
+        torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+    )
+
+
+def _obstacle(layer: Any, edge_index: Any, named: dict[str, Any], least_numbers: int) -> str:
     if is_traced() or is_transformed():
         return TRACED
-    if not isinstance(edge_index, Tensor) or gpu_of(edge_index.device) == HOST:
+    if not isinstance(edge_index, Tensor):
+        return "its graph is not a tensor of torch's"
+    if gpu_of(edge_index.device) == HOST:
         return "its tensors are not on a GPU"
     edges = edge_index.numel() // 2 if edge_index.layout is torch.strided else edge_index._nnz()
-    return "the graph is small, so PyG's operations cost Python less" if edges * _widest(named) < least_numbers else ""
+    if edges * _widest(named) < least_numbers:
+        return "the graph is small, so PyG's operations cost Python less"
+    if any(each._compiled_call_impl or isinstance(each, OptimizedModule) for each in layer.children()):
+        return "a part of it is compiled"
+    return "hooks watch its messages" if _is_watched(layer) else ""
 
 
 def _unpickled(plain: type) -> Any:
@@ -56,27 +82,28 @@ class Fused(MessagePassing):
     last_work = ""  # what the last call ran on generated kernels
     is_forward_wrapped = False  # whether a `forward` of the instance has been seen to call ours
 
-    def propagate(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
-        return self._recorded(self.pyg_class.propagate, True, edge_index, *arguments, **named)
+    def propagate(self, /, *arguments: Any, **named: Any) -> Any:
+        return self._recorded(self.pyg_class.propagate, True, *arguments, **named)
 
-    def edge_updater(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
-        return self._recorded(self.pyg_class.edge_updater, False, edge_index, *arguments, **named)
+    def edge_updater(self, /, *arguments: Any, **named: Any) -> Any:
+        return self._recorded(self.pyg_class.edge_updater, False, *arguments, **named)
 
     _jinja_propagate = propagate  # PyG assigns this to an instance's `propagate` when an explainer ends
 
-    def _recorded(self, method: Any, is_noted: bool, edge_index: Any, /, *arguments: Any, **named: Any) -> Any:
+    def _recorded(self, method: Any, is_noted: bool, /, *arguments: Any, **named: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             self.note_general("torch.compile fuses its messages itself")
-            return method(self, edge_index, *arguments, **named)
-        call = partial(method, self, edge_index, *arguments, **named)
+            return method(self, *arguments, **named)
+        call = partial(method, self, *arguments, **named)
         if Recording.active.recording:
             return call()
         least_numbers = 0 if is_for_a_graph() else SMALL_NUMBERS
-        if obstacle := as_in_the_first_pass(_obstacle(edge_index, named, least_numbers)):
+        if obstacle := as_in_the_first_pass(
+            _obstacle(self, (*arguments, named.get("edge_index"))[0], named, least_numbers)
+        ):
             self.note_general(obstacle)
             return call()
         result = (recording := Recording(least_numbers)).run(call)
-        self.__dict__.update({name: each.state.real() for name, each in vars(self).items() if type(each) is Lazy})
         stopped = " and ".join(recording.stopped)
         stopped = stopped and f"a tensor for each edge is made where {stopped}"
         if is_noted and recording.fused:
@@ -84,6 +111,12 @@ class Fused(MessagePassing):
         elif is_noted:
             self.note_general(stopped or "it gathers and scatters no wide rows")
         return result
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A message that the layer keeps becomes real at once, so that it gets its gradient."""
+        if type(value) is Lazy and (recording := Recording.active.recording):
+            recording.make_real(value.state, "the layer keeps or returns it")
+        super().__setattr__(name, value)
 
     def note_general(self, obstacle: str) -> None:
         """Records why no kernel was generated."""

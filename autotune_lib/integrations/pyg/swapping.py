@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from torch.nn.utils.parametrize import is_parametrized
 from torch_geometric.nn import MessagePassing
 
 from autotune_lib.integrations.pyg import attentions, convolutions  # noqa: F401  (they fill STAND_INS)
@@ -20,7 +21,7 @@ def swap(model: Any) -> None:
     for layer in model.modules():
         if ours := STAND_INS.get(type(layer)):
             _change_class(layer, ours)
-        elif isinstance(layer, MessagePassing) and not isinstance(layer, Fused):
+        elif isinstance(layer, MessagePassing) and not isinstance(layer, Fused) and not is_parametrized(layer):
             _change_class(layer, fused_class(type(layer)))
 
 
@@ -49,7 +50,11 @@ def _why_not(layer: Any) -> str:
         return ""
     if not isinstance(layer, Accelerated):
         is_replaced = "propagate" in vars(layer) and not is_class_method(layer, "propagate")
-        return "its propagate has been replaced" if is_replaced else layer.last_obstacle
+        return (
+            "its propagate has been replaced, as decomposed_layers and explainers do"
+            if is_replaced
+            else layer.last_obstacle
+        )
     if "forward" in vars(layer) and not layer.is_forward_wrapped and not is_class_method(layer, "forward"):
         return "its forward has been replaced"
     return layer.obstacle() or layer.last_obstacle
