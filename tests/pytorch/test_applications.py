@@ -64,6 +64,16 @@ def test_the_steps_study_trains_alike_on_both_sides(on_device, graph, monkeypatc
     assert line["time_ms"] == round(min(outcomes[way].time_ms for way in ways[:2]), 3)
 
 
+def test_the_messages_study_trains_alike_on_both_sides(on_device, graph, monkeypatch):
+    from benchmarks.training import steps, steps_worker
+
+    monkeypatch.setattr(steps_worker, "_MOST_SETTLING_STEPS", 1)
+    ways = [(True, "eager"), (True, "captured_eager"), (False, "eager")]
+    outcomes = {way: steps_worker.train(steps_worker.Task(graph, "GatedGCN", *way), "") for way in ways}
+    lines = list(steps.compared(outcomes | {(False, "captured"): outcomes[False, "eager"]}, is_large=False))
+    assert [line["mode"] for line in lines] == ["eager", "captured"]
+
+
 def test_the_steps_study_races_each_mode_by_itself():
     pytest.importorskip("torch_geometric")
     from benchmarks.training.steps import MODES, compared

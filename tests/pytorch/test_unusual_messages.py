@@ -7,6 +7,7 @@ from tests.pytorch.cases import torch
 from tests.pytorch.convolutions import WIDTH, mlp
 from tests.pytorch.layers import assert_alike, nn, outcome, pair
 from tests.pytorch.own_layers import NODES, Written, arguments, gated, written
+from tests.pytorch.steps import sampled, stepping, train_alike, whole
 
 # isort: split
 from torch.nn import functional as F
@@ -173,3 +174,39 @@ def test_a_propagate_with_other_parameters(on_device):
 def test_a_parametrization_can_still_be_removed():
     layer = parametrize.register_parametrization(Written(gated), "scale", torch.nn.Softplus())
     assert type(parametrize.remove_parametrizations(at.accelerate(layer), "scale")) is Written
+
+
+class Tempered(Written):
+    temperature = 1.0
+
+    def __init__(self):
+        super().__init__(lambda layer, i, j, e: (i * layer.temperature)[:, :, None].sigmoid().flatten(1) * layer.scale)
+
+
+def on_masked_nodes(layer, batch):
+    return layer(batch.x.repeat(1, 4), batch.edge_index, batch.edge_attr.repeat(1, 4))[batch.train_mask].square().mean()
+
+
+def test_a_replayed_step_is_fused_and_follows_what_its_message_reads(on_device):
+    layers = []
+
+    def between(number, layer, _):
+        layers.append(layer)
+        layer.temperature = 1.0 + (number > 5)
+
+    reasons = train_alike(on_device, whole(on_device, 12), stepping(on_masked_nodes), Tempered, between=between)
+    assert not reasons[5] and not reasons[-1] and at.layers(layers[-1])[0].work
+    assert reasons[6]
+
+
+def test_a_step_whose_message_reads_a_tensor_on_the_host_is_not_replayed(on_device):
+    make = written(lambda layer, i, j, e: j * float(layer.scale.detach().sum()) * layer.scale)
+    reasons = train_alike(on_device, whole(on_device), stepping(on_masked_nodes), make)
+    assert "reads a tensor's value on the host" in reasons[-1]
+
+
+def test_a_padded_step_is_right(on_device):
+    def loss_of(layer, batch):
+        return layer(batch.x.repeat(1, 4), batch.edge_index, batch.edge_attr.repeat(1, 4))[: batch.batch_size].mean()
+
+    assert not train_alike(on_device, sampled(on_device), stepping(loss_of), written(gated))[-1]

@@ -11,7 +11,7 @@ from typing import Any
 _PACKAGES = ("torch.", "torch_geometric.", "numpy.", "autotune_lib.")
 _GENERATED = ("_propagate", "_edge_updater")  # the modules that PyG writes for any layer
 _STANDARD = sysconfig.get_path("stdlib")
-_OWN = __name__.rpartition(".")[0]
+_PASSING = (__name__.rpartition(".")[0], "torch.overrides", "torch._tensor", "torch.utils._device")
 
 
 class Refusal(Exception):
@@ -35,7 +35,7 @@ def callers() -> Iterator[FrameType]:
     """The frames that have led to a torch function, the nearest first, without those that only pass it on."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if not module_of(frame).startswith((_OWN, "torch.overrides", "torch._tensor", "torch.utils._device")):
+        if not module_of(frame).startswith(_PASSING) and frame.f_code.co_qualname != "Recording.__torch_function__":
             yield frame
         frame = frame.f_back
 

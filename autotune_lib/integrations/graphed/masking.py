@@ -72,6 +72,7 @@ class Masking(TorchFunctionMode):
         """`members` are the `batch` vectors, each with its number of graphs."""
         super().__init__()
         self.axes, self.members, self.selections = axes, members, selections
+        self.may_miss_messages = not axes  # on padding, it changes gathers that a recording would keep from it
 
     @contextmanager
     def applied(self, has_masked_forms: bool) -> Iterator[None]:

@@ -33,7 +33,8 @@ _EXPORTING = {"__dlpack__", "__cuda_array_interface__", "data_ptr"}
 _SCHEDULED = ("param_groups", "get_last_lr", "get_lr", "_last_lr", "best", "num_bad_epochs", "cooldown_counter")
 _OUTSIDE = {"time", "posix", "io", "_io"}  # the modules of built-in functions that reach outside Python
 _CALLING_BACK = tuple(
-    f"autotune_lib.integrations.{name}" for name in ("graphed", "pyg.accelerated", "pyg.attentions", "pyg.convolutions")
+    f"autotune_lib.integrations.{name}"
+    for name in ("graphed", "pyg.accelerated", "pyg.attentions", "pyg.convolutions", "pyg.fused")
 )
 UNKNOWN_SIZE = "makes a tensor whose size depends on the data, and so waits for the GPU"
 
@@ -41,7 +42,8 @@ UNKNOWN_SIZE = "makes a tensor whose size depends on the data, and so waits for 
 def _is_skipped(code: CodeType, module: str) -> bool:
     """Whether a call runs none of the step's own code: an import, or this library's work, with all that it loads."""
     if module.startswith("autotune_lib."):
-        return code.co_name == "_note" or not module.startswith(_CALLING_BACK)
+        calls_back = module.startswith(_CALLING_BACK) or code.co_qualname == "Recording.run"
+        return code.co_name in ("_note", "_obstacle") or not calls_back
     return code.co_name == "_find_and_load"
 
 
@@ -52,6 +54,8 @@ def _draws() -> tuple[Any, ...]:
 
 class Observation(TorchFunctionMode):
     """`why_not` is the first thing that stands in the way of a replay."""
+
+    may_miss_messages = True
 
     def __init__(self, code: Code, arguments: Arguments) -> None:
         super().__init__()

@@ -232,7 +232,7 @@ class PythonState:
             self.modules.append(value)
         if isinstance(value, Optimizer):
             return found + self._of_optimizer(path, value)
-        return found + self._attributes(path, value, skipped=("last_obstacle",))  # which only `at.layers` reads
+        return found + self._attributes(path, value, skipped=("last_obstacle", "last_work"))  # only for `at.layers`
 
     def _of_optimizer(self, path: str, optimizer: Optimizer) -> list[tuple[str, Any]]:
         """An optimizer that steps outside the graph reads its own settings and state anew each time."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._dynamo import OptimizedModule
 from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer as with_side_effects
 from torch.nn.modules import module as torch_module
+from torch.utils._device import DeviceContext
 from torch_geometric.nn import MessagePassing
 
 from autotune_lib.gpu.arrays import HOST
@@ -58,6 +59,9 @@ def has_global_hooks() -> bool:
 def _obstacle(layer: Any, edge_index: Any, named: dict[str, Any], least_numbers: int) -> str:
     if is_traced() or is_transformed():
         return TRACED
+    modes = torch.overrides._get_current_function_mode_stack()
+    if not all(getattr(each, "may_miss_messages", isinstance(each, DeviceContext)) for each in modes):
+        return "padding, or another mode of torch's functions, must see each of them"
     if not isinstance(edge_index, Tensor):
         return "its graph is not a tensor of torch's"
     if gpu_of(edge_index.device) == HOST:
