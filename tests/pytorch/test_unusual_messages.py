@@ -1,5 +1,7 @@
 """Messages that are edited, watched, or passed to code that a recording does not see."""
 
+import pickle
+
 import pytest
 
 import autotune_lib as at
@@ -67,6 +69,18 @@ class Tripled(torch.autograd.Function):
     backward = staticmethod(lambda _, grad: 3 * grad)
 
 
+class StraightThrough(torch.autograd.Function):
+    forward = staticmethod(lambda _, soft, hard: hard.clone())
+    backward = staticmethod(lambda _, grad: (grad, None))
+
+
+def clips_a_view(layer, x_i, x_j, e):
+    heads = (x_i * x_j).view(len(e), 4, -1)
+    with torch.no_grad():
+        heads.clamp_(-0.1, 0.1)
+    return heads.flatten(1) * x_j
+
+
 def with_parts(function):
     def make():
         layer = Written(function)
@@ -86,6 +100,9 @@ UNUSUAL = {
     "an edit, then a Function": lambda layer, i, j, e: (j.mul_(layer.scale), Square.apply(j))[1],
     "an assignment, then a Function": lambda layer, i, j, e: (j.__setitem__(0, layer.scale), Square.apply(j))[1],
     "a Function that edits": lambda layer, i, j, e: Tripled.apply(m := i * j) + m,
+    "two Functions that edit": lambda layer, i, j, e: Tripled.apply(Tripled.apply(i * j)),
+    "a Function that ignores it": lambda layer, i, j, e: StraightThrough.apply(i * j, e.sign()),
+    "an edit of a view without gradients": clips_a_view,
     "a hook, then a Function": lambda layer, i, j, e: (j.register_hook(torch.neg), Square.apply(j))[1],
     "a copy, then an edit": lambda layer, i, j, e: j[:, :8].contiguous().repeat(1, 3) * j.mul_(2),
     "a reshape, then an edit": lambda layer, i, j, e: (old := j[:, :1].contiguous(), j.mul_(2))[1] + old,
@@ -135,14 +152,38 @@ def test_a_message_that_the_layer_or_a_hook_keeps_has_its_gradient(on_device, is
     torch.testing.assert_close(*found)
 
 
-@pytest.mark.parametrize("ask", [torch.Tensor.retain_grad, lambda kept: torch.autograd.grad(kept.sum(), kept)])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        torch.Tensor.retain_grad,
+        lambda kept: torch.autograd.grad(kept.sum(), kept),
+        lambda kept: kept.sum().backward(inputs=[kept]),
+    ],
+)
 def test_the_gradient_of_a_message_that_was_fused_is_refused(on_device, ask):
     kept = []
-    _, ours = pair(written(lambda layer, x_i, x_j, e: kept.append(x_j) or x_j * x_i), on_device)
+    _, ours = pair(written(lambda layer, x_i, x_j, e: kept.append(x_j) or x_j), on_device)
     ours(x := (given := arguments("xge", on_device))[0], *given[1:])
     torch.testing.assert_close(kept[0] + 0, x[given[1][0]])
     with pytest.raises(RuntimeError, match="call its requires_grad_"):
         ask(kept[0])
+
+
+def test_a_function_that_edits_a_view_is_refused(on_device):
+    _, ours = pair(written(lambda layer, x_i, x_j, e: Tripled.apply(x_j.contiguous())), on_device)
+    with pytest.raises(RuntimeError, match="give it a clone"):
+        ours(*arguments("xge", on_device))
+
+
+def test_forces_in_evaluation(on_device):
+    both, given = pair(written(torch.enable_grad()(UNUSUAL["forces"])), on_device), arguments("xge", on_device)
+    with torch.no_grad():
+        torch.testing.assert_close(*(each(*given) for each in both))
+
+
+def test_a_layer_of_an_accelerated_layer_s_class_can_be_pickled():
+    layer = type(at.accelerate(Written(gated)))(gated)
+    assert type(pickle.loads(pickle.dumps(layer))) is type(layer)
 
 
 def test_a_linear_of_a_difference_keeps_its_digits(on_device):

@@ -49,6 +49,14 @@ ABOUT_ITS_FORM = {
     *(getattr(Tensor, name) for name in _METHODS),
     *(torch.numel, torch.is_floating_point),
 }
+_EDITED_UNSEEN = "a Function or a script edits a view of a message, or one that has views, in place: give it a clone"
+
+
+@dataclass(eq=False)
+class _Link:
+    """The value that a lazy tensor's node works its gradient out from. Only that node holds it."""
+
+    value: Value
 
 
 @dataclass
@@ -62,9 +70,30 @@ class Setting:
     )
     hooks: Any = field(default_factory=saving_hooks)
     copies: Copies = field(default_factory=Copies)
+    has_tangents: bool = field(default_factory=torch._C._is_fwd_grad_enabled)
+    links: weakref.WeakSet[_Link] = field(default_factory=weakref.WeakSet)
+
+    @property
+    def is_in_a_function(self) -> bool:
+        """A Function's `forward` turns forward-mode gradients off, which `no_grad` does not."""
+        return self.has_tangents and not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
     def holds(self) -> bool:
-        return torch.is_grad_enabled() == self.needs_gradients and saving_hooks() == self.hooks
+        return (
+            torch.is_grad_enabled() == self.needs_gradients
+            and saving_hooks() == self.hooks
+            and not self.is_in_a_function
+        )
+
+    def keep_linked(self, copies: Copies, storage: int = 0) -> None:
+        """Gives copies of their operands to the nodes that unseen code has put into autograd's graph.
+
+        Given a `storage`, only those that read it get them.
+        """
+        for link in list(self.links):
+            if not storage or link.value.reads(storage):
+                with self.restored():
+                    link.value = _with_operands(link.value, copies.of)
 
     @contextmanager
     def restored(self) -> Iterator[None]:
@@ -97,7 +126,7 @@ class State:
         self._views: list[weakref.ref[State]] = []
         self._real: Tensor | None = None
         self._numbers: Tensor | None = None  # what unseen code has been given
-        self._linked, self._is_bypassed = [value], False
+        self._is_bypassed = False
         self.owner: Callable[[], Any] = lambda: None
         if base:
             base._views.append(weakref.ref(self))
@@ -118,10 +147,11 @@ class State:
 
     def lazy(self) -> "Lazy":
         leaves = [each for each in dict.fromkeys(self.value.leaves()) if each.operand.requires_grad]
-        is_linked = leaves and torch.is_grad_enabled()
-        found = (
-            _Linked.apply(self._linked, leaves, *[each.operand for each in leaves]) if is_linked else _new(self.value)
-        )
+        if leaves and torch.is_grad_enabled():
+            self.setting.links.add(link := _Link(self.value))
+            found = _Linked.apply(link, leaves, *[each.operand for each in leaves])
+        else:
+            found = _new(self.value)
         found.state, self.owner = self, weakref.ref(found)
         return found
 
@@ -130,13 +160,9 @@ class State:
         if self._real is not None:
             return self._real.detach()
         if self._numbers is None:
-            with self.setting.restored():
-                self._linked[0] = (
-                    _with_operands(self.value, self.setting.copies.of) if self.setting.needs_gradients else self.value
-                )
-                with torch.no_grad():
-                    base = self._base
-                    self._numbers = self._replay(base.numbers()) if base else for_each_edge(self.value, Copies())
+            with self.setting.restored(), torch.no_grad():
+                base = self._base
+                self._numbers = self._replay(base.numbers()) if base else for_each_edge(self.value, Copies())
         return self._numbers
 
     @torch.compiler.disable
@@ -152,8 +178,12 @@ class State:
         return self._real
 
     def _become(self, real: Tensor) -> None:
+        if self._numbers is not None and not (self.is_alone or self._numbers.is_inference()) and self._numbers._version:
+            raise RuntimeError(_EDITED_UNSEEN)
         if (owner := self.owner()) is not None:
-            exchange(owner, real, Bypassed if self._is_bypassed and real.requires_grad else Tensor)
+            exchange(owner, real, Tensor)
+            if self._is_bypassed and owner.requires_grad:
+                Bypassed.mark(owner)
         self._real = real = real if owner is None else owner
         self.value = self.value._replace(pieces=())
         for view in filter(None, (each() for each in self._views)):
@@ -161,9 +191,8 @@ class State:
             view._become(real.view_as(real) if found is real else found)
 
     def for_this_use(self) -> Tensor:
-        """Gradients are off inside a Function, where the lazy object must stay what autograd was given."""
-        is_seen = self._real is not None or torch.is_grad_enabled() == self.setting.needs_gradients
-        return self.real() if is_seen else self.numbers()
+        """Inside a Function, the lazy object must stay what autograd was given."""
+        return self.numbers() if self._real is None and self.setting.is_in_a_function else self.real()
 
 
 class Lazy(Tensor):
@@ -180,7 +209,7 @@ class Lazy(Tensor):
     @classmethod
     def __torch_dispatch__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:  # type: ignore[override]
         if function._schema.is_mutable and type(first := arguments[0]) is Lazy and not first.state.is_alone:
-            raise RuntimeError("TorchScript edits a message that has views in place: give it a clone")
+            raise RuntimeError(_EDITED_UNSEEN)
         arguments, named = tree_map_only(Lazy, lambda each: each.state.numbers(), (arguments, named or {}))
         return function(*arguments, **named)
 
@@ -217,18 +246,21 @@ def _with_operands(value: Value, operand_of: Callable[[Leaf], Any]) -> Value:
 
 
 class _Linked(torch.autograd.Function):
-    """Links a lazy tensor to its operands. `linked` holds its value, with copies of those once it is used unseen."""
+    """Links a lazy tensor to its operands."""
 
     @staticmethod
-    def forward(ctx: Any, linked: list[Value], leaves: list[Leaf], *_: Tensor) -> Any:
-        ctx.linked, ctx.wanted = linked, [each in leaves for each in dict.fromkeys(linked[0].leaves())]
-        return _new(linked[0])
+    def forward(ctx: Any, link: _Link, leaves: list[Leaf], *_: Tensor) -> Any:
+        ctx.link, ctx.wanted = link, [each in leaves for each in dict.fromkeys(link.value.leaves())]
+        ctx.set_materialize_grads(False)
+        return _new(link.value)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
         has_graph = torch.is_grad_enabled()
         with torch.enable_grad():  # on aliases, since one operand may depend on another
-            value = _with_operands(ctx.linked[0], lambda leaf: (tensor := leaf.checked()).view_as(tensor))
+            value = _with_operands(ctx.link.value, lambda leaf: (tensor := leaf.checked()).view_as(tensor))
             real = for_each_edge(value, Copies())
         inputs = [each.operand for each in compress(dict.fromkeys(value.leaves()), ctx.wanted)]
         return None, None, *torch.autograd.grad(real, inputs, grad, create_graph=has_graph, allow_unused=True)
@@ -239,8 +271,9 @@ class _Revealed(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, lazy: Lazy, numbers: Callable[[], Tensor]) -> Tensor:
+        ctx.set_materialize_grads(False)
         return numbers()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, None]:
         return grad, None

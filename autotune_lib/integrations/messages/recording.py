@@ -3,6 +3,7 @@
 The layer's own code runs, and PyG's, so whatever those do stays right. Only the tensors for each edge are not made.
 """
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.programs.grouping import MOST_ITEMS
 
 LEAST_WIDTH = 8  # torch's own operations are quick enough on narrower rows
+_APPLY = torch.autograd.Function.apply.__code__
 _REDUCTIONS = {"sum": "sums", "amax": "maxima", "amin": "minima"}
 _MOST_ITEMS, _MOST_WIDTH = MOST_ITEMS // 2, 2**20
 
@@ -72,6 +74,7 @@ class Recording(TorchFunctionMode):
         for state in list(self._states):
             if type(state.owner()) is Lazy:
                 self.make_real(state, "the layer keeps or returns it")
+        self._setting.keep_linked(self._copies)
         return result
 
     def _note(self, state: State, reason: str) -> None:
@@ -86,6 +89,9 @@ class Recording(TorchFunctionMode):
         named = named or {}
         if torch.compiler.is_dynamo_compiling() or function in ABOUT_ITS_FORM:
             return function(*arguments, **named)
+        if sys._getframe(1).f_code is _APPLY and not self._setting.is_in_a_function:
+            with torch._C.DisableTorchFunctionSubclass():  # autograd is tidying up a lazy tensor that it has edited
+                return function(*arguments, **named)
         (name, edits), first = calls.name_of(function), arguments[0] if arguments else None
         arguments = _settled(tuple(arguments))
         named = {key: _settled(each) for key, each in named.items()}
@@ -94,8 +100,9 @@ class Recording(TorchFunctionMode):
         if name and "out" not in named and self._setting.holds() and not (is_traced() or is_transformed()):
             with suppress(Unfit):
                 result = self._recorded(name, edits, bool(states), function, arguments, named)
-                for each in states if name not in calls.WITHOUT_ARITHMETIC and result is not first else ():
-                    each.bypass()
+                for each in states if name not in calls.WITHOUT_ARITHMETIC else ():
+                    if each.owner() is not result:
+                        each.bypass()
                 return result
         for each in states:
             self._note(each, f"`{getattr(function, '__name__', function)}` is applied to it")
@@ -118,8 +125,9 @@ class Recording(TorchFunctionMode):
                 continue
             stale = [key for key, each in self._sides.items() if each.reads(storage)]
             for state in list(self._states):
-                if stale or any(_storage_of(each.operand) == storage for each in state.value.leaves()):
+                if stale or state.value.reads(storage):
                     self.make_real(state, "an operand is edited in place", Copies(of_all=True))
+            self._setting.keep_linked(Copies(of_all=True), storage)
             self._copies.forget(storage)
             for key in stale:
                 del self._sides[key]

@@ -1,6 +1,7 @@
 """A tensor with a row for each edge that has not been worked out: terms over operands, and how to rearrange those."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,6 +14,7 @@ from autotune_lib.generators.messages.kernels import EDGE, NUMBER, SHARED
 from autotune_lib.generators.messages.terms import Term, leaves_of, with_leaves
 from autotune_lib.integrations.messages.sides import Sides
 
+_BYPASSED = "this message was fused, and has no gradient: call its requires_grad_() before you use it"
 _WATCHES = (Tensor.register_hook, Tensor.retain_grad)
 
 
@@ -45,12 +47,21 @@ class Bypassed(Tensor):
     """A message that became real only after fused operations had used it. Their gradients do not pass through it."""
 
     @classmethod
+    def mark(cls, tensor: Tensor) -> None:
+        held = weakref.ref(tensor)
+
+        def check(_: Tensor) -> None:
+            if getattr(held(), "retains_grad", False):  # as `backward(inputs=...)` sets it, unseen
+                raise RuntimeError(_BYPASSED)
+
+        tensor.register_hook(check)
+        tensor.__class__ = cls
+
+    @classmethod
     def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
         asked = arguments[1] if function is torch.autograd.grad else arguments[:1] * (function in _WATCHES)
         if cls in map(type, asked):
-            raise RuntimeError(
-                "this message was fused, and has no gradient: call its requires_grad_() before you use it"
-            )
+            raise RuntimeError(_BYPASSED)
         with torch._C.DisableTorchFunctionSubclass():
             return function(*arguments, **named or {})
 
@@ -101,6 +112,9 @@ class Value(NamedTuple):
 
     def leaves(self) -> Iterator[Leaf]:
         return (leaf for each in self.pieces for leaf in leaves_of(each.term) if leaf.place != NUMBER)
+
+    def reads(self, storage: int) -> bool:
+        return any(each.operand.untyped_storage().data_ptr() == storage for each in self.leaves())
 
     def aligned(self) -> tuple[Piece, ...]:
         """The pieces, whose features must be the value's own."""

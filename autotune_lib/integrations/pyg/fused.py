@@ -141,6 +141,8 @@ class Fused(MessagePassing):
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """Lets PyG generate code for its own class on unpickling. Generated for this class, it would overwrite ours."""
+        if self.inspector._cls is _classes.get(self.pyg_class):  # made by `type(layer)(...)`, and not to be pickled so
+            self.inspector._cls = self.pyg_class
         plain: Any = object.__new__(self.pyg_class)
         plain.__dict__.update(inspector=self.inspector, fuse=self.fuse)
         plain._set_jittable_templates(raise_on_error)
