@@ -44,11 +44,12 @@ def measure(gpu: int, campaign: Campaign, models: Sequence[str] = MODELS) -> Ite
     with saved_graphs(device, campaign) as graphs, Workers() as workers:
         cases = list(product(graphs, models))
         # What fails to compile here fails again in its turn, and its line then says so.
-        wait([workers[case].submit(steps_worker.prepare, _tasks(*case), case[0].nnz <= _LARGE) for case in cases])
+        fit_together = {case: case[0].nnz <= _LARGE and case[1] in MODELS for case in cases}
+        wait([workers[case].submit(steps_worker.prepare, _tasks(*case), fit_together[case]) for case in cases])
         for graph, model in cases:
             outcomes: Outcomes = {}
             for task in _tasks(graph, model):
-                uuid = device.gpu.uuid * (task.mode.startswith("captured") or graph.nnz > _LARGE)
+                uuid = device.gpu.uuid * (model in MODELS and (task.mode.startswith("captured") or graph.nnz > _LARGE))
                 try:
                     found = workers[graph, model].submit(steps_worker.train, task, uuid).result() or "out of memory"
                 except Exception as error:

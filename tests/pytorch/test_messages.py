@@ -160,10 +160,3 @@ def test_long_rows_beside_short_and_empty_ones(on_device, aggr):
     (plain, ours), (x, edges, e) = pair(written(gated, aggr), on_device), arguments("xge", on_device, edges=600)
     edges[:, :150] = torch.tensor([[2], [5]])
     assert_alike(plain, ours, x, edges, e)
-
-
-@pytest.mark.parametrize("make", [nn.GCNConv, nn.GraphConv, nn.TAGConv])
-def test_a_product_with_adj_t(on_device, make):
-    (plain, ours), (x, edges) = pair(lambda: make(WIDTH, WIDTH), on_device), arguments("xg", on_device)
-    assert_alike(plain, ours, x, as_csr(edges))
-    assert at.layers(ours)[0].work == "fused sums over each node's edges"

@@ -29,7 +29,7 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "matmul": dict.fromkeys(("input", "other", "")),
 }
 SCATTERS = ("scatter_add", "scatter_reduce", "index_add")
-_OWNERS = (torch, Tensor, torch.nn.functional, torch._C._sparse)
+_OWNERS = (torch, Tensor, torch.nn.functional)
 
 
 @cache

@@ -158,8 +158,6 @@ class Recording(TorchFunctionMode):
     def _without_lazies(self, name: str, function: Any, arguments: Any, named: Any) -> Any:
         if name == "index_select":
             return self._gathered(*bound(name, arguments, named))
-        if name == "sparse_mm" and len(arguments) == 2 and not named:
-            return self._sparse_product(*arguments)
         if name == "embedding" and function is torch.nn.functional.embedding and len(arguments) == 2:
             if all(each is None or each is False for key, each in named.items() if key != "norm_type"):
                 return self._gathered(arguments[1], 0, arguments[0])
@@ -253,26 +251,6 @@ class Recording(TorchFunctionMode):
             raise Unfit
         return self._lazy(of_tensor(source, dim % source.dim(), *self._side_of(ids, source.shape[dim])))
 
-    def _sparse_product(self, matrix: Tensor, x: Tensor) -> Tensor:
-        """PyG multiplies by `adj_t` in place of gathering and scattering."""
-        if type(matrix) is not Tensor or matrix.layout is not torch.sparse_csr or matrix.requires_grad:
-            raise Unfit
-        values, columns = matrix.values(), matrix.col_indices()
-        if not self._is_worth_gathering(x, 0, columns) or torch.is_autocast_enabled(x.device.type):
-            raise Unfit
-        if (matrix.dim(), x.dim(), matrix.shape[1], matrix.dtype) != (2, 2, len(x), x.dtype) or len(
-            matrix
-        ) > _MOST_ITEMS:
-            raise Unfit
-        rows = torch._convert_indices_from_csr_to_coo(matrix.crow_indices(), columns)[0]
-        messages = self._gathered(x, 0, columns), values.unsqueeze(1)
-        value = rules.elementwise(RULES["mul"], torch.mul, messages, {})
-        return self._reduced(value, self._side_of(rows, len(matrix))[1], "sum")
-
-    def _reduced(self, value: Value, side: int, reduce: str) -> Tensor:
-        self.fused[_REDUCTIONS[reduce] + " over each node's edges"] = None
-        return evaluation.reduced(value, side, reduce, self._copies)
-
     def _scattered(
         self, name: str, edits: bool, target: Any, dim: Any, index: Any, source: Any, *settings: Any
     ) -> Tensor:
@@ -310,7 +288,8 @@ class Recording(TorchFunctionMode):
         )
         if not value or value.sides is not sides or value.axis != dim:
             raise Unfit
-        found = self._reduced(value, side, reduce)
+        found = evaluation.reduced(value, side, reduce, self._copies)
+        self.fused[_REDUCTIONS[reduce] + " over each node's edges"] = None
         if not edits:
             return found.clone(memory_format=torch.contiguous_format) if is_zero else target + found
         self._before_edit(target)
