@@ -51,6 +51,12 @@ def _jobs(steps: Lines, batches: Lines, apps: Lines, solves: Lines) -> Iterator[
     yield "PageRank", "CuPy", _gains(apps)
 
 
+def _messages(lines: Lines) -> Iterator[Row]:
+    for mode, group in grouped(lines, lambda line: line["mode"]).items():
+        peer = "eager PyG" if mode == "eager" else "PyG, compiled and captured"
+        yield f"other layers on generated kernels, {mode}", peer, training.gains(group)
+
+
 def _multigrid(lines: Lines) -> Row:
     gains = [line["jacobi_ms"] / line["auto_ms"] for line in lines]
     return 'CG with `M="auto"`, which may move to multigrid', "our CG with Jacobi", gains
@@ -64,6 +70,7 @@ def summary(lines_of: Callable[[str], Lines]) -> str:
     rows = [
         *_calls(*map(lines_of, ("bench", "energy"))),
         *_jobs(*map(lines_of, ("steps", "batches", "apps", "solves"))),
+        *_messages(lines_of("messages")),
         _multigrid(lines_of("multigrid")),
         _nests(lines_of("polybench")),
     ]
