@@ -38,9 +38,9 @@ def launches(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_graph_is_small(request, monkeypatch):
-    """Otherwise a test's first sum would run PyG's code."""
+    """Otherwise a test's first sum would run PyG's code, and so would every generated kernel."""
     if "torch_geometric" in sys.modules and "small_new" not in request.node.name:
-        for module in ("convolutions", "fused"):
+        for module in ("convolutions", "fused") if "messages" in request.node.nodeid else ("convolutions",):
             monkeypatch.setattr(f"autotune_lib.integrations.pyg.{module}.SMALL_NUMBERS", 0)
 
 

@@ -164,8 +164,8 @@ def hooked(register):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: Doubled(WIDTH, 4), "no wide rows"),
-        (lambda: nn.ChebConv(WIDTH, 4, 2), "no wide rows"),
+        (lambda: Doubled(WIDTH, 4), "the graph is small"),
+        (lambda: nn.ChebConv(WIDTH, 4, 2), "the graph is small"),
         (lambda: nn.SAGEConv(WIDTH, 4, ["mean", "max"]), "MultiAggregation"),
         (lambda: nn.GATConv(WIDTH, 4, aggr="mean"), "MeanAggregation"),
         (lambda: nn.GCNConv(WIDTH, 4, flow="target_to_source"), "flow"),

@@ -160,3 +160,11 @@ def test_long_rows_beside_short_and_empty_ones(on_device, aggr):
     (plain, ours), (x, edges, e) = pair(written(gated, aggr), on_device), arguments("xge", on_device, edges=600)
     edges[:, :150] = torch.tensor([[2], [5]])
     assert_alike(plain, ours, x, edges, e)
+
+
+def test_a_layer_that_leaves_its_own_kernels_says_why(on_device):
+    _, ours = pair(lambda: nn.GCNConv(WIDTH, WIDTH, flow="target_to_source"), on_device)
+    ours(*arguments("xg", on_device))
+    assert "our kernels, which fused sums over each node's edges; it left its own kernels because its flow" in str(
+        at.layers(ours)[0]
+    )

@@ -165,10 +165,12 @@ class Accelerated(Fused):
         rows = size[1] if size is not None else cols if rows is None else rows
         return self.refuse("there are too many nodes") if rows > _MOST_ITEMS or cols > _MOST_ITEMS else (rows, cols)
 
-    def note_general(self, obstacle: str) -> None:
-        """What kept the call from the layer's own kernels says more."""
+    def note_general(self, obstacle: str, work: str = "") -> None:
+        """What kept the call from the layer's own kernels says more than `obstacle`."""
         if not torch.compiler.is_dynamo_compiling():
-            self.__dict__.update(last_obstacle=self.last_obstacle or "its propagate was called directly", last_work="")
+            self.__dict__.update(
+                last_obstacle=self.last_obstacle or "its propagate was called directly", last_work=work
+            )
 
     def refuse(self, obstacle: str) -> Any:
         """Records the obstacle and returns None, so that the call falls back to PyG's code."""

@@ -111,7 +111,7 @@ class Fused(MessagePassing):
         stopped = " and ".join(recording.stopped)
         stopped = stopped and f"a tensor for each edge is made where {stopped}"
         if is_noted and recording.fused:
-            self.note_obstacle("", "; ".join(filter(None, [f"fused {', '.join(recording.fused)}", stopped])))
+            self.note_general("", "; ".join(filter(None, [f"fused {', '.join(recording.fused)}", stopped])))
         elif is_noted:
             self.note_general(stopped or "it gathers and scatters no wide rows")
         return result
@@ -122,9 +122,9 @@ class Fused(MessagePassing):
             recording.make_real(value.state, "the layer keeps or returns it")
         super().__setattr__(name, value)
 
-    def note_general(self, obstacle: str) -> None:
-        """Records why no kernel was generated."""
-        self.note_obstacle(obstacle)
+    def note_general(self, obstacle: str, work: str = "") -> None:
+        """Records why no kernel was generated, or else what those did."""
+        self.note_obstacle(obstacle, work)
 
     def note_obstacle(self, obstacle: str, work: str = "") -> None:
         """Records the obstacle for `at.layers`. A compiled program records it again in each of its calls."""

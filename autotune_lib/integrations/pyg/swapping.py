@@ -46,8 +46,6 @@ def swap_back(model: Any) -> None:
 def _why_not(layer: Any) -> str:
     if not isinstance(layer, Fused):
         return "it has not been accelerated"
-    if layer.last_work:
-        return ""
     if not isinstance(layer, Accelerated):
         is_replaced = "propagate" in vars(layer) and not is_class_method(layer, "propagate")
         return (
@@ -64,4 +62,7 @@ def descriptions(model: Any) -> Iterator[tuple[str, str, str, str]]:
     """The fields of an `at.Layer` for each message-passing layer."""
     for name, layer in model.named_modules():
         if isinstance(layer, MessagePassing):
-            yield name, type(layer).__name__, _why_not(layer), getattr(layer, "last_work", "")
+            why_not, work = _why_not(layer), getattr(layer, "last_work", "")
+            if why_not and work:
+                why_not, work = "", f"{work}; it left its own kernels because {why_not}"
+            yield name, type(layer).__name__, why_not, work
