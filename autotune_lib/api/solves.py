@@ -53,7 +53,7 @@ def _with_multigrid(systems: Systems, fixed: Fixed | None = None) -> Systems:
     if task.multigrid:
         M = (fixed and fixed.multigrid) or Applied(_cycle_for(systems), "M")
         systems.task = task._replace(precondition=M, multigrid="")
-    elif task.jacobi_shift is not None and isinstance(cycle := getattr(task.precondition, "operator", None), VCycle):
+    elif task.jacobi_shift is not None and isinstance(cycle := task.operator, VCycle):
         systems.task = task._replace(precondition=Applied(cycle.positive(systems.index), "M"))
     return systems
 

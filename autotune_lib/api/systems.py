@@ -106,7 +106,7 @@ class Systems:
         x0, x = self.start(x0), self._library.empty(self.b, self.shape, self.dtype)
         if 0 in self.shape:
             return x, 0
-        if isinstance(M := getattr(self.task.precondition, "operator", None), VCycle) and self.task.method.is_symmetric:
+        if isinstance(M := self.task.operator, VCycle) and self.task.method.is_symmetric:
             x0 = self._with_fixed_rows(M.fixed_rows(self.index), x0)
         if self.index == HOST:
             return x, self._on_the_host(x0, x)
@@ -160,7 +160,7 @@ class Systems:
         setting = Setting(device, stream, 1 << (count - 1).bit_length(), is_planned=fixed is not None)
         if task.preconditioner == "jacobi":
             diagonal = self.matrix._state.inverse_diagonal(device, self.dtype, task.jacobi_shift)
-        elif isinstance(M := getattr(task.precondition, "operator", None), OfMatrix):
+        elif isinstance(M := task.operator, OfMatrix):
             diagonal = as_diagonal(M.matrix._constant()._state.placement.device_matrix(device), self.dtype)
         if diagonal is not None:  # which the sweeps apply themselves
             task = task._replace(preconditioner="jacobi", precondition=None)

@@ -23,6 +23,7 @@ from autotune_lib.specs.steps import Unit
 HEADER = np.dtype([("is_known", "i4"), ("is_outside", "i4"), ("teams", "i4", 2), ("checksum", "u8"), ("token", "u8")])
 HEADER_WORDS = HEADER.itemsize // 4
 MOST_ITEMS = 2**30 - 2**10  # entries, and rows plus columns, since both sides share 32-bit places
+MOST_EDGES = MOST_ITEMS // 2  # that a layer may have, and likewise the nodes on each side
 DECLARATIONS = f"constexpr int short_row = {SHORT_ROW}, team = {TEAM};"
 _THREADS, _BLOCKS_EACH, _TASK_WORDS = 512, 2, 4
 _WORKSPACE_BYTES = 24 + 2 * 4 * _THREADS

@@ -52,6 +52,11 @@ class Task(NamedTuple):
     def jacobi_shift(self) -> float | None:
         return self.shift if self.method.name == "minres" else None
 
+    @property
+    def operator(self) -> Any:
+        """The operator that `precondition` applies, or None if that is absent or a bare function."""
+        return getattr(self.precondition, "operator", None)
+
     def check_pace(self, steps: float, peak: float, norm: float, aim: float) -> None:
         """Raises TooSlow. The rate is that from the residual's `peak`, since it often rises at first."""
         left, allowed = steps * min(_PACE_FORESIGHT, share_left(peak, norm, aim)), self.most_steps - steps

@@ -16,11 +16,11 @@ from torch.utils._pytree import tree_leaves
 
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.integrations.graphed.arguments import Arguments, Reads, pooled_rows, recording
-from autotune_lib.integrations.graphed.functions import name_of, storage_of, tensors_in, written_by
 from autotune_lib.integrations.graphed.lines import callers, is_library, module_of, present_line
 from autotune_lib.integrations.graphed.masking import mask_in, pooling_by, scatter
 from autotune_lib.integrations.graphed.python_state import STEPPERS, VALUES, Code
 from autotune_lib.integrations.torch.capturing import rehearsing
+from autotune_lib.integrations.torch.functions import name_of, storage_of, tensors_in, written_by
 from autotune_lib.integrations.torch.tensors import gpu_of
 
 # Others that wait for the GPU are found when the capture fails.

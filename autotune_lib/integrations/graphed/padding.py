@@ -12,13 +12,13 @@ from torch.utils._pytree import tree_leaves, tree_map
 from autotune_lib.integrations.graphed.arguments import Arguments
 from autotune_lib.integrations.graphed.buffers import Buffers
 from autotune_lib.integrations.graphed.effects import Effects
-from autotune_lib.integrations.graphed.functions import name_of, storage_of, written_by
 from autotune_lib.integrations.graphed.lines import Refusal, failure
 from autotune_lib.integrations.graphed.masking import Masking, pooling_by
 from autotune_lib.integrations.graphed.padding_rules import PaddingRules
 from autotune_lib.integrations.graphed.steppers import intercepted
 from autotune_lib.integrations.graphed.surroundings import surroundings
 from autotune_lib.integrations.torch.capturing import rehearsing
+from autotune_lib.integrations.torch.functions import name_of, storage_of, written_by
 
 _SMALL, _DRAWING = 4096, ("dropout", "rand_like", "randn_like")
 _TOLERANCE = 0.02  # it allows for half types. Counting the padding would change a mean by more

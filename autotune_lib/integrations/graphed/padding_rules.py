@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune_lib.integrations.graphed.functions import name_of, storage_of, tensors_in
 from autotune_lib.integrations.graphed.lines import Refusal, callers, module_of, present_line
 from autotune_lib.integrations.graphed.masking import LOSSES, Masking
 from autotune_lib.integrations.graphed.signs import POSITIVE, Signs
 from autotune_lib.integrations.graphed.surroundings import Surroundings, surroundings
+from autotune_lib.integrations.torch.functions import name_of, storage_of, tensors_in
 
 
 def _words(text: str) -> frozenset[str]:

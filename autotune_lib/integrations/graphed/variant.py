@@ -11,7 +11,6 @@ from torch.nn.parameter import is_lazy
 from autotune_lib.integrations.graphed.arguments import Arguments
 from autotune_lib.integrations.graphed.buffers import Buffers, capacities_for, links_of
 from autotune_lib.integrations.graphed.effects import Effects
-from autotune_lib.integrations.graphed.functions import storage_of
 from autotune_lib.integrations.graphed.lines import Refusal
 from autotune_lib.integrations.graphed.masking import Masking, Selection, form_of
 from autotune_lib.integrations.graphed.observation import UNKNOWN_SIZE, Observation
@@ -19,6 +18,7 @@ from autotune_lib.integrations.graphed.padding import Proof, Trial, proof_of
 from autotune_lib.integrations.graphed.python_state import PythonState
 from autotune_lib.integrations.graphed.replay import gradient_of
 from autotune_lib.integrations.graphed.slot import Slot
+from autotune_lib.integrations.torch.functions import storage_of
 from autotune_lib.integrations.torch.tensors import version_of
 
 _MOST_FORMS, _MOST_TIGHT = 64, 3

@@ -47,12 +47,6 @@ def name_of(function: Any) -> tuple[str, bool]:
     return _IN_PLACE.get(name, name) if is_torchs else "", edits
 
 
-def tensors_in(given: Any) -> list[Tensor]:
-    if isinstance(given, list | tuple):
-        return [tensor for each in given for tensor in tensors_in(each)]
-    return [given] if isinstance(given, Tensor) else []
-
-
 def ids_along(index: Tensor, shape: Sequence[int], dim: int) -> Tensor:
     """The ids of a scatter's index, which must be the same for all features."""
     index = index.as_tensor() if hasattr(index, "as_tensor") else index

@@ -17,21 +17,22 @@ from torch.overrides import TorchFunctionMode
 from autotune_lib.generators.messages.kernels import EDGE
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.integrations.messages import calls, evaluation, rules
-from autotune_lib.integrations.messages.calls import bound, tensors_in
+from autotune_lib.integrations.messages.calls import bound
 from autotune_lib.integrations.messages.elementwise import RULES
 from autotune_lib.integrations.messages.evaluation import Copies
 from autotune_lib.integrations.messages.launches import DTYPES
 from autotune_lib.integrations.messages.lazy import ABOUT_ITS_FORM, Lazy, Setting, State, exchange, made_real
 from autotune_lib.integrations.messages.sides import Sides
 from autotune_lib.integrations.messages.values import Unfit, Value, of_tensor, without
+from autotune_lib.integrations.torch.functions import tensors_in
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
 from autotune_lib.integrations.torch.tensors import gpu_of
-from autotune_lib.programs.grouping import MOST_ITEMS
+from autotune_lib.programs.grouping import MOST_EDGES
 
 LEAST_WIDTH = 8  # torch's own operations are quick enough on narrower rows
 _APPLY = torch.autograd.Function.apply.__code__
 _REDUCTIONS = {"sum": "sums", "amax": "maxima", "amin": "minima"}
-_MOST_ITEMS, _MOST_WIDTH = MOST_ITEMS // 2, 2**20
+_MOST_WIDTH = 2**20
 
 
 class _Active(threading.local):
@@ -95,7 +96,7 @@ class Recording(TorchFunctionMode):
         (name, edits), first = calls.name_of(function), arguments[0] if arguments else None
         arguments = _settled(tuple(arguments))
         named = {key: _settled(each) for key, each in named.items()}
-        states = [each.state for each in tensors_in([*arguments, *named.values()]) if type(each) is Lazy]
+        states = [each.state for each in tensors_in(arguments, named) if type(each) is Lazy]
         edits = edits or bool(named.get("inplace"))
         if name and "out" not in named and self._setting.holds() and not (is_traced() or is_transformed()):
             with suppress(Unfit):
@@ -111,7 +112,7 @@ class Recording(TorchFunctionMode):
             given = [*arguments, *named.values()]
             self._before_edit([named.get("out"), given if hasattr(function, "_schema") or not arguments else given[0]])
         result = function(*arguments, **named)
-        for each in tensors_in([*arguments, *named.values()]) if self._zeros else ():  # a view could be edited unseen
+        for each in tensors_in(arguments, named) if self._zeros else ():  # a view could be edited unseen
             self._zeros.pop(id(each), None)
         if name in ("zeros", "new_zeros"):
             self._zeros[id(result)] = result
@@ -194,7 +195,7 @@ class Recording(TorchFunctionMode):
             return self._lazy(value._replace(pieces=pieces), state, call)
         if (
             name not in (*calls.RESHAPES, *calls.SLICES)
-            or tensors_in([*others, *named.values()])
+            or list(tensors_in(others, named))
             or (name == "getitem" and not calls.is_basic(others[0]))
         ):
             raise Unfit
@@ -203,7 +204,7 @@ class Recording(TorchFunctionMode):
         return tuple(self._lazy(each, state, lambda real, at=at: call(real)[at]) for at, each in enumerate(found))
 
     def _like_or_cast(self, lazy: Lazy, name: str, function: Any, others: Any, named: Any) -> Any:
-        if name in calls.FRESH and any(type(each) is Lazy for each in tensors_in([*others, *named.values()])):
+        if name in calls.FRESH and any(type(each) is Lazy for each in tensors_in(others, named)):
             raise Unfit
         given = rules.stand_in(lazy)
         found = function(given, *(map(rules.stand_in, others) if name in calls.CASTS else others), **named)
@@ -235,7 +236,7 @@ class Recording(TorchFunctionMode):
         if not -source.dim() <= dim < source.dim() or not source.numel() or ids.device != source.device:
             return False
         width, edges = source.numel() // source.shape[dim], len(ids)
-        fits = 1 < edges <= _MOST_ITEMS and source.shape[dim] <= _MOST_ITEMS and width <= _MOST_WIDTH
+        fits = 1 < edges <= MOST_EDGES and source.shape[dim] <= MOST_EDGES and width <= _MOST_WIDTH
         return fits and width >= LEAST_WIDTH and edges * width >= self._least_numbers and gpu_of(source.device) != HOST
 
     def _side_of(self, ids: Tensor, rows: int) -> tuple[Sides, int]:
@@ -262,15 +263,10 @@ class Recording(TorchFunctionMode):
             raise Unfit
         if reduce not in _REDUCTIONS or not (with_target if reduce == "sum" else is_zero and not with_target):
             raise Unfit
-        with torch._C.DisableTorchFunctionSubclass():
-            shape, dtype, place = tuple(source.shape), source.dtype, source.device
-        if not -len(shape) <= dim < len(shape) or (dtype, place, len(shape)) != (
-            target.dtype,
-            target.device,
-            target.dim(),
-        ):
+        shape, rank = tuple(source.shape), target.dim()
+        if not -rank <= dim < rank or (source.dtype, source.device, len(shape)) != (target.dtype, target.device, rank):
             raise Unfit
-        dim %= len(shape)
+        dim %= rank
         ids = index if name == "index_add" else calls.ids_along(index, shape, dim)
         if (
             without(shape, dim) != without(target.shape, dim)
@@ -279,14 +275,10 @@ class Recording(TorchFunctionMode):
         ):
             raise Unfit
         sides, side = self._side_of(ids, target.shape[dim])
-        value = (
-            source.state.value
-            if type(source) is Lazy
-            else of_tensor(source, dim, sides)
-            if rules.is_plain(source)
-            else None
-        )
-        if not value or value.sides is not sides or value.axis != dim:
+        if type(source) is not Lazy and not rules.is_plain(source):
+            raise Unfit
+        value = source.state.value if type(source) is Lazy else of_tensor(source, dim, sides)
+        if value.sides is not sides or value.axis != dim:
             raise Unfit
         found = evaluation.reduced(value, side, reduce, self._copies)
         self.fused[_REDUCTIONS[reduce] + " over each node's edges"] = None

@@ -27,7 +27,7 @@ from autotune_lib.integrations.torch.checkpoints import as_in_the_first_pass
 from autotune_lib.integrations.torch.operator import PLAIN_TENSORS, is_traced, is_transformed
 from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.ops.spmm import EXTREMES
-from autotune_lib.programs.grouping import MOST_ITEMS
+from autotune_lib.programs.grouping import MOST_EDGES
 
 REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -37,7 +37,6 @@ REDUCTIONS = {
 }
 STAND_INS: dict[type, Any] = {}  # maps each of PyG's classes to our accelerated subclass
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_MOST_ITEMS = MOST_ITEMS // 2  # of edges, and of the nodes on each side
 
 
 def is_dense(tensor: Any, like: Tensor) -> bool:
@@ -151,7 +150,7 @@ class Accelerated(Fused):
     def shape_of(self, x: Any, edge_index: Any, size: Any = None) -> tuple[int, int] | None:
         """Returns the numbers of (targets, sources), or None if the call must fall back to PyG's code."""
         sources, targets = x if isinstance(x, tuple | list) and len(x) == 2 else (x, None)
-        if not is_ids(edge_index, 2) or edge_index.shape[0] != 2 or edge_index.shape[1] > _MOST_ITEMS:
+        if not is_ids(edge_index, 2) or edge_index.shape[0] != 2 or edge_index.shape[1] > MOST_EDGES:
             return self.refuse("edge_index is not a plain int64 tensor of two rows")
         for each in (sources,) if targets is None else (sources, targets):
             if not is_dense(each, edge_index) or each.dim() != 2 or 0 in each.shape:
@@ -163,7 +162,7 @@ class Accelerated(Fused):
         if not edge_index.is_cuda and (not edge_index.is_cpu or _is_cpu_the_host()):
             return self.refuse("its tensors are not on a GPU")
         rows = size[1] if size is not None else cols if rows is None else rows
-        return self.refuse("there are too many nodes") if rows > _MOST_ITEMS or cols > _MOST_ITEMS else (rows, cols)
+        return self.refuse("there are too many nodes") if rows > MOST_EDGES or cols > MOST_EDGES else (rows, cols)
 
     def note_general(self, obstacle: str, work: str = "") -> None:
         """What kept the call from the layer's own kernels says more than `obstacle`."""
@@ -220,9 +219,7 @@ class Accelerated(Fused):
                     f"torch.package cannot hold an accelerated {type(self).__name__}: call at.restore(model) first, "
                     'or leave the library outside with extern("autotune_lib.**")'
                 )
-        whole: Any = self.__getstate__()
-        state = {name: each for name, each in whole.items() if not is_class_method(self, name)}
-        return _unpackaged, (type(self).__module__, type(self).__name__, state)
+        return _unpackaged, (type(self).__module__, type(self).__name__, self._state_to_store())
 
 
 def _copied(function: Any) -> Any:

@@ -155,12 +155,11 @@ class Fused(MessagePassing):
     def __reduce_ex__(self, protocol: Any) -> Any:
         if type(self) is not _classes.get(self.pyg_class):
             return super().__reduce_ex__(protocol)
+        return _unpickled, (self.pyg_class,), self._state_to_store()
+
+    def _state_to_store(self) -> dict[str, Any]:
         whole: Any = self.__getstate__()
-        return (
-            _unpickled,
-            (self.pyg_class,),
-            {key: each for key, each in whole.items() if not is_class_method(self, key)},
-        )
+        return {name: each for name, each in whole.items() if not is_class_method(self, name)}
 
 
 def is_class_method(layer: Any, name: str) -> bool:

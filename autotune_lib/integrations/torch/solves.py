@@ -136,11 +136,7 @@ class _Solved(torch.autograd.Function):
                     "what an operator depends on has only first derivatives, and none if the loss depends on its "
                     "null space: pass one matrix as A"
                 )
-            if (
-                r is not None
-                and needs_values
-                and isinstance(getattr(task.precondition, "operator", None), StoredVCycle)
-            ):
+            if r is not None and needs_values and isinstance(task.operator, StoredVCycle):
                 raise RuntimeError(
                     'A is singular and the loss depends on its null space, where M="amg" picks the solution by A\'s '
                     "values: make the loss independent of it, or keep one multigrid as M"
