@@ -105,6 +105,12 @@ class Layout:
 layout_of = lru_cache(maxsize=64)(Layout)
 
 
+def most_words(nodes: int, edges: int) -> int:
+    """A bound on the memory of plain edges between so many nodes on both sides, which symbolic sizes can have too."""
+    tasks = (2 * (edges // (SHORT_ROW + 1) * TEAM) + nodes) * 5 // 4 + 2 * BLOCK_SIZE
+    return HEADER_WORDS + _TASK_WORDS * tasks + 3 * nodes + 8 * edges + 4 * len(Offsets._fields)
+
+
 def _capacity(tasks: int) -> int:
     """Rounds a number of tasks up, so that a few launchers serve every graph."""
     step = max(BLOCK_SIZE, 1 << tasks.bit_length() >> 3)

@@ -32,9 +32,8 @@ def _tasks(graph: SavedGraph, model: str) -> list[Task]:
     if graph.nnz > _LARGE:  # the other layers turn a sparse tensor back into edges
         ours, peers = MODES[:2], ("sparse_tensor" if model in ("gcn", "sage") else "eager", "compiled")
         return [Task(graph, model, *each) for each in (*product([True], ours), *product([False], peers))]
-    if model in GENERATED:  # torch.compile would fuse our side's messages itself
-        sides = [(True, "eager"), (True, "captured_eager"), (False, "eager"), (False, "captured")]
-        return [Task(graph, model, *each) for each in sides]
+    if model in GENERATED:
+        return [Task(graph, model, *each) for each in product([True, False], ["eager", "captured"])]
     theirs = [MODES[0], *["captured_eager"] * (model == "gat"), *MODES[1:]]
     return [Task(graph, model, *each) for each in (*product([True], MODES), *product([False], theirs))]
 

@@ -55,19 +55,27 @@ template <typename T> __device__ __forceinline__ value_t rounded(value_t value) 
 __device__ __forceinline__ value_t sigmoid(value_t x) { return reciprocal(1 + exponential(-x)); }
 __device__ __forceinline__ value_t softplus(value_t x) { return (x > 0 ? x : 0) + log1p(exponential(-fabs(x))); }
 
-struct Sum {
-    __device__ __forceinline__ static value_t start() { return 0; }
-    __device__ __forceinline__ void operator()(value_t& total, value_t term) const { total += term; }
-};
+// A pack of features for each of a kernel's terms. A term's sign is 0 for its sum, 1 for its maximum and -1 for its minimum.
+template <int... signs> struct Totals {
+    static constexpr int size = sizeof...(signs) * vector;
+    value_t word[size];
 
-template <int sign> struct Extreme {
-    __device__ __forceinline__ static value_t start() { return sign * minus_infinity(); }
-    __device__ __forceinline__ void operator()(value_t& total, value_t term) const {
-        if (sign * term > sign * total || term != term) total = term;
+    __device__ __forceinline__ static int sign_of(int place) {
+        constexpr int all[] = {signs...};
+        return all[place / vector];
+    }
+
+    __device__ __forceinline__ void start(bool is_empty) {
+#pragma unroll
+        for (int place = 0; place < size; place++) word[place] = is_empty || !sign_of(place) ? 0 : sign_of(place) * minus_infinity();
+    }
+
+    __device__ __forceinline__ void take(int place, value_t term) {
+        const int sign = sign_of(place);
+        if (!sign) word[place] += term;
+        else if ((sign > 0 ? term > word[place] : term < word[place]) || term != term) word[place] = term;
     }
 };
-using Greatest = Extreme<1>;
-using Least = Extreme<-1>;
 
 // The entries of one row that a thread takes, at one pack of features. group_edges.cu has listed the long rows.
 //
@@ -91,19 +99,16 @@ struct Walk {
         return is_long() ? (job += long_blocks) < jobs && take_long() : !jobs++ && take_short();
     }
 
-    // Joins a long row's pieces and writes a row without edges as 0. Returns whether this thread holds a result.
-    template <typename State, typename Merge> __device__ __forceinline__ bool finish(State& state, Merge merge) const {
-        if (!is_long()) {
-            if (begin == end) state = State::filled(0);
-            return feature < width;
-        }
-        const auto merge_all = [&](State& own, const State& other) {
+    // Joins a long row's pieces. Returns whether this thread holds a result.
+    template <typename State> __device__ __forceinline__ bool finish(State& state) const {
+        if (!is_long()) return feature < width;
+        const auto merge = [](State& own, const State& other) {
 #pragma unroll
-            for (int word = 0; word < State::size; word++) merge(own.word[word], other.word[word]);
+            for (int place = 0; place < State::size; place++) own.take(place, other.word[place]);
         };
         Team block(tasks, 0);
         block.threads = block.widest = block_size;
-        block.join<false>(state, state, merge_all, 0, 0, nullptr, nullptr, nullptr);
+        block.join<false>(state, state, merge, 0, 0, nullptr, nullptr, nullptr);
         __syncthreads();  // before the next row is joined in the same shared memory
         return threadIdx.x < lanes && feature < width;
     }

@@ -17,7 +17,7 @@ KINDS = ["gcn", "gcn, weighted", "sage", "sage, max", "graph, min", "gine", "gat
 @pytest.fixture
 def known(monkeypatch, in_step):
     """A weak reference to each known matrix. A graph becomes one in its layers' third call."""
-    from autotune_lib.integrations.pyg import graphs
+    from autotune_lib.integrations.torch import graphs
 
     found, make = [], graphs.KnownMatrix
 
@@ -68,7 +68,7 @@ def test_a_refill_behind_torch_s_back_is_followed(on_device, known, name):
 def test_so_it_is_in_every_way_of_running(on_device, known, monkeypatch, kind, way):
     (plain, ours), (x, edges) = models(on_device, way == "compiled", kind), inputs(on_device)
     if way == "large":
-        monkeypatch.setattr("autotune_lib.integrations.pyg.graphs.MOST_EDGES", 5)
+        monkeypatch.setattr("autotune_lib.integrations.torch.graphs.MOST_EDGES", 5)
     with at.options(deterministic=way == "deterministic", mode="estimate" if way == "estimate" else "auto"):
         for shift in (0, 0, 0, 0, 1, 0, 2):
             refill(edges, shift)
@@ -124,7 +124,7 @@ def test_no_step_waits_for_the_gpu(emulated, on_device, known, monkeypatch, kind
     if HAS_GPU:
         pytest.skip("the emulation counts the waits")
     (_, ours), (x, edges) = models(on_device, is_compiled, kind), inputs(on_device)
-    monkeypatch.setattr("autotune_lib.integrations.pyg.graphs.CALLS_BEFORE_PLANS", 4)
+    monkeypatch.setattr("autotune_lib.integrations.torch.graphs.CALLS_BEFORE_PLANS", 4)
     for _ in range(5):
         ours(x, edges).sum().backward()
     with counted(emulated) as counts:
@@ -166,7 +166,7 @@ def test_one_compiled_program_serves_every_copy_of_a_model(on_device):
 def test_a_cache_s_weights_are_stored_and_still_followed(on_device, known, monkeypatch, way):
     plain, ours = pair(lambda: nn.GCNConv(WIDTH, 4, cached=True), on_device, torch.float32)
     model = torch.compile(ours, fullgraph=True, backend="aot_eager") if way == "compiled" else ours
-    monkeypatch.setattr("autotune_lib.integrations.pyg.graphs.MOST_EDGES", 5 if way == "large" else 100)
+    monkeypatch.setattr("autotune_lib.integrations.torch.graphs.MOST_EDGES", 5 if way == "large" else 100)
     given = inputs(on_device, dtype=torch.float32)
     for factor in (1, 1, 1, 1, 1, 3):
         assert_alike(plain, model, *given)
@@ -211,8 +211,8 @@ def test_a_replayed_ticket_finds_its_graph_by_its_token(emulated, on_device, kno
     """torch.compile's CUDA graphs give a backward pass new tensors on the same memory."""
     if HAS_GPU:
         pytest.skip("it pretends to capture")
-    from autotune_lib.integrations.pyg.graphs import graph_ticket
     from autotune_lib.integrations.torch import ops
+    from autotune_lib.integrations.torch.graphs import graph_ticket
     from autotune_lib.integrations.torch.handles import ON_TICKET, Handle
 
     x, edges = inputs(on_device)

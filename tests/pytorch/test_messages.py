@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.utils import to_torch_csr_tensor
 
+from autotune_lib.integrations.messages import launches as generated
 from benchmarks.training.own_layers import OWN_LAYERS, GatedGCN, InteractionNetwork
 
 
@@ -145,7 +146,7 @@ def test_a_layer_can_be_pickled_compiled_and_restored(on_device):
     assert_alike(plain, loaded := pickle.loads(pickle.dumps(ours)), *given)
     assert at.layers(loaded)[0].work
     assert_alike(plain, torch.compile(loaded, fullgraph=True, backend="aot_eager"), *given)
-    assert "torch.compile" in at.layers(loaded)[0].why_not
+    assert at.layers(loaded)[0].work
     assert type(at.restore(loaded)) is Written and "last_work" not in vars(loaded)
 
 
@@ -168,3 +169,28 @@ def test_a_layer_that_leaves_its_own_kernels_says_why(on_device):
     assert "our kernels, which fused sums over each node's edges; it left its own kernels because its flow" in str(
         at.layers(ours)[0]
     )
+
+
+def test_several_aggregations_share_their_launches(on_device, monkeypatch):
+    jobs, run = [], generated.run
+    monkeypatch.setattr(generated, "run", lambda job, operands: jobs.append(job.reduce) or run(job, operands))
+    assert_alike(*pair(WITHOUT_EDGE_TENSORS["PNAConv"][0], on_device), *arguments("xg", on_device))
+    assert jobs == [("amax", "amin", "sum", "sum"), ("sum", "sum"), ("sum",), ("sum",)]
+
+
+@pytest.mark.parametrize(("name", "forward"), [("TAGConv", ["spmm"] * 2), ("AGNNConv", ["sddmm", "spmm"])])
+def test_plain_products_run_on_the_tuned_kernels(on_device, launches, name, forward):
+    make, letters = WITHOUT_EDGE_TENSORS[name]
+    pair(make, on_device)[1](*arguments(letters, on_device))
+    assert launches == forward
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc])
+def test_a_product_with_adj_t_runs_on_the_tuned_kernels_and_follows_its_values(on_device, launches, dtype, layout):
+    (x, edges), both = arguments("xg", on_device, dtype), pair(lambda: nn.GraphConv(WIDTH, WIDTH), on_device, dtype)
+    adjacency = as_csr(edges).to(dtype).to_sparse(layout=layout)
+    for _ in range(2):
+        adjacency.values().copy_(torch.rand(adjacency._nnz()))
+        assert_alike(*both, x, adjacency)
+    assert launches == ["spmm"] * 4

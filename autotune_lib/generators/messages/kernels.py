@@ -17,7 +17,7 @@ _TYPES = {"float32": "float", "float64": "double", "float16": "Half", "bfloat16"
 _WALK = {"tasks": "const int4*", "starts": "const int*", "long_rows": "const int*", "rows": "int", "long_blocks": "int"}
 _LONG_LANES = 8
 _MANY = 3  # with so many operands to load for each edge, fewer edges are loaded at once
-_MERGES = {"sum": "Sum", "amax": "Greatest", "amin": "Least"}
+_SIGNS = {"sum": "0", "amax": "1", "amin": "-1"}
 
 
 class Operand(NamedTuple):
@@ -41,7 +41,7 @@ class Kernel(NamedTuple):
     sides: int
     features: tuple[int, ...]  # no axis has length 1, unless it is the only one
     vector: int  # the neighbouring features that a thread takes
-    reduce: str  # one of _MERGES, or "" to write each edge's terms
+    reduce: tuple[str, ...]  # one of _SIGNS for each term, or none to write each edge's terms
     summed: int = 1  # for each edge, the sum of every so many features is written
     is_double: bool = False  # whether it works in float64
 
@@ -143,7 +143,7 @@ def _row_of(place: int) -> str:
 def _reducing(kernel: Kernel) -> list[str]:
     moving = {number: place for number, place in _arrays(kernel) if place not in (ROW, SHARED)}
     lines, results = _statements(kernel, list(moving))
-    lines += [f"merge(sums.word[{place} * vector + item], {each});" for place, each in enumerate(results)]
+    lines += [f"sums.take({place} * vector + item, {each});" for place, each in enumerate(results)]
     loads = [
         "const int entry = min(first + step, walk.end - 1), id1 = columns[entry];",
         "const int64 edge = order[entry];",
@@ -164,9 +164,10 @@ def _reducing(kernel: Kernel) -> list[str]:
     ]
     each_row = [
         "const int feature = walk.feature;",
-        f"auto sums = Sums<{len(results)} * vector>::filled(merge.start());",
+        f"Totals<{', '.join(map(_SIGNS.__getitem__, kernel.reduce))}> sums;",
+        "sums.start(!walk.is_long() && walk.begin == walk.end);",
         *_indented("if (feature < width && walk.begin < walk.end)", walk),
-        "if (!walk.finish(sums, merge)) continue;",
+        "if (!walk.finish(sums)) continue;",
         *(
             f"store(out{at} + int64(walk.row) * width + feature, sums.word + {at} * vector);"
             for at in range(len(results))
@@ -174,7 +175,6 @@ def _reducing(kernel: Kernel) -> list[str]:
     ]
     return [
         f"constexpr int unroll = {4 if len(moving) < _MANY else 2};",
-        f"const {_MERGES[kernel.reduce]} merge{{}};",
         *_indented(f"for (Walk walk({', '.join(_WALK)}); walk.next();)", each_row),
     ]
 

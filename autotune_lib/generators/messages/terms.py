@@ -27,6 +27,10 @@ def with_leaves(term: Term, replaced: Callable[[Any], Term]) -> Term:
     return term if type(term) is str else replaced(term)
 
 
+def has_ties(term: Term) -> bool:
+    return type(term) is tuple and (term[0] == "==" or any(map(has_ties, term[1:])))
+
+
 def _sign(x: Term) -> Term:
     return ("?:", (">", x, "0.0"), "1.0", ("?:", ("<", x, "0.0"), "-1.0", "0.0"))
 

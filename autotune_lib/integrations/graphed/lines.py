@@ -8,6 +8,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from autotune_lib.integrations.torch.functions import PASSING_ON
+
 _PACKAGES = ("torch.", "torch_geometric.", "numpy.", "autotune_lib.")
 _GENERATED = ("_propagate", "_edge_updater")  # the modules that PyG writes for any layer
 _STANDARD = sysconfig.get_path("stdlib")
@@ -35,7 +37,7 @@ def callers() -> Iterator[FrameType]:
     """The frames that have led to a torch function, the nearest first, without those that only pass it on."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if not module_of(frame).startswith(_PASSING) and frame.f_code.co_qualname != "Recording.__torch_function__":
+        if not module_of(frame).startswith(_PASSING) and frame.f_code not in PASSING_ON:
             yield frame
         frame = frame.f_back
 

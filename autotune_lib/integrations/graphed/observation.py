@@ -20,7 +20,7 @@ from autotune_lib.integrations.graphed.lines import callers, is_library, module_
 from autotune_lib.integrations.graphed.masking import mask_in, pooling_by, scatter
 from autotune_lib.integrations.graphed.python_state import STEPPERS, VALUES, Code
 from autotune_lib.integrations.torch.capturing import rehearsing
-from autotune_lib.integrations.torch.functions import name_of, storage_of, tensors_in, written_by
+from autotune_lib.integrations.torch.functions import PASSING_ON, name_of, storage_of, tensors_in, written_by
 from autotune_lib.integrations.torch.tensors import gpu_of
 
 # Others that wait for the GPU are found when the capture fails.
@@ -42,7 +42,7 @@ UNKNOWN_SIZE = "makes a tensor whose size depends on the data, and so waits for 
 def _is_skipped(code: CodeType, module: str) -> bool:
     """Whether a call runs none of the step's own code: an import, or this library's work, with all that it loads."""
     if module.startswith("autotune_lib."):
-        calls_back = module.startswith(_CALLING_BACK) or code.co_qualname == "Recording.run"
+        calls_back = module.startswith(_CALLING_BACK) or code in PASSING_ON
         return code.co_name in ("_note", "_obstacle") or not calls_back
     return code.co_name == "_find_and_load"
 
@@ -151,11 +151,11 @@ class Observation(TorchFunctionMode):
         kwargs = kwargs or {}
         result = function(*args, **kwargs)
         if not self._is_stepping:
-            self._note(name_of(function), args, kwargs, result)
+            self._note(function, args, kwargs, result)
         return result
 
-    def _note(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        results = list(tensors_in(result))
+    def _note(self, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        name, results = name_of(function), list(tensors_in(result))
         if not (results or name in _READING or name in _EXPORTING or name in ("backward", "__setitem__")):
             return
         tensors, caller = [*tensors_in(args, kwargs), *results], next(callers())
@@ -173,7 +173,7 @@ class Observation(TorchFunctionMode):
         if name in ("to", "cuda") and any(args[0] is each for each in self._inputs) and args[0].is_cpu != result.is_cpu:
             self._moved.add(id(tensors.pop(0)))
         self._note_sizes(name, args, kwargs)
-        if any(storage_of(each) in self._storages for each in written_by(name, args, kwargs)):
+        if any(storage_of(each) in self._storages for each in written_by(function, args, kwargs)):
             self._refuse("writes to one of the step's arguments")
         for each in tensors:
             self._note_place(each)

@@ -50,7 +50,7 @@ class _Undoing(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of(function)
-        for each in written_by(name, args, kwargs):
+        for each in written_by(function, args, kwargs):
             self._save(each)
         if name not in _DRAWING or surroundings(()).is_recomputed:
             return function(*args, **kwargs)

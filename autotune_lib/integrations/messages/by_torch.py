@@ -1,4 +1,4 @@
-"""A job in torch's own operations, for a backward pass that a transform or a tracer must see."""
+"""A job in torch's own operations, for a transform, a tracer or the compiler."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,4 +40,7 @@ def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
             return whole.sum_to_size(job.shape)
         return whole.new_zeros(job.shape).index_add(0, sides.listed[job.target].ids, whole)
 
-    return [output(term).to(dtype) for term, dtype in zip(job.terms, job.dtypes, strict=True)]
+    return [
+        output(term).to(dtype, copy=True, memory_format=torch.contiguous_format)
+        for term, dtype in zip(job.terms, job.dtypes, strict=True)
+    ]

@@ -1,14 +1,15 @@
-"""Reads a call of torch: which function it is, whether it edits a tensor, and its arguments."""
+"""Reads a call of torch: which function it is, and its arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.immutable_collections import immutable_list
 
 from autotune_lib.integrations.messages import rules
-from autotune_lib.integrations.messages.values import Unfit, without
+from autotune_lib.integrations.messages.values import Unfit, Value, without
 
 RESHAPES = ("view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze", "contiguous")
 SLICES = ("getitem", "transpose", "permute", "movedim", "t", "narrow", "select", "chunk", "split", "unbind", "expand")
@@ -16,7 +17,6 @@ CASTS = ("to", "float", "double", "half", "bfloat16", "type_as", "clone")
 FRESH = ("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
 WITHOUT_ARITHMETIC = {*RESHAPES, *SLICES, *FRESH, "detach", "expand_as", "view_as", "reshape_as"}
 _IN_PLACE = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "ipow": "pow"}
-_OTHER_EDITS = ("setitem", "iand", "ior", "ixor", "imod", "ifloordiv", "ilshift", "irshift", "set", "imatmul")
 _SCATTERED = dict.fromkeys(("input", "dim", "index", "src"))
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "scatter_add": _SCATTERED,
@@ -28,23 +28,33 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "linear": dict.fromkeys(("input", "weight", "bias")),
     "matmul": dict.fromkeys(("input", "other", "")),
 }
+GATHERS, PRODUCTS = ("index_select", "embedding", "getitem"), ("linear", "matmul")
 SCATTERS = ("scatter_add", "scatter_reduce", "index_add")
-_OWNERS = (torch, Tensor, torch.nn.functional)
+_SEQUENCES: dict[type, type] = {list: list, tuple: tuple, immutable_list: list}
+_OWNERS = (torch, Tensor, torch.nn.functional, torch._C.TensorBase, torch._C._sparse)
 
 
 @cache
-def name_of(function: Any) -> tuple[str, bool]:
-    """The name of one of torch's own functions or else "", and whether it edits its first argument."""
-    spelt = getattr(function, "__name__", "")
-    name = spelt.strip("_")
-    edits = name in (*_IN_PLACE, *_OTHER_EDITS) or (spelt.endswith("_") and not spelt.endswith("__"))
-    edits = edits or getattr(getattr(function, "_schema", None), "is_mutable", False)
-    spellings = (spelt, f"__{name}__")
-    is_torchs = any(
-        getattr(owner, each, None) is function for owner in (*_OWNERS, torch._C.TensorBase) for each in spellings
-    )
-    name = "where_method" if function is Tensor.where else name  # its arguments are in another order
-    return _IN_PLACE.get(name, name) if is_torchs else "", edits
+def name_of(function: Any) -> str:
+    """The name of one of torch's own functions, the same for its form in place, or else nothing."""
+    name = (spelt := getattr(function, "__name__", "")).strip("_")
+    if not any(getattr(owner, each, None) is function for owner in _OWNERS for each in (spelt, f"__{name}__")):
+        return ""
+    return "where_method" if function is Tensor.where else _IN_PLACE.get(name, name)  # it has another order
+
+
+def has_values(given: Sequence[Any]) -> bool:
+    return any(type(each) is Value or (type(each) in (list, tuple) and has_values(each)) for each in given)
+
+
+def with_values(given: Any, value_of: Callable[[Tensor], Any]) -> Any:
+    """The same lists, tuples and dicts with what `value_of` gives for their tensors."""
+    if isinstance(given, Tensor):
+        return value_of(given)
+    if type(given) is dict:
+        return {key: with_values(each, value_of) for key, each in given.items()}
+    kind = _SEQUENCES.get(type(given))
+    return kind([with_values(each, value_of) for each in given]) if kind else given
 
 
 def ids_along(index: Tensor, shape: Sequence[int], dim: int) -> Tensor:

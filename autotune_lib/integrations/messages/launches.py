@@ -33,7 +33,8 @@ class Job(NamedTuple):
     places: tuple[int, ...]  # of each operand: its side, or EDGE, SHARED or NUMBER
     features: tuple[int, ...]
     sides: Sides
-    reduce: str = ""  # "sum", "amax" or "amin" over the edges of each row of `target`, or "" for a row for each edge
+    # For each term, "sum", "amax" or "amin" over the edges of each row of `target`. With none, each edge has a row.
+    reduce: tuple[str, ...] = ()
     target: int = -1
     summed_axes: int = 0  # without `reduce`: the last so many axes are summed, and then have length 1
 
@@ -42,6 +43,11 @@ class Job(NamedTuple):
         """Of each output."""
         kept = self.features[: len(self.features) - self.summed_axes]
         return self.sides.listed[self.target].rows if self.reduce else self.sides.edges, *kept, *[1] * self.summed_axes
+
+    @property
+    def extremes(self) -> tuple[int, ...]:
+        """The places of the terms whose maximum or minimum it takes."""
+        return tuple([at for at, each in enumerate(self.reduce) if each != "sum"])
 
 
 @lru_cache(maxsize=1024)
@@ -74,13 +80,13 @@ def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
     features = tuple(job.features[axis - 1] for axis in axes) or (1,)
     gathering = list(dict.fromkeys(job.places[each] for each in used if job.places[each] >= 0))
     if job.reduce:
-        grouped = sides.grouped(job.target, [each for each in job.places if each >= 0])
+        grouped = sides.grouped(job.target, job.places)
         gathering = [
             job.target,
             grouped.partner,
             *(each for each in gathering if each not in (job.target, grouped.partner)),
         ]
-    arguments = list(grouped.arguments) if job.reduce else [sides.edges]
+    arguments: list[Any] = sides.walk_of(job.target, grouped) if job.reduce else [sides.edges]
     for ids, rows in map(sides.listed.__getitem__, gathering[2 * bool(job.reduce) :]):
         arguments += ids.data_ptr(), ids.stride(0), rows
     forms, packed, aligned = [Operand(NUMBER)] * len(operands), list[Tensor](), features[-1]

@@ -17,6 +17,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._pytree import tree_map_only
 
 from autotune_lib.generators.messages.terms import with_leaves
+from autotune_lib.integrations.messages.calls import with_values
 from autotune_lib.integrations.messages.evaluation import Copies, for_each_edge
 from autotune_lib.integrations.messages.values import Bypassed, Leaf, Value
 from autotune_lib.integrations.torch.checkpoints import saving_hooks
@@ -63,13 +64,13 @@ class _Link:
 class Setting:
     """The state of autograd in which a recording began, and what its lazy tensors share."""
 
+    copies: Copies
     needs_gradients: bool = field(default_factory=torch.is_grad_enabled)
     is_inference: bool = field(default_factory=torch.is_inference_mode_enabled)
     dispatch_keys: Any = field(
         default_factory=lambda: (torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set())
     )
     hooks: Any = field(default_factory=saving_hooks)
-    copies: Copies = field(default_factory=Copies)
     has_tangents: bool = field(default_factory=torch._C._is_fwd_grad_enabled)
     links: weakref.WeakSet[_Link] = field(default_factory=weakref.WeakSet)
 
@@ -222,16 +223,7 @@ def exchange(lazy: Any, other: Any, kind: type) -> None:
 
 
 def made_real(given: Any) -> Any:
-    """The same lists, tuples and dicts with real tensors."""
-    if type(given) is Lazy:
-        return given.state.for_this_use()
-    if type(given) not in (list, tuple, dict):
-        return given
-    return (
-        dict(zip(given, made_real([*given.values()]), strict=True))
-        if type(given) is dict
-        else type(given)(map(made_real, given))
-    )
+    return with_values(given, lambda each: each.state.for_this_use() if type(each) is Lazy else each)
 
 
 def _new(value: Value) -> Any:

@@ -1,4 +1,4 @@
-"""The values that torch's functions give for lazy tensors. A rule raises Unfit for arguments that it cannot take."""
+"""The values that torch's functions give for values. A rule raises Unfit for arguments that it cannot take."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,19 +8,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from autotune_lib.generators.messages.kernels import EDGE, NUMBER
 from autotune_lib.generators.messages.terms import ROUNDINGS, Term
 from autotune_lib.integrations.messages import evaluation
 from autotune_lib.integrations.messages.evaluation import Copies
 from autotune_lib.integrations.messages.launches import DTYPES
-from autotune_lib.integrations.messages.lazy import Lazy
 from autotune_lib.integrations.messages.values import (
     Bypassed,
     Leaf,
     Piece,
     Unfit,
     Value,
+    fixed,
     of_tensor,
     rearranged,
     reshaped,
@@ -28,7 +29,8 @@ from autotune_lib.integrations.messages.values import (
 )
 from autotune_lib.integrations.torch.operator import PLAIN_TENSORS
 
-_PLAIN = (*PLAIN_TENSORS, Bypassed)
+_PLAIN = (*PLAIN_TENSORS, Bypassed, FunctionalTensor)  # the last is a plain one in the compiler's trace
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MOST_PARTS = 150  # of a term
 _FEW = 8  # so many slices are added one by one, and a product with so many columns is a sum over features
 
@@ -38,7 +40,7 @@ def is_plain(tensor: Any) -> bool:
 
 
 def _first_value(given: Sequence[Any]) -> Value:
-    return next(each.state.value for each in given if type(each) is Lazy)
+    return next(each for each in given if type(each) is Value)
 
 
 def _with_rank(value: Value, rank: int) -> Value:
@@ -49,8 +51,8 @@ def _with_rank(value: Value, rank: int) -> Value:
 def _beside(given: Any, like: Value, rank: int, dtype: torch.dtype) -> Value:
     """An operand with this rank, whose edges are along the same axis from the end as those of `like`."""
     axis = like.axis + rank - len(like.shape)
-    if type(given) is Lazy:
-        value = _with_rank(given.state.value, rank)
+    if type(given) is Value:
+        value = _with_rank(given, rank)
         if value.axis != axis or value.sides is not like.sides:
             raise Unfit
         return value
@@ -65,28 +67,30 @@ def _beside(given: Any, like: Value, rank: int, dtype: torch.dtype) -> Value:
 
 def stand_in(given: Any) -> Any:
     """An empty tensor that takes the same part in torch's choice of a dtype."""
-    if type(given) is Lazy:
-        return (value := given.state.value).sides.listed[0].ids.new_empty(0, dtype=value.dtype)
+    if type(given) is Value:
+        return given.sides.listed[0].ids.new_empty(0, dtype=given.dtype)
     return given.new_empty(0) if isinstance(given, Tensor) and given.dim() else given
 
 
 def elementwise(rule: Callable[..., Term], function: Any, arguments: Sequence[Any], named: dict[str, Any]) -> Value:
     """torch itself checks the arguments, and tells the dtype under autocast."""
     everything = [*arguments, *named.values()]
-    like, tensors = _first_value(everything), [each for each in everything if isinstance(each, Tensor)]
+    like, tensors = _first_value(everything), [each for each in everything if isinstance(each, Tensor | Value)]
+    if any(isinstance(each, _SYMBOLIC) for each in everything):
+        raise Unfit
     with torch.no_grad():
         dtype = getattr(
             function(*map(stand_in, arguments), **{k: stand_in(v) for k, v in named.items()}), "dtype", None
         )
     if dtype not in DTYPES:
         raise Unfit
-    rank = max(len(each.state.value.shape) if type(each) is Lazy else each.dim() for each in tensors)
+    rank = max(len(each.shape) for each in tensors)
     values = {id(each): _beside(each, like, rank, dtype) for each in tensors}
     shape = tuple(map(max, zip(*(each.shape for each in values.values()), strict=True)))
     if any(own not in (1, length) for each in values.values() for own, length in zip(each.shape, shape, strict=True)):
         raise Unfit
     axis, cuts = like.axis + rank - len(like.shape), {each.cut for each in values.values() if each.pieces[1:]}
-    features, cut = without(shape, axis), min(cuts, default=0)
+    features, cut = fixed(without(shape, axis)), min(cuts, default=0)
     if len(cuts) > 1:
         raise Unfit
 
@@ -97,7 +101,7 @@ def elementwise(rule: Callable[..., Term], function: Any, arguments: Sequence[An
         }
 
         def term(given: Any) -> Any:
-            if isinstance(given, Tensor):
+            if isinstance(given, Tensor | Value):
                 return own[id(given)].term
             return given if given is None or isinstance(given, str) else Leaf(float(given), NUMBER)
 
@@ -141,7 +145,7 @@ def slicing(value: Value, view: Callable[[Tensor], Any]) -> Value | list[Value]:
     strides = [*accumulate((2 * each + 1 for each in reversed(value.shape[1:])), mul, initial=1)][::-1]
 
     def of_view(found: Tensor) -> Value:
-        origins, starts, offset = list[int | None](), [], int(found.storage_offset())
+        origins, starts, offset = list[int | None](), [], found.storage_offset()
         for length, stride in zip(found.shape, found.stride(), strict=True):
             if not length or (length > 1 and stride and stride not in strides):
                 raise Unfit
@@ -149,9 +153,9 @@ def slicing(value: Value, view: Callable[[Tensor], Any]) -> Value | list[Value]:
         if value.axis not in origins or found.shape[origins.index(value.axis)] != value.sides.edges:
             raise Unfit
         for stride in strides:
-            start, offset = divmod(offset, stride)
-            starts.append(start)
-        return rearranged(value, tuple(found.shape), origins, starts)
+            starts.append(offset // stride)
+            offset %= stride
+        return rearranged(value, tuple(found.shape), origins, fixed(starts))
 
     found = view(_like(value, strides))
     return of_view(found) if isinstance(found, Tensor) else list(map(of_view, found))
@@ -159,20 +163,16 @@ def slicing(value: Value, view: Callable[[Tensor], Any]) -> Value | list[Value]:
 
 def concatenation(tensors: Sequence[Any], dim: int, is_stacked: bool) -> Value:
     like = _first_value(tensors)
-    rank, dtypes = len(like.shape), {each.state.value.dtype if type(each) is Lazy else each.dtype for each in tensors}
+    rank, dtypes = len(like.shape), {each.dtype for each in tensors}
     if len(dtypes) > 1 or not -rank - is_stacked <= dim < rank + is_stacked:
         raise Unfit
-    if any(
-        type(each) is not Lazy and (each.dim() != rank or each.shape[like.axis] != like.sides.edges) for each in tensors
-    ):
-        raise Unfit
-    if any(type(each) is Lazy and len(each.state.value.shape) != rank for each in tensors):
+    if any(len(each.shape) != rank or each.shape[like.axis] != like.sides.edges for each in tensors):
         raise Unfit
     values, dim = [_beside(each, like, rank, like.dtype) for each in tensors], dim % (rank + is_stacked)
     if is_stacked:
         values = [reshaped(each, (*each.shape[:dim], 1, *each.shape[dim:])) for each in values]
     first, cut = values[0], dim - (dim > values[0].axis)
-    if dim == first.axis or len({without(each.shape, dim) for each in values}) > 1:
+    if dim == first.axis or any(without(each.shape, dim) != without(first.shape, dim) for each in values):
         raise Unfit
     if any(0 in each.shape or (each.pieces[1:] and each.cut != cut) for each in values):
         raise Unfit
@@ -200,6 +200,7 @@ def linear(value: Value, weight: Any, bias: Any, copies: Copies) -> Value | Tens
     if not any(map(_is_gathered, pieces)):
         return _narrow_product(value, weight, bias, copies)
     total: Term = None
+    (outputs,) = fixed(weight.shape[:1])
     for start, piece in value.spans() if pieces[1:] else [(0, pieces[0])]:
         if type(leaf := piece.term) is not Leaf:
             leaf = Leaf(evaluation.for_each_edge(_of_piece(value, piece), copies).movedim(value.axis, 0), EDGE, True)
@@ -210,16 +211,16 @@ def linear(value: Value, weight: Any, bias: Any, copies: Copies) -> Value | Tens
         own = weight.narrow(1, start, piece.features[-1]) if pieces[1:] else weight
         product = Leaf(torch.nn.functional.linear(rows, own, bias if total is None else None), leaf.place, True)
         total = product if total is None else ("+", total, product)
-    piece = Piece(total, (*value.features[:-1], len(weight)), _size_of(total))
-    return Value((piece,), (*value.shape[:-1], len(weight)), value.axis, product.operand.dtype, value.sides)
+    piece = Piece(total, (*value.features[:-1], outputs), _size_of(total))
+    return Value((piece,), (*value.shape[:-1], outputs), value.axis, product.operand.dtype, value.sides)
 
 
 def _narrow_product(value: Value, weight: Tensor, bias: Tensor | None, copies: Copies) -> Tensor:
-    if len(weight) > _FEW or weight.dtype != value.dtype or torch.is_autocast_enabled(weight.device.type):
+    if fixed(weight.shape)[0] > _FEW or weight.dtype != value.dtype or torch.is_autocast_enabled(weight.device.type):
         raise Unfit
     piece = reshaped(value, (*value.shape[:-1], 1, value.shape[-1])).single()
     factors = of_tensor(weight[(None,) * (len(value.shape) - 1)], 0, value.sides).single().term
-    piece = Piece(("*", piece.term, factors), (*piece.features[:-2], *weight.shape))
+    piece = Piece(("*", piece.term, factors), (*piece.features[:-2], *fixed(weight.shape)))
     found = evaluation.summed(_of_piece(value, piece), 1, copies).squeeze(-1).movedim(0, value.axis).contiguous()
     return found if bias is None else found + bias
 

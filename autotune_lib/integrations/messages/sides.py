@@ -1,15 +1,17 @@
 """The lists of ids that gather or scatter in one call of `propagate`, and the edges grouped by them."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import library_of
+from autotune_lib.integrations.torch.functions import storage_of
+from autotune_lib.integrations.torch.operator import shorten
 from autotune_lib.integrations.torch.tensors import gpu_of
-from autotune_lib.programs.grouping import HEADER, Kind, Source, grouping_of, layout_of
+from autotune_lib.programs.grouping import HEADER, Kind, Source, grouping_of, layout_of, most_words
 from autotune_lib.selection.options import current_options
 
 _CROWDED, _PIECE = 1024, 32  # rows with more edges on average are summed in pieces of about so many
@@ -26,39 +28,70 @@ class Grouped(NamedTuple):
     """The edges grouped by one side."""
 
     memory: Tensor
-    arguments: list[int]  # the first ones of a reducing kernel
     partner: int  # the side whose ids the columns are
+    is_second: bool  # of the two sides in the memory
+
+
+def usual(size: Any) -> Any:
+    """The size that the compiler has seen, which may choose between two ways that are both right. None if unknown."""
+    return size if type(size) is int else size.node.hint
+
+
+def _grouped_edges(own: Tensor, other: Tensor, rows: int, cols: int) -> Tensor:
+    device, edges = devices.open_device(gpu_of(own.device)), len(own)
+    is_sorted = current_options().deterministic or torch._C._get_deterministic_algorithms()
+    layout, memory = layout_of(Kind(), (rows, cols), edges, is_sorted), _room(own, other, rows, cols)
+    source = Source(own.stride(0), other.stride(0), 0, own.data_ptr(), other.data_ptr(), 0)
+    stream = library_of(own, "x").stream(device.gpu.index)
+    grouping_of(device, layout.kind).group(stream, layout, source, memory.data_ptr(), asserts=True)
+    return memory
+
+
+def _room(own: Tensor, other: Tensor, rows: int, cols: int) -> Tensor:
+    return own.new_empty(most_words(rows + cols, own.shape[0]), dtype=torch.int32)
+
+
+_grouping = torch.library.custom_op("autotune::grouped_edges", _grouped_edges, mutates_args=())
+_grouping.register_fake(_room)
+shorten("grouped_edges", _grouped_edges)
 
 
 class Sides:
     """A side is known by its number. Calls with the same number of edges, on the same GPU, share one such object."""
 
-    def __init__(self, like: Tensor, edges: int) -> None:
-        self.device, self.edges = devices.open_device(gpu_of(like.device)), edges
-        self._library, self.listed, self._numbers = library_of(like, "x"), list[Side](), dict[Hashable, int]()
-        self._given: list[Tensor] = []  # which keeps their addresses from being used again
-        self._grouped: dict[tuple[int, int], Grouped] = {}
-        self.long_blocks = min(_LONG_BLOCKS_EACH * self.device.gpu.multiprocessors, edges // _EDGES_EACH + 1)
+    def __init__(self, like: Tensor, is_compiled: bool = False) -> None:
+        """With `is_compiled`, the tensors are those of the compiler's trace, and their sizes may be symbolic."""
+        self.device, self.edges, self.is_compiled = devices.open_device(gpu_of(like.device)), like.shape[0], is_compiled
+        self.listed, self._numbers = list[Side](), dict[Hashable, int]()
+        self._given: list[Tensor] = []  # which keeps their storages from being used again
+        self.groups: dict[tuple[int, int], Grouped] = {}  # by a side and its partner
+        self.matrices: dict[tuple[int, int], Any] = {}  # for tuned kernels, by the sides of the rows and the columns
         self._pieces: dict[int, int] = {}
-        self._is_sorted = current_options().deterministic or torch._C._get_deterministic_algorithms()
 
     @property
     def stream(self) -> int:
-        return self._library.stream(self.device.gpu.index)
+        return library_of(self.listed[0].ids, "x").stream(self.device.gpu.index)
+
+    @property
+    def long_blocks(self) -> int:
+        return min(_LONG_BLOCKS_EACH * self.device.gpu.multiprocessors, self.edges // _EDGES_EACH + 1)
 
     def number_of(self, ids: Tensor, rows: int) -> int:
-        if (key := (ids.data_ptr(), ids.stride(), ids.dtype, rows)) not in self._numbers:
+        if (key := (storage_of(ids), ids.dtype, str([ids.storage_offset(), ids.stride(), rows]))) not in self._numbers:
             self._numbers[key] = len(self.listed)
             self._given.append(ids)
             self.listed.append(Side(ids.long(), rows))
         return self._numbers[key]
 
+    def given(self, side: int) -> Tensor:
+        return self._given[side]
+
     def reads(self, storage: int) -> bool:
-        return any(each.untyped_storage().data_ptr() == storage for each in self._given)
+        return storage in map(storage_of, self._given)
 
     def is_crowded(self, side: int) -> bool:
         """Whether few rows have all the edges, as those of a small table do."""
-        return self.edges > _CROWDED * self.listed[side].rows
+        return usual(self.edges) > _CROWDED * usual(self.listed[side].rows)
 
     def used_rows(self, side: int) -> Tensor:
         ids, rows = self.listed[side]
@@ -70,23 +103,25 @@ class Sides:
             ids, rows = self.listed[side]
             runs = torch.arange(self.edges, device=ids.device) // (_PIECE * rows)
             pieces = torch.where((ids >= 0) & (ids < rows), ids + runs * rows, -1)
-            self._pieces[side] = self.number_of(pieces, -(-self.edges // (_PIECE * rows)) * rows)
+            self._pieces[side] = self.number_of(pieces, ((self.edges - 1) // (_PIECE * rows) + 1) * rows)
         return self._pieces[side]
 
     def grouped(self, side: int, others: Sequence[int]) -> Grouped:
         """One launch groups the edges by two sides at once, so it prefers one of the `others` as the partner."""
-        usual = [each for each in (*others, *range(len(self.listed))) if each != side and not self.is_crowded(each)]
-        known = (self._grouped.get((side, each)) for each in (*usual, side))
-        if found := next(filter(None, known), None):
+        partners = [each for each in (*others, *range(len(self.listed))) if 0 <= each != side]
+        if found := next(filter(None, (self.groups.get((side, each)) for each in (*partners, side))), None):
             return found
-        partner = usual[0] if usual else side
+        partner = next((each for each in partners if not self.is_crowded(each)), side)
         (own, rows), (other, cols) = self.listed[side], self.listed[partner]
-        layout = layout_of(Kind(), (rows, cols), self.edges, self._is_sorted)
-        address = (memory := own.new_empty(layout.offsets.end, dtype=torch.int32)).data_ptr()
-        source = Source(own.stride(0), other.stride(0), 0, own.data_ptr(), other.data_ptr(), 0)
-        grouping_of(self.device, layout.kind).group(self.stream, layout, source, address, asserts=True)
-        for place, pair in enumerate([(side, partner), (partner, side)]):
-            tasks, starts, columns, order, header = (address + each for each in layout.sides[place])
-            walk = tasks, starts, header + _LONG_ROWS + 4 * place, layout.shape[place], self.long_blocks
-            self._grouped[pair] = Grouped(memory, [*walk, columns, order], pair[1])
-        return self._grouped[side, partner]
+        memory = (_grouping if self.is_compiled else _grouped_edges)(own, other, rows, cols)
+        self.groups[partner, side] = Grouped(memory, side, True)
+        self.groups[side, partner] = Grouped(memory, partner, False)
+        return self.groups[side, partner]
+
+    def walk_of(self, side: int, grouped: Grouped) -> list[int]:
+        """The first arguments of a kernel that reduces over this side's rows."""
+        (memory, partner, is_second), rows = grouped, self.listed[side].rows
+        shape = (self.listed[partner].rows, rows) if is_second else (rows, self.listed[partner].rows)
+        offsets = layout_of(Kind(), shape, self.edges, False).sides[is_second]
+        tasks, starts, columns, order, header = map(memory.data_ptr().__add__, offsets)
+        return [tasks, starts, header + _LONG_ROWS + 4 * is_second, rows, self.long_blocks, columns, order]

@@ -13,6 +13,7 @@ from torch import Tensor
 from autotune_lib.generators.messages.kernels import EDGE, NUMBER, SHARED
 from autotune_lib.generators.messages.terms import Term, leaves_of, with_leaves
 from autotune_lib.integrations.messages.sides import Sides
+from autotune_lib.integrations.torch.functions import storage_of
 
 _BYPASSED = "this message was fused, and has no gradient: call its requires_grad_() before you use it"
 _WATCHES = (Tensor.register_hook, Tensor.retain_grad)
@@ -104,7 +105,7 @@ class Value(NamedTuple):
 
     @property
     def features(self) -> tuple[int, ...]:
-        return without(self.shape, self.axis)
+        return fixed(without(self.shape, self.axis))
 
     @property
     def width(self) -> int:
@@ -114,7 +115,7 @@ class Value(NamedTuple):
         return (leaf for each in self.pieces for leaf in leaves_of(each.term) if leaf.place != NUMBER)
 
     def reads(self, storage: int) -> bool:
-        return any(each.operand.untyped_storage().data_ptr() == storage for each in self.leaves())
+        return any(storage_of(each.operand) == storage for each in self.leaves())
 
     def aligned(self) -> tuple[Piece, ...]:
         """The pieces, whose features must be the value's own."""
@@ -148,19 +149,26 @@ def without(shape: Sequence[int], axis: int) -> tuple[int, ...]:
     return (*shape[:axis], *shape[axis + 1 :])
 
 
+def fixed(features: Sequence[Any]) -> tuple[int, ...]:
+    """A kernel is written for one size of the features, so the compiler must not take them for symbolic."""
+    if not all(type(each) is int or each.node.expr.is_number for each in features):
+        raise Unfit
+    return tuple(map(int, features))
+
+
 def of_tensor(tensor: Tensor, axis: int, sides: Sides, place: int = EDGE) -> Value:
     """The tensor's rows along `axis`: one for each edge, one for all, or those that a side gathers."""
     place = SHARED if place == EDGE and tensor.shape[axis] == 1 else place
     rows = tensor.movedim(axis, 0) if axis or type(tensor) is Bypassed else tensor
     leaf = Leaf(rows.clone(), place, True) if place == SHARED else Leaf(rows, place)  # a batch norm edits those unseen
-    piece = Piece(leaf, without(tensor.shape, axis))
-    return Value((piece,), (*tensor.shape[:axis], sides.edges, *tensor.shape[axis + 1 :]), axis, tensor.dtype, sides)
+    features = fixed(without(tensor.shape, axis))
+    return Value((Piece(leaf, features),), (*features[:axis], sides.edges, *features[axis:]), axis, tensor.dtype, sides)
 
 
 def rearranged(value: Value, shape: Sequence[int], origins: Sequence[int | None], starts: Sequence[int]) -> Value:
     """A view. Each of its axes runs along an old one from that one's start, or is new. Other old axes are at theirs."""
     old, axis = [each for each in range(len(value.shape)) if each != value.axis], origins.index(value.axis)
-    lengths, features = dict(zip(origins, shape, strict=True)), without(shape, axis)
+    lengths, features = dict(zip(origins, shape, strict=True)), fixed(without(shape, axis))
     for place, each in enumerate(old):
         if (length := lengths.get(each, 1)) < value.shape[each]:
             narrower = (*value.shape[:each], length, *value.shape[each + 1 :])
@@ -170,7 +178,7 @@ def rearranged(value: Value, shape: Sequence[int], origins: Sequence[int | None]
     order += [each for each in range(len(old)) if each not in order]
 
     def moved(tensor: Tensor) -> Tensor:
-        wanted = [len(tensor), *(1 if each is None else tensor.shape[each + 1] for each in sources)]
+        wanted = [tensor.shape[0], *(1 if each is None else tensor.shape[each + 1] for each in sources)]
         return tensor.permute(0, *(each + 1 for each in order)).view(wanted)
 
     pieces = (
@@ -192,7 +200,7 @@ def reshaped(value: Value, shape: Sequence[int]) -> Value:
     is_aligned = bool(value.pieces[1:]) or value.pieces[0].features == value.features
     if is_aligned and [value.shape[at] for at in long] == [each for each in shape if each > 1]:
         return rearranged(value, shape, [long.pop(0) if each > 1 else None for each in shape], [0] * len(value.shape))
-    (piece, *others), features = value.pieces, without(shape, axis)
+    (piece, *others), features = value.pieces, fixed(without(shape, axis))
     if others:
         raise Unfit
 

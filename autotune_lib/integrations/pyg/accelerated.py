@@ -18,12 +18,13 @@ from autotune_lib.integrations.pyg.fused import (
     has_global_hooks,
     is_class_method,
     is_exporting,
+    with_side_effects,
 )
-from autotune_lib.integrations.pyg.graphs import OutOfRangeError
 from autotune_lib.integrations.pyg.known_code import CodeCheck, Place
 from autotune_lib.integrations.pyg.places import AGGREGATION_METHODS, METHODS, places_of
 from autotune_lib.integrations.pyg.routes import Route
 from autotune_lib.integrations.torch.checkpoints import as_in_the_first_pass
+from autotune_lib.integrations.torch.graphs import OutOfRangeError
 from autotune_lib.integrations.torch.operator import PLAIN_TENSORS, is_traced, is_transformed
 from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.ops.spmm import EXTREMES
@@ -164,12 +165,15 @@ class Accelerated(Fused):
         rows = size[1] if size is not None else cols if rows is None else rows
         return self.refuse("there are too many nodes") if rows > MOST_EDGES or cols > MOST_EDGES else (rows, cols)
 
-    def note_general(self, obstacle: str, work: str = "") -> None:
+    def note_general(self, obstacle: str, work: str = "", trace: str = "") -> None:
         """What kept the call from the layer's own kernels says more than `obstacle`."""
         if not torch.compiler.is_dynamo_compiling():
-            self.__dict__.update(
-                last_obstacle=self.last_obstacle or "its propagate was called directly", last_work=work
-            )
+            self._note(self.last_obstacle or "its propagate was called directly", work, trace)
+        elif not is_exporting():
+            with_side_effects(Accelerated._note_trace, self, trace)
+
+    def _note_trace(self, trace: str) -> None:
+        self.__dict__["last_trace"] = trace
 
     def refuse(self, obstacle: str) -> Any:
         """Records the obstacle and returns None, so that the call falls back to PyG's code."""

@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any, ClassVar
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import torch
@@ -10,9 +11,11 @@ from torch._dynamo import OptimizedModule
 from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer as with_side_effects
 from torch.nn.modules import module as torch_module
 from torch.utils._device import DeviceContext
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, aggr
 
 from autotune_lib.gpu.arrays import HOST
+from autotune_lib.integrations.messages import compiled
+from autotune_lib.integrations.messages.fusing import SQUARES
 from autotune_lib.integrations.messages.lazy import Lazy
 from autotune_lib.integrations.messages.recording import Recording
 from autotune_lib.integrations.torch.capturing import is_for_a_graph
@@ -21,8 +24,15 @@ from autotune_lib.integrations.torch.operator import is_traced, is_transformed
 from autotune_lib.integrations.torch.tensors import gpu_of
 
 SMALL_NUMBERS = 2**24  # with fewer in a tensor for each edge, an eager call waits for Python anyway
-NOTES = ("last_obstacle", "last_work", "is_forward_wrapped")  # the attributes that calls set on a layer
+NOTES = ("last_obstacle", "last_work", "last_trace", "is_forward_wrapped")  # the attributes that calls set on a layer
 TRACED = "the call is traced or transformed"
+_LEFT_TO_TORCH = "torch.compile runs PyG's code, after a graph break or with a backend that does not trace autograd"
+_REDUCTIONS: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((aggr.SumAggregation, aggr.MeanAggregation), ("sum",)),
+    aggr.MaxAggregation: ("amax",),
+    aggr.MinAggregation: ("amin",),
+    **dict.fromkeys((aggr.VarAggregation, aggr.StdAggregation), ("sum", SQUARES)),
+}
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 MESSAGE_HOOKS = tuple(f"_{step}_forward_{when}hooks" for step in _STEPS for when in ("", "pre_"))
 MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -33,6 +43,18 @@ _classes = WeakValueDictionary[type, type]()
 def is_exporting() -> bool:
     """Runs outside the trace, since torch 2.11's `is_exporting` returns True inside any torch.compile trace."""
     return torch.compiler.is_exporting()
+
+
+@torch.compiler.assume_constant_result
+def _new_name() -> str:
+    return uuid4().hex
+
+
+def _announced(layer: Any) -> tuple[str, ...]:
+    """The reductions that its aggregation is likely to take of one message, if those are several."""
+    parts = () if layer.aggr_module is None else layer.aggr_module.modules()
+    found = sorted({each for part in parts for each in _REDUCTIONS.get(type(part), ())})
+    return tuple(found) if found[1:] else ()
 
 
 def _widest(named: dict[str, Any]) -> int:
@@ -84,6 +106,7 @@ class Fused(MessagePassing):
     pyg_class: ClassVar[Any]
     last_obstacle = ""  # what kept the last call from our kernels
     last_work = ""  # what the last call ran on generated kernels
+    last_trace = ""  # for a compiled call, the name under which autograd's trace tells both
     is_forward_wrapped = False  # whether a `forward` of the instance has been seen to call ours
 
     def propagate(self, /, *arguments: Any, **named: Any) -> Any:
@@ -96,8 +119,7 @@ class Fused(MessagePassing):
 
     def _recorded(self, method: Any, is_noted: bool, /, *arguments: Any, **named: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            self.note_general("torch.compile fuses its messages itself")
-            return method(self, *arguments, **named)
+            return self._marked(method, is_noted, *arguments, **named)
         call = partial(method, self, *arguments, **named)
         if Recording.active.recording:
             return call()
@@ -107,35 +129,49 @@ class Fused(MessagePassing):
         ):
             self.note_general(obstacle)
             return call()
-        result = (recording := Recording(least_numbers)).run(call)
-        stopped = " and ".join(recording.stopped)
-        stopped = stopped and f"a tensor for each edge is made where {stopped}"
-        if is_noted and recording.fused:
-            self.note_general("", "; ".join(filter(None, [f"fused {', '.join(recording.fused)}", stopped])))
-        elif is_noted:
-            self.note_general(stopped or "it gathers and scatters no wide rows")
+        result = (recording := Recording(least_numbers, _announced(self))).run(call)
+        if is_noted:
+            self.note_general(*recording.summary())
         return result
+
+    def _marked(self, method: Any, is_noted: bool, /, *arguments: Any, **named: Any) -> Any:
+        """Dynamo never breaks a graph inside `try`, but leaves this whole frame to Python. So no mark stays alone."""
+        if is_exporting() or torch._dynamo.config.trace_autograd_ops:  # the program may ask for a message's gradient
+            self.note_general(TRACED)
+            return method(self, *arguments, **named)
+        name = _new_name()
+        if is_noted:
+            self.note_general(_LEFT_TO_TORCH, trace=name)
+        compiled.begin(name, SMALL_NUMBERS, _announced(self))
+        try:
+            return method(self, *arguments, **named)
+        finally:
+            compiled.end(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A message that the layer keeps becomes real at once, so that it gets its gradient."""
-        if type(value) is Lazy and (recording := Recording.active.recording):
+        if torch.compiler.is_dynamo_compiling():
+            if isinstance(value, Tensor) and not is_exporting():
+                compiled.keep(value)
+        elif type(value) is Lazy and (recording := Recording.active.recording):
             recording.make_real(value.state, "the layer keeps or returns it")
         super().__setattr__(name, value)
 
-    def note_general(self, obstacle: str, work: str = "") -> None:
+    def note_general(self, obstacle: str, work: str = "", trace: str = "") -> None:
         """Records why no kernel was generated, or else what those did."""
-        self.note_obstacle(obstacle, work)
+        self.note_obstacle(obstacle, work, trace)
 
-    def note_obstacle(self, obstacle: str, work: str = "") -> None:
+    def note_obstacle(self, obstacle: str, work: str = "", trace: str = "") -> None:
         """Records the obstacle for `at.layers`. A compiled program records it again in each of its calls."""
         if not torch.compiler.is_dynamo_compiling():
-            self._note(obstacle, work)
+            self._note(obstacle, work, trace)
         elif not is_exporting():
-            with_side_effects(Fused._note, self, obstacle, work)  # a compiled checkpoint refuses plain side effects
+            with_side_effects(Fused._note, self, obstacle, work, trace)  # a compiled checkpoint refuses plain ones
 
-    def _note(self, obstacle: str, work: str) -> None:
+    def _note(self, obstacle: str, work: str, trace: str) -> None:
         self.__dict__["last_obstacle"] = obstacle
         self.__dict__["last_work"] = work
+        self.__dict__["last_trace"] = trace
         if "forward" in self.__dict__:
             self.__dict__["is_forward_wrapped"] = True
 

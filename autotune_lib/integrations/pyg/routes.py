@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from torch._dynamo.comptime import comptime
 
-from autotune_lib.api.stored_matrix import MatrixRef
-from autotune_lib.integrations.pyg.graphs import graph_ticket, grouped
 from autotune_lib.integrations.torch import calls as torch_calls
 from autotune_lib.integrations.torch import ops
+from autotune_lib.integrations.torch.graphs import graph_ticket, matrix_of
 from autotune_lib.integrations.torch.handles import ON_TICKET, Handle, Matrix
 
 _noted: list[tuple[str, bool]] = [("", False)]
@@ -57,7 +56,7 @@ class Route:
         dtype: torch.dtype | None = None,
         given: tuple[Tensor | None, ...] = (),
     ) -> None:
-        """`shape` is (targets, sources), `pyg.graphs` lists the kinds, and `dtype` is that of a graph's own weights.
+        """`shape` is (targets, sources), `torch.graphs` lists the kinds, and `dtype` is that of a graph's own weights.
 
         `given` are those of the caller's own tensors that may become operands.
         """
@@ -67,8 +66,7 @@ class Route:
             names, _ = _as_traced(edge_index, edge_index if per_edge is None else per_edge)
             self._matrix = Handle(ON_TICKET, False, *shape, 0, graph_ticket(names, kind, *shape, edge_index, per_edge))
         else:
-            holder, memory = grouped(kind, shape, edge_index, per_edge)
-            self._matrix = MatrixRef(holder.matrix_on(memory), False, holder.options)
+            self._matrix = matrix_of(kind, shape, edge_index, per_edge)
 
     def matrix(self, per_entry: Tensor | None = None) -> Matrix:
         """Returns the matrix for an operator. A compiled program takes its nnz from the length of `per_entry`."""

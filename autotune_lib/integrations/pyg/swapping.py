@@ -6,6 +6,7 @@ from typing import Any
 from torch.nn.utils.parametrize import is_parametrized
 from torch_geometric.nn import MessagePassing
 
+from autotune_lib.integrations.messages.compiled import SUMMARIES
 from autotune_lib.integrations.pyg import attentions, convolutions  # noqa: F401  (they fill STAND_INS)
 from autotune_lib.integrations.pyg.accelerated import STAND_INS, Accelerated
 from autotune_lib.integrations.pyg.fused import NOTES, Fused, fused_class, is_class_method
@@ -63,6 +64,8 @@ def descriptions(model: Any) -> Iterator[tuple[str, str, str, str]]:
     for name, layer in model.named_modules():
         if isinstance(layer, MessagePassing):
             why_not, work = _why_not(layer), getattr(layer, "last_work", "")
+            if summary := SUMMARIES.get(getattr(layer, "last_trace", "")):
+                why_not, work = why_not if isinstance(layer, Accelerated) else summary[0], summary[1]
             if why_not and work:
                 why_not, work = "", f"{work}; it left its own kernels because {why_not}"
             yield name, type(layer).__name__, why_not, work

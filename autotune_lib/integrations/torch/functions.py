@@ -1,12 +1,22 @@
 """What a torch function mode needs to know of the call that it has been given."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-_IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow", "and", "or", "xor", "mod")}
+PASSING_ON = set[CodeType]()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
+_IN_PLACE = {"__setitem__", "set_data", "set_requires_grad", *map("__i{}__".format, _OPERATORS.split())}
+
+
+def passes_on(function: _Function) -> _Function:
+    """Marks a function of ours that only runs the user's call, so that a replayed step looks through it."""
+    PASSING_ON.add(function.__code__)
+    return function
 
 
 def name_of(function: Any) -> str:
@@ -26,12 +36,17 @@ def tensors_in(*values: Any) -> Iterator[Tensor]:
             yield from tensors_in(*(each.values() if isinstance(each, dict) else each))
 
 
-def written_by(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:
-    is_in_place = name in _IN_PLACE or name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+def written_by(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:
+    name, schema = name_of(function), getattr(function, "_schema", None)
+    if schema is not None:
+        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
+        return tensors_in([given.get(each.name) for each in schema.arguments if each.is_write])
+    is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
     statistics = args[1:3] if name in ("batch_norm", "instance_norm") else ()
     table = args[1] if name in ("embedding", "embedding_bag") and kwargs.get("max_norm") else None
-    return tensors_in(args[:1] if is_in_place or kwargs.get("inplace") else (), kwargs.get("out"), statistics, table)
+    return tensors_in((args[:1] or kwargs) if is_in_place else (), kwargs.get("out"), statistics, table)
 
 
 def storage_of(tensor: Tensor) -> int:
+    """Tells a tensor's memory from any other's. It is 0 for a tensor that has none, such as a sparse one."""
     return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else 0

@@ -223,12 +223,13 @@ def _waited_for(graph: Graph, device: Device, library: Library, layout: Layout, 
     return graph.known
 
 
-def grouped(
-    kind: str, shape: tuple[int, int], edge_index: Tensor, per_edge: Tensor | None, names: str = ""
+def _grouped(
+    kind: str, shape: tuple[int, int], edge_index: Tensor, per_edge: Tensor | None, home: Tensor | None, names: str = ""
 ) -> tuple[Holder, Tensor]:
     """Begins a call of a layer, and returns the memory of its edges.
 
     `per_edge` has a typed graph's types, or a weighted one's weights. `names` tell the layer in a compiled program.
+    If `edge_index` has just been copied together, the graph is remembered on a lasting tensor, its `home`.
     """
     library, options = library_of(edge_index, "edge_index"), current_options()
     device = devices.open_device(gpu_of(edge_index.device))
@@ -236,7 +237,8 @@ def grouped(
     is_sorted = options.deterministic or torch._C._get_deterministic_algorithms()
     layout = layout_of(_kind(kind), shape, edge_index.shape[1], is_sorted)
     is_capturing = device.is_capturing(stream)
-    graph, known = _graph_of(edge_index, per_edge, (kind, shape, layout.edges), names, is_capturing), None
+    home = edge_index if home is None else home
+    graph, known = _graph_of(home, per_edge, (kind, shape, layout.edges), names, is_capturing), None
     if is_capturing:
         if kind != "listed" and graph.calls and graph.known is None:  # its replays are not counted, and may well pay
             graph.learn(device, library, layout, source, must=False)
@@ -256,12 +258,21 @@ def grouped(
     return holder, memory
 
 
-def _ticket(names: str, kind: str, rows: int, cols: int, edge_index: Tensor, per_edge: Tensor | None) -> Tensor:
-    """Calls `grouped` for a compiled program. The ticket is the header of the edges, and holds all their memory."""
-    holder, memory = grouped(kind, (rows, cols), edge_index, per_edge, names)
+def matrix_of(
+    kind: str, shape: tuple[int, int], edge_index: Tensor, per_edge: Tensor | None, home: Tensor | None = None
+) -> MatrixRef:
+    holder, memory = _grouped(kind, shape, edge_index, per_edge, home)
+    return MatrixRef(holder.matrix_on(memory), False, holder.options)
+
+
+def _ticket(
+    names: str, kind: str, rows: int, cols: int, edge_index: Tensor, per_edge: Tensor | None, home: Tensor | None = None
+) -> Tensor:
+    """`matrix_of` for a compiled program. The ticket is the header of the edges, and holds all their memory."""
+    holder, memory = _grouped(kind, (rows, cols), edge_index, per_edge, home, names)
     return holder.attach(memory[:HEADER_WORDS])
 
 
 graph_ticket = torch.library.custom_op("autotune::graph_ticket", _ticket, mutates_args=())
-graph_ticket.register_fake(lambda names, kind, rows, cols, ids, _: ids.new_empty(HEADER_WORDS, dtype=torch.int32))
+graph_ticket.register_fake(lambda names, kind, rows, cols, ids, *_: ids.new_empty(HEADER_WORDS, dtype=torch.int32))
 shorten("graph_ticket", _ticket)
