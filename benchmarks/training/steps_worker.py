@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._inductor.compile_fx import compile_fx
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_csr_tensor
 
@@ -54,7 +55,7 @@ def _backend(has_graphs: bool) -> Callable[..., Any]:
 
     def backend(graph: Any, inputs: Any) -> Callable[..., Any]:
         options = torch._inductor.list_mode_options("reduce-overhead") if has_graphs else None
-        program = torch._inductor.compile_fx.compile_fx(graph, inputs, config_patches=options)
+        program = compile_fx(graph, inputs, config_patches=options)
 
         def run(*arguments: Any) -> Any:
             if not _may_run:

@@ -77,6 +77,11 @@ def test_a_graph_break_in_a_message_leaves_the_layer_to_pyg(on_device):
     assert not torch.overrides._get_current_function_mode_stack()
 
 
+def test_the_default_backend(on_device):
+    plain, ours = pair(Batched, on_device)
+    assert_alike(plain, torch.compile(ours, fullgraph=True), *arguments("xge", on_device))
+
+
 def test_inference(on_device):
     plain, ours = pair(written(edits_an_operand), on_device)
     with torch.inference_mode():

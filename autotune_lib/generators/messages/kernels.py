@@ -16,6 +16,7 @@ ROW, COLUMN = 0, 1  # in a reduction, the first two sides
 _TYPES = {"float32": "float", "float64": "double", "float16": "Half", "bfloat16": "Bfloat"}
 _WALK = {"tasks": "const int4*", "starts": "const int*", "long_rows": "const int*", "rows": "int", "long_blocks": "int"}
 _LONG_LANES = 8
+_BLOCKS_EACH = 4  # that a multiprocessor must have room for, which caps the registers. Half as many in float64
 _MANY = 3  # with so many operands to load for each edge, fewer edges are loaded at once
 _SIGNS = {"sum": "0", "amax": "1", "amin": "-1"}
 
@@ -217,13 +218,14 @@ def source_of(kernel: Kernel) -> str:
     sizes = {"block_size": THREADS, "lanes": kernel.lanes, "vector": kernel.vector, "width": math.prod(kernel.features)}
     sizes |= {"row_lanes": kernel.row_lanes, "inner": 0}
     signature = ", ".join(declared for declared, _ in parameters_of(kernel))
+    blocks = _BLOCKS_EACH // (1 + kernel.is_double)
     lines = [
         f"using value_t = {kernel.real};",
         f"constexpr int {', '.join(f'{name} = {each}' for name, each in sizes.items())};",
         DECLARATIONS,
         SourceFile("messages.cuh", paths.KERNELS / "messages" / NAME).inlined(),
         *_indented(
-            f'extern "C" __global__ void __launch_bounds__(block_size) {NAME}({signature})',
+            f'extern "C" __global__ void __launch_bounds__(block_size, {blocks}) {NAME}({signature})',
             _reducing(kernel) if kernel.reduce else _for_each_edge(kernel),
         ),
     ]

@@ -66,7 +66,7 @@ def ids_along(index: Tensor, shape: Sequence[int], dim: int) -> Tensor:
         stride and length > 1 for stride, length in zip(without(index.stride(), dim), without(shape, dim), strict=True)
     ):
         raise Unfit
-    return index.as_strided((shape[dim],), (index.stride(dim),))
+    return index[tuple(slice(None) if each == dim else 0 for each in range(len(shape)))]
 
 
 def is_basic(index: Any) -> bool:

@@ -16,7 +16,7 @@ from autotune_lib.selection.options import current_options
 
 _CROWDED, _PIECE = 1024, 32  # rows with more edges on average are summed in pieces of about so many
 _LONG_ROWS = HEADER.fields["teams"][1]  # type: ignore[index]  # where each side's number of long rows lies
-_LONG_BLOCKS_EACH, _EDGES_EACH = 4, 4096  # long rows have so many blocks for each SM, and one for so many edges at most
+_LONG_BLOCKS_EACH, _EDGES_EACH = 16, 1024  # long rows have so many blocks on each SM, or one for so many edges
 
 
 class Side(NamedTuple):

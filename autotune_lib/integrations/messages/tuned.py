@@ -77,7 +77,9 @@ def product(adjacency: Any, x: Any) -> Tensor:
         raise Unfit
     starts = adjacency.crow_indices() if is_by_rows else adjacency.ccol_indices()
     ids = adjacency.col_indices() if is_by_rows else adjacency.row_indices()
-    both = torch._convert_indices_from_csr_to_coo(starts, ids, transpose=is_by_rows)
+    # torch's own conversion gives each row one thread, and so takes longer than the product if there is a hub.
+    owners = torch.searchsorted(starts[1:], torch.arange(len(ids), dtype=ids.dtype, device=ids.device), right=True)
+    both = torch.stack([ids, owners] if is_by_rows else [owners, ids])
     if x.dtype is torch.float32:  # tuned kernels may store such weights
         return ops.spmm(graphs.matrix_of("weighted", (rows, cols), both, values, ids), x, None, "sum")
     return ops.spmm(graphs.matrix_of("plain", (rows, cols), both, None, ids), x, values, "sum")
