@@ -13,6 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+import torch._inductor.config
 from torch import Tensor
 from torch.fx import Interpreter
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -22,10 +23,13 @@ from autotune_lib.integrations.messages import calls, evaluation
 from autotune_lib.integrations.messages.fusing import Fusing, View
 from autotune_lib.integrations.messages.lazy import ABOUT_ITS_FORM, Setting
 from autotune_lib.integrations.messages.values import Unfit, Value
+from autotune_lib.integrations.torch.capturing import is_for_a_graph
 from autotune_lib.integrations.torch.functions import storage_of, tensors_in, written_by
 from autotune_lib.integrations.torch.operator import is_transformed
 
 SUMMARIES: dict[str, tuple[str, str]] = {}  # by the name of a trace
+# The compiler's own kernels are quicker than PyG's, so a graph must be larger to gain, unless Python plays no part.
+_COMPILED_FACTOR, _REPLAYED_SHARE = 2, 8
 _CALLS = ("call_function", "call_method", "call_module")
 _modes = WeakKeyDictionary[Interpreter, "_Tracing"]()
 
@@ -91,8 +95,13 @@ def _interpreter() -> Any:
 @torch.compiler.allow_in_graph
 @has_side_effect
 def begin(name: str, least_numbers: int, announced: tuple[str, ...]) -> None:
-    """Each later node enters the mode by itself, so that an error cannot leave it on torch's stack."""
+    """`least_numbers` is the limit of an eager call.
+
+    Each later node enters the mode by itself, so that an error cannot leave the mode on torch's stack.
+    """
     if (interpreter := _interpreter()) and interpreter not in _modes:
+        is_replayed = is_for_a_graph() or torch._inductor.config.triton.cudagraphs
+        least_numbers = least_numbers // _REPLAYED_SHARE if is_replayed else least_numbers * _COMPILED_FACTOR
         _modes[interpreter] = mode = _Tracing(name, least_numbers, announced)
         for method in _CALLS:
             setattr(interpreter, method, partial(mode.run, getattr(interpreter, method)))

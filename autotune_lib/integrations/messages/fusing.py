@@ -60,6 +60,7 @@ class Fusing(TorchFunctionMode):
         self._zeros = weakref.WeakValueDictionary[int, Tensor]()
         self._ahead: dict[Hashable, tuple[Value, Tensor]] = {}  # reductions that have run before their call
         self.fused: dict[str, None] = {}  # what has run on our kernels
+        self.is_small = False  # whether a gather has had too few numbers
         self.stopped: dict[str, None] = {}  # what has made a tensor for each edge
 
     def stop(self, value: Value, reason: str) -> None:
@@ -70,6 +71,8 @@ class Fusing(TorchFunctionMode):
         """Why nothing has been fused, or else what has."""
         stopped = " and ".join(self.stopped)
         stopped = stopped and f"a tensor for each edge is made where {stopped}"
+        if not (self.fused or stopped) and self.is_small:
+            return "the graph is small, so torch's operations cost less", ""
         if not self.fused:
             return stopped or "it gathers and scatters no wide rows", ""
         return "", "; ".join(filter(None, [f"fused {', '.join(self.fused)}", stopped]))
@@ -197,7 +200,10 @@ class Fusing(TorchFunctionMode):
             source.shape[dim],
             ids.shape[0],
         )
-        if width < LEAST_WIDTH or not (usual(rows) and usual(edges)) or usual(edges) * width < self._least_numbers:
+        if width < LEAST_WIDTH or not (usual(rows) and usual(edges)):
+            return False
+        if usual(edges) * width < self._least_numbers:
+            self.is_small = True
             return False
         return 1 < edges <= MOST_EDGES and rows <= MOST_EDGES and width <= _MOST_WIDTH and gpu_of(source.device) != HOST
 

@@ -160,8 +160,6 @@ class APPNP(_Normalising, appnp.APPNP):
 
 
 class _Plain(Accelerated):
-    may_stay_on_pyg = True
-
     def on_kernels(self, x: Any, edge_index: Any, size: Any = None) -> Tensor | None:
         if (shape := self.shape_of(x, edge_index, size)) is None:
             return None
@@ -169,7 +167,7 @@ class _Plain(Accelerated):
 
     def routed(self, x: Any, edge_index: Tensor, shape: tuple[int, int], per_edge: Tensor | None = None) -> Any:
         sources = x if isinstance(x, Tensor) else x[0]
-        if self.may_stay_on_pyg and _is_small_and_new(self, sources, edge_index):
+        if _is_small_and_new(self, sources, edge_index):
             return self.refuse("the graph is small and new, so PyG's few operations cost Python less")
         return self.route_for(self.plain_kind(per_edge), shape, edge_index, given=(sources, per_edge))
 
@@ -203,7 +201,7 @@ class GraphConv(_Plain, graph_conv.GraphConv):
 
 @stands_in
 class GINEConv(_Plain, gin_conv.GINEConv):
-    reductions, may_stay_on_pyg = ("sum",), False
+    reductions = ("sum",)
 
     def on_kernels(  # type: ignore[override]
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None

@@ -23,7 +23,8 @@ from autotune_lib.integrations.torch.checkpoints import as_in_the_first_pass
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
 from autotune_lib.integrations.torch.tensors import gpu_of
 
-SMALL_NUMBERS = 2**24  # with fewer in a tensor for each edge, an eager call waits for Python anyway
+SMALL_NUMBERS = 2**27  # with fewer in all the rows that it gathers, recording costs an eager call more than it saves
+_SPARSE_SHARE = 8  # torch's product with a sparse tensor is slow for Python too, so such a graph may be so much smaller
 NOTES = ("last_obstacle", "last_work", "last_trace", "is_forward_wrapped")  # the attributes that calls set on a layer
 TRACED = "the call is traced or transformed"
 _LEFT_TO_TORCH = "torch.compile runs PyG's code, after a graph break or with a backend that does not trace autograd"
@@ -48,6 +49,13 @@ def is_exporting() -> bool:
 @torch.compiler.assume_constant_result
 def _new_name() -> str:
     return uuid4().hex
+
+
+def _least_numbers(layer: Any, edge_index: Any) -> int:
+    """The numbers that one gather must give for an eager call to gain."""
+    if getattr(edge_index, "layout", torch.strided) is not torch.strided and layer.fuse:
+        return SMALL_NUMBERS // _SPARSE_SHARE
+    return SMALL_NUMBERS // max(1, len([each for each in layer._user_args if each.endswith(("_i", "_j"))]))
 
 
 def _announced(layer: Any) -> tuple[str, ...]:
@@ -81,16 +89,16 @@ def has_global_hooks() -> bool:
 def _obstacle(layer: Any, edge_index: Any, named: dict[str, Any], least_numbers: int) -> str:
     if is_traced() or is_transformed():
         return TRACED
-    modes = torch.overrides._get_current_function_mode_stack()
-    if not all(getattr(each, "may_miss_messages", isinstance(each, DeviceContext)) for each in modes):
-        return "padding, or another mode of torch's functions, must see each of them"
     if not isinstance(edge_index, Tensor):
         return "its graph is not a tensor of torch's"
-    if gpu_of(edge_index.device) == HOST:
+    if not edge_index.is_cuda and gpu_of(edge_index.device) == HOST:
         return "its tensors are not on a GPU"
     edges = edge_index.numel() // 2 if edge_index.layout is torch.strided else edge_index._nnz()
     if edges * _widest(named) < least_numbers:
         return "the graph is small, so PyG's operations cost Python less"
+    modes = torch.overrides._get_current_function_mode_stack()
+    if not all(getattr(each, "may_miss_messages", isinstance(each, DeviceContext)) for each in modes):
+        return "padding, or another mode of torch's functions, must see each of them"
     if any(each._compiled_call_impl or isinstance(each, OptimizedModule) for each in layer.children()):
         return "a part of it is compiled"
     return "hooks watch its messages" if _is_watched(layer) else ""
@@ -123,10 +131,9 @@ class Fused(MessagePassing):
         call = partial(method, self, *arguments, **named)
         if Recording.active.recording:
             return call()
-        least_numbers = 0 if is_for_a_graph() else SMALL_NUMBERS
-        if obstacle := as_in_the_first_pass(
-            _obstacle(self, (*arguments, named.get("edge_index"))[0], named, least_numbers)
-        ):
+        edge_index = arguments[0] if arguments else named.get("edge_index")
+        least_numbers = 0 if is_for_a_graph() else _least_numbers(self, edge_index)
+        if obstacle := as_in_the_first_pass(_obstacle(self, edge_index, named, least_numbers)):
             self.note_general(obstacle)
             return call()
         result = (recording := Recording(least_numbers, _announced(self))).run(call)
@@ -142,7 +149,7 @@ class Fused(MessagePassing):
         name = _new_name()
         if is_noted:
             self.note_general(_LEFT_TO_TORCH, trace=name)
-        compiled.begin(name, SMALL_NUMBERS, _announced(self))
+        compiled.begin(name, _least_numbers(self, None), _announced(self))
         try:
             return method(self, *arguments, **named)
         finally:
