@@ -26,16 +26,15 @@ class EdgeGCN(MessagePassing):
 class GatedGCN(MessagePassing):
     """Bresson and Laurent's gated layer. It returns the nodes' and the edges' new features."""
 
-    scores: Tensor
-
     def __init__(self, width: int) -> None:
         super().__init__()
+        self.scores: Any = None
         self.own, self.sent, self.source, self.target, self.edge = (nn.Linear(width, width) for _ in range(5))
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor) -> tuple[Tensor, Tensor]:
         named = {"sent": self.sent(x), "source": self.source(x), "target": self.target(x), "edge": self.edge(edge_attr)}
         nodes = self.own(x) + self.propagate(edge_index, **named)
-        scores, self.scores = self.scores, edge_attr.new_empty(0)
+        scores, self.scores = self.scores, None
         return nodes, scores
 
     def message(self, source_j: Tensor, target_i: Tensor, edge: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def test_a_dozen_classes_compile_one_by_one(on_device):
         assert runs_on_ours(ours)
 
 
-@pytest.mark.parametrize("name", ["sage", "gin", "graph, mean"])
+@pytest.mark.parametrize("name", ["sage", "gin", "gine", "graph, mean"])
 def test_a_small_new_graph_s_first_sum_runs_pyg_s_code(on_device, launches, name):
     (plain, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1])
     assert_alike(plain, ours, *given)
@@ -44,7 +44,7 @@ def test_a_small_new_graph_s_first_sum_runs_pyg_s_code(on_device, launches, name
     assert runs_on_ours(ours) and launches
 
 
-@pytest.mark.parametrize("name", ["gcn", "sage, max", "gine", "gat"])
+@pytest.mark.parametrize("name", ["gcn", "sage, max", "gat"])
 def test_other_work_on_a_small_new_graph_runs_on_our_kernels(on_device, launches, name):
     (_, ours), given = pair(LAYERS[name][0], on_device), inputs(on_device, LAYERS[name][1])
     ours(*given)
