@@ -14,6 +14,7 @@ from tests.pytorch.test_unusual_messages import UNUSUAL, edits_a_view, edits_an_
 
 # isort: split
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 
 from benchmarks.training.own_layers import GatedGCN, InteractionNetwork
 
@@ -80,6 +81,16 @@ def test_a_graph_break_in_a_message_leaves_the_layer_to_pyg(on_device):
 def test_the_default_backend(on_device):
     plain, ours = pair(Batched, on_device)
     assert_alike(plain, torch.compile(ours, fullgraph=True), *arguments("xge", on_device))
+
+
+def test_a_tangent_passes_through(on_device):
+    def tangent(layer, x, *others):
+        with torch.no_grad(), forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, x.cos())
+            return forward_ad.unpack_dual(dual + layer(dual, *others)).tangent
+
+    (plain, ours), given = pair(written(gated), on_device), [each.detach() for each in arguments("xge", on_device)]
+    torch.testing.assert_close(compiled(tangent, backend="aot_eager")(ours, *given), tangent(plain, *given))
 
 
 def test_inference(on_device):

@@ -29,6 +29,35 @@ def edits_an_operand(layer, x_i, x_j, e):
     return earlier * own
 
 
+_operators = torch.library.Library("tests", "FRAGMENT")
+_operators.define("triple(Tensor(a!) x) -> ()")
+_operators.impl("triple", lambda x: (x.mul_(3), None)[1], "CompositeExplicitAutograd")
+
+
+@pytest.mark.parametrize(
+    "edit", [torch.ops.tests.triple, torch.vmap(lambda row: row.mul_(3)), lambda own: own.set_(own * 3)]
+)
+def test_an_operand_that_is_edited_in_an_unusual_way(on_device, edit):
+    def message(layer, x_i, x_j, e):
+        earlier = x_j + (own := e.clone())
+        edit(own)
+        return earlier * x_i + own
+
+    both, given = pair(written(message), on_device), arguments("xge", on_device)
+    with torch.inference_mode():
+        torch.testing.assert_close(*(each(*given) for each in both))
+
+
+def test_learned_weights_that_are_edited_before_the_backward_pass(on_device):
+    found = []
+    for layer in pair(lambda: nn.SimpleConv(), on_device):
+        x, edges, learned = arguments("xgw", on_device)
+        result = layer(x.detach(), edges, weights := learned * 2)
+        weights += 1
+        found.append(torch.autograd.grad(result.sin().sum(), learned))
+    torch.testing.assert_close(*found)
+
+
 class Doubling(torch.autograd.Function):
     forward = backward = staticmethod(lambda _, x: 2 * x)
 

@@ -56,7 +56,10 @@ def _run(value: Value, pieces: Sequence[Piece], copies: Copies, **fields: Any) -
     operands = [each.checked() for each in numbers]
     if torch.is_grad_enabled() and any(wanted := tuple([getattr(each, "requires_grad", False) for each in operands])):
         read = gradients.read_backwards(job.terms, job.extremes, wanted)
-        operands = [copies.of(leaf) if number in read else leaf.operand for leaf, number in numbers.items()]
+        # A tuned product keeps its weights whether or not it reads them.
+        operands = [
+            copies.of(leaf) if at in read or leaf.place == EDGE else leaf.operand for leaf, at in numbers.items()
+        ]
     return tuned.run(job, operands) or gradients.run(job, operands)
 
 

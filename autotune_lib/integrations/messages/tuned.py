@@ -6,37 +6,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autotune_lib.api.stored_matrix import MatrixRef
 from autotune_lib.generators.messages.kernels import EDGE
 from autotune_lib.gpu.arrays import HOST
 from autotune_lib.integrations.messages.launches import DTYPES, Job
-from autotune_lib.integrations.messages.sides import Sides, usual
+from autotune_lib.integrations.messages.sides import Sides
 from autotune_lib.integrations.messages.values import Unfit
 from autotune_lib.integrations.torch import edges, graphs, ops
-from autotune_lib.integrations.torch.handles import ON_TICKET, Handle, Matrix
 from autotune_lib.integrations.torch.operator import are_plain
 from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.programs.grouping import MOST_EDGES
 from autotune_lib.selection.options import current_options
 
 
-def _matrix(sides: Sides, row: int, column: int) -> Matrix:
+def _matrix(sides: Sides, row: int, column: int) -> MatrixRef:
     if (column, row) in sides.matrices:
         return sides.matrices[column, row].T
     if (row, column) not in sides.matrices:
         (targets, rows), (sources, cols), home = sides.listed[row], sides.listed[column], sides.given(column)
         both = torch.stack([sources, targets])
-        sides.matrices[row, column] = (
-            Handle(
-                ON_TICKET,
-                False,
-                rows,
-                cols,
-                sides.edges,
-                graphs.graph_ticket("messages", "plain", rows, cols, both, None, home),
-            )
-            if sides.is_compiled
-            else graphs.matrix_of("plain", (rows, cols), both, None, home)
-        )
+        sides.matrices[row, column] = graphs.matrix_of("plain", (rows, cols), both, None, home)
     return sides.matrices[row, column]
 
 
@@ -44,9 +33,10 @@ def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
     """Gives no output for any other job.
 
     Nor does it where a graph would get plans at once, since many layers make their `edge_index` anew in each call.
+    Nor in a compiled program, whose saved tensors may be copied, which a known graph's ticket does not survive.
     """
     sides, whole = job.sides, job.features
-    if job.terms not in ((0,), (("*", 0, 1),)) or len(whole) > 2 or usual(sides.edges) > edges.MOST_EDGES:
+    if job.terms not in ((0,), (("*", 0, 1),)) or len(whole) > 2 or sides.is_compiled or sides.edges > edges.MOST_EDGES:
         return []
     if any(getattr(each, "dtype", None) != job.dtypes[0] for each in operands):
         return []

@@ -159,7 +159,8 @@ def fixed(features: Sequence[Any]) -> tuple[int, ...]:
 def of_tensor(tensor: Tensor, axis: int, sides: Sides, place: int = EDGE) -> Value:
     """The tensor's rows along `axis`: one for each edge, one for all, or those that a side gathers."""
     place = SHARED if place == EDGE and tensor.shape[axis] == 1 else place
-    rows = tensor.movedim(axis, 0) if axis or type(tensor) is Bypassed else tensor
+    # An inference tensor has no version, so only a view of our own is safe from `set_`, which no mode sees.
+    rows = tensor.movedim(axis, 0) if axis or type(tensor) is Bypassed or tensor.is_inference() else tensor
     leaf = Leaf(rows.clone(), place, True) if place == SHARED else Leaf(rows, place)  # a batch norm edits those unseen
     features = fixed(without(tensor.shape, axis))
     return Value((Piece(leaf, features),), (*features[:axis], sides.edges, *features[axis:]), axis, tensor.dtype, sides)

@@ -168,7 +168,9 @@ class Accelerated(Fused):
     def note_general(self, obstacle: str, work: str = "", trace: str = "") -> None:
         """What kept the call from the layer's own kernels says more than `obstacle`."""
         if not torch.compiler.is_dynamo_compiling():
-            vars(self).update(last_obstacle=self.last_obstacle or "its propagate was called directly", last_work=work)
+            self.__dict__.update(
+                last_obstacle=self.last_obstacle or "its propagate was called directly", last_work=work
+            )
         elif not is_exporting():
             with_side_effects(Accelerated._note_trace, self, trace)
 

@@ -143,7 +143,8 @@ class Fused(MessagePassing):
 
     def _marked(self, method: Any, is_noted: bool, /, *arguments: Any, **named: Any) -> Any:
         """Dynamo never breaks a graph inside `try`, but leaves this whole frame to Python. So no mark stays alone."""
-        if is_exporting() or torch._dynamo.config.trace_autograd_ops:  # the program may ask for a message's gradient
+        # With `trace_autograd_ops`, the program may ask for a message's gradient.
+        if is_exporting() or is_transformed() or torch._dynamo.config.trace_autograd_ops:
             self.note_general(TRACED)
             return method(self, *arguments, **named)
         name = _new_name()

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverloadPacket
 
 PASSING_ON = set[CodeType]()
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -37,10 +38,12 @@ def tensors_in(*values: Any) -> Iterator[Tensor]:
 
 
 def written_by(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:
-    name, schema = name_of(function), getattr(function, "_schema", None)
-    if schema is not None:
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
+    if isinstance(function, OpOverloadPacket):  # any of its overloads may be meant
+        return tensors_in([[*written_by(getattr(function, each), args, kwargs)] for each in function.overloads()])
+    if (schema := getattr(function, "_schema", None)) is not None:
+        given = dict(zip((each.name for each in schema.arguments if not each.kwarg_only), args, strict=False)) | kwargs
         return tensors_in([given.get(each.name) for each in schema.arguments if each.is_write])
+    name = name_of(function)
     is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or kwargs.get("inplace")
     statistics = args[1:3] if name in ("batch_norm", "instance_norm") else ()
     table = args[1] if name in ("embedding", "embedding_bag") and kwargs.get("max_norm") else None
@@ -49,4 +52,6 @@ def written_by(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 def storage_of(tensor: Tensor) -> int:
     """Tells a tensor's memory from any other's. It is 0 for a tensor that has none, such as a sparse one."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else 0

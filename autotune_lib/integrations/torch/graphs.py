@@ -265,14 +265,12 @@ def matrix_of(
     return MatrixRef(holder.matrix_on(memory), False, holder.options)
 
 
-def _ticket(
-    names: str, kind: str, rows: int, cols: int, edge_index: Tensor, per_edge: Tensor | None, home: Tensor | None = None
-) -> Tensor:
+def _ticket(names: str, kind: str, rows: int, cols: int, edge_index: Tensor, per_edge: Tensor | None) -> Tensor:
     """`matrix_of` for a compiled program. The ticket is the header of the edges, and holds all their memory."""
-    holder, memory = _grouped(kind, (rows, cols), edge_index, per_edge, home, names)
+    holder, memory = _grouped(kind, (rows, cols), edge_index, per_edge, None, names)
     return holder.attach(memory[:HEADER_WORDS])
 
 
 graph_ticket = torch.library.custom_op("autotune::graph_ticket", _ticket, mutates_args=())
-graph_ticket.register_fake(lambda names, kind, rows, cols, ids, *_: ids.new_empty(HEADER_WORDS, dtype=torch.int32))
+graph_ticket.register_fake(lambda names, kind, rows, cols, ids, _: ids.new_empty(HEADER_WORDS, dtype=torch.int32))
 shorten("graph_ticket", _ticket)
