@@ -56,6 +56,35 @@ def suite(files: list[Path], output: Path = paths.PUBLISHED / "bench.jsonl") -> 
 
 
 @app.command()
+def held_out(files: list[Path], output: Path = paths.PUBLISHED / "bench.jsonl") -> None:
+    """Like `suite`, for matrices that have no published records. They are tuned only for comparison."""
+    from benchmarks import suite
+
+    lines = _on_gpu(files, output, lambda gpu, each: suite.measure(left_out(open_device(gpu), each), "held_out", each))
+    print(all_of("bench", lines))
+
+
+@app.command()
+def symmetric(files: list[Path], output: Path = paths.PUBLISHED / "bench.jsonl") -> None:
+    """Like `held-out`, for symmetric systems on these stencils and meshes."""
+    from benchmarks import suite
+    from benchmarks.symmetric import systems_of
+
+    def measure(gpu: int, campaign: Campaign) -> Iterable[Line]:
+        return suite.measure(left_out(open_device(gpu), campaign, systems_of(campaign)), "symmetric", campaign)
+
+    print(all_of("bench", _on_gpu(files, output, measure)))
+
+
+@app.command()
+def symmetric_solves(files: list[Path], output: Path = paths.PUBLISHED / "symmetric_solves.jsonl") -> None:
+    """Time CG on those systems, beside CuPy's."""
+    from benchmarks import symmetric
+
+    print(all_of("symmetric_solves", _on_gpu(files, output, symmetric.solves)))
+
+
+@app.command()
 def online(files: list[Path], output: Path = paths.PUBLISHED / "online.jsonl") -> None:
     """Add up the GPU's work for 1,000 calls in online mode. It needs torch."""
     from benchmarks import online
@@ -254,12 +283,17 @@ def loading(folder: Path, output: Path = paths.PUBLISHED / "loading.jsonl") -> N
 
 
 @app.command()
-def tune(file: Path) -> None:
+def tune(
+    file: Path,
+    unknowns: Annotated[list[int] | None, typer.Option(help="Tune symmetric systems with so many for a node.")] = None,
+) -> None:
     """Tune the cases of a campaign file that results/published lacks for today's kernels, and add them there."""
     from benchmarks import publish
+    from benchmarks.symmetric import systems_of
 
     with first_gpu(campaign := load_campaign(file, {})) as gpu:
-        for name, results in publish.tune(open_device(gpu.index), campaign):
+        sources = systems_of(campaign, unknowns) if unknowns else []
+        for name, results in publish.tune(open_device(gpu.index), campaign, sources):
             print(f"{name}: {len(results)} cases, {sum(each.new_trials for each in results)} new trials", flush=True)
 
 

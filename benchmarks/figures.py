@@ -14,8 +14,9 @@ Command = list[str]  # what follows `python -m`. OUTPUT stands for the part's ow
 OUTPUT = "OUTPUT"
 _DATABASE = str(paths.PUBLISHED / paths.DATABASE_NAME)
 # The large tier's short search leans on the records before it.
-_TUNED = ("communities", "suite", "large", "as_given", "patterns", "generated", "learning", "solvers")
+_TUNED = ("communities", "suite", "large", "as_given", "patterns", "generated", "other_kinds", "learning", "solvers")
 _TENSOR_CORES = ("tensor_cores", "shuffled_blocks")
+_UNKNOWNS = "--unknowns 2 --unknowns 3 --unknowns 6"
 _SHORTLISTED = "--kernel covariance --kernel doitgen --kernel gemm --kernel gemver --kernel syr2k"  # 50 s each
 
 
@@ -39,8 +40,12 @@ def parts(folder: Path) -> dict[str, Part]:
     spaces = sorted(map(str, Path("spaces").glob("*.json*")))
     return {
         **{f"tune-{name}": Part([["benchmarks", "tune", _file(name)]]) for name in (*_TUNED, *_TENSOR_CORES)},
+        "tune-symmetric": Part([["benchmarks", "tune", _file("symmetric_neighbours"), *_UNKNOWNS.split()]]),
         "prune": Part([["benchmarks", "prune"]]),
         **{f"bench-{name}": _study("suite", "bench", _file(name)) for name in ("suite", "large", "patterns")},
+        "bench-held-out": _study("held-out", "bench", _file("held_out")),
+        "bench-symmetric": _study("symmetric", "bench", _file("symmetric")),
+        "symmetric-solves": _study("symmetric-solves", "symmetric_solves", _file("symmetric")),
         "solves": _study("solves", "solves", _file("solves")),
         "multigrid": _study("multigrid", "multigrid", "matrices"),
         "multigrid-steps": _study("multigrid-steps", "multigrid_steps", "matrices"),

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from unittest import mock
 
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
-from autotune_lib.campaign.inputs import inputs_of
+from autotune_lib.campaign.inputs import Input, inputs_of
 from autotune_lib.campaign.summary import label
 from autotune_lib.database import store
 from autotune_lib.database.records import Record
@@ -53,19 +53,22 @@ def wait_for_background() -> None:
         time.sleep(0.005)
 
 
-def each_left_out(device: Device, campaign: Campaign) -> Iterator[tuple[str, Csr, str]]:
-    """Each matrix's name, the matrix on the device as it was read, and the published records of all others."""
+def each_left_out(device: Device, campaign: Campaign, sources: Sequence[Input] = ()) -> Iterator[tuple[str, Csr, str]]:
+    """Each matrix's name, the matrix on the device as it was read, and the published records of all others.
+
+    `sources` take the place of the campaign's own matrices.
+    """
     published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
-    for source in inputs_of(campaign):
+    for source in sources or inputs_of(campaign):
         with device.setup():
             identity = find_features(device, (matrices := [source.load(device.xp)])[0]).fingerprint
         with no_decisions() as folder:
             yield source.name, matrices.pop(), str(database_without(published, identity, folder))
 
 
-def left_out(device: Device, campaign: Campaign) -> Iterator[LeftOut]:
-    generated = {source.name for source in inputs_of(campaign) if source.recipe}
-    for name, matrix, database in each_left_out(device, campaign):
+def left_out(device: Device, campaign: Campaign, sources: Sequence[Input] = ()) -> Iterator[LeftOut]:
+    generated = {source.name for source in sources or inputs_of(campaign) if source.recipe}
+    for name, matrix, database in each_left_out(device, campaign, sources):
         with device.setup():
             found = find_features(device, matrix := campaign.as_measured(matrix))
         for case in campaign.cases(matrix):

@@ -33,7 +33,7 @@ def _versions(on_gpu: bool) -> dict[str, str]:
     installed = {each.name.replace("-", "_"): each.version for each in reversed([*distributions()]) if each.name}
     found = {name: installed[name] for name in _LIBRARIES if name in installed}
     if on_gpu and driver.visible_gpus():
-        found |= (device := open_device(0)).versions() | {"cusparse": cusparse.version(device)}
+        found |= open_device(0).versions() | {"cusparse": cusparse.version()}
     return found
 
 

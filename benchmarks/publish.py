@@ -10,6 +10,7 @@ from autotune_lib.campaign.inputs import Input, inputs_of
 from autotune_lib.campaign.jobs import JOURNAL_NAME, RECORDINGS, JobResult, recording_path
 from autotune_lib.campaign.run_job import tuned_cases
 from autotune_lib.database import store
+from autotune_lib.gpu import cusparse
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
@@ -38,9 +39,9 @@ def _sound(results: Iterable[CaseResult]) -> list[CaseResult]:
     return [each for each in results if not any(is_stale(r) or r.other_processes for r in each.records)]
 
 
-def tune(device: Device, campaign: Campaign) -> Iterator[tuple[str, list[CaseResult]]]:
-    """Tunes and publishes the cases that have no sound recording. Yields them for each matrix."""
-    for source in inputs_of(campaign):
+def tune(device: Device, campaign: Campaign, sources: Sequence[Input] = ()) -> Iterator[tuple[str, list[CaseResult]]]:
+    """Tunes and publishes the cases that have no sound recording against this cuSPARSE. Yields them for each matrix."""
+    for source in sources or inputs_of(campaign):
         with device.setup():
             results = _tune_matrix(device, campaign, source)
         yield source.name, results
@@ -49,9 +50,8 @@ def tune(device: Device, campaign: Campaign) -> Iterator[tuple[str, list[CaseRes
 def _tune_matrix(device: Device, campaign: Campaign, source: Input) -> list[CaseResult]:
     (device_matrix, found), path = upload(device, campaign, source), recording_path(device.gpu.model, source.name)
     earlier = [each for each in recorded(path) if each.fingerprint == found.fingerprint]
-    cases = _lacking(
-        device_matrix.matrix, campaign.cases(device_matrix.matrix), {each.case for each in _sound(earlier)}
-    )
+    done = {each.case for each in _sound(earlier) if all(r.was_raced_against(cusparse.version()) for r in each.records)}
+    cases = _lacking(device_matrix.matrix, campaign.cases(device_matrix.matrix), done)
     if not cases:
         return []
     with tempfile.TemporaryDirectory() as folder:

@@ -9,6 +9,8 @@ from unittest import mock
 from autotune_lib import paths
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
 from autotune_lib.campaign.bench import first_choice, measure_case
+from autotune_lib.campaign.jobs import JOURNAL_NAME
+from autotune_lib.database import store
 from autotune_lib.gpu.timing import queued_time_us
 from autotune_lib.matrix.row_sample import with_rows
 from autotune_lib.ops import OPERATIONS
@@ -26,12 +28,16 @@ from autotune_lib.selection.probe import probe
 from autotune_lib.selection.race import CANNOT_RUN
 from autotune_lib.selection.reordering import reorders, uses_communities
 from autotune_lib.selection.sources import winner_of
+from autotune_lib.tuning.cases import tune
+from autotune_lib.tuning.settings import Settings
 from benchmarks.left_out import LeftOut, Line, no_decisions
+from benchmarks.spmv_op import bound_algorithms
 
 _LARGE = 10**8  # entries
 
 
-def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
+def measure(subjects: Iterable[LeftOut], tier: str = "", settings: Settings | None = None) -> Iterator[Line]:
+    """With `settings`, each case is tuned here for comparison, and its records are not kept."""
     steps: dict[Case, Line] = {}  # this matrix's earlier cases, from which the vendor's composite is made
     copy_gb_s = 0.0
     for subject in subjects:
@@ -39,13 +45,22 @@ def measure(subjects: Iterable[LeftOut]) -> Iterator[Line]:
         with problem.device.setup():
             copy_gb_s = copy_gb_s or copy_bandwidth_gb_s(problem.device)
             picks = _users_picks(problem.on(dataclasses.replace(problem.device_matrix, formats={})), subject.database)
-            with no_decisions(), using(Options(str(paths.PUBLISHED / paths.DATABASE_NAME), mode="estimate")):
-                line = steps[problem.case] = subject.line | measure_case(problem, steps, copy_gb_s, picks)
+            with no_decisions() as folder:
+                database = _tuned_in(folder, problem, settings) if settings else paths.PUBLISHED / paths.DATABASE_NAME
+                with using(Options(str(database), mode="estimate")):
+                    found = measure_case(problem, steps, copy_gb_s, picks, dict(bound_algorithms(problem)))
+            line = steps[problem.case] = subject.line | found
             if line["basis"] not in (Basis.RECORD.value, Basis.HINT.value):
                 raise ValueError("{matrix}, {case} has no published record for the {gpu}".format(**line))
             line |= _vendor_in_our_order(problem, picks["settled"][0].candidate, line)
-        tier = "large" if problem.matrix.nnz >= _LARGE else "small"
-        yield line | {"tier": tier, "has_values": problem.matrix.values is not None}
+        size = "large" if problem.matrix.nnz >= _LARGE else "small"
+        yield line | {"tier": tier or size, "has_values": problem.matrix.values is not None}
+
+
+def _tuned_in(folder: Path, problem: Problem, settings: Settings) -> Path:
+    (result,) = tune(problem.device, "", problem.matrix, [problem.case], settings, folder / JOURNAL_NAME)
+    store.merge_into(path := folder / paths.DATABASE_NAME, result.records)
+    return path
 
 
 def _users_picks(problem: Problem, database: str) -> dict[str, tuple[Choice, Bound]]:

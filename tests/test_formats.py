@@ -12,6 +12,8 @@ from tests.matrices import planted, shuffled_blocks, with_diagonals, with_row_le
 
 # For each format, its revision and the digest of what that builds.
 KNOWN = {
+    "blocks": (1, "be83d26482f4"),
+    "half_dia": (1, "11f0ec2b197a"),
     "bundle_pieces": (1, "713602c61d63"),
     "bundle_teams": (1, "35fbb9bb2fe4"),
     "column_pieces": (1, "674ea4699362"),
@@ -36,7 +38,7 @@ SETTINGS = {
     **{"narrow_columns": (0, 1), "items_per_lane": (4, 8), "cached_columns": (0, 64), "spans": (2, 8), "runs": (1, 4)},
     **{"panel_pieces": (64, 512), "stage_columns": (64, 512), "least_uses": (2, 3), "panel_multiple": (1, 2)},
     **{"panel_rows": (16, 32), "wanted_tasks": (4, 64), "similarity": (0, 30), "density": (10, 30)},
-    **{"piece_tiles": (2, 8), "piece_steps": (2, 8)},
+    **{"piece_tiles": (2, 8), "piece_steps": (2, 8), "unknowns": (2, 5), "mirrored": (0, 1)},
 }
 
 

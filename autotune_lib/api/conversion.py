@@ -13,6 +13,7 @@ from autotune_lib.matrix import construct
 from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries, stored_values
 from autotune_lib.matrix.csr import Csr, array_module, to_host
 from autotune_lib.programs import coo_to_csr
+from autotune_lib.programs.symmetry import is_own_transpose
 
 
 def _finished(array: Any, waited: set[tuple[int, int]]) -> tuple[Any, int]:
@@ -108,6 +109,17 @@ def transposed(matrix: Csr) -> Csr:
         return found
     with on_device_of(index=device_of(matrix.indptr)):
         return kept(construct.transposed(matrix))
+
+
+def has_same_arrays(matrix: Csr, transpose: Csr) -> bool:
+    """Whether the matrix is symmetric, bit for bit, with its columns in order."""
+    if matrix.shape[0] != matrix.shape[1] or not matrix.nnz:
+        return False
+    if matrix.xp is np:
+        pairs = ((getattr(each, name) for each in (matrix, transpose)) for name in ("indptr", "indices", "values"))
+        return all(a is b or np.array_equal(a.view("uint8"), b.view("uint8")) for a, b in pairs)
+    with (device := devices.open_device(device_of(matrix.indptr))).setup():
+        return is_own_transpose(device, matrix)
 
 
 def _convert_compressed(

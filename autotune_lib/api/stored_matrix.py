@@ -2,11 +2,12 @@
 
 import secrets
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from autotune_lib.api.conversion import convert_entries, on_device_of, transposed
+from autotune_lib.api.conversion import convert_entries, has_same_arrays, on_device_of, transposed
 from autotune_lib.gpu.arrays import Library, View
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.grouping import Layout
@@ -58,7 +59,7 @@ class StoredMatrix:
         if (known := self._states.get(is_transposed)) is not None:
             return known
         if is_transposed:
-            return self._states.setdefault(True, MatrixState(transposed(self.built_state(False).matrix)))
+            return self._states.setdefault(True, _transpose_of(self.built_state(False)))
         assert build
         state, self._build = self._states.setdefault(False, build()), None
         return state
@@ -111,6 +112,13 @@ class MatrixRef(NamedTuple):
         inputs = arrays[: len(arrays) - len(OPERATIONS[op].written)]
         plan = stored.last_plans[key] = plan_for(stored.built_state(is_transposed), op, inputs, kind, options)
         return plan._launch(arrays, numbers)
+
+
+def _transpose_of(state: MatrixState) -> MatrixState:
+    matrix, transpose = state.matrix, transposed(state.matrix)
+    if has_same_arrays(matrix, transpose):
+        return MatrixState(replace(matrix, order=transpose.order), twin=state)
+    return MatrixState(transpose)
 
 
 def state_of_grouped(layout: Layout, memory: Any) -> MatrixState:

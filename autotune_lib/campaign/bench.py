@@ -10,6 +10,7 @@ from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.work import Work
 from autotune_lib.database import store
 from autotune_lib.files import resume_lines, write_lines
+from autotune_lib.gpu import cusparse
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.ops import OPERATIONS
@@ -58,7 +59,11 @@ def first_choice(problem: Problem, options: Options) -> tuple[Choice, Bound]:
 
 
 def measure_case(
-    problem: Problem, earlier: dict[Case, Line], copy_gb_s: float, others: Mapping[str, tuple[Choice, Bound]] = {}
+    problem: Problem,
+    earlier: dict[Case, Line],
+    copy_gb_s: float,
+    others: Mapping[str, tuple[Choice, Bound]] = {},
+    more_vendors: Mapping[str, Bound] = {},
 ) -> Line:
     """Times the usual choice beside the vendor's algorithms and `others`, whose keys name fields of the result line.
 
@@ -81,6 +86,7 @@ def measure_case(
         raise GpuError(f"{wrong.kernel} gave a wrong result with {wrong.parameters}")
     # An algorithm that is less exact than ours is never dispatched, but it still counts as the baseline.
     vendors = finals.enter(problem, sample, vendor_candidates(problem, earlier), [])
+    vendors += [finals.entrant(problem, sample, Candidate(name), each) for name, each in more_vendors.items()]
     pairs = [finals.enter(problem, sample, pair, []) for pair in _fixed_and_tuned(problem)]
     finals.race(problem, list(dict.fromkeys([*ours, *vendors, *(each for pair in pairs for each in pair)])))
 
@@ -91,6 +97,7 @@ def measure_case(
         "time_us": round(picked.time_us, 3),
         "vendor": vendor.candidate.kernel if vendors else "default",
         "vendor_us": round(vendor.time_us, 3),
+        "vendor_version": cusparse.version(),
         "setup_ms": round(setup_ms, 2),
         "format_bytes": bound.size_bytes,
         "csr_bytes": csr_bytes(matrix, case),

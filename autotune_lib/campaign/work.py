@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model
 
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.dtypes import Dtype, converted
-from autotune_lib.matrix.hashing import random_values
+from autotune_lib.matrix.hashing import pair_numbers, random_values
 from autotune_lib.ops import OPERATIONS, operation_named
 from autotune_lib.ops.case import Case
 from autotune_lib.ops.sparse import MAX_FEATURES, Preconditioner, Request, Score
@@ -90,15 +90,16 @@ class Work(Settings):
         """The matrix as it is tuned: its values, if any, are replaced by random ones of magnitude near 1.
 
         Records hold for any values on a structure. Random values expose every lost or misplaced term, and suit the
-        check's tolerance and float16's range. Unless `random_values` is set, they compress as well as the originals.
+        check's tolerance and float16's range. Unless `random_values` is set, they are as symmetric as the originals,
+        and compress as well.
         """
         if matrix.values is None and not self.random_values:
             return matrix
         xp, own, values = matrix.xp, matrix.values, random_values(matrix.xp, matrix.nnz, "values")
         if own is not None and not self.random_values:
-            if (distinct := len(xp.unique(own))) < CODES:
-                values = values[xp.arange(matrix.nnz) % max(1, distinct)]
-            elif (converted(converted(own, "float32"), "float64") == own).all():
+            count = max(1, distinct if (distinct := len(xp.unique(own))) < CODES else matrix.nnz)
+            values = values[pair_numbers(matrix, count) if matrix.is_symmetric() else xp.arange(matrix.nnz) % count]
+            if distinct >= CODES and (converted(converted(own, "float32"), "float64") == own).all():
                 values = values.astype("float32")
         return dataclasses.replace(matrix, values=values)
 

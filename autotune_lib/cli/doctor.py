@@ -40,7 +40,8 @@ def _compiler() -> str:
 
 
 def _vendor() -> str:
-    return cusparse.version(open_device(0))
+    cusparse.handle_of(open_device(0))
+    return cusparse.version()
 
 
 def _energy() -> str:

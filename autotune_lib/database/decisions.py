@@ -54,6 +54,7 @@ class Decision(BaseModel):
     timings: list[Timing]
     sampled_share: float = 1.0
     date: str
+    cusparse: str = ""  # the version that took part, if that is known
 
     def ranked(self, margin: float) -> list[Timing]:
         usable = (timing for timing in self.timings if timing.time_us)

@@ -48,6 +48,8 @@ def _position(case: Case, features: Mapping[str, float]) -> list[float]:
         (0.5, panel_reuse),
         (0.2, cols),
         (0.5, min(4, dia_padding)),
+        (0.7, 1 + features.get("has_symmetric_values", 0)),
+        (0.7, min(2, features.get("node_unknowns", 1))),
         (1.0, max(case.width, case.value_width) * BYTES[case.dtype]),
         (1.0, BYTES[case.dtype]),
         (0.5, case.load_bytes),

@@ -65,6 +65,10 @@ class Record(BaseModel):
         """The speed-up over the vendor's best algorithm."""
         return self.vendor_us / self.time_us if self.vendor_us else None
 
+    def was_raced_against(self, version: str) -> bool:
+        """Whether its verdict holds beside this version of cuSPARSE. It does if there is none, or none took part."""
+        return not version or self.versions.get("cusparse", version) == version
+
     @property
     def measured_on(self) -> Gpu:
         """The GPU that the record was measured on, with only the properties that a record stores."""

@@ -13,7 +13,7 @@ import numpy as np
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 
-_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
+DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}  # cudaDataType
 _HANDLE_LOCK = threading.Lock()  # a handle remembers its stream
 
 
@@ -31,7 +31,7 @@ def library() -> ModuleType:
 
 
 @cache
-def _handle(device: Device) -> int:
+def handle_of(device: Device) -> int:
     with device.current():
         try:
             return library().create()
@@ -39,9 +39,13 @@ def _handle(device: Device) -> int:
             raise GpuError(f"cuSPARSE cannot be started: {error}") from error
 
 
-def version(device: Device) -> str:
-    number = library().get_version(_handle(device))
-    return f"{number // 1000}.{number % 1000 // 100}.{number % 100}"
+@cache
+def version() -> str:
+    """It needs no handle, which is slow to make. Without cuSPARSE it is empty."""
+    try:
+        return ".".join(str(library().get_property(part)) for part in range(3))
+    except RuntimeError:
+        return ""
 
 
 def describe_matrix(layout: str, sizes: tuple[int, ...], addresses: list[int], dtype: str) -> int:
@@ -53,7 +57,7 @@ def describe_matrix(layout: str, sizes: tuple[int, ...], addresses: list[int], d
         "coo": (cusparse.create_coo, (index,)),
         "sell": (cusparse.create_sliced_ell, (index, index)),
     }[layout]
-    return create(*sizes, *addresses, *index_types, cusparse.IndexBase.ZERO, _DATA_TYPES[dtype])
+    return create(*sizes, *addresses, *index_types, cusparse.IndexBase.ZERO, DATA_TYPES[dtype])
 
 
 class Dense(NamedTuple):
@@ -68,7 +72,7 @@ class Routine:
     """One algorithm on one matrix, for one stream at a time. Make it inside `device.setup`."""
 
     def __init__(self, device: Device, matrix: int, dtype: str) -> None:
-        self._device, self._matrix, self._cusparse, self._handle = device, matrix, library(), _handle(device)
+        self._device, self._matrix, self._cusparse, self._handle = device, matrix, library(), handle_of(device)
         self._dtype, self._sum_dtype = dtype, "float64" if dtype == "float64" else "float32"
         self._scalars = np.array([1, 0], self._sum_dtype)
         self._alpha, self._beta = (self._scalars[i:].ctypes.data for i in (0, 1))
@@ -81,20 +85,20 @@ class Routine:
         return self._device.address(self._stand_ins[-1])
 
     def _vector(self, length: int) -> int:
-        descriptor = self._cusparse.create_dn_vec(length, self._stand_in(length), _DATA_TYPES[self._dtype])
+        descriptor = self._cusparse.create_dn_vec(length, self._stand_in(length), DATA_TYPES[self._dtype])
         self._destructors.append((self._cusparse.destroy_dn_vec, descriptor))
         return descriptor
 
     def _dense(self, dense: Dense) -> int:
         address = self._stand_in(dense.rows * dense.stride)
-        descriptor = self._cusparse.create_dn_mat(*dense, address, _DATA_TYPES[self._dtype], self._cusparse.Order.ROW)
+        descriptor = self._cusparse.create_dn_mat(*dense, address, DATA_TYPES[self._dtype], self._cusparse.Order.ROW)
         self._destructors.append((self._cusparse.destroy_dn_mat, descriptor))
         return descriptor
 
     def _preprocess(self, name: str, operands: Sequence[Any], algorithm: Any) -> None:
         cusparse = self._cusparse
         self._function = getattr(cusparse, name)
-        self._arguments = (self._handle, *operands, _DATA_TYPES[self._sum_dtype], algorithm)
+        self._arguments = (self._handle, *operands, DATA_TYPES[self._sum_dtype], algorithm)
         try:
             with _HANDLE_LOCK:
                 cusparse.set_stream(self._handle, self._device.stream)

@@ -93,6 +93,19 @@ class Csr:
         positions = self.xp.sort(self.entry_rows().astype("int64") * self.shape[1] + self.indices)
         return bool((positions[1:] == positions[:-1]).any())
 
+    def is_symmetric(self) -> bool:
+        """Whether each entry has a mirror image of the same value."""
+        if self.shape[0] != self.shape[1]:
+            return False
+        rows, columns = self.entry_rows().astype("int64"), self.indices.astype("int64")
+        own, mirrored = self.xp.argsort(rows << 32 | columns), self.xp.argsort(columns << 32 | rows)
+        values = self.values_as("float64")
+        return bool(
+            (
+                (rows[own] == columns[mirrored]) & (columns[own] == rows[mirrored]) & (values[own] == values[mirrored])
+            ).all()
+        )
+
     def values_as(self, dtype: str) -> Array:
         return narrowed(self.xp.ones(self.nnz, "float32") if self.values is None else self.values, dtype)
 

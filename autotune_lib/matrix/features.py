@@ -33,6 +33,11 @@ def sketch_slots(nnz: int) -> int:
     return max(SKETCH_BITS, 2 ** (2 * nnz).bit_length())
 
 
+def distinct_pairs(nnz: int, marks: int) -> float:
+    """Estimates how many different pairs have left so many marks in a sketch."""
+    return -sketch_slots(nnz) * math.log1p(-max(1, marks) / SKETCH_BITS)
+
+
 def counts_of(matrix: Csr) -> Counts:
     xp, entry_rows = matrix.xp, matrix.entry_rows()
     lengths = xp.zeros(-(-matrix.shape[0] // 32) * 32, "int64")
@@ -66,8 +71,7 @@ def features_of(matrix: Csr, counts: Counts | None = None) -> dict[str, float]:
     counts = counts or counts_of(matrix)
 
     def reuse(marks: int, group_rows: int) -> float:
-        pairs = -sketch_slots(nnz) * math.log1p(-max(1, marks) / SKETCH_BITS)
-        return min(group_rows, max(1.0, nnz / pairs))
+        return min(group_rows, max(1.0, nnz / distinct_pairs(nnz, marks)))
 
     return features | {
         "row_mean": nnz / rows,

@@ -36,6 +36,13 @@ def random_values(xp: ModuleType, count: int, *seed: int | str) -> Array:
     return magnitude * (1.0 - 2.0 * (words & np.uint64(1)).astype("float64"))
 
 
+def pair_numbers(matrix: Csr, limit: int) -> Array:
+    """A random number below `limit` for each entry, which its mirror image shares."""
+    xp, rows, columns = matrix.xp, matrix.entry_rows().astype("uint64"), matrix.indices.astype("uint64")
+    pairs = xp.minimum(rows, columns) << np.uint64(32) | xp.maximum(rows, columns)
+    return (mix(pairs) % np.uint64(limit)).astype("int64")
+
+
 def fingerprint(matrix: Csr) -> str:
     """Identifies the shape and every stored position, but not the values. Databases store it: never change it."""
     sums = []

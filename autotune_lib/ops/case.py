@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.matrix.dtypes import BYTES, sum_dtype
-from autotune_lib.specs.spec_variables import L2_BYTES, WORD_VARIABLES
+from autotune_lib.specs.spec_variables import L2_BYTES, VALUE_FEATURES, WORD_VARIABLES
 
 _WIDEST_LOAD_BYTES = 16
 
@@ -82,6 +82,7 @@ class Case:
         """The values of `specs.spec_variables.VARIABLE_NAMES`."""
         return {
             "stored_bytes": BYTES[self.dtype],  # `features` overrides this if the matrix's values fit in fewer bytes
+            **VALUE_FEATURES,
             **features,
             **_variables(self, gpu, permuted),
         }

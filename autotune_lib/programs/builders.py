@@ -17,6 +17,7 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Composite, Step
+from autotune_lib.programs.overlap import waiting_source
 from autotune_lib.programs.program import (
     Argument,
     ConstantCopy,
@@ -55,12 +56,15 @@ def sparse_program(
     given: Mapping[str, Any],
     slots: Slots,
     stand_ins: Mapping[str, Array],
+    overlaps: bool = False,
 ) -> Program:
     """`given` are the kernel's arguments from the matrix, by name. `stand_ins` take the place of some slots."""
     spec, items = space.spec, (tuple(each.items()) for each in (space.variables, configuration, stored.sizes))
     # A user's headers are read from disk each time.
     (unit, geometry), workspace = (_laid_out if spec.is_shipped else _laid_out.__wrapped__)(spec, space.dtype, *items)
     check_fits(device, geometry)
+    unit = unit._replace(source=waiting_source(unit.source)) if overlaps else unit
+    function = dataclasses.replace(device.compile(*unit), overlaps=True) if overlaps else device.compile(*unit)
     sizes = {**stored.workspace_bytes, **workspace}
     buffers = {f"workspace.{name}": size for name, size in sizes.items()} if any(sizes.values()) else {}
     named = {**given, **{name: f"workspace.{name}" if buffers else np.uint64(0) for name in sizes}}
@@ -79,7 +83,7 @@ def sparse_program(
     return Program(
         device,
         slots,
-        [KernelNode(unit, device.compile(*unit), geometry, arguments, spec.is_shipped)],
+        [KernelNode(unit, function, geometry, arguments, spec.is_shipped)],
         buffers,
         [stored],
         sum(array.nbytes for array in own if array.ndim),

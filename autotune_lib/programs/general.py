@@ -83,7 +83,9 @@ def bind_general(
     stored = QUICK_FORMATS[name](device_matrix, formats, **settings)
     try:
         problem = Problem.of_matrix(device_matrix, _USUAL, case)
-        program = (problem.narrowed() if narrows else problem).kernel_program(spec, configuration, stored)
+        program = (problem.narrowed(has_features=False) if narrows else problem).kernel_program(
+            spec, configuration, stored
+        )
     except Unsuitable:
         return None
     del row_starts

@@ -1,33 +1,51 @@
-"""Lets a kernel in a CUDA graph be launched while the one before it still runs, from Hopper on.
+"""Lets a kernel be launched while the one before it still runs, from Hopper on.
 
-Its first instruction waits until that one has ended, so only the time of launching is hidden. The compiler may move a
+It waits for that one's end before it reads an operand, so only the time of launching is hidden. The compiler may move a
 load from read-only memory above that wait, so this form of a kernel has plain loads.
 """
 
 import dataclasses
+import re
 from functools import lru_cache
+from typing import Any
 
 from autotune_lib import paths
+from autotune_lib.gpu.device import Device
+from autotune_lib.matrix.dtypes import BYTES
+from autotune_lib.ops.case import Case
 from autotune_lib.programs.program import KernelNode, Program
+from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.steps import Unit
 
 _PLAIN_LOADS = "#define __restrict__\n#define __ldg(address) (*(address))\n"
+_TASK = re.compile(r"const Team team\(tasks, [\w.]+\);")
+_MOST_GATHERED_BYTES = 2**30  # a call that gathers more is too long for its launch to matter
+
+
+def always_overlaps(device: Device, spec: Spec[Any], case: Case, nnz: int) -> bool:
+    """Whether a kernel has this form in every call. A small SpMM has, as cuSPARSE's has."""
+    is_small = nnz * case.heads * case.width * BYTES[case.dtype] <= _MOST_GATHERED_BYTES
+    return case.op == "spmm" and is_small and spec.is_shipped and device.can_overlap
 
 
 @lru_cache(maxsize=256)
 def waiting_source(source: str) -> str:
-    """Inserts the wait at the kernel's start. A shipped source has one kernel, with no braces in its parameters."""
+    """Inserts the wait at the kernel's start, or after it has read its task, which no launch changes.
+
+    A shipped source has one kernel, with no braces in its parameters.
+    """
     body = source.index("{", source.rindex("__global__")) + 1
+    body = task.end() if (task := _TASK.search(source, body)) else body
     waiting = (paths.HEADERS / "overlap.cuh").read_text("utf-8").replace("#pragma once", "")
     return f"{_PLAIN_LOADS}{waiting}{source[:body]} wait_for_earlier_launches();{source[body:]}"
 
 
 def waiting_unit(program: Program) -> Unit | None:
-    """Returns what `overlapped` compiles. None unless the program is one shipped kernel, on a GPU that can overlap."""
+    """Returns what `overlapped` compiles. None unless the program is one shipped kernel that could begin to overlap."""
     kernel, *others = program.nodes
     if others or not (isinstance(kernel, KernelNode) and kernel.is_shipped and program.device.can_overlap):
         return None
-    return kernel.unit._replace(source=waiting_source(kernel.unit.source))
+    return None if kernel.function.overlaps else kernel.unit._replace(source=waiting_source(kernel.unit.source))
 
 
 def overlapped(program: Program) -> Program:

@@ -23,8 +23,10 @@ from autotune_lib.programs.builders import array_program, composite_program, spa
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
+from autotune_lib.programs.overlap import always_overlaps, waiting_source
 from autotune_lib.programs.program import Program
 from autotune_lib.programs.stored_values import fewest_bytes, placed
+from autotune_lib.programs.symmetry import value_features
 from autotune_lib.programs.vendor import vendor_program
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.space import Configuration, Space
@@ -81,14 +83,19 @@ class Problem:
         """Returns this problem with another copy of its matrix."""
         return dataclasses.replace(self, _device_matrix=device_matrix)
 
-    def narrowed(self) -> "Problem":
-        """Returns this problem with its values stored in the fewest bytes that hold them, if a kernel allows that."""
+    def narrowed(self, has_features: bool = True) -> "Problem":
+        """Returns this problem with the features that let its values be stored in fewer bytes, if a kernel can.
+
+        Without `has_features`, those of its structure are only stand-ins, and so just the values' size is found.
+        """
         if not (
             self.case.has("weighted") and any(spec.is_shipped and spec.names("stored_bytes") for spec in self.specs)
         ):
             return self
-        size = fewest_bytes(self.device, self.device_matrix.array("values", self.case.dtype))
-        return dataclasses.replace(self, features={**self.features, "stored_bytes": size})
+        values = self.device_matrix.array("values", self.case.dtype)
+        found = value_features(self.device, self.matrix, values, self.features) if has_features else {}
+        found["stored_bytes"] = fewest_bytes(self.device, values)
+        return dataclasses.replace(self, features={**self.features, **found})
 
     @cached_property
     def variables(self) -> dict[str, float]:
@@ -236,8 +243,17 @@ class Problem:
     def kernel_program(self, spec: Spec[Any], configuration: Configuration, stored: Stored) -> Program:
         """Returns the program of one sparse kernel. `stored` must be in long-lived memory."""
         own = {"values": self.device_matrix.array("values", "float32")} if self.case.passes_own_values else {}
-        arguments = self.arguments(spec, stored)
-        return sparse_program(self.device, self.space(spec), configuration, stored, arguments, self._slots, own)
+        given = self.arguments(spec, stored), self._slots, own, self._overlaps(spec)
+        return sparse_program(self.device, self.space(spec), configuration, stored, *given)
+
+    def _overlaps(self, spec: Spec[Any]) -> bool:
+        return always_overlaps(self.device, spec, self.case, self.matrix.nnz)
+
+    def source_of(self, candidate: Candidate) -> str:
+        """The text that `bind` compiles for one of our sparse kernels."""
+        (spec,) = self.specs_of(candidate)
+        source = self.space(spec).source(candidate.parameters)
+        return waiting_source(source) if self._overlaps(spec) else source
 
     @property
     def _slots(self) -> dict[str, str]:

@@ -53,6 +53,7 @@ def _refuse_timing() -> None:
 
 class Chooser:
     problem: Problem  # set by the first choice
+    _is_unraced = False  # whether nothing tells how the first choice compares with this version of cuSPARSE
 
     def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
         self._placement, self._device, self._case, self._options = placement, device, case, options
@@ -117,14 +118,15 @@ class Chooser:
         if first.is_settled:
             return Rung.TIMED
         may_gain = reordering.may_have_communities(problem) and overflows_cache(problem) and not is_long(problem)
-        return Rung.CHOSEN if may_gain else Rung.CHECKED
+        self._is_unraced = first.vendor_us is None and bool(problem.operation.exact_vendors(problem.case))
+        return Rung.CHOSEN if may_gain or self._is_unraced else Rung.CHECKED
 
     def prepared_race(self, rung: Rung) -> PreparedRace | None:
-        """Prepares the check or probe that follows this rung. Returns None if a check has no reordering to try."""
+        """Prepares the check or probe that follows this rung. Returns None if a check has nothing to find out."""
         problem, is_probe = self.problem, rung is not Rung.CHOSEN
         estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
         candidates = contenders(estimate) if is_probe else few_contenders(estimate)
-        if not (is_probe or any(map(reordering.reorders, candidates))):
+        if not (is_probe or any(map(reordering.reorders, candidates)) or self._is_unraced):
             return None
         prepare(problem, estimate, candidates)
         return PreparedRace(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
@@ -140,8 +142,10 @@ class Chooser:
     def _decision(self, rung: Rung, problem: Problem, estimate: Estimate, serving: Candidate) -> Decision | None:
         options = self._options
         if rung is Rung.CHOSEN:
-            reordering.look_for_communities(problem)
-            return check(problem, options, estimate) if reordering.may_have_communities(problem) else None
+            if any(map(reordering.reorders, few_contenders(estimate))):
+                reordering.look_for_communities(problem)
+            is_worth_it = self._is_unraced or reordering.may_have_communities(problem)
+            return check(problem, options, estimate, serving) if is_worth_it else None
         if rung is Rung.CHECKED:
             return from_decisions.recall(problem, *from_decisions.FINISHED) or probe(
                 problem, options, estimate, serving

@@ -2,7 +2,8 @@
 
 1. The operation's general kernel, on the CSR arrays as they are.
 2. A record, a stored decision or an estimate, with its format.
-3. For a graph whose gathers miss L2, a check of whether an order by communities gains.
+3. For a graph whose gathers miss L2, a check of whether an order by communities gains. Likewise a check against
+   a version of cuSPARSE that the records do not know.
 4. A probe, which may also cluster the rows. In online mode the search takes its place.
 5. For an energy objective, a reading of the joules of the probe's finalists.
 

@@ -113,6 +113,8 @@ def ladder_for(
     is_planned: bool,
     narrows: bool = False,
 ) -> Ladder:
+    if state.twin and case.op in ("spmv", "spmm") and not (case.has("given") or case.has("wide")):
+        state = state.twin  # the call has no array in the entries' order
     # Look without the lock first, since another thread may hold it while compiling.
     if known := state.ladders.get(key := (case, device.gpu.index, options)):
         return known

@@ -24,9 +24,9 @@ from autotune_lib.selection.options import Options
 
 
 class MatrixState:
-    def __init__(self, matrix: Csr, parent: "MatrixState | None" = None) -> None:
-        """`parent` is a matrix that differs only in its values."""
-        self.matrix = matrix
+    def __init__(self, matrix: Csr, parent: "MatrixState | None" = None, twin: "MatrixState | None" = None) -> None:
+        """`parent` is a matrix that differs only in its values, and `twin` only in the order of a caller's entries."""
+        self.matrix, self.twin = matrix, twin
         with parent.lock if parent else nullcontext():
             self.placement: Placement = Placement(matrix, parent.placement if parent else None)
         self.lock: Lock = Lock()

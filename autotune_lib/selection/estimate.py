@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from autotune_lib.database.records import Record
+from autotune_lib.gpu import cusparse
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
 from autotune_lib.selection import lookups
@@ -150,7 +151,7 @@ class Estimate:
 
     @cached_property
     def _composite_us(self) -> float:
-        ratio = self.predictor.over_general(f"{self._problem.case.op}_pipeline", _COMPOSITE, self._could_match)
+        ratio = self.predictor.over_general([f"{self._problem.case.op}_pipeline"], _COMPOSITE, self._could_match)
         return self.general_us * ratio * _COMPOSITE_HANDICAP
 
     def _could_match(self, composite: Record) -> bool:
@@ -169,8 +170,23 @@ class Estimate:
         names = self._problem.operation.exact_vendors(self._problem.case)
         return sorted(names, key=lambda name: -self.predictor.support(name))
 
-    def vendor_us(self, name: str) -> float:
-        return self.general_us * self.predictor.over_general(name, _VENDOR)
+    @cached_property
+    def knows_the_vendor(self) -> bool:
+        """Whether the nearest records were raced against this version of cuSPARSE."""
+        return all(
+            each.subject.records[0].was_raced_against(cusparse.version()) for each in self.predictor.neighbours[:1]
+        )
+
+    @cached_property
+    def vendor_us(self) -> float | None:
+        """The time of the vendor's best algorithm, whichever that is on each neighbour."""
+        if not self.vendor_names:
+            return None
+
+        def counts(record: Record) -> bool:
+            return not self.knows_the_vendor or record.was_raced_against(cusparse.version())
+
+        return self.general_us * self.predictor.over_general(self.vendor_names, _VENDOR, counts)
 
     def vendors(self) -> Iterator[Candidate]:
         if not self.steps:
@@ -189,8 +205,9 @@ class Estimate:
             return
         near = self.predictor.neighbours[0].subject.records[0]
         why = f"the fastest, by the cost model and the nearest records, such as {near.matrix}'s on the {near.gpu}"
-        vendor = next(iter(self.vendor_names), None)
-        vendor_us = self.vendor_us(vendor) if vendor else None
+        vendor, vendor_us = (
+            (self.vendor_names[0], self.vendor_us) if self.vendor_us and self.knows_the_vendor else (None, None)
+        )
         for each in self._ranked(vendor_us):
             yield Choice(each.candidate, Basis.ESTIMATE, why, each.time_us, vendor, vendor_us)
 

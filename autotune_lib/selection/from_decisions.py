@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from autotune_lib.database import decisions, objectives
 from autotune_lib.database.decisions import Decision, Method, Timing
+from autotune_lib.gpu import cusparse
 from autotune_lib.programs.problem import Problem
 from autotune_lib.selection.choice import Basis, Choice, Measured
 from autotune_lib.selection.lookups import tolerated
@@ -15,10 +16,12 @@ _HOW = {"probe": "a probe", "online": "an online search", "unfinished": "an onli
 
 
 def recall(problem: Problem, *methods: Method) -> Decision | None:
-    """The first stored decision of these kinds whose kernels are unedited. Kernels that are gone are dropped."""
+    """The first such stored decision whose kernels and cuSPARSE are unchanged. It loses kernels that are gone."""
     for path in decisions.stored(problem.device.gpu.model, problem.case, problem.fingerprint, methods):
         with tolerated():
-            if decision := decisions.read(path):
+            if (decision := decisions.read(path)) and (
+                not decision.cusparse or decision.cusparse == cusparse.version()
+            ):
                 decision.timings = [each for each in decision.timings if problem.knows(each.candidate)]
                 if decision.ranked(1) and all(_is_current(problem, each) for each in decision.timings):
                     return decision

@@ -1,5 +1,6 @@
 """The choices that campaigns' records give: for a matrix, for a kernel on plain arrays, and for an energy objective."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from autotune_lib.database import objectives
 from autotune_lib.database.records import Record
+from autotune_lib.gpu import cusparse
 from autotune_lib.programs.problem import Problem
 from autotune_lib.selection import lookups
 from autotune_lib.selection.choice import Basis, Choice
@@ -15,6 +17,7 @@ from autotune_lib.selection.reordering import reorders, unordered_us
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.hashes import OWN
 
+_SYMMETRIC = "has_symmetric_values"
 _NEAR = math.log(4)  # a record can be a hint if no size differs by more than a factor of 4
 
 
@@ -52,11 +55,18 @@ def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
             winner = next((each for each in found if _still_counts(problem, each)), None)
             if not (winner and problem.accepts(winner.candidate)):
                 continue
+            if (
+                winner.features.get(_SYMMETRIC, 1) < problem.variables[_SYMMETRIC]
+            ):  # it had fewer kernels to choose from
+                continue
             if winner.gpu != model:
                 why = f"fastest on this matrix on another model, the {winner.gpu}, in {path}"
                 yield Choice(winner.candidate, Basis.HINT, why)
             elif not problem.is_current(winner.candidate, winner.source_hash):
                 why = f"fastest on this matrix before the kernel was edited, in {path}; tune again to confirm it"
+                yield Choice(winner.candidate, Basis.HINT, why)
+            elif not winner.was_raced_against(cusparse.version()):
+                why = f"fastest on this matrix beside another cuSPARSE, {winner.versions['cusparse']}, in {path}"
                 yield Choice(winner.candidate, Basis.HINT, why)
             else:
                 rivals = (each for each in found if each.gpu == model and problem.accepts(each.candidate))
@@ -120,4 +130,6 @@ def for_energy(problem: Problem, options: Options) -> Iterator[Choice]:
         goal = objectives.described(options.objective, options.max_slowdown)
         for record in objectives.ranked(current, options.objective, options.max_slowdown):
             why = f"the {goal} among {len(measured)} records, {record.origin} on the {model}, in {path}"
-            yield _measured(record, why, energy_uj=record.energy_uj, vendor_uj=vendor_uj)
+            choice = _measured(record, why, energy_uj=record.energy_uj, vendor_uj=vendor_uj)
+            is_comparable = not problem.has_matrix or record.was_raced_against(cusparse.version())
+            yield choice if is_comparable else dataclasses.replace(choice, vendor=None, vendor_us=None, vendor_uj=None)

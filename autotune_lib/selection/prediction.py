@@ -220,12 +220,12 @@ class Predictor:
         """Whether a neighbour has a record of this kernel that reorders the rows."""
         return any(each.reorders for _, each in (*self._votes[kernel], *self._votes[_family(kernel, True)]))
 
-    def over_general(self, kernel: str, unknown: float, counts: Callable[[Record], bool] = lambda _: True) -> float:
-        """The time of a composite or a vendor's algorithm over that of the general kernel, among the neighbours.
+    def over_general(self, kernels: Sequence[str], unknown: float, counts: Callable[[Record], bool]) -> float:
+        """The time of a composite or the vendor's algorithms over that of the general kernel, among the neighbours.
 
         `unknown` is the ratio with no record, and `counts` selects the records.
         """
-        votes = [(weight, each) for weight, each in self._votes[kernel] if counts(each.record)]
+        votes = [(weight, each) for kernel in kernels for weight, each in self._votes[kernel] if counts(each.record)]
         logs = sum(w * math.log(each.record.time_us / (each.general or each).record.time_us) for w, each in votes)
         return math.exp((logs + _PRIOR_WEIGHT * math.log(unknown)) / (sum(w for w, _ in votes) + _PRIOR_WEIGHT))
 

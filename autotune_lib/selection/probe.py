@@ -58,7 +58,7 @@ def few_contenders(estimate: Estimate) -> list[Candidate]:
 def compile_all(problem: Problem, candidates: Sequence[Candidate]) -> list[Future[object]]:
     """Starts to compile those of our kernels that are not loaded."""
     kernels = [each for each in candidates if not (each.is_vendors or each.is_composite)]
-    sources = {problem.space(problem.specs_of(each)[0]).source(each.parameters): each.kernel for each in kernels}
+    sources = {problem.source_of(each): each.kernel for each in kernels}
     device = problem.device
     return [
         later(device.compile, source, name) for source, name in sources.items() if not device.is_loaded(source, name)
@@ -168,12 +168,15 @@ class TimingRound(Race):
                 self._budget.refund(started)
 
 
+def _led_by(serving: Candidate | None, candidates: list[Candidate]) -> list[Candidate]:
+    return [serving, *(each for each in candidates if each != serving)] if serving else candidates
+
+
 def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Candidate | None = None) -> Decision | None:
     """Stores and returns the decision, or None if there was no memory for a probe. Call it inside `device.setup`."""
     if not (candidates := contenders(estimate)):
         return None
-    if serving:
-        candidates = [serving, *(each for each in candidates if each != serving)]
+    candidates = _led_by(serving, candidates)
     allowed_us = budget_us(options, uploaded.matrix.nnz)
     with ONE_AT_A_TIME, suppress(MemoryError):
         budget = _Budget(allowed_us + reordering.expected_us(candidates, uploaded.matrix.nnz))
@@ -184,17 +187,28 @@ def probe(uploaded: Problem, options: Options, estimate: Estimate, serving: Cand
         timing_round.run(candidates)
         if refined := _refined_composite(problem, estimate, timing_round, budget):
             timing_round.add(refined)
+        if problem is not uploaded:
+            _confirm_on_the_whole(uploaded, timing_round, candidates[0])
         return timing_round.store("probe", uploaded) if timing_round.timed(is_vendors=False) else None
     return None
 
 
-def check(uploaded: Problem, options: Options, estimate: Estimate) -> Decision | None:
+def check(uploaded: Problem, options: Options, estimate: Estimate, serving: Candidate | None = None) -> Decision | None:
     """Like a probe, but of a few contenders. It is not stored, so a probe still follows."""
     with ONE_AT_A_TIME, suppress(MemoryError):
         timing_round = TimingRound(uploaded, _Budget(math.inf), options.margin)
-        timing_round.run(few_contenders(estimate))
+        timing_round.run(_led_by(serving, few_contenders(estimate)))
         return timing_round.decision("probe") if timing_round.timed(is_vendors=False) else None
     return None
+
+
+def _confirm_on_the_whole(uploaded: Problem, on_sample: TimingRound, leader: Candidate) -> None:
+    """A sample fits the caches better than the matrix does. So its winners count only if the best beats the leader."""
+    best, usual = on_sample.fastest(), on_sample.timing_of(leader)
+    if best and usual and usual.time_us and best is not usual:
+        (whole := TimingRound(uploaded, _Budget(math.inf))).run([leader, best.candidate])
+        if (winner := whole.fastest()) and winner.candidate == leader:
+            on_sample.timings = [each for each in on_sample.timings if each.score(1) >= usual.time_us]
 
 
 def _sampled(problem: Problem, share: float, leader: Candidate) -> Problem:

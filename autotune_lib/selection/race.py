@@ -13,6 +13,7 @@ from autotune_lib.database import decisions
 from autotune_lib.database.decisions import Decision, Method, Timing
 from autotune_lib.database.store import DatabaseError
 from autotune_lib.files import is_disk_full
+from autotune_lib.gpu import cusparse
 from autotune_lib.gpu.compiler import CompileError
 from autotune_lib.gpu.cusparse import Unsupported
 from autotune_lib.matrix.formats.stored import Unsuitable
@@ -78,6 +79,7 @@ class Race:
             timings=self.timed() if method == "energy" else list(self.timings),
             sampled_share=self._problem.matrix.nnz / whole.matrix.nnz if whole else 1,
             date=datetime.date.today().isoformat(),
+            cusparse=cusparse.version() if self.timed(is_vendors=True) else "",
         )
 
     def store(self, method: Method, whole: Problem | None = None) -> Decision:

@@ -26,7 +26,9 @@ from autotune_lib.selection.from_decisions import FINISHED
 from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import check, probe
 
-_SURE_GAIN = 1.5  # an estimate that promises less may lose to the vendor
+# An estimate that promises less may lose to the vendor. A check costs many short calls, so those need more doubt.
+_SURE_GAIN, _LIKELY_GAIN = 1.5, 1.15
+_OF_THE_VALUES = ("stored_bytes", "has_symmetric_values")
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
 
 
@@ -147,8 +149,8 @@ def choices(problem: Problem, options: Options, estimate: Estimate, now: Circums
 
 def _by_structure(problem: Problem, options: Options, may_launch: bool) -> Iterator[Choice]:
     """Yields deterministic mode's choices, which ignore local measurements and how far the values can be compressed."""
-    features = {name: value for name, value in problem.features.items() if name != "stored_bytes"}
-    estimate = Estimate(dataclasses.replace(problem, features=features), options)
+    features = {name: value for name, value in problem.features.items() if name not in _OF_THE_VALUES}
+    estimate = Estimate(problem := dataclasses.replace(problem, features=features), options)
     if may_launch and is_long(problem) and estimate.may_use_communities:
         reordering.look_for_communities(problem)
     why = "deterministic mode; the shipped records of similar matrices suggest this"
@@ -177,12 +179,10 @@ def _for_matrix(problem: Problem, options: Options, estimate: Estimate, now: Cir
         yield now.estimated
     if now.may_launch and is_long(problem):
         _look_for_communities(problem, estimate)
-        if options.mode == "auto" and now.wait and _is_unsure(estimate):
-            now.wait()
-            checked = (
-                from_decisions.choices(found, options.margin) if (found := check(problem, options, estimate)) else ()
-            )
-            yield from (dataclasses.replace(each, is_settled=False) for each in checked)
+    if now.may_launch and options.mode == "auto" and now.wait and _is_unsure(problem, estimate):
+        now.wait()
+        checked = from_decisions.choices(found, options.margin) if (found := check(problem, options, estimate)) else ()
+        yield from (dataclasses.replace(each, is_settled=False) for each in checked)
     yield from estimate.choices()
     yield from _defaults(problem, f"no {problem.case.op} record to estimate from")
 
@@ -193,12 +193,15 @@ def _look_for_communities(problem: Problem, estimate: Estimate) -> None:
             reordering.look_for_communities(problem)
 
 
-def _is_unsure(estimate: Estimate) -> bool:
+def _is_unsure(problem: Problem, estimate: Estimate) -> bool:
     """Whether the estimate's pick needs a check: it may lose to the vendor, or reorder the rows for no gain."""
     first = next(estimate.choices(), None)
     if not (first and first.time_us):
         return False
-    return reordering.reorders(first.candidate) or (first.vendor_us or math.inf) < _SURE_GAIN * first.time_us
+    gain = (estimate.vendor_us or math.inf) / first.time_us
+    if not is_long(problem):
+        return gain < _LIKELY_GAIN
+    return reordering.reorders(first.candidate) or gain < _SURE_GAIN or not estimate.knows_the_vendor
 
 
 def _defaults(problem: Problem, cause: str) -> Iterator[Choice]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
 from pathlib import Path
 
 from autotune_lib.database import rejections
@@ -17,6 +18,7 @@ from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix, own_arrays
 from autotune_lib.programs.features import find_features
 from autotune_lib.programs.problem import Problem
+from autotune_lib.selection.probe import compile_all
 from autotune_lib.specs.array_spec import ArraySpec, token_of
 from autotune_lib.specs.shapes import legal_when
 from autotune_lib.specs.space import Configuration
@@ -127,6 +129,7 @@ def _tune_case(
         *map(Candidate, problem.vendor_kernels),
         *composites,
     ]
+    wait(compile_all(problem, candidates) if problem.has_matrix else ())
     entered = [
         each for one in candidates for each in finals.enter(problem, sample_of(one.parameters), [one], search.skipped)
     ]

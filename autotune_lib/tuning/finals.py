@@ -190,8 +190,7 @@ def records_of(
         **device.versions(),
     }
     if vendor:
-        library = vendor.candidate.kernel.partition("_")[0]
-        versions[library] = {"cublas": cublas, "cusparse": cusparse}[library].version(device)
+        versions |= {"cusparse": cusparse.version()} if problem.has_matrix else {"cublas": cublas.version(device)}
     return [
         Record(
             gpu=device.gpu.model,

@@ -7,7 +7,16 @@ from benchmarks.tables.markdown import Lines
 
 # For each file, the tables that it gives. A page names one as `file/function`.
 TABLES: dict[str, list[Callable[[Lines], str]]] = {
-    "bench": [kernels.small_tier, kernels.large_tier, kernels.reordered, kernels.against_tuning, kernels.fixed_formats],
+    "bench": [
+        kernels.small_tier,
+        kernels.held_out,
+        kernels.symmetric_tier,
+        kernels.large_tier,
+        kernels.reordered,
+        kernels.against_tuning,
+        kernels.fixed_formats,
+    ],
+    "symmetric_solves": [kernels.symmetric_solves],
     "host_cost": [kernels.host_cost],
     "steps": [training.step_means, training.steps, training.large_steps],
     "messages": [training.messages],

@@ -18,15 +18,40 @@ def _cases(lines: Iterable[Line], tier: str | None = None) -> dict[str, list[Lin
     return grouped(in_order, lambda line: case_title(line["case"]) + ", no values" * (not line["has_values"]))
 
 
-def small_tier(lines: Lines) -> str:
+def small_tier(lines: Lines, tier: str = "small") -> str:
     def cell(group: Lines, field: str) -> str:
         gains = [line["vendor_us"] / line[field] for line in group]
         return f"{gain(mean(gains))} ({statistics.median(gains):.2f}, {min(gains):.2f})"
 
-    rows = (
-        [name, *(cell(group, field) for field in _PICKS.values())] for name, group in _cases(lines, "small").items()
-    )
+    rows = ([name, *(cell(group, field) for field in _PICKS.values())] for name, group in _cases(lines, tier).items())
     return table(["", *_PICKS], rows)
+
+
+def held_out(lines: Lines) -> str:
+    return small_tier(lines, "held_out")
+
+
+def symmetric_tier(lines: Lines) -> str:
+    own = [line for line in lines if line["tier"] == "symmetric"]
+    gains = [[line["vendor_us"] / line[field] for field in _PICKS.values()] for line in own]
+    rows = [
+        [matrix_title(line["matrix"]), f"{line['nnz']:,}", *map(gain, each)]
+        for line, each in zip(own, gains, strict=True)
+    ]
+    return table(
+        ["matrix", "entries", *_PICKS], [*rows, ["mean", "", *(gain(mean(each)) for each in zip(*gains, strict=True))]]
+    )
+
+
+def symmetric_solves(lines: Lines) -> str:
+    gains = [line["peer_ms"] / line["time_ms"] for line in lines]
+    rows = [
+        [matrix_title(line["matrix"]), line["steps"], pair(line["time_ms"], line["peer_ms"]), gain(each)]
+        for line, each in zip(lines, gains, strict=True)
+    ]
+    return table(
+        ["matrix", "steps", "milliseconds, ours / CuPy's", "gain"], [*rows, ["mean", "", "", gain(mean(gains))]]
+    )
 
 
 def large_tier(lines: Lines) -> str:
@@ -72,7 +97,7 @@ def fixed_formats(lines: Lines) -> str:
             *(pair(line["fixed_us"][k], line["tuned_us"][k]) if k in line["fixed_us"] else "" for k in _FIXED),
         ]
         for line in lines
-        if line["has_values"] and line.get("fixed_us")
+        if line["has_values"] and line["tier"] == "small" and line.get("fixed_us")
     )
     return table(["matrix", *_FIXED.values()], rows)
 

@@ -16,9 +16,7 @@
 using slot_t = Select<weighted != 0, stored_t, unsigned char>::type;
 constexpr int batch = prefetch_factor ? prefetch_factor : 1;
 
-__device__ __forceinline__ bool is_entry(double slot) { return __double_as_longlong(slot) != 1ull << 63; }
-__device__ __forceinline__ bool is_entry(float slot) { return __float_as_uint(slot) != 1u << 31; }
-__device__ __forceinline__ bool is_entry(unsigned char slot) { return slot; }
+#include "padding.cuh"
 
 struct Rows {
     unsigned first, rows, cols;

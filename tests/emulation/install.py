@@ -15,7 +15,8 @@ def install(patch=setattr):
     patch(device, "open_device", lambda index: emulated)
     for name in ("describe_matrix", "Spmv", "Spmm", "Sddmm"):
         patch(cusparse, name, getattr(libraries, name))
-    patch(cusparse, "version", lambda _: "emulated")
+    patch(cusparse, "handle_of", lambda _: 0)
+    patch(cusparse, "version", lambda: "12.9.8")  # that of the shipped records
     patch(cublas, "Gemm", libraries.Gemm)
     patch(cublas, "version", lambda _: "emulated")
     patch(bandwidth, "_BYTES", 2**13)

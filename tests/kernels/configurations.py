@@ -16,7 +16,8 @@ from tests.emulation.device import GPU
 
 # tests/kernels/test_fused.py has the kernels that take only heads of some widths, or give several results.
 FUSED = [name for name in catalogue() if name.startswith(("attend", "attention_heads", "extremes", "gine"))]
-BASIC = [name for name in catalogue() if name not in (*FUSED, *SOLVERS)]
+STRUCTURED = ["spmv_blocks", "spmv_half_dia"]  # tests/kernels/test_symmetric.py has the matrices that these need
+BASIC = [name for name in catalogue() if name not in (*FUSED, *STRUCTURED, *SOLVERS)]
 _PRECISIONS = [("float64", True), ("float32", True), ("float32", False), ("float64", False)]
 _HALVES = [("float16", True), ("bfloat16", False)]
 

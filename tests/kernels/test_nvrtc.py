@@ -11,7 +11,7 @@ from autotune_lib.generators.messages import kernels as messages
 from autotune_lib.generators.messages.terms import gradients_of
 from autotune_lib.gpu import compiler
 from autotune_lib.ops.solvers import SOLVERS
-from autotune_lib.programs import coo_to_csr, diagonal, features, grouping, listing, stored_values
+from autotune_lib.programs import coo_to_csr, diagonal, features, grouping, listing, stored_values, symmetry
 from autotune_lib.programs.builders import combining_source
 from autotune_lib.programs.overlap import waiting_source
 from autotune_lib.programs.setup_kernels import setup_source
@@ -49,7 +49,7 @@ def test_compiles_as_a_stage_of_a_pipeline_in_a_half_type(name):
 @pytest.mark.parametrize("name", [name for name in catalogue() if name.startswith("spmv")])
 @pytest.mark.parametrize(("stored_bytes", "inner_products"), [(1, 1), (4, 2)])
 def test_compiles_for_a_solver_and_narrow_values(name, stored_bytes, inner_products):
-    space = space_of(catalogue()[name], "float64", True, stored_bytes=stored_bytes)
+    space = space_of(catalogue()[name], "float64", True, stored_bytes=stored_bytes, node_unknowns=3)
     space = dataclasses.replace(space, variables={**space.variables, "inner_products": inner_products})
     check(space.source(space.default()), name, "sm_90")
 
@@ -70,6 +70,7 @@ def test_the_setup_kernels_compile(architecture):
         ("group_edges", grouping.DECLARATIONS),
         *((name, "") for name in ("quick_tasks", "quick_segments", "fill_inputs", "vote", "restore")),
         ("multiply_sparse", ""),
+        ("find_symmetry", symmetry.declarations(8)),
         ("between_products", operator_launches.declarations("float64", "float32")),
         ("add_diagonal", diagonal.declarations("float32")),
         *(("store_values", stored_values.declarations(*sizes)) for sizes in [(8, 1, 4), (8, 4, 8), (4, 4, 4)]),
@@ -103,13 +104,15 @@ def test_an_error_names_its_line():
         compiler.compiled(SQUARE + "\nnonsense", "square", "sm_90")
 
 
-@pytest.mark.parametrize("name", [*(name for name in catalogue() if name.startswith("spmv")), "spmm_rows", *SOLVERS])
-def test_an_overlapping_kernel_touches_no_memory_before_it_has_waited(name):
-    space = space_of(catalogue()[name], "float64", name.startswith("spm"))
+@pytest.mark.parametrize("name", [*(name for name in catalogue() if name.startswith(("spmv", "spmm"))), *SOLVERS])
+def test_an_overlapping_kernel_touches_no_operand_before_it_has_waited(name):
+    space = space_of(catalogue()[name], "float32", name.startswith("spm"), 32 if name.startswith("spmm") else 1)
     space = dataclasses.replace(space, variables={**space.variables, "inner_products": 1})
     code = compiler.compiled(waiting_source(space.source(space.default())), name, "compute_90")[0].decode()
     before, _, after = code.partition("griddepcontrol.wait")
-    assert ".global" in after and ".nc." not in after and not re.search(r"\b(ld|st|atom|red)\.(?!param)", before)
+    assert ".global" in after and ".nc." not in after
+    of_its_task = 2 * ("tasks" in catalogue()[name].file.arguments and "hubs" in catalogue()[name].file.arguments)
+    assert re.findall(r"\b(ld|st|atom|red)\.(?!param)", before) == ["ld"] * of_its_task
 
 
 @pytest.mark.parametrize("name", [name for name in catalogue() if name.startswith("spmv")])
@@ -129,7 +132,7 @@ def test_multigrids_formulas_compile(emulated):
 
 
 @ARCHITECTURES
-@pytest.mark.parametrize(("reduce", "summed"), [("sum", 1), ("amax", 1), ("", 1), ("", 8)])
+@pytest.mark.parametrize(("reduce", "summed"), [(("sum", "sum"), 1), (("amax", "amin"), 1), ((), 1), ((), 8)])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_a_message_and_its_gradients_compile(dtype, reduce, summed, architecture):
     term = ("pow", ("+", ("*", 0, 1), ("/", 2, 3)), 4)

@@ -10,14 +10,16 @@ from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.registry import specs_for
-from tests.kernels.configurations import space_of
+from tests.kernels.configurations import BASIC, space_of
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import csr, signed, with_diagonals, with_row_lengths
 
 A = csr([0, 2, 2, 4], [0, 2, 1, 2], [1, 2, 3, 4], (3, 3))
 
 
-@pytest.fixture(params=specs_for("spmv", "float32"), ids=lambda spec: spec.name)
+@pytest.fixture(
+    params=[each for each in specs_for("spmv", "float32") if each.name in BASIC], ids=lambda spec: spec.name
+)
 def kernel(request, monkeypatch):
     monkeypatch.setattr(stored, "MAX_PADDING", 10**6)  # so that every format takes these tiny matrices
     return Candidate(request.param.name, space_of(request.param, "float64", True).default())

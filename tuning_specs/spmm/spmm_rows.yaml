@@ -41,7 +41,7 @@ restrictions:
   - block_size / 32 * tile * sum_bytes <= 48000  # the warps' shares in static shared memory
 
 worth_trying:
-  - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
+  - lanes >= min(4 if packs <= 8 and row_mean < 10 else 8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
   - vector == 1 or (vectors < 4 or row_mean < 16) and (vectors > 1 or packs <= 8 or row_mean > 12)
   - unroll * vectors >= min(4, lanes) and unroll * vectors <= (16 if vector == 1 else 8)
   - ordered or piece_length >= min(share / 2, 128, row_max) and piece_length <= max(3 * share, 32)

@@ -21,7 +21,7 @@ restrictions:
 
 worth_trying:
   - row_mean <= 16 and row_max <= 64
-  - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
+  - lanes >= min(4 if packs <= 8 and row_mean < 10 else 8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= min(8 if vector > 1 else 32, packs)
   - vectors * rows_per_group * unroll >= 4 and vectors * rows_per_group * unroll <= 8
   - unroll <= 2 * row_mean and (vectors <= 2 or vector == 1)
 

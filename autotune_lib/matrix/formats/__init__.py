@@ -2,6 +2,7 @@
 
 from autotune_lib.matrix.formats import (
     bitmap_tiles,
+    blocks,
     bundles,
     column_pieces,
     csr_segments,
@@ -16,6 +17,7 @@ from autotune_lib.matrix.formats import (
 )
 
 FORMATS = {
+    "blocks": blocks.FORMAT,
     "bundle_pieces": bundles.PIECES,
     "bundle_teams": bundles.TEAMS,
     "column_pieces": column_pieces.FORMAT,
@@ -26,6 +28,7 @@ FORMATS = {
     "community_tiles": csr_tiles.IN_COMMUNITIES,
     "dia": dia.FORMAT,
     "ell": ell.FORMAT,
+    "half_dia": dia.HALF,
     "narrow_teams": row_tasks.NARROW_TEAMS,
     "row_pieces": row_tasks.PIECES,
     "row_teams": row_tasks.TEAMS,
