@@ -53,7 +53,7 @@ def _jobs(steps: Lines, batches: Lines, apps: Lines, solves: Lines) -> Iterator[
 
 def _messages(lines: Lines) -> Iterator[Row]:
     for mode, group in grouped(lines, lambda line: line["mode"]).items():
-        peer = "eager PyG" if mode == "eager" else "PyG, compiled and captured"
+        peer = "eager PyG" if mode == "eager" else "PyG in the same mode"
         yield f"other layers on generated kernels, {mode}", peer, training.gains(group)
 
 
