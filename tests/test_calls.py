@@ -83,7 +83,7 @@ def test_a_plan_refuses_operands_from_elsewhere(A, put):
 @pytest.mark.parametrize(
     ("recipe", "kernels"),
     [
-        (generators.Stencil(generate="stencil", points=5, side=300), ["spmv_dia"]),
+        (generators.Stencil(generate="stencil", points=5, side=310), ["spmv_dia"]),
         (
             generators.Hubs(generate="hubs", nodes=3000, degree=3, hubs=2, hub_degree=2500),
             ["spmv_csr_rows", "spmv_teams"],

@@ -53,8 +53,12 @@ class Estimate:
         return self._given_specs or [spec for spec in self._problem.specs if spec.is_shipped]
 
     @cached_property
+    def is_long(self) -> bool:
+        return self._problem.has_matrix and is_long(self._problem)
+
+    @cached_property
     def _may_order(self) -> bool:
-        return self._is_order_allowed or (self._problem.has_matrix and is_long(self._problem))
+        return self._is_order_allowed or self.is_long
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -31,6 +31,7 @@ _VOTERS = 6  # the most records that count for each family
 _FALL_OFF, _LEAST_WEIGHT = 1.8, 0.002  # how fast a neighbour's weight decays with distance, and the cut-off
 _OFF_DEFAULT, _UNTRIED_STEP, _WORST_SLOWDOWN, _UNPROVEN = 0.005, 0.015, 0.5, 0.1  # slowdowns
 _PRIOR_WEIGHT = 0.05  # the weight of what is assumed without records. The nearest neighbour's weight is 1
+_NEARBY = 3
 _RELATIVE_SHARE = 0.4
 _MODELLED_SHARE = 0.5  # scales down the model's differences within a family, as the records' slowdowns repeat them
 _LIKELY_VALUES, _COMPETITIVE = 3, 1.15  # for a shortlist
@@ -215,6 +216,11 @@ class Predictor:
     def support(self, kernel: str) -> float:
         """The summed weight of the neighbours that have a record of this kernel."""
         return self._support.get(kernel, 0)
+
+    @property
+    def has_lost_nearby(self) -> bool:
+        """Whether the vendor was the fastest on one of the nearest neighbours."""
+        return any(each.subject.records[0].candidate.is_vendors for each in self.neighbours[:_NEARBY])
 
     def has_reordered(self, kernel: str) -> bool:
         """Whether a neighbour has a record of this kernel that reorders the rows."""

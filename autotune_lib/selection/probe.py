@@ -25,6 +25,7 @@ from autotune_lib.selection.options import Options
 from autotune_lib.selection.race import CANNOT_RUN, ONE_AT_A_TIME, Race
 
 _KERNELS, _FUSED_KERNELS, _STEP_KERNELS, _EARLY_VENDORS = 10, 6, 4, 2
+_CHECKED_KERNELS = 3  # for a short call, whose formats are quick to build
 _LAUNCHES = 50  # about as many as a probe makes
 _COMPOSITE_IN_REACH, _REHEARSED_SHARE = 1.15, 0.05
 _loaded: set[Hashable] = set()
@@ -46,10 +47,12 @@ def contenders(estimate: Estimate) -> list[Candidate]:
 
 
 def few_contenders(estimate: Estimate) -> list[Candidate]:
-    """A check's candidates: our best with and without a reordering, the composite, and the vendor's likeliest."""
+    """A check's candidates: our best, also without a reordering, the composite, and the vendor's likeliest."""
     ours = [each.candidate for each in itertools.islice(estimate.kernels(), 1)]
     if ours and reordering.reorders(ours[0]):
         ours += itertools.islice((each.candidate for each in estimate.kernels(may_reorder=False)), 1)
+    elif ours and not (estimate.steps or estimate.is_long):
+        ours = [each.candidate for each in itertools.islice(estimate.kernels(may_reorder=False), _CHECKED_KERNELS)]
     composite = estimate.composite()
     vendors = itertools.islice(estimate.vendors(), 1 if estimate.steps else _EARLY_VENDORS)
     return [*ours, *([composite.candidate] if composite else []), *vendors]

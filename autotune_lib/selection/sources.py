@@ -27,7 +27,7 @@ from autotune_lib.selection.options import Options
 from autotune_lib.selection.probe import check, probe
 
 # An estimate that promises less may lose to the vendor. A check costs many short calls, so those need more doubt.
-_SURE_GAIN, _LIKELY_GAIN = 1.5, 1.15
+_SURE_GAIN, _LIKELY_GAIN = 1.5, 1.25
 _OF_THE_VALUES = ("stored_bytes", "has_symmetric_values")
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
 
@@ -179,7 +179,7 @@ def _for_matrix(problem: Problem, options: Options, estimate: Estimate, now: Cir
         yield now.estimated
     if now.may_launch and is_long(problem):
         _look_for_communities(problem, estimate)
-    if now.may_launch and options.mode == "auto" and now.wait and _is_unsure(problem, estimate):
+    if now.may_launch and options.mode == "auto" and now.wait and _is_unsure(estimate):
         now.wait()
         checked = from_decisions.choices(found, options.margin) if (found := check(problem, options, estimate)) else ()
         yield from (dataclasses.replace(each, is_settled=False) for each in checked)
@@ -193,14 +193,14 @@ def _look_for_communities(problem: Problem, estimate: Estimate) -> None:
             reordering.look_for_communities(problem)
 
 
-def _is_unsure(problem: Problem, estimate: Estimate) -> bool:
+def _is_unsure(estimate: Estimate) -> bool:
     """Whether the estimate's pick needs a check: it may lose to the vendor, or reorder the rows for no gain."""
     first = next(estimate.choices(), None)
     if not (first and first.time_us):
         return False
     gain = (estimate.vendor_us or math.inf) / first.time_us
-    if not is_long(problem):
-        return gain < _LIKELY_GAIN
+    if not estimate.is_long:
+        return gain < _LIKELY_GAIN or (estimate.vendor_us is not None and estimate.predictor.has_lost_nearby)
     return reordering.reorders(first.candidate) or gain < _SURE_GAIN or not estimate.knows_the_vendor
 
 

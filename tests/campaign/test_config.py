@@ -10,8 +10,10 @@ from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign.config import load_campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.jobs import jobs_of
+from autotune_lib.campaign.work import Work
 from autotune_lib.gpu import driver
 from tests.emulation.device import GPU
+from tests.matrices import csr
 
 STENCIL = "matrices:\n  - {generate: stencil, points: 5, side: 4}\n"
 
@@ -120,3 +122,9 @@ def test_other_columns_are_another_job(emulated, name):
     Path(name).write_text("0 1\n")
     texts = (f"matrices: {{file: {name}, columns: {columns}}}" for columns in ([0, 1], [1, 0]))
     assert len({job.output() for text in texts for job in jobs_of(campaign(text))}) == 2
+
+
+@pytest.mark.parametrize("values", [[1, 2, 2, 3], [0.1, 2, 3, 4]])
+def test_the_values_that_are_tuned_are_as_symmetric_as_the_user_s(values):
+    matrix = csr([0, 2, 4], [0, 1, 0, 1], values, (2, 2))
+    assert Work().as_measured(matrix).is_symmetric() == (values[1] == values[2])

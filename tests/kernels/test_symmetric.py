@@ -9,9 +9,10 @@ from autotune_lib.matrix.csr import to_host
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sparse import Request
 from autotune_lib.programs.candidate import Candidate
+from autotune_lib.selection import estimate
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.table import legal
-from tests.kernels.configurations import problem_of
+from tests.kernels.configurations import STRUCTURED, problem_of
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import csr, signed
 
@@ -42,7 +43,7 @@ def runner(device, name, matrix, dtype="float64", **given):
     return Runner(device, Candidate(name, configuration), matrix, dtype)
 
 
-@pytest.mark.parametrize("name", ["spmv_half_dia", "spmv_blocks"])
+@pytest.mark.parametrize("name", STRUCTURED)
 def test_configurations(device, name):
     matrix = as_csr(mesh(3))
     configurations = legal(problem(device, matrix).space(catalogue()[name])).configurations()
@@ -74,7 +75,7 @@ def test_columns_on_either_side_of_16_bits(device, reach):
     runner(device, "spmv_blocks", as_csr(scipy.sparse.kron(graph, [[1, 2], [2, 3]], "csr"))).check()
 
 
-@pytest.mark.parametrize("name", ["spmv_half_dia", "spmv_blocks"])
+@pytest.mark.parametrize("name", STRUCTURED)
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_poison_reaches_only_the_rows_that_use_it(device, name, poison):
     matrix, x = abs(mesh(3, holes=2)), np.ones(210)
@@ -97,7 +98,7 @@ def test_one_bit_breaks_the_symmetry_and_the_order_of_columns_does_not(device):
         runner(device, "spmv_half_dia", as_csr(matrix))
 
 
-@pytest.mark.parametrize("name", ["spmv_half_dia", "spmv_blocks"])
+@pytest.mark.parametrize("name", STRUCTURED)
 def test_a_repeated_entry_is_refused(device, name):
     matrix = mesh(3)
     repeated = csr(
@@ -107,22 +108,32 @@ def test_a_repeated_entry_is_refused(device, name):
         runner(device, name, repeated)
 
 
-@pytest.fixture
-def only_symmetric_kernels_win(monkeypatch):
-    from autotune_lib.selection import estimate
-
+@pytest.fixture(params=STRUCTURED)
+def winner(request, monkeypatch):
+    """A kernel that the estimate picks for any symmetric matrix that it takes."""
     kernels = estimate.Estimate.kernels
 
     def preferring(self, *arguments, **named):
         if self._problem.variables["has_symmetric_values"]:
-            default = self._problem.space(catalogue()["spmv_blocks"]).default()
-            yield estimate._estimated(Candidate("spmv_blocks", default), 1.0)
+            default = self._problem.space(catalogue()[request.param]).default()
+            yield estimate._estimated(Candidate(request.param, default), 1.0)
         yield from kernels(self, *arguments, **named)
 
     monkeypatch.setattr(estimate.Estimate, "kernels", preferring)
+    return request.param
 
 
-def test_new_values_need_not_be_symmetric(put, only_symmetric_kernels_win):
+@pytest.mark.parametrize("M", [None, "amg"])
+def test_a_solve(put, winner, M):
+    springs = abs(mesh(3, nodes=500))
+    matrix = (scipy.sparse.diags_array(springs.sum(1) + 0.01) - springs).tocsr()
+    with at.options(mode="estimate"):
+        x, info = at.linalg.cg(A := at.SparseMatrix(matrix), b := put(signed(1500)), rtol=1e-10, M=M)
+        assert not info and at.explain("spmv", A, b).kernel == winner
+    np.testing.assert_allclose(matrix @ to_host(x), signed(1500), atol=1e-8)
+
+
+def test_new_values_need_not_be_symmetric(put, winner):
     matrix, x = mesh(3), put(signed(210))
     A, kernels = at.SparseMatrix(matrix), []
     for values in (matrix.data, signed(matrix.nnz, 7), 2 * matrix.data):
@@ -130,7 +141,7 @@ def test_new_values_need_not_be_symmetric(put, only_symmetric_kernels_win):
             plan = at.plan("spmv", A.with_values(values), x)
         expected = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape) @ signed(210)
         np.testing.assert_allclose(to_host(plan(x)), expected)
-        kernels.append(plan.explanation.parameters.get("mirrored", 0))
+        kernels.append(plan.explanation.kernel == winner and plan.explanation.parameters.get("mirrored", 1))
     assert kernels == [1, 0, 1]
 
 

@@ -78,7 +78,7 @@ def test_so_is_that_of_a_solve(put, compiled_here):
 @pytest.mark.usefixtures("in_step")
 def test_so_is_a_first_choice_that_needs_a_check(use, compiled_here, monkeypatch):
     monkeypatch.setattr(sources, "is_long", lambda _: True)
-    monkeypatch.setattr(sources, "_is_unsure", lambda *_: True)
+    monkeypatch.setattr(sources, "_is_unsure", lambda _: True)
     (each := use("spmm")).run()
     compiled_here.clear()
     assert serving(each.run(PAID + 1)).basis is Basis.PROBE and compiled_here == []

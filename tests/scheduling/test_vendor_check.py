@@ -5,6 +5,7 @@ import pytest
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
+from autotune_lib.gpu import cusparse
 from autotune_lib.programs import verification
 from tests.emulation import libraries
 from tests.emulation.device import DeviceArray
@@ -66,3 +67,22 @@ def test_another_thread_may_pass_a_check_during_the_lookup(emulated):
     verification._passed.extend([Interrupting(), Interrupting()])
     with at.options(mode="replay"):
         assert at.explain("spmv", wrap(MATRIX), on_device(np.ones(MATRIX.shape[1]))).kernel.startswith("cusparse")
+
+
+def test_no_gain_is_claimed_over_another_cusparse_and_the_check_comes_before_the_probe(emulated, monkeypatch):
+    emulated.vendor_us = 0.01
+    monkeypatch.setattr(cusparse, "version", lambda: "13.1.0")
+    monkeypatch.setattr("autotune_lib.selection.sources._is_unsure", lambda _: False)
+    first = (use := Use(on_device)).call(1000)
+    assert (first.basis, first.expected_gain) == ("estimate", None)
+    assert use.call(8000).kernel.startswith("cusparse") and not stored()
+
+
+def test_a_decision_beside_another_cusparse_is_not_followed(emulated, monkeypatch):
+    with at.options(mode="probe", probe_ms=0.01):
+        assert Use(on_device).call().basis == "probe"
+    with at.options(mode="estimate"):
+        assert Use(on_device).call().basis == "probe"
+        monkeypatch.setattr(cusparse, "version", lambda: "13.1.0")
+        found = Use(on_device).call()
+    assert (found.basis, found.expected_gain) == ("estimate", None)

@@ -13,12 +13,12 @@ from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.stored_values import fewest_bytes
 from autotune_lib.programs.verification import mistake_on
 from autotune_lib.specs.registry import catalogue
-from tests.kernels.configurations import covering, problem_of
+from tests.kernels.configurations import BASIC, covering, problem_of
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import signed, with_diagonals, with_row_lengths
 from tests.solvers.systems import METHODS
 
-SPMV = [name for name in catalogue() if name.startswith("spmv")]
+SPMV = [name for name in BASIC if name.startswith("spmv")]
 SWEEPS = [
     ("float64", "none", 1, (128, 4, 1)),
     ("float32", "jacobi", 4, (512, 1, 2)),

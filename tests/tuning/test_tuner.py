@@ -20,17 +20,22 @@ from autotune_lib.tuning.journal import Journal, Journals, add_ending
 from autotune_lib.tuning.replay import replay
 from autotune_lib.tuning.results import Trial
 from autotune_lib.tuning.settings import Settings, Strategy
+from tests.kernels.configurations import STRUCTURED
 from tests.matrices import signed, with_diagonals
 from tests.records import ELL
 from tests.tuning.conftest import MATRIX
 from tests.tuning.toy import DOES_NOT_COMPILE, SKIPS_LAST_ROW
 
 
-def test_every_real_kernel_is_tuned_and_the_winner_is_dispatched(tune, put, tmp_path):
+def test_every_real_kernel_is_tuned_and_the_winner_is_dispatched(tune, put, tmp_path, monkeypatch):
     matrix = with_diagonals(200, 200, [-3, 0, 1, 2, 9])
     result = tune(matrix, strategy="random_sample", max_evaluations=2)
     assert [trial for trial in result.trials if trial.failure] == []
-    not_for_graphs = {spec.name for spec in specs_for("spmv", "float64")} - {"spmv_teams", "spmv_communities"}
+    not_for_graphs = {spec.name for spec in specs_for("spmv", "float64")} - {
+        "spmv_teams",
+        "spmv_communities",
+        *STRUCTURED,
+    }
     assert {record.kernel for record in result.records} > not_for_graphs
 
     store.merge_into(tmp_path / "tuned.sqlite", result.records)
@@ -40,6 +45,11 @@ def test_every_real_kernel_is_tuned_and_the_winner_is_dispatched(tune, put, tmp_
         np.testing.assert_allclose((A @ put(x)).get(), A.to_scipy() @ x, atol=1e-13)
     best = min(result.records, key=lambda record: record.time_us)
     assert (found.kernel, found.parameters, found.basis) == (best.kernel, best.parameters, "record")
+
+    monkeypatch.setattr("autotune_lib.gpu.cusparse.version", lambda: "13.1.0")
+    with at.options(database="tuned.sqlite"):
+        found = at.explain("spmv", wrap(matrix), put(x))
+    assert (found.kernel, found.basis, found.expected_gain) == (best.kernel, "hint", None)
 
 
 @pytest.mark.parametrize("backend", ["cupy", pytest.param("pycuda", marks=pytest.mark.gpu)])

@@ -15,7 +15,7 @@ parameters:
   vectors: {values: [1, 2, 4], default: 1 if packs <= 8 else 2 if packs <= 16 else 4}
   lanes: {values: [1, 2, 4, 8, 16, 32], default: 1.5 * packs / vectors}
   unroll: {values: [1, 2, 4, 8], default: "min(lanes, 8 / vectors)"}
-  piece_length: {values: [16, 32, 64], default: 32}
+  piece_length: {values: [16, 32, 64], default: 16}
   sort_window: {kind: nominal, values: [1, 1024], default: 1}
 
 restrictions:
@@ -25,7 +25,7 @@ worth_trying:
   - cols >= 2 * rows and rows * width * value_bytes <= 1000000
   - lanes >= min(8, packs / 2) and lanes * vectors < 2 * packs and lanes <= 16 and block_size == 128
   - unroll * vectors == min(8, lanes * vectors) or unroll == min(4, lanes)
-  - piece_length == 16 or piece_length < 2 * nnz / cols
+  - piece_length == 16 and sort_window == 1
 
 format:
   name: column_pieces

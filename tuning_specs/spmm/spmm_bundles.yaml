@@ -27,7 +27,7 @@ worth_trying:
   - lanes >= min(8, packs) and lanes * vectors < 2 * packs and lanes * vectors >= packs / 2
   - unroll == min(lanes / bundle_rows, 8 / vectors) and bundle_rows * vectors * vector <= 32
   - piece_length <= 4 * row_mean and (piece_length >= 64 or nnz < 4000000)
-  - block_size == 128 or row_mean > 200
+  - block_size == 128
 
 format:
   name: bundle_teams

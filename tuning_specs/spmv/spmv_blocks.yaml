@@ -19,7 +19,7 @@ restrictions:
   - has_symmetric_values or not mirrored
 
 worth_trying:
-  - lanes * unroll <= 2 * row_max / node_unknowns
+  - lanes * unroll <= 2 * row_max / node_unknowns and block_size == 128
 
 format:
   name: blocks
