@@ -4,6 +4,7 @@ Dense operands are [rows, heads, width]. Per-entry ones are [entries, heads], in
 Dense operands are cast piece by piece, so that no float64 copy of a whole one is made.
 """
 
+import math
 from collections.abc import Iterator
 from importlib import import_module
 
@@ -33,6 +34,11 @@ def extreme_at(array: Array, rows: Array, terms: Array, is_maximum: bool = True)
     """Applies `maximum.at` or `minimum.at`. CuPy's round float64 to float32, so they get order-preserving integers."""
     xp = array_module(array)
     extreme = xp.maximum if is_maximum else xp.minimum
+    if xp is np and terms.ndim > 1 and array.flags.c_contiguous:  # NumPy's `at` is quick only along one axis
+        width = math.prod(array.shape[1:])
+        places = rows.astype("int64")[:, None] * width + np.arange(width)
+        extreme.at(array.reshape(-1), places.ravel(), np.broadcast_to(terms, (len(rows), *array.shape[1:])).ravel())
+        return
     if xp is np or array.dtype != "float64":
         extreme.at(array, rows, terms)
         return
