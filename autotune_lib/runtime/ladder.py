@@ -216,7 +216,7 @@ class Ladder:
             call_us = unformatted_us(self._case, matrix, self._device.gpu)
             return min(self._choosing_us, probing_us) / max(LEAST_CALL_US, call_us)
         if self._rung is Rung.CHOSEN:
-            probing_us = _CHECK_PAYBACK * reordering.communities_us(matrix.nnz)
+            probing_us = min(probing_us, _CHECK_PAYBACK * reordering.communities_us(matrix.nnz))
         elif self._rung is Rung.TIMED:
             probing_us += _PAYBACK * energy_probe.COST_US
         return max(_CALLS_BEFORE_PROBE, probing_us / max(LEAST_CALL_US, self._serving[0].time_us or 0))

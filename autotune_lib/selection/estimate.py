@@ -23,6 +23,7 @@ from autotune_lib.specs.table import Table, is_ruled_out, worth_trying
 _DIVERSITY = 0.05  # the logarithm of the penalty on configurations that resemble one already picked
 # Assumed times, as multiples of the most general kernel's, if no neighbour has a record.
 _VENDOR, _COMPOSITE = 2.0, 1.3
+_WIDER = 2
 _COMPOSITE_HANDICAP = 1.03  # a composite's records have tuned steps, but here the steps are only estimated
 
 
@@ -155,6 +156,11 @@ class Estimate:
 
     @cached_property
     def _composite_us(self) -> float:
+        """Its time beside the fused kernel's holds only near the tuned widths. Beyond those, its steps add up."""
+        if self._problem.case.width > _WIDER * max(
+            (each.width for each in self.predictor.nearby_winners), default=np.inf
+        ):
+            return sum(step.general_us for step in self.steps.values())
         ratio = self.predictor.over_general([f"{self._problem.case.op}_pipeline"], _COMPOSITE, self._could_match)
         return self.general_us * ratio * _COMPOSITE_HANDICAP
 
@@ -176,10 +182,8 @@ class Estimate:
 
     @cached_property
     def knows_the_vendor(self) -> bool:
-        """Whether the nearest records were raced against this version of cuSPARSE."""
-        return all(
-            each.subject.records[0].was_raced_against(cusparse.version()) for each in self.predictor.neighbours[:1]
-        )
+        """Whether one of the nearest records was raced against this version of cuSPARSE."""
+        return any(each.was_raced_against(cusparse.version()) for each in self.predictor.nearby_winners)
 
     @cached_property
     def vendor_us(self) -> float | None:

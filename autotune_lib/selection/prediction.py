@@ -218,9 +218,8 @@ class Predictor:
         return self._support.get(kernel, 0)
 
     @property
-    def has_lost_nearby(self) -> bool:
-        """Whether the vendor was the fastest on one of the nearest neighbours."""
-        return any(each.subject.records[0].candidate.is_vendors for each in self.neighbours[:_NEARBY])
+    def nearby_winners(self) -> list[Record]:
+        return [each.subject.records[0] for each in self.neighbours[:_NEARBY]]
 
     def has_reordered(self, kernel: str) -> bool:
         """Whether a neighbour has a record of this kernel that reorders the rows."""

@@ -200,7 +200,8 @@ def _is_unsure(estimate: Estimate) -> bool:
         return False
     gain = (estimate.vendor_us or math.inf) / first.time_us
     if not estimate.is_long:
-        return gain < _LIKELY_GAIN or (estimate.vendor_us is not None and estimate.predictor.has_lost_nearby)
+        has_lost = any(each.candidate.is_vendors for each in estimate.predictor.nearby_winners)
+        return gain < _LIKELY_GAIN or (has_lost and estimate.vendor_us is not None)
     return reordering.reorders(first.candidate) or gain < _SURE_GAIN or not estimate.knows_the_vendor
 
 

@@ -68,7 +68,8 @@ launch:
   blocks: slabs * task_blocks
 
 cost:
-  gathers: nnz * (max(1, 128 / (width * value_bytes)) if many_heads else 1)  # a narrow head still takes a whole line
+  # A narrow head still takes a whole line, and each slab of the values gathers all of the keys again.
+  gathers: nnz * (max(1, 128 / (width * value_bytes)) if many_heads else 1) * (slabs / heads * width + value_width) / (width + value_width)
   slab_bytes: (width + min(tile, value_width)) * value_bytes
   steps: min(row_max, piece_length * min(hub_pieces, max(1, row_max * lanes / (block_size * piece_length)))) / unroll + 2
   reorders: sort_window == 0
