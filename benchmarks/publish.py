@@ -10,7 +10,6 @@ from autotune_lib.campaign.inputs import Input, inputs_of
 from autotune_lib.campaign.jobs import JOURNAL_NAME, RECORDINGS, JobResult, recording_path
 from autotune_lib.campaign.run_job import tuned_cases
 from autotune_lib.database import store
-from autotune_lib.gpu import cusparse
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
@@ -50,7 +49,7 @@ def tune(device: Device, campaign: Campaign, sources: Sequence[Input] = ()) -> I
 def _tune_matrix(device: Device, campaign: Campaign, source: Input) -> list[CaseResult]:
     (device_matrix, found), path = upload(device, campaign, source), recording_path(device.gpu.model, source.name)
     earlier = [each for each in recorded(path) if each.fingerprint == found.fingerprint]
-    done = {each.case for each in _sound(earlier) if all(r.was_raced_against(cusparse.version()) for r in each.records)}
+    done = {each.case for each in _sound(earlier) if all(r.knows_the_vendor for r in each.records)}
     cases = _lacking(device_matrix.matrix, campaign.cases(device_matrix.matrix), done)
     if not cases:
         return []

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
+from autotune_lib.gpu import cusparse
 from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
@@ -65,9 +66,10 @@ class Record(BaseModel):
         """The speed-up over the vendor's best algorithm."""
         return self.vendor_us / self.time_us if self.vendor_us else None
 
-    def was_raced_against(self, version: str) -> bool:
-        """Whether its verdict holds beside this version of cuSPARSE. It does if there is none, or none took part."""
-        return not version or self.versions.get("cusparse", version) == version
+    @property
+    def knows_the_vendor(self) -> bool:
+        """Whether its verdict holds beside the cuSPARSE that is installed."""
+        return cusparse.is_like(self.versions.get("cusparse", ""))
 
     @property
     def measured_on(self) -> Gpu:

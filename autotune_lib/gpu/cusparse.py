@@ -48,6 +48,11 @@ def version() -> str:
         return ""
 
 
+def is_like(rival: str) -> bool:
+    """Whether the verdict of a race against that version holds here. It does if either side had no cuSPARSE."""
+    return not rival or version() in ("", rival)
+
+
 def describe_matrix(layout: str, sizes: tuple[int, ...], addresses: list[int], dtype: str) -> int:
     """A descriptor with 32-bit indices. `sizes` and `addresses` are in the order of cuSPARSE's constructor."""
     cusparse = library()

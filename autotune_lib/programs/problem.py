@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune_lib.gpu import cusparse
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.matrix.formats import FORMATS
@@ -26,12 +27,12 @@ from autotune_lib.programs.features import find_features
 from autotune_lib.programs.overlap import always_overlaps, waiting_source
 from autotune_lib.programs.program import Program
 from autotune_lib.programs.stored_values import fewest_bytes, placed
-from autotune_lib.programs.symmetry import value_features
+from autotune_lib.programs.symmetry import SYMMETRIC, value_features
 from autotune_lib.programs.vendor import vendor_program
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
-from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES
+from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, VALUE_FEATURES
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,18 @@ class Problem:
     def vendor_kernels(self) -> Sequence[str]:
         return self.operation.vendor_kernels
 
+    @property
+    def exact_vendors(self) -> Sequence[str]:
+        """Those that may serve a call. A matrix has none where cuSPARSE is missing."""
+        found = self.operation.exact_vendors(self.case)
+        return found if not (found and self.has_matrix) or cusparse.version() else ()
+
     def space(self, spec: Spec[Any]) -> Space[Any]:
         """Returns the spec's search space for this problem. A user's kernel always gets values in the call's dtype."""
         if self.has_matrix and not spec.is_shipped:
-            return Space(spec, self.case.dtype, self.variables | {"stored_bytes": self.variables["value_bytes"]})
+            plain = self.variables | VALUE_FEATURES | {"stored_bytes": self.variables["value_bytes"]}
+            own = VALUE_FEATURES.keys() & {*spec.file.parameters, *spec.file.terms}
+            return Space(spec, self.case.dtype, {name: each for name, each in plain.items() if name not in own})
         return Space(spec, self.case.dtype, self.variables)
 
     def sample(self) -> Sample:
@@ -170,6 +179,13 @@ class Problem:
             if spec.name == candidate.kernel:
                 return self.space(spec).is_legal(candidate.parameters)
         return candidate.kernel in self.vendor_kernels
+
+    def needs_symmetry(self, candidate: Candidate) -> bool:
+        """Whether a candidate from a file is refused only because these values are not symmetric."""
+        if self.features.get(SYMMETRIC, 1):
+            return False
+        symmetric = dataclasses.replace(self, features={**self.features, SYMMETRIC: 1})
+        return not self.accepts(candidate) and symmetric.accepts(candidate)
 
     def specs_of(self, candidate: Candidate) -> list[Spec[Any]]:
         """Returns the specs of the kernels that the candidate launches."""

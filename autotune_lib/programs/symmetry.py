@@ -9,6 +9,7 @@ from autotune_lib.matrix.features import SKETCH_BITS, distinct_pairs, sketch_slo
 from autotune_lib.matrix.formats.stored import MAX_PADDING
 from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
 
+SYMMETRIC = "has_symmetric_values"
 _UNKNOWNS = range(2, 7)
 _LEAST_REUSE, _MOST_PADDING, _LONGEST_ROW = 1.5, 1.3, 1024  # of a matrix whose blocks are worth storing
 _BLOCKS_EACH = 8
@@ -17,7 +18,7 @@ _BLOCKS_EACH = 8
 class _Findings(NamedTuple):
     is_asymmetric: int
     is_unsorted: int  # a row's columns do not rise. It is known only for a symmetric matrix
-    reach: int  # the largest distance of an entry from the diagonal
+    reach: int  # the largest distance of an entry from the diagonal. It is known only where blocks are sought
     marks: list[int]  # for each number of unknowns, those that its blocks have left in a sketch
 
 
@@ -52,5 +53,8 @@ def value_features(device: Device, matrix: Csr, values: Array, features: Mapping
     counts = {size: distinct_pairs(nnz, marks) for size, marks in zip(_UNKNOWNS, found.marks, strict=True) if marks}
     fitting = [size for size, count in counts.items() if count * size**2 <= _MOST_PADDING * nnz]
     size = min(fitting, key=lambda each: counts[each] * (values.itemsize * each**2 + 4), default=1)
-    known: dict[str, float] = {"has_symmetric_values": int(not found.is_asymmetric), "furthest_entry": found.reach}
-    return known | ({"node_unknowns": size, "node_padding": max(1, counts[size] * size**2 / nnz)} if fitting else {})
+    known: dict[str, float] = {SYMMETRIC: int(not found.is_asymmetric)}
+    if fitting:
+        padding = max(1, counts[size] * size**2 / nnz)
+        known |= {"node_unknowns": size, "node_padding": padding, "furthest_entry": found.reach}
+    return known

@@ -15,6 +15,7 @@ from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
 from autotune_lib.programs.general import bind_general
 from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.symmetry import SYMMETRIC
 from autotune_lib.runtime.placement import Placement
 from autotune_lib.selection import energy_probe, from_decisions, reordering
 from autotune_lib.selection.choice import Basis, Choice
@@ -72,15 +73,17 @@ class Chooser:
     def first_choice(self, wait: Callable[[], None] | None, may_climb: bool = False) -> Serving:
         """Chooses and binds the second rung's kernel. `Circumstances` explains the arguments."""
         with self._device.setup():
-            choice, bound = self._fused(
-                *self._upload_and_choose(Circumstances(self.shared.estimated, may_climb, wait=wait))
-            )
+            choice, bound = self._fused(*self._upload_and_choose(Circumstances(None, may_climb, wait=wait)))
         is_guess = not choice.is_settled and choice.basis in (Basis.ESTIMATE, Basis.PROBE)
-        if not self.shared.estimated and (self._options.deterministic or is_guess):
-            self.shared.estimated = choice
+        if self._options.deterministic or is_guess:
+            self.shared.estimated.setdefault(self._is_symmetric, choice)
         self.shared.has_chosen = True
         self._placement.structure.quick_formats.pop(self._device.gpu.index, None)
         return choice, bound
+
+    @property
+    def _is_symmetric(self) -> bool:
+        return bool(self.problem.features.get(SYMMETRIC)) and not self._options.deterministic
 
     def untimed_first_choice(self) -> Serving | None:
         """Makes the first choice in the background. If that needs a check, compiles its kernels and returns None."""
@@ -102,7 +105,7 @@ class Chooser:
         uploaded = DeviceMatrix(device, matrix, placed.shared, {} if self._options.mode == "probe" else None)
         problem = Problem.of_matrix(uploaded, found.features, self._case, found.fingerprint).narrowed()
         self.problem = problem.on(placed)
-        chosen = choose(problem, self._options, now)
+        chosen = choose(problem, self._options, now._replace(estimated=self.shared.estimated.get(self._is_symmetric)))
         self._placement.hand_on(device.gpu.index)
         return chosen
 
@@ -118,7 +121,7 @@ class Chooser:
         if first.is_settled:
             return Rung.TIMED
         may_gain = reordering.may_have_communities(problem) and overflows_cache(problem) and not is_long(problem)
-        self._is_unraced = first.vendor_us is None and bool(problem.operation.exact_vendors(problem.case))
+        self._is_unraced = first.vendor_us is None and bool(problem.exact_vendors)
         return Rung.CHOSEN if may_gain or self._is_unraced else Rung.CHECKED
 
     def prepared_race(self, rung: Rung) -> PreparedRace | None:

@@ -23,7 +23,7 @@ class LadderProgress:
     calls: int = 0
     is_choosing: bool = False  # on another thread
     has_chosen: bool = False
-    estimated: Choice | None = None
+    estimated: dict[bool, Choice] = field(default_factory=dict)  # by whether it counted on symmetric values
 
 
 @dataclass

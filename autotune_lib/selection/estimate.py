@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from autotune_lib.database.records import Record
-from autotune_lib.gpu import cusparse
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
 from autotune_lib.selection import lookups
@@ -177,13 +176,13 @@ class Estimate:
     @cached_property
     def vendor_names(self) -> list[str]:
         """The vendor's exact algorithms. The one that most neighbours found fastest comes first."""
-        names = self._problem.operation.exact_vendors(self._problem.case)
+        names = self._problem.exact_vendors
         return sorted(names, key=lambda name: -self.predictor.support(name))
 
     @cached_property
     def knows_the_vendor(self) -> bool:
         """Whether one of the nearest records was raced against this version of cuSPARSE."""
-        return any(each.was_raced_against(cusparse.version()) for each in self.predictor.nearby_winners)
+        return any(each.knows_the_vendor for each in self.predictor.nearby_winners)
 
     @cached_property
     def vendor_us(self) -> float | None:
@@ -192,7 +191,7 @@ class Estimate:
             return None
 
         def counts(record: Record) -> bool:
-            return not self.knows_the_vendor or record.was_raced_against(cusparse.version())
+            return not self.knows_the_vendor or record.knows_the_vendor
 
         return self.general_us * self.predictor.over_general(self.vendor_names, _VENDOR, counts)
 

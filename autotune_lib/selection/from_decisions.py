@@ -19,10 +19,9 @@ def recall(problem: Problem, *methods: Method) -> Decision | None:
     """The first such stored decision whose kernels and cuSPARSE are unchanged. It loses kernels that are gone."""
     for path in decisions.stored(problem.device.gpu.model, problem.case, problem.fingerprint, methods):
         with tolerated():
-            if (decision := decisions.read(path)) and (
-                not decision.cusparse or decision.cusparse == cusparse.version()
-            ):
-                decision.timings = [each for each in decision.timings if problem.knows(each.candidate)]
+            if (decision := decisions.read(path)) and cusparse.is_like(decision.cusparse):
+                known = (each for each in decision.timings if problem.knows(each.candidate))
+                decision.timings = [each for each in known if not problem.needs_symmetry(each.candidate)]
                 if decision.ranked(1) and all(_is_current(problem, each) for each in decision.timings):
                     return decision
     return None

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from autotune_lib import paths
 from autotune_lib.database import objectives
 from autotune_lib.database.records import Record
-from autotune_lib.gpu import cusparse
 from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.symmetry import SYMMETRIC
 from autotune_lib.selection import lookups
 from autotune_lib.selection.choice import Basis, Choice
 from autotune_lib.selection.options import Options
@@ -17,7 +18,6 @@ from autotune_lib.selection.reordering import reorders, unordered_us
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.hashes import OWN
 
-_SYMMETRIC = "has_symmetric_values"
 _NEAR = math.log(4)  # a record can be a hint if no size differs by more than a factor of 4
 
 
@@ -36,11 +36,11 @@ def _measured(record: Record, why: str, **evidence: Any) -> Choice:
 
 
 def _still_counts(problem: Problem, record: Record) -> bool:
-    """Whether a record counts: all do, except those of a kernel that is unknown here or of a user's edited kernel."""
+    """Whether a record counts: not if its kernel is unknown here, is for other values, or is a user's edited one."""
     candidate = record.candidate
-    return problem.knows(candidate) and (
-        OWN not in record.source_hash or problem.is_current(candidate, record.source_hash)
-    )
+    if not problem.knows(candidate) or problem.needs_symmetry(candidate):
+        return False
+    return OWN not in record.source_hash or problem.is_current(candidate, record.source_hash)
 
 
 def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
@@ -55,9 +55,8 @@ def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
             winner = next((each for each in found if _still_counts(problem, each)), None)
             if not (winner and problem.accepts(winner.candidate)):
                 continue
-            if (
-                winner.features.get(_SYMMETRIC, 1) < problem.variables[_SYMMETRIC]
-            ):  # it had fewer kernels to choose from
+            # A shipped record of other values has not met the kernels for symmetric ones, which the estimate knows.
+            if path.parent == paths.PUBLISHED and winner.features.get(SYMMETRIC, 1) < problem.variables[SYMMETRIC]:
                 continue
             if winner.gpu != model:
                 why = f"fastest on this matrix on another model, the {winner.gpu}, in {path}"
@@ -65,7 +64,7 @@ def for_matrix(problem: Problem, options: Options) -> Iterator[Choice]:
             elif not problem.is_current(winner.candidate, winner.source_hash):
                 why = f"fastest on this matrix before the kernel was edited, in {path}; tune again to confirm it"
                 yield Choice(winner.candidate, Basis.HINT, why)
-            elif not winner.was_raced_against(cusparse.version()):
+            elif not winner.knows_the_vendor:
                 why = f"fastest on this matrix beside another cuSPARSE, {winner.versions['cusparse']}, in {path}"
                 yield Choice(winner.candidate, Basis.HINT, why)
             else:
@@ -131,5 +130,5 @@ def for_energy(problem: Problem, options: Options) -> Iterator[Choice]:
         for record in objectives.ranked(current, options.objective, options.max_slowdown):
             why = f"the {goal} among {len(measured)} records, {record.origin} on the {model}, in {path}"
             choice = _measured(record, why, energy_uj=record.energy_uj, vendor_uj=vendor_uj)
-            is_comparable = not problem.has_matrix or record.was_raced_against(cusparse.version())
+            is_comparable = not problem.has_matrix or record.knows_the_vendor
             yield choice if is_comparable else dataclasses.replace(choice, vendor=None, vendor_us=None, vendor_uj=None)

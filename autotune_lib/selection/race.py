@@ -79,7 +79,7 @@ class Race:
             timings=self.timed() if method == "energy" else list(self.timings),
             sampled_share=self._problem.matrix.nnz / whole.matrix.nnz if whole else 1,
             date=datetime.date.today().isoformat(),
-            cusparse=cusparse.version() if self.timed(is_vendors=True) else "",
+            cusparse=cusparse.version() if problem.exact_vendors else "",
         )
 
     def store(self, method: Method, whole: Problem | None = None) -> Decision:

@@ -16,6 +16,7 @@ from autotune_lib.ops.case import Case
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.problem import Problem
+from autotune_lib.programs.symmetry import SYMMETRIC
 from autotune_lib.programs.verification import WrongResult, bind_verified
 from autotune_lib.selection import for_arrays, from_decisions, from_records, lookups, reordering
 from autotune_lib.selection.choice import Basis, Choice
@@ -28,7 +29,7 @@ from autotune_lib.selection.probe import check, probe
 
 # An estimate that promises less may lose to the vendor. A check costs many short calls, so those need more doubt.
 _SURE_GAIN, _LIKELY_GAIN = 1.5, 1.25
-_OF_THE_VALUES = ("stored_bytes", "has_symmetric_values")
+_OF_THE_VALUES = ("stored_bytes", SYMMETRIC)
 _RECALLED: dict[str, tuple[Method, ...]] = {"probe": FINISHED, "online": ("unfinished", *FINISHED)}
 
 

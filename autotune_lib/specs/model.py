@@ -18,7 +18,13 @@ from autotune_lib.specs.expressions import TooLarge, check_names, computed_with,
 from autotune_lib.specs.macros import words_in
 from autotune_lib.specs.nest import Nest
 from autotune_lib.specs.parameter import Parameter
-from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, CONSTANT_VARIABLES, GPU_VARIABLES, VARIABLE_NAMES
+from autotune_lib.specs.spec_variables import (
+    ARGUMENT_VARIABLES,
+    CONSTANT_VARIABLES,
+    GPU_VARIABLES,
+    VALUE_FEATURES,
+    VARIABLE_NAMES,
+)
 from autotune_lib.specs.vendor import Gemm
 
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
@@ -235,13 +241,14 @@ class SparseFile(SpecFile):
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
         stored = FORMATS[self.format.name]
-        known = self._check_space(VARIABLE_NAMES, stored.sizes)
+        variables = (*VARIABLE_NAMES, *(VALUE_FEATURES.keys() - {*self.parameters, *self.terms}))
+        known = self._check_space(variables, stored.sizes)
         check_names("constants", self.constants, self.terms)
         check_names("cost", self.cost.terms, known)
         check_names("cost.reorders", [self.cost.reorders], self.parameters)
         check_names("format.settings", self.format.settings.values(), known)
         check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers, *self.workspace, *ARGUMENT_VARIABLES})
-        check_names("untuned.when", [self.serves_when], self._with_terms(VARIABLE_NAMES))
+        check_names("untuned.when", [self.serves_when], self._with_terms(variables))
         return self
 
 

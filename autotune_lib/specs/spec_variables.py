@@ -32,10 +32,9 @@ CONSTANT_VARIABLES = (
 ARGUMENT_VARIABLES = ("width", "value_width", "heads")
 GPU_VARIABLES = ("multiprocessors", "max_shared_bytes")
 L2_BYTES = "_l2_bytes"  # for the cost model. A spec's names begin with a letter, so none can clash with it
-# Found with the values, and only for SpMV. These are their values where they are not looked for.
+# Found with the values, for our own SpMV kernels. Any other kernel sees these values, unless it has such a name itself.
 VALUE_FEATURES = {"has_symmetric_values": 0, "node_unknowns": 1, "node_padding": 1, "furthest_entry": 2**31}
 VARIABLE_NAMES = (
-    *VALUE_FEATURES,
     *FEATURE_NAMES,
     *CONSTANT_VARIABLES,
     *ARGUMENT_VARIABLES,

@@ -11,6 +11,7 @@ from autotune_lib.ops.sparse import Request
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.selection import estimate
 from autotune_lib.specs.registry import catalogue
+from autotune_lib.specs.spec import load_spec
 from autotune_lib.specs.table import legal
 from tests.kernels.configurations import STRUCTURED, problem_of
 from tests.kernels.spmv_runner import Runner
@@ -153,3 +154,23 @@ def test_a_symmetric_matrix_s_transpose_shares_its_formats(put, is_symmetric):
     assert bool(A._state.ladders) == is_symmetric != bool(A.T._state.ladders)
     given = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
     np.testing.assert_allclose(to_host(at.spmm(A.T, put(X), put(values))), given.T @ X)
+
+
+def test_a_probe_of_symmetric_values_serves_other_values(put):
+    matrix, x = mesh(3), put(signed(210))
+    with at.options(mode="probe", probe_ms=60_000):
+        assert any(each.parameters.get("mirrored") for each in at.explain("spmv", at.SparseMatrix(matrix), x).timings)
+    with at.options(mode="replay"):
+        found = at.explain("spmv", at.SparseMatrix(matrix).with_values(signed(matrix.nnz, 7)), x)
+    assert found.basis == "probe" and not any(each.parameters.get("mirrored") for each in found.timings)
+
+
+def test_a_user_s_spec_may_have_the_names_of_our_variables(device, tmp_path):
+    (tmp_path / "own.cu").write_text("__global__ void own(int rows) { static_assert(node_unknowns == 7); }")
+    (tmp_path / "own.yaml").write_text(
+        "{version: 1, name: own, operation: spmv, source: own.cu, dtypes: [float64], parameters: {furthest_entry: [1]},"
+        " terms: {node_unknowns: '7'}, constants: [node_unknowns], format: {name: ell}, arguments: [rows],"
+        " launch: {threads: 32, blocks: rows}}"
+    )
+    space = problem(device, as_csr(mesh(3))).space(load_spec(tmp_path / "own.yaml"))
+    assert space.constants(space.default())["node_unknowns"] == 7 and not space.variables["has_symmetric_values"]

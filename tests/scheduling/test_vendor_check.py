@@ -86,3 +86,11 @@ def test_a_decision_beside_another_cusparse_is_not_followed(emulated, monkeypatc
         monkeypatch.setattr(cusparse, "version", lambda: "13.1.0")
         found = Use(on_device).call()
     assert (found.basis, found.expected_gain) == ("estimate", None)
+
+
+@pytest.mark.parametrize("mode", ["auto", "probe", "replay"])
+def test_every_mode_works_without_cusparse(emulated, monkeypatch, mode):
+    emulated.vendor_us = 0.01
+    monkeypatch.setattr(cusparse, "version", lambda: "")
+    with at.options(mode=mode, probe_ms=0.01):
+        assert Use(on_device).call(300).kernel.startswith("spmv")
