@@ -76,15 +76,15 @@ def _users_picks(problem: Problem, database: str) -> dict[str, tuple[Choice, Bou
 
 def _vendor_in_our_order(problem: Problem, ours: Candidate, line: Line) -> Line:
     """The time of cuSPARSE's best algorithm on the rows by their communities, if that is how we take them."""
-    device, is_alone = problem.device, line["vendor"] in problem.vendor_kernels
-    if not (is_alone and reorders(ours) and any(map(uses_communities, problem.specs_of(ours)))):
+    device, algorithms = problem.device, [name for name in problem.vendor_kernels if name in line["all_vendor_us"]]
+    if not (algorithms and reorders(ours) and any(map(uses_communities, problem.specs_of(ours)))):
         return {}
     if not (found := communities(device, problem.matrix)[0]):
         return {}
     ordered = problem.on(DeviceMatrix(device, with_rows(problem.matrix, found.order)))
     scratch = OPERATIONS[problem.case.op].scratch_operands(ordered.matrix, problem.case, device.xp)
     operands, times_us = launch_values(device, scratch), []
-    for name in line["all_vendor_us"]:
+    for name in algorithms:
         with suppress(*CANNOT_RUN):
             times_us.append(queued_time_us(device, ordered.bind(Candidate(name)), operands))
     return {"vendor_reordered_us": round(min(times_us), 3)}

@@ -62,8 +62,10 @@ class Job(BaseModel):
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
 
     def is_answered_by(self, result: "JobResult") -> bool:
-        """Whether a stored result is still valid. It is not if it failed before any case, or is of another file."""
+        """Whether a stored result holds: not if it failed before any case, or is of another file or cuSPARSE."""
         if result.error and not result.cases:
+            return False
+        if self.gpu and not all(record.knows_the_vendor for record in result.records):
             return False
         if result.file_digest:
             return self.matrix.file_digest() in (result.file_digest, None)  # a download may be deleted after its job

@@ -14,6 +14,8 @@ _GENERATED = {
     "stencil-points7-side64": "7 points, 64^3",
     "stencil-points7-side160": "7 points, 160^3",
     "stencil-points27-side100": "27 points, 100^3",
+    "symmetric-stencil-points7-side150": "7 points, 150^3",
+    "symmetric-stencil-points27-side96": "27 points, 96^3",
     "rmat-scale20-edges_per_node16": "R-MAT 20",
     "rmat-scale18-edges_per_node256": "R-MAT 18",
     "uniform-nodes200000-edges800000": "uniform",

@@ -7,13 +7,17 @@ from autotune_lib import paths
 from autotune_lib.api.sparse_matrix import wrap
 from autotune_lib.campaign import jobs
 from autotune_lib.campaign.config import Campaign
+from autotune_lib.ops.sparse import Request
+from autotune_lib.programs.candidate import Candidate
 from autotune_lib.selection import background
+from autotune_lib.specs.registry import catalogue
 from benchmarks import online, publish, sparse_energy, suite
 from benchmarks.left_out import left_out
 from benchmarks.tables import all_of
 from tests.conftest import InStep
 from tests.emulation.install import install_tuner
-from tests.matrices import with_row_lengths
+from tests.kernels.configurations import problem_of
+from tests.matrices import planted, with_row_lengths
 from tests.tuning.toy import write_toy
 
 
@@ -53,3 +57,22 @@ def test_the_online_mode_is_raced_against_the_vendor(subjects, monkeypatch):
     monkeypatch.setattr(background, "_pool", InStep())
     monkeypatch.setattr(online, "_curve", curve)
     assert "| 2 of 2 |" in all_of("online", list(online.measure(subjects)))
+
+
+def test_cusparse_is_also_timed_in_our_order_when_the_winner_is_one_that_we_cannot_bind(emulated):
+    with emulated.setup():
+        problem = problem_of(emulated, planted(), "spmv", Request("float64"))
+        ours = Candidate("spmv_communities", problem.space(catalogue()["spmv_communities"]).default())
+        line = {
+            "vendor": "cusparse_spmv_op_alg2",
+            "all_vendor_us": {"cusparse_spmv_op_alg2": 1, "cusparse_csr_alg1": 2},
+        }
+        assert suite._vendor_in_our_order(problem, ours, line)["vendor_reordered_us"] > 0
+
+
+def test_a_result_from_beside_another_cusparse_is_tuned_again(subjects, monkeypatch):
+    result = jobs.JobResult.read(next(jobs.RECORDINGS.glob("*/*.json.gz")))
+    job = jobs.Job(gpu="any", matrix={"name": "any"}, work={})
+    assert job.is_answered_by(result)
+    monkeypatch.setattr("autotune_lib.gpu.cusparse.version", lambda: "13.1.0")
+    assert not job.is_answered_by(result)
