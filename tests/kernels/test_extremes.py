@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import autotune_lib as at
 from autotune_lib.api.sparse_matrix import wrap
@@ -13,7 +14,7 @@ from autotune_lib.specs.registry import specs_for
 from tests.kernels import spmv_runner
 from tests.kernels.configurations import problem_of
 from tests.kernels.dense_runner import Runner, default_of, row_by_row, shuffled
-from tests.matrices import csr, with_diagonals, with_row_lengths
+from tests.matrices import csr, with_row_lengths
 
 MATRIX = with_row_lengths([40, 3, 0, 55, 20] * 7, 60, distinct=True)
 LEAST = 2.0**-149
@@ -35,8 +36,10 @@ def test_subnormal_operands_and_values(array, stored):
 @pytest.mark.parametrize("kernel", names("spmv"))
 @pytest.mark.parametrize("stored", ["float32", "float64"])
 def test_every_spmv_kernel_and_format_keeps_subnormals(device, kernel, stored):
-    pattern = with_diagonals(40, 40, [-1, 0, 2])
-    matrix = dataclasses.replace(pattern, values=(LEAST * (np.arange(pattern.nnz) % 7)).astype(stored))
+    nodes = scipy.sparse.diags_array([1, 1, 1], offsets=[-2, 0, 2], shape=(40, 40), dtype=float)
+    blocks = scipy.sparse.kron(nodes, np.ones((2, 2)), "csr")  # symmetric, so that every kernel takes it
+    values = LEAST * ((blocks.tocoo().row + blocks.indices) % 7)
+    matrix = csr(blocks.indptr, blocks.indices, values.astype(stored), blocks.shape)
     with device.setup():
         candidate = default_of(problem_of(device, matrix, "spmv", Request("float32")), kernel)
     wanted = 3 * np.bincount(matrix.entry_rows(), matrix.values)

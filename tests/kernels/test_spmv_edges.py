@@ -7,7 +7,7 @@ import pytest
 
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.registry import specs_for
-from tests.kernels.configurations import covering
+from tests.kernels.configurations import STRUCTURED, covering
 from tests.kernels.spmv_runner import Runner
 from tests.matrices import around, with_diagonals, with_row_lengths
 
@@ -73,11 +73,12 @@ EDGES = {
     "spmv_ell": ell,
     "spmv_ellr": ell,
 }
+GENERAL = [spec.name for spec in specs_for("spmv", "float32") if spec.name not in STRUCTURED]
 
 
 @pytest.mark.parametrize(
     ("name", "dtype", "weighted", "configuration"),
-    [(spec.name, *chosen) for spec in specs_for("spmv", "float32") for chosen in covering(spec.name)],
+    [(name, *chosen) for name in GENERAL for chosen in covering(name)],
     ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else None,
 )
 def test_tile_edges(device, name, dtype, weighted, configuration, any_order):
