@@ -6,4 +6,4 @@ matrices:
   - {generate: blocks, block_rows: 2000, block_size: 6, blocks_per_row: 10}
 operations: [spmv]
 dtypes: [float32, float64]
-without_gpu: replay_published
+without_gpu: [apache1, bcsstk16, musae-github, road-COL, wave]  # the H100's recordings that are replayed with no GPU

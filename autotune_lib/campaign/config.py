@@ -49,7 +49,7 @@ class Campaign(Work):
     slurm: Slurm | None = None
     suitesparse_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://sparse.tamu.edu/MM"
     results: Path = paths.DEFAULT_RESULTS
-    without_gpu: Literal["replay_matching", "replay_published"] = "replay_matching"
+    without_gpu: Literal["replay_matching", "replay_published"] | list[str] = "replay_matching"  # or names to replay
 
     @field_validator("matrices", "kernels", "gpus", mode="before")
     @classmethod

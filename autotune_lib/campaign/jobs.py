@@ -157,6 +157,15 @@ def _add_own_specs(jobs: list[Job], campaign: Campaign) -> None:
         )
 
 
+def _published_jobs(campaign: Campaign) -> list[Job]:
+    """A job for each published recording that `without_gpu` names, or for all of them."""
+    files = {path.name.removesuffix(".json.gz"): path for path in _recording_files()}
+    names = dict.fromkeys(campaign.without_gpu if isinstance(campaign.without_gpu, list) else files)
+    if unknown := [name for name in names if slug(name) not in files]:
+        raise ValueError(f"without_gpu: {', '.join(unknown)} has no published recording; those are in {RECORDINGS}")
+    return [Job(gpu=None, matrix=Input(name=name), work=campaign.work, recording=files[slug(name)]) for name in names]
+
+
 def jobs_of(campaign: Campaign) -> list[Job]:
     slurm, inputs, work = campaign.slurm, with_transposes(campaign), campaign.work
     models: list[str | None] = list(slurm.gpus if slurm else dict.fromkeys(gpu.model for gpu in gpus_of(campaign)))
@@ -165,11 +174,8 @@ def jobs_of(campaign: Campaign) -> list[Job]:
         raise ValueError("slurm.gpus: name the cluster's GPU models, as in `gpus: {H100: {gres: 'gpu:h100:1'}}`")
     jobs = [Job(gpu=model, matrix=matrix, work=matrix.work(work)) for matrix in inputs for model in models or [None]]
     _add_own_specs(jobs, campaign)
-    if not (models or slurm) and campaign.without_gpu == "replay_published":
-        jobs = [
-            Job(gpu=None, matrix=Input(name=path.name.removesuffix(".json.gz")), work=work, recording=path)
-            for path in _recording_files()
-        ]
+    if not (models or slurm) and campaign.without_gpu != "replay_matching":
+        jobs = _published_jobs(campaign)
     for kernel in kernels:
         places = ["CPU" if slurm else open_host().gpu.model] if kernel.is_c else models or [None]
         jobs += [Job(gpu=model, matrix=Input(name=kernel.name), work=work, kernel=kernel) for model in places]

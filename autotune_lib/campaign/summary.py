@@ -1,8 +1,7 @@
 """The table that ends a campaign or a benchmark."""
 
-import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.database.objectives import cost, ranked
@@ -45,38 +44,60 @@ def pick(job: JobResult, result: CaseResult) -> Record:
     return (ranked(result.records, job.objective, job.max_slowdown) or result.records)[0]
 
 
-def summarise(results: Sequence[JobResult], most_rows: float = math.inf) -> str:
-    """The table of results. With more cases than `most_rows`, it lists those with the least speed-up over cuSPARSE."""
-    rows, gains, notes = [], [], []
-    cases = [(job, result) for job in results for result in job.cases if result.records]
-    for job, result in sorted(cases, key=lambda case: case[1].records[0].gpu):
-        best = pick(job, result)
-        if cost(best, job.objective) is None:
-            notes.append(f"warning: {job.matrix}, {label(best.case)} has no energy record, so its fastest is shown")
-        notes += (f"{job.matrix}, {label(best.case)}: {note}" for note in result.notes)
-        gain = best.gain
-        failed = sum(trial.failure is not None for trial in result.trials)
-        tried = f"{len(result.trials)}" + (f" ({failed} failed)" if failed else "")
-        figures = (
-            f"{best.time_us:.1f}",
-            f"{best.energy_uj:.0f}" if best.energy_uj else "-",
-            f"{gain:.2f}x" if gain else "-",
-        )
-        effort = (tried, f"{result.tuning_s:.1f}", f"{best.origin}, {best.gpu}")
-        rows.append((job.matrix, label(best.case), best.kernel, *figures, *effort))
-        if gain and best.op in OPERATIONS:
-            gains.append((f"{label(best.case)}, {best.origin}, {best.gpu}", job.matrix, gain))
+def _row(job: JobResult, result: CaseResult) -> dict[str, str]:
+    best, failed = pick(job, result), sum(trial.failure is not None for trial in result.trials)
+    return {
+        "input": job.matrix,
+        "case": label(best.case),
+        "kernel": best.kernel,
+        "time_us": f"{best.time_us:.1f}",
+        "energy_uj": f"{best.energy_uj:.0f}" if best.energy_uj else "-",
+        "speed-up": f"{best.gain:.2f}x" if best.gain else "-",
+        "trials": f"{len(result.trials)}" + (f" ({failed} failed)" if failed else ""),
+        "tuning_s": f"{result.tuning_s:.1f}" if best.origin == "measured" else "-",
+        "source": _source(best),
+    }
+
+
+def _source(record: Record) -> str:
+    return f"{record.origin}, {record.gpu}"
+
+
+def _notes(cases: Sequence[tuple[JobResult, CaseResult]]) -> Iterator[str]:
+    for job, result in cases:
+        name = f"{job.matrix}, {label(result.case)}"
+        if cost(pick(job, result), job.objective) is None:
+            yield f"warning: {name} has no energy record, so its fastest is shown"
+        yield from (f"{name}: {note}" for note in result.notes)
         if ratios := [t.stock_energy_uj / t.energy_uj for t in result.trials if t.stock_energy_uj and t.energy_uj]:
-            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-            notes.append(f"{job.matrix}, {label(best.case)}: the stock NVMLObserver reads {spread} times our energy")
+            yield f"{name}: the stock NVMLObserver reads {min(ratios):.2f} to {max(ratios):.2f} times our energy"
     if shared := sum(bool(result.records[0].other_processes) for _, result in cases):
-        notes.append(f"warning: another process was on the GPU during {shared} cases, and their records say so")
-    if gains and any(BYTES.get(result.case.dtype) == 2 for _, result in cases):
-        notes.append(
-            "cuSPARSE's algorithms that are inexact in a half type are left out. `autotune bench` counts them."
-        )
-    if len(rows) > most_rows:
-        notes.append(f"These are the {most_rows} least gains of {len(rows)} cases. The report has them all.")
-        rows = sorted(rows, key=lambda row: math.inf if row[5] == "-" else float(row[5][:-1]))[: int(most_rows)]
-    header = ("input", "case", "kernel", "time_us", "energy_uj", "speed-up", "trials", "tuning_s", "source")
-    return "\n".join([*table(header, rows), "", *speed_ups(gains), *notes]) if rows else "No input has a result."
+        yield f"warning: another process was on the GPU during {shared} cases, and their records say so"
+    if any(BYTES.get(result.case.dtype) == 2 and pick(job, result).gain for job, result in cases):
+        yield "cuSPARSE's algorithms that are inexact in a half type are left out. `autotune bench` counts them."
+
+
+def summarise(results: Sequence[JobResult], most_rows: int | None = None) -> str:
+    """The table of results. With more cases than `most_rows`, it lists the greatest and the least speed-ups."""
+    cases = [(job, result) for job in results for result in job.cases if result.records]
+    if not cases:
+        return "No input has a result."
+    cases.sort(key=lambda case: case[1].records[0].gpu)
+    picks = [(job.matrix, pick(job, result)) for job, result in cases]
+    sources = {_source(best) for _, best in picks}
+    gains = [
+        (label(best.case) + f", {_source(best)}" * (len(sources) > 1), matrix, best.gain)
+        for matrix, best in picks
+        if best.gain and best.op in OPERATIONS
+    ]
+    notes = list(_notes(cases))
+    if most_rows and len(cases) > most_rows:
+        notes.append(f"These are the greatest and the least gains of {len(cases)} cases. The report has them all.")
+        cases.sort(key=lambda case: -(pick(*case).gain or 0))
+        del cases[most_rows // 2 : -most_rows // 2]
+    rows = [_row(*case) for case in cases]
+    header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
+    if len(sources) == 1:
+        header.remove("source")
+        notes.insert(0, f"Every figure is {sources.pop()}.")
+    return "\n".join([*table(header, [[row[name] for name in header] for row in rows]), "", *speed_ups(gains), *notes])

@@ -60,9 +60,9 @@ def test_curves_and_fronts():
     assert sections._front([Point(2, 1), Point(3, 2), Point(1, 3)]) == [Point(1, 3), Point(2, 1)]
 
 
-def test_a_long_summary_keeps_the_least_gains():
+def test_a_long_summary_keeps_the_greatest_and_least_gains():
     lines = summarise([job(f"m{n}", [1], time_us=1.0 + n) for n in range(5)], most_rows=2).splitlines()
-    assert [line.split()[0] for line in lines[1:3]] == ["m4", "m3"] and "geometric mean of 5" in lines[4]
+    assert [line.split()[0] for line in lines[1:3]] == ["m0", "m4"] and "geometric mean of 5" in lines[4]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

@@ -1,6 +1,7 @@
 """Whole campaigns through Snakemake and Kernel Tuner."""
 
 import json
+import re
 import shutil
 import signal
 
@@ -115,7 +116,11 @@ def test_without_a_gpu_recordings_are_replayed(project):
     published = records(project, project.root / "results" / "published")
     assert published == measured
 
+    assert "without_gpu: apache1, bcsstk16" in project.autotune("campaign", gpu=False, status=1)
+    default = project.root / "config" / "campaign.yaml"
+    default.write_text(re.sub(r"without_gpu: .*", "without_gpu: [first]", default.read_text()))
     output = project.autotune("campaign", gpu=False)
+    default.write_text(default.read_text().replace("[first]", "replay_published"))
     assert "nothing is measured" in output and "replayed, Emulated GPU" in output
     assert records(project) == published
     project.autotune("campaign", "--results", "empty", gpu=False)
@@ -167,7 +172,7 @@ def test_mistakes_end_in_one_line(project):
             (["campaign", "typo.yaml"], "backedn: unknown field"),
             (["campaign", "absent.yaml"], "absent.yaml"),
             (["campaign", "--matrices", "absent"], "there is no file or folder"),
-            (["campaign", "--results", "junk"], "is not a database"),
+            (["campaign", "campaign.yaml", "--results", "junk"], "is not a database"),
             (["campaign", "campaign.yaml", "--results", "busy"], "another campaign is running"),
             (["bench"], "needs a GPU"),
         ]:
