@@ -27,12 +27,12 @@ figure { margin: 0; width: 320px; font-size: 13px }
 .loss { color: #c8372d; font-weight: bold }
 """
 _SECTIONS = (
-    sections.conditions,
     sections.speed_ups,
     sections.tuning_gains,
     sections.floors,
     sections.fronts,
     sections.convergence,
+    sections.conditions,
 )
 
 

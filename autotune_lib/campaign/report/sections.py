@@ -15,7 +15,7 @@ from autotune_lib.programs.candidate import Candidate
 from autotune_lib.specs.hashes import OWN
 from autotune_lib.tuning.results import CaseResult, Trial
 
-_FURTHEST, _MOST_FRONTS, _MOST_CAUSES = 10, 12, 50
+_FURTHEST, _MOST_FRONTS, _MOST_CAUSES, _MOST_OPEN_ROWS = 10, 12, 50, 40
 
 
 class Row(NamedTuple):
@@ -54,7 +54,8 @@ def conditions(rows: Sequence[Row]) -> Iterator[Element]:
             span = " to ".join(dict.fromkeys((f"{clocks[0]:,}", f"{clocks[-1]:,}")))
             cells.append((f"{name} clock", f"{span} MHz, while energy was measured"))
     cells += ((row.name, note) for row in rows for note in row.result.notes)
-    yield table(("conditions", ""), cells)
+    yield tag("h3", "Conditions")
+    yield table(("condition", "value"), cells)
 
 
 def tuning_gains(rows: Sequence[Row]) -> Iterator[Element]:
@@ -96,24 +97,30 @@ def speed_ups(rows: Sequence[Row]) -> Iterator[Element]:
             min(compared, key=lambda row: row.pick.gain or 0),
             grouped(compared, lambda r: label(r.result.case)),
         )
-        yield tag("p", "Worst case: ", tag("strong", _times(worst.pick.gain)), f" on {worst.name}.")
-        yield tag("p", "An algorithm that fails the accuracy check, as most of cuSPARSE's do in float16, is left out.")
+        mean = statistics.geometric_mean(row.pick.gain or 1 for row in compared)
+        yield tag(
+            "p",
+            *("The tuned kernels run at ", tag("strong", _times(mean)), " the vendor's speed, in geometric mean. "),
+            *("Worst case: ", tag("strong", _times(worst.pick.gain)), f" on {worst.name}. "),
+            "An algorithm that fails the accuracy check, as most of cuSPARSE's do in float16, is left out.",
+        )
         gains = {name: {row.matrix: row.pick.gain or 0 for row in group} for name, group in groups.items()}
         if len(compared) > 1:
             yield tag("div", strips(gains, "A dot is a matrix, and the bar is the geometric mean"), class_="wide")
-    header = ("input", "speed-up", "time, us", "vendor, us", "over the floor", "kernel", "parameters")
+    header = ("input", "speed-up", "winning kernel", "time, us", "vendor, us", "over the floor", "parameters")
     for name, group in grouped(rows, lambda row: label(row.result.case)).items():
         cells: list[Sequence[Any]] = [
             (
                 row.matrix + " (shared GPU)" * bool(row.pick.other_processes),
                 tag("span", _times(row.pick.gain), class_="loss" if (row.pick.gain or 1) < 1 else "gain"),
+                row.pick.kernel,
                 *(f"{time:.1f}" if time else "-" for time in (row.pick.time_us, row.pick.vendor_us)),
-                *(_times(row.over_floor), row.pick.kernel, tag("small", row.pick.candidate.listed())),
+                *(_times(row.over_floor), tag("small", row.pick.candidate.listed())),
             )
-            for row in sorted(group, key=lambda row: row.pick.gain or 0)
+            for row in sorted(group, key=lambda row: -(row.pick.gain or 0))
         ]
-        opened = {"open": ""} if len(group) == len(rows) or not compared else {}
-        yield tag("details", tag("summary", f"{name}: each input, worst first"), table(header, cells), **opened)
+        opened = {"open": ""} if len(group) == len(rows) or len(rows) <= _MOST_OPEN_ROWS or not compared else {}
+        yield tag("details", tag("summary", f"{name}: each input, best first"), table(header, cells), **opened)
 
 
 def floors(rows: Sequence[Row]) -> Iterator[Element]:
