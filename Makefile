@@ -47,7 +47,7 @@ wheel: $(INSTALLED)
 	$(RUN) pip wheel --quiet --no-deps --wheel-dir dist .
 	$(RUN) tests.installed dist/autotune_lib-*.whl
 
-# Tunes the shipped database and measures the published figures, or only PARTS. docs/benchmarks.md has the details.
+# Tunes the shipped database and measures the published figures, or only PARTS. docs/results.md has the details.
 figures: $(INSTALLED)
 	$(RUN) benchmarks figures $(PARTS)
 

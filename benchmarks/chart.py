@@ -17,9 +17,10 @@ def _run_of(line: dict[str, Any]) -> tuple[str, str]:
 
 
 def headline() -> bytes:
-    """What a user gets on the suite's matrices with values, once the default mode has settled."""
+    """What a user gets on the small tier's matrices with values, once the default mode has settled."""
     groups: dict[str, dict[str, float]] = defaultdict(dict)
-    lines = [each for each in resume_lines(paths.PUBLISHED / "bench.jsonl") if each["has_values"]]
+    published = resume_lines(paths.PUBLISHED / "bench.jsonl")
+    lines = [each for each in published if each["tier"] == "small" and each["has_values"]]
     gpu, version = statistics.mode(map(_run_of, lines))
     for op, name in _NAMES.items():
         own = (line for line in lines if line["op"] == op and _run_of(line) == (gpu, version))

@@ -79,11 +79,11 @@ def run(wanted: Sequence[str]) -> None:
     if unknown := set(wanted) - known.keys():
         raise ValueError(f"there is no part {min(unknown)}: choose from {', '.join(known)}")
     if "search" in (wanted or known) and not any(Path("spaces/held_out").glob("*.json*")):
-        raise ValueError("the part search needs recorded spaces in `spaces` and `spaces/held_out`: see docs/search.md")
+        raise ValueError("the part search needs recorded spaces in `spaces` and `spaces/held_out`: see docs/results.md")
     if {"polybench", "shortlists"} & {*(wanted or known)} and not (
         Path("polybench").is_dir() and Path("ppcg").is_dir()
     ):
-        raise ValueError("PolyBench's parts need the folders `polybench` and `ppcg`: see docs/loop_nests.md")
+        raise ValueError("PolyBench's parts need the folders `polybench` and `ppcg`: see docs/results.md")
     folder.mkdir(parents=True, exist_ok=True)
     for name, part in known.items():
         if name in (wanted or known) and not (folder / f"{name}.done").exists():

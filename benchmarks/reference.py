@@ -1,4 +1,4 @@
-"""The reference pages, made from the docstrings of the public names and from the commands' help."""
+"""The reference, made from the docstrings of the public names and from the commands' help."""
 
 import inspect
 import re
@@ -38,7 +38,7 @@ def names() -> str:
     for name, thing in public_names().items():
         text = _FIELD.sub(r"- `\1`: ", f"{inspect.getdoc(thing)}\n")
         call = f"`{name}{signature}`\n\n" if (signature := _signature(thing)) else ""
-        parts.append(f"## {name}\n\n{call}" + _EXAMPLE.sub(r"```pycon\n\1```\n", text))
+        parts.append(f"### {name}\n\n{call}" + _EXAMPLE.sub(r"```pycon\n\1```\n", text))
     return "\n".join(parts).strip()
 
 
@@ -47,7 +47,8 @@ def _commands(command: Any, name: str) -> Iterator[str]:
         yield from _commands(each, f"{name} {word}")
     if not hasattr(command, "commands"):
         rows = [[_spelt(each), each.help or ""] for each in command.params]
-        yield f"## {name}\n\n{inspect.cleandoc(command.help)}" + f"\n\n{table(['takes', 'meaning'], rows)}" * bool(rows)
+        options = f"\n\n{table(['takes', 'meaning'], rows)}" * bool(rows)
+        yield f"### {name}\n\n{inspect.cleandoc(command.help)}{options}"
 
 
 def _spelt(parameter: Any) -> str:

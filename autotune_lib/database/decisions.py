@@ -42,7 +42,7 @@ class Timing(BaseModel):
 
 
 class Decision(BaseModel):
-    """docs/database.md explains the fields."""
+    """docs/formats.md explains the fields."""
 
     version: int = VERSION
     method: Method

@@ -15,7 +15,7 @@ _Value = Annotated[int | str, Field(union_mode="left_to_right")]  # a key in JSO
 
 
 class Record(BaseModel):
-    """One finalist on one matrix and GPU model. docs/database.md explains the fields."""
+    """One finalist on one matrix and GPU model. docs/formats.md explains the fields."""
 
     model_config = ConfigDict(frozen=True)
 

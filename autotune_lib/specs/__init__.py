@@ -1,4 +1,4 @@
-"""Specs: the YAML files that describe a tunable kernel. docs/specs.md and docs/kernels.md explain their fields.
+"""Specs: the YAML files that describe a tunable kernel. docs/sparse_kernels.md and docs/tuning.md explain their fields.
 
 `model` validates the fields, and `spec` joins them with the kernel's source. `space` applies a spec to one input,
 `table` lists that space's configurations, and `steps` turns one of them into sources to compile and launches.

@@ -1,4 +1,4 @@
-"""The variables of a spec's expressions, which describe its input and its GPU. docs/specs.md explains each."""
+"""The variables of a spec's expressions, which describe its input and its GPU. docs/sparse_kernels.md explains each."""
 
 from autotune_lib.matrix.features import FEATURE_NAMES
 

@@ -1,4 +1,4 @@
-# The suite's small tier. docs/benchmarks.md lists the 18 files that belong in the folder `matrices`.
+# The suite's small tier. docs/results.md lists the 18 files that belong in the folder `matrices`.
 version: 1
 matrices:
   - ../../matrices

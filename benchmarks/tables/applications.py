@@ -1,4 +1,4 @@
-"""The tables of docs/applications.md."""
+"""The tables of solves, PageRank and backward passes."""
 
 from benchmarks.tables.markdown import Line, Lines, gain, grouped, matrix_title, mean, pair, rounded, table
 

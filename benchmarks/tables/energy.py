@@ -1,4 +1,4 @@
-"""The tables of docs/energy.md."""
+"""The tables of joules."""
 
 import statistics
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The tables of docs/benchmarks.md."""
+"""The tables of the sparse operations against cuSPARSE."""
 
 import statistics
 from collections.abc import Iterable

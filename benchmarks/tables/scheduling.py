@@ -1,4 +1,4 @@
-"""The tables of docs/scheduling.md and docs/search.md."""
+"""The tables of how kernels are chosen and searched."""
 
 import statistics
 

@@ -1,4 +1,4 @@
-"""The tables of docs/tensor_cores.md."""
+"""The tables of the tensor cores and of clustering."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The tables of training steps and mini-batches in docs/applications.md."""
+"""The tables of training steps and mini-batches."""
 
 from benchmarks.tables.markdown import Line, Lines, gain, grouped, mean, pair, rounded, table
 

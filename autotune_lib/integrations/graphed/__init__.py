@@ -1,1 +1,1 @@
-"""`at.graphed`, which replays a training step as a CUDA graph. docs/graphed.md describes it."""
+"""`at.graphed`, which replays a training step as a CUDA graph. docs/training.md describes it."""
