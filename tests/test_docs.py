@@ -18,7 +18,7 @@ import autotune_lib as at
 from autotune_lib import paths
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.cli.main import app
-from autotune_lib.specs.model import ArrayFile
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.nest import Nest
 from benchmarks import pages
 from benchmarks.__main__ import app as studies

@@ -9,9 +9,9 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from autotune_lib.campaign.work import Dtypes
 from autotune_lib.ops.arrays import sizes_label
+from autotune_lib.specs.array_file import Size
 from autotune_lib.specs.array_spec import load_array_spec
 from autotune_lib.specs.documents import Strict, one_or_many
-from autotune_lib.specs.model import Size
 from autotune_lib.specs.shapes import shapes_of
 
 

@@ -11,9 +11,9 @@ from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.matrix.dtypes import narrowed, storage_dtype, widened
 from autotune_lib.matrix.hashing import random_values
 from autotune_lib.ops.array_reference import call
+from autotune_lib.specs.array_file import RawFile
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.expressions import evaluate, evaluate_each, names_in, number_of
-from autotune_lib.specs.model import RawFile
 from autotune_lib.specs.shapes import Shapes
 from autotune_lib.specs.space import Values
 

@@ -15,8 +15,8 @@ from autotune_lib.ops.array_reference import run_reference, wanted_by
 from autotune_lib.ops.guard_bands import Guarded
 from autotune_lib.ops.sample import Result, Sample
 from autotune_lib.ops.tolerance import Tolerances, finite_sizes, update_limits
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.array_spec import ArraySpec
-from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration, Space
 

@@ -11,7 +11,7 @@ from autotune_lib.gpu import cublas
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.programs.program import Launch, Program, RoutineNode
-from autotune_lib.specs.model import ArrayFile
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Space
 

@@ -29,7 +29,7 @@ from autotune_lib.programs.program import (
     check_fits,
 )
 from autotune_lib.programs.sequence import sequence_program
-from autotune_lib.specs.model import ArrayFile
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 from autotune_lib.specs.steps import KernelLaunch, constant_bytes, derived_arguments, steps_of

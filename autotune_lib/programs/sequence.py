@@ -10,7 +10,7 @@ from typing import Any
 from autotune_lib.gpu.device import Device, Function, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.programs.program import Call, Launch, Program, RoutineNode, allow_shared, check_fits, replayable
-from autotune_lib.specs.model import ArrayFile
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.steps import Unit, in_order
 

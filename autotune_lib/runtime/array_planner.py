@@ -20,8 +20,8 @@ from autotune_lib.runtime.plan import NOTHING_TO_DO, Plan, has_no_result, on_the
 from autotune_lib.selection.choice import Choice
 from autotune_lib.selection.options import Options, current_options
 from autotune_lib.selection.sources import choose
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.expressions import evaluate, names_in
-from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.shapes import free_lengths, shapes_of, sizes_of
 from autotune_lib.specs.space import Configuration
 

@@ -12,8 +12,8 @@ import z3
 
 from autotune_lib.gpu.driver import Limits
 from autotune_lib.search.tile_model import Setting, ThreadBlock, TileModel
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.expressions import names_in
-from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.nest import Nest
 from autotune_lib.specs.shapes import shapes_of
 from autotune_lib.specs.space import Configuration, Space

@@ -12,9 +12,9 @@ from typing import Any
 
 from autotune_lib import paths
 from autotune_lib.files import digest_of
+from autotune_lib.specs.array_file import ArrayFile, RawFile
 from autotune_lib.specs.documents import read_fields, validated
 from autotune_lib.specs.macros import declared_in
-from autotune_lib.specs.model import ArrayFile, RawFile
 from autotune_lib.specs.spec import CHECKS_REVISION, Spec, read_source, read_spec_fields
 from autotune_lib.specs.t1 import T1, is_t1
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from autotune_lib.gpu.device import MAX_GRID, MAX_THREADS
 from autotune_lib.matrix.csr import MAX_SIZE
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.expressions import evaluate, number_of, tree_of
-from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space, Values
 
 Shapes = Mapping[str, tuple[int, ...]]

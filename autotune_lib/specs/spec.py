@@ -19,8 +19,9 @@ from autotune_lib.specs.documents import one_or_many, read_fields, validated
 from autotune_lib.specs.expressions import Value
 from autotune_lib.specs.hashes import FIRST_HASHES, OWN, normalised_source, revision_text
 from autotune_lib.specs.macros import code_of, declares_value_type, directives_of, in_cpp, with_definitions, words_in
-from autotune_lib.specs.model import SparseFile, SpecFile
 from autotune_lib.specs.sources import SourceFile, read_options
+from autotune_lib.specs.sparse_file import SparseFile
+from autotune_lib.specs.spec_file import SpecFile
 
 # Raise it when the checks of users' kernels get stricter. What passed before is then checked again.
 CHECKS_REVISION = 2

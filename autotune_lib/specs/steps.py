@@ -14,10 +14,10 @@ from autotune_lib import paths
 from autotune_lib.gpu.compiler import Build
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.matrix.dtypes import item_bytes
+from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.array_spec import ArraySpec
 from autotune_lib.specs.expressions import evaluate
 from autotune_lib.specs.macros import in_cpp, spelt
-from autotune_lib.specs.model import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
 from autotune_lib.specs.spec import Spec
 

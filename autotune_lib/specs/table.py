@@ -9,8 +9,8 @@ from typing import Any, Generic
 import numpy as np
 
 from autotune_lib.specs.expressions import Columns, number_of
-from autotune_lib.specs.model import SparseFile
 from autotune_lib.specs.space import Configuration, Space
+from autotune_lib.specs.sparse_file import SparseFile
 from autotune_lib.specs.spec import File, Spec
 
 MAX_CONFIGURATIONS = 500_000

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from autotune_lib.specs.model import OperandDtype
+from autotune_lib.specs.array_file import OperandDtype
 
 C_TYPES = {"float16": "_Float16", "float32": "float", "float64": "double", "bool": "bool"}
 C_TYPES |= {"complex64": "float _Complex", "complex128": "double _Complex"}

@@ -1,29 +1,18 @@
-"""The fields of a spec file, and the checks that need no other file.
+"""The fields of the spec of a kernel on plain arrays, which declares its own operands and launches."""
 
-`SpecFile` has those of every kernel. `SparseFile` adds an operation and a storage format. `ArrayFile`, for a kernel on
-plain arrays, declares its own operands instead.
-"""
-
-from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_serializer, model_validator
 
 from autotune_lib.matrix.csr import MAX_SIZE
-from autotune_lib.matrix.dtypes import Dtype
-from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs.documents import Expression, Name, Strict, one_or_many
-from autotune_lib.specs.expressions import TooLarge, check_names, computed_with, evaluate, names_in, number_of
+from autotune_lib.specs.expressions import TooLarge, check_names, evaluate, number_of
 from autotune_lib.specs.macros import words_in
 from autotune_lib.specs.nest import Nest
-from autotune_lib.specs.parameter import Parameter
+from autotune_lib.specs.spec_file import Blocks, LaunchGeometry, SpecFile, Threads
 from autotune_lib.specs.spec_variables import (
-    ARGUMENT_VARIABLES,
-    CONSTANT_VARIABLES,
     GPU_VARIABLES,
-    VALUE_FEATURES,
-    VARIABLE_NAMES,
 )
 from autotune_lib.specs.vendor import Gemm
 
@@ -34,222 +23,8 @@ OperandDtype = Literal[
 ]  # fmt: skip
 _KernelName = Annotated[str, Field(pattern=r"^[A-Za-z_][\w:]*( *<[\w:<>,*+\- ()]*>)?$", max_length=500)]
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_Threads = Expression | Annotated[list[Expression], Field(max_length=3)]
-_Blocks = Expression | Annotated[list[Expression], Field(min_length=1, max_length=3)]
 _FILL_NAMES = ("i", "random")  # an element's flat index, and a number from 0 to 1 that is drawn for it
-_SETS_THE_CARD = ("nvml_", "tegra_", "cuda_sm_percentage")  # Kernel Tuner acts on such parameters
 _OperandName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-_MAX_TERMS = 100  # terms are evaluated by recursion, and each may use the one before it
-
-
-class LaunchGeometry(Strict):
-    threads: _Threads
-    blocks: _Blocks
-    shared_bytes: Expression = "0"
-
-    @property
-    def block(self) -> list[str]:
-        return one_or_many(self.threads)
-
-    @property
-    def grid(self) -> list[str]:
-        return one_or_many(self.blocks)
-
-
-class SpecFile(Strict):
-    compiled_variables: ClassVar[tuple[str, ...]] = ()  # the input's variables that are compiled into the source
-    hashed_fields: ClassVar[tuple[str, ...]]  # a change of one makes the kernel's records stale
-
-    version: Literal[1]
-    name: Name
-    source: str
-    compiler_options: Annotated[list[str], BeforeValidator(one_or_many)] = []
-    dtypes: Annotated[list[Dtype], Field(min_length=1)]
-    terms: Annotated[dict[Name, Expression], Field(max_length=_MAX_TERMS)] = {}
-    constants: list[Name] = []
-    parameters: Annotated[dict[Name, Parameter], Field(min_length=1)]
-    restrictions: Annotated[list[Expression], BeforeValidator(one_or_many)] = []
-    worth_trying: list[Expression] = []
-    fixed: dict[Name, Any] | None = None
-    workspace: dict[Name, Expression] = {}
-    arguments: list[Name]
-    nest: Nest | None = None
-
-    @property
-    def launches(self) -> Sequence[LaunchGeometry]:
-        """The launches of one call, in their order."""
-        raise NotImplementedError
-
-    def kernel_of(self, step: int) -> str:
-        """The function, or the instance of a template, that launch number `step` runs."""
-        return self.name
-
-    def defines_of(self, step: int) -> dict[str, str]:
-        return {}
-
-    @property
-    def derived_arguments(self) -> list[str]:
-        """The arguments that are expressions, such as a size, and are passed as `int`."""
-        return []
-
-    @property
-    def in_constant_memory(self) -> dict[str, str]:
-        """For each operand in constant memory, the symbol that it is copied to."""
-        return {}
-
-    @property
-    def launch_expressions(self) -> list[str]:
-        return [text for each in self.launches for text in (*each.block, *each.grid, each.shared_bytes)]
-
-    @property
-    def settings(self) -> dict[str, str]:
-        """An expression for each setting of the storage format."""
-        return {}
-
-    @property
-    def serves_when(self) -> str:
-        """The condition under which the default configuration may run with no tuning."""
-        return "1"
-
-    @property
-    def is_c(self) -> bool:
-        return self.source.lower().endswith((".c", ".cc", ".cpp"))
-
-    @property
-    def has_control_flow(self) -> bool:
-        return False
-
-    @cached_property
-    def conditions(self) -> list[str]:
-        """The conditions for a legal configuration: the restrictions, and a parameter's first value if `when` fails."""
-        optional = ((name, each) for name, each in self.parameters.items() if each.when)
-        return self.restrictions + [f"{name} == {number_of(p.values[0])} or ({p.when})" for name, p in optional]
-
-    def lists(self, configuration: dict[str, Any]) -> bool:
-        """Whether each parameter has one of its listed values. Values become source code, so no other is safe."""
-        return configuration.keys() == self.parameters.keys() and all(
-            self.parameters[name].lists(value) for name, value in configuration.items()
-        )
-
-    def _check_space(self, variables: Collection[str], stored_sizes: Collection[str] = ()) -> set[str]:
-        """Checks the common fields against the input's `variables`. Returns those, the parameters and the terms."""
-        if self.name.startswith(("cusparse_", "cublas_")) or self.name.endswith("_pipeline"):
-            raise ValueError("name: cusparse_*, cublas_* and *_pipeline are reserved")
-        known = set(variables)
-        for name, parameter in self.parameters.items():
-            if name.startswith(_SETS_THE_CARD):
-                raise ValueError(f"parameters.{name}: clocks and power limits are observed, never set")
-            if name in known or name in self.terms:
-                raise ValueError(f"parameters.{name}: that name already means a property of the input or a term")
-            check_names(f"parameters.{name}", [parameter.target, parameter.when or "1"], self._with_terms(known))
-            known.add(name)
-        if self.fixed is not None and not self.lists(self.fixed):
-            raise ValueError("fixed: it must give one of the listed values for every parameter")
-        for name, text in self.terms.items():
-            if name in variables:
-                raise ValueError(f"terms.{name}: that name already means a property of the input")
-            check_names(f"terms.{name}", [text], known)
-            known.add(name)
-        check_names("constants", self.constants, known)
-        check_names("restrictions", self.restrictions, known)
-        check_names("worth_trying", self.worth_trying, known)
-        for name, parameter in self.parameters.items():
-            check_names(f"parameters.{name}.acts_as", [parameter.acts_as or name], known)
-        check_names("launch", self.launch_expressions, {*known, *stored_sizes})
-        check_names("workspace", self.workspace.values(), {*known, *stored_sizes})
-        if self.nest:
-            self.nest.check(self._with_terms(variables), known)
-        self._check_text_is_compared()
-        return known
-
-    def _check_text_is_compared(self) -> None:
-        if texts := {name for name, parameter in self.parameters.items() if parameter.has_text}:
-            expressions = (*self.terms.values(), *self.restrictions, *self.worth_trying, *self.workspace.values())
-            for expression in (*expressions, *self.launch_expressions):
-                if misused := texts & computed_with(expression):
-                    raise ValueError(f"`{expression}`: {min(misused)} holds text, so test it with ==, != or `in`")
-
-    def dependencies(self, *expressions: str) -> set[str]:
-        """The names that the expressions use, directly or through terms."""
-        found = set[str]().union(*map(names_in, expressions))
-        for name, text in reversed(self.terms.items()):
-            found |= names_in(text) if name in found else set()
-        return found
-
-    def _with_terms(self, names: Collection[str]) -> set[str]:
-        """`names`, and the terms that can be evaluated from them alone."""
-        known = set(names)
-        for name, text in self.terms.items():
-            if names_in(text) <= known:
-                known.add(name)
-        return known
-
-
-class FormatUse(Strict):
-    name: str
-    settings: dict[Name, Expression] = {}
-
-    @model_validator(mode="after")
-    def _known(self) -> Self:
-        if self.name not in FORMATS:
-            raise ValueError(f"`{self.name}` is not a format: choose from {', '.join(FORMATS)}")
-        if set(self.settings) != set(FORMATS[self.name].settings):
-            raise ValueError(f"the settings of {self.name} are: {', '.join(FORMATS[self.name].settings) or 'none'}")
-        return self
-
-
-class Cost(Strict):
-    matrix_bytes: Expression = "nnz * (4 + weighted * value_bytes) + 4 * rows"
-    gathers: Expression = "nnz"
-    steps: Expression = "1"
-    slab_bytes: Expression = "width * value_bytes"
-    reorders: Expression = "0"
-    needs_record: bool = False
-
-    @property
-    def terms(self) -> tuple[str, ...]:
-        return self.matrix_bytes, self.gathers, self.steps, self.slab_bytes, self.reorders
-
-
-class Untuned(Strict):
-    rank: int
-    when: Expression = "1"
-
-
-class SparseFile(SpecFile):
-    compiled_variables = CONSTANT_VARIABLES
-    hashed_fields = ("terms", "constants", "format", "workspace", "arguments", "launch", "compiler_options")
-
-    operation: Name
-    format: FormatUse
-    launch: LaunchGeometry
-    cost: Cost = Cost()
-    untuned: Untuned | None = None
-
-    @property
-    def launches(self) -> list[LaunchGeometry]:
-        return [self.launch]
-
-    @property
-    def settings(self) -> dict[str, str]:
-        return self.format.settings
-
-    @property
-    def serves_when(self) -> str:
-        return self.untuned.when if self.untuned else "0"
-
-    @model_validator(mode="after")
-    def _names_exist(self) -> Self:
-        stored = FORMATS[self.format.name]
-        variables = (*VARIABLE_NAMES, *(VALUE_FEATURES.keys() - {*self.parameters, *self.terms}))
-        known = self._check_space(variables, stored.sizes)
-        check_names("constants", self.constants, self.terms)
-        check_names("cost", self.cost.terms, known)
-        check_names("cost.reorders", [self.cost.reorders], self.parameters)
-        check_names("format.settings", self.format.settings.values(), known)
-        check_names("arguments", self.arguments, {*stored.sizes, *stored.buffers, *self.workspace, *ARGUMENT_VARIABLES})
-        check_names("untuned.when", [self.serves_when], self._with_terms(variables))
-        return self
 
 
 class _Hashed(Strict):
@@ -306,8 +81,8 @@ class OperandFields(_Hashed):
 class Launch(LaunchGeometry, _Hashed):
     always_hashed = ("threads", "blocks", "shared_bytes")
 
-    threads: _Threads = []  # a kernel in C has none
-    blocks: _Blocks = "1"
+    threads: Threads = []  # a kernel in C has none
+    blocks: Blocks = "1"
     kernel: _KernelName | None = None
     arguments: list[Expression] | None = None
     defines: dict[Name, Expression] = {}  # other values of parameters, for this launch's source and geometry
