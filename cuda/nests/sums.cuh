@@ -32,6 +32,12 @@ struct Most {
     template <typename T> __device__ static T of(T a, T b) { return most(a, b); }
 };
 
+// Least and Most pass over NaNs. This gives a NaN if there is one.
+template <typename Extreme>
+struct OrNan : Extreme {
+    template <typename T> __device__ static T of(T a, T b) { return b != b ? b : Extreme::of(a, b); }
+};
+
 // With `along_rows`, neighbouring threads take neighbouring terms. Otherwise they take neighbouring results.
 template <typename Operator, typename T, int lanes, int across, bool along_rows>
 struct Sum {

@@ -50,6 +50,7 @@ class Reduction(NamedTuple):
     operator: str  # "+", "*", "max" or "min"
     term: Expression
     around: Expression  # the statement's value, with the name `total` in the place of the term
+    takes_nan: bool  # a NaN term replaces the greatest or least value so far, as in `m = m > x ? m : x`
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +148,7 @@ def terms_of(value: Expression, sign: int = 1) -> Iterator[tuple[int, Expression
 
 
 def _reduction_of(target: Access, value: Expression) -> Reduction | None:
-    total, term, operator = Name("total", target.type), None, ""
+    total, term, operator, takes_nan = Name("total", target.type), None, "", False
     match value:
         case Apply("+" | "-") if (1, target) in (terms := list(terms_of(value))) and len(terms) > 1:
             terms.remove((1, target))
@@ -160,13 +161,13 @@ def _reduction_of(target: Access, value: Expression) -> Reduction | None:
         case Apply("?:", (Apply(test, (first, second)), then, otherwise)) if test in _EXTREMES:
             if target in (first, second) and {then, otherwise} == {first, second}:
                 operator = _EXTREMES[test] if then == first else {"max": "min", "min": "max"}[_EXTREMES[test]]
-                term = second if first == target else first
+                term, takes_nan = second if first == target else first, then == target
     if term is None or target in parts_of(term) or TYPES.index(target.type) < TYPES.index("int"):
         return None
     if common_type(target, term) != target.type and not (target.type in FLOATING and operator in "+*"):
         return None  # each step would then be cut to the target's type
     replaced: dict[Expression, Expression] = {target: target, term: total}
-    return Reduction(operator, term, around if operator == "+" else rewritten(value, replaced.get))
+    return Reduction(operator, term, around if operator == "+" else rewritten(value, replaced.get), takes_nan)
 
 
 @dataclass

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import islpy as isl
 
-from autotune_lib.generators.expressions import Expression, Name, applied, cast, product, substituted, whole
+from autotune_lib.generators.expressions import FLOATING, Expression, Name, applied, cast, product, substituted, whole
 from autotune_lib.generators.nests.kernels.loops import braced
 from autotune_lib.generators.nests.kernels.writer import Launch, Writer, at_point, coordinates
 from autotune_lib.generators.nests.model import Statement
@@ -34,6 +34,21 @@ def finishing(writer: Writer, part: Part, known: isl.Set) -> list[str]:
             own = replace(own, domain=own.domain.lexmin().coalesce(), value=own.reduction.around)
         statements.append(own)
     return writer.body(statements, known)
+
+
+def _operator_and_end(writer: Writer, part: Part, known: isl.Set) -> tuple[str, list[str]]:
+    """The C++ type that joins terms, and the lines that use their `total`.
+
+    Among NaNs, a greatest or least value depends on the order of the terms. One thread then runs the C's own loops.
+    """
+    assert part.summed and part.summed.reduction
+    reduction, end = part.summed.reduction, finishing(writer, part, known)
+    operator = _OPERATORS[reduction.operator]
+    if reduction.operator not in ("max", "min") or part.summed.target.type not in FLOATING:
+        return operator, end
+    in_order = [at_point(each, point, coordinates(part.dimensions)) for each, point in part.points.items()]
+    *lines, _ = braced("if (total != total || total == sums.nothing())", writer.body(in_order, known))
+    return f"OrNan<{operator}>" if reduction.takes_nan else operator, [*lines, *braced("} else", end)]
 
 
 def _unflattened(writer: Writer, names: list[str], ranges: list[Range]) -> list[str]:
@@ -110,8 +125,9 @@ def sum_launch(writer: Writer, part: Part) -> Launch:
 
     count, term = terms_at_point(writer, part, "sums.nothing()")
     known = parameters_where(*map(Range.holds, ranges, names))
+    operator, end = _operator_and_end(writer, part, known)
     lines = [
-        f"Sum<{_OPERATORS[part.summed.reduction.operator]}, {kind}, lanes, across, {str(is_along_rows).lower()}> sums;",
+        f"Sum<{operator}, {kind}, lanes, across, {str(is_along_rows).lower()}> sums;",
         f"int64 place = int64(blockIdx.x{' / splits' * bool(more)}) * across + sums.slot;",
         f"const bool has_point = place < {_count(writer, ranges)};",
         *_unflattened(writer, names, ranges),
@@ -120,7 +136,7 @@ def sum_launch(writer: Writer, part: Part) -> Launch:
             term,
             f"}}{', splits, partials, tickets' * bool(more)});",
         ),
-        *braced("if (has_point && sums.has_result)", finishing(writer, part, known)),
+        *braced("if (has_point && sums.has_result)", end),
     ]
     generated.headers.add("nests/sums.cuh")
     launch = writer.launch(lines, "lanes * across", applied("*", lanes, across), blocks, [*more])
