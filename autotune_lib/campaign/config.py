@@ -2,10 +2,20 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, StrictInt, Tag, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    StrictInt,
+    Tag,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from autotune_lib import paths
 from autotune_lib.campaign.downloads import is_collection_name
@@ -55,6 +65,14 @@ class Campaign(Work):
     @classmethod
     def _as_list(cls, value: Any) -> Any:
         return [] if value == "all" else one_or_many(value)
+
+    @field_validator("without_gpu", mode="wrap")
+    @classmethod
+    def _mode_or_names(cls, value: Any, validate: Any) -> Any:
+        with suppress(ValidationError):
+            if value:
+                return validate(value)
+        raise ValueError("write replay_matching, replay_published, or a list of recordings such as [apache1]")
 
     @model_validator(mode="after")
     def _has_inputs(self) -> Self:

@@ -157,13 +157,23 @@ def _add_own_specs(jobs: list[Job], campaign: Campaign) -> None:
         )
 
 
+def _named_recording(name: str, work: Work) -> Path:
+    files = {path.name.removesuffix(".json.gz"): path for path in _recording_files()}
+    if not (path := files.get(name) or files.get(slug(name))):
+        raise ValueError(f"without_gpu: {name} is not among the recordings in {RECORDINGS}")
+    recorded = {(each.case.op, each.case.dtype) for each in JobResult.read(path).cases}
+    if missing := {f"{use.op} {dtype}" for use, dtype, _ in work.requests() if (use.op, dtype) not in recorded}:
+        raise ValueError(f"without_gpu: the recording of {name} has no {', '.join(sorted(missing))}")
+    return path
+
+
 def _published_jobs(campaign: Campaign) -> list[Job]:
     """A job for each published recording that `without_gpu` names, or for all of them."""
-    files = {path.name.removesuffix(".json.gz"): path for path in _recording_files()}
-    names = dict.fromkeys(campaign.without_gpu if isinstance(campaign.without_gpu, list) else files)
-    if unknown := [name for name in names if slug(name) not in files]:
-        raise ValueError(f"without_gpu: {', '.join(unknown)} has no published recording; those are in {RECORDINGS}")
-    return [Job(gpu=None, matrix=Input(name=name), work=campaign.work, recording=files[slug(name)]) for name in names]
+    if isinstance(campaign.without_gpu, list):
+        files = {name: _named_recording(name, campaign.work) for name in campaign.without_gpu}
+    else:
+        files = {path.name.removesuffix(".json.gz"): path for path in _recording_files()}
+    return [Job(gpu=None, matrix=Input(name=name), work=campaign.work, recording=path) for name, path in files.items()]
 
 
 def jobs_of(campaign: Campaign) -> list[Job]:

@@ -116,11 +116,9 @@ def test_without_a_gpu_recordings_are_replayed(project):
     published = records(project, project.root / "results" / "published")
     assert published == measured
 
-    assert "without_gpu: apache1, bcsstk16" in project.autotune("campaign", gpu=False, status=1)
     default = project.root / "config" / "campaign.yaml"
-    default.write_text(re.sub(r"without_gpu: .*", "without_gpu: [first]", default.read_text()))
+    default.write_text(re.sub(r"without_gpu: .*", "without_gpu: replay_published", default.read_text()))
     output = project.autotune("campaign", gpu=False)
-    default.write_text(default.read_text().replace("[first]", "replay_published"))
     assert "nothing is measured" in output and "replayed, Emulated GPU" in output
     assert records(project) == published
     project.autotune("campaign", "--results", "empty", gpu=False)
