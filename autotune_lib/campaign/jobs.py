@@ -157,8 +157,7 @@ def _add_own_specs(jobs: list[Job], campaign: Campaign) -> None:
         )
 
 
-def _named_recording(name: str, work: Work) -> Path:
-    files = {path.name.removesuffix(".json.gz"): path for path in _recording_files()}
+def _named_recording(name: str, files: dict[str, Path], work: Work) -> Path:
     if not (path := files.get(name) or files.get(slug(name))):
         raise ValueError(f"without_gpu: {name} is not among the recordings in {RECORDINGS}")
     recorded = {(each.case.op, each.case.dtype) for each in JobResult.read(path).cases}
@@ -169,10 +168,9 @@ def _named_recording(name: str, work: Work) -> Path:
 
 def _published_jobs(campaign: Campaign) -> list[Job]:
     """A job for each published recording that `without_gpu` names, or for all of them."""
+    files = {path.name.removesuffix(".json.gz"): path for path in _recording_files()}
     if isinstance(campaign.without_gpu, list):
-        files = {name: _named_recording(name, campaign.work) for name in campaign.without_gpu}
-    else:
-        files = {path.name.removesuffix(".json.gz"): path for path in _recording_files()}
+        files = {name: _named_recording(name, files, campaign.work) for name in campaign.without_gpu}
     return [Job(gpu=None, matrix=Input(name=name), work=campaign.work, recording=path) for name, path in files.items()]
 
 

@@ -1,7 +1,7 @@
 """Expressions with C's types and meaning, and their text in CUDA C++ and in a spec."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -213,3 +213,7 @@ def in_spec(value: Expression, names: Mapping[str, str], level: int = 0) -> str:
         case _:
             raise ValueError(f"{value} has no form in a spec")
     return f"({spelt})" if own < level else spelt
+
+
+def braced(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
+    return [f"{opening} {{".lstrip(), *(line if line.startswith("#") else f"    {line}" for line in lines), closing]

@@ -1,13 +1,9 @@
 """The tables of solves, PageRank and backward passes."""
 
-from benchmarks.tables.markdown import Line, Lines, gain, grouped, matrix_title, mean, pair, rounded, table
+from benchmarks.tables.markdown import Line, Lines, gain, grouped, matrix_title, mean, over_peer, pair, rounded, table
 
 _SOLVERS = {"cg": "CG", "minres": "MINRES", "bicgstab": "BiCGSTAB", "gmres": "GMRES"}
 SMALL_SYSTEM = 2_000_000  # entries
-
-
-def _gain(line: Line) -> float:
-    return line["peer_ms"] / line["time_ms"]
 
 
 def passes(lines: Lines) -> str:
@@ -42,7 +38,7 @@ def solve_means(lines: Lines) -> str:
         for systems, group in grouped((line for line in lines if line["solver"] == solver), kind).items():
             rivals = [line["graph_peer_ms"] / line["time_ms"] for line in group if "graph_peer_ms" in line]
             rows.append(
-                [title, systems, len(group), gain(mean(map(_gain, group))), gain(mean(rivals)) if rivals else ""]
+                [title, systems, len(group), gain(mean(map(over_peer, group))), gain(mean(rivals)) if rivals else ""]
             )
     return table(["solver", "systems", "number", "gain", "over a graph"], rows)
 
@@ -54,7 +50,7 @@ def solves(lines: Lines) -> str:
         rows.append(
             [
                 *(_SOLVERS[line["solver"]], matrix_title(line["matrix"]) + coefficients, f"{line['steps']:,}"),
-                *(pair(line["time_ms"], line["peer_ms"]), gain(_gain(line))),
+                *(pair(line["time_ms"], line["peer_ms"]), gain(over_peer(line))),
                 gain(line["peer_short_ms"] / line["short_ms"]),
                 gain(line["graph_peer_ms"] / line["time_ms"]) if "graph_peer_ms" in line else "",
                 pair(line["energy_j"], line["peer_energy_j"]),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.tables import nests, training
 from benchmarks.tables.applications import SMALL_SYSTEM
-from benchmarks.tables.markdown import Lines, gain, grouped, mean, table
+from benchmarks.tables.markdown import Lines, gain, grouped, mean, over_peer, table
 
 Row = tuple[str, str, list[float]]  # the work, the peer, and the gain in each case
 _CALLS = {
@@ -15,7 +15,7 @@ _CALLS = {
 
 
 def _gains(lines: Lines) -> list[float]:
-    return [line["peer_ms"] / line["time_ms"] for line in lines]
+    return list(map(over_peer, lines))
 
 
 def _version(lines: Lines, library: str) -> str:

@@ -3,7 +3,18 @@
 import statistics
 from collections.abc import Iterable
 
-from benchmarks.tables.markdown import Line, Lines, case_title, gain, grouped, matrix_title, mean, pair, table
+from benchmarks.tables.markdown import (
+    Line,
+    Lines,
+    case_title,
+    gain,
+    grouped,
+    matrix_title,
+    mean,
+    over_peer,
+    pair,
+    table,
+)
 
 _PICKS = {"settled": "settled_us", "first choice": "first_us", "tuned": "time_us", "deterministic": "untuned_us"}
 _ORDER = ("spmv", "spmm", "sddmm", "attention")
@@ -44,7 +55,7 @@ def symmetric_tier(lines: Lines) -> str:
 
 
 def symmetric_solves(lines: Lines) -> str:
-    gains = [line["peer_ms"] / line["time_ms"] for line in lines]
+    gains = list(map(over_peer, lines))
     rows = [
         [matrix_title(line["matrix"]), line["steps"], pair(line["time_ms"], line["peer_ms"]), gain(each)]
         for line, each in zip(lines, gains, strict=True)

@@ -63,3 +63,7 @@ def case_title(label: str) -> str:
     """The type float32 goes without saying."""
     op, dtype, *rest = label.split(" ", 2)
     return ", ".join([OPERATIONS.get(op, op), *rest, *[dtype] * (dtype != "float32")])
+
+
+def over_peer(line: Line) -> float:
+    return line["peer_ms"] / line["time_ms"]

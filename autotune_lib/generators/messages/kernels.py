@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autotune_lib import paths
-from autotune_lib.generators.expressions import Apply, Expression, Name, Number, in_c
-from autotune_lib.generators.messages.terms import Term, leaves_of
+from autotune_lib.generators.expressions import Apply, Expression, Name, Number, braced, in_c
+from autotune_lib.generators.messages.terms import Term, used_by
 from autotune_lib.programs.grouping import DECLARATIONS
 from autotune_lib.specs.sources import SourceFile
 
@@ -47,10 +47,6 @@ class Kernel(NamedTuple):
     is_double: bool = False  # whether it works in float64
 
     @property
-    def used(self) -> list[int]:
-        return sorted({each for term in self.terms for each in leaves_of(term)})
-
-    @property
     def real(self) -> str:
         return "double" if self.is_double else "float"
 
@@ -80,7 +76,7 @@ def parameters_of(kernel: Kernel) -> list[tuple[str, str]]:
     found = found if kernel.reduce else [("int64 edges", "q")]
     for side in range(kernel.first_listed_side, kernel.sides):
         found += [(f"const int64* ids{side}", "Q"), (f"int64 step{side}", "q"), (f"int64 limit{side}", "q")]
-    for number in kernel.used:
+    for number in used_by(kernel.terms):
         place, dtype, varies = kernel.operands[number]
         if place == NUMBER:
             found.append((f"double given{number}", "d"))
@@ -121,16 +117,14 @@ def _statements(kernel: Kernel, moving: Sequence[int]) -> tuple[list[str], list[
     return lines, [in_c(named(each), real) for each in kernel.terms]
 
 
-def _indented(opening: str, lines: Sequence[str]) -> list[str]:
-    return [f"{opening} {{", *(line if line.startswith("#") else f"    {line}" for line in lines), "}"]
-
-
 def _unrolled(name: str, count: str, lines: Sequence[str]) -> list[str]:
-    return ["#pragma unroll", *_indented(f"for (int {name} = 0; {name} < {count}; {name}++)", lines)]
+    return ["#pragma unroll", *braced(f"for (int {name} = 0; {name} < {count}; {name}++)", lines)]
 
 
 def _arrays(kernel: Kernel) -> Iterator[tuple[int, int]]:
-    return ((each, kernel.operands[each].place) for each in kernel.used if kernel.operands[each].place != NUMBER)
+    return (
+        (each, kernel.operands[each].place) for each in used_by(kernel.terms) if kernel.operands[each].place != NUMBER
+    )
 
 
 def _id(side: int) -> str:
@@ -161,13 +155,13 @@ def _reducing(kernel: Kernel) -> list[str]:
         *(_rows(kernel, number) for number, _ in _arrays(kernel)),
         *(f"const Items loaded{n} = rows{n}.at({_row_of(place)});" for n, place in _arrays(kernel) if n not in moving),
         "#pragma unroll 1",
-        *_indented("for (int first = walk.begin; first < walk.end; first += unroll)", batch),
+        *braced("for (int first = walk.begin; first < walk.end; first += unroll)", batch),
     ]
     each_row = [
         "const int feature = walk.feature;",
         f"Totals<{', '.join(map(_SIGNS.__getitem__, kernel.reduce))}> sums;",
         "sums.start(!walk.is_long() && walk.begin == walk.end);",
-        *_indented("if (feature < width && walk.begin < walk.end)", walk),
+        *braced("if (feature < width && walk.begin < walk.end)", walk),
         "if (!walk.finish(sums)) continue;",
         *(
             f"store(out{at} + int64(walk.row) * width + feature, sums.word + {at} * vector);"
@@ -176,7 +170,7 @@ def _reducing(kernel: Kernel) -> list[str]:
     ]
     return [
         f"constexpr int unroll = {4 if len(moving) < _MANY else 2};",
-        *_indented(f"for (Walk walk({', '.join(_WALK)}); walk.next();)", each_row),
+        *braced(f"for (Walk walk({', '.join(_WALK)}); walk.next();)", each_row),
     ]
 
 
@@ -193,7 +187,7 @@ def _for_each_edge(kernel: Kernel) -> list[str]:
         "const int64 edge = job / (width / run);",
         "const int start = job % (width / run) * run;",
         *(_id(side) for side in sorted({place for _, place in _arrays(kernel) if place >= 0})),
-        *_indented("for (int feature = start + lane * vector; feature < start + run; feature += lanes * vector)", pack),
+        *braced("for (int feature = start + lane * vector; feature < start + run; feature += lanes * vector)", pack),
     ]
     ending = (
         "store_sum(out{0} + job, sums[{0}][0], job < jobs);"
@@ -203,14 +197,14 @@ def _for_each_edge(kernel: Kernel) -> list[str]:
     each_job = [
         "const int64 job = first + threadIdx.x / lanes;",
         f"value_t sums[{len(results)}][vector] = {{}};",
-        *_indented("if (job < jobs)", work),
+        *braced("if (job < jobs)", work),
         *map(ending.format, range(len(results))),
     ]
     return [
         f"constexpr int run = {kernel.summed if is_summed else 'vector'}, groups = block_size / lanes;",
         "const int64 jobs = edges * (width / run);",
         "const int lane = threadIdx.x % lanes;",
-        *_indented("for (int64 first = blockIdx.x * groups; first < jobs; first += gridDim.x * groups)", each_job),
+        *braced("for (int64 first = blockIdx.x * groups; first < jobs; first += gridDim.x * groups)", each_job),
     ]
 
 
@@ -224,7 +218,7 @@ def source_of(kernel: Kernel) -> str:
         f"constexpr int {', '.join(f'{name} = {each}' for name, each in sizes.items())};",
         DECLARATIONS,
         SourceFile("messages.cuh", paths.KERNELS / "messages" / NAME).inlined(),
-        *_indented(
+        *braced(
             f'extern "C" __global__ void __launch_bounds__(block_size, {blocks}) {NAME}({signature})',
             _reducing(kernel) if kernel.reduce else _for_each_edge(kernel),
         ),

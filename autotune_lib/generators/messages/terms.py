@@ -21,6 +21,11 @@ def leaves_of(term: Term) -> Iterator[Any]:
         yield term
 
 
+@lru_cache(maxsize=1024)
+def used_by(terms: tuple[Term, ...]) -> list[int]:
+    return sorted({each for term in terms for each in leaves_of(term)})
+
+
 def with_leaves(term: Term, replaced: Callable[[Any], Term]) -> Term:
     if type(term) is tuple:
         return (term[0], *[with_leaves(each, replaced) for each in term[1:]])

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 
-from autotune_lib.generators.expressions import Expression, Name, applied, in_c, substituted, type_in_c, whole
-from autotune_lib.generators.nests.kernels.loops import braced
+from autotune_lib.generators.expressions import Expression, Name, applied, braced, in_c, substituted, type_in_c, whole
 from autotune_lib.generators.nests.kernels.writer import Generated, Launch, Repeat
 from autotune_lib.generators.nests.model import Nest, Variable
 from autotune_lib.generators.nests.sets import TRUE, parameters_where, test_for

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from autotune_lib.generators.messages.kernels import NUMBER
-from autotune_lib.generators.messages.terms import ROUNDINGS, Term
-from autotune_lib.integrations.messages.launches import Job, used_by
+from autotune_lib.generators.messages.terms import ROUNDINGS, Term, used_by
+from autotune_lib.integrations.messages.launches import Job
 
 _NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "?:": "where", "fabs": "abs"}
 _NAMES |= {">": "gt", "<": "lt", "<=": "le", "==": "eq"}

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from autotune_lib.generators.messages.kernels import EDGE, SHARED
-from autotune_lib.generators.messages.terms import ROUNDINGS, Term, gradients_of, has_ties
+from autotune_lib.generators.messages.terms import ROUNDINGS, Term, gradients_of, has_ties, used_by
 from autotune_lib.integrations.messages import by_torch, launches, operators
-from autotune_lib.integrations.messages.launches import DTYPES, Job, used_by
+from autotune_lib.integrations.messages.launches import DTYPES, Job
 from autotune_lib.integrations.torch.operator import are_plain, is_traced, is_transformed
 
 _MOST_OUTPUTS = 4  # of one launch

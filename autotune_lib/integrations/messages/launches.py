@@ -10,7 +10,7 @@ from torch import Tensor
 
 from autotune_lib.generators.messages import kernels
 from autotune_lib.generators.messages.kernels import NUMBER, THREADS, Kernel, Operand
-from autotune_lib.generators.messages.terms import Term, leaves_of
+from autotune_lib.generators.messages.terms import Term, used_by
 from autotune_lib.gpu.compiler import Build
 from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.launcher import launcher
@@ -48,11 +48,6 @@ class Job(NamedTuple):
     def extremes(self) -> tuple[int, ...]:
         """The places of the terms whose maximum or minimum it takes."""
         return tuple([at for at, each in enumerate(self.reduce) if each != "sum"])
-
-
-@lru_cache(maxsize=1024)
-def used_by(terms: tuple[Term, ...]) -> list[int]:
-    return sorted({each for term in terms for each in leaves_of(term)})
 
 
 @lru_cache(maxsize=1024)

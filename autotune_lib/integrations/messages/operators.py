@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from autotune_lib.generators.messages.kernels import NUMBER
+from autotune_lib.generators.messages.terms import used_by
 from autotune_lib.integrations.messages import launches
-from autotune_lib.integrations.messages.launches import DTYPES, Job, used_by
+from autotune_lib.integrations.messages.launches import DTYPES, Job
 from autotune_lib.integrations.messages.sides import Grouped, Side, Sides
 from autotune_lib.integrations.torch.operator import shorten
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import library_of
 from autotune_lib.integrations.torch.functions import storage_of
+from autotune_lib.integrations.torch.graphs import is_deterministic
 from autotune_lib.integrations.torch.operator import shorten
 from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.programs.grouping import HEADER, Kind, Source, grouping_of, layout_of, most_words
@@ -39,7 +40,7 @@ def usual(size: Any) -> Any:
 
 def _grouped_edges(own: Tensor, other: Tensor, rows: int, cols: int) -> Tensor:
     device, edges = devices.open_device(gpu_of(own.device)), len(own)
-    is_sorted = current_options().deterministic or torch._C._get_deterministic_algorithms()
+    is_sorted = is_deterministic(current_options())
     layout, memory = layout_of(Kind(), (rows, cols), edges, is_sorted), _room(own, other, rows, cols)
     source = Source(own.stride(0), other.stride(0), 0, own.data_ptr(), other.data_ptr(), 0)
     stream = library_of(own, "x").stream(device.gpu.index)

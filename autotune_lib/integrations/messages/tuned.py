@@ -40,7 +40,7 @@ def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
         return []
     if any(getattr(each, "dtype", None) != job.dtypes[0] for each in operands):
         return []
-    if current_options().deterministic or torch._C._get_deterministic_algorithms():
+    if graphs.is_deterministic(current_options()):
         return []
     *others, (side, x) = sorted(zip(job.places, operands, strict=True), key=lambda pair: pair[0])
     place, other = others[0] if others else (EDGE, None)

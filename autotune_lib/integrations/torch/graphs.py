@@ -223,6 +223,11 @@ def _waited_for(graph: Graph, device: Device, library: Library, layout: Layout, 
     return graph.known
 
 
+def is_deterministic(options: Options) -> bool:
+    """Whether our options or torch's own ask for the same bits in every run."""
+    return options.deterministic or torch._C._get_deterministic_algorithms()
+
+
 def _grouped(
     kind: str, shape: tuple[int, int], edge_index: Tensor, per_edge: Tensor | None, home: Tensor | None, names: str = ""
 ) -> tuple[Holder, Tensor]:
@@ -234,8 +239,7 @@ def _grouped(
     library, options = library_of(edge_index, "edge_index"), current_options()
     device = devices.open_device(gpu_of(edge_index.device))
     stream, source = library.stream(device.gpu.index), _source(edge_index, per_edge)
-    is_sorted = options.deterministic or torch._C._get_deterministic_algorithms()
-    layout = layout_of(_kind(kind), shape, edge_index.shape[1], is_sorted)
+    layout = layout_of(_kind(kind), shape, edge_index.shape[1], is_sorted := is_deterministic(options))
     is_capturing = device.is_capturing(stream)
     home = edge_index if home is None else home
     graph, known = _graph_of(home, per_edge, (kind, shape, layout.edges), names, is_capturing), None

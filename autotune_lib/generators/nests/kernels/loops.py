@@ -1,6 +1,6 @@
 """Prints the loops and conditions that isl builds around a thread's statements."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
@@ -10,6 +10,7 @@ from autotune_lib.generators.expressions import (
     Apply,
     Expression,
     applied,
+    braced,
     linear,
     names_in,
     parts_of,
@@ -21,10 +22,6 @@ from autotune_lib.generators.nests.sets import CHOICES, TRUE, from_isl
 
 Element = Callable[[Access], str]
 _Assignment = tuple[Access, Expression]
-
-
-def braced(opening: str, lines: Iterable[str], closing: str = "}") -> list[str]:
-    return [f"{opening} {{".lstrip(), *(line if line.startswith("#") else f"    {line}" for line in lines), closing]
 
 
 def _children(node: isl.AstNode) -> list[isl.AstNode]:

@@ -1,7 +1,6 @@
 """The kernel with a thread for each point, which runs the loops that are left in their order in C."""
 
-from autotune_lib.generators.expressions import Expression, applied, product, whole
-from autotune_lib.generators.nests.kernels.loops import braced
+from autotune_lib.generators.expressions import Expression, applied, braced, product, whole
 from autotune_lib.generators.nests.kernels.writer import Launch, Writer, at_point, coordinates
 from autotune_lib.generators.nests.parts import Kernel, Part
 from autotune_lib.generators.nests.sets import range_of

@@ -14,13 +14,13 @@ from autotune_lib.generators.expressions import (
     Name,
     Number,
     applied,
+    braced,
     cast,
     names_in,
     parts_of,
     product,
     substituted,
 )
-from autotune_lib.generators.nests.kernels.loops import braced
 from autotune_lib.generators.nests.kernels.sums import finishing, summed_iterators, terms_at_point
 from autotune_lib.generators.nests.kernels.writer import Launch, Writer, at_point, coordinates, in_tile
 from autotune_lib.generators.nests.model import terms_of

@@ -4,8 +4,17 @@ from dataclasses import replace
 
 import islpy as isl
 
-from autotune_lib.generators.expressions import FLOATING, Expression, Name, applied, cast, product, substituted, whole
-from autotune_lib.generators.nests.kernels.loops import braced
+from autotune_lib.generators.expressions import (
+    FLOATING,
+    Expression,
+    Name,
+    applied,
+    braced,
+    cast,
+    product,
+    substituted,
+    whole,
+)
 from autotune_lib.generators.nests.kernels.writer import Launch, Writer, at_point, coordinates
 from autotune_lib.generators.nests.model import Statement
 from autotune_lib.generators.nests.parts import Part, free, stride_cost

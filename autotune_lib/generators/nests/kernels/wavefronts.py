@@ -3,8 +3,7 @@
 A launch takes one diagonal of square tiles. In each tile a thread has a row, and is one step behind the thread above.
 """
 
-from autotune_lib.generators.expressions import Name, applied, whole
-from autotune_lib.generators.nests.kernels.loops import braced
+from autotune_lib.generators.expressions import Name, applied, braced, whole
 from autotune_lib.generators.nests.kernels.writer import Repeat, Writer, at_point, coordinates, in_tile
 from autotune_lib.generators.nests.parts import HostLoop
 from autotune_lib.generators.nests.sets import Range, as_parameters, range_of, union, without

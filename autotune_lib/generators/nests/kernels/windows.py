@@ -18,10 +18,10 @@ from autotune_lib.generators.expressions import (
     Expression,
     Name,
     applied,
+    braced,
     product,
     whole,
 )
-from autotune_lib.generators.nests.kernels.loops import braced
 from autotune_lib.generators.nests.kernels.writer import Launch, Repeat, Writer, at_point, coordinates, in_tile
 from autotune_lib.generators.nests.parts import Part, free
 from autotune_lib.generators.nests.sets import (

@@ -13,6 +13,7 @@ from autotune_lib.generators.expressions import (
     Expression,
     Name,
     applied,
+    braced,
     in_c,
     linear,
     of_linear,
@@ -23,7 +24,7 @@ from autotune_lib.generators.expressions import (
     whole,
 )
 from autotune_lib.generators.nests.dependences import schedule_of
-from autotune_lib.generators.nests.kernels.loops import Element, LoopPrinter, braced
+from autotune_lib.generators.nests.kernels.loops import Element, LoopPrinter
 from autotune_lib.generators.nests.model import Nest, Statement
 from autotune_lib.generators.nests.parts import Part
 from autotune_lib.generators.nests.sets import (
