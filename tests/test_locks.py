@@ -61,6 +61,13 @@ def test_a_merge_whose_lease_has_expired_begins_again(tmp_path):
     assert (seen, gpus_in(path)) == ([0, 1], ["other", "own"])
 
 
+def test_a_merge_that_begins_again_keeps_the_records_of_a_generator(tmp_path, monkeypatch):
+    answers = [False, True]
+    monkeypatch.setattr(locks.Lease, "is_held", lambda _: answers.pop(0))
+    store.merge_into(path := tmp_path / "a.sqlite", map(example_record, "ab"))
+    assert (answers, gpus_in(path)) == ([], ["a", "b"])
+
+
 def test_campaigns_on_two_hosts_do_not_share_a_results_folder(emulated, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", lambda *_: None)
     config = {"matrices": {"generate": "stencil", "points": 5, "side": 4}}

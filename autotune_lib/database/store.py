@@ -110,11 +110,12 @@ def _best_of(sources: Iterable[Iterable[Record]]) -> list[Record]:
 
 def merge_into(path: Path, *sources: Iterable[Record]) -> list[Record]:
     """Adds the records, keeping the best set for each subject. Returns all that the file then holds."""
-    return update(path, lambda records: _best_of([records, *sources]))
+    added = [list(source) for source in sources]
+    return update(path, lambda records: _best_of([records, *added]))
 
 
 def update(path: Path, change: Callable[[list[Record]], list[Record]]) -> list[Record]:
-    """Applies `change` under a lock, so no process loses another's records. An unreadable file is left alone."""
+    """Applies `change` under a lock, and again if that expires. An unreadable file is left alone."""
     try:
         while True:
             with suppress(_LockLost), turn_with(path) as turn:
