@@ -135,7 +135,7 @@ def _has_died(holder: str) -> bool:
 
 
 @contextmanager
-def turn_with(path: Path) -> Iterator[Lease]:
+def lease_on(path: Path) -> Iterator[Lease]:
     """Waits until no other process is changing this file."""
     path = Path(os.path.realpath(path))
     lease = Lease(path.with_name(f".{path.name}.lock"))

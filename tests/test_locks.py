@@ -26,8 +26,8 @@ def gpus_in(path):
 def test_a_killed_process_on_this_host_holds_up_no_merge(tmp_path, monkeypatch):
     program = """
 import os, pathlib
-from autotune_lib.locks import turn_with
-with turn_with(pathlib.Path("a.sqlite")):
+from autotune_lib.locks import lease_on
+with lease_on(pathlib.Path("a.sqlite")):
     os.kill(os.getpid(), 9)
 """
     assert subprocess.call([sys.executable, "-c", program]) == -signal.SIGKILL

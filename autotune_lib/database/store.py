@@ -16,7 +16,7 @@ from pydantic_core import from_json
 from autotune_lib.database.records import Record
 from autotune_lib.database.table import JSON_COLUMNS, SCHEMA_VERSION, create, has_additions, set_records
 from autotune_lib.files import replacing
-from autotune_lib.locks import Lease, turn_with
+from autotune_lib.locks import Lease, lease_on
 from autotune_lib.ops.case import Case
 
 _RECORDS = TypeAdapter(list[Record])
@@ -118,9 +118,9 @@ def update(path: Path, change: Callable[[list[Record]], list[Record]]) -> list[R
     """Applies `change` under a lock, and again if that expires. An unreadable file is left alone."""
     try:
         while True:
-            with suppress(_LockLost), turn_with(path) as turn:
+            with suppress(_LockLost), lease_on(path) as lease:
                 records = change(read_all(path) if path.exists() else [])
-                _write(path, records, turn)
+                _write(path, records, lease)
                 return records
     except (sqlite3.Error, OSError) as error:
         raise DatabaseError(f"the database {path} cannot be written, and is left as it was: {error}") from None
@@ -131,7 +131,7 @@ def write_all(path: Path, records: Iterable[Record]) -> None:
     update(path, lambda _: wanted)
 
 
-def _write(path: Path, records: list[Record], turn: Lease) -> None:
+def _write(path: Path, records: list[Record], lease: Lease) -> None:
     """Writes the file anew, with no free pages. If the user has added to the database, a copy is edited instead."""
     with replacing(path) as scratch:
         with closing(sqlite3.connect(f"{scratch.as_uri()}?nolock=1", uri=True)) as new:
@@ -144,5 +144,5 @@ def _write(path: Path, records: list[Record], turn: Lease) -> None:
             create(new)
             set_records(new, select(new, "ORDER BY rowid") if is_copied else [], records)
             new.commit()
-        if not turn.is_held():
+        if not lease.is_held():
             raise _LockLost
