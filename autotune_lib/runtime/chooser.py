@@ -10,7 +10,6 @@ from autotune_lib.gpu.device import Device
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.builders import fusing
-from autotune_lib.programs.candidate import Candidate
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.features import find_features
 from autotune_lib.programs.general import bind_general
@@ -54,7 +53,6 @@ def _refuse_timing() -> None:
 
 class Chooser:
     problem: Problem  # set by the first choice
-    _is_unraced = False  # whether nothing tells how the first choice compares with this version of cuSPARSE
 
     def __init__(self, placement: Placement, device: Device, case: Case, options: Options) -> None:
         self._placement, self._device, self._case, self._options = placement, device, case, options
@@ -116,20 +114,23 @@ class Chooser:
         return choice, bound
 
     def rung_of(self, first: Choice) -> Rung:
-        """Returns the rung that a first choice reaches. A long call's has already tried the order by communities."""
+        """Returns the rung that a first choice reaches. For a long call it has already tried communities."""
         problem = self.problem
         if first.is_settled:
             return Rung.TIMED
         may_gain = reordering.may_have_communities(problem) and overflows_cache(problem) and not is_long(problem)
-        self._is_unraced = first.vendor_us is None and bool(problem.exact_vendors)
-        return Rung.CHOSEN if may_gain or self._is_unraced else Rung.CHECKED
+        return Rung.CHOSEN if may_gain or self._is_unraced(first) else Rung.CHECKED
 
-    def prepared_race(self, rung: Rung) -> PreparedRace | None:
+    def _is_unraced(self, choice: Choice) -> bool:
+        """Whether nothing tells how the choice compares with this version of cuSPARSE."""
+        return choice.vendor_us is None and bool(self.problem.exact_vendors)
+
+    def prepared_race(self, rung: Rung, serving: Choice) -> PreparedRace | None:
         """Prepares the check or probe that follows this rung. Returns None if a check has nothing to find out."""
         problem, is_probe = self.problem, rung is not Rung.CHOSEN
         estimate = Estimate(problem, self._options, is_whole=is_probe, may_order=True)
         candidates = contenders(estimate) if is_probe else few_contenders(estimate)
-        if not (is_probe or any(map(reordering.reorders, candidates)) or self._is_unraced):
+        if not (is_probe or any(map(reordering.reorders, candidates)) or self._is_unraced(serving)):
             return None
         prepare(problem, estimate, candidates)
         return PreparedRace(estimate, reordering.expected_us(candidates, problem.matrix.nnz))
@@ -139,20 +140,19 @@ class Chooser:
         with self._device.setup():
             self._device.wait_for(stream)
             problem = self.problem.on(self.problem.device_matrix.for_trials())
-            decision = self._decision(rung, problem, race.estimate, serving[0].candidate)
+            decision = self._decision(rung, problem, race.estimate, serving[0])
         return partial(self._winner, problem, decision, serving) if decision else None
 
-    def _decision(self, rung: Rung, problem: Problem, estimate: Estimate, serving: Candidate) -> Decision | None:
+    def _decision(self, rung: Rung, problem: Problem, estimate: Estimate, serving: Choice) -> Decision | None:
         options = self._options
         if rung is Rung.CHOSEN:
             if any(map(reordering.reorders, few_contenders(estimate))):
                 reordering.look_for_communities(problem)
-            is_worth_it = self._is_unraced or reordering.may_have_communities(problem)
-            return check(problem, options, estimate, serving) if is_worth_it else None
+            is_worth_it = self._is_unraced(serving) or reordering.may_have_communities(problem)
+            return check(problem, options, estimate, serving.candidate) if is_worth_it else None
         if rung is Rung.CHECKED:
-            return from_decisions.recall(problem, *from_decisions.FINISHED) or probe(
-                problem, options, estimate, serving
-            )
+            stored = from_decisions.recall(problem, *from_decisions.FINISHED)
+            return stored or probe(problem, options, estimate, serving.candidate)
         return from_decisions.recall(problem, "energy") or energy_probe.probe_energy(problem, options, estimate)
 
     def _winner(self, problem: Problem, decision: Decision, serving: Serving) -> Serving:

@@ -181,7 +181,7 @@ class Ladder:
             return
         if self._rung is not Rung.AS_IT_IS:
             if not self._race:
-                self._pending = later_or_now(self.chooser.prepared_race, self._rung)
+                self._pending = later_or_now(self.chooser.prepared_race, self._rung, self._serving[0])
             elif is_idle():  # its contenders are compiled, and no other matrix's set-up would disturb the times
                 self._run_race(self._race, stream)
         elif shared.has_chosen:  # the kernels are already compiled, so choosing on this thread is quick
