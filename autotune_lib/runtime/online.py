@@ -162,15 +162,14 @@ class Online:
             self._next_poll = self._calls + _POLL_CALLS
             return
         pending, self._pending = self._pending, None
-        failure = "Python is ending" if pending.cancelled() else pending.exception()
-        outcome = None if failure else pending.result()
-        if isinstance(outcome, Challenger):
-            self._comparison = Comparison(outcome)
-            return
-        if isinstance(failure, BaseException):
-            warn_once(f"an online search has stopped, and its best kernel stays: {failure}")
-        if outcome:
-            self._serve(outcome, self._candidate, self._bound)
+        if not pending.cancelled():  # it is cancelled when Python is ending
+            if failure := pending.exception():
+                warn_once(f"an online search has stopped, and its best kernel stays: {failure}")
+            elif isinstance(outcome := pending.result(), Challenger):
+                self._comparison = Comparison(outcome)
+                return
+            elif outcome:
+                self._serve(outcome, self._candidate, self._bound)
         self._challengers = None
 
     def _keep_faster(self, challengers: Challengers, challenger: Challenger, theirs_us: float, ours_us: float) -> None:
