@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.api import complex_solves, extensions
+from autotune_lib.api.conversion import detached
 from autotune_lib.api.operators import is_complex
 from autotune_lib.api.preconditioners import VCycle, assembled, checked_modes, home_of
 from autotune_lib.api.solve_arguments import Applied, system_of, task_of
@@ -45,7 +46,7 @@ def _is_symmetric(A: System, b: Any) -> bool:
     if isinstance(A, SparseMatrix):
         host = A.to_scipy()
         return not host.nnz or not abs(host - host.T).max() > _SYMMETRIC_WITHIN * abs(host).max()
-    like = b.detach() if is_tensor(b) else b if known_library(b) else np.asarray(b)
+    like = detached(b) if known_library(b) else np.asarray(b)
     dtype = "float32" if "float32" in str(like.dtype) else "float64"
     one, other = np.random.default_rng(0).standard_normal((2, A.shape[0])).astype(dtype)
     images = [to_numpy(Applied(A, "A")(copied_like(each, like))) for each in (one, other)]

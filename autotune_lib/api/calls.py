@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from autotune_lib.api import extensions
+from autotune_lib.api.conversion import detached
 from autotune_lib.api.following import Following, FollowingPlan, maker_like
 from autotune_lib.api.solve_arguments import system_of, task_of
 from autotune_lib.api.solves import SolvePlan
@@ -243,7 +244,7 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
     >>> at.explain("spmv", A, np.ones(2)).kernel
     'scipy'
     """
-    settings = {name: _detached(each) for name, each in settings.items()}
+    settings = {name: detached(each) for name, each in settings.items()}
     if op in SOLVERS:
         return _solve_plan(op, system_of(A)._constant(), *operands, **settings).explanation
     inputs, settings = (operation := operation_named(op, PLANNED)).planned(*operands, **settings)
@@ -252,8 +253,4 @@ def explain(op: str, A: SparseMatrix, *operands: Any, **settings: Any) -> Explan
             op, inputs = "spmm", (x[:, None] if op == "spmv" else x, A._learned.for_spmm(x))
         else:
             A = A._constant()
-    return fixed_plan(A._state, op, list(map(_detached, inputs)), settings).explanation
-
-
-def _detached(operand: Any) -> Any:
-    return operand.detach() if is_tensor(operand) else operand
+    return fixed_plan(A._state, op, list(map(detached, inputs)), settings).explanation

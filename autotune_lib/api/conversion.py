@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from autotune_lib.gpu import device as devices
-from autotune_lib.gpu.arrays import HOST, as_array, device_of, known_library, library_of
+from autotune_lib.gpu.arrays import HOST, as_array, device_of, is_tensor, known_library, library_of
 from autotune_lib.matrix import construct
 from autotune_lib.matrix.construct import checked_shape, from_csr_arrays, from_entries, stored_values
 from autotune_lib.matrix.csr import Csr, array_module, to_host
 from autotune_lib.programs import coo_to_csr
 from autotune_lib.programs.symmetry import is_own_transpose
+
+
+def detached(operand: Any) -> Any:
+    return operand.detach() if is_tensor(operand) else operand
 
 
 def _finished(array: Any, waited: set[tuple[int, int]]) -> tuple[Any, int]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune_lib.api.conversion import detached
 from autotune_lib.api.sparse_matrix import SparseMatrix
 from autotune_lib.gpu.arrays import HOST, copied_like, is_tensor, known_library, library_of, to_numpy
 from autotune_lib.matrix.dtypes import converted
@@ -195,7 +196,7 @@ def by_columns(function: Callable[[Any], Any], x: Any, rows: int) -> Any:
     if x.ndim == 1:
         return function(x)
     library = library_of(x, "x")
-    result = library.empty(x, (rows, count := library.view(_detached(x)).shape[1]))
+    result = library.empty(x, (rows, count := library.view(detached(x)).shape[1]))
     for place in range(count):  # each is copied at once, since the function may reuse its array
         column = function(x[:, place])
         result = result if place else library.empty(column, (rows, count))
@@ -236,11 +237,11 @@ class Foreign(Operator):
     def _of_vector(self, x: Any) -> Any:
         result = self._called(x)
         library, own, rows = library_of(result, f"{self._name}'s result"), library_of(x, "x"), self.shape[0]
-        if tuple(shape := library.view(_detached(result)).shape) not in ((rows,), (rows, 1), (1, rows)):
+        if tuple(shape := library.view(detached(result)).shape) not in ((rows,), (rows, 1), (1, rows)):
             raise ValueError(f"{self._name}'s result has shape {tuple(shape)}: it must have {rows} numbers")
         if isinstance(result, np.ndarray):
             result = np.asarray(result).ravel()
-            return result if library is own else copied_like(result, _detached(x))
+            return result if library is own else copied_like(result, detached(x))
         return result if len(shape) == 1 else result[:, 0] if shape[1] == 1 else result[0]
 
     def _called(self, x: Any) -> Any:
@@ -249,7 +250,7 @@ class Foreign(Operator):
         try:
             return self._function(x)
         except TypeError as error:  # which is how a GPU's array refuses to become NumPy's
-            if library_of(x, "x").view(_detached(x)).device == HOST:
+            if library_of(x, "x").view(detached(x)).device == HOST:
                 raise
             try:
                 result = self._in_numpy(x)
@@ -261,7 +262,7 @@ class Foreign(Operator):
     def _in_numpy(self, x: Any) -> Any:
         token = _needs_gradients.set(is_tensor(x) and import_module("torch").is_grad_enabled())
         try:
-            return self._function(to_numpy(_detached(x)))
+            return self._function(to_numpy(detached(x)))
         finally:
             _needs_gradients.reset(token)
 
@@ -271,10 +272,6 @@ class Foreign(Operator):
         if (transposed := given.T if hasattr(given, "T") else getattr(given, "rmatvec", None)) is None:
             raise NoTranspose(f"{self._name} has neither T nor rmatvec")
         return operator_of(transposed, self.shape[::-1], self._name)
-
-
-def _detached(array: Any) -> Any:
-    return array.detach() if is_tensor(array) else array
 
 
 def is_sparse(matrix: Any) -> bool:

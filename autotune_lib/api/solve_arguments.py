@@ -9,8 +9,7 @@ import numpy as np
 
 from autotune_lib.api import conversion
 from autotune_lib.api.operators import OfMatrix, Operator, is_sparse, operator_of
-from autotune_lib.api.sparse_matrix import SparseMatrix, of_stored
-from autotune_lib.api.stored_matrix import StoredMatrix
+from autotune_lib.api.sparse_matrix import SparseMatrix, of_state
 from autotune_lib.gpu.arrays import is_tensor, known_library, library_of
 from autotune_lib.ops.solvers import MOST_TOTALS, SOLVERS
 from autotune_lib.runtime.checks import check_library, place_name
@@ -24,7 +23,7 @@ _WATCHED: dict[str | None, Watched] = {"x": "cycle", "pr_norm": "norm", "legacy"
 
 def _of_sparse(matrix: Any, may_borrow: bool) -> SparseMatrix:
     if may_borrow and hasattr(matrix, "tocoo"):
-        return of_stored(StoredMatrix.of_state(MatrixState(conversion.convert(matrix, may_borrow))))
+        return of_state(MatrixState(conversion.convert(matrix, may_borrow)))
     return matrix if isinstance(matrix, SparseMatrix) else SparseMatrix(matrix)
 
 
@@ -82,10 +81,8 @@ class Applied:
     def __call__(self, vector: Any) -> Any:
         library, rows = library_of(vector, "b"), self.operator.shape[0]
         check_library(library, result := self.operator @ vector, f"{self._name}'s result")
-        view, place = (
-            library.view(result := result.detach() if is_tensor(result) else result),
-            library.view(vector).device,
-        )
+        result = conversion.detached(result)
+        view, place = library.view(result), library.view(vector).device
         if view.device != place or "float" not in str(view.dtype):
             raise ValueError(
                 f"{self._name}'s result is {view.dtype} on {place_name(view.device)}: "
@@ -99,7 +96,7 @@ def _preconditioner(M: Any, rows: int) -> Applied:
         raise ValueError(f"M has shape {tuple(M.shape)}: it must have the shape of A, {(rows, rows)}")
     if getattr(M, "format", "") == "dia" and M.data.shape == (1, rows) and M.offsets.tolist() == [0]:
         M = conversion.diagonal_matrix(M.data[0])  # which is much quicker than its own `tocoo`
-        return Applied(OfMatrix(of_stored(StoredMatrix.of_state(MatrixState(M)))), "M")
+        return Applied(OfMatrix(of_state(MatrixState(M))), "M")
     return Applied(operator_of(M, (rows, rows), "M"), "M")
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from autotune_lib.api import extensions
+from autotune_lib.api.conversion import detached
 from autotune_lib.api.following import Following, maker_like
 from autotune_lib.api.preconditioners import StoredVCycle, VCycle
 from autotune_lib.api.solve_arguments import Applied, task_of
@@ -130,7 +131,7 @@ class SolvePlan:
             raise TypeError(f"a plan needs a matrix as A: call at.linalg.{task.method.name} with an operator")
         self._task = task
         self._refuse_lost_gradient()
-        systems = Systems(A._constant(), b.detach() if is_tensor(b) else b, task)
+        systems = Systems(A._constant(), detached(b), task)
         self._form = self._form_of(systems)
         like = self._like = maker_like(systems.b)
         self._fixed = Following(A, f"at.linalg.{task.method.name}", lambda now: _planned(Systems(now, like(), task)))
@@ -153,7 +154,7 @@ class SolvePlan:
     def __call__(self, b: Any, x0: Any = None) -> tuple[Any, int]:
         self._refuse_lost_gradient()
         A, fixed = self._fixed()
-        if (form := self._form_of(Systems(A, b.detach() if is_tensor(b) else b, self._task))) != self._form:
+        if (form := self._form_of(Systems(A, detached(b), self._task))) != self._form:
             raise ValueError(f"this solve is in {form}, but the plan is for {self._form}: make another with at.plan")
         return solve(A, b, x0, self._task, fixed)
 

@@ -332,9 +332,13 @@ def of_stored(stored: StoredMatrix) -> SparseMatrix:
     return matrix
 
 
+def of_state(state: MatrixState) -> SparseMatrix:
+    return of_stored(StoredMatrix(state.matrix.shape, state.matrix.nnz, lambda: state))
+
+
 def wrap(matrix: Csr, parent: MatrixState | None = None) -> SparseMatrix:
     """Takes over a Csr that is known to be valid. Pickles name this function."""
-    return of_stored(StoredMatrix.of_state(MatrixState(conversion.adopted(matrix), parent)))
+    return of_state(MatrixState(conversion.adopted(matrix), parent))
 
 
 def load(path: str | os.PathLike[str], columns: Sequence[str | int] | None = None) -> SparseMatrix:

@@ -35,10 +35,6 @@ class StoredMatrix:
             for observer in _observers:
                 observer(self)
 
-    @staticmethod
-    def of_state(state: MatrixState) -> "StoredMatrix":
-        return StoredMatrix(state.matrix.shape, state.matrix.nnz, lambda: state)
-
     @cached_property
     def key(self) -> int:
         """It is random, so that a program traced in another process never finds one of this process's matrices."""
