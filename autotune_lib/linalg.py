@@ -88,8 +88,8 @@ def minres(
 ) -> tuple[Any, int]:
     """MINRES for (A - shift * I) x = b, where `A` is symmetric and may be indefinite. `M` must be positive definite.
 
-    `check` first makes sure that `A` is symmetric, and `show` prints how the solve ended. A `shift`
-    that is a torch tensor gets its gradient.
+    `check` first makes sure that `A` is symmetric, and `show` prints how the solve ended. A `shift` that is a torch
+    tensor gets its gradient.
 
     >>> A = at.SparseMatrix.from_edges([0, 1], [0, 1], [2.0, -4.0])
     >>> at.linalg.minres(A, np.ones(2))

@@ -41,17 +41,14 @@ def solve(name: str, A: Any, b: Any, x0: Any, settings: dict[str, Any]) -> tuple
         )
         count = vectors.shape[1] if vectors.ndim == 2 else 1
         x, infos = xp.empty((rows, count), dtype), list[int]()
-        columns, starts = (
-            vectors.reshape(x.shape),
-            x0 if x0 is None or isinstance(x0, str) else xp.asarray(as_array(x0)),
-        )
-        if starts is not None and not (
-            starts == "Mb" if isinstance(starts, str) else starts.shape in (x.shape, vectors.shape)
-        ):
+        if x0 is None or (isinstance(x0, str) and x0 == "Mb"):
+            starts = [x0] * count
+        elif isinstance(x0, str) or (x0 := xp.asarray(as_array(x0))).shape not in (x.shape, vectors.shape):
             raise ValueError(f'x0 must be "Mb" or have the shape of b, {vectors.shape}')
-        for place in range(count):
-            start = starts if starts is None or isinstance(starts, str) else starts.reshape(x.shape)[:, place]
-            x[:, place], info = system.solve(columns[:, place], start)
+        else:
+            starts = list(x0.reshape(x.shape).T)
+        for place, start in enumerate(starts):
+            x[:, place], info = system.solve(vectors.reshape(x.shape)[:, place], start)
             infos.append(info)
         x = x[:, 0] if count == 1 else x
     return import_module("torch").from_dlpack(x.copy()) if is_tensor(b) else x, worst(infos)
@@ -92,10 +89,8 @@ class _System:
         self._settings = {key: settings[key] for key in _PASSED_ON if settings.get(key) is not None}
         if name == "minres":  # theirs are wrong for complex numbers
             name, self._settings["callback_type"] = "gmres", "x"
-        self._name, self._linalg = (
-            name,
-            import_module("scipy.sparse.linalg" if xp is np else "cupyx.scipy.sparse.linalg"),
-        )
+        self._name = name
+        self._linalg = import_module("scipy.sparse.linalg" if xp is np else "cupyx.scipy.sparse.linalg")
         if name == "gmres":
             self._settings.setdefault("callback_type", "legacy" if xp is np else "pr_norm")
 
@@ -106,13 +101,10 @@ class _System:
             return xp.zeros_like(b), BREAKDOWN * bool(b.any())
         unit = math.ldexp(1, math.frexp(float(abs(b).max()))[1] - 1)
         tolerance, b = max(task.rtol * _norm(b / unit), task.atol / unit), (b / unit).astype(self._dtype)
-        x = (
-            (self._M(b) if self._M else b)
-            if isinstance(x, str)
-            else None
-            if x is None
-            else x.astype("complex128") / unit
-        )
+        if isinstance(x, str):  # "Mb"
+            x = self._M(b) if self._M else b
+        elif x is not None:
+            x = x.astype("complex128") / unit
         for _ in range(_TRIES):
             x, info = self._theirs(b, None if x is None else x.astype(self._dtype), tolerance, unit)
             found = (x.astype("complex128") * unit).astype(self._dtype)  # which may be out of the dtype's range

@@ -20,7 +20,6 @@ from autotune_lib.matrix.dtypes import converted
 from autotune_lib.solvers.steps import Addends, Product, Step, Vector
 
 _needs_gradients = ContextVar("autotune_needs_gradients", default=False)
-_NAMES = '"jacobi", "amg", "auto", '
 
 
 def refuse_lost_gradient(requires_grad: bool) -> None:
@@ -103,11 +102,8 @@ class OfMatrix(Operator):
 class Multiple(Operator):
     def __init__(self, factor: Any, inner: Operator) -> None:
         """`factor` is a number, or a torch tensor of one."""
-        self._factor, self._inner, self.shape = (
-            factor.reshape(()) if is_tensor(factor) else _number(factor),
-            inner,
-            inner.shape,
-        )
+        self._factor = factor.reshape(()) if is_tensor(factor) else _number(factor)
+        self._inner, self.shape = inner, inner.shape
         self.dtype = np.result_type(inner.dtype, _number(factor))
         self.has_steps = inner.has_steps and self.dtype.kind != "c"
 
@@ -219,10 +215,8 @@ class Foreign(Operator):
             given.__matmul__ if known_library(given) or is_sparse(given) else getattr(given, "matvec", given)
         )
         if not callable(self._function):
-            found, names = (
-                repr(given) if isinstance(given, str) else f"a {type(given).__name__}",
-                _NAMES * (name == "M"),
-            )
+            found = repr(given) if isinstance(given, str) else f"a {type(given).__name__}"
+            names = '"jacobi", "amg", "auto", ' if name == "M" else ""
             raise ValueError(f"{name} is {found}: pass {names}a matrix, an operator or a function")
         dtype = getattr(given, "dtype", None)
         self.dtype = np.dtype(

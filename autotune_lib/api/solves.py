@@ -74,7 +74,8 @@ def _with_either(systems: Systems, x0: Any) -> tuple[Any, int]:
         return x, info if info <= 0 else math.ceil(taken / task.counted_steps)
 
     setting_up, solving = multigrid_steps(state.matrix, systems.index == HOST)
-    unpaid, is_jacobi_left = 0 if cycle.is_built(systems.index) else max(0, setting_up - state.steps_to_spare), False
+    unpaid = 0 if cycle.is_built(systems.index) else max(0, setting_up - state.steps_to_spare)
+    is_jacobi_left = False
     try:
         x, info = attempt(jacobi._replace(most_left=unpaid + solving), x0)
         state.steps_to_spare += max(0, taken - solving)

@@ -43,7 +43,7 @@ class Fixed:
         self.idle = defaultdict[tuple[Library, int], list[Solve]](list)  # reusable, one for each concurrent call
 
 
-def _dtype(name: str, library: Library, array: Any) -> str:
+def _checked_dtype(name: str, library: Library, array: Any) -> str:
     dtype = library.dtype_name(library.view(array).dtype)
     if dtype not in ("float32", "float64") and not dtype.startswith(("int", "uint", "bool")):
         raise TypeError(f"{name} has dtype {dtype}: convert it to float32 or float64")
@@ -73,7 +73,7 @@ class Systems:
             raise ValueError(f"b has shape {tuple(view.shape)}: it must be ({rows},), or ({rows}, systems)")
         self.b = b[:, 0] if tuple(view.shape[1:]) == (1,) else b
         self.shape, self.index = tuple(self._library.view(self.b).shape), view.device
-        own = _dtype("b", self._library, b)
+        own = _checked_dtype("b", self._library, b)
         of_values = (
             A._value_dtype(of_ones=own) if isinstance(A, SparseMatrix) else A.dtype if A.dtype.kind == "f" else own
         )
@@ -81,7 +81,7 @@ class Systems:
         if task.callback and len(self.shape) > 1:
             raise ValueError("a callback follows one system: solve each column of b by itself")
 
-    def start(self, x0: Any) -> Any:
+    def _start(self, x0: Any) -> Any:
         if isinstance(x0, str) and x0 == "Mb":
             return self._preconditioned_b()
         if x0 is None:
@@ -89,7 +89,8 @@ class Systems:
         x0 = np.asarray(x0) if isinstance(x0, list | tuple | np.matrix) else x0
         check_library(self._library, x0, "x0")
         x0 = x0[:, 0] if tuple(self._library.view(x0).shape[1:]) == (1,) else x0
-        view, _ = self._library.view(x0), _dtype("x0", self._library, x0)
+        _checked_dtype("x0", self._library, x0)
+        view = self._library.view(x0)
         if (tuple(view.shape), view.device) != (self.shape, self.index):
             raise ValueError(
                 f"x0 has shape {tuple(view.shape)} on {place_name(view.device)}: "
@@ -103,7 +104,7 @@ class Systems:
         return self.task.precondition(self.b) if self.task.precondition else self.b
 
     def solve(self, x0: Any, fixed: Fixed | None) -> tuple[Any, int]:
-        x0, x = self.start(x0), self._library.empty(self.b, self.shape, self.dtype)
+        x0, x = self._start(x0), self._library.empty(self.b, self.shape, self.dtype)
         if 0 in self.shape:
             return x, 0
         if isinstance(M := self.task.operator, VCycle) and self.task.method.is_symmetric:
@@ -124,7 +125,10 @@ class Systems:
                 start, systems = None if x0 is None else x0[columns], 0 if len(self.shape) == 1 else slice(count)
                 infos.append(solve.run(b[columns], start, x[columns], systems, stream))
                 self.steps = max(self.steps, solve.steps)
-                idle.append(solve) if fixed else solve.release()
+                if fixed:
+                    idle.append(solve)
+                else:
+                    solve.release()
         return x, worst(infos)
 
     def _with_fixed_rows(self, fixed: SparseMatrix | None, x0: Any) -> Any:
