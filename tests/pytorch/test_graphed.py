@@ -344,6 +344,26 @@ def test_a_method(on_device):
     assert first() is None
 
 
+@pytest.mark.parametrize("decorate", [lambda method: method, at.graphed])
+def test_a_method_that_a_subclass_overrides(on_device, decorate):
+    class Base:
+        def step(self, x):
+            return x.sum()
+
+    Base.step = at.graphed(Base.step)
+
+    class Doubling(Base):
+        @decorate
+        def step(self, x):
+            return 2 * super().step(x)
+
+    first, ones = Doubling(), torch.ones(3, device=on_device)
+    assert [float(first.step(ones)) for _ in range(8)] == [6] * 8
+    assert not getattr(first.step, "why_not", super(Doubling, first).step.why_not)
+    twin = copy.deepcopy(first)
+    assert float(twin.step(ones)) == 6 and super(Doubling, twin).step is not super(Doubling, first).step
+
+
 def test_an_error_in_the_step_reaches_the_caller(on_device):
     step, ones = at.graphed(lambda x, y: x @ y), torch.ones(3, device=on_device)
     assert [float(step(ones, ones)) for _ in range(5)] == [3] * 5 and not step.why_not

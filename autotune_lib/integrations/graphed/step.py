@@ -46,6 +46,10 @@ def _detached(result: Any) -> Any:
     return tree_map_only(Tensor, lambda each: each.detach() if each.grad_fn else each, result)
 
 
+def _overridden(owner: Any, kind: type, name: str) -> "GraphedStep":
+    return vars(kind)[name].__get__(owner)
+
+
 class GraphedStep:
     """Call it as the step itself. `why_not` tells why its last call was not replayed, and is empty if it was."""
 
@@ -57,21 +61,23 @@ class GraphedStep:
         self._credit, self._why_watched = float(_MOST_CREDIT), _LEARNING
         self._pool: Pool | None = None
         self._moves_to: torch.device | None = None
-        self._source: tuple[Any, str] | None = None  # for a method, its object and its name there
-
-    def __set_name__(self, _: type, name: str) -> None:
-        self._name = name
+        self._remade_by: tuple[Any, ...] = GraphedStep, (step,)
 
     def __get__(self, owner: Any, _: Any = None) -> Any:
         """As a method, it gives each object a graphed step of its own, which ends with that object."""
         if owner is None:
             return self
-        (own := GraphedStep(MethodType(self._step, owner)))._source = owner, self._name
-        return vars(owner).setdefault(self._name, own)
+        kind, name = next((each, name) for each in type(owner).__mro__ for name, it in vars(each).items() if it is self)
+        # Under its plain name, a method that `super` has found would hide the one that overrides it.
+        is_overridden = getattr(type(owner), name) is not self
+        if (key := f"{kind.__module__}.{kind.__qualname__}.{name}" if is_overridden else name) not in vars(owner):
+            vars(owner)[key] = own = GraphedStep(MethodType(self._step, owner))
+            own._remade_by = (_overridden, (owner, kind, name)) if is_overridden else (getattr, (owner, name))
+        return vars(owner)[key]
 
     def __reduce__(self) -> Any:
         """A copy starts anew."""
-        return (getattr, self._source) if self._source else (GraphedStep, (self._step,))
+        return self._remade_by
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _is_inside_another() or not self._lock.acquire(blocking=False):
