@@ -364,6 +364,15 @@ def test_a_method_that_a_subclass_overrides(on_device, decorate):
     assert float(twin.step(ones)) == 6 and super(Doubling, twin).step is not super(Doubling, first).step
 
 
+def test_a_module_that_is_named_like_generated_code(on_device):
+    names = {"__name__": "label_propagate", "RATE": 1}
+    exec("def spread(x): return RATE * x.sum()", names)
+    step, ones = at.graphed(names["spread"]), torch.ones(3, device=on_device)
+    assert [float(step(ones)) for _ in range(5)] == [3] * 5 and not step.why_not
+    names["RATE"] = 2
+    assert float(step(ones)) == 6
+
+
 def test_an_error_in_the_step_reaches_the_caller(on_device):
     step, ones = at.graphed(lambda x, y: x @ y), torch.ones(3, device=on_device)
     assert [float(step(ones, ones)) for _ in range(5)] == [3] * 5 and not step.why_not

@@ -11,7 +11,7 @@ from typing import Any
 from autotune_lib.integrations.torch.functions import PASSING_ON
 
 _PACKAGES = ("torch.", "torch_geometric.", "numpy.", "autotune_lib.")
-_GENERATED = ("_propagate", "_edge_updater")  # the modules that PyG writes for any layer
+_GENERATED = ("_propagate", "_edge_updater")  # the modules that PyG writes for any layer, which define `CollectArgs`
 _STANDARD = sysconfig.get_path("stdlib")
 _PASSING = (__name__.rpartition(".")[0], "torch.overrides", "torch._tensor", "torch.utils._device")
 
@@ -23,7 +23,7 @@ class Refusal(Exception):
 def is_library(namespace: Mapping[str, Any]) -> bool:
     """Whether these are the globals of code that keeps no state of its own which could change a step."""
     name = namespace.get("__name__") or ""
-    if f"{name}.".startswith(_PACKAGES) or name.endswith(_GENERATED):
+    if f"{name}.".startswith(_PACKAGES) or (name.endswith(_GENERATED) and "CollectArgs" in namespace):
         return True
     is_standard = name.partition(".")[0] in sys.stdlib_module_names
     return is_standard and (namespace.get("__file__") or _STANDARD).startswith(_STANDARD)

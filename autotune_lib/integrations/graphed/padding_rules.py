@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune_lib.integrations.graphed.lines import Refusal, callers, module_of, present_line
+from autotune_lib.integrations.graphed.lines import Refusal, callers, is_library, module_of, present_line
 from autotune_lib.integrations.graphed.masking import LOSSES, Masking
 from autotune_lib.integrations.graphed.signs import POSITIVE, Signs
 from autotune_lib.integrations.graphed.surroundings import Surroundings, surroundings
@@ -178,8 +178,9 @@ class PaddingRules(Masking):
             self.least[capacity] = max(self.least[capacity], rows)
 
     def _size(self, name: str, size: Any) -> Any:
-        module = module_of(next(callers()))
-        if module.startswith(_MAY_READ_SIZES) or module.endswith("_propagate") or self._surroundings().layer:
+        module = module_of(caller := next(callers()))
+        is_generated = module.endswith("_propagate") and is_library(caller.f_globals)
+        if module.startswith(_MAY_READ_SIZES) or is_generated or self._surroundings().layer:
             return size
         if name in ("numel", "nelement"):
             self.readable(self._capacities[0])
