@@ -373,6 +373,15 @@ def test_a_module_that_is_named_like_generated_code(on_device):
     assert float(step(ones)) == 6
 
 
+def test_the_notes_of_a_compiled_layer_are_no_change(on_device):
+    model = torch.compile(at.accelerate(nn.SimpleConv()), backend="aot_eager")
+    step, (data,) = at.graphed(lambda batch, name: model(getattr(batch, name), batch.edge_index)), whole(on_device, 1)
+    for _ in range(6):
+        step(data, "x")
+        assert "last_trace" not in step.why_not
+    assert not step.why_not
+
+
 def test_an_error_in_the_step_reaches_the_caller(on_device):
     step, ones = at.graphed(lambda x, y: x @ y), torch.ones(3, device=on_device)
     assert [float(step(ones, ones)) for _ in range(5)] == [3] * 5 and not step.why_not

@@ -44,6 +44,7 @@ _HIDDEN = (
 # Objects from these modules count only by their identity, unless they are torch modules.
 _CLOSED = ("torch._", "torch.fx", "torch_geometric.inspector", "logging", "typing", "autotune_lib")
 _ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
+_NOTES = ("last_obstacle", "last_work", "last_trace")  # which a layer's calls set only for `at.layers`
 _MOST_VALUES = 200_000
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _SETTINGS = tuple(map(attrgetter, ("requires_grad", *_HOOKS)))
@@ -232,7 +233,7 @@ class PythonState:
             self.modules.append(value)
         if isinstance(value, Optimizer):
             return found + self._of_optimizer(path, value)
-        return found + self._attributes(path, value, skipped=("last_obstacle", "last_work"))  # only for `at.layers`
+        return found + self._attributes(path, value, skipped=_NOTES)
 
     def _of_optimizer(self, path: str, optimizer: Optimizer) -> list[tuple[str, Any]]:
         """An optimizer that steps outside the graph reads its own settings and state anew each time."""
