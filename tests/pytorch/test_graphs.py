@@ -68,7 +68,7 @@ def test_a_refill_behind_torch_s_back_is_followed(on_device, known, name):
 def test_so_it_is_in_every_way_of_running(on_device, known, monkeypatch, kind, way):
     (plain, ours), (x, edges) = models(on_device, way == "compiled", kind), inputs(on_device)
     if way == "large":
-        monkeypatch.setattr("autotune_lib.integrations.torch.graphs.MOST_EDGES", 5)
+        monkeypatch.setattr("autotune_lib.integrations.torch.graphs.MOST_GROUPED_EDGES", 5)
     with at.options(deterministic=way == "deterministic", mode="estimate" if way == "estimate" else "auto"):
         for shift in (0, 0, 0, 0, 1, 0, 2):
             refill(edges, shift)
@@ -166,7 +166,7 @@ def test_one_compiled_program_serves_every_copy_of_a_model(on_device):
 def test_a_cache_s_weights_are_stored_and_still_followed(on_device, known, monkeypatch, way):
     plain, ours = pair(lambda: nn.GCNConv(WIDTH, 4, cached=True), on_device, torch.float32)
     model = torch.compile(ours, fullgraph=True, backend="aot_eager") if way == "compiled" else ours
-    monkeypatch.setattr("autotune_lib.integrations.torch.graphs.MOST_EDGES", 5 if way == "large" else 100)
+    monkeypatch.setattr("autotune_lib.integrations.torch.graphs.MOST_GROUPED_EDGES", 5 if way == "large" else 100)
     given = inputs(on_device, dtype=torch.float32)
     for factor in (1, 1, 1, 1, 1, 3):
         assert_alike(plain, model, *given)

@@ -12,7 +12,8 @@ from autotune_lib.gpu.arrays import HOST
 from autotune_lib.integrations.messages.launches import DTYPES, Job
 from autotune_lib.integrations.messages.sides import Sides
 from autotune_lib.integrations.messages.values import Unfit
-from autotune_lib.integrations.torch import edges, graphs, ops
+from autotune_lib.integrations.torch import graphs, ops
+from autotune_lib.integrations.torch.edges import MOST_GROUPED_EDGES
 from autotune_lib.integrations.torch.operator import are_plain
 from autotune_lib.integrations.torch.tensors import gpu_of
 from autotune_lib.programs.grouping import MOST_EDGES
@@ -30,17 +31,17 @@ def _matrix(sides: Sides, row: int, column: int) -> MatrixRef:
 
 
 def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
-    """Gives no output for any other job.
+    """Runs a job that is plain SpMM or SDDMM. An empty list leaves the job to a generated kernel.
 
-    Nor does it where a graph would get plans at once, since many layers make their `edge_index` anew in each call.
-    Nor in a compiled program, whose saved tensors may be copied, which a known graph's ticket does not survive.
+    It also leaves a graph that would get plans at once, since many layers make their `edge_index` anew in each call,
+    and a compiled program, whose saved tensors may be copied, which a known graph's ticket does not survive.
     """
     sides, whole = job.sides, job.features
-    if job.terms not in ((0,), (("*", 0, 1),)) or len(whole) > 2 or sides.is_compiled or sides.edges > edges.MOST_EDGES:
+    if job.terms not in ((0,), (("*", 0, 1),)) or len(whole) > 2 or sides.is_compiled:
         return []
     if any(getattr(each, "dtype", None) != job.dtypes[0] for each in operands):
         return []
-    if graphs.is_deterministic(current_options()):
+    if sides.edges > MOST_GROUPED_EDGES or graphs.is_deterministic(current_options()):
         return []
     *others, (side, x) = sorted(zip(job.places, operands, strict=True), key=lambda pair: pair[0])
     place, other = others[0] if others else (EDGE, None)

@@ -10,7 +10,7 @@ from torch import Tensor
 from autotune_lib.api.stored_matrix import MatrixRef, StoredMatrix
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import HOST, library_of
-from autotune_lib.integrations.torch.edges import MOST_EDGES, Edges, Prepared, may_stay_grouped
+from autotune_lib.integrations.torch.edges import MOST_GROUPED_EDGES, Edges, Prepared, may_stay_grouped
 from autotune_lib.integrations.torch.operator import are_plain
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.programs.grouping import Kind, Source, Weights, grouping_of, header_at, layout_of
@@ -92,7 +92,7 @@ def edge_matrix(rows: Any, cols: Any, values: Any, shape: tuple[int, int]) -> Ed
     library = library_of(rows, "edges")
     if (index := library.view(rows).device) == HOST or not may_stay_grouped(current_options()):
         return None
-    if not rows.shape[0] or max(*shape, rows.shape[0]) > MOST_EDGES:
+    if not rows.shape[0] or max(*shape, rows.shape[0]) > MOST_GROUPED_EDGES:
         return None
     if (device := devices.open_device(index)).is_capturing(stream := library.stream(index)):
         return None

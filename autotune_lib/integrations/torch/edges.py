@@ -27,7 +27,7 @@ from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.background import later
 from autotune_lib.selection.options import Options
 
-MOST_EDGES = 8_000_000  # with more edges a hub row, which gets only one team of tasks, could take too long
+MOST_GROUPED_EDGES = 8_000_000  # with more, a hub row, which gets only one team of tasks, could take too long
 _ALIGNMENT, _LARGEST = 16, torch.finfo(torch.float32).max
 _form_of = attrgetter("shape", "dtype", "device", "layout")
 

@@ -30,7 +30,7 @@ from autotune_lib.api.stored_matrix import MatrixRef, StoredMatrix, state_of_gro
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import Library, library_of
 from autotune_lib.gpu.device import Device
-from autotune_lib.integrations.torch.edges import MOST_EDGES, Call, Edges, may_stay_grouped, sizes_of
+from autotune_lib.integrations.torch.edges import MOST_GROUPED_EDGES, Call, Edges, may_stay_grouped, sizes_of
 from autotune_lib.integrations.torch.handles import Holder
 from autotune_lib.integrations.torch.operator import shorten
 from autotune_lib.integrations.torch.tensors import gpu_of, version_of
@@ -247,7 +247,7 @@ def _grouped(
         if kind != "listed" and graph.calls and graph.known is None:  # its replays are not counted, and may well pay
             graph.learn(device, library, layout, source, must=False)
         known = None if kind == "listed" else graph.known
-    elif kind == "listed" or max(*shape, layout.edges) > MOST_EDGES:
+    elif kind == "listed" or max(*shape, layout.edges) > MOST_GROUPED_EDGES:
         header = edge_index.new_empty(HEADER_WORDS, dtype=torch.int32)
         matrix = _waited_for(graph, device, library, layout, source, header)
         return Holder(lambda _: matrix, options), header

@@ -32,7 +32,7 @@ class _Solution(NamedTuple):
     steps: int  # the steps that the forward solve took
     info: int = 0
     start: Tensor | None = None
-    witness: Tensor | None = None  # the image of a random vector, if A is a function that may change
+    probed: Tensor | None = None  # A times a random vector, if A is a function that may change
 
 
 def _backward_task(task: Task, b: Tensor, info: int) -> Task:
@@ -75,13 +75,11 @@ def _solve_adjoint(adjoint: AdjointSystem, grad: Tensor, solution: _Solution) ->
     return y.to(grad.dtype), r if r.any() else None
 
 
-def _of_the_choice(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _null_space_terms(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """What a singular system adds to A's gradient: M^T r, z and the diagonal."""
     x, start = solution.x, solution.start
-    forward, moved = (
-        AdjointSystem(adjoint.transposed, adjoint.task, x),
-        x.double() if start is None else x.double() - start.reshape(x.shape),
-    )
+    forward = AdjointSystem(adjoint.transposed, adjoint.task, x)
+    moved = x.double() if start is None else x.double() - start.reshape(x.shape)
     rest = _each_system(forward.unpreconditioned, moved)
     z = _each_system(lambda each: forward.solution(each - forward.unreachable(each), float(np.linalg.norm(each))), rest)
     diagonal = r.new_zeros(len(r))
@@ -90,14 +88,14 @@ def _of_the_choice(solution: _Solution, adjoint: AdjointSystem, r: Tensor) -> tu
     return _each_system(adjoint.preconditioned, r).to(x.dtype), z.to(x.dtype), diagonal.to(x.dtype)
 
 
-def _witness(A: Any, like: Tensor) -> Tensor:
+def _probed(A: Any, like: Tensor) -> Tensor:
     with torch.no_grad(), torch.autocast(like.device.type, enabled=False):
         return (A @ probe(like, len(like))).clone()
 
 
-def _is_still(A: Any, witness: Tensor) -> bool:
-    change, size = (each.double().norm() for each in (_witness(A, witness) - witness, witness))
-    return not change > _SAME_WITHIN * torch.finfo(witness.dtype).eps * size
+def _is_unchanged(A: Any, probed: Tensor) -> bool:
+    change, size = (each.double().norm() for each in (_probed(A, probed) - probed, probed))
+    return not change > _SAME_WITHIN * torch.finfo(probed.dtype).eps * size
 
 
 class _Solved(torch.autograd.Function):
@@ -116,11 +114,11 @@ class _Solved(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, values, shift), (A, task, _, steps, info, _, witness) = ctx.saved_tensors, ctx.solution
+        (x, values, shift), (A, task, _, steps, info, _, probed) = ctx.saved_tensors, ctx.solution
         _, needs_values, needs_shift, needs_image, _ = ctx.needs_input_grad
         with using(ctx.options), torch.autocast(x.device.type, enabled=False):
             with torch.no_grad():
-                if witness is not None and not _is_still(A, witness):
+                if probed is not None and not _is_unchanged(A, probed):
                     raise RuntimeError(
                         "the operator A has changed since the solve, so the gradient is unknown: "
                         "bind what it uses when you make it, and edit none of that in place"
@@ -151,7 +149,7 @@ class _Solved(torch.autograd.Function):
                 )
             left, right, of_values, of_shift = -_columns(y), _columns(x), None, None
             if r is not None:
-                null, z, diagonal = _of_the_choice(ctx.solution, adjoint, r)
+                null, z, diagonal = _null_space_terms(ctx.solution, adjoint, r)
                 left, right = torch.column_stack([left, null]), torch.column_stack([right, z])
             if needs_values:
                 of_values = calls.sddmm(A, left, right).to(values.device)
@@ -181,5 +179,5 @@ def solve(A: System, b: Tensor, x0: Any, task: Task, fixed: Fixed | None) -> tup
         A, _backward_task(systems.task, b, info), x, systems.steps, info, None if start is None else start.clone()
     )
     if not getattr(A, "has_steps", True):
-        solution = solution._replace(witness=_witness(A, x))
+        solution = solution._replace(probed=_probed(A, x))
     return _Solved.apply(*inputs, solution), info
