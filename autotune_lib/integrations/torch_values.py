@@ -72,15 +72,16 @@ class Learned:
         self._sparse_version = 0 if self._sparse is None else self._sparse._version
 
     def now(self) -> Tensor:
-        if self._was_frozen and torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(Learned.now)(self)
-        is_watched = self._sparse is not None and not torch.compiler.is_dynamo_compiling()
-        if is_watched and self._sparse is not None and self._sparse._version != self._sparse_version:
+        if self._sparse is None:
+            return self._values
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(Learned.now)(self) if self._was_frozen else self._values
+        if self._sparse._version != self._sparse_version:
             raise RuntimeError(
                 "the matrix's sparse tensor has been changed in place, which may move its entries: "
                 "make the SparseMatrix again"
             )
-        return _values_of(self._sparse) if self._was_frozen and self._sparse is not None else self._values
+        return _values_of(self._sparse) if self._was_frozen else self._values
 
     @property
     def requires_grad(self) -> bool:

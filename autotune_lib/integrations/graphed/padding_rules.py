@@ -44,9 +44,7 @@ _MAKING = _words("new_zeros new_ones new_full new_empty")
 _UNWRITTEN = _words("new_empty empty_like")
 _COUNTING_OPTIONS = ("max_norm", "scale_grad_by_freq", "sparse")
 _DIVIDING = {"div": 1, "truediv": 1, "true_divide": 1, "rdiv": 0, "rtruediv": 0, "reciprocal": 0}
-_SINGULAR = _DIVIDING | dict.fromkeys(
-    ("log", "log2", "log10", "sqrt", "rsqrt", "pow"), 0
-)  # the operand that must be > 0
+_SINGULAR = _DIVIDING | dict.fromkeys(_words("log log2 log10 sqrt rsqrt pow"), 0)  # the operand that must be > 0
 _SCATTERING = _words("scatter_add scatter_reduce index_add")
 _READING_IDS = _words("getitem index_select gather embedding one_hot")
 _DESCRIBING = _words("""

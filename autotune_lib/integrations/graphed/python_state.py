@@ -221,9 +221,7 @@ class PythonState:
         if kind.__module__.startswith(_CLOSED) and not isinstance(value, torch.nn.Module):
             return []
         found: list[tuple[str, Any]] = [(f"{path}.__class__", kind)] * is_own
-        if isinstance(
-            owner := getattr(value, "__self__", None) if not has_dict else None, (dict, *_CONTAINERS, Iterator)
-        ):
+        if not has_dict and isinstance(owner := getattr(value, "__self__", None), (dict, *_CONTAINERS, Iterator)):
             found.append((f"{path}.self", owner))
         if is_own and has_slots:
             self._containers.append(value)

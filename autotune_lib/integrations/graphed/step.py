@@ -124,11 +124,8 @@ class GraphedStep:
     def _watched(self, arguments: Arguments, state: PythonState, is_pinned: bool = False) -> Any:
         """Runs the step plainly. If that finds nothing new and changes no Python state, it becomes a variant."""
         self._credit -= 1
-        known, seen, before = (
-            (self._code.extent, len(self._reads)),
-            Observation(self._code, arguments),
-            Before.of(state),
-        )
+        known = self._code.extent, len(self._reads)
+        seen, before = Observation(self._code, arguments), Before.of(state)
         result = seen.run(self._step, self._reads)
         if seen.moves_its_inputs:
             self._moves_to = seen.place

@@ -40,7 +40,9 @@ def name_of(function: Any) -> str:
     name = (spelt := getattr(function, "__name__", "")).strip("_")
     if not any(getattr(owner, each, None) is function for owner in _OWNERS for each in (spelt, f"__{name}__")):
         return ""
-    return "where_method" if function is Tensor.where else _IN_PLACE.get(name, name)  # it has another order
+    if function is Tensor.where:  # its arguments come in another order than those of `torch.where`
+        return "where_method"
+    return _IN_PLACE.get(name, name)
 
 
 def has_values(given: Sequence[Any]) -> bool:

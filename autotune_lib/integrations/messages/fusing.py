@@ -195,11 +195,8 @@ class Fusing(TorchFunctionMode):
             return False
         if not -source.dim() <= dim < source.dim() or ids.device != source.device:
             return False
-        width, rows, edges = (
-            math.prod(fixed(without(source.shape, dim % source.dim()))),
-            source.shape[dim],
-            ids.shape[0],
-        )
+        width = math.prod(fixed(without(source.shape, dim % source.dim())))
+        rows, edges = source.shape[dim], ids.shape[0]
         if width < LEAST_WIDTH or not (usual(rows) and usual(edges)):
             return False
         if usual(edges) * width < self._least_numbers:

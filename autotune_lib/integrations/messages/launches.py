@@ -103,10 +103,8 @@ def run(job: Job, operands: Sequence[Any]) -> list[Tensor]:
         forms[number] = Operand(gathering.index(place) if place >= 0 else place, DTYPES[tensor.dtype], varies)
     is_double = torch.float64 in job.dtypes or any(each.dtype == "float64" for each in forms)
     summed = math.prod(job.features[len(job.features) - job.summed_axes :])
-    dtypes, vector = (
-        tuple(map(DTYPES.__getitem__, job.dtypes)),
-        math.gcd(aligned, _PACK_BYTES // (8 if is_double else 4)),
-    )
+    dtypes = tuple(map(DTYPES.__getitem__, job.dtypes))
+    vector = math.gcd(aligned, _PACK_BYTES // (8 if is_double else 4))
     kernel = Kernel(job.terms, dtypes, tuple(forms), len(gathering), features, vector, job.reduce, summed, is_double)
     like, rows = sides.listed[0].ids, job.shape[0] if job.reduce else 1 << sides.edges.bit_length()
     outputs = [like.new_empty(job.shape, dtype=each) for each in job.dtypes]

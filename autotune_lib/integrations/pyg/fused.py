@@ -208,10 +208,9 @@ class Fused(MessagePassing):
 
 def is_class_method(layer: Any, name: str) -> bool:
     """Whether an attribute of the instance is merely its class's method, as an explainer leaves `propagate`."""
-    method = layer.__dict__.get(name)
-    return getattr(method, "__self__", None) is layer and getattr(method, "__func__", 0) is getattr(
-        type(layer), name, None
-    )
+    if getattr(method := layer.__dict__.get(name), "__self__", None) is not layer:
+        return False
+    return getattr(method, "__func__", 0) is getattr(type(layer), name, None)
 
 
 def fused_class(plain: Any) -> type:

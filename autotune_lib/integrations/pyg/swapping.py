@@ -48,12 +48,9 @@ def _why_not(layer: Any) -> str:
     if not isinstance(layer, Fused):
         return "it has not been accelerated"
     if not isinstance(layer, Accelerated):
-        is_replaced = "propagate" in vars(layer) and not is_class_method(layer, "propagate")
-        return (
-            "its propagate has been replaced, as decomposed_layers and explainers do"
-            if is_replaced
-            else layer.last_obstacle
-        )
+        if "propagate" in vars(layer) and not is_class_method(layer, "propagate"):
+            return "its propagate has been replaced, as decomposed_layers and explainers do"
+        return layer.last_obstacle
     if "forward" in vars(layer) and not layer.is_forward_wrapped and not is_class_method(layer, "forward"):
         return "its forward has been replaced"
     return layer.obstacle() or layer.last_obstacle

@@ -48,7 +48,8 @@ class _TransposedFunction:
 def _transposed(operator: Operator, like: Tensor) -> Operator | None:
     """None if the operator has no transpose of its own, and autograd cannot differentiate it."""
     try:
-        (transposed := operator.T).has_steps or transposed @ like.new_zeros(len(like))  # SciPy's may only claim one
+        if not (transposed := operator.T).has_steps:
+            transposed @ like.new_zeros(len(like))  # SciPy's operators tell only now that they have no transpose
         return transposed
     except (NoTranspose, NotImplementedError):
         pass

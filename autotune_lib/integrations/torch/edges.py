@@ -195,10 +195,8 @@ class Edges:
         """
         (sized, inputs), memory = prepared, self.memory
         if results is None:
-            launch, outputs = (
-                sized.launch,
-                [form and memory.new_empty(form[0], dtype=form[1]) for form in sized.outputs],
-            )
+            launch = sized.launch
+            outputs = [form and memory.new_empty(form[0], dtype=form[1]) for form in sized.outputs]
         else:
             launch, outputs = sized.launch_for(True), [results] if len(sized.outputs) == 1 else results
         if None in numbers:

@@ -138,7 +138,8 @@ class Operator:
 
         def save(ctx: Any, results: Any, kept: Sequence[Any]) -> None:
             if self._last_is_constant:
-                ctx.mark_non_differentiable(results[-1]), ctx.set_materialize_grads(False)
+                ctx.mark_non_differentiable(results[-1])
+                ctx.set_materialize_grads(False)
             tensors, ctx.others = [], {}
             for place, each in enumerate(kept):
                 if isinstance(each, Tensor):
