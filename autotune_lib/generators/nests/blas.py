@@ -4,7 +4,19 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from autotune_lib.generators.expressions import Access, Apply, Expression, Name, Number, applied, rewritten, substituted
+import numpy as np
+
+from autotune_lib.generators.expressions import (
+    DTYPES,
+    Access,
+    Apply,
+    Expression,
+    Name,
+    Number,
+    applied,
+    rewritten,
+    substituted,
+)
 from autotune_lib.generators.nests.kernels.products import Contraction, contraction_of
 from autotune_lib.generators.nests.kernels.sums import summed_iterators
 from autotune_lib.generators.nests.model import Nest, Statement, terms_of
@@ -19,11 +31,18 @@ class _Term(NamedTuple):
     factors: tuple[Expression, ...]
 
 
+def _number(literal: Number, kind: str) -> float:
+    """Its value once it is cast to `kind`."""
+    digits = literal.text.lower().removesuffix("f")
+    value = float.fromhex(digits) if "x" in digits else float(digits)
+    return float(np.array(value).astype(DTYPES[literal.type]).astype(DTYPES[kind]))
+
+
 def _expanded(value: Expression, kind: str) -> list[_Term]:
     """The value as a sum of products. A constant term of 0 is left out."""
     match value:
-        case Number(text) | Apply("cast", (Number(text),)):
-            return [_Term(float(text), ())]
+        case (Number() as literal) | Apply("cast", (Number() as literal,)):
+            return [_Term(_number(literal, value.type), ())]
         case Apply("+" | "-") if value.type == kind:
             found = (_Term(sign * c, factors) for sign, each in terms_of(value) for c, factors in _expanded(each, kind))
             return [each for each in found if each != (0, ())]
