@@ -149,6 +149,18 @@ def test_a_function_of_the_file_s_own_is_not_taken_for_that_of_math_h(nest):
             void f(int n, double x[n]) {{\n#pragma scop\n{EACH} x[i] = round(x[i]); }}""")
 
 
+def test_locals_may_be_called_as_the_members_of_thread_idx(nest):
+    nest(f"void f(int n, double a[n]) {{ {EACH} {{ double x = a[i] + 1; a[i] = x * x; }} }}").check(n=45)
+    loops = "int x, y; for (y = 0; y < n; y++) for (x = 0; x < n; x++)"
+    nest(f"void f(int n, double a[n][n]) {{ {loops} a[y][x] += x; }}").check(n=45)
+
+
+def test_parameters_may_be_called_as_a_wavefront_s_own_variables(nest):
+    nest("""void f(int n, double wave, double tile[n][n], double row[n], double column[n]) {
+        for (int i = 1; i < n; i++) for (int j = 1; j < n; j++)
+            tile[i][j] = wave * (tile[i - 1][j] + tile[i][j - 1]) + row[i] + column[j]; }""").check(n=45)
+
+
 def test_defines_includes_and_edits_count(put):
     Path("my headers").mkdir()
     Path("nest.c").write_text(f"#include <own.h>\nvoid f(int n, double x[n]) {{ {EACH} x[i] = OWN + GIVEN; }}")

@@ -42,11 +42,11 @@ _RESERVED = re.compile(
     r"[pchr]\d+|x\d+_|\w+_(stride\d+|window|from|to|next)|(k\d+|first|last|tile|warp|grid_size|block_size)_\w+|__\w+"
     r"|class|new|delete|this|template|typename|namespace|using|operator|private|public|protected|friend|virtual|try"
     r"|catch|throw|export|explicit|mutable|and|or|not|xor|bool|true|false|asm|compl|nullptr|constexpr|u?int\d+|value_t"
-    r"|threadIdx|blockIdx|blockDim|gridDim|warpSize|kernel_tuner|Add|Multiply|Least|Most|Sum|Window|Contraction"
+    r"|threadIdx|blockIdx|blockDim|gridDim|warpSize|kernel_tuner|Add|Multiply|Least|Most|OrNan|Sum|Window|Contraction"
     r"|(?i:and|or|not|true|false|min|max|mod|exists|implies|rat|infty|infinity|nan|floor|ceil|floord|ceild)"
     r"|least|most|take|floor_div|ceil_div|infinity|not_a_number|abs|block|blocks|threads|total|old|cell|shared|splits?"
-    r"|lanes|across|unroll|steps|window|product|sums|has_point|(input|carried|latest)\d+|term_at|for_tile|wait_for_earlier_launches|partials|tickets|place|is_final|"
-    + "|".join(MATHEMATICS)
+    r"|lanes|across|unroll|steps|window|product|sums|has_point|(input|carried|latest)\d+|term_at|for_tile|is_final"
+    r"|wait_for_earlier_launches|partials|tickets|place|tile|row|column|wave|" + "|".join(MATHEMATICS)
 )
 _NO_SIZE_NAMES = ("min", "max", "abs", "ceil", "floor", "value_bytes", "multiprocessors")
 _STEPS = {"p++": 1, "++": 1, "p--": -1, "--": -1}

@@ -241,8 +241,8 @@ class Writer:
         }
         lines = [*(f"const int64 {key} = {self.c(each)};" for key, each in strides.items()), *lines]
         words = set(re.findall(r"\w+", "\n".join(lines)))
-        used = (each for each in self.nest.variables if each in words and each not in self.storage.registers)
-        given = [(self._declared(each), Name(each)) for each in used]
+        passable = (key for key, each in self.nest.variables.items() if each.is_parameter or key in self.storage.sides)
+        given = [(self._declared(each), Name(each)) for each in passable if each in words]
         given += [(f"int {each}", Name(each)) for each in self.counters if each in words]
         template = f"template <{', '.join(f'int {each}' for each in self._constants)}>"
         signature = ", ".join(declarations := [*(declared for declared, _ in given), *more])
