@@ -37,6 +37,14 @@ def test_of_a_whole_array_in_a_local_variable(nest):
     compiled.check(change=change, n=6, k=3000)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_of_terms_that_are_scattered(nest, form):
+    statement = form.replace("M", "m[i + j]").replace("X", "a[i][j]")
+    loops = "for (int j = 0; j < k; j++) for (int i = 0; i < 4; i++)"
+    compiled = nest(f"#include <math.h>\nvoid f(int k, double a[4][k], double m[k + 3]) {{ {loops} {statement} }}")
+    compiled.check(change=with_nans, k=90)
+
+
 def test_of_shortest_paths(nest):
     compiled = nest("""void f(int n, double d[n][n]) {
         for (int k = 0; k < n; k++) for (int i = 0; i < n; i++) for (int j = 0; j < n; j++)

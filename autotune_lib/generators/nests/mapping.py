@@ -11,7 +11,7 @@ from itertools import islice, product
 
 import islpy as isl
 
-from autotune_lib.generators.expressions import Expression, applied, names_in, of_linear
+from autotune_lib.generators.expressions import Expression, applied, linear, names_in, of_linear
 from autotune_lib.generators.nests.dependences import (
     alike_in,
     choices,
@@ -95,9 +95,14 @@ def _split_at_pivot(component: Sequence[Statement]) -> list[Statement]:
     return [piece for each in tests if not (piece := statement.where(*each)).domain.is_empty()]
 
 
+def _has_ordered_terms(statement: Statement) -> bool:
+    """Whether it is a reduction whose result, among NaNs, depends on the order of its terms."""
+    return bool(statement.reduction and statement.reduction.takes_nan)
+
+
 def _keeps_order(first: Statement, one: Expression, second: Statement, other: Expression, sums: bool = False) -> bool:
     pairs = ((first, [one], second, [other]), (second, [other], first, [one]))
-    return all(distances(*each, sums) <= _FORWARDS for each in pairs)
+    return all(distances(*each, sums or _has_ordered_terms(first)) <= _FORWARDS for each in pairs)
 
 
 def _values(component: Sequence[Statement], counters: Counters) -> isl.Set:
@@ -106,9 +111,9 @@ def _values(component: Sequence[Statement], counters: Counters) -> isl.Set:
 
 def _counters(component: Sequence[Statement]) -> Iterator[Counters]:
     def pivots(statement: Statement) -> list[Expression]:
-        return [
-            applied("*", each.sign, each.name) for each in reversed(statement.loops) if each.name in free(statement)
-        ]
+        loops = [each for each in reversed(statement.loops) if each.name in free(statement)]
+        directions = (1, -1) if _has_ordered_terms(statement) else (1,)  # in m[i + j], j falls as i rises
+        return [applied("*", direction * each.sign, each.name) for direction in directions for each in loops]
 
     def is_open(counter: Expression) -> bool:
         return not has_few(_values(component, [counter] * len(component)), 1)
@@ -154,9 +159,10 @@ def _wavefront(component: Sequence[Statement]) -> Expression | None:
 def _host_loop(component: Sequence[Statement], counters: Counters, depth: int) -> HostLoop:
     name, pieces = f"h{depth}", []
     for statement, counter in zip(component, counters, strict=True):
-        last = next(each for each in reversed(statement.loops) if each.name in names_in(counter))
-        others = applied("-", counter, applied("*", last.sign, last.name))
-        solved = {**statement.solved, last.name: applied("*", last.sign, applied("-", name, others))}
+        form = linear(counter) or {}
+        last = next(each for each in reversed(statement.iterators) if each in form)
+        sign = form.pop(last)
+        solved = {**statement.solved, last: applied("*", sign, applied("-", name, of_linear(form)))}
         pieces.append(replace(statement.where(applied("==", counter, name)), solved=solved))
     return HostLoop(name, _values(component, counters), component, steps_of(pieces, depth + 1))
 

@@ -161,7 +161,7 @@ def _reduction_of(target: Access, value: Expression) -> Reduction | None:
         case Apply("?:", (Apply(test, (first, second)), then, otherwise)) if test in _EXTREMES:
             if target in (first, second) and {then, otherwise} == {first, second}:
                 operator = _EXTREMES[test] if then == first else {"max": "min", "min": "max"}[_EXTREMES[test]]
-                term, takes_nan = second if first == target else first, then == target
+                term, takes_nan = second if first == target else first, then == target and target.type in FLOATING
     if term is None or target in parts_of(term) or TYPES.index(target.type) < TYPES.index("int"):
         return None
     if common_type(target, term) != target.type and not (target.type in FLOATING and operator in "+*"):
