@@ -1,1 +1,1 @@
-"""Compilers whose output is an ordinary spec with its source."""
+"""Writes CUDA kernels: for a loop nest in C, with their spec, and for the message of a graph layer."""

@@ -8,10 +8,8 @@ from autotune_lib.search.tree import Model, Tree
 PRUNE_ABOVE = 3.0  # a point is pruned if its predicted time exceeds the least by this factor
 _EPSILON, _GREEDY_TRIALS = 0.05, 3  # the share of trials in a random leaf, after the first few
 _LINE_SHARE = 0.25  # the share of trials that vary one parameter of the best, which the surrogate may misjudge
-_CAPACITY, _CAPACITY_CELLS = (
-    (300, 1000),
-    2**24,
-)  # the surrogate holds _CAPACITY_CELLS // configurations trials, clipped to the range _CAPACITY
+# The surrogate holds as many trials as fit in _CAPACITY_CELLS numbers, but a count within the range _CAPACITY.
+_CAPACITY, _CAPACITY_CELLS = (300, 1000), 2**24
 _KNEE = 0.1  # the logarithm of the slowdown beyond which times are compressed
 _SPREAD, _PRIOR_TRIALS = 0.1, 3  # the prior for a prediction's error, and the prior's weight in trials
 # With no model, powers of two are favoured a little, and the surrogate's uncertainty counts for more.

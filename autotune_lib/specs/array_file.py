@@ -11,9 +11,7 @@ from autotune_lib.specs.expressions import TooLarge, check_names, evaluate, numb
 from autotune_lib.specs.macros import words_in
 from autotune_lib.specs.nest import Nest
 from autotune_lib.specs.spec_file import Blocks, LaunchGeometry, SpecFile, Threads
-from autotune_lib.specs.spec_variables import (
-    GPU_VARIABLES,
-)
+from autotune_lib.specs.spec_variables import GPU_VARIABLES
 from autotune_lib.specs.vendor import Gemm
 
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]

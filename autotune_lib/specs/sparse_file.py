@@ -8,12 +8,7 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.specs.documents import Expression, Name, Strict
 from autotune_lib.specs.expressions import check_names
 from autotune_lib.specs.spec_file import LaunchGeometry, SpecFile
-from autotune_lib.specs.spec_variables import (
-    ARGUMENT_VARIABLES,
-    CONSTANT_VARIABLES,
-    VALUE_FEATURES,
-    VARIABLE_NAMES,
-)
+from autotune_lib.specs.spec_variables import ARGUMENT_VARIABLES, CONSTANT_VARIABLES, VALUE_FEATURES, VARIABLE_NAMES
 
 
 class FormatUse(Strict):

@@ -200,9 +200,9 @@ class T1:
     def _launch(self) -> dict[str, Any]:
         """The grid follows from `ProblemSize` if it is given: Kernel Tuner ignores `GlobalSize`, which may be wrong."""
         kernel, block = self._kernel, self._kernel.local_size.texts
-        if self._kernel.problem_size:
+        if kernel.problem_size:
             divisors = (kernel.grid_div_x, kernel.grid_div_y, kernel.grid_div_z)
-            axes = zip(self._kernel.problem_size, divisors, block, strict=False)
+            axes = zip(kernel.problem_size, divisors, block, strict=False)
             grid = [f"ceil(({size}) / (floor({') * floor('.join(by or [side])})))" for size, by, side in axes]
         elif kernel.global_size and kernel.global_size_type == "CUDA":
             grid = kernel.global_size.texts

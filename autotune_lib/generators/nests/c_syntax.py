@@ -148,9 +148,8 @@ class Reader:
                 return name.removeprefix("_").lower(), []
             case c_ast.IdentifierType(names=names) if {*names} <= {"signed", "unsigned", "long", "int", *_WHOLE_TYPES}:
                 pair = ("long long", "unsigned long long") if "long" in names else ("int", "unsigned")
-                return next((_WHOLE_TYPES[each] for each in names if each in _WHOLE_TYPES), pair)[
-                    "unsigned" in names
-                ], []
+                signed, unsigned = next((_WHOLE_TYPES[each] for each in names if each in _WHOLE_TYPES), pair)
+                return unsigned if "unsigned" in names else signed, []
         refuse(node, "a variable must be a float, a double, a whole number, or one block of memory that holds those")
 
     def expression(self, node: Any) -> Expression:
@@ -159,13 +158,11 @@ class Reader:
                 return _number(node)
             case c_ast.ID() | c_ast.ArrayRef() | c_ast.UnaryOp(op="*"):
                 return self._element(node)
-            case c_ast.UnaryOp(op="+" | "-" | "!" | "~"):
+            case c_ast.UnaryOp(op="+"):
+                return self.expression(node.expr)
+            case c_ast.UnaryOp(op="-" | "!" | "~"):
                 operand = self.expression(node.expr)
-                return (
-                    operand
-                    if node.op == "+"
-                    else Apply(node.op, (operand,), "int" if node.op == "!" else common_type(operand))
-                )
+                return Apply(node.op, (operand,), "int" if node.op == "!" else common_type(operand))
             case c_ast.BinaryOp():
                 return binary(node.op, self.expression(node.left), self.expression(node.right))
             case c_ast.TernaryOp():
@@ -181,9 +178,7 @@ class Reader:
     def _element(self, node: Any) -> Expression:
         element, indices = node, list[Expression]()
         while not isinstance(node, c_ast.ID):
-            if not (
-                isinstance(node, c_ast.ArrayRef) or (getattr(node, "op", "") == "*" and isinstance(node, c_ast.UnaryOp))
-            ):
+            if not (isinstance(node, c_ast.ArrayRef) or (isinstance(node, c_ast.UnaryOp) and node.op == "*")):
                 refuse(element, f"`{spelt(element)}` computes with a pointer: write an array's name and its indices")
             indices.insert(0, self.expression(node.subscript) if isinstance(node, c_ast.ArrayRef) else Number("0"))
             node = node.name if isinstance(node, c_ast.ArrayRef) else node.expr

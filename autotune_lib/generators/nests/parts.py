@@ -146,8 +146,8 @@ def in_kernels(units: Sequence[Part | HostLoop]) -> list[Step]:
     steps: list[Step] = []
     for unit in _with_first_values(list(units)):
         needed = max((at for at, each in enumerate(steps) if conflict(each.statements, unit.statements)), default=0)
-        for place in range(needed, len(steps) * isinstance(unit, Part)):
-            if kernel := _with_part(steps[place], unit):  # type: ignore[arg-type]
+        for place in range(needed, len(steps)):
+            if isinstance(unit, Part) and (kernel := _with_part(steps[place], unit)):
                 steps[place] = kernel
                 break
         else:

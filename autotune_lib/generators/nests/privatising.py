@@ -93,11 +93,8 @@ def _write_out(nest: Nest, variable: Variable) -> None:
         return
     last = max((each.places for each in readers), default=writer.places)
     for between in (each for each in nest.statements if writer.places < each.places < last):
-        pairs = (
-            dependences(writer, between)
-            if any(access.array == between.target.array for access, _ in writer.reads)
-            else None
-        )
+        writes_an_input = any(access.array == between.target.array for access, _ in writer.reads)
+        pairs = dependences(writer, between) if writes_an_input else None
         if pairs is not None and not (pairs & alike_in(writer, between, range(len(writer.loops)))).is_empty():
             return
     changed = {each: each.changed({writer.target: cast(writer.value, variable.type)}) for each in readers}

@@ -49,16 +49,15 @@ def with_shapes(nest: Nest) -> isl.Set:
     for statement in nest.statements:
         try:
             for access, touched in statement.accesses:
-                cells[access.array] += [(statement, touched.range())] * (
-                    not touched.intersect_params(nest.valid).is_empty()
-                )
+                if not touched.intersect_params(nest.valid).is_empty():
+                    cells[access.array].append((statement, touched.range()))
         except NotAffine as error:
             raise ValueError(
                 f"{statement.line}: {why_not_affine(error.part, nest.variables)}, and an index must be affine"
             ) from None
     large = nest.valid & parameters_where(*(applied(">=", each, _LARGE) for each in nest.sizes))
     arrays, fits = [each for each in nest.variables.values() if each.declared], nest.valid
-    reaches = {name: _reaches(union(each for _, each in found), nest, large) for name, found in cells.items() if found}
+    reaches = {name: _reaches(union(each for _, each in found), nest, large) for name, found in cells.items()}
     for variable in arrays:
         if variable.is_parameter:
             variable.sides = [

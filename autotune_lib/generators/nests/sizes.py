@@ -13,11 +13,8 @@ from autotune_lib.generators.nests.sets import DIM, TRUE, set_of
 Sizes = dict[str, int]
 _TUNED_WORK, _MOST_ELEMENTS, _STEPS = 2**33, 2**24, 100
 _CHECKED_WORK, _LARGEST_CHECKED, _CHECKED_STEPS = 3_000_000, 139, 11
-_SHARES = (
-    (1.0, 0.55, 0.5, 0.3),
-    (0.25, 0.6, 0.35, 1.0),
-    (0.5, 0.2, 0.15, 0.1),
-)  # of the largest, for the sizes in turn
+# For each check, the share of the largest checked size that each of the nest's sizes gets in turn.
+_SHARES = (1.0, 0.55, 0.5, 0.3), (0.25, 0.6, 0.35, 1.0), (0.5, 0.2, 0.15, 0.1)
 
 
 def numbers_in_main(declarations: Sequence[Declaration]) -> Sizes:

@@ -6,25 +6,11 @@ from functools import cached_property, reduce
 
 import islpy as isl
 
-from autotune_lib.generators.expressions import (
-    BYTES,
-    CONSTANT,
-    FLOATING,
-    Apply,
-    linear,
-    parts_of,
-)
+from autotune_lib.generators.expressions import BYTES, CONSTANT, FLOATING, Apply, linear, parts_of
 from autotune_lib.generators.nests.dependences import are_aligned, before, dependences
 from autotune_lib.generators.nests.model import Statement
 from autotune_lib.generators.nests.parts import HostLoop, Kernel, has_few
-from autotune_lib.generators.nests.sets import (
-    DIM,
-    along,
-    parameters_where,
-    range_of,
-    union,
-    without,
-)
+from autotune_lib.generators.nests.sets import DIM, along, parameters_where, range_of, union, without
 from autotune_lib.generators.nests.storage import Storage
 
 _EDGE = 4  # a statement for no more rows or columns than this is taken to be one for an edge

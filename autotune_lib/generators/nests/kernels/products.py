@@ -50,14 +50,9 @@ def _times(factors: list[Expression], kind: str) -> Expression:
 
 def contraction_of(part: Part) -> Contraction | None:
     summed = part.summed
-    if not (
-        summed
-        and summed.reduction
-        and summed.reduction.operator == "+"
-        and summed.reduction.term.type == summed.target.type
-    ):
+    if not (summed and summed.reduction and summed.reduction.operator == "+" and free(summed) == summed.iterators):
         return None
-    if (kind := summed.target.type) not in FLOATING or free(summed) != summed.iterators:
+    if (kind := summed.target.type) not in FLOATING or summed.reduction.term.type != kind:
         return None
     point, depths = part.points[summed], summed_iterators(part)
     for place in reversed(range(len(point) - 1)):

@@ -16,7 +16,6 @@ from autotune_lib.generators.expressions import (
     whole,
 )
 from autotune_lib.generators.nests.kernels.writer import Launch, Writer, at_point, coordinates
-from autotune_lib.generators.nests.model import Statement
 from autotune_lib.generators.nests.parts import Part, free, stride_cost
 from autotune_lib.generators.nests.sets import TRUE, Range, parameters_where, range_of
 
@@ -78,7 +77,7 @@ def terms_at_point(writer: Writer, part: Part, otherwise: str) -> tuple[str, lis
     """The number of a point's terms, and a function's body that returns the term at `place`."""
     assert part.summed and part.summed.reduction
     others = summed_iterators(part)
-    own: Statement = at_point(part.summed, part.points[part.summed], coordinates(part.dimensions))
+    own = at_point(part.summed, part.points[part.summed], coordinates(part.dimensions))
     names, has_terms = coordinates(len(others), "r"), own.domain.params()
     ranges = [range_of(own.mapped_to(others).range(), dim) for dim in range(len(others))]
     one = at_point(own, others, names)

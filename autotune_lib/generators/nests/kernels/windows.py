@@ -11,28 +11,10 @@ from functools import partial, reduce
 
 import islpy as isl
 
-from autotune_lib.generators.expressions import (
-    BYTES,
-    Access,
-    Apply,
-    Expression,
-    Name,
-    applied,
-    braced,
-    product,
-    whole,
-)
+from autotune_lib.generators.expressions import BYTES, Access, Apply, Expression, Name, applied, braced, product, whole
 from autotune_lib.generators.nests.kernels.writer import Launch, Repeat, Writer, at_point, coordinates, in_tile
 from autotune_lib.generators.nests.parts import Part, free
-from autotune_lib.generators.nests.sets import (
-    TRUE,
-    Range,
-    as_parameters,
-    parameters_where,
-    range_of,
-    union,
-    without,
-)
+from autotune_lib.generators.nests.sets import TRUE, Range, as_parameters, parameters_where, range_of, union, without
 from autotune_lib.generators.nests.stencils import Stencil, core_of
 
 

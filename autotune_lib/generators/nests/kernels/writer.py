@@ -190,9 +190,7 @@ class Writer:
     def known_of_tile(self, names: Sequence[str], ranges: Sequence[Range], tiled: int) -> isl.Set:
         """What holds for every point of a tile: it may end beyond the box, but does not begin before it."""
         tests = [applied("<=", each.first, name) for name, each in zip(names, ranges, strict=True)]
-        return parameters_where(
-            TRUE, *tests, *(each.holds(name) for name, each in zip(names[: len(names) - tiled], ranges, strict=False))
-        )
+        return parameters_where(*tests, *map(Range.holds, ranges, names[: len(names) - tiled]))
 
     def loop_nest(
         self, part: Part, tiles: Sequence[str], terms: Mapping[str, str | None] | None = None
