@@ -183,9 +183,10 @@ class Nest:
     def parameters(self) -> list[Variable]:
         return [each for each in self.variables.values() if each.is_parameter]
 
+    def unused_name(self, name: str) -> str:
+        return self.unused_name(f"{name}x") if name in self.variables else name
+
     def new_variable(self, like: Variable, suffix: str) -> Variable:
-        name = f"{like.name}_{suffix}"
-        while name in self.variables:
-            name += "x"
+        name = self.unused_name(f"{like.name}_{suffix}")
         self.variables[name] = Variable(name, name, like.type, like.line)
         return self.variables[name]

@@ -46,7 +46,7 @@ _RESERVED = re.compile(
     r"|(?i:and|or|not|true|false|min|max|mod|exists|implies|rat|infty|infinity|nan|floor|ceil|floord|ceild)"
     r"|least|most|take|floor_div|ceil_div|infinity|not_a_number|abs|block|blocks|threads|total|old|cell|shared|splits?"
     r"|lanes|across|unroll|steps|window|product|sums|has_point|(input|carried|latest)\d+|term_at|for_tile|is_final"
-    r"|wait_for_earlier_launches|partials|tickets|place|tile|row|column|wave|" + "|".join(MATHEMATICS)
+    r"|wait_for_earlier_launches|partials|tickets|place|" + "|".join(MATHEMATICS)
 )
 _NO_SIZE_NAMES = ("min", "max", "abs", "ceil", "floor", "value_bytes", "multiprocessors")
 _STEPS = {"p++": 1, "++": 1, "p--": -1, "--": -1}
