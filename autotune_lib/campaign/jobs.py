@@ -4,7 +4,8 @@ import gzip
 import hashlib
 import re
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -157,12 +158,25 @@ def _add_own_specs(jobs: list[Job], campaign: Campaign) -> None:
         )
 
 
+def _unrecorded(recording: Path, work: Work) -> list[str]:
+    """Each operation and dtype that `work` asks for and the recording lacks."""
+    recorded = {(each.case.op, each.case.dtype) for each in JobResult.read(recording).cases}
+    return sorted({f"{use.op} {dtype}" for use, dtype, _ in work.requests() if (use.op, dtype) not in recorded})
+
+
+def replay_gaps(jobs: Iterable[Job]) -> str:
+    """A sentence on what these jobs leave out because it has no recording, or nothing."""
+    gaps = [_unrecorded(job.recording, job.work) for job in jobs if job.recording]
+    counts = Counter(case for cases in gaps for case in cases)
+    listed = ", ".join(f"{case} on {count} of {len(gaps)} matrices" for case, count in sorted(counts.items()))
+    return f"These have no recording, and are left out: {listed}." if listed else ""
+
+
 def _named_recording(name: str, files: dict[str, Path], work: Work) -> Path:
     if not (path := files.get(name) or files.get(slug(name))):
         raise ValueError(f"without_gpu: {name} is not among the recordings in {RECORDINGS}")
-    recorded = {(each.case.op, each.case.dtype) for each in JobResult.read(path).cases}
-    if missing := {f"{use.op} {dtype}" for use, dtype, _ in work.requests() if (use.op, dtype) not in recorded}:
-        raise ValueError(f"without_gpu: the recording of {name} has no {', '.join(sorted(missing))}")
+    if missing := _unrecorded(path, work):
+        raise ValueError(f"without_gpu: the recording of {name} has no {', '.join(missing)}")
     return path
 
 

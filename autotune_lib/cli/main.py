@@ -59,6 +59,7 @@ def campaign(
 ) -> None:
     """Tune every matrix on every GPU model and write the database. Without a GPU, replay published measurements."""
     from autotune_lib.campaign.forecast import forecast
+    from autotune_lib.campaign.jobs import replay_gaps
     from autotune_lib.campaign.launch import Stopped, run_snakemake
     from autotune_lib.campaign.outcome import merge_results
     from autotune_lib.campaign.summary import SHORT_TABLE, summarise
@@ -66,6 +67,8 @@ def campaign(
 
     config = _config(file, matrices, results)
     workflow = Workflow(config)
+    if gaps := replay_gaps(workflow.jobs.values()):
+        print(gaps)
     if dry_run:
         print(forecast(workflow))
         return

@@ -37,3 +37,14 @@ def test_a_name_may_be_that_of_the_matrix_or_of_its_file(replayed):
 def test_mistakes(replayed, fields, cause):
     with pytest.raises(ValueError, match=cause):
         replayed(**fields)
+
+
+def test_what_has_no_recording_is_named(replayed, autotune, tmp_path, monkeypatch):
+    files = [path for path in jobs._recording_files() if path.name in ("apache1.json.gz", "wave.json.gz")]
+    monkeypatch.setattr(jobs, "_recording_files", lambda: files)
+    fields = "matrices: {generate: stencil, points: 5, side: 4}\nwithout_gpu: replay_published\n"
+    (file := tmp_path / "campaign.yaml").write_text(fields)
+    assert autotune("campaign", file, "--dry-run").startswith("2 of 2 jobs")
+    file.write_text(fields + "operations: [spmv, {op: spmm, dtypes: bfloat16}]")
+    first, *_ = autotune("campaign", file, "--dry-run").splitlines()
+    assert first == "These have no recording, and are left out: spmm bfloat16 on 2 of 2 matrices."
