@@ -31,10 +31,6 @@ def write_caches(results: Path, output: Path) -> list[Path]:
 
 
 def _text(record: Record, trials: Sequence[Trial]) -> str:
-    if taken := {"time", "energy"}.intersection(trials[0].parameters):
-        raise ValueError(
-            f"{trials[0].kernel} has a parameter `{taken.pop()}`, which in a cache is a measurement: rename it"
-        )
     sizes = (
         [name for name in record.features if name not in GPU_VARIABLES]
         if record.is_of_arrays

@@ -135,3 +135,10 @@ def test_parameters_of_every_type_are_exported(project, autotune, tmp_path):
     )
     autotune("caches", "--output", "caches")
     assert "median_evaluations" in autotune("replay", next(tmp_path.glob("caches/**/*.json")), "--json")
+
+
+def test_parameters_that_are_named_like_measurements_are_exported(project, autotune):
+    write(project, {"energy": [7], "times": [3]}).tune()
+    with open(autotune("caches").strip()) as file:
+        (entry,) = json.load(file)["cache"].values()
+    assert (entry["_energy"], entry["_times"]) == (7, 3) and "energy" not in entry
