@@ -69,14 +69,16 @@ def _details(results: Sequence[JobResult], own_names: Collection[str]) -> Iterat
     for job in results:
         for case in job.cases:
             ours = (record for record in case.records if not record.candidate.is_vendors)
-            best = ranked(ours, job.objective, job.max_slowdown)[0]
             if own := ranked((each for each in case.records if each.source_hash.startswith(OWN)), job.objective):
                 winner = pick(job, case)
-                verdict = f"it wins: name its folder in {VARIABLE} to run it"
-                verdict = verdict if winner is own[0] else f"{winner.kernel} wins, in {winner.time_us:.1f} us"
-                mine = f"{own[0].kernel} with {own[0].candidate.listed()}, in {own[0].time_us:.1f} us"
+                if winner in own:
+                    best, verdict = winner, f"it wins: name its folder in {VARIABLE} to run it"
+                else:
+                    best, verdict = own[0], f"{winner.kernel} wins, in {winner.time_us:.1f} us"
+                mine = f"{best.kernel} with {best.candidate.listed()}, in {best.time_us:.1f} us"
                 yield f"{job.matrix}, {label(case.case)}: {mine}; {verdict}"
-            else:
+            elif best_first := ranked(ours, job.objective, job.max_slowdown):
+                best = best_first[0]
                 gain = f", {best.default_us / best.time_us:.2f}x the default" if best.default_us else ""
                 yield f"{label(case.case)}: {best.candidate.listed()}, in {best.time_us:.1f} us{gain}"
             yield from (f"  left out {note}" for note in case.skipped if note.partition(":")[0] in own_names)
