@@ -82,7 +82,7 @@ def measure_case(
     ).items():
         same = next((each for each in ours if each.candidate == other.candidate), None)
         ours.append(named.setdefault(name, same or finals.entrant(problem, sample, other.candidate, other_bound)))
-    for wrong in (each.candidate for each in ours if not each.is_right):
+    if wrong := next((each.candidate for each in ours if not each.is_right), None):
         raise GpuError(f"{wrong.kernel} gave a wrong result with {wrong.parameters}")
     # An algorithm that is less exact than ours is never dispatched, but it still counts as the baseline.
     vendors = finals.enter(problem, sample, vendor_candidates(problem, earlier), [])

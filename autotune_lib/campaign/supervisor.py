@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import signal
+import sys
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -52,7 +53,7 @@ def _work(job: Job, output: Path, sender: Connection) -> None:
         )
         sender.send(usual(str(error)) if usual else RuntimeError(traceback.format_exc()))
     else:
-        print(end="", flush=True)
+        sys.stdout.flush()  # the worker is killed as soon as it says that it is done
         sender.send(_DONE)
 
 

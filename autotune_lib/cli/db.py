@@ -58,8 +58,8 @@ def export(
         "jsonl": exports.write_jsonl,
         "csv": exports.write_csv,
         "t4": exports.write_t4,
+        "header": partial(write_header, objective=objective),
     }
-    writers["header"] = partial(write_header, objective=objective)
     ending = output.suffix[1:].lower() if output else "jsonl"
     if (kind := (kind or ("header" if ending == "h" else ending)).lower()) not in writers:
         raise ValueError(f"the format is `{kind}`: pass --format with one of {', '.join(writers)}")

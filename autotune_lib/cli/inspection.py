@@ -28,8 +28,8 @@ from autotune_lib.selection.sources import predict
 
 def _gpu() -> driver.Gpu:
     """The first that is visible, or else the one that the shipped records are from."""
-    for gpu in driver.visible_gpus():
-        return gpu
+    if gpus := driver.visible_gpus():
+        return gpus[0]
     with store.reading(paths.PUBLISHED / paths.DATABASE_NAME) as connection:
         (record,) = store.select(connection, "LIMIT 1")
     return record.measured_on

@@ -90,11 +90,11 @@ def campaign(
     if (folder / "report.html").exists():
         print(f"Report: {folder / 'report.html'}")
     if problems or not succeeded:
-        problems += [f"the disk of {folder} is full: make room, and run this again"] * (
-            shutil.disk_usage(folder).free < 1e6
-        )
-        own = (line[7:] for line in log.read_text("utf-8").splitlines() if line.startswith("error: "))
-        raise ValueError("\n".join(problems or own) or f"the workflow failed: see {log}")
+        if shutil.disk_usage(folder).free < 1e6:
+            problems.append(f"the disk of {folder} is full: make room, and run this again")
+        lines = log.read_text("utf-8").splitlines()
+        logged = (line.removeprefix("error: ") for line in lines if line.startswith("error: "))
+        raise ValueError("\n".join(problems or logged) or f"the workflow failed: see {log}")
     _announce(database)
 
 

@@ -8,14 +8,13 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from kernel_tuner.backends import backend as kernel_tuners
 
 from autotune_lib.gpu import driver
 from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.launcher import addresses
-from autotune_lib.matrix.csr import Array
+from autotune_lib.matrix.csr import Array, to_host
 from autotune_lib.specs.steps import KernelLaunch
 
 
@@ -93,13 +92,12 @@ class Backend(kernel_tuners.Backend):
             binary = self._device.binary(*unit)
             if binary.path not in modules:
                 modules[binary.path] = inner.current_module = self._module(binary.path)
-                on_host = {
-                    name: each if isinstance(each, np.ndarray) else each.get() for name, each in constants.items()
-                }
-                inner.copy_constant_memory_args({binary.lowered[f"&{name}"]: each for name, each in on_host.items()})
+                on_host = {binary.lowered[f"&{name}"]: to_host(each) for name, each in constants.items()}
+                inner.copy_constant_memory_args(on_host)
             function = modules[binary.path].get_function(binary.lowered[unit.kernel])
             self._allow_shared(function, geometry.shared_bytes)
             # Addresses, as integers, suit both back ends and make Kernel Tuner copy nothing.
+            # Each call holds `modules`, so that its function stays loaded.
             calls.append((function, inner.ready_argument_list(addresses(self._device, values)), geometry, modules))
 
         def launch() -> None:

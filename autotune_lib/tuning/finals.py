@@ -214,7 +214,7 @@ def records_of(
             origin="measured",
             other_processes=other_processes,
             default_us=default_us,
-            slowdowns=slowdowns(_trials_of_family(problem, trials, finalist.candidate), finalist.candidate.kernel),
+            slowdowns=slowdowns(_trials_of_family(problem, trials, finalist.candidate)),
         )
         for finalist in _worth_keeping(problem, raced)
     ]

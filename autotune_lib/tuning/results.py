@@ -55,9 +55,9 @@ def summary_of(error: Exception) -> str:
     return " ".join(text.split())[:300]
 
 
-def slowdowns(trials: Sequence[Trial], kernel: str) -> dict[str, dict[int | str, float]]:
-    """For each parameter and value that was tried: the kernel's best time with it, over its best time of all."""
-    timed = [(trial.time_us, trial.parameters) for trial in trials if trial.kernel == kernel and trial.time_us]
+def slowdowns(trials: Sequence[Trial]) -> dict[str, dict[int | str, float]]:
+    """For each parameter and value that was tried: the best time with it, over the best time of all."""
+    timed = [(trial.time_us, trial.parameters) for trial in trials if trial.time_us]
     timed.sort(key=lambda pair: pair[0])
     found: dict[str, dict[int | str, float]] = {}
     for time, parameters in timed:

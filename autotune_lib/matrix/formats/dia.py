@@ -13,7 +13,8 @@ def build(matrix: Csr, dtype: str, is_half: bool = False) -> Stored:
     entry_rows, is_used = matrix.entry_rows(), xp.zeros(rows + cols, bool)
     positions = matrix.indices - entry_rows
     if is_half:
-        xp.minimum(entry_rows, matrix.indices, out=entry_rows), xp.abs(positions, out=positions)
+        xp.minimum(entry_rows, matrix.indices, out=entry_rows)
+        xp.abs(positions, out=positions)
     positions += rows
     is_used[positions] = True
     offsets = xp.flatnonzero(is_used) - rows

@@ -75,7 +75,8 @@ def _verdict_on(path: Path, columns: Columns | None) -> Verdict:
 def read_matrix(path: Path, as_stored: bool = False, columns: Columns | None = None) -> Csr:
     """Rows are sorted and repeated entries summed, unless `as_stored`."""
     path.stat()  # a missing file stays a FileNotFoundError
-    what = "an archive" if names.is_archive(path) else _KINDS.get(names.parts_of(path).suffix, _MATRIX_MARKET)[0]
+    kind = _KINDS.get(names.parts_of(path).suffix, _MATRIX_MARKET)
+    what = "an archive" if names.is_archive(path) else kind.description
     try:
         with archives.opened(path, columns) as found:
             member = f", in {found.path}" * found.is_member
