@@ -12,6 +12,7 @@ from autotune_lib.matrix.readers.names import parts_of
 from autotune_lib.ops import OPERATIONS
 
 _NEAREST = 5
+# The seconds to start a job, to compile for a GPU model, to tune a case with no precedent, and to measure its energy.
 _START_S, _COMPILING_S, _KERNEL_CASE_S, _ENERGY_S = 5.0, 120.0, 20.0, 1.0
 _UNKNOWN_ENTRIES, _BYTES_EACH, _PACKED_BYTES_EACH = 1e6, 16, 4
 

@@ -63,7 +63,7 @@ class Job(BaseModel):
         return self.folder / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:12]}.json.gz"
 
     def is_answered_by(self, result: "JobResult") -> bool:
-        """Whether a stored result holds: not if it failed before any case, or is of another file or cuSPARSE."""
+        """False for a stored result that failed before any case, or is from another file or release of cuSPARSE."""
         if result.error and not result.cases:
             return False
         if self.gpu and not all(record.knows_the_vendor for record in result.records):

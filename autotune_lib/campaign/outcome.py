@@ -11,7 +11,7 @@ from autotune_lib.campaign.jobs import JobResult
 from autotune_lib.database import store
 from autotune_lib.files import replacing
 
-MERGED = ".merged"  # stands for the database among Snakemake's files
+MERGED = ".merged"  # the merge rule's output, since Snakemake would delete the database before running that rule
 _SUFFIX = ".json.gz"
 
 

@@ -240,7 +240,7 @@ class Search:
     def _attempt(self, space: Space, stored: Stored, tune: Callable[..., list[Configuration]]) -> bool:
         """One `tune_kernel` call. False if a configuration's failure ended it early."""
         spec, journal = space.spec, self._journal
-        # Holding it also keeps shared arrays for the next setting.
+        # The matrix holds its shared arrays weakly, so the last rig is kept, or each call would make them again.
         rig = self._rig = Rig(self._problem, space, stored, journal, self._sample_of, self.backend)
         try:
             visited = tune(**kernel_arguments(rig, self._settings, self._sensor))

@@ -13,18 +13,18 @@ _MOST_ON_HOST = 100_000  # items of a list. NumPy takes about 20 ns for each, an
 
 
 def row_starts_for(matrix: Csr, items: int) -> Array:
-    """The matrix's row starts, where a list of about this many items is made sooner."""
+    """The matrix's row starts, on the host if a list of about this many items is quicker to make there."""
     return to_host(matrix.indptr) if items <= _MOST_ON_HOST else matrix.indptr
 
 
-def beside(other: Array, array: Array) -> Array:
+def on_device_of(other: Array, array: Array) -> Array:
     """The array on the host or on the GPU, where `other` is."""
     return to_host(array) if isinstance(other, np.ndarray) else array_module(other).asarray(array)
 
 
 def listed(matrix: Csr, **arrays: Array) -> dict[str, Array]:
     """The arrays as 32-bit integers, where the matrix is."""
-    return {name: beside(matrix.indptr, array.astype("int32", copy=False)) for name, array in arrays.items()}
+    return {name: on_device_of(matrix.indptr, array.astype("int32", copy=False)) for name, array in arrays.items()}
 
 
 def spread(counts: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from autotune_lib.matrix.csr import Array, Csr, array_module
 from autotune_lib.matrix.formats.plain import CSR_BUFFERS
-from autotune_lib.matrix.formats.row_lists import beside, listed, order_by, row_starts_for, spread
+from autotune_lib.matrix.formats.row_lists import listed, on_device_of, order_by, row_starts_for, spread
 from autotune_lib.matrix.formats.stored import CommunityOrder, Format, Stored, Unsuitable
 
 BY_COMMUNITY, BY_COLUMN = 0, -1  # special values of `sort_window`. BY_COLUMN is for the format PIECES
@@ -32,7 +32,7 @@ def _windows(lengths: Array, sort_window: int, communities: CommunityOrder | Non
         )
     if communities is None:
         raise Unsuitable("no order of the rows keeps their communities closer together")
-    return beside(lengths, communities.windows).astype("int64")
+    return on_device_of(lengths, communities.windows).astype("int64")
 
 
 def _in_order(lengths: Array, rank: Array, windows: Array | None) -> Array:
@@ -94,7 +94,7 @@ def _by_column(matrix: Csr, tasks: Array, lengths: Array, windows: Array | None)
     xp, rows = array_module(tasks), tasks[:, 2]
     length_class = xp.frexp(lengths[rows].astype("float64"))[1].astype("int64") - 1  # log2 is not exact on a GPU
     middles = tasks[:, 0] + (tasks[:, 1] - tasks[:, 0]) // 2
-    middle_column = beside(tasks, matrix.indices[beside(matrix.indices, middles)])
+    middle_column = on_device_of(tasks, matrix.indices[on_device_of(matrix.indices, middles)])
     group = 31 - length_class if windows is None else 32 * windows[rows] + 31 - length_class
     return order_by(group, (middle_column >> 16, 16), (middle_column & 0xFFFF, 16))
 

@@ -180,7 +180,7 @@ def read_layout(lines: Iterator[str]) -> EdgeLayout:
 def _take_header(layout: EdgeLayout, lines: list[str], separators: list[str | None]) -> None:
     """Takes the last of `lines` as the header, unless it is clearly a title. Refuses what may be a malformed edge."""
     for line in lines:
-        if not (_is_of_words(line) or _RULE.fullmatch(line)) or _is_spoilt(line, layout):
+        if not (_is_of_words(line) or _RULE.fullmatch(line)) or _may_be_a_bad_edge(line, layout):
             raise ValueError(
                 f"{line[:80]!r} is no edge and no header. Nodes must be numbers, and comments begin with #"
             )
@@ -212,7 +212,7 @@ def _is_of_words(line: str) -> bool:
     return sum(len(each) > 2 for each in starts) > 1 if re.match(r'[\s,;|"]*[-+.]*\d', line) else bool(starts)
 
 
-def _is_spoilt(line: str, layout: EdgeLayout) -> bool:
+def _may_be_a_bad_edge(line: str, layout: EdgeLayout) -> bool:
     """Whether the line may be a malformed edge: it has as many fields, and a number or missing value for a node."""
     own, usual = fields_of(line, layout.separator), layout.fields
     ends = [mine for mine, theirs in zip(own, usual, strict=False) if theirs][:2]
