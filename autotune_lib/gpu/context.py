@@ -1,4 +1,4 @@
-"""A GPU's primary context, and the events that order work in it."""
+"""A GPU's primary context, and the events that order and time work in it."""
 
 import weakref
 from typing import Any
@@ -51,8 +51,8 @@ class _Entered:
 class Event:
     """A point in a stream, which stays valid if the stream is destroyed. Use it with its context entered."""
 
-    def __init__(self) -> None:
-        self._event = checked(driver.cuEventCreate(_NO_TIMING))
+    def __init__(self, is_timed: bool = False) -> None:
+        self._event = checked(driver.cuEventCreate(0 if is_timed else _NO_TIMING))
         at_end_of(self, driver.cuEventDestroy, self._event)
 
     def record(self, stream: int) -> None:
@@ -69,3 +69,8 @@ class Event:
 
     def wait(self) -> None:
         checked(driver.cuEventSynchronize(self._event))
+
+    def us_since(self, start: "Event") -> float:
+        """Waits for this event, and returns the time from `start` to it. Both must be timed."""
+        self.wait()
+        return checked(driver.cuEventElapsedTime(start._event, self._event)) * 1e3

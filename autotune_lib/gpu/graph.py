@@ -2,15 +2,14 @@
 
 import itertools
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 from cuda.bindings import driver
 
+from autotune_lib.gpu.context import Event, at_end_of
 from autotune_lib.gpu.driver import checked
 
 _QUEUE_DEPTH = 8
@@ -22,16 +21,14 @@ class Replays:
     def __init__(self, replay: Callable[[], None], count: int, stream: int) -> None:
         self.replay, self._count, self._stream = replay, count, stream
         self.sustained_us: list[float] = []  # a launch's time in each replay that has ended while `running`
-        self._events = deque(checked(driver.cuEventCreate(0)) for _ in range(_QUEUE_DEPTH))
-        weakref.finalize(self, _destroy, self._events)
+        self._events = deque(Event(is_timed=True) for _ in range(_QUEUE_DEPTH))
 
     def time_us(self) -> float:
         """The time of one launch. An untimed replay first warms the caches and hides the graph's own start-up."""
         start, end = self._events[0], self._events[1]
         self._replay_until(start)
         self._replay_until(end)
-        checked(driver.cuEventSynchronize(end))
-        return checked(driver.cuEventElapsedTime(start, end)) * 1e3 / self._count
+        return end.us_since(start) / self._count
 
     @contextmanager
     def running(self, context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
@@ -43,9 +40,7 @@ class Replays:
                 for queued in itertools.count():
                     oldest, next_oldest = self._events[0], self._events[1]
                     if queued >= _QUEUE_DEPTH:
-                        checked(driver.cuEventSynchronize(next_oldest))
-                        elapsed_ms = checked(driver.cuEventElapsedTime(oldest, next_oldest))
-                        self.sustained_us.append(elapsed_ms * 1e3 / self._count)
+                        self.sustained_us.append(next_oldest.us_since(oldest) / self._count)
                     if stop.is_set():
                         return checked(driver.cuStreamSynchronize(self._stream))
                     self._replay_until(oldest)
@@ -59,9 +54,9 @@ class Replays:
                 stop.set()
             feeding.result()
 
-    def _replay_until(self, event: Any) -> None:
+    def _replay_until(self, event: Event) -> None:
         self.replay()
-        checked(driver.cuEventRecord(event, self._stream))
+        event.record(self._stream)
 
 
 class CapturedGraph(Replays):
@@ -77,9 +72,4 @@ class CapturedGraph(Replays):
         executable = checked(driver.cuGraphInstantiate(graph, 0))
         driver.cuGraphDestroy(graph)
         super().__init__(lambda: checked(driver.cuGraphLaunch(executable, stream)), count, stream)
-        weakref.finalize(self, driver.cuGraphExecDestroy, executable)
-
-
-def _destroy(events: deque[Any]) -> None:
-    for event in events:
-        driver.cuEventDestroy(event)
+        at_end_of(self, driver.cuGraphExecDestroy, executable)
