@@ -17,7 +17,7 @@ from autotune_lib.matrix.formats import FORMATS
 from autotune_lib.matrix.formats.stored import Stored
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.operation import Composite, Step
-from autotune_lib.programs.overlap import waiting_source
+from autotune_lib.programs.overlap import function_of, with_wait
 from autotune_lib.programs.program import (
     Argument,
     ConstantCopy,
@@ -63,8 +63,8 @@ def sparse_program(
     # A user's headers are read from disk each time.
     (unit, geometry), workspace = (_laid_out if spec.is_shipped else _laid_out.__wrapped__)(spec, space.dtype, *items)
     check_fits(device, geometry)
-    unit = unit._replace(source=waiting_source(unit.source)) if overlaps else unit
-    function = dataclasses.replace(device.compile(*unit), overlaps=True) if overlaps else device.compile(*unit)
+    unit = with_wait(unit) if overlaps else unit
+    function = function_of(device, unit, overlaps)
     sizes = {**stored.workspace_bytes, **workspace}
     buffers = {f"workspace.{name}": size for name, size in sizes.items()} if any(sizes.values()) else {}
     named = {**given, **{name: f"workspace.{name}" if buffers else np.uint64(0) for name in sizes}}

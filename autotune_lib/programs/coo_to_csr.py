@@ -11,9 +11,8 @@ from autotune_lib.gpu.aligned import in_one_block
 from autotune_lib.gpu.arrays import name_of
 from autotune_lib.gpu.device import Device
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr
-from autotune_lib.programs.setup_kernels import THREADS, setup_kernel
+from autotune_lib.programs.setup_kernels import C_TYPES, THREADS, setup_kernel
 
-C_TYPES = {"int32": "int", "int64": "long long", "float32": "float", "float64": "double"}
 MOST_STEPS, _MOST_ITEMS = 2**31, 2**23
 _ALIGNMENT = 16
 _STAGES, _FINDINGS, _BLOCKS_EACH, _COPYING_BLOCKS_EACH = 5, 4, 2, 8

@@ -4,9 +4,8 @@ import numpy as np
 
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.dtypes import converted
-from autotune_lib.programs.coo_to_csr import C_TYPES
 from autotune_lib.programs.device_matrix import DeviceMatrix
-from autotune_lib.programs.setup_kernels import setup_kernel
+from autotune_lib.programs.setup_kernels import C_TYPES, setup_kernel
 
 _BLOCKS_EACH = 8
 

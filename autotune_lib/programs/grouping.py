@@ -11,14 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune_lib.gpu.compiler import PLAIN
 from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.program import KernelNode, Program
 from autotune_lib.programs.quick_formats import BLOCK_SIZE, SHORT_ROW, TEAM
-from autotune_lib.programs.setup_kernels import setup_source
-from autotune_lib.specs.steps import Unit
+from autotune_lib.programs.setup_kernels import setup_unit
 
 HEADER = np.dtype([("is_known", "i4"), ("is_outside", "i4"), ("teams", "i4", 2), ("checksum", "u8"), ("token", "u8")])
 HEADER_WORDS = HEADER.itemsize // 4
@@ -136,7 +134,7 @@ class Grouping:
     """
 
     def __init__(self, device: Device, kind: Kind, checksum: int = 0, divisors: Array | None = None) -> None:
-        unit, self._knows = Unit(setup_source("group_edges", DECLARATIONS), "group_edges", PLAIN), divisors is not None
+        unit, self._knows = setup_unit("group_edges", DECLARATIONS), divisors is not None
         numbers = [*map(np.int32, kind), np.uint64(checksum)]
         arguments = [*numbers, np.uint64(0) if divisors is None else divisors, "workspace", *_SLOTS]
         geometry = Geometry(_BLOCKS_EACH * device.gpu.multiprocessors, _THREADS)

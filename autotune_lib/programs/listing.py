@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from autotune_lib.gpu.compiler import PLAIN
 from autotune_lib.gpu.device import Geometry
 from autotune_lib.matrix.csr import Csr, inverse_of
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.programs.device_matrix import DeviceMatrix
 from autotune_lib.programs.program import KernelNode, Program
-from autotune_lib.programs.setup_kernels import THREADS, setup_source
-from autotune_lib.specs.steps import Unit
+from autotune_lib.programs.setup_kernels import THREADS, setup_unit
 
 _BLOCKS_EACH, _SLOTS = 8, dict.fromkeys(("rows", "columns", "values", "row_lengths"), "Q")
 _WORDS = {2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
@@ -27,7 +25,7 @@ def listing_program(device_matrix: DeviceMatrix, dtype: str | None) -> Program:
     device, matrix = device_matrix.device, device_matrix.matrix
     wanted = {"row_starts": True, "columns": True, "values": dtype, "order": matrix.order is not None}
     arrays = [device_matrix.array(name, dtype or "") if is_there else np.uint64(0) for name, is_there in wanted.items()]
-    unit = Unit(setup_source("list_entries", declarations(dtype or "float32")), "list_entries", PLAIN)
+    unit = setup_unit("list_entries", declarations(dtype or "float32"))
     geometry = Geometry(_BLOCKS_EACH * device.gpu.multiprocessors, THREADS)
     arguments = [*arrays, np.int32(matrix.shape[0]), *_SLOTS]
     return Program(device, _SLOTS, [KernelNode(unit, device.compile(*unit), geometry, arguments)])

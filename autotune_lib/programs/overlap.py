@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from autotune_lib import paths
-from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.device import Device, Function
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.program import KernelNode, Program
@@ -23,7 +23,7 @@ _MOST_GATHERED_BYTES = 2**30  # a call that gathers more is too long for its lau
 
 
 def always_overlaps(device: Device, spec: Spec[Any], case: Case, nnz: int) -> bool:
-    """Whether a kernel has this form in every call. A small SpMM has, as cuSPARSE's has."""
+    """Whether a kernel overlaps in every call, and not just in a solve. A small SpMM does, as cuSPARSE's does."""
     is_small = nnz * case.heads * case.width * BYTES[case.dtype] <= _MOST_GATHERED_BYTES
     return case.op == "spmm" and is_small and spec.is_shipped and device.can_overlap
 
@@ -40,12 +40,22 @@ def waiting_source(source: str) -> str:
     return f"{_PLAIN_LOADS}{waiting}{source[:body]} wait_for_earlier_launches();{source[body:]}"
 
 
+def with_wait(unit: Unit) -> Unit:
+    return unit._replace(source=waiting_source(unit.source))
+
+
+def function_of(device: Device, unit: Unit, overlaps: bool) -> Function:
+    """Compiles a kernel. With `overlaps` its source must have the wait, and its launches overlap if the GPU can."""
+    function = device.compile(*unit)
+    return dataclasses.replace(function, overlaps=True) if overlaps and device.can_overlap else function
+
+
 def waiting_unit(program: Program) -> Unit | None:
     """Returns what `overlapped` compiles. None unless the program is one shipped kernel that could begin to overlap."""
     kernel, *others = program.nodes
     if others or not (isinstance(kernel, KernelNode) and kernel.is_shipped and program.device.can_overlap):
         return None
-    return None if kernel.function.overlaps else kernel.unit._replace(source=waiting_source(kernel.unit.source))
+    return None if kernel.function.overlaps else with_wait(kernel.unit)
 
 
 def overlapped(program: Program) -> Program:
@@ -53,5 +63,5 @@ def overlapped(program: Program) -> Program:
     kernel, unit = program.nodes[0], waiting_unit(program)
     if not (unit and isinstance(kernel, KernelNode)):
         return program
-    function = dataclasses.replace(program.device.compile(*unit), overlaps=True)
+    function = function_of(program.device, unit, overlaps=True)
     return dataclasses.replace(program, nodes=[kernel._replace(unit=unit, function=function)], with_inner_products=None)

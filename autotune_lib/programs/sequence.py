@@ -1,6 +1,5 @@
 """The program of a spec whose launches lie in loops on the host, or depend on conditions."""
 
-import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 
 from autotune_lib.gpu.device import Device, Function, Geometry
 from autotune_lib.gpu.launcher import launcher
+from autotune_lib.programs.overlap import function_of
 from autotune_lib.programs.program import Call, Launch, Program, RoutineNode, allow_shared, check_fits, replayable
 from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.space import Configuration, Space
@@ -27,17 +27,10 @@ def sequence_program(
     slots: Mapping[str, str],
 ) -> Program:
     launches, buffers = space.spec.file.launch, space.workspace_bytes(configuration, {})
-    functions = [
-        dataclasses.replace(device.compile(*unit), overlaps=each.overlaps and device.can_overlap)
-        for unit, each in zip(units, launches, strict=True)
-    ]
+    functions = [function_of(device, unit, each.overlaps) for unit, each in zip(units, launches, strict=True)]
     codes = {**slots, **dict.fromkeys(buffers, "Q")}
-    return Program(
-        device,
-        slots,
-        [RoutineNode(partial(_Sequence, device, space, configuration, functions, codes), [*codes])],
-        buffers,
-    )
+    node = RoutineNode(partial(_Sequence, device, space, configuration, functions, codes), [*codes])
+    return Program(device, slots, [node], buffers)
 
 
 class _Sequence:

@@ -4,16 +4,23 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
 from autotune_lib import paths
+from autotune_lib.gpu.compiler import PLAIN
 from autotune_lib.gpu.device import Device, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.specs.sources import SourceFile
+from autotune_lib.specs.steps import Unit
 
 THREADS = 256
+C_TYPES = {"int32": "int", "int64": "long long", "float32": "float", "float64": "double"}
 
 
 @cache
 def setup_source(name: str, declarations: str) -> str:
     return f"{declarations}\n{SourceFile(f'{name}.cu', paths.KERNELS / 'setup' / name).inlined()}"
+
+
+def setup_unit(name: str, declarations: str) -> Unit:
+    return Unit(setup_source(name, declarations), name, PLAIN)
 
 
 def setup_kernel(

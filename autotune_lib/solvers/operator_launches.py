@@ -1,6 +1,5 @@
 """An operator's steps as launches, with the vectors between them."""
 
-import dataclasses
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,10 +15,9 @@ from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.sparse import Request
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.builders import COMBINING
-from autotune_lib.programs.coo_to_csr import C_TYPES
-from autotune_lib.programs.overlap import waiting_source
+from autotune_lib.programs.overlap import function_of, with_wait
 from autotune_lib.programs.program import Call, Launch, Program, RoutineNode, replayable
-from autotune_lib.programs.setup_kernels import THREADS, setup_source
+from autotune_lib.programs.setup_kernels import C_TYPES, THREADS, setup_unit
 from autotune_lib.runtime.state import MatrixState
 from autotune_lib.selection.cost_model import LAUNCH_US, unformatted_us
 from autotune_lib.selection.options import current_options
@@ -113,10 +111,9 @@ class OperatorLaunches:
     def _between_products(self, stage: int, step: Step) -> Launch:
         device, rows, dtypes = self._device, step.target.rows, (step.source.dtype, step.target.dtype)
         if (key := (stage, rows, *dtypes)) not in self._between:
-            source = setup_source("between_products", declarations(*dtypes))
-            function = device.compile(waiting_source(source), "between_products")
+            unit = with_wait(setup_unit("between_products", declarations(*dtypes)))
             threads = rows * self._systems * (_WARP if stage == _DENSE else 1)
-            function = dataclasses.replace(function, overlaps=device.can_overlap and threads <= _MOST_OVERLAPPING)
+            function = function_of(device, unit, overlaps=threads <= _MOST_OVERLAPPING)
             geometry = Geometry(min(threads // THREADS + 1, _BLOCKS_EACH * device.gpu.multiprocessors), THREADS)
             sizes = list(map(np.int32, (stage, rows, self._systems)))
             self._between[key] = launcher(device, function, geometry, sizes, "QQQQdQdQd")
