@@ -120,7 +120,7 @@ class Krylov(SparseOperation):
         """Brings the states up to date with the steps so far."""
         return []
 
-    def end(self, recipe: Recipe) -> list[Action]:
+    def end(self) -> list[Action]:
         """Brings x up to date at the end of a cycle."""
         return []
 

@@ -108,7 +108,7 @@ class Gmres(Krylov):
     def look(self) -> list[Action]:
         return [Sweep(self.LOOK)]
 
-    def end(self, recipe: Recipe) -> list[Action]:
+    def end(self) -> list[Action]:
         return [Sweep(self.SOLVE), Sweep(self.COMBINE)]
 
     def expected(self, vectors: Array, applied: Callable[[Array], Array], recipe: Recipe) -> dict[int, Array]:

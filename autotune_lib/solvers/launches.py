@@ -25,7 +25,6 @@ from autotune_lib.programs.program import Call, replayable
 from autotune_lib.solvers.kernels import SolveKernels
 from autotune_lib.solvers.operator_launches import OperatorKernels, OperatorLaunches
 from autotune_lib.solvers.served import Forms
-from autotune_lib.solvers.task import Task
 
 _AT_FIRST = {"status": Status.RESTING, **dict.fromkeys(("best", "least", "least_m", "lowest", "saved"), math.inf)}
 
@@ -37,9 +36,9 @@ class SolveLaunches:
     So this object must not be dropped before that stream has been waited for. Use it with the device current.
     """
 
-    def __init__(self, kernels: SolveKernels, task: Task, library: Library, like: Any, rows: int, given: int) -> None:
+    def __init__(self, kernels: SolveKernels, library: Library, like: Any, rows: int, given: int) -> None:
         """`given` is the number of systems in use, which may be fewer than the kernels' width."""
-        self._kernels, self._task, self._library, self._rows = kernels, task, library, rows
+        self._kernels, self._library, self._rows, task = kernels, library, rows, kernels.task
         self._device, case, method = kernels.device, kernels.case, task.method
         self._systems, self._capacity = case.width, method.capacity(task.recipe)
         shape = method.vector_shape(rows, case.width, task.recipe)

@@ -57,7 +57,7 @@ def _round(method: Krylov, recipe: Recipe, steps: int) -> list[Action]:
     actions = [action for number in range(steps) for action in _step(method, recipe, number)]
     if not recipe.restart:
         return actions
-    actions += [*method.end(recipe), *_restart(method)]
+    actions += [*method.end(), *_restart(method)]
     return actions + method.look() * (-sum(isinstance(action, Sweep) for action in actions) % BANKS)
 
 
@@ -90,7 +90,7 @@ class Solve:
     def __init__(self, kernels: SolveKernels, library: Library, like: Any, rows: int, given: int) -> None:
         self._kernels, self._task, self._library, self._given = kernels, (task := kernels.task), library, given
         self._method, self._recipe = task.method, task.recipe
-        self._launches = SolveLaunches(kernels, task, library, like, rows, given)
+        self._launches = SolveLaunches(kernels, library, like, rows, given)
         self._products = sum(isinstance(action, Multiply) for action in _step(self._method, self._recipe, 0))
         self._round_steps = task.restart or (2 if kernels.is_large else _GRAPH_STEPS)
         if kernels.has_long_steps and _step(self._method, self._recipe, 0) == _step(self._method, self._recipe, 1):
@@ -236,4 +236,4 @@ class Solve:
                 task.callback(self._library.contiguous(self._launches.vector(X, 0)))
             elif task.callback and states["steps"][0] > before and task.watched == "norm":
                 task.callback(states["norm"][0] / states["b_norm"][0])
-        return self._after([*self._method.end(self._recipe), *_recall(states), *self._restart])
+        return self._after([*self._method.end(), *_recall(states), *self._restart])
