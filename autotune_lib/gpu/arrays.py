@@ -358,22 +358,23 @@ def to_numpy(array: Any) -> np.ndarray:
     view = (library := library_of(array, "an array")).view(array)
     if view.device == HOST:
         return library.on_host(array)
-    _copy(library, library.contiguous(array), found := np.empty(view.shape, library.dtype_name(view.dtype)), True)
+    packed, found = library.contiguous(array), np.empty(view.shape, library.dtype_name(view.dtype))
+    _copy(library, view.device, found.ctypes.data, library.address(packed), found.nbytes)
     return found
 
 
 def copied_like(values: np.ndarray, like: Any) -> Any:
     """A copy of a NumPy array, from the library of `like` and on its device."""
     library, values = library_of(like, "an array"), np.ascontiguousarray(values)
-    if library.view(found := library.empty(like, values.shape, values.dtype.name)).device == HOST:
+    found = library.empty(like, values.shape, values.dtype.name)
+    if (view := library.view(found)).device == HOST:
         library.on_host(found)[...] = values
     else:
-        _copy(library, found, values, False)
+        _copy(library, view.device, view.address, values.ctypes.data, values.nbytes)
     return found
 
 
-def _copy(library: Library, array: Any, on_host: np.ndarray, is_to_host: bool) -> None:
-    index, ends = library.view(array).device, (library.address(array), on_host.ctypes.data)
+def _copy(library: Library, index: int, target: int, source: int, size_bytes: int) -> None:
     with (device := devices.open_device(index)).current():
-        device.copy(ends[is_to_host], ends[not is_to_host], on_host.nbytes, stream := library.stream(index))
+        device.copy(target, source, size_bytes, stream := library.stream(index))
         device.wait_for(stream)

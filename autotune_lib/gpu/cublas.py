@@ -26,14 +26,18 @@ def _started(device: Device) -> tuple[ModuleType, int]:
 class Gemm:
     """c = alpha * a @ b + beta * c, for arrays packed by rows. cuBLAS keeps the workspaces of streams apart itself."""
 
-    def __init__(self, device: Device, dtype: str, m: int, n: int, k: int, turns_a: bool, turns_b: bool) -> None:
+    def __init__(
+        self, device: Device, dtype: str, m: int, n: int, k: int, transpose_a: bool, transpose_b: bool
+    ) -> None:
         self._device, self._factors = device, np.zeros(2, dtype)
         self._cublas, self._handle = _started(device)
         self._multiply = self._cublas.sgemm if dtype == "float32" else self._cublas.dgemm
         # cuBLAS reads by columns, so it computes the transpose of the product.
-        turns = (self._cublas.Operation.T if each else self._cublas.Operation.N for each in (turns_b, turns_a))
-        self._shape, self._alpha = (*turns, n, m, k), self._factors.ctypes.data
-        self._pitches = max(1, m if turns_a else k), max(1, k if turns_b else n), n
+        operations = (
+            self._cublas.Operation.T if each else self._cublas.Operation.N for each in (transpose_b, transpose_a)
+        )
+        self._shape, self._alpha = (*operations, n, m, k), self._factors.ctypes.data
+        self._pitches = max(1, m if transpose_a else k), max(1, k if transpose_b else n), n
 
     def __call__(self, stream: int, a: int, b: int, c: int, *factors: float) -> None:
         (pitch_a, pitch_b, pitch_c), beta = self._pitches, self._alpha + self._factors.itemsize

@@ -129,7 +129,10 @@ def _import_cupy(cache: Path) -> Any:
     except ImportError as error:
         raise GpuError("CuPy cannot be imported: install autotune_lib[cuda13] or autotune_lib[cuda12]") from error
     finally:
-        os.environ.pop(_CUPY_CACHE, None) if named is None else os.environ.update({_CUPY_CACHE: named})
+        if named is None:
+            os.environ.pop(_CUPY_CACHE, None)
+        else:
+            os.environ[_CUPY_CACHE] = named
 
 
 class Device:

@@ -102,11 +102,9 @@ class EnergySensor:
         """The power and time of `launch`, which is repeated until the counter has been updated `steps` times."""
 
         def reading_of(each: Launch) -> Reading | None:
-            return (
-                None
-                if self._has_failed
-                else self.read_replays(device, fill_graph(device, each, stream, SUSTAINED), steps)
-            )
+            if self._has_failed:
+                return None
+            return self.read_replays(device, fill_graph(device, each, stream, SUSTAINED), steps)
 
         if not ((both := reading_of(launch)) and isinstance(launch, InPlace)):
             return both

@@ -110,9 +110,8 @@ class Algebra:
         `is_kept` is for its structure.
         """
         first, second = (in_scipy(replace(each, values=None)) for each in (left, right))
-        if (first[::_SAMPLED] @ second).nnz * _SAMPLED > 4 * most_entries or (
-            found := first @ second
-        ).nnz > most_entries:
+        foretold = (first[::_SAMPLED] @ second).nnz * _SAMPLED
+        if foretold > 4 * most_entries or (found := first @ second).nnz > most_entries:
             raise TooDense
         sums = in_scipy(left) @ in_scipy(right)  # which leaves out zeros
         found.sort_indices(), sums.sort_indices()

@@ -83,7 +83,7 @@ class ArraySamples:
         configuration = self._configuration(key)
         shapes = shapes_of(self._spec.file, self._sizes, configuration)
         made = make_inputs(self._spec, self._xp, self._dtypes, configuration | self._sizes, shapes)
-        return {name: (Guarded(name, each) if name in shapes else each, each) for name, each in made.items()}
+        return _guarded(made, shapes)
 
     def _inputs_of(self, configuration: Configuration) -> _Inputs:
         return self._inputs(_key(configuration, self._for_inputs))
@@ -127,10 +127,7 @@ class ArraySamples:
             changed = {
                 name: perturbed(each, self._dtypes[name], share, name, seed) for name, (_, each) in inputs.items()
             }
-            return self._computed(
-                configuration,
-                {name: (Guarded(name, each) if name in shapes else each, each) for name, each in changed.items()},
-            )
+            return self._computed(configuration, _guarded(changed, shapes))
 
         tolerances = Tolerances(rerun if spec.file.reference or self._needs_default else None)
         return {name: self._check_of(name, each, inputs, tolerances) for name, each in found.items()}
@@ -208,6 +205,10 @@ class ArraySamples:
         if name in inputs and operand.compare != "sum":
             check["update_limits"] = update_limits(expected, self._reader(name)(inputs[name][1]), tolerance, epsilon)
         return check
+
+
+def _guarded(values: Mapping[str, Any], arrays: Collection[str]) -> _Inputs:
+    return {name: (Guarded(name, each) if name in arrays else each, each) for name, each in values.items()}
 
 
 def _key(configuration: Mapping[str, Any], names: Collection[str]) -> _Key:

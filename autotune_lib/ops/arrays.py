@@ -87,10 +87,8 @@ class ArrayOperation(Operation[Sizes]):
     def on_host(self, subject: Sizes, case: Case) -> Callable[..., None]:
         """Returns a function that runs the Python reference in place of the default configuration."""
         file, configuration = self.spec.file, self.host_configuration(subject, case)
-        dtypes, shapes = (
-            {each.name: each.dtype_in(case) for each in self.operands},
-            shapes_of(file, subject, configuration),
-        )
+        dtypes = {each.name: each.dtype_in(case) for each in self.operands}
+        shapes = shapes_of(file, subject, configuration)
         if not file.reference:
             raise ValueError(f"{self.name} has no Python reference to run in its place: pass arrays on a GPU")
 

@@ -56,17 +56,11 @@ class _Scored(SparseOperation):
 
     def case(self, matrix: Csr, request: Request) -> Case:
         is_dot, has_edges = request.score == "dot", request.edges and request.score != "gat"
-        flags = {
-            "biased": request.bias or request.shared_bias,
-            "shared_bias": request.shared_bias,
-        }
+        flags = {"biased": request.bias or request.shared_bias, "shared_bias": request.shared_bias}
         flags |= {request.score: not is_dot, "edged": has_edges, "dropping": request.dropout}
-        words, value_width = (word * is_on for word, is_on in flags.items()), request.value_width
-        sizes: dict[str, Any] = {
-            "heads": request.heads,
-            "value_width": value_width if is_dot and not has_edges else None,
-        }
-        return Case.of(self.name, request.dtype, request.width, *words, **sizes)
+        words = (word * is_on for word, is_on in flags.items())
+        value_width = request.value_width if is_dot and not has_edges else None
+        return Case.of(self.name, request.dtype, request.width, *words, heads=request.heads, value_width=value_width)
 
     def axes_left_out(self, case: Case, has_heads: bool) -> set[str]:
         own = {"key_width": case.has("gat"), "bias_heads": case.has("shared_bias") or not has_heads}
@@ -151,10 +145,8 @@ class ColumnsBackward(_Scored):
         def of_key(chunk: slice) -> Array:
             return scores.query(chunk) * scores.factor if scores.is_dot else scores.of_query(chunk)
 
-        v_grad, k_grad = (
-            scores.row_sums(weights, flow, case.value_width),
-            scores.row_sums(of_scores, of_key, q.shape[2]),
-        )
+        v_grad = scores.row_sums(weights, flow, case.value_width)
+        k_grad = scores.row_sums(of_scores, of_key, q.shape[2])
         if case.has("gatv2"):
             v_grad, k_grad = v_grad + k_grad, scores.row_sums(of_scores, scores.leaky, case.width)
         edges_grad = None if scores.edges is None else xp.empty_like(scores.edges)

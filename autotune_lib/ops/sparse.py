@@ -237,9 +237,8 @@ class SparseOperation(Operation[Csr]):
             if exact is None:
                 continue
             expected, dtype = exact.astype(sums, copy=False), self.arrays[place].dtype_in(case)
-            tolerance = self.rounding(subject, case, self.arrays[place], expected) + EPSILON.get(dtype, 0) * xp.abs(
-                expected
-            )
+            tolerance = self.rounding(subject, case, self.arrays[place], expected)
+            tolerance = tolerance + EPSILON.get(dtype, 0) * xp.abs(expected)
             tolerance = (tolerance + SMALLEST.get(dtype, 0)).astype(sums, copy=False)
             results[self.arrays[place].name] = Result(arrays[place], expected, tolerance)
         updated = {each.name: array for each, array in zip(self.arrays, arrays, strict=True) if each.role == "updated"}

@@ -64,9 +64,8 @@ def copied(
     With `may_borrow`, aligned arrays with 32-bit indices are checked and used without a copy.
     """
     (rows, cols), nnz, given = shape, indices.size, (indptr, indices, values)
-    is_packed = [each.shape for each in given] == [(rows + 1,), (nnz,), (nnz,)] and all(
-        a.flags.c_contiguous for a in given
-    )
+    has_shapes = [each.shape for each in given] == [(rows + 1,), (nnz,), (nnz,)]
+    is_packed = has_shapes and all(each.flags.c_contiguous for each in given)
     start_dtype, index_dtype, value_dtype = (name_of(each.dtype) for each in given)
     is_usual = (
         start_dtype == index_dtype and index_dtype in ("int32", "int64") and value_dtype in ("float32", "float64")

@@ -83,9 +83,8 @@ def bind_general(
     stored = QUICK_FORMATS[name](device_matrix, formats, **settings)
     try:
         problem = Problem.of_matrix(device_matrix, _USUAL, case)
-        program = (problem.narrowed(has_features=False) if narrows else problem).kernel_program(
-            spec, configuration, stored
-        )
+        problem = problem.narrowed(has_features=False) if narrows else problem
+        program = problem.kernel_program(spec, configuration, stored)
     except Unsuitable:
         return None
     del row_starts

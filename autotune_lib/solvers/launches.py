@@ -43,10 +43,8 @@ class SolveLaunches:
         self._systems, self._capacity = case.width, method.capacity(task.recipe)
         shape = method.vector_shape(rows, case.width, task.recipe)
         self._vectors = library.lasting(like, shape, case.dtype)
-        self._first_vector, self._vector_bytes = (
-            library.address(self._vectors),
-            shape[1] * case.width * BYTES[case.dtype],
-        )
+        self._first_vector = library.address(self._vectors)
+        self._vector_bytes = shape[1] * case.width * BYTES[case.dtype]
         limits = {name: getattr(task, name) for name in ("most_steps", "leeway", "rtol", "atol", "shift")}
         self._first_words = method.new_scalars(case.width, task.recipe, **_AT_FIRST, **limits)
         self._scalars = library.lasting(like, self._first_words.shape, "float64")
@@ -54,11 +52,7 @@ class SolveLaunches:
         self._first_scalar, self.loop = library.address(self._scalars), Loop(self._device, self._words)
         self.last_read = method.states(self._words, case.width)[:given]  # each system's state
         diagonal = kernels.operators.inverse_diagonal
-        self._arrays = (
-            0 if diagonal is None else self._device.address(diagonal),
-            self._first_vector,
-            self._first_scalar,
-        )
+        self._arrays = 0 if diagonal is None else self._device.address(diagonal), self._first_vector, self._first_scalar
         self._sweeps: Forms | None = None
         self._operators: list[Any] = [
             None if isinstance(each, OperatorKernels) else each for each in kernels.operators[:2]

@@ -226,10 +226,8 @@ class Solve:
         """Runs one cycle step by step."""
         task, number = self._task, 0
         while (states["status"] == Status.RUNNING).any() and number < (task.restart or math.inf):
-            before, states = (
-                states["steps"][0],
-                self._after([*_step(self._method, self._recipe, number), *self._method.look()]),
-            )
+            before = states["steps"][0]
+            states = self._after([*_step(self._method, self._recipe, number), *self._method.look()])
             number += 1
             self._check_pace(states)
             if task.callback and states["steps"][0] > before and task.watched == "step":

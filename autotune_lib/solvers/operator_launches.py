@@ -172,10 +172,8 @@ class OperatorKernels:
             try:
                 present = self._idle.pop()
             except IndexError:
-                break
-        else:
-            return present
-        return OperatorLaunches(self._device, self._steps, self._systems, forms)
+                return OperatorLaunches(self._device, self._steps, self._systems, forms)
+        return present
 
     def release(self, launches: OperatorLaunches) -> None:
         """Keeps a workspace whose launches have ended for the next solve."""

@@ -113,9 +113,9 @@ class Sddmm(_Routine):
 
 
 class Gemm:
-    def __init__(self, device, dtype, m, n, k, turns_a, turns_b):
+    def __init__(self, device, dtype, m, n, k, transpose_a, transpose_b):
         self._device, self._dtype = device, dtype
-        self._shapes = [(m, k, "CF"[turns_a]), (k, n, "CF"[turns_b]), (m, n, "C")]
+        self._shapes = [(m, k, "CF"[transpose_a]), (k, n, "CF"[transpose_b]), (m, n, "C")]
 
     def __call__(self, stream, *values):
         *addresses, alpha, beta = values
