@@ -19,7 +19,8 @@ from autotune_lib.multigrid.transfers import Transfers
 
 DENSE_ROWS = 256  # a level of at most so many is inverted
 _MOST_LEVELS, _MOST_KEPT_ROWS = 20, 0.7
-# Limits in entries: of a level, a transfer and a product on the way, over those of the level above.
+# A level may have _GROWTH times the entries of the level above, and a transfer or a product on the way _TRANSFER times.
+# Each may have _SLACK entries more.
 _GROWTH, _TRANSFER, _SLACK = 1.5, 3, 50_000
 _MOST_COMPLEXITY, _MOST_TERMS = 4, 256
 _TIGHTENINGS = 8
@@ -107,8 +108,8 @@ class _Builder:
         self._matrix, self.outline = first.matrix, Hierarchy((), *first[1:])
         scales = self.outline.column_scales
         self._modes = [algebra.per_row(rows, "mode[i] / scales[i]", mode=mode, scales=scales) for mode in modes or ()]
-        # The squared length of each unknown's vector on the first level, which its rounding errors grow with.
         self._within = _NULL_WITHIN["float64" if matrix.values is None else matrix.values.dtype.name]
+        # The squared length of each unknown's vector on the first level, which its rounding errors grow with.
         self._masses = algebra.per_row(rows, "1")
         self._room = _MOST_COMPLEXITY * matrix.nnz + _SLACK
 

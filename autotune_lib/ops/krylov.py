@@ -60,7 +60,7 @@ class Multiply(NamedTuple):
 
 
 class Precondition(NamedTuple):
-    """Computes target = M source. Skipped unless the host applies the preconditioner.
+    """Computes target = M source. It is skipped without an M, and for Jacobi's, which the sweeps apply.
 
     Its inner products are those of `Multiply`, with `source` as the partner.
     """

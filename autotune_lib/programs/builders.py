@@ -92,9 +92,9 @@ def sparse_program(
 
 
 def fusing(product: Program, ending: int) -> Program | None:
-    """Returns the form of an SpMV program that also sums so many inner products, or that is COMBINING.
+    """Returns the form of an SpMV program whose kernel does more at its end, or None if it has no such form.
 
-    None if it has no such form.
+    `ending` is the number of inner products that it is to sum, or COMBINING. With 0 the program stays as it is.
     """
     if not (ending and product.with_inner_products):
         return None if ending else product

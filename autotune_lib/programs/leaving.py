@@ -1,6 +1,7 @@
 """The form of a shipped kernel that leaves at once if a flag on the device is set.
 
-Starting a large grid takes tens of microseconds, even if every block leaves. So a few blocks take the grid's in turn.
+Starting a large grid takes tens of microseconds, even if every block leaves. So this form has only a few blocks,
+which loop over those of the original grid.
 """
 
 import re

@@ -40,7 +40,7 @@ class SolveKernels:
         self.is_large = self.sweeps.is_large or self.has_long_steps
 
     def expect(self, stream: int, products: float) -> None:
-        """Tells the ladders roughly how many products are left. A long operator's climb only between solves."""
+        """Tells the ladders roughly how many products are left. Those of a long operator climb only between solves."""
         if not products:
             self.sweeps.expect(stream, 0)
         for each in self._own:

@@ -100,7 +100,7 @@ class SolveLaunches:
             launch(self.stream, *operands)
 
     def replay(self, actions: Sequence[Action], times: int) -> None:
-        """Runs the actions `times` times, from a CUDA graph unless the product is cuSPARSE's.
+        """Runs the actions `times` times, from a CUDA graph if each of their launches is one kernel.
 
         The graph is cached, so every call must pass the same actions, and they must end on the bank where they began.
         """

@@ -21,7 +21,7 @@ from autotune_lib.specs.steps import Unit
 
 _LARGE_US = 50  # with longer products, the host keeps up without a CUDA graph, and compressing values soon pays
 _GAIN = 1 / 3  # the share of a product's time that a better kernel tends to save
-Forms = dict[int, Program | None]  # by what `fusing` takes. None if the kernel has no such form
+Forms = dict[int, Program | None]  # by the `ending` that `fusing` takes. None if the kernel has no such form
 
 
 class Setting(NamedTuple):

@@ -42,7 +42,7 @@ class Task(NamedTuple):
     leeway: float = 1  # see `Krylov`
     shift_tensor: Any = None  # the tensor that `shift` was read from, which may require a gradient
     multigrid: str = ""  # "amg" or "auto", if M is still to be made from the matrix
-    most_left: float = math.inf  # if more steps seem to be left than this or are allowed, the solve raises TooSlow
+    most_left: float = math.inf  # TooSlow is raised if the steps left seem to exceed this, or those still allowed
 
     @property
     def recipe(self) -> Recipe:
