@@ -6,8 +6,9 @@ from typing import Any
 
 import autotune_lib as at
 from autotune_lib.gpu.arrays import device_of
-from autotune_lib.gpu.device import Geometry, open_device
+from autotune_lib.gpu.device import open_device
 from autotune_lib.gpu.graph import CapturedGraph
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.gpu.timing import CAREFUL, time_us
 from autotune_lib.matrix.formats.stored import Unsuitable

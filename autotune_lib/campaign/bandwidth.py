@@ -1,6 +1,7 @@
 """The memory bandwidth that a plain copy reaches: the ceiling for a kernel that streams its matrix."""
 
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.gpu.timing import CAREFUL, time_us
 from autotune_lib.matrix.csr import Csr

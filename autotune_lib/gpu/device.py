@@ -1,12 +1,10 @@
 """One GPU: where set-up work runs, the memory of matrices and formats, compilation and launches."""
 
 import ctypes
-import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +16,7 @@ from cuda.bindings import driver
 from autotune_lib.gpu import binary_cache, compiler
 from autotune_lib.gpu.captures import capture_of
 from autotune_lib.gpu.chain import Chain
-from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Event, at_end_of
+from autotune_lib.gpu.context import DEFAULT_STREAMS, Context, Event
 from autotune_lib.gpu.driver import (
     Gpu,
     GpuError,
@@ -32,84 +30,16 @@ from autotune_lib.gpu.driver import (
     visible_gpus,
 )
 from autotune_lib.gpu.graph import CapturedGraph, Replays
+from autotune_lib.gpu.kernel import Function, Geometry, OwnModule, launch_config
 from autotune_lib.gpu.mailbox import Mailboxes
 from autotune_lib.gpu.memory import Block, DriverPool, Memory, PlainPool, Pool, Temporaries, empty_callers_caches
 from autotune_lib.gpu.stopwatch import Stopwatch
 
 _HOLD = 'extern "C" __global__ void hold(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
 _CYCLES_EACH_US = 2000
-MAX_GRID, MAX_THREADS = (2**31 - 1, 65535, 65535), 1024
 _OLDEST_CUDA = (12, 4)
 _HOPPER, _FIRST_DRIVER_TO_OVERLAP = 9, 12030
 _CUPY_CACHE = "CUPY_CACHE_DIR"
-
-
-@dataclass(frozen=True)
-class Geometry:
-    blocks: int | tuple[int, ...]
-    threads: int | tuple[int, ...]
-    shared_bytes: int = 0
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        return _three(self.blocks)
-
-    @property
-    def block(self) -> tuple[int, ...]:
-        return _three(self.threads)
-
-    def fits(self, gpu: Gpu) -> bool:
-        within = all(0 < count <= most for count, most in zip(self.grid, MAX_GRID, strict=True))
-        return within and math.prod(self.block) <= MAX_THREADS and self.shared_bytes <= gpu.max_shared_bytes
-
-
-def _three(counts: int | tuple[int, ...]) -> tuple[int, ...]:
-    return (counts, 1, 1) if isinstance(counts, int) else (*counts, 1, 1, 1)[:3]
-
-
-@dataclass(frozen=True)
-class Function:
-    handle: Any
-    kernel: Any = None  # what keeps its module loaded: CuPy's kernel, or an `OwnModule`
-    binary: Any = None  # a `compiler.Binary`
-    overlaps: bool = False  # the kernel itself waits for the previous launch, so the two may overlap
-
-
-class OwnModule:
-    """A binary loaded once more, so that no other launch shares its constant memory and global variables.
-
-    The module is never unloaded, because unloading synchronises the device. When this object is dropped, the module's
-    handle is appended to `idle` for reuse.
-    """
-
-    def __init__(self, binary: compiler.Binary, idle: list[Any], handle: Any = None) -> None:
-        self._lowered = binary.lowered
-        self._handle = checked(driver.cuModuleLoad(os.fsencode(binary.path))) if handle is None else handle
-        at_end_of(self, idle.append, self._handle)
-
-    def function(self, kernel: str) -> Function:
-        return Function(checked(driver.cuModuleGetFunction(self._handle, self._lowered[kernel].encode())), self)
-
-    def address(self, variable: str) -> int:
-        failure, address, _ = driver.cuModuleGetGlobal(self._handle, self._lowered[f"&{variable}"].encode())
-        return int(checked((failure, address)))
-
-
-class _LaunchConfig(ctypes.Structure):
-    """The driver's CUlaunchConfig."""
-
-    _fields_ = (
-        ("grid", ctypes.c_uint * 3),
-        ("block", ctypes.c_uint * 3),
-        ("shared_bytes", ctypes.c_uint),
-        ("stream", ctypes.c_void_p),
-        ("attributes", ctypes.c_void_p),
-        ("attribute_count", ctypes.c_uint),
-    )
-
-
-# A CUlaunchAttribute of 72 bytes, which allows programmatic stream serialisation.
-_OVERLAPPING = (ctypes.c_uint64 * 9)(6, 1)
 
 
 class _Workplace(threading.local):
@@ -369,7 +299,7 @@ class Device:
     def is_loaded(self, source: str, name: str) -> bool:
         return (source, name, compiler.PLAIN) in self._functions
 
-    def load_apart(self, function: Function) -> "OwnModule":
+    def load_apart(self, function: Function) -> OwnModule:
         """Returns a private module of the function's binary, reusing an idle one if it can. Call it inside `setup`."""
         idle, handle = self._idle_modules.setdefault(function.binary.path, []), None
         with suppress(IndexError):
@@ -393,10 +323,7 @@ class Device:
 
         The call returns a status. `arguments` is a ctypes array of pointers to the arguments, read at each launch.
         """
-        config = _LaunchConfig(geometry.grid, geometry.block, geometry.shared_bytes)
-        if function.overlaps:
-            config.attributes, config.attribute_count = ctypes.addressof(_OVERLAPPING), 1
-        handle = ctypes.c_void_p(int(function.handle))
+        config, handle = launch_config(function, geometry), ctypes.c_void_p(int(function.handle))
         return config, partial(self._launch, ctypes.byref(config), handle, ctypes.byref(arguments), None)
 
     def graph_of(self, launch: Callable[[int], None], count: int, stream: int) -> CapturedGraph:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from autotune_lib.gpu.device import Device, Function, Geometry
+from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import checked
+from autotune_lib.gpu.kernel import Function, Geometry
 
 _SLOT_BYTES = 16
 _AS_BYTES = {"F": "8s", "D": "16s"}  # complex numbers

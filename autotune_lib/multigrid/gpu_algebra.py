@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import MAX_SIZE, Array, Csr, to_host
 from autotune_lib.multigrid.algebra import Algebra, Rows, TooDense, count_of, statements_of

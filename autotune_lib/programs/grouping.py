@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.matrix.csr import Array, array_module
 from autotune_lib.programs.bound import Bound
 from autotune_lib.programs.program import KernelNode, Program

@@ -7,8 +7,8 @@ which loop over those of the original grid.
 import re
 from dataclasses import replace
 
-from autotune_lib.gpu.device import Geometry
 from autotune_lib.gpu.driver import Gpu
+from autotune_lib.gpu.kernel import Geometry
 
 _BLOCKS_EACH = 4
 _KERNEL = re.compile(r'extern "C" __global__ void (__launch_bounds__\([^)]*\))\s+(\w+)\(([^)]*)\)')

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotune_lib.gpu.device import Geometry
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.matrix.csr import Csr, inverse_of
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.programs.device_matrix import DeviceMatrix

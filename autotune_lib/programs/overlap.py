@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from autotune_lib import paths
-from autotune_lib.gpu.device import Device, Function
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Function
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.program import KernelNode, Program

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune_lib.gpu.aligned import in_one_block
-from autotune_lib.gpu.device import Device, Function, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Function, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.csr import Array
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable

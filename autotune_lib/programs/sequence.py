@@ -6,7 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from autotune_lib.gpu.device import Device, Function, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Function, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.programs.overlap import function_of
 from autotune_lib.programs.program import Call, Launch, Program, RoutineNode, allow_shared, check_fits, replayable

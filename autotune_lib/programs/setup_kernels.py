@@ -5,7 +5,8 @@ from functools import cache, lru_cache, partial
 
 from autotune_lib import paths
 from autotune_lib.gpu.compiler import PLAIN
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.specs.sources import SourceFile
 from autotune_lib.specs.steps import Unit

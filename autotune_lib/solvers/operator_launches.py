@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from autotune_lib.gpu.aligned import in_one_block
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.dtypes import BYTES
 from autotune_lib.ops import OPERATIONS

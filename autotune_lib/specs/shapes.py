@@ -4,7 +4,7 @@ import ast
 import bisect
 from collections.abc import Mapping
 
-from autotune_lib.gpu.device import MAX_GRID, MAX_THREADS
+from autotune_lib.gpu.kernel import MAX_GRID, MAX_THREADS
 from autotune_lib.matrix.csr import MAX_SIZE
 from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.expressions import evaluate, number_of, tree_of

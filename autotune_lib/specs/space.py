@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from autotune_lib.gpu.device import Geometry
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.specs.expressions import evaluate, names_in, number_of
 from autotune_lib.specs.spec import File, Spec
 

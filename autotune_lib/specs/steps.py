@@ -12,7 +12,7 @@ import numpy as np
 
 from autotune_lib import paths
 from autotune_lib.gpu.compiler import Build
-from autotune_lib.gpu.device import Geometry
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.matrix.dtypes import item_bytes
 from autotune_lib.specs.array_file import ArrayFile
 from autotune_lib.specs.array_spec import ArraySpec

@@ -12,9 +12,9 @@ from typing import Any
 from autotune_lib.database.objectives import cost, ranked
 from autotune_lib.files import is_disk_full
 from autotune_lib.gpu.compiler import CompileError
-from autotune_lib.gpu.device import MAX_THREADS
 from autotune_lib.gpu.driver import GpuError
 from autotune_lib.gpu.energy import EnergySensor
+from autotune_lib.gpu.kernel import MAX_THREADS
 from autotune_lib.matrix.formats.stored import Stored, Unsuitable
 from autotune_lib.programs.problem import Problem
 from autotune_lib.search.hierarchical import HierarchicalSearch

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from autotune_lib.gpu.compiler import PLAIN, Binary, CompileError
-from autotune_lib.gpu.device import Function
+from autotune_lib.gpu.kernel import Function
 
 HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / f"autotune-emulation-{os.getuid()}"

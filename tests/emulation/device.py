@@ -14,8 +14,8 @@ import numpy as np
 from autotune_lib import paths
 from autotune_lib.gpu.arrays import Library, View
 from autotune_lib.gpu.compiler import PLAIN
-from autotune_lib.gpu.device import Function
 from autotune_lib.gpu.driver import Gpu, GpuError, Limits
+from autotune_lib.gpu.kernel import Function
 from tests.emulation.compiler import Module, OwnModule, binary_of
 
 # The shared memory of a block, and L2: as on an H100, or with EMULATED_CARD=small as on an RTX 3090.

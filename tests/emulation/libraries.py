@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from autotune_lib.gpu.device import Function, Geometry
+from autotune_lib.gpu.kernel import Function, Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.matrix.dtypes import narrowed, storage_dtype, widened
 

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.arrays import library_of
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.integrations.graphed.arguments import Arguments, Role
 from autotune_lib.integrations.graphed.masking import Axis, form_of

@@ -12,7 +12,8 @@ from autotune_lib.generators.messages import kernels
 from autotune_lib.generators.messages.kernels import NUMBER, THREADS, Kernel, Operand
 from autotune_lib.generators.messages.terms import Term, used_by
 from autotune_lib.gpu.compiler import Build
-from autotune_lib.gpu.device import Device, Geometry
+from autotune_lib.gpu.device import Device
+from autotune_lib.gpu.kernel import Geometry
 from autotune_lib.gpu.launcher import launcher
 from autotune_lib.integrations.messages.sides import Sides
 
