@@ -114,6 +114,8 @@ def test_an_unclear_table_is_refused_with_a_remedy_that_works(text, columns, wan
         ("5 / 0 1", "no edge and no header"),
         ("4 2 / 0 1 0.5 / 1 2 0.5", "line 2"),
         ('source,target,label / 0,1,5" disk / 1,2,"a / 2,3,b"', "line 2.*quote"),
+        ("0,1 / 1,limit", "line 2.*needs numbers"),
+        ("0,1 / 1,quote", "line 2.*needs numbers"),
         ("to,from / source,target / 0,1", "more than one line of column names"),
         ("# Undirected / 0 1 2 / 1 0 3", r"\(0, 1\) comes to 2.0 and \(1, 0\) to 3.0"),
         ("# converted from an undirected graph / 0 1", "leave open whether it is undirected"),

@@ -8,12 +8,16 @@ _MAX_IDLE = 2**20
 _BLOCK = 2**17  # several passes over one of these stay in the processor's cache
 
 
+class PastLimit(ValueError):
+    pass
+
+
 def blocks_of(file: IO[AnyStr], line_end: AnyStr) -> Iterator[AnyStr]:
     """Yields blocks of whole lines. Each ends in `line_end`, even if the file does not."""
     while block := file.read(_BLOCK):
         if not block.endswith(line_end):
             if len(rest := file.readline(MAX_LINE)) == MAX_LINE:
-                raise ValueError(f"it has a line that is longer than the limit of {MAX_LINE:,} characters")
+                raise PastLimit(f"it has a line that is longer than the limit of {MAX_LINE:,} characters")
             block += rest if rest.endswith(line_end) else rest + line_end
         yield block
 
@@ -27,6 +31,6 @@ class Idleness:
     def note(self, size: int, has_data: bool) -> None:
         self._size = 0 if has_data else self._size + size
         if self._size > _MAX_IDLE:
-            raise ValueError(
+            raise PastLimit(
                 f"it has more than the limit of {_MAX_IDLE:,} characters of comments or blank lines in a row"
             )

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from autotune_lib.matrix.readers import attributes, edge_columns
-from autotune_lib.matrix.readers.blocks import MAX_LINE, Idleness, blocks_of
+from autotune_lib.matrix.readers.blocks import MAX_LINE, Idleness, PastLimit, blocks_of
 from autotune_lib.matrix.readers.edge_columns import Columns, Roles, Unclear
 from autotune_lib.matrix.readers.edge_layout import EMPTY, KONECT, EdgeLayout, read_layout, without_comments
 from autotune_lib.matrix.readers.limits import check_sides
@@ -104,6 +104,10 @@ def _table_of_attributes(
     return _table(text, plain, plain.roles(columns), rewrite)
 
 
+class _OpenQuote(ValueError):
+    pass
+
+
 class _Lines:
     """Iterates over the lines that hold an edge. It tracks the line number, since NumPy never sees skipped lines."""
 
@@ -124,7 +128,7 @@ class _Lines:
                 self.number += 1
                 if self.line.strip(EMPTY):
                     if self.line.count('"') % 2:  # the reader would take the lines that follow for part of its field
-                        raise ValueError("a quote is not closed")
+                        raise _OpenQuote
                     yield self.line
 
 
@@ -141,15 +145,14 @@ def _table(
     try:
         table = np.loadtxt(lines, ",".join(kinds), None, layout.separator, quotechar='"', ndmin=1)
     except ValueError as error:
-        if isinstance(error, attributes.BadAttributes) or "limit" in str(error):
+        if isinstance(error, (attributes.BadAttributes, PastLimit)):
             raise
-        counts = re.search(r"requires (\d+) columns but (\d+)", str(error))
-        cause = (
-            f"has {counts[2]} fields, and not {counts[1]}"
-            if counts
-            else "needs numbers for its nodes, and weights as in 1.5"
-        )
-        cause = "has a quote that is not closed" if "quote" in str(error) else cause
+        if isinstance(error, _OpenQuote):
+            cause = "has a quote that is not closed"
+        elif counts := re.match(r"the dtype passed requires (\d+) columns but (\d+)", str(error)):
+            cause = f"has {counts[2]} fields, and not {counts[1]}"
+        else:
+            cause = "needs numbers for its nodes, and weights as in 1.5"
         raise ValueError(f"line {lines.number}, {lines.line[:80]!r}, {cause}") from None
     parts = [table[f"f{place}"] for place in range(len(fields))]
     if not (layout.names or roles.named) and any(
