@@ -9,7 +9,7 @@ from autotune_lib.runtime.plan import Plan
 from autotune_lib.selection.explanation import Explanation
 from autotune_lib.selection.options import options
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Explanation",
     "Layer",
