@@ -115,8 +115,9 @@ def task_of(
 ) -> Task:
     if callback is not None and not callable(callback):
         raise TypeError(f"callback is a {type(callback).__name__}: pass a function")
-    for setting, is_given, owners in (("shift", shift, "minres"), ("restart", restart or callback_type, "gmres")):
-        if name != owners and is_given:
+    owned = ("shift", shift, "minres"), ("restart", restart, "gmres"), ("callback_type", callback_type, "gmres")
+    for setting, is_given, owner in owned:
+        if name != owner and is_given:
             raise TypeError(f"{name} takes no {setting}")
     method = SOLVERS[name]
     most = _whole("maxiter", maxiter, usual := method.steps_each_row * rows)

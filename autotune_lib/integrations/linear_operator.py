@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
+from autotune_lib.api.conversion import detached
 from autotune_lib.api.operators import (
     Composition,
     Multiple,
@@ -157,7 +158,7 @@ class Multigrid(MatrixOperator):
         cycle = self._operator
         new = system_of(new, M="amg") if known_library(new) and new.ndim == 2 and not is_sparse(new) else new
         if not _is_operator(new):
-            matrix = cycle.first_matrix.with_values(new.detach() if is_tensor(new) else new)
+            matrix = cycle.first_matrix.with_values(detached(new))
         elif not has_same_structure(cycle.matrix, matrix := assembled(_of(new), cycle.home)):
             raise ValueError(
                 "the matrix has other entries than the one that the levels were built for: call multigrid again"

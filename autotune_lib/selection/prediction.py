@@ -172,7 +172,7 @@ class Predictor:
     def _relative_error(self, space: Space, family: str) -> float:
         """How much more the model errs for this family than for the general kernel."""
         errors = sum(weight * (each.error - (each.general or each).error) for weight, each in self._votes[family])
-        prior = _PRIOR_WEIGHT * _UNPROVEN * (not space.serves_untuned())
+        prior = _PRIOR_WEIGHT * _UNPROVEN * (not space.serves_untuned)
         return (errors + prior) / (self.support(family) + _PRIOR_WEIGHT)
 
     def _slowdowns(self, space: Space, family: str) -> np.ndarray:
@@ -211,7 +211,7 @@ class Predictor:
     def is_competitive(self, space: Space) -> bool:
         """Whether the kernel is a default for this input, or has come near the winner on some neighbour."""
         near = (each.record.time_us <= _COMPETITIVE * each.best_us for _, each in self._votes[space.spec.name])
-        return any(near) or space.serves_untuned()
+        return any(near) or space.serves_untuned
 
     def support(self, kernel: str) -> float:
         """The summed weight of the neighbours that have a record of this kernel."""

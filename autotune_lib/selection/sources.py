@@ -210,6 +210,6 @@ def _defaults(problem: Problem, cause: str) -> Iterator[Choice]:
     """The kernels that serve this structure when nothing is known."""
     for spec in sorted((each for each in problem.specs if each.file.untuned), key=lambda each: each.generality):
         space, rule = problem.space(spec), spec.file.serves_when
-        if space.serves_untuned() and space.is_legal(configuration := space.default()):
+        if space.serves_untuned and space.is_legal(configuration := space.default()):
             why = f"{cause}; this is the default for {'any matrix' if rule == '1' else f'matrices with {rule}'}"
             yield Choice(Candidate(spec.name, configuration), Basis.DEFAULT, why)

@@ -56,11 +56,8 @@ class Space(Generic[File]):
         """Whether the input meets the restrictions that name only variables."""
         return self.holds((text for text in self.spec.file.restrictions if names_in(text) <= self.variables.keys()), {})
 
-    def serves_untuned(self) -> bool:
-        return self._serves_untuned
-
     @cached_property
-    def _serves_untuned(self) -> bool:
+    def serves_untuned(self) -> bool:
         return self.holds([self.spec.file.serves_when], {})
 
     def default(self, given: Configuration | None = None) -> Configuration:

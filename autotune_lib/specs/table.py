@@ -152,7 +152,7 @@ def starting_point(space: Space[Any]) -> Configuration | None:
 
 def is_ruled_out(space: Space[Any]) -> bool:
     """Whether the input alone shows that `worth_trying` would be empty."""
-    if not (tests := _layout(space.spec).tests_of_input) or space.serves_untuned():
+    if not (tests := _layout(space.spec).tests_of_input) or space.serves_untuned:
         return False
     with np.errstate(all="ignore"):
         return not all(map(_columns(space, ()).truth, tests))
@@ -172,7 +172,7 @@ def around(space: Space[Any], configuration: Configuration, names: Sequence[str]
 def worth_trying(space: Space[File], among: Sequence[Sequence[int]] = ()) -> Table[File]:
     """The configurations to tune: the default first, then those that meet the spec's `worth_trying`, collapsed."""
     others = legal(space, space.spec.file.worth_trying, among)
-    if not len(others) and not space.serves_untuned():
+    if not len(others) and not space.serves_untuned:
         return others
     default = space.default() if isinstance(space.spec.file, SparseFile) else starting_point(space)
     first = Table.of(space, [default] if default and space.is_legal(default) else [])

@@ -98,12 +98,12 @@ def _matrices(nest: Nest, part: Part, a: Access, b: Access, c: Access) -> dict[s
     assert part.summed
     depths = summed_iterators(part)
     i, j, k = map(Name, (*part.points[part.summed], *depths))
-    turns_a, turns_b = a.operands == (k, i), b.operands == (j, k)
-    if not ((turns_a or a.operands == (i, k)) and (turns_b or b.operands == (k, j)) and c.operands == _POINT):
+    transpose_a, transpose_b = a.operands == (k, i), b.operands == (j, k)
+    if not ((transpose_a or a.operands == (i, k)) and (transpose_b or b.operands == (k, j)) and c.operands == _POINT):
         return None
     left, right, result = (nest.variables[each.array] for each in (a, b, c))
-    (m, length), n = left.sides[:: -1 if turns_a else 1], result.sides[1]
-    is_whole = result.sides[0] == m and right.sides[:: -1 if turns_b else 1] == [length, n]
+    (m, length), n = left.sides[:: -1 if transpose_a else 1], result.sides[1]
+    is_whole = result.sides[0] == m and right.sides[:: -1 if transpose_b else 1] == [length, n]
     if not is_whole or result in (left, right) or {a.type, b.type, c.type} != {nest.real}:
         return None
     for statement, point in part.points.items():
@@ -111,7 +111,7 @@ def _matrices(nest: Nest, part: Part, a: Access, b: Access, c: Access) -> dict[s
         if not _fills(nest, statement, sides):
             return None
     names = {"a": left.spelling, "b": right.spelling, "c": result.spelling}
-    return {**names, "m": m, "n": n, "k": length, "transposed": ["a"] * turns_a + ["b"] * turns_b}
+    return {**names, "m": m, "n": n, "k": length, "transposed": ["a"] * transpose_a + ["b"] * transpose_b}
 
 
 def gemm_of(nest: Nest, steps: Sequence[Step]) -> dict[str, Any] | None:
