@@ -102,14 +102,6 @@ def first_call(files: list[Path], output: Path = paths.PUBLISHED / "first_call.j
 
 
 @app.command()
-def plans(files: list[Path], output: Path = paths.PUBLISHED / "plans.jsonl") -> None:
-    """Time `at.plan` in estimate mode, with each matrix left out of the database."""
-    from benchmarks import first_call
-
-    print(all_of("plans", _on_gpu(files, output, lambda gpu, each: first_call.plans(open_device(gpu), each))))
-
-
-@app.command()
 def cold(files: list[Path], output: Path = paths.PUBLISHED / "cold.jsonl") -> None:
     """Time a program's first call and its longest later one, from empty caches. It needs torch."""
     from benchmarks import cold
@@ -144,14 +136,6 @@ def shortlists(folder: _PolyBench, kernel: _Nests = None, output: Path = paths.P
 
     chosen = cases(folder, kernel or ())
     print(nests.shortlists(_on_gpu([None], output, lambda index, _: shortlists.measure(open_device(index), chosen))))
-
-
-@app.command()
-def passes(files: list[Path], output: Path = paths.PUBLISHED / "passes.jsonl") -> None:
-    """Time forward and backward passes together, beside one SpMM. It needs torch."""
-    from benchmarks import passes
-
-    print(all_of("passes", _on_gpu(files, output, passes.measure)))
 
 
 @app.command()
@@ -206,18 +190,10 @@ def multigrid_steps(
 
 @app.command()
 def energy(file: Path, output: Path = paths.PUBLISHED / "energy.jsonl") -> None:
-    """Measure a campaign file's kernels and matrices for energy. Adds what the output lacks, which needs a GPU."""
+    """Measure a campaign file's kernels for energy. Adds what the output lacks, which needs a GPU."""
     from benchmarks import energy_run
 
     print(all_of("energy", energy_run.run_study(load_campaign(file, {}), output)))
-
-
-@app.command()
-def tiles(output: Path = paths.PUBLISHED / "tiles.jsonl") -> None:
-    """Replay the tile model's shortlist for SpMM on the published recordings."""
-    from benchmarks import tile_pruning
-
-    _write("tiles", output, tile_pruning.measure())
 
 
 @app.command()
@@ -258,28 +234,12 @@ def furthest(files: list[Path], count: int = 10) -> None:
 
 
 @app.command()
-def scale(output: Path = paths.PUBLISHED / "scale.jsonl") -> None:
-    """Time the planning of 4,000 jobs, and lookups among 100,000 records."""
-    from benchmarks import scale
-
-    _write("scale", output, scale.measure())
-
-
-@app.command()
 def pages() -> None:
     """Write the docs' tables, their reference pages and the README's chart."""
     from benchmarks.pages import as_they_should_be
 
     for path, text in as_they_should_be().items():
         path.write_text(text, "utf-8")
-
-
-@app.command()
-def loading(folder: Path, output: Path = paths.PUBLISHED / "loading.jsonl") -> None:
-    """Time `at.load` beside scipy.io.mmread, on a folder's Matrix Market files."""
-    from benchmarks import loading
-
-    _write("loading", output, loading.measure(sorted(folder.glob("*.mtx*"))))
 
 
 @app.command()

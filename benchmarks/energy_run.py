@@ -6,18 +6,16 @@ from pathlib import Path
 
 from autotune_lib import paths
 from autotune_lib.campaign.bandwidth import copy_bandwidth_gb_s
-from autotune_lib.campaign.config import Campaign, EdgeList
+from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.kernel_inputs import KernelInput, kernel_inputs
 from autotune_lib.files import resume_lines, write_lines
 from autotune_lib.gpu import device as devices
 from autotune_lib.gpu.device import Device
-from autotune_lib.matrix.readers import matrix_name
 from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import load_array_spec, spec_path
-from benchmarks import sparse_energy
 from benchmarks.card import first_gpu
 from benchmarks.energy import KernelStudy
-from benchmarks.left_out import Line, left_out
+from benchmarks.left_out import Line
 
 _SHORT_KERNEL, _SHORT_SIZES = "jacobi_2d", {"rows": 1536, "cols": 1536}  # about 5 us on the H100
 
@@ -35,12 +33,6 @@ def _short_kernel(folder: Path, device: Device) -> Iterator[Line]:
         yield from KernelStudy(problem, folder).repeats()
 
 
-def _matrix(campaign: Campaign, device: Device) -> Iterator[Line]:
-    for case in left_out(device, campaign):
-        if campaign.includes(case.problem.case.op, case.problem.case.dtype):
-            yield from sparse_energy.measure(case)
-
-
 def run_study(campaign: Campaign, output: Path) -> list[Line]:
     """The kernels' records go into the database beside `output`."""
     parts: dict[str, Callable[[Device], Iterable[Line]]] = {}
@@ -49,10 +41,6 @@ def run_study(campaign: Campaign, output: Path) -> list[Line]:
         for dtype in kernel.dtypes:
             parts[f"{kernel.name} {dtype}"] = partial(_kernel, kernel, dtype, campaign.results, database)
     parts["repeats"] = partial(_short_kernel, campaign.results)
-    for entry in campaign.matrices:
-        source = entry.file if isinstance(entry, EdgeList) else entry
-        name = matrix_name(source) if isinstance(source, Path) else source.name
-        parts[name] = partial(_matrix, campaign.model_copy(update={"matrices": [entry]}))
 
     lines = resume_lines(output)
     for name, measure in parts.items():

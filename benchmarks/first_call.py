@@ -1,11 +1,10 @@
-"""How long it takes from a CuPy CSR matrix to a first call's finished result, and to an estimated plan."""
+"""How long it takes from a CuPy CSR matrix to a first call's finished result."""
 
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from importlib import import_module
 from types import ModuleType
 
@@ -15,15 +14,13 @@ import autotune_lib as at
 from autotune_lib.campaign.config import Campaign
 from autotune_lib.campaign.inputs import inputs_of
 from autotune_lib.campaign.summary import label
-from autotune_lib.gpu.device import Device
 from autotune_lib.gpu.driver import visible_gpus
 from autotune_lib.matrix.csr import Csr
 from autotune_lib.ops import OPERATIONS
 from autotune_lib.ops.case import Case
-from benchmarks.left_out import Line, each_left_out, no_decisions
+from benchmarks.left_out import Line, no_decisions
 
 _REPEATS, _MOST_ENTRIES = 7, 1_100_000
-_PLANNED = ("spmv", "spmm", "sddmm")
 
 
 def measure(gpu: int, campaign: Campaign) -> Iterator[Line]:
@@ -58,8 +55,8 @@ def _in_a_new_process(gpu: int, calls: Sequence[tuple[str, Csr, Case]]) -> list[
     return [line | {"new_process_ms": None} if place else line for place, line in enumerate(lines)]
 
 
-def _times_ms(xp: ModuleType, matrix: Csr, case: Case, call: Callable[..., object]) -> list[float]:
-    """Times `call` with a new `SparseMatrix` and the case's inputs, and includes the making of that matrix."""
+def first_calls(xp: ModuleType, matrix: Csr, case: Case) -> Line:
+    """`new_process_ms` is the very first, and `setup_ms` the median of the later ones. Each makes a new matrix."""
     operation, times, wait = OPERATIONS[case.op], [], (lambda: None) if xp is np else xp.cuda.Device().synchronize
     sparse = import_module("scipy.sparse" if xp is np else "cupyx.scipy.sparse")
     arrays = (matrix.values_as("float32"), matrix.indices, matrix.indptr)
@@ -69,30 +66,8 @@ def _times_ms(xp: ModuleType, matrix: Csr, case: Case, call: Callable[..., objec
     for _ in range(1 + _REPEATS):
         wait()
         started = time.perf_counter()
-        call(at.SparseMatrix(native), *operands)
+        getattr(at, case.op)(at.SparseMatrix(native), *operands)
         wait()
         times.append(round((time.perf_counter() - started) * 1e3, 2))
-    return times
-
-
-def plans(device: Device, campaign: Campaign) -> Iterator[Line]:
-    """Times `at.plan` in `estimate` mode, with each matrix left out of the database.
-
-    `plan_ms` is the median after a first plan, which compiles the kernel and reads the nearest records.
-    """
-    for name, loaded, database in each_left_out(device, campaign):
-        with device.setup():
-            matrix = campaign.as_measured(loaded)
-        for use, dtype, width in (each for each in campaign.requests() if each[0].op in _PLANNED):
-            case = OPERATIONS[use.op].case(matrix, use.request(dtype, width))
-            with device.current(), at.options(mode="estimate", database=database):
-                times = _times_ms(device.xp, matrix, case, partial(at.plan, case.op))
-            line = {"gpu": device.gpu.model, "matrix": name, "op": case.op, "nnz": matrix.nnz, "case": label(case)}
-            yield line | {"origin": "measured", "plan_ms": statistics.median(times[1:])}
-
-
-def first_calls(xp: ModuleType, matrix: Csr, case: Case) -> Line:
-    """`new_process_ms` is the very first, and `setup_ms` the median of the later ones, each on a new matrix."""
-    times = _times_ms(xp, matrix, case, getattr(at, case.op))
     figures = {"setup_ms": statistics.median(times[1:]), "new_process_ms": times[0]}
     return {"op": case.op, "nnz": matrix.nnz, "case": label(case), "origin": "measured", **figures}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from benchmarks.tables import applications, energy, host, kernels, multigrid, nests, scheduling, tensor_cores, training
+from benchmarks.tables import applications, energy, kernels, multigrid, nests, scheduling, tensor_cores, training
 from benchmarks.tables.markdown import Lines
 
 # For each file, the tables that it gives. A page names one as `file/function`.
@@ -21,24 +21,19 @@ TABLES: dict[str, list[Callable[[Lines], str]]] = {
     "steps": [training.step_means, training.steps, training.large_steps],
     "messages": [training.messages],
     "batches": [training.batches],
-    "passes": [applications.passes],
     "apps": [applications.pagerank],
     "solves": [applications.solve_means, applications.solves],
     "multigrid": [multigrid.times, multigrid.costs],
     "multigrid_steps": [multigrid.steps],
     "first_call": [scheduling.first_call],
-    "plans": [scheduling.plans],
     "cold": [scheduling.cold],
     "online": [scheduling.online],
     "search": [scheduling.search],
-    "energy": [energy.selectors, energy.speeds, energy.repeatability, energy.sparse],
-    "tiles": [energy.tiles],
+    "energy": [energy.selectors, energy.speeds, energy.repeatability],
     "polybench": [nests.nest_means, nests.nests],
     "shortlists": [nests.shortlists],
     "tensor_cores": [tensor_cores.paths, tensor_cores.shuffled],
     "clustering": [tensor_cores.clustering],
-    "scale": [host.scale],
-    "loading": [host.loading],
 }
 
 

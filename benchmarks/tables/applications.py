@@ -1,19 +1,9 @@
-"""The tables of solves, PageRank and backward passes."""
+"""The tables of solves and PageRank."""
 
 from benchmarks.tables.markdown import Line, Lines, gain, grouped, matrix_title, mean, over_peer, pair, rounded, table
 
 _SOLVERS = {"cg": "CG", "minres": "MINRES", "bicgstab": "BiCGSTAB", "gmres": "GMRES"}
 SMALL_SYSTEM = 2_000_000  # entries
-
-
-def passes(lines: Lines) -> str:
-    cases = grouped(lines, lambda line: (line["op"], f"{line['heads']} x {line['width']}", line["dtype"]))
-    graphs = dict.fromkeys(line["graph"] for line in lines)
-    rows = (
-        [*key, *(f"{line['time_us'] / 1e3:.2f} ({rounded(line['time_us'] / line['spmm_us'])})" for line in group)]
-        for key, group in cases.items()
-    )
-    return table(["operation", "heads x width", "type", *graphs], rows)
 
 
 def pagerank(lines: Lines) -> str:

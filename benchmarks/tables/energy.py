@@ -3,15 +3,9 @@
 import statistics
 from collections.abc import Iterable
 
-from benchmarks.tables.markdown import OPERATIONS, Line, Lines, gain, grouped, matrix_title, mean, pair, rounded, table
+from benchmarks.tables.markdown import Line, Lines, gain, grouped, rounded, table
 
 _SELECTORS = ("default", "eatss", "fastest", "search")
-_PRUNING = {
-    "worth_trying": "configurations worth trying",
-    "tried": "tried by `eatss`",
-    "slowdown": "its time over the best",
-    "default_slowdown": "the default's time over the best",
-}
 
 
 def _by_selector(lines: Iterable[Line]) -> dict[str, Line]:
@@ -19,7 +13,7 @@ def _by_selector(lines: Iterable[Line]) -> dict[str, Line]:
 
 
 def _kernels(lines: Lines) -> dict[str, dict[str, Line]]:
-    picks = (line for line in lines if "sizes" in line and line["selector"] != "repeat")
+    picks = (line for line in lines if line["selector"] != "repeat")
     groups = grouped(picks, lambda line: f"{line['kernel'].replace('_', '-')}, `{line['sizes']}`")
     return {name: _by_selector(group) for name, group in groups.items()}
 
@@ -68,25 +62,3 @@ def repeatability(lines: Lines) -> str:
             [f"{len(short)} of a kernel of {short[0]['time_us']:.1f} us", f"{max(energies) / min(energies) - 1:.1%}"]
         )
     return table(["readings", "differ by"], rows)
-
-
-def sparse(lines: Lines) -> str:
-    cases = grouped((line for line in lines if "matrix" in line), lambda line: (line["matrix"], line["kernel"]))
-    energy = {
-        key: [_by_selector(group)[side]["energy_uj"] / 1e3 for side in ("search", "cusparse")]
-        for key, group in cases.items()
-    }
-    matrices, ops = (dict.fromkeys(key[place] for key in cases) for place in (0, 1))
-    rows = [[matrix_title(name), *(pair(*energy[name, op]) for op in ops)] for name in matrices]
-    gains = (gain(mean(energy[name, op][1] / energy[name, op][0] for name in matrices)) for op in ops)
-    return table(
-        ["matrix", *(OPERATIONS.get(op, op) for op in ops)], [*rows, ["cuSPARSE's over ours, geometric mean", *gains]]
-    )
-
-
-def tiles(lines: Lines) -> str:
-    rows = (
-        [name, rounded(mean(line[field] for line in lines)), rounded(max(line[field] for line in lines))]
-        for field, name in _PRUNING.items()
-    )
-    return table([f"on {len(lines)} matrices", "geometric mean", "most"], rows)

@@ -2,7 +2,7 @@
 
 import statistics
 
-from benchmarks.tables.markdown import OPERATIONS, Line, Lines, case_title, grouped, mean, rounded, table
+from benchmarks.tables.markdown import OPERATIONS, Line, Lines, grouped, mean, rounded, table
 
 _TENTHS = (0, 2, 4, 9)  # of 1,000 calls
 _FIXED = {"spmv_dia": "fixed DIA", "spmv_ell": "fixed ELL", "spmv_ellr": "fixed ELL-R"}
@@ -25,14 +25,6 @@ def first_call(lines: Lines) -> str:
         figures = (statistics.median(times), max(times), group[0]["new_process_ms"])
         rows.append([OPERATIONS.get(op, op), *map(rounded, figures)])
     return table(["", "median", "worst", "the first of a process"], rows)
-
-
-def plans(lines: Lines) -> str:
-    rows = []
-    for case, group in grouped(lines, lambda line: line["case"]).items():
-        times = [line["plan_ms"] for line in group]
-        rows.append([case_title(case), len(times), rounded(statistics.median(times)), rounded(max(times))])
-    return table(["case", "matrices", "median milliseconds", "worst"], rows)
 
 
 def cold(lines: Lines) -> str:

@@ -48,14 +48,6 @@ def test_the_first_call_study_takes_every_operation(device):
         assert (line["op"], line["nnz"]) == (operation.name, 8) and line.keys() > {"setup_ms", "new_process_ms"}
 
 
-def test_the_study_of_plans_takes_the_three_products(device):
-    stencil = {"generate": "stencil", "points": 5, "side": 4}
-    campaign = Campaign(matrices=[stencil], operations=["spmv", "spmm", "sddmm", "softmax"], dtypes="float32", widths=4)
-    lines = list(first_call.plans(device, campaign))
-    assert [(line["op"], line["nnz"]) for line in lines] == [("spmv", 64), ("spmm", 64), ("sddmm", 64)]
-    assert all("plan_ms" in line for line in lines)
-
-
 @pytest.mark.parametrize("job", cold.JOBS)
 def test_the_cold_study_takes_every_job(job):
     pytest.importorskip("torch_geometric" if job == "gat_step" else "numpy")

@@ -11,7 +11,7 @@ from autotune_lib.ops.sparse import Request
 from autotune_lib.programs.candidate import Candidate
 from autotune_lib.selection import background
 from autotune_lib.specs.registry import catalogue
-from benchmarks import online, publish, sparse_energy, suite
+from benchmarks import online, publish, suite
 from benchmarks.left_out import left_out
 from benchmarks.tables import all_of
 from tests.conftest import InStep
@@ -42,11 +42,6 @@ def test_the_suite_races_each_pick(subjects):
     ]
     assert all(line["time_us"] <= line["settled_us"] <= line["first_us"] < line["vendor_us"] for line in lines)
     assert "| SpMV, float64 |" in all_of("bench", lines)
-
-
-def test_each_side_s_joules_are_read(subjects, watts):
-    by = {line["selector"]: line for line in sparse_energy.measure(next(subjects))}
-    assert by["cusparse"]["energy_uj"] > by["search"]["energy_uj"] == pytest.approx(300 * by["search"]["time_us"], 0.01)
 
 
 def test_the_online_mode_is_raced_against_the_vendor(subjects, monkeypatch):
