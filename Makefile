@@ -1,9 +1,11 @@
 # Each target first sets up .venv. `make VENV= TARGET` uses the Python environment that is already active.
 PYTHON ?= python3
 VENV ?= .venv
-ALL_KERNELS := $(basename $(notdir $(wildcard cuda/*/*.cu)))
+# The shipped kernels, and the generated ones: a layer's is called `message`, and a loop nest's end in their number.
+ALL_KERNELS := $(addprefix kns=,$(basename $(notdir $(wildcard cuda/*/*.cu))) message) 'regex=^_Z[0-9]+\w+_[0-9]+I'
 KERNEL_TESTS := tests/kernels tests/affine/test_kernels.py tests/solvers/test_kernels.py tests/pytorch/test_edges.py \
-	tests/solvers/test_solving.py::test_it_meets_the_tolerance tests/pytorch/test_graphs.py::test_later_steps_never_compare_contents
+	tests/solvers/test_solving.py::test_it_meets_the_tolerance tests/pytorch/test_graphs.py::test_later_steps_never_compare_contents \
+	tests/solvers/test_multigrid.py tests/nests/test_kinds.py tests/nests/test_extremes.py tests/pytorch/test_messages.py
 SELECTION_TESTS := tests/scheduling tests/test_plans.py tests/affine/test_kernels.py tests/kernels/test_spmv_cases.py \
 	tests/kernels/test_dense_cases.py::test_odd_widths
 
@@ -36,7 +38,7 @@ lint: $(INSTALLED)
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --show-backtrace device \
-		--target-processes all --max-connections 32 $(foreach name,$(or $(KERNELS),$(ALL_KERNELS)),--kernel-name kns=$(name)) \
+		--target-processes all --max-connections 32 $(addprefix --kernel-name ,$(or $(addprefix kns=,$(KERNELS)),$(ALL_KERNELS))) \
 		$(RUN) pytest -q -n 4 --dist worksteal $(KERNEL_TESTS) \
 		-k "not (compile or _cases)$(if $(KERNELS), and ($(subst $() , or ,$(KERNELS))))"
 
