@@ -2,9 +2,11 @@
 
 import copy
 import datetime
+import functools
 import gc
 import itertools
 import os
+import pickle
 import random
 import weakref
 from functools import cache, partial
@@ -342,6 +344,65 @@ def test_a_method(on_device):
     del trainer, model
     gc.collect()
     assert first() is None
+
+
+class Scaling:
+    def __init__(self, factor):
+        self.factor = factor
+
+    @at.graphed
+    def step(self, x):
+        return x.sum() * self.factor
+
+
+def totals(step, place):
+    ones = torch.ones(3, device=place)
+    return {float(step(ones)) for _ in range(7)}
+
+
+def with_attributes_of(other):
+    vars(twin := Scaling(0)).update(copy.deepcopy(vars(other)))
+    return twin
+
+
+@pytest.mark.parametrize("copied", [copy.copy, with_attributes_of, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_of_an_object_takes_its_own_steps(on_device, copied):
+    first = Scaling(1)
+    assert totals(first.step, on_device) == {3}
+    (twin := copied(first)).factor = 2
+    assert totals(twin.step, on_device) == {6} and not twin.step.why_not and totals(first.step, on_device) == {3}
+    assert totals(pickle.loads(pickle.dumps(twin.step)), on_device) == {6}
+
+
+def test_a_method_that_is_replaced_after_its_first_calls(on_device, monkeypatch):
+    first = Scaling(1)
+    assert totals(first.step, on_device) == {3}
+    monkeypatch.setattr(Scaling, "step", lambda _, x: -x.sum())
+    assert totals(first.step, on_device) == {-3}
+
+
+def test_other_kinds_of_method(on_device):
+    class Slotted:
+        __slots__, factor = ("own",), 2
+        of_class = classmethod(at.graphed(lambda cls, x: x.sum() * cls.factor))
+        static = at.graphed(staticmethod(lambda x: x.sum()))
+        plain = at.graphed(lambda self, x: x.sum() * self.own)
+        partly = functools.partialmethod(at.graphed(lambda self, factor, x: x.sum() * factor), 5)
+
+    one, other = Slotted(), Slotted()
+    for one.own, other.own in ((3, 4), (4, 3)):
+        steps = one.of_class, one.static, one.plain, other.plain, one.partly
+        assert [totals(each, on_device) for each in steps] == [{6}, {3}, {3 * one.own}, {3 * other.own}, {15}]
+
+
+def test_a_step_follows_the_closure_of_a_step_that_it_calls(on_device):
+    def scaling(factors):
+        return at.graphed(lambda x: x.sum() * factors[0])
+
+    inner = scaling(factors := [1])
+    outer = at.graphed(lambda x: inner(x) + 1)
+    for factors[0] in (1, 2):
+        assert totals(outer, on_device) == {3 * factors[0] + 1}
 
 
 @pytest.mark.parametrize("decorate", [lambda method: method, at.graphed])

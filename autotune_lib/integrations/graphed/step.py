@@ -1,8 +1,11 @@
 """Decides for each call of a step whether it is watched, run plainly, captured or replayed."""
 
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, update_wrapper
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
@@ -25,6 +28,7 @@ from autotune_lib.selection.options import current_options
 # Watching a step takes as long as several plain ones. So it costs one credit, and each call earns a share of one.
 _MOST_CREDIT, _CREDIT_EACH_CALL = 24, 1 / 128
 _MOST_VARIANTS, _MOST_PINNED, _MOST_CAPTURES = 12, 4, 16
+_OWN_STEPS = "_graphed_steps"
 _LEARNING = "the step is new, and its first calls show whether it can be replayed"
 
 
@@ -46,8 +50,15 @@ def _detached(result: Any) -> Any:
     return tree_map_only(Tensor, lambda each: each.detach() if each.grad_fn else each, result)
 
 
-def _overridden(owner: Any, kind: type, name: str) -> "GraphedStep":
-    return vars(kind)[name].__get__(owner)
+class _OwnSteps:
+    """An object's graphed methods, kept among its attributes so that they end with it."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.steps = owner, dict[GraphedStep, GraphedStep]()
+
+    def __reduce__(self) -> Any:
+        """A copy of the object starts without any."""
+        return dict, ()
 
 
 class GraphedStep:
@@ -65,18 +76,23 @@ class GraphedStep:
 
     def __get__(self, owner: Any, _: Any = None) -> Any:
         """As a method, it gives each object a graphed step of its own, which ends with that object."""
-        if owner is None:
+        if owner is None or isinstance(self._step, staticmethod | MethodType) or not hasattr(self._step, "__get__"):
             return self
-        kind, name = next((each, name) for each in type(owner).__mro__ for name, it in vars(each).items() if it is self)
-        # Under its plain name, a method that `super` has found would hide the one that overrides it.
-        is_overridden = getattr(type(owner), name) is not self
-        if (key := f"{kind.__module__}.{kind.__qualname__}.{name}" if is_overridden else name) not in vars(owner):
-            vars(owner)[key] = own = GraphedStep(MethodType(self._step, owner))
-            own._remade_by = (_overridden, (owner, kind, name)) if is_overridden else (getattr, (owner, name))
-        return vars(owner)[key]
+        if not isinstance(space := getattr(owner, "__dict__", None), dict):  # a class, or an object with only slots
+            return MethodType(self, owner)
+        if getattr(space.get(_OWN_STEPS), "owner", None) is not owner:  # a shallow copy holds those of its original
+            space[_OWN_STEPS] = _OwnSteps(owner)
+        if self not in (steps := space[_OWN_STEPS].steps):
+            steps[self] = GraphedStep(MethodType(self._step, owner))
+            steps[self]._remade_by = GraphedStep.__get__, (self, owner)
+        return steps[self]
 
     def __reduce__(self) -> Any:
-        """A copy starts anew."""
+        """A copy starts anew. A step that has taken its function's place in a module goes by that name."""
+        name = getattr(self, "__qualname__", "")
+        with suppress(AttributeError):
+            if attrgetter(name)(sys.modules.get(self.__module__)) is self:
+                return name
         return self._remade_by
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
