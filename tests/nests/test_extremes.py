@@ -45,6 +45,15 @@ def test_of_terms_that_are_scattered(nest, form):
     compiled.check(change=with_nans, k=90)
 
 
+@pytest.mark.parametrize("guarded", ["&& a[i + p] > v) v = a[i + p];", "&& w[p + 1] > 0) v = fmax(v, a[i + p]);"])
+def test_of_a_window_whose_bounds_are_tested_with_the_data(nest, guarded):
+    compiled = nest(f"""#include <math.h>
+        void f(int n, double a[n], double w[3], double m[n]) {{ for (int i = 0; i < n; i++) {{ double v = -9;
+            for (int p = -1; p <= 1; p++) if (i + p >= 0 && i + p < n {guarded}
+            m[i] = v; }} }}""")
+    compiled.check(change=lambda a, w, m: w.put(range(3), [1, -1, 1]), n=70)
+
+
 def test_of_shortest_paths(nest):
     compiled = nest("""void f(int n, double d[n][n]) {
         for (int k = 0; k < n; k++) for (int i = 0; i < n; i++) for (int j = 0; j < n; j++)

@@ -40,8 +40,8 @@ def compiled(name: str, declarations: Sequence[Declaration], function: Declarati
     kernels = kernels_in(steps := steps_of(nest.statements))
     if not any(part.dimensions or part.summed for each in kernels for part in each.parts):
         deepest = max(nest.statements, key=lambda each: len(each.loops))
-        why = "each iteration needs the result of an earlier one" if deepest.loops else "it has no loop"
-        raise ValueError(f"{deepest.line}: {nest.function} has no parallelism, since {why}")
+        why = "no loop has independent iterations, or is one statement's sum, product, greatest or least value"
+        raise ValueError(f"{deepest.line}: {nest.function} has no parallelism that can be found: {why}")
     if len(kernels) > MAX_KERNELS:
         raise ValueError(f"{nest.function} needs more than the limit of {MAX_KERNELS} kernels: divide it")
     generated = Generated(name, nest, storage := Storage(nest, steps))

@@ -299,7 +299,10 @@ class _Function(Reader):
 
     def _condition(self, node: Any) -> None:
         if (test := self._wrapping(node).exact(given := self.expression(node.cond), self._domain)) is None:
-            if not self._choose_value(node, given):
+            if node.iffalse is None and self._begins_affine(node, node.cond):  # which may keep the rest inside an array
+                rest = c_ast.If(node.cond.right, node.iftrue, None, node.coord)
+                self._condition(c_ast.If(node.cond.left, rest, None, node.coord))
+            elif not self._choose_value(node, given):
                 self._guard(node, given)
             return
         holds = self._points(node, test)
@@ -307,6 +310,13 @@ class _Function(Reader):
             with self._block():
                 self._domain = points.coalesce()
                 self._statement(branch)
+
+    def _begins_affine(self, node: Any, test: Any) -> bool:
+        """Whether the test is a chain of && whose first part is affine."""
+        if not (isinstance(test, c_ast.BinaryOp) and test.op == "&&"):
+            return False
+        is_affine = self._wrapping(node).exact(self.expression(test.left), self._domain) is not None
+        return is_affine or self._begins_affine(node, test.left)
 
     def _choose_value(self, node: Any, test: Expression) -> bool:
         """If a condition that is not affine only chooses what one element becomes, this adds that assignment."""

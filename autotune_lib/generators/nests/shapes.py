@@ -66,7 +66,10 @@ def with_shapes(nest: Nest) -> isl.Set:
         for statement, touched in cells[variable.name]:
             nest.valid -= _outside(touched, variable.sides or [None] * len(variable.declared))
             if nest.valid.is_empty() or (not large.is_empty() and (nest.valid & large).is_empty()):
-                raise ValueError(f"{statement.line}: an index of {variable.spelling} goes outside the array")
+                raise ValueError(
+                    f"{statement.line}: an index of {variable.spelling} goes outside the array, or would if a "
+                    "condition on the data did not guard it. Test its bounds in an `if` of their own"
+                )
             if not variable.is_flat:
                 fits -= _outside(touched, [each if _is_constant(each) else None for each in variable.declared])
     nest.valid = nest.valid.coalesce()
