@@ -41,9 +41,10 @@ def solve(name: str, A: Any, b: Any, x0: Any, settings: dict[str, Any]) -> tuple
         )
         count = vectors.shape[1] if vectors.ndim == 2 else 1
         x, infos = xp.empty((rows, count), dtype), list[int]()
+        start_shapes = [x.shape, (rows,)] if count == 1 else [x.shape]
         if x0 is None or (isinstance(x0, str) and x0 == "Mb"):
             starts = [x0] * count
-        elif isinstance(x0, str) or (x0 := xp.asarray(as_array(x0))).shape not in (x.shape, vectors.shape):
+        elif isinstance(x0, str) or (x0 := xp.asarray(as_array(x0))).shape not in start_shapes:
             raise ValueError(f'x0 must be "Mb" or have the shape of b, {vectors.shape}')
         else:
             starts = list(x0.reshape(x.shape).T)

@@ -112,6 +112,7 @@ def test_a_complex_system_in_any_units(method, unit):
     matrix, b = poisson(5).astype("complex64"), (right_side(25) + 1j) * unit
     x, info = solve(method, matrix, b.astype("complex64"))
     assert info == 0 and np.linalg.norm(b - matrix @ x.astype("complex128")) <= 2e-5 * np.linalg.norm(b)
+    assert solve(method, matrix, b.astype("complex64")[:, None], x0=x)[1] == 0
     assert solve(method, matrix, np.empty((25, 0), "complex64"))[0].shape == (25, 0)
     with pytest.raises(ValueError, match="x0 must be"):
         solve(method, matrix, b, "foo")
