@@ -139,6 +139,11 @@ def test_a_missing_database_warns_and_is_not_created(path, choice):
     assert not path.exists()
 
 
+def test_a_folder_is_no_database(tmp_path):
+    with pytest.raises(store.DatabaseError, match=r"it is a folder, so name the file tuned\.sqlite"):
+        store.read_all(tmp_path)
+
+
 def test_a_case_is_a_neighbour_once_and_from_the_model_most_like_this_one(path, record, device):
     def measured(model, fingerprint, time_us, multiprocessors=device.gpu.multiprocessors):
         features = {"multiprocessors": multiprocessors, "max_shared_bytes": device.gpu.max_shared_bytes}

@@ -29,10 +29,14 @@ def list_jobs(folder: Path, outputs: Iterable[str]) -> None:
             scratch.write_text(text)
 
 
+def listed_jobs(folder: Path) -> list[str]:
+    return (folder / JOB_LIST).read_text().split() if (folder / JOB_LIST).exists() else []
+
+
 def outcome_of(folder: Path, outputs: Iterable[str] | None = None) -> Outcome:
     """Reads the jobs' results and failures. A folder of published results holds recordings in place of jobs."""
     if outputs is not None or (folder / JOB_LIST).exists():
-        files = [folder / output for output in outputs or (folder / JOB_LIST).read_text().split()]
+        files = [folder / output for output in outputs or listed_jobs(folder)]
     elif not (files := sorted((folder / "recordings").glob(f"*/*{_SUFFIX}"))):
         raise ValueError(f"{folder} holds no campaign's results: name the folder that has {paths.DATABASE_NAME}")
     results = [JobResult.read(file) for file in files if file.exists()]

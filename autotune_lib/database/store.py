@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
+from autotune_lib import paths
 from autotune_lib.database.records import Record
 from autotune_lib.database.table import JSON_COLUMNS, SCHEMA_VERSION, create, has_additions, set_records
 from autotune_lib.files import replacing
@@ -58,6 +59,8 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError, ValueError, TypeError, LookupError, AttributeError) as error:
         reason = str(error).splitlines()[0] if os.path.exists(path) else "there is no such file"
+        if os.path.isdir(path):
+            reason = f"it is a folder, so name the file {paths.DATABASE_NAME} in it"
         with suppress(OSError), path.open("rb") as file:
             if file.read(_WAL_MARK.stop)[_WAL_MARK] == b"\2\2":
                 reason = "it is in WAL mode, which needs locks: run `PRAGMA journal_mode = DELETE` on it"

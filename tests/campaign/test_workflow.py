@@ -124,6 +124,10 @@ def test_without_a_gpu_recordings_are_replayed(project):
     project.autotune("campaign", "--results", "empty", gpu=False)
     assert records(project, "empty") == [record.model_copy(update={"origin": "replayed"}) for record in published]
 
+    project.autotune("init", "starter")
+    project.autotune("tune", "starter/smooth.yaml", "--results", "empty", gpu=False, status=1)
+    assert ".json" in project.autotune("caches", "empty")  # a refused run leaves the last one's results
+
     project.add_matrix("unrecorded.mtx", 7)
     output = project.autotune("campaign", "campaign.yaml", "--results", "own", gpu=False, status=1)
     assert "unrecorded: no GPU is visible" in output
