@@ -43,6 +43,7 @@ class Race:
         except CANNOT_RUN as reason:
             if self._is_offline and (isinstance(reason, MemoryError) or is_disk_full(reason)):
                 raise
+            reason.__traceback__ = None  # in Python 3.12 it forms a cycle, which keeps the candidate's arrays
             self.skipped.append(f"{candidate.kernel}: {reason}")
             self.record(candidate, None)
 

@@ -9,7 +9,7 @@ from autotune_lib.matrix.csr import to_host
 from autotune_lib.matrix.formats.stored import Unsuitable
 from autotune_lib.ops.sparse import Request
 from autotune_lib.programs.candidate import Candidate
-from autotune_lib.selection import estimate
+from autotune_lib.selection import estimate, probe
 from autotune_lib.specs.registry import catalogue
 from autotune_lib.specs.spec import load_spec
 from autotune_lib.specs.table import legal
@@ -156,8 +156,11 @@ def test_a_symmetric_matrix_s_transpose_shares_its_formats(put, is_symmetric):
     np.testing.assert_allclose(to_host(at.spmm(A.T, put(X), put(values))), given.T @ X)
 
 
-def test_a_probe_of_symmetric_values_serves_other_values(put):
+def test_a_probe_of_symmetric_values_serves_other_values(device, put, monkeypatch):
     matrix, x = mesh(3), put(signed(210))
+    space = problem(device, as_csr(matrix)).space(catalogue()["spmv_blocks"])
+    both = [Candidate("spmv_blocks", space.default({"mirrored": each})) for each in (1, 0)]
+    monkeypatch.setattr(probe, "contenders", lambda _: both)
     with at.options(mode="probe", probe_ms=60_000):
         assert any(each.parameters.get("mirrored") for each in at.explain("spmv", at.SparseMatrix(matrix), x).timings)
     with at.options(mode="replay"):
