@@ -99,6 +99,7 @@ def test_binaries_stay_in_memory_where_the_cache_cannot_be_written(monkeypatch, 
         raise OSError(fault, os.strerror(fault))
 
     monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "0")
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda's Python
     if fault == errno.ENOTDIR:
         (tmp_path / "cache").touch()
     else:

@@ -1,5 +1,6 @@
 """Keeps compiled kernels on disk, or in memory where the cache cannot be written."""
 
+import ctypes
 import os
 import resource
 import tempfile
@@ -14,7 +15,7 @@ from autotune_lib.files import digest_of, replacing
 
 _in_memory: dict[Path, Path] = {}  # maps a binary's name in the disk cache to the path of its in-memory file
 _lock = threading.Lock()
-_FEW_FILES = 128
+_FEW_FILES, _CLOSE_ON_EXEC = 128, 1
 
 
 def cached(root: Path, key: str, suffix: str, build: Callable[[], bytes]) -> Path:
@@ -65,5 +66,8 @@ def _memory_file(contents: bytes) -> Path:
     if len(_in_memory) == _FEW_FILES:  # a campaign compiles thousands, so raise the limit on open files
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    (path := Path(f"/proc/self/fd/{os.memfd_create('autotune_lib')}")).write_bytes(contents)
+    # conda's Python has no `os.memfd_create`.
+    if (file := ctypes.CDLL(None, use_errno=True).memfd_create(b"autotune_lib", _CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    (path := Path(f"/proc/self/fd/{file}")).write_bytes(contents)
     return path
