@@ -58,16 +58,16 @@ def own_space(matrix: str, result: CaseResult, database: Path) -> Entry:
     return {"group": label(case), "space": matrix, **sizes}, recorded, dict(variants)
 
 
-def small_tier(cases: Sequence[str]) -> Iterator[tuple[str, list[CaseResult]]]:
-    """Each of its matrices with the recordings of these cases, with values."""
+def _small_tier() -> Iterator[tuple[str, list[CaseResult]]]:
+    """Each of its matrices with the recordings of CASES, with values."""
     suite = {line["matrix"] for line in resume_lines(paths.PUBLISHED / "bench.jsonl") if line["tier"] == "small"}
     for job in (job for job in recordings() if job.matrix in suite):
-        yield job.matrix, [each for each in job.cases if label(each.case) in cases and not each.case.has("unweighted")]
+        yield job.matrix, [each for each in job.cases if label(each.case) in CASES and not each.case.has("unweighted")]
 
 
-def own_spaces(cases: Sequence[str] = CASES) -> Iterator[Entry]:
+def own_spaces() -> Iterator[Entry]:
     published = store.read_all(paths.PUBLISHED / paths.DATABASE_NAME)
-    for matrix, results in small_tier(cases):
+    for matrix, results in _small_tier():
         with tempfile.TemporaryDirectory() as folder:
             database = database_without(published, results[0].fingerprint, Path(folder))
             yield from (own_space(matrix, each, database) for each in results)
