@@ -1,6 +1,8 @@
 """`at.graphed` replays a step only while that gives what the step itself would."""
 
+import abc
 import copy
+import cProfile
 import datetime
 import functools
 import gc
@@ -8,6 +10,7 @@ import itertools
 import os
 import pickle
 import random
+import sys
 import weakref
 from functools import cache, partial
 from types import SimpleNamespace
@@ -441,6 +444,43 @@ def test_the_notes_of_a_compiled_layer_are_no_change(on_device):
         step(data, "x")
         assert "last_trace" not in step.why_not
     assert not step.why_not
+
+
+def test_a_step_is_replayed_under_cprofile_which_goes_on_counting(on_device):
+    with cProfile.Profile() as profile:
+        assert train_alike(on_device, whole(on_device), stepping(on_mask))[-3:] == [""] * 3
+        sage()
+    assert [each.callcount for each in profile.getstats() if each.code is sage.__code__] == [2]
+
+
+def test_a_step_is_not_watched_while_torch_records_the_stack(on_device):
+    profile, hooks = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], with_stack=True), []
+
+    def between(number, *_):
+        if number in (0, 2):
+            profile.stop() if number else profile.start()
+        hooks.append(sys.getprofile())
+
+    reasons = train_alike(on_device, whole(on_device, 10), stepping(on_mask), between=between)
+    assert ("while a profiler records" in reasons[1]) == (hooks[1] is not None) and reasons[-1] == ""
+
+
+def test_a_step_that_hides_its_work_from_the_watch_runs_plainly(on_device):
+    def loss_of(model, data):
+        sys.setprofile(None)
+        return on_mask(model, data)
+
+    assert "starts or stops a profiler" in train_alike(on_device, whole(on_device), stepping(loss_of))[-1]
+
+
+def test_an_abstract_method_stays_abstract():
+    class Trainer(abc.ABC):
+        @at.graphed
+        @abc.abstractmethod
+        def step(self): ...
+
+    with pytest.raises(TypeError, match="abstract"):
+        Trainer()
 
 
 def test_an_error_in_the_step_reaches_the_caller(on_device):

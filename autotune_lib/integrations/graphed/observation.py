@@ -1,8 +1,10 @@
 """Runs a step as it is, and notes whatever a replay could not repeat."""
 
+import cProfile
 import random
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
@@ -52,6 +54,13 @@ def _draws() -> tuple[Any, ...]:
     return random.getstate(), np.asarray(words).tobytes(), rest
 
 
+def profiler_restorer() -> Callable[[], None] | None:
+    """Watching takes Python's profiling hook. Returns what gives it back, or None if only C code could."""
+    if isinstance(profiler := sys.getprofile(), cProfile.Profile):
+        return profiler.enable
+    return partial(sys.setprofile, profiler) if profiler is None or callable(profiler) else None
+
+
 class Observation(TorchFunctionMode):
     """`why_not` is the first thing that stands in the way of a replay."""
 
@@ -73,8 +82,8 @@ class Observation(TorchFunctionMode):
         self._skipped: FrameType | None = None  # the call whose Python is not being watched
         self._is_stepping = False  # in an optimizer or a scheduler, whose tensors are not watched either
 
-    def run(self, step: Callable[..., Any], reads: Reads) -> Any:
-        (args, kwargs), draws, profiler = self._arguments.given, _draws(), sys.getprofile()
+    def run(self, step: Callable[..., Any], reads: Reads, restore_profiler: Callable[[], None]) -> Any:
+        (args, kwargs), draws = self._arguments.given, _draws()
         # Compiled code would hide what it reads, and another thread's backward pass what that runs.
         with (
             torch.compiler.set_stance("force_eager"),
@@ -88,7 +97,10 @@ class Observation(TorchFunctionMode):
             try:
                 result = step(*args, **kwargs)
             finally:
-                sys.setprofile(profiler)
+                if sys.getprofile() == self._event:
+                    restore_profiler()
+                else:
+                    self._refuse("starts or stops a profiler, which hides what it does", "the step")
         for name, old, new in changes:
             if id(old) not in self._moved and (type(old) is not type(new) or _differ(old, new)):
                 self._refuse(f"changes the batch's `{name}`", self._code.line_of(name))

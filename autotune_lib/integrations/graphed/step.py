@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, update_wrapper
+from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
 from operator import attrgetter
 from types import MethodType
 from typing import Any
@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from autotune_lib.integrations.graphed.arguments import Arguments, Reads, moved
 from autotune_lib.integrations.graphed.lines import Refusal, failure
-from autotune_lib.integrations.graphed.observation import Observation
+from autotune_lib.integrations.graphed.observation import Observation, profiler_restorer
 from autotune_lib.integrations.graphed.python_state import Code, PythonState
 from autotune_lib.integrations.graphed.replay import Pool, Replay
 from autotune_lib.integrations.graphed.slot import Slot
@@ -65,7 +65,7 @@ class GraphedStep:
     """Call it as the step itself. `why_not` tells why its last call was not replayed, and is empty if it was."""
 
     def __init__(self, step: Callable[..., Any]) -> None:
-        update_wrapper(self, step, updated=())
+        update_wrapper(self, step, (*WRAPPER_ASSIGNMENTS, "__isabstractmethod__"), updated=())
         self._step, self.why_not, self._lock = step, "the step has not been called", threading.Lock()
         self._code, self._reads, self._steppers = Code(), Reads(), Steppers()
         self._variants: list[Variant] = []
@@ -139,10 +139,13 @@ class GraphedStep:
 
     def _watched(self, arguments: Arguments, state: PythonState, is_pinned: bool = False) -> Any:
         """Runs the step plainly. If that finds nothing new and changes no Python state, it becomes a variant."""
+        if not (restore_profiler := profiler_restorer()):
+            self.why_not = "the step cannot be watched while a profiler records Python's calls"
+            return self._step(*arguments.given[0], **arguments.given[1])
         self._credit -= 1
         known = self._code.extent, len(self._reads)
         seen, before = Observation(self._code, arguments), Before.of(state)
-        result = seen.run(self._step, self._reads)
+        result = seen.run(self._step, self._reads, restore_profiler)
         if seen.moves_its_inputs:
             self._moves_to = seen.place
         elif known == (self._code.extent, len(self._reads)):
