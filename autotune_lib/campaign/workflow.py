@@ -14,7 +14,7 @@ from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.downloads import receipt_of
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.jobs import JOURNAL_NAME, DamagedResult, Job, JobResult, gpus_of, jobs_of
-from autotune_lib.campaign.outcome import MERGED, Outcome, list_jobs, log_of, outcome_of
+from autotune_lib.campaign.outcome import MERGED, Outcome, list_jobs, listed_jobs, log_of, outcome_of
 from autotune_lib.campaign.slurm import check_path
 from autotune_lib.database import store
 from autotune_lib.files import write_lines
@@ -62,6 +62,7 @@ class Workflow:
         )
         self.cards = Counter(gpu.model for gpu in ([] if campaign.slurm else gpus_of(campaign)))
         self.lock: IO[str] | None = None  # the results folder's lock, once the folder is claimed
+        self.earlier_jobs: list[str] = []  # those that the folder listed until then
         for path in (campaign.results, paths.SNAKEFILE) if campaign.slurm else ():
             check_path(path)
         if campaign.database.exists():
@@ -96,6 +97,7 @@ class Workflow:
             if not (lock and (lease := Lease(folder / ".lease")).acquire(waits=False)):
                 raise ValueError(f"another campaign is running in {folder}")
             claim.callback(lease.release)
+            self.earlier_jobs = listed_jobs(folder)
             list_jobs(folder, self.jobs)
             plan = ({"output": output, "job": job.model_dump(mode="json")} for output, job in self.jobs.items())
             write_lines(folder / _PLAN, plan)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
-from autotune_lib.campaign.outcome import list_jobs, listed_jobs, merge_results
+from autotune_lib.campaign.outcome import list_jobs, merge_results
 from autotune_lib.campaign.summary import label, pick, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.objectives import ranked
@@ -92,13 +92,13 @@ def tune_here(config: Mapping[str, Any]) -> Workflow:
         raise ValueError("tuning needs Kernel Tuner: install autotune_lib[tune]")
     from autotune_lib.campaign.supervisor import supervise
 
-    earlier = listed_jobs(folder := workflow.campaign.results)
+    folder = workflow.campaign.results
     with workflow.claim_results():
         for output, job in workflow.jobs.items():
             supervise(job, folder / output)
         results, problems = workflow.outcome()
-        if earlier and not any(job.cases for job in results):
-            list_jobs(folder, earlier)  # nothing was tried, so `report` and `caches` go on showing the last run
+        if workflow.earlier_jobs and not any(job.cases for job in results):
+            list_jobs(folder, workflow.earlier_jobs)  # nothing was tried, so `report` and `caches` show the last run
         if any(job.records for job in results):
             merge_results(folder, results)
             own_names = load_own_specs(workflow.campaign.specs).keys()
