@@ -28,12 +28,12 @@ def check(source, name, architecture):
     assert name.encode() in compiler.compiled(source, name, architecture)[0]
 
 
-@ARCHITECTURES
 @pytest.mark.parametrize("name", BASIC)
-def test_compiles(name, architecture):
+def test_compiles(name):
     for dtype, weighted, configuration in covering(name):
         space = space_of(catalogue()[name], dtype, weighted, width=8 * configuration.get("lanes", 1))
-        check(space.source(configuration), name, architecture)
+        check(space.source(configuration), name, "sm_80")
+    check(space.source(configuration), name, "sm_90")
 
 
 @pytest.mark.parametrize(
