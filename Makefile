@@ -39,7 +39,7 @@ sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --show-backtrace device \
 		--target-processes all --max-connections 32 $(addprefix --kernel-name ,$(or $(addprefix kns=,$(KERNELS)),$(ALL_KERNELS))) \
-		$(RUN) pytest -q -n 4 --dist worksteal $(KERNEL_TESTS) \
+		$(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal $(KERNEL_TESTS) \
 		-k "not (compile or _cases)$(if $(KERNELS), and ($(subst $() , or ,$(KERNELS))))"
 
 install: $(INSTALLED)
