@@ -206,6 +206,68 @@ def test_so_is_one_that_is_harder_to_reach(on_device, monkeypatch, request, way)
     assert not reasons[5] and reasons[6] and not reasons[-1]
 
 
+def changing_classes():
+    """Pairs of what gives a factor, and what changes that."""
+
+    class Meta(type):
+        of_classes = 1.0
+
+    class Base(metaclass=Meta):
+        def __call__(self):
+            return 1.0
+
+        def factor(self, default=1.0):
+            return default
+
+    class Other(Base):
+        def factor(self):
+            return 7.0
+
+    class Child(Base):
+        pass
+
+    class Config(dict):
+        default = 1.0
+
+    class Slotted:
+        __slots__ = "__kept"
+
+        def __init__(self, kept):
+            self.__kept = kept
+
+        def factor(self):
+            return self.__kept
+
+    held, config, slotted = Child(), Config(), Slotted(1.0)
+    held.own = 1.0
+    return {
+        "private slot": (slotted.factor, partial(slotted.__init__, 7.0)),
+        "class of a dict": (lambda: config.default, partial(setattr, Config, "default", 7.0)),
+        "special method": (held, partial(setattr, Base, "__call__", Other.factor)),
+        "code": (held.factor, partial(setattr, Base.factor, "__code__", (lambda _, default: 7.0).__code__)),
+        "defaults": (held.factor, partial(setattr, Base.factor, "__defaults__", (7.0,))),
+        "class": (lambda: held.factor(), partial(setattr, held, "__class__", Other)),
+        "bases": (lambda: held.factor(), partial(setattr, Child, "__bases__", (Other,))),
+        "dictionary": (lambda: held.own, partial(setattr, held, "__dict__", {"own": 7.0})),
+        "metaclass": (lambda: Child.of_classes, partial(setattr, Meta, "of_classes", 7.0)),
+    }
+
+
+@pytest.mark.parametrize("way", changing_classes())
+def test_so_is_a_change_to_a_class(on_device, way):
+    x, changes = torch.ones(2, device=on_device), changing_classes()
+    factor, change = changes[way]
+    step = at.graphed(lambda: x * factor())
+    assert [step().tolist() for _ in range(7)] == [[1, 1]] * 7 and not step.why_not
+    change()
+    assert [step().tolist() for _ in range(7)] == [[7, 7]] * 7 and not step.why_not
+
+
+def test_a_decorator_around_a_step_shows_no_reason_that_is_out_of_date():
+    outer = functools.wraps(at.graphed(torch.neg))(lambda x: x)
+    assert not hasattr(outer, "why_not") and outer.__wrapped__.why_not
+
+
 def test_a_step_that_switches_the_model_s_mode_itself(on_device):
     def make_step(model, optimizer):
         train = stepping(on_mask)(model, optimizer)

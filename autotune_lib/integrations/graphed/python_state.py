@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import chain
 from operator import attrgetter, is_
-from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from autotune_lib.integrations.graphed.lines import described, is_library
 VALUES = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, np.generic)
 STEPPERS = (Optimizer, LRScheduler)
 _CONTAINERS = (list, tuple, set, frozenset, deque)
+_FUNCTIONS = (FunctionType, MethodType, partial, property, staticmethod, classmethod)
 _HIDDEN = (
     Iterator,
     np.ndarray,
@@ -109,6 +110,7 @@ class PythonState:
         self._kept: list[Any] = []  # so that no id is used again
         self._containers, self._keyed, self._sized = list[Any](), list[Any](), list[Any]()
         self._spaces, self._keys = list[dict[str, Any]](), list[str]()
+        self._objects, self._owners, self._classes = list[Any](), list[Any](), list[type]()
         self._functions: set[CodeType] = set()
         left = deque((code.roots() | roots).items())
         for (_, name), space in code.globals.items():
@@ -125,7 +127,8 @@ class PythonState:
 
     def _values_now(self) -> list[Any]:
         named, of_tensors = map(dict.get, self._spaces, self._keys), [map(each, self._dense) for each in _SETTINGS]
-        return [*gc.get_referents(*self._containers), *chain(*self._keyed, named, *of_tensors)]
+        kinds = map(type, self._objects), map(vars, self._owners), map(attrgetter("__mro__"), self._classes)
+        return [*gc.get_referents(*self._containers), *chain(*self._keyed, named, *of_tensors, *kinds)]
 
     def _numbers_now(self) -> list[Any]:
         return [*map(len, self._sized), *map(Tensor.data_ptr, self._dense)]
@@ -149,11 +152,16 @@ class PythonState:
     def _attributes(self, path: str, owner: Any, skipped: Iterable[str] = ()) -> list[tuple[str, Any]]:
         if not hasattr(owner, "__dict__"):
             return []
-        # A class shows only a proxy of its dictionary.
-        space = gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)
+        if isinstance(owner, type):
+            space = gc.get_referents(vars(owner))[0]  # a class shows only a proxy of its dictionary
+        else:
+            space = vars(owner)
+            self._owners.append(owner)
         takes_all = self._takes_all and not isinstance(owner, ModuleType | type | Tensor)
         used = self._code.lines if isinstance(owner, Tensor) else self._code.names
-        names = [name for name in space if (takes_all or name in used) and name not in skipped]
+        names = [
+            n for n, each in space.items() if (takes_all or n in used or _is_special(n, each)) and n not in skipped
+        ]
         self.facts[f"{path}.__dict__"] = names
         self._sized.append(space)
         return self._named(path, space, names)
@@ -173,7 +181,8 @@ class PythonState:
             self._keyed += [value] if isinstance(value, dict) and value else []
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
             items = [(f"{path}[{key if isinstance(key, VALUES) else id(key)!r}]", each) for key, each in pairs]
-            return items + (self._attributes(path, value) if type(value).__module__ != "collections" else [])
+            is_plain = type(value).__module__ in ("builtins", "collections")
+            return items if is_plain else items + self._class_of(path, value) + self._attributes(path, value)
         self.facts[path] = id(value)
         if isinstance(value, Tensor):
             if is_lazy(value):
@@ -182,12 +191,13 @@ class PythonState:
             self.tensors.append(value)
             hooks = [(f"{path}.{name}", getattr(value, name)) for name in _HOOKS if getattr(value, name) is not None]
             self.facts[path] = id(value), _has_address(value) and value.data_ptr(), value.requires_grad, len(hooks)
-            return hooks + (self._attributes(path, value) if vars(value) else [])
+            kind = [] if type(value) in (Tensor, torch.nn.Parameter) else self._class_of(path, value)
+            return hooks + kind + (self._attributes(path, value) if vars(value) else [])
         if isinstance(value, weakref.ref):
             return [(f"{path}()", value())]
         if hasattr(type(value), "cache_info"):  # a function whose results are cached
             return [(f"{path}.cached", each) for each in gc.get_referents(value) if each is not vars(value)]
-        if isinstance(value, FunctionType | MethodType | partial | property | staticmethod | classmethod):
+        if isinstance(value, _FUNCTIONS):
             return self._of_function(path, value)
         return self._of_object(path, value)
 
@@ -200,7 +210,8 @@ class PythonState:
         found = [(f"{path}.{name}", getattr(function, name)) for name in parts if hasattr(function, name)]
         if isinstance(function, FunctionType) and (code := function.__code__) in self._code.own:
             self._functions.add(code)
-            self._containers += (cells := function.__closure__ or ())
+            self._containers += (function, *(cells := function.__closure__ or ()))
+            self.facts[f"{path}.__code__"] = code
             found += [(name, _contents(cell)) for name, cell in zip(code.co_freevars, cells, strict=True)]
             found += zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
             found += (function.__kwdefaults__ or {}).items()
@@ -211,27 +222,39 @@ class PythonState:
         kind = value if isinstance(value, type) else type(value)
         module = value if isinstance(value, ModuleType) else sys.modules.get(kind.__module__)
         is_own = module is None or not is_library(vars(module))
-        if isinstance(value, ModuleType | type):
-            bases = [(f"{path}.{each.__name__}", each) for each in getattr(value, "__bases__", ())]
-            return self._attributes(path, value) + bases if is_own else []
+        if isinstance(value, ModuleType | type) and not is_own:
+            return []
+        if isinstance(value, ModuleType):
+            return self._attributes(path, value)
+        if isinstance(value, type):
+            self._classes.append(value)
+            self.facts[f"{path}.__mro__"] = value.__mro__
+            bases = [(f"{path}.{each.__name__}", each) for each in value.__bases__]
+            return self._attributes(path, value) + bases + self._class_of(path, value)
         is_parallel = isinstance(value, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel)
         has_slots, has_dict = hasattr(kind, "__slots__"), hasattr(value, "__dict__")
         if isinstance(value, _HIDDEN) or is_parallel or (is_own and not (has_dict or has_slots)):
             self.hidden = path
         if kind.__module__.startswith(_CLOSED) and not isinstance(value, torch.nn.Module):
             return []
-        found: list[tuple[str, Any]] = [(f"{path}.__class__", kind)] * is_own
+        found = self._class_of(path, value)
         if not has_dict and isinstance(owner := getattr(value, "__self__", None), (dict, *_CONTAINERS, Iterator)):
             found.append((f"{path}.self", owner))
         if is_own and has_slots:
             self._containers.append(value)
-            slots = (name for each in kind.__mro__ for name in vars(each).get("__slots__", ()))
+            members = (pair for each in kind.__mro__ for pair in vars(each).items())
+            slots = (name for name, each in members if isinstance(each, MemberDescriptorType))
             found += [(f"{path}.{name}", getattr(value, name, None)) for name in slots if name in self._code.names]
         if isinstance(value, torch.nn.Module):
             self.modules.append(value)
         if isinstance(value, Optimizer):
             return found + self._of_optimizer(path, value)
         return found + self._attributes(path, value, skipped=_NOTES)
+
+    def _class_of(self, path: str, value: Any) -> list[tuple[str, Any]]:
+        self._objects.append(value)
+        self.facts[f"type({path})"] = type(value)
+        return [(f"{path}.__class__", type(value))]
 
     def _of_optimizer(self, path: str, optimizer: Optimizer) -> list[tuple[str, Any]]:
         """An optimizer that steps outside the graph reads its own settings and state anew each time."""
@@ -240,6 +263,11 @@ class PythonState:
             return found + self._named(path, vars(optimizer), ("param_groups", "state"))
         self._sized.append(optimizer.param_groups)
         return found + [(f"{path}[{place}]", group["params"]) for place, group in enumerate(optimizer.param_groups)]
+
+
+def _is_special(name: Any, value: Any) -> bool:
+    """Whether it is a method such as `__call__`, which runs though no code has its name."""
+    return isinstance(value, _FUNCTIONS) and str(name).startswith("__")
 
 
 def _has_address(tensor: Tensor) -> bool:

@@ -64,6 +64,8 @@ class _OwnSteps:
 class GraphedStep:
     """Call it as the step itself. `why_not` tells why its last call was not replayed, and is empty if it was."""
 
+    __slots__ = ("__dict__", "__weakref__", "why_not")  # or `functools.wraps` would copy its first value
+
     def __init__(self, step: Callable[..., Any]) -> None:
         update_wrapper(self, step, (*WRAPPER_ASSIGNMENTS, "__isabstractmethod__"), updated=())
         self._step, self.why_not, self._lock = step, "the step has not been called", threading.Lock()
