@@ -44,6 +44,25 @@ def test_a_merge_replaces_its_own_subjects_only(path, record):
     assert store.read_all(path) == [newer, other]
 
 
+def test_the_later_of_one_day_s_records_stay_in_any_order(path, record):
+    morning, evening = (record.model_copy(update={"measured_at": f"{record.date}T{hour}"}) for hour in ("09", "21"))
+    for each in (record, morning, evening, morning, record):
+        store.merge_into(path, [each])
+    assert store.read_all(path) == [evening]
+
+
+def test_a_user_s_sparse_kernel_keeps_its_record_until_it_has_a_newer_one(path, record):
+    def measured(kernel, date):
+        hashed = {} if kernel == record.kernel else {"source_hash": "own-1"}
+        return record.model_copy(update={"kernel": kernel, "date": date} | hashed)
+
+    first, second = ([measured(record.kernel, day), measured(own, day)] for own, day in (("a", "2030"), ("b", "2031")))
+    for sources in ((first, second), (second, first), (first, second, first)):
+        assert store.merge_into(path, *sources) == [*second, first[1]]
+        path.unlink()
+    assert store.merge_into(path, first, second, third := [measured("a", "2032")]) == [*third, second[1]]
+
+
 def test_a_failed_merge_leaves_the_old_file(path, record):
     store.merge_into(path, [record])
     with pytest.raises(store.DatabaseError, match="left as it was"):

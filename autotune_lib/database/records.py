@@ -9,6 +9,7 @@ from autotune_lib.gpu.driver import Gpu
 from autotune_lib.gpu.reading import Reading
 from autotune_lib.ops.case import Case
 from autotune_lib.programs.candidate import Candidate
+from autotune_lib.specs.hashes import OWN
 from autotune_lib.specs.spec_variables import GPU_VARIABLES, L2_BYTES
 
 _Value = Annotated[int | str, Field(union_mode="left_to_right")]  # a key in JSON is always text
@@ -46,6 +47,7 @@ class Record(BaseModel):
     default_us: float | None = None  # for a kernel on plain arrays, the default configuration's time in the same race
     passed_checks: str = ""  # for a kernel on plain arrays, identifies the checks that it passed
     legal_when: str = ""  # for a kernel on plain arrays, the condition on the sizes for its parameters to be legal
+    measured_at: str = ""  # the time in UTC, which orders the records of one date
 
     @property
     def case(self) -> Case:
@@ -60,6 +62,10 @@ class Record(BaseModel):
     def is_of_arrays(self) -> bool:
         """Whether it is of a kernel on plain arrays."""
         return self.variant in ("own", "shipped")
+
+    @property
+    def runs_own_sparse_kernel(self) -> bool:
+        return OWN in self.source_hash and not self.is_of_arrays
 
     @property
     def gain(self) -> float | None:

@@ -99,15 +99,22 @@ def by_subject(records: Iterable[Record]) -> dict[Any, list[Record]]:
 
 
 def _best_of(sources: Iterable[Iterable[Record]]) -> list[Record]:
-    """Keeps one set of records for each subject. It prefers measured to replayed, then newer, then a later source."""
+    """Keeps one set of records for each subject. It prefers measured to replayed, then newer, then a later source.
 
-    def rank(records: list[Record]) -> tuple[bool, str]:
-        return records[0].origin == "measured", records[0].date
+    A user's sparse kernel that has no record in that set keeps those that it had, since it may not have raced.
+    """
+
+    def rank(records: list[Record]) -> tuple[bool, str, str]:
+        return max((each.origin == "measured", each.date, each.measured_at) for each in records)
 
     chosen: dict[Any, list[Record]] = {}
     for source in sources:
         for subject, records in by_subject(source).items():
-            chosen[subject] = max(records, chosen.get(subject, records), key=rank)
+            older, newer = sorted((chosen.get(subject, records), records), key=rank)
+            raced = {each.kernel for each in newer if each.runs_own_sparse_kernel}
+            chosen[subject] = newer + [
+                each for each in older if each.runs_own_sparse_kernel and each.kernel not in raced
+            ]
     return [record for records in chosen.values() for record in records]
 
 

@@ -181,7 +181,7 @@ def records_of(
     default_us: float | None = None,
 ) -> list[Record]:
     """The records of the finalists that are worth keeping. `raced` is fastest first."""
-    device = problem.device
+    device, now = problem.device, datetime.datetime.now(datetime.UTC)
     vendor = next((finalist for finalist in raced if finalist.candidate.is_vendors), None)
     versions = {
         "autotune_lib": autotune_lib.__version__,
@@ -210,7 +210,8 @@ def records_of(
                 **{k: v for k, v in problem.variables.items() if k in (*GPU_VARIABLES, L2_BYTES)},
             },
             versions=versions,
-            date=datetime.date.today().isoformat(),
+            date=now.astimezone().date().isoformat(),
+            measured_at=now.isoformat(timespec="seconds"),
             origin="measured",
             other_processes=other_processes,
             default_us=default_us,
