@@ -1,6 +1,6 @@
 """What the last campaign in a results folder has produced so far."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -29,14 +29,23 @@ def list_jobs(folder: Path, outputs: Iterable[str]) -> None:
             scratch.write_text(text)
 
 
-def listed_jobs(folder: Path) -> list[str]:
-    return (folder / JOB_LIST).read_text().split() if (folder / JOB_LIST).exists() else []
+def overview_of(folder: Path) -> dict[str, bytes]:
+    """The files that each run replaces, by their names."""
+    files = (folder / name for name in (JOB_LIST, "summary.txt", "report.html"))
+    return {each.name: each.read_bytes() for each in files if each.is_file()}
+
+
+def put_back(folder: Path, overview: Mapping[str, bytes]) -> None:
+    (folder / MERGED).unlink(missing_ok=True)  # so that the next run writes them anew
+    for name, content in overview.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(content)
 
 
 def outcome_of(folder: Path, outputs: Iterable[str] | None = None) -> Outcome:
     """Reads the jobs' results and failures. A folder of published results holds recordings in place of jobs."""
     if outputs is not None or (folder / JOB_LIST).exists():
-        files = [folder / output for output in outputs or listed_jobs(folder)]
+        files = [folder / output for output in outputs or (folder / JOB_LIST).read_text().split()]
     elif not (files := sorted((folder / "recordings").glob(f"*/*{_SUFFIX}"))):
         raise ValueError(f"{folder} holds no campaign's results: name the folder that has {paths.DATABASE_NAME}")
     results = [JobResult.read(file) for file in files if file.exists()]

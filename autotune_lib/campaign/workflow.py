@@ -14,7 +14,7 @@ from autotune_lib.campaign.config import Campaign, load_campaign
 from autotune_lib.campaign.downloads import receipt_of
 from autotune_lib.campaign.inputs import Input
 from autotune_lib.campaign.jobs import JOURNAL_NAME, DamagedResult, Job, JobResult, gpus_of, jobs_of
-from autotune_lib.campaign.outcome import MERGED, Outcome, list_jobs, listed_jobs, log_of, outcome_of
+from autotune_lib.campaign.outcome import MERGED, Outcome, list_jobs, log_of, outcome_of, overview_of, put_back
 from autotune_lib.campaign.slurm import check_path
 from autotune_lib.database import store
 from autotune_lib.files import write_lines
@@ -62,7 +62,6 @@ class Workflow:
         )
         self.cards = Counter(gpu.model for gpu in ([] if campaign.slurm else gpus_of(campaign)))
         self.lock: IO[str] | None = None  # the results folder's lock, once the folder is claimed
-        self.earlier_jobs: list[str] = []  # those that the folder listed until then
         for path in (campaign.results, paths.SNAKEFILE) if campaign.slurm else ():
             check_path(path)
         if campaign.database.exists():
@@ -97,7 +96,7 @@ class Workflow:
             if not (lock and (lease := Lease(folder / ".lease")).acquire(waits=False)):
                 raise ValueError(f"another campaign is running in {folder}")
             claim.callback(lease.release)
-            self.earlier_jobs = listed_jobs(folder)
+            claim.callback(self._keep_unless_replaced, overview_of(folder))
             list_jobs(folder, self.jobs)
             plan = ({"output": output, "job": job.model_dump(mode="json")} for output, job in self.jobs.items())
             write_lines(folder / _PLAN, plan)
@@ -107,6 +106,14 @@ class Workflow:
                     log_of(folder / output).unlink(missing_ok=True)  # an old log's error would be taken for this run's
                     read_journal((folder / output).with_name(JOURNAL_NAME))
             return claim.pop_all()
+
+    def _keep_unless_replaced(self, earlier: Mapping[str, bytes]) -> None:
+        """After a run that has tuned no case, the folder goes on showing the one before."""
+        folder = self.campaign.results
+        with suppress(OSError, DamagedResult):  # the run itself reports these
+            results = map(JobResult.read, filter(Path.exists, map(folder.joinpath, self.jobs)))
+            if earlier and not any(each.cases for each in results):
+                put_back(folder, earlier)
 
     def cores_per_job(self, cores: int) -> int:
         """Two jobs for each card: one measures while the other starts up and reads its matrix."""

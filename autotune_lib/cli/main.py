@@ -87,7 +87,7 @@ def campaign(
 
     finished, problems = workflow.outcome()
     print(summarise(finished, SHORT_TABLE))
-    if (folder / "report.html").exists():
+    if any(job.cases for job in finished) and (folder / "report.html").exists():
         print(f"Report: {folder / 'report.html'}")
     if problems or not succeeded:
         if shutil.disk_usage(folder).free < 1e6:

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from autotune_lib import paths
 from autotune_lib.campaign.jobs import JobResult
-from autotune_lib.campaign.outcome import list_jobs, merge_results
+from autotune_lib.campaign.outcome import merge_results
 from autotune_lib.campaign.summary import label, pick, summarise
 from autotune_lib.campaign.workflow import Workflow
 from autotune_lib.database.objectives import ranked
@@ -97,8 +97,6 @@ def tune_here(config: Mapping[str, Any]) -> Workflow:
         for output, job in workflow.jobs.items():
             supervise(job, folder / output)
         results, problems = workflow.outcome()
-        if workflow.earlier_jobs and not any(job.cases for job in results):
-            list_jobs(folder, workflow.earlier_jobs)  # nothing was tried, so `report` and `caches` show the last run
         if any(job.records for job in results):
             merge_results(folder, results)
             own_names = load_own_specs(workflow.campaign.specs).keys()

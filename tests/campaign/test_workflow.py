@@ -109,6 +109,16 @@ def test_a_bad_file_fails_alone_and_odd_names_stay_text(project):
     assert {record.matrix for record in records(project, "010")} == {odd, "broken"}
 
 
+def test_a_run_that_tunes_nothing_leaves_the_summary_and_the_report(project):
+    project.autotune("campaign", "campaign.yaml")
+    files = [project.work / "results/local" / name for name in ("jobs.txt", "summary.txt", "report.html")]
+    before = [each.read_text() for each in files]
+    project.autotune("init", "starter")
+    project.autotune("tune", "starter/transpose.yaml", "--objective", "energy", status=1)
+    assert "Report:" not in project.autotune("campaign", "campaign.yaml", gpu=False, status=1)
+    assert [each.read_text() for each in files] == before
+
+
 def test_without_a_gpu_recordings_are_replayed(project):
     project.autotune("campaign", "campaign.yaml")
     measured = records(project)
@@ -123,10 +133,6 @@ def test_without_a_gpu_recordings_are_replayed(project):
     assert records(project) == published
     project.autotune("campaign", "--results", "empty", gpu=False)
     assert records(project, "empty") == [record.model_copy(update={"origin": "replayed"}) for record in published]
-
-    project.autotune("init", "starter")
-    project.autotune("tune", "starter/smooth.yaml", "--results", "empty", gpu=False, status=1)
-    assert ".json" in project.autotune("caches", "empty")  # a refused run leaves the last one's results
 
     project.add_matrix("unrecorded.mtx", 7)
     output = project.autotune("campaign", "campaign.yaml", "--results", "own", gpu=False, status=1)
