@@ -4,7 +4,8 @@ VENV ?= .venv
 # The shipped kernels, and the generated ones: a layer's is called `message`, and a loop nest's end in their number.
 ALL_KERNELS := $(addprefix kns=,$(basename $(notdir $(wildcard cuda/*/*.cu))) message) 'regex=^_Z[0-9]+\w+_[0-9]+I'
 KERNEL_TESTS := tests/kernels tests/affine/test_kernels.py tests/solvers/test_kernels.py tests/pytorch/test_edges.py \
-	tests/solvers/test_solving.py::test_it_meets_the_tolerance tests/pytorch/test_graphs.py::test_later_steps_never_compare_contents \
+	tests/solvers/test_solving.py::test_it_meets_the_tolerance tests/pytorch/test_padding.py::test_sampled_batches \
+	tests/pytorch/test_graphs.py::test_a_graph_that_takes_several_blocks_to_group \
 	tests/solvers/test_multigrid.py tests/nests/test_kinds.py tests/nests/test_extremes.py tests/pytorch/test_messages.py
 SELECTION_TESTS := tests/scheduling tests/test_plans.py tests/affine/test_kernels.py tests/kernels/test_spmv_cases.py \
 	tests/kernels/test_dense_cases.py::test_odd_widths

@@ -87,6 +87,15 @@ def test_commands_and_their_options_exist(text):
         )
 
 
+def test_the_tests_that_the_makefile_names_exist():
+    """Its sanitizer targets need a GPU, so CI does not run them."""
+    named = re.findall(r"(tests/[\w/.]+)(?:::(\w+))?", (paths.ROOT / "Makefile").read_text())
+    assert named
+    for name, test in named:
+        assert (path := paths.ROOT / name).exists()
+        assert not test or f"def {test}(" in path.read_text()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):

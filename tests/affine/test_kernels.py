@@ -12,6 +12,7 @@ from autotune_lib.programs.problem import Problem
 from autotune_lib.specs.array_spec import load_array_spec, shipped
 from autotune_lib.specs.table import legal, worth_trying
 from autotune_lib.tuning.finals import entrant
+from autotune_lib.tuning.in_place import repeatable
 from tests.emulation.device import GPU
 from tests.kernels.test_nvrtc import check
 
@@ -124,3 +125,13 @@ def test_results_worked_out_from_the_definitions(array, name, inputs, expected):
         results = at.kernel(name)(*map(array, inputs))
     for result, values in zip(results if len(expected) > 1 else [results], expected, strict=True):
         np.testing.assert_allclose(result.get() if hasattr(result, "get") else result, values, rtol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1, 16, 37, 70_001])
+def test_a_restore_copies_every_byte_and_no_more(device, size):
+    values = np.random.default_rng(0).integers(1, 256, size + 32, "uint8")
+    with device.setup():
+        initial, array = device.xp.asarray(values), device.xp.zeros(size + 32, "uint8")
+        sample = SimpleNamespace(changed=lambda: [(array[:size], initial[:size])])
+        repeatable(SimpleNamespace(has_matrix=False, device=device), sample, launch=None).restore(device.stream)
+        assert array.tolist() == values[:size].tolist() + [0] * 32
