@@ -124,13 +124,13 @@ def test_without_a_gpu_recordings_are_replayed(project):
     measured = records(project)
     assert project.python("-m", "benchmarks", "tune", "campaign.yaml").returncode == 0
     published = records(project, project.root / "results" / "published")
-    assert published == measured
+    assert [dict(each, measured_at="") for each in published] == [dict(each, measured_at="") for each in measured]
 
     default = project.root / "config" / "campaign.yaml"
     default.write_text(re.sub(r"without_gpu: .*", "without_gpu: replay_published", default.read_text()))
     output = project.autotune("campaign", gpu=False)
     assert "nothing is measured" in output and "replayed, Emulated GPU" in output
-    assert records(project) == published
+    assert records(project) == measured
     project.autotune("campaign", "--results", "empty", gpu=False)
     assert records(project, "empty") == [record.model_copy(update={"origin": "replayed"}) for record in published]
 
