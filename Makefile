@@ -35,12 +35,12 @@ lint: $(INSTALLED)
 	$(RUN) mypy
 
 # Needs a GPU and the CUDA toolkit. The sanitizer's backtraces of the host would keep Python's frames alive, and
-# with them their GPU memory.
+# with them their GPU memory. The tests run in one process, because the sanitizer hangs under many of xdist's workers.
 sanitize: memcheck racecheck
 memcheck racecheck: $(INSTALLED)
 	compute-sanitizer --tool $@ --error-exitcode 1 --report-api-errors no --show-backtrace device \
-		--target-processes all --max-connections 32 $(addprefix --kernel-name ,$(or $(addprefix kns=,$(KERNELS)),$(ALL_KERNELS))) \
-		$(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal $(KERNEL_TESTS) \
+		--target-processes all $(addprefix --kernel-name ,$(or $(addprefix kns=,$(KERNELS)),$(ALL_KERNELS))) \
+		$(RUN) pytest -q $(KERNEL_TESTS) \
 		-k "not (compile or _cases)$(if $(KERNELS), and ($(subst $() , or ,$(KERNELS))))"
 
 install: $(INSTALLED)
