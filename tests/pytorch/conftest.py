@@ -19,6 +19,12 @@ def on_device(request, monkeypatch):
     return "cpu"
 
 
+@pytest.fixture
+def real_replays(request, monkeypatch):
+    if "on_device" in request.fixturenames and request.getfixturevalue("on_device") == "cpu":
+        graphs.install_tape(monkeypatch.setattr)
+
+
 @pytest.fixture(params=["host", "device"])
 def place(request):
     return "cpu" if request.param == "host" else request.getfixturevalue("on_device")

@@ -50,6 +50,10 @@ def whole(place, count=8):
     return [data.to(place)] * count
 
 
+def on_mask(model, data):
+    return F.cross_entropy(model(data.x, data.edge_index)[data.train_mask], data.y[data.train_mask])
+
+
 def on_seeds(model, batch):
     return F.cross_entropy(model(batch.x, batch.edge_index)[: batch.batch_size], batch.y[: batch.batch_size])
 

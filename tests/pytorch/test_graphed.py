@@ -19,22 +19,24 @@ import numpy as np
 import pytest
 
 import autotune_lib as at
-from tests.emulation import graphs
 from tests.pytorch.cases import torch
-from tests.pytorch.steps import CLASSES, WIDTH, F, adam, nn, on_seeds, sage, sampled, stepping, train_alike, whole
+from tests.pytorch.steps import (
+    CLASSES,
+    WIDTH,
+    F,
+    adam,
+    nn,
+    on_mask,
+    on_seeds,
+    sage,
+    sampled,
+    stepping,
+    train_alike,
+    whole,
+)
 
 optim = torch.optim
-
-
-@pytest.fixture(autouse=True)
-def _real_replays(request, monkeypatch):
-    if "on_device" in request.fixturenames and request.getfixturevalue("on_device") == "cpu":
-        graphs.install_tape(monkeypatch.setattr)
-
-
-def on_mask(model, data):
-    return F.cross_entropy(model(data.x, data.edge_index)[data.train_mask], data.y[data.train_mask])
-
+pytestmark = pytest.mark.usefixtures("real_replays")
 
 OPTIMIZERS = {
     "fused": adam,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune_lib.integrations.graphed.python_state import VALUES
+from autotune_lib.integrations.graphed.library_state import VALUES
 
 _COUNTING_NODES = ("x", "pos", "batch", "n_id", "feat", "z")
 _DICTS, _BOOKKEEPING = (dict, OrderedDict), {"_mapping", "_parent", "_slice_dict", "_inc_dict", "_cached_attr"}

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from autotune_lib.integrations.torch.overrides import as_called
+
 _CLASSIFYING = (functional.cross_entropy, functional.nll_loss)
 _DISTANCES = (functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss)
 LOSSES = (*_CLASSIFYING, *_DISTANCES, functional.binary_cross_entropy_with_logits)
@@ -103,7 +105,7 @@ class Masking(TorchFunctionMode):
         return scatter(x, torch.where(axis.is_real, index, graphs), dim, graphs + 1, reduce).narrow(dim, 0, graphs)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        function, kwargs = as_called(function, args, kwargs)
         result = self.masked(function, args, kwargs)
         return function(*args, **kwargs) if result is None else result
 

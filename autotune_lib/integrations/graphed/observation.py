@@ -18,11 +18,14 @@ from torch.utils._pytree import tree_leaves
 
 from autotune_lib.gpu.arrays import HOST, library_of
 from autotune_lib.integrations.graphed.arguments import Arguments, Reads, pooled_rows, recording
+from autotune_lib.integrations.graphed.library_state import VALUES
 from autotune_lib.integrations.graphed.lines import callers, is_library, module_of, present_line
 from autotune_lib.integrations.graphed.masking import mask_in, pooling_by, scatter
-from autotune_lib.integrations.graphed.python_state import STEPPERS, VALUES, Code
+from autotune_lib.integrations.graphed.python_state import STEPPERS
+from autotune_lib.integrations.graphed.step_code import Code
 from autotune_lib.integrations.torch.capturing import rehearsing
 from autotune_lib.integrations.torch.functions import PASSING_ON, name_of, storage_of, tensors_in, written_by
+from autotune_lib.integrations.torch.overrides import as_called
 from autotune_lib.integrations.torch.tensors import gpu_of
 
 # Others that wait for the GPU are found when the capture fails.
@@ -131,9 +134,13 @@ class Observation(TorchFunctionMode):
         if self._skipped:
             if event == "return" and frame is self._skipped:
                 self._skipped, self._is_stepping = None, False
+            elif event == "call" and self._is_stepping and module_of(frame).startswith("torch.optim."):
+                self._code.add_library(frame)
         elif event == "call":
             if frame.f_code.co_name == "step" and isinstance(stepper := frame.f_locals.get("self"), STEPPERS):
                 self.steppers[id(stepper)], self._skipped, self._is_stepping = stepper, frame, True
+                if is_library(frame.f_globals):
+                    self._code.add_library(frame)
                 if frame.f_locals.get("closure") is not None:
                     self._refuse("gives the optimizer a closure")
             elif _is_skipped(frame.f_code, module_of(frame)):
@@ -160,7 +167,7 @@ class Observation(TorchFunctionMode):
         return any(index is own["_mapping"].data.get("batch") for own in self._arguments.stores)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        function, kwargs = as_called(function, args, kwargs)
         result = function(*args, **kwargs)
         if not self._is_stepping:
             self._note(function, args, kwargs, result)

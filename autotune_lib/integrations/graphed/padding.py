@@ -19,6 +19,7 @@ from autotune_lib.integrations.graphed.steppers import intercepted
 from autotune_lib.integrations.graphed.surroundings import surroundings
 from autotune_lib.integrations.torch.capturing import rehearsing
 from autotune_lib.integrations.torch.functions import name_of, storage_of, written_by
+from autotune_lib.integrations.torch.overrides import as_called
 
 _SMALL, _DRAWING = 4096, ("dropout", "rand_like", "randn_like")
 _TOLERANCE = 0.02  # it allows for half types. Counting the padding would change a mean by more
@@ -49,7 +50,8 @@ class _Undoing(TorchFunctionMode):
             storage.copy_(saved)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, name_of(function)
+        function, kwargs = as_called(function, args, kwargs)
+        name = name_of(function)
         for each in written_by(function, args, kwargs):
             self._save(each)
         if name not in _DRAWING or surroundings(()).is_recomputed:

@@ -18,6 +18,7 @@ from autotune_lib.integrations.graphed.masking import LOSSES, Masking
 from autotune_lib.integrations.graphed.signs import POSITIVE, Signs
 from autotune_lib.integrations.graphed.surroundings import Surroundings, surroundings
 from autotune_lib.integrations.torch.functions import name_of, storage_of, tensors_in
+from autotune_lib.integrations.torch.overrides import as_called
 
 
 def _words(text: str) -> frozenset[str]:
@@ -114,8 +115,11 @@ class PaddingRules(Masking):
         return super().pooled(x, index, dim, dim_size, reduce)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, name_of(function).strip("_")
+        given, (function, kwargs) = function, as_called(function, args, kwargs)
+        name = name_of(function).strip("_")
         padded = [each for each in tensors_in(args, kwargs) if self._padded(each)]
+        if padded and function is not given:
+            self._refuse(f"calls `{name}`, which has been replaced")
         if not padded or name_of(function) in _DESCRIBING:
             return super().__torch_function__(function, types, args, kwargs)
         if name in _SIZES:

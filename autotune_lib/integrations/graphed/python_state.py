@@ -4,19 +4,16 @@ They are found by a walk from the step's closure, its arguments and the globals 
 attribute counts if any of that code has its name.
 """
 
-import dis
 import gc
-import os
 import random
 import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from functools import partial
 from itertools import chain
 from operator import attrgetter, is_
-from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,12 +23,12 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from autotune_lib.integrations.graphed.lines import described, is_library
+from autotune_lib.integrations.graphed.library_state import FUNCTIONS, VALUES, LibraryState, space_of
+from autotune_lib.integrations.graphed.lines import is_library
+from autotune_lib.integrations.graphed.step_code import Code
 
-VALUES = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, np.generic)
 STEPPERS = (Optimizer, LRScheduler)
 _CONTAINERS = (list, tuple, set, frozenset, deque)
-_FUNCTIONS = (FunctionType, MethodType, partial, property, staticmethod, classmethod)
 _HIDDEN = (
     Iterator,
     np.ndarray,
@@ -51,54 +48,6 @@ _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _SETTINGS = tuple(map(attrgetter, ("requires_grad", *_HOOKS)))
 
 
-class Code:
-    """What is known of the code that a step has run so far."""
-
-    def __init__(self) -> None:
-        self.names: set[str] = set()
-        self.own: set[CodeType] = set()  # the user's
-        self.lines: dict[str, tuple[str, int | None]] = {}  # where the user's code writes a name, or else reads it
-        self.globals: dict[tuple[int, str], dict[str, Any]] = {}
-        self.imported: set[str] = set()  # the modules that its functions import
-        self._seen: set[CodeType] = set()
-
-    @property
-    def extent(self) -> int:
-        """It grows whenever a walk could find more than before."""
-        return len(self.names) + len(self.own)
-
-    def add(self, frame: FrameType) -> None:
-        if (code := frame.f_code) in self._seen:
-            return
-        self._seen.add(code)
-        self.names.update(code.co_names, (each for each in code.co_consts if isinstance(each, str) and len(each) < 40))
-        if is_library(frame.f_globals):
-            return
-        self.own.add(code)
-        for each in (each for each in dis.get_instructions(code) if isinstance(each.argval, str) and each.positions):
-            if each.opname.startswith("STORE") or each.argval not in self.lines:
-                self.lines[each.argval] = code.co_filename, each.positions and each.positions.lineno
-            if each.opname == "IMPORT_NAME":
-                relative = f"{frame.f_globals.get('__package__')}.{each.argval}".rstrip(".")
-                self.imported |= {each.argval, each.argval.partition(".")[0], relative}
-            if each.opname.endswith("_GLOBAL"):
-                self.globals[id(frame.f_globals), each.argval] = frame.f_globals
-
-    def roots(self) -> dict[str, Any]:
-        """What the code reads that is not among its globals."""
-        found: dict[str, Any] = {name: sys.modules.get(name) for name in self.imported}
-        for module in ("torch.nn.modules.module", "torch.optim.optimizer"):
-            own = vars(sys.modules[module]).items()
-            found |= {name: each for name, each in own if name.startswith("_global_") and isinstance(each, dict)}
-        reads_environment = not self.lines.keys().isdisjoint(("environ", "getenv"))
-        return found | ({"environ": vars(os.environ)["_data"]} if reads_environment else {})
-
-    def line_of(self, path: str) -> str:
-        """Names a line that uses the value at this path."""
-        names = path.replace("[", ".").replace("]", "").replace("'", "").split(".")
-        return next((described(*self.lines[name]) for name in reversed(names) if name in self.lines), "the step")
-
-
 class PythonState:
     """`facts` describe each value by its path. `hidden` is the path of one whose state cannot be watched, if any."""
 
@@ -112,23 +61,26 @@ class PythonState:
         self._spaces, self._keys = list[dict[str, Any]](), list[str]()
         self._objects, self._owners, self._classes = list[Any](), list[Any](), list[type]()
         self._functions: set[CodeType] = set()
+        self._libraries = LibraryState(code)
         left = deque((code.roots() | roots).items())
         for (_, name), space in code.globals.items():
             left += self._named("", space, [name])
-        while left and not self.hidden:
-            path, value = left.popleft()
+        while (left or self._libraries.foreign) and not self.hidden:
+            path, value = (left or self._libraries.foreign).popleft()
             left += self._visit(path + "'" * (path in self.facts) * len(self.facts), value)
             self.hidden = self.hidden or path * (len(self.facts) + len(left) > _MOST_VALUES)
         inner = {each for own in code.own for each in own.co_consts if isinstance(each, CodeType)}
         for unreached in code.own - self._functions - inner:
             self.hidden = self.hidden or next((name for name in unreached.co_freevars if name != "__class__"), "")
+        self._sized += self._libraries.sized
         self._dense = list(filter(_has_address, self.tensors))
         self._values, self._numbers = self._values_now(), self._numbers_now()
 
     def _values_now(self) -> list[Any]:
         named, of_tensors = map(dict.get, self._spaces, self._keys), [map(each, self._dense) for each in _SETTINGS]
         kinds = map(type, self._objects), map(vars, self._owners), map(attrgetter("__mro__"), self._classes)
-        return [*gc.get_referents(*self._containers), *chain(*self._keyed, named, *of_tensors, *kinds)]
+        others = chain(*self._keyed, named, *of_tensors, *kinds, self._libraries.values_now())
+        return [*gc.get_referents(*self._containers), *others]
 
     def _numbers_now(self) -> list[Any]:
         return [*map(len, self._sized), *map(Tensor.data_ptr, self._dense)]
@@ -142,7 +94,8 @@ class PythonState:
 
     def change_in(self, later: "PythonState") -> str:
         """The path of the first value that differs in `later`, or ""."""
-        return next((path for path, fact in self.facts.items() if later.facts.get(path) != fact), "")
+        own = (path for path, fact in self.facts.items() if later.facts.get(path) != fact)
+        return next(own, "") or self._libraries.change_in(later._libraries)
 
     def _named(self, path: str, space: dict[str, Any], names: Iterable[str]) -> list[tuple[str, Any]]:
         self._keys += (names := list(names))
@@ -152,10 +105,7 @@ class PythonState:
     def _attributes(self, path: str, owner: Any, skipped: Iterable[str] = ()) -> list[tuple[str, Any]]:
         if not hasattr(owner, "__dict__"):
             return []
-        if isinstance(owner, type):
-            space = gc.get_referents(vars(owner))[0]  # a class shows only a proxy of its dictionary
-        else:
-            space = vars(owner)
+        if (space := space_of(owner)) is vars(owner):
             self._owners.append(owner)
         takes_all = self._takes_all and not isinstance(owner, ModuleType | type | Tensor)
         used = self._code.lines if isinstance(owner, Tensor) else self._code.names
@@ -197,7 +147,7 @@ class PythonState:
             return [(f"{path}()", value())]
         if hasattr(type(value), "cache_info"):  # a function whose results are cached
             return [(f"{path}.cached", each) for each in gc.get_referents(value) if each is not vars(value)]
-        if isinstance(value, _FUNCTIONS):
+        if isinstance(value, FUNCTIONS):
             return self._of_function(path, value)
         return self._of_object(path, value)
 
@@ -223,6 +173,7 @@ class PythonState:
         module = value if isinstance(value, ModuleType) else sys.modules.get(kind.__module__)
         is_own = module is None or not is_library(vars(module))
         if isinstance(value, ModuleType | type) and not is_own:
+            self._libraries.add(value)
             return []
         if isinstance(value, ModuleType):
             return self._attributes(path, value)
@@ -247,6 +198,7 @@ class PythonState:
             found += [(f"{path}.{name}", getattr(value, name, None)) for name in slots if name in self._code.names]
         if isinstance(value, torch.nn.Module):
             self.modules.append(value)
+            self._libraries.add_skipped_by(value)
         if isinstance(value, Optimizer):
             return found + self._of_optimizer(path, value)
         return found + self._attributes(path, value, skipped=_NOTES)
@@ -267,7 +219,7 @@ class PythonState:
 
 def _is_special(name: Any, value: Any) -> bool:
     """Whether it is a method such as `__call__`, which runs though no code has its name."""
-    return isinstance(value, _FUNCTIONS) and str(name).startswith("__")
+    return isinstance(value, FUNCTIONS) and str(name).startswith("__")
 
 
 def _has_address(tensor: Tensor) -> bool:

@@ -16,9 +16,10 @@ from torch.utils._pytree import tree_map_only
 from autotune_lib.integrations.graphed.arguments import Arguments, Reads, moved
 from autotune_lib.integrations.graphed.lines import Refusal, failure
 from autotune_lib.integrations.graphed.observation import Observation, profiler_restorer
-from autotune_lib.integrations.graphed.python_state import Code, PythonState
+from autotune_lib.integrations.graphed.python_state import PythonState
 from autotune_lib.integrations.graphed.replay import Pool, Replay
 from autotune_lib.integrations.graphed.slot import Slot
+from autotune_lib.integrations.graphed.step_code import Code
 from autotune_lib.integrations.graphed.steppers import Steppers
 from autotune_lib.integrations.graphed.variant import Before, Unwatched, Variant, effects_of
 from autotune_lib.integrations.torch.capturing import is_for_a_graph

@@ -26,6 +26,7 @@ from autotune_lib.integrations.messages.values import Unfit, Value
 from autotune_lib.integrations.torch.capturing import is_for_a_graph
 from autotune_lib.integrations.torch.functions import storage_of, tensors_in, written_by
 from autotune_lib.integrations.torch.operator import is_transformed
+from autotune_lib.integrations.torch.overrides import as_called
 
 SUMMARIES: dict[str, tuple[str, str]] = {}  # by the name of a trace
 # The compiler's own kernels are quicker than PyG's, so a graph must be larger to gain, unless Python plays no part.
@@ -58,7 +59,7 @@ class _Tracing(Fusing):
             self.give_up(storage_of(tensor), lambda _: False)
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
-        named = named or {}
+        function, named = as_called(function, arguments, named)
         if function in ABOUT_ITS_FORM:
             return function(*arguments, **named)
         name, written = calls.name_of(function), list(written_by(function, arguments, named))

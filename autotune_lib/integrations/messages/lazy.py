@@ -21,6 +21,7 @@ from autotune_lib.integrations.messages.calls import with_values
 from autotune_lib.integrations.messages.evaluation import Copies, for_each_edge
 from autotune_lib.integrations.messages.values import Bypassed, Leaf, Value
 from autotune_lib.integrations.torch.checkpoints import saving_hooks
+from autotune_lib.integrations.torch.overrides import as_called
 
 _PROPERTIES = (
     "shape",
@@ -201,11 +202,12 @@ class Lazy(Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
+        function, named = as_called(function, arguments, named)
         if function not in ABOUT_ITS_FORM:
             arguments, named = made_real((arguments, named))
-            return function(*arguments, **named or {})
+            return function(*arguments, **named)
         with torch._C.DisableTorchFunctionSubclass():
-            return function(*arguments, **named or {})
+            return function(*arguments, **named)
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:  # type: ignore[override]

@@ -20,6 +20,7 @@ from autotune_lib.integrations.messages.lazy import ABOUT_ITS_FORM, Lazy, Settin
 from autotune_lib.integrations.messages.values import Unfit, Value
 from autotune_lib.integrations.torch.functions import passes_on, tensors_in, written_by
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
+from autotune_lib.integrations.torch.overrides import as_called
 
 _APPLY = torch.autograd.Function.apply.__code__
 
@@ -46,6 +47,7 @@ class Recording(Fusing):
         super().__init__(least_numbers, announced, is_compiled=False)
         self._setting, self._states = Setting(self.copies), weakref.WeakSet[State]()
 
+    @torch.compiler.disable  # or a frame that torch.compile has left to Python would have this mode compiled
     @passes_on
     def run(self, function: Callable[[], Any]) -> Any:
         self.active.recording = self
@@ -76,7 +78,7 @@ class Recording(Fusing):
 
     @passes_on
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
-        named = named or {}
+        function, named = as_called(function, arguments, named)
         if torch.compiler.is_dynamo_compiling() or function in ABOUT_ITS_FORM:
             return function(*arguments, **named)
         if sys._getframe(1).f_code is _APPLY and not self._setting.is_in_a_function:

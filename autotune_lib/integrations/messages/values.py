@@ -14,6 +14,7 @@ from autotune_lib.generators.messages.kernels import EDGE, NUMBER, SHARED
 from autotune_lib.generators.messages.terms import Term, leaves_of, with_leaves
 from autotune_lib.integrations.messages.sides import Sides
 from autotune_lib.integrations.torch.functions import storage_of
+from autotune_lib.integrations.torch.overrides import as_called
 
 _BYPASSED = "this message was fused, and has no gradient: call its requires_grad_() before you use it"
 _WATCHES = (Tensor.register_hook, Tensor.retain_grad)
@@ -60,11 +61,12 @@ class Bypassed(Tensor):
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
-        asked = arguments[1] if function is torch.autograd.grad else arguments[:1] * (function in _WATCHES)
+        given, (function, named) = function, as_called(function, arguments, named)
+        asked = arguments[1] if given is torch.autograd.grad else arguments[:1] * (function in _WATCHES)
         if cls in map(type, asked):
             raise RuntimeError(_BYPASSED)
         with torch._C.DisableTorchFunctionSubclass():
-            return function(*arguments, **named or {})
+            return function(*arguments, **named)
 
 
 class Piece(NamedTuple):

@@ -78,7 +78,7 @@ def _code_obstacle(kind: Any, aggregation: type) -> str:
 
 def _guard(layer: Any, aggregation: Any) -> None:
     """Reads each function that our kernels replace, so that torch.compile guards on it and recompiles if it changes."""
-    for owner, name, _ in places_of(type(layer), type(aggregation)):
+    for owner, name, _ in layer.skipped_code():
         callable(getattr(owner, name, None))
     for owner, names in ((layer, METHODS), (aggregation, AGGREGATION_METHODS)):
         for name in names:
@@ -104,6 +104,10 @@ class Accelerated(Fused):
     def on_kernels(self, *args: Any, **kwargs: Any) -> Tensor | None:
         """Runs a call of PyG's `forward` on our kernels, mostly by giving it a `Route`. None falls back to PyG."""
         raise NotImplementedError
+
+    def skipped_code(self) -> list[Place]:
+        """The places of the functions that our kernels stand in for."""
+        return places_of(type(self), type(self.aggr_module))
 
     def obstacle(self) -> str:
         """Returns why the layer in its present state cannot run on our kernels, or "" if it can."""
