@@ -44,7 +44,7 @@ def test_a_patch_takes_effect_once_in_a_step(on_device, monkeypatch, patch, name
 @pytest.mark.parametrize(("owner", "name"), [(F, "elu"), (F, "normalize"), (torch.Tensor, "tanh")])
 def test_so_it_does_in_messages(on_device, monkeypatch, owner, name, patch, is_compiled):
     monkeypatch.setattr(owner, name, patch(getattr(owner, name)))
-    make = written(lambda layer, i, j, e: F.normalize(F.elu(i - j)).tanh() * layer.scale)
+    make = written(lambda layer, i, j, e: F.normalize(F.elu(i * j)).tanh() * layer.scale)
     plain, ours = pair(make, on_device)
     if is_compiled:
         plain, ours = (torch.compile(each, backend=BACKEND) for each in (plain, ours))
