@@ -1,5 +1,6 @@
 """The store, and what dispatch makes of its records."""
 
+import itertools
 import sqlite3
 from contextlib import closing
 
@@ -174,3 +175,18 @@ def test_a_case_is_a_neighbour_once_and_from_the_model_most_like_this_one(path, 
     found = nearest(path, device.gpu, record.case, {}, 16)
     assert [each.subject.records for each in found] == [own, [like], [unlike]]
     assert 0 == found[0].distance < found[1].distance < found[2].distance
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_merge_keeps_the_newest_records_of_an_own_kernel_in_any_order(path, record, order):
+    shipped = [record.model_copy(update={"date": f"2030-01-0{day}"}) for day in (1, 2, 3)]
+    own = [each.model_copy(update={"kernel": "mine", "source_hash": f"own-{each.date}"}) for each in shipped[:2]]
+    for day in order:
+        merged = store.merge_into(path, [*own[day : day + 1], shipped[day]])
+    assert {(each.kernel, each.date) for each in merged} == {("mine", "2030-01-02"), (record.kernel, "2030-01-03")}
+
+
+def test_a_merge_orders_records_from_other_time_zones_by_their_times(path, record):
+    east = record.model_copy(update={"date": "2030-01-05", "measured_at": "2030-01-04T16:00:00+00:00"})
+    west = record.model_copy(update={"date": "2030-01-04", "measured_at": "2030-01-04T22:00:00+00:00"})
+    assert store.merge_into(path, [west], [east]) == [west]

@@ -47,7 +47,7 @@ class Record(BaseModel):
     default_us: float | None = None  # for a kernel on plain arrays, the default configuration's time in the same race
     passed_checks: str = ""  # for a kernel on plain arrays, identifies the checks that it passed
     legal_when: str = ""  # for a kernel on plain arrays, the condition on the sizes for its parameters to be legal
-    measured_at: str = ""  # the time in UTC, which orders the records of one date
+    measured_at: str = ""  # the time in UTC, by which a merge tells the newer record
 
     @property
     def case(self) -> Case:

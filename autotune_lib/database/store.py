@@ -101,20 +101,25 @@ def by_subject(records: Iterable[Record]) -> dict[Any, list[Record]]:
 def _best_of(sources: Iterable[Iterable[Record]]) -> list[Record]:
     """Keeps one set of records for each subject. It prefers measured to replayed, then newer, then a later source.
 
-    A user's sparse kernel that has no record in that set keeps those that it had, since it may not have raced.
+    A user's sparse kernel keeps its own best records, since it may not have raced in that set.
     """
 
-    def rank(records: list[Record]) -> tuple[bool, str, str]:
-        return max((each.origin == "measured", each.date, each.measured_at) for each in records)
+    def rank(records: list[Record]) -> tuple[bool, str]:
+        return max(
+            ((each.origin == "measured", each.measured_at or each.date) for each in records), default=(False, "")
+        )
+
+    def of_own(records: list[Record], kernel: str) -> list[Record]:
+        return [each for each in records if each.runs_own_sparse_kernel and each.kernel == kernel]
 
     chosen: dict[Any, list[Record]] = {}
     for source in sources:
         for subject, records in by_subject(source).items():
             older, newer = sorted((chosen.get(subject, records), records), key=rank)
-            raced = {each.kernel for each in newer if each.runs_own_sparse_kernel}
-            chosen[subject] = newer + [
-                each for each in older if each.runs_own_sparse_kernel and each.kernel not in raced
-            ]
+            for kernel in dict.fromkeys(each.kernel for each in older if each.runs_own_sparse_kernel):
+                if rank(kept := of_own(older, kernel)) > rank(outdated := of_own(newer, kernel)):
+                    newer = [each for each in newer if each not in outdated] + kept
+            chosen[subject] = newer
     return [record for records in chosen.values() for record in records]
 
 

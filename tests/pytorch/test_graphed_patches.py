@@ -15,10 +15,12 @@ import pytest
 import autotune_lib as at
 from tests.pytorch.cases import torch
 from tests.pytorch.layers import LAYERS, inputs, pair
-from tests.pytorch.steps import F, nn, on_mask, sage, stepping, train_alike, whole
+from tests.pytorch.steps import F, nn, on_mask, sage, small_graphs, stepping, train_alike, whole
 from tests.pytorch.test_patches import PATCHES, doubled
 
 pytestmark = [pytest.mark.usefixtures("real_replays"), pytest.mark.filterwarnings("ignore:The usage of")]
+
+Parameter = torch.nn.Parameter
 
 
 def assert_followed(step, plain, patch, may_wait=False):
@@ -57,6 +59,7 @@ USES = {
     "inherited method": (torch.nn.Tanh(), lambda: doubling(torch.nn.Tanh, "__call__")),
     "module of the step": (lambda x: torch.nn.Tanh()(x), lambda: doubling(torch.nn.Tanh, "forward")),
     "tensor's method": (lambda x: x.cos(), lambda: doubling(torch.Tensor, "cos")),
+    "parameter's method": (lambda x: Parameter(x, False).cos(), lambda: doubling(Parameter, "cos")),
     "operator": (lambda x: x + x, lambda: doubling(torch.Tensor, "__add__")),
     "numpy": (lambda x: x * float(np.sqrt(2)), lambda: mock.patch.object(np, "sqrt", np.square)),
     "constant": (lambda x: x * math.pi, lambda: mock.patch.object(math, "pi", 3)),
@@ -136,3 +139,45 @@ def test_what_a_step_does_not_use_keeps_it_from_no_replay(on_device, monkeypatch
     monkeypatch.setattr(F, "silu", F.relu)
     np.random.rand(), random.random()
     assert step().tolist() == [3, 3] and not step.why_not
+
+
+@pytest.mark.parametrize("where", ["around", "inside"])
+def test_a_setting_that_a_patched_optimizer_reads(on_device, monkeypatch, where):
+    sgd, settings = importlib.import_module("torch.optim.sgd"), SimpleNamespace()
+    torch.optim.SGD([torch.ones(1)])  # the first one gives its class another `step`
+    usual_step, usual_sgd = sgd.SGD.step, sgd.sgd
+
+    def step(self):
+        torch.nn.utils.clip_grad_value_(self.param_groups[0]["params"], settings.limit)
+        return usual_step(self)
+
+    def scaled(*given, lr, **named):
+        return usual_sgd(*given, lr=lr * settings.limit, **named)
+
+    def between(number, *_):
+        settings.limit = 1.0 if number < 7 else 0.001
+
+    monkeypatch.setattr(*((sgd.SGD, "step", step) if where == "around" else (sgd, "sgd", scaled)))
+    reasons = train_alike(on_device, whole(on_device, 14), stepping(on_mask), sage, partial(sgd.SGD, lr=0.1), between)
+    assert not reasons[6] and reasons[7] and not reasons[-1]
+
+
+@pytest.mark.parametrize("module", ["nn.pool.glob", "utils"])
+def test_a_patch_of_what_pools(on_device, module):
+    (batch,) = small_graphs(on_device, 1)
+
+    def step(batch):
+        return nn.global_add_pool(batch.x, batch.batch)
+
+    graphed = at.graphed(step)
+    assert [graphed(batch) for _ in range(6)] and not graphed.why_not
+    with doubling(importlib.import_module(f"torch_geometric.{module}"), "scatter"):
+        torch.testing.assert_close([graphed(batch) for _ in range(6)], [step(batch)] * 6)
+
+
+def test_a_counter_of_torch_s_own_is_no_change(on_device):
+    def loss_of(model, data):
+        (out := model(data.x, data.edge_index)).register_hook(lambda grad: grad.clamp(-0.01, 0.01))
+        return F.cross_entropy(out, data.y)
+
+    assert not train_alike(on_device, whole(on_device), stepping(loss_of))[-1]

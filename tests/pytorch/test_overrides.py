@@ -2,6 +2,7 @@
 
 import pytest
 
+import autotune_lib as at
 from tests.pytorch.cases import BACKEND, torch
 from tests.pytorch.layers import assert_alike, pair
 from tests.pytorch.own_layers import arguments, written
@@ -58,3 +59,49 @@ def test_messages_in_a_program_that_torch_has_left_to_python(on_device):
     with FlopCounterMode(display=False):
         program(*given)
     assert_alike(plain, program, *given)
+
+
+def test_one_of_torch_s_functions_in_the_place_of_another(on_device, monkeypatch):
+    x, relu = torch.tensor([-1.0, 2.0], device=on_device), F.relu
+    for other in (F.silu, F.gelu):
+        monkeypatch.setattr(F, "relu", other)
+        assert at.graphed(relu)(x).tolist() == [0, 2]
+
+
+def test_a_patched_activation_leaves_a_step_padded(on_device, monkeypatch):
+    monkeypatch.setattr(F, "relu", bare(F.relu))
+    assert not train_alike(on_device, sampled(on_device), stepping(on_seeds))[-1]
+
+
+@torch.compiler.disable
+def uncompiled(x):
+    return x.tanh()
+
+
+class Gated(torch.nn.Module):
+    def __init__(self, rounds):
+        super().__init__()
+        self.conv, self.skip = nn.SAGEConv(WIDTH, CLASSES), torch.nn.Linear(WIDTH, CLASSES)
+        self.norm, self.rounds = torch.nn.BatchNorm1d(CLASSES), rounds
+
+    def forward(self, x, edge_index):
+        h, gate = self.norm(self.conv(x, edge_index)), self.skip(x)
+        for _ in range(self.rounds):
+            h = uncompiled(h) * gate + gate
+        return (h * gate + gate).relu()
+
+
+@pytest.mark.parametrize("rounds", [0, 2])
+@pytest.mark.parametrize(("batches", "loss"), [(whole, on_mask), (sampled, on_seeds)])
+def test_a_compiled_step_with_and_without_graph_breaks(on_device, batches, loss, rounds):
+    """A break in a loop leaves the whole `forward` to Python."""
+
+    def prepare(model):
+        return torch.compile(at.accelerate(model), backend=BACKEND, fullgraph=not rounds)
+
+    assert not train_alike(on_device, batches(on_device), stepping(loss), lambda: Gated(rounds), prepare=prepare)[-1]
+
+
+def test_a_loss_in_the_compiled_program(on_device):
+    step = stepping(torch.compile(on_seeds, backend=BACKEND))
+    assert not train_alike(on_device, sampled(on_device), step)[-1]

@@ -74,7 +74,7 @@ class LibraryState:
         self._functions, self._parts = list[FunctionType](), list[str]()
         for (_, name), space in code.library_globals.items():
             self._watch(space.get("__name__", ""), space, name)
-        for each in (torch.Tensor, *code.library_classes.values()):
+        for each in (torch.nn.Parameter, *code.library_classes.values()):
             self.add(each)
 
     def values_now(self) -> Iterator[Any]:
@@ -113,7 +113,7 @@ class LibraryState:
         if function := _library_function(value):
             return function.__code__ in self._code.seen
         is_constant = isinstance(value, VALUES) and (name.isupper() or not name.startswith("_"))
-        return is_constant or _is_code(value) or name in self._code.lines
+        return _is_code(value) or name in self._code.lines or (is_constant and not self._code.assigns(name))
 
     def _watch(self, owner: str, space: dict[str, Any], name: str, is_skipped: bool = False) -> None:
         value, key, path = space.get(name), (id(space), name), f"{owner}.{name}"

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from autotune_lib.integrations.torch.overrides import as_called
+from autotune_lib.integrations.torch.overrides import as_called, never_compiled_alone
 
 _CLASSIFYING = (functional.cross_entropy, functional.nll_loss)
 _DISTANCES = (functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss)
@@ -51,9 +51,9 @@ def mask_in(index: Any) -> Tensor | None:
 
 @contextmanager
 def pooling_by(function: Callable[..., Tensor]) -> Iterator[None]:
-    """Makes PyG's global pooling call `function` in place of `scatter`."""
+    """Makes PyG's global pooling call `function` in place of `scatter`, unless the user has patched that."""
     module: Any = sys.modules.get("torch_geometric.nn.pool.glob")
-    if module is None:
+    if module is None or module.scatter is not sys.modules["torch_geometric.utils"].scatter:
         yield
         return
     usual, module.scatter = module.scatter, function
@@ -104,6 +104,7 @@ class Masking(TorchFunctionMode):
             return scatter(x, index, dim, graphs, reduce)
         return scatter(x, torch.where(axis.is_real, index, graphs), dim, graphs + 1, reduce).narrow(dim, 0, graphs)
 
+    @never_compiled_alone
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         function, kwargs = as_called(function, args, kwargs)
         result = self.masked(function, args, kwargs)
@@ -122,7 +123,7 @@ class Masking(TorchFunctionMode):
             return None if ids is None else function(args[0], args[1], ids)
         if function is functional.batch_norm:
             axis = self.axis_of(args[0])
-            return _batch_norm(axis, *args, **kwargs) if axis and kwargs["training"] and args[0].dim() == 2 else None
+            return _batch_norm(axis, *args, **kwargs) if axis and args[0].dim() == 2 else None
         if function in LOSSES and (axis := self.axis_of(args[0])):
             return _loss(axis, function, *args, **kwargs)
         if (function in _MEANS or function in _SUMS) and args and (axis := self.axis_of(args[0])):
@@ -163,26 +164,39 @@ def _reduced(axis: Axis, is_mean: bool, x: Tensor, dim: Any = None, keepdim: boo
 
 
 def _loss(axis: Axis, function: Any, x: Tensor, target: Tensor, **kwargs: Any) -> Tensor | None:
-    reduction = kwargs["reduction"]
+    reduction = kwargs.get("reduction", "mean")
     if kwargs.get("size_average") is not None or kwargs.get("reduce") is not None:
         return None
     if function in _CLASSIFYING and not target.is_floating_point():
         is_real = axis.is_real.view(-1, *[1] * (target.dim() - 1))
-        return function(x, torch.where(is_real, target, kwargs["ignore_index"]), **kwargs)
+        return function(x, torch.where(is_real, target, kwargs.get("ignore_index", -100)), **kwargs)
     divides_by_weights = function in _DISTANCES and kwargs.get("weight") is not None
     if reduction == "none" or x.shape != target.shape or divides_by_weights:
         return None
     return _reduced(axis, reduction == "mean", function(x, target, **{**kwargs, "reduction": "none"}))
 
 
-def _batch_norm(axis: Axis, x: Tensor, mean: Any, variance: Any, **kwargs: Any) -> Tensor:
+def _batch_norm(
+    axis: Axis,
+    x: Tensor,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor | None:
+    """It has the parameters of torch's function, since torch.compile passes a call on as it was written."""
+    if not training:
+        return None
     wide = axis.zeroed(x).to(torch.promote_types(x.dtype, torch.float32))
     own_mean = wide.sum(0) / axis.count
     centred = axis.zeroed(wide - own_mean)
     squares = (centred * centred).sum(0)
-    if mean is not None:
-        mean.lerp_(own_mean.detach().to(mean.dtype), kwargs["momentum"])
-        variance.lerp_((squares.detach() / (axis.count - 1)).to(variance.dtype), kwargs["momentum"])
-    factor, weight, bias = (squares / axis.count + kwargs["eps"]).rsqrt(), kwargs["weight"], kwargs["bias"]
+    if running_mean is not None:
+        running_mean.lerp_(own_mean.detach().to(running_mean.dtype), momentum)
+        running_var.lerp_((squares.detach() / (axis.count - 1)).to(running_var.dtype), momentum)
+    factor = (squares / axis.count + eps).rsqrt()
     y = centred * (factor if weight is None else factor * weight)
     return (y if bias is None else y + bias).to(x.dtype)

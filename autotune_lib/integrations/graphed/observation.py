@@ -23,6 +23,7 @@ from autotune_lib.integrations.graphed.lines import callers, is_library, module_
 from autotune_lib.integrations.graphed.masking import mask_in, pooling_by, scatter
 from autotune_lib.integrations.graphed.python_state import STEPPERS
 from autotune_lib.integrations.graphed.step_code import Code
+from autotune_lib.integrations.graphed.steppers import is_torchs_optimizer
 from autotune_lib.integrations.torch.capturing import rehearsing
 from autotune_lib.integrations.torch.functions import PASSING_ON, name_of, storage_of, tensors_in, written_by
 from autotune_lib.integrations.torch.overrides import as_called
@@ -50,6 +51,13 @@ def _is_skipped(code: CodeType, module: str) -> bool:
         calls_back = module.startswith(_CALLING_BACK) or code in PASSING_ON
         return code.co_name in ("_note", "_obstacle") or not calls_back
     return code.co_name == "_find_and_load"
+
+
+def _stepper_of(frame: FrameType) -> Any:
+    """The optimizer or scheduler whose `step` this is, if any. A patch around one of torch's is the step's own code."""
+    if frame.f_code.co_name != "step" or not isinstance(stepper := frame.f_locals.get("self"), STEPPERS):
+        return None
+    return None if is_torchs_optimizer(stepper) and not is_library(frame.f_globals) else stepper
 
 
 def _draws() -> tuple[Any, ...]:
@@ -83,7 +91,7 @@ class Observation(TorchFunctionMode):
         self._moved: set[int] = set()
         self._stream: int | None = None
         self._skipped: FrameType | None = None  # the call whose Python is not being watched
-        self._is_stepping = False  # in an optimizer or a scheduler, whose tensors are not watched either
+        self._stepper: Any = None  # the optimizer or scheduler that is at work, whose tensors are not watched either
 
     def run(self, step: Callable[..., Any], reads: Reads, restore_profiler: Callable[[], None]) -> Any:
         (args, kwargs), draws = self._arguments.given, _draws()
@@ -133,14 +141,14 @@ class Observation(TorchFunctionMode):
     def _event(self, frame: FrameType, event: str, called: Any) -> None:
         if self._skipped:
             if event == "return" and frame is self._skipped:
-                self._skipped, self._is_stepping = None, False
-            elif event == "call" and self._is_stepping and module_of(frame).startswith("torch.optim."):
-                self._code.add_library(frame)
+                self._skipped = self._stepper = None
+            elif event == "call" and is_torchs_optimizer(self._stepper):
+                self._note_in_optimizer(frame)
         elif event == "call":
-            if frame.f_code.co_name == "step" and isinstance(stepper := frame.f_locals.get("self"), STEPPERS):
-                self.steppers[id(stepper)], self._skipped, self._is_stepping = stepper, frame, True
-                if is_library(frame.f_globals):
-                    self._code.add_library(frame)
+            if (stepper := _stepper_of(frame)) is not None:
+                self.steppers[id(stepper)], self._skipped, self._stepper = stepper, frame, stepper
+                if is_torchs_optimizer(stepper):
+                    self._note_in_optimizer(frame)
                 if frame.f_locals.get("closure") is not None:
                     self._refuse("gives the optimizer a closure")
             elif _is_skipped(frame.f_code, module_of(frame)):
@@ -157,6 +165,13 @@ class Observation(TorchFunctionMode):
             if is_in_any_code or (is_outside and not is_library(frame.f_globals)):
                 self._refuse(f"calls `{called.__name__}`, which a replay would leave out")
 
+    def _note_in_optimizer(self, frame: FrameType) -> None:
+        """One of torch's optimizers may become a part of the graph, and with it any patch of its code."""
+        if module_of(frame).startswith("torch.optim."):
+            self._code.add_library(frame)
+        elif not is_library(frame.f_globals):
+            self._code.add(frame)
+
     def _pooled(self, x: Tensor, index: Tensor, dim: int = 0, dim_size: Any = None, reduce: str = "sum") -> Tensor:
         if dim_size is None and self._is_members(index):
             with torch._C.DisableTorchFunction():
@@ -169,7 +184,7 @@ class Observation(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         function, kwargs = as_called(function, args, kwargs)
         result = function(*args, **kwargs)
-        if not self._is_stepping:
+        if self._stepper is None:
             self._note(function, args, kwargs, result)
         return result
 

@@ -118,7 +118,7 @@ class PaddingRules(Masking):
         given, (function, kwargs) = function, as_called(function, args, kwargs)
         name = name_of(function).strip("_")
         padded = [each for each in tensors_in(args, kwargs) if self._padded(each)]
-        if padded and function is not given:
+        if padded and function is not given and name in _READING_IDS:
             self._refuse(f"calls `{name}`, which has been replaced")
         if not padded or name_of(function) in _DESCRIBING:
             return super().__torch_function__(function, types, args, kwargs)

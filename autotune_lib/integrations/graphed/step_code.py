@@ -58,7 +58,8 @@ class Code:
         if (code := frame.f_code) in self.seen:
             return
         self.seen.add(code)
-        if not (module := module_of(frame)).startswith(_COMPUTING) or module.startswith(_PLUMBING):
+        module = module_of(frame)
+        if module != "torch._tensor" and (module.startswith(_PLUMBING) or not module.startswith(_COMPUTING)):
             return
         spaces = [frame.f_globals]
         if isinstance(owner := frame.f_globals.get(code.co_qualname.partition(".")[0]), type):
@@ -68,6 +69,11 @@ class Code:
                 self.library_globals[id(space), name] = space
                 if isinstance(inner := space[name], ModuleType) and all(vars(inner) is not each for each in spaces):
                     spaces.append(vars(inner))
+
+    def assigns(self, name: str) -> bool:
+        """Whether any of the code sets an attribute or a global of this name."""
+        instructions = (each for code in self.seen if name in code.co_names for each in dis.get_instructions(code))
+        return any(each.argval == name and each.opname in ("STORE_ATTR", "STORE_GLOBAL") for each in instructions)
 
     def roots(self) -> dict[str, Any]:
         """What the code reads that is not among its globals."""

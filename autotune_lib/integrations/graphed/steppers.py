@@ -19,13 +19,17 @@ def _settings(optimizer: optim.Optimizer) -> list[Any]:
     ]
 
 
+def is_torchs_optimizer(stepper: Any) -> bool:
+    return isinstance(stepper, optim.Optimizer) and type(stepper).__module__.startswith("torch.optim")
+
+
 class Steppers:
     def __init__(self) -> None:
         self._first_settings = WeakKeyDictionary[optim.Optimizer, list[Any] | None]()  # None once they have changed
 
     def is_in_graph(self, stepper: Any) -> bool:
         """Whether it is one of torch's optimizers that count their steps on the GPU, and its settings never change."""
-        if not (isinstance(stepper, optim.Optimizer) and type(stepper).__module__.startswith("torch.optim")):
+        if not is_torchs_optimizer(stepper):
             return False
         if self._first_settings.setdefault(stepper, settings := _settings(stepper)) != settings:
             self._first_settings[stepper] = None

@@ -21,7 +21,7 @@ from autotune_lib.integrations.messages.calls import with_values
 from autotune_lib.integrations.messages.evaluation import Copies, for_each_edge
 from autotune_lib.integrations.messages.values import Bypassed, Leaf, Value
 from autotune_lib.integrations.torch.checkpoints import saving_hooks
-from autotune_lib.integrations.torch.overrides import as_called
+from autotune_lib.integrations.torch.overrides import as_called, never_compiled_alone
 
 _PROPERTIES = (
     "shape",
@@ -201,6 +201,7 @@ class Lazy(Tensor):
     state: State
 
     @classmethod
+    @never_compiled_alone
     def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
         function, named = as_called(function, arguments, named)
         if function not in ABOUT_ITS_FORM:

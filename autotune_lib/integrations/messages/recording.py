@@ -20,7 +20,7 @@ from autotune_lib.integrations.messages.lazy import ABOUT_ITS_FORM, Lazy, Settin
 from autotune_lib.integrations.messages.values import Unfit, Value
 from autotune_lib.integrations.torch.functions import passes_on, tensors_in, written_by
 from autotune_lib.integrations.torch.operator import is_traced, is_transformed
-from autotune_lib.integrations.torch.overrides import as_called
+from autotune_lib.integrations.torch.overrides import as_called, never_compiled_alone
 
 _APPLY = torch.autograd.Function.apply.__code__
 
@@ -47,7 +47,7 @@ class Recording(Fusing):
         super().__init__(least_numbers, announced, is_compiled=False)
         self._setting, self._states = Setting(self.copies), weakref.WeakSet[State]()
 
-    @torch.compiler.disable  # or a frame that torch.compile has left to Python would have this mode compiled
+    @never_compiled_alone
     @passes_on
     def run(self, function: Callable[[], Any]) -> Any:
         self.active.recording = self

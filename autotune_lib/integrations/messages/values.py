@@ -14,7 +14,7 @@ from autotune_lib.generators.messages.kernels import EDGE, NUMBER, SHARED
 from autotune_lib.generators.messages.terms import Term, leaves_of, with_leaves
 from autotune_lib.integrations.messages.sides import Sides
 from autotune_lib.integrations.torch.functions import storage_of
-from autotune_lib.integrations.torch.overrides import as_called
+from autotune_lib.integrations.torch.overrides import as_called, never_compiled_alone
 
 _BYPASSED = "this message was fused, and has no gradient: call its requires_grad_() before you use it"
 _WATCHES = (Tensor.register_hook, Tensor.retain_grad)
@@ -60,6 +60,7 @@ class Bypassed(Tensor):
         tensor.__class__ = cls
 
     @classmethod
+    @never_compiled_alone
     def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
         given, (function, named) = function, as_called(function, arguments, named)
         asked = arguments[1] if given is torch.autograd.grad else arguments[:1] * (function in _WATCHES)

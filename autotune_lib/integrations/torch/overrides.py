@@ -1,34 +1,49 @@
-"""Mends the call that torch hands to a mode or a tensor subclass. torch.compile traces this file.
+"""Makes a mode or a tensor subclass run the call that was made. torch.compile traces this file.
 
 A function of torch reports itself as whatever its name holds now. That may be a user's patch which has just called it,
 and which would take effect twice if it were called again. Some also leave an argument out, as `l1_loss` does `weight`.
 """
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, MethodWrapperType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.overrides import handle_torch_function
 
 _COMPILED = {BuiltinFunctionType, MethodDescriptorType, MethodWrapperType}
 _HANDLING = handle_torch_function.__code__
+_SKIP = eval_frame._FrameAction.SKIP
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def never_compiled_alone(function: _Function) -> _Function:
+    """torch.compile may trace it as a part of a program, but leaves it and all it calls to Python anywhere else.
+
+    As a program of its own, a `__torch_function__` would run the graph of one tensor method for another.
+    """
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(_SKIP, _SKIP))
+    return function
 
 
 def as_called(function: Any, args: Any, kwargs: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
     """Returns the function that was really called, and all its keywords. Call it straight from `__torch_function__`."""
     kwargs = kwargs or {}
-    if torch.compiler.is_dynamo_compiling() or type(function) in _COMPILED:
+    if torch.compiler.is_dynamo_compiling():
         return function, kwargs
     caller: Any = sys._getframe(2)
     if caller.f_code is not _HANDLING:
-        return function if _is_torchs(function) else _method_under(function), kwargs
+        return function if type(function) in _COMPILED or _is_torchs(function) else _method_under(function), kwargs
     called, code = caller.f_back, caller.f_back.f_code
     if code.co_freevars or not _is_in_torch(called.f_globals):
         return function, kwargs
-    if getattr(function, "__code__", None) is not code and not _is_torchs(function):
-        function = _function_of(code, called.f_globals["__name__"])
+    if getattr(function, "__code__", None) is not code:
+        has_its_name = any(space.get(code.co_name) is function for space in (called.f_globals, vars(torch.Tensor)))
+        if has_its_name or not (type(function) in _COMPILED or _is_torchs(function)):
+            function = _function_of(code, called.f_globals["__name__"])
     keywords = code.co_varnames[min(len(args), code.co_argcount) : code.co_argcount + code.co_kwonlyargcount]
     return function, kwargs | {name: called.f_locals[name] for name in keywords if name not in kwargs}
 
