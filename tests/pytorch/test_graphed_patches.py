@@ -60,6 +60,7 @@ USES = {
     "module of the step": (lambda x: torch.nn.Tanh()(x), lambda: doubling(torch.nn.Tanh, "forward")),
     "tensor's method": (lambda x: x.cos(), lambda: doubling(torch.Tensor, "cos")),
     "parameter's method": (lambda x: Parameter(x, False).cos(), lambda: doubling(Parameter, "cos")),
+    "name from a setting": (lambda x: getattr(F, "GELU".lower())(x), lambda: doubling(F, "gelu")),
     "operator": (lambda x: x + x, lambda: doubling(torch.Tensor, "__add__")),
     "numpy": (lambda x: x * float(np.sqrt(2)), lambda: mock.patch.object(np, "sqrt", np.square)),
     "constant": (lambda x: x * math.pi, lambda: mock.patch.object(math, "pi", 3)),

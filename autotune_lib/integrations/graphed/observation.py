@@ -160,6 +160,7 @@ class Observation(TorchFunctionMode):
         elif event == "c_call":
             owner = called.__self__ if isinstance(called.__self__, type) else type(called.__self__)
             name, module = called.__name__, called.__module__ or owner.__module__
+            self._code.add_built_in(frame, name)
             is_outside = called is print or module in _OUTSIDE or name in ("now", "utcnow", "today")
             is_in_any_code = name == "urandom" or (name == "write" and module_of(frame) == "logging")
             if is_in_any_code or (is_outside and not is_library(frame.f_globals)):

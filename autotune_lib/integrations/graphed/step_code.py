@@ -70,6 +70,12 @@ class Code:
                 if isinstance(inner := space[name], ModuleType) and all(vars(inner) is not each for each in spaces):
                     spaces.append(vars(inner))
 
+    def add_built_in(self, frame: FrameType, name: str) -> None:
+        """Notes a function in C that the user's code calls, and may have found by a name that it does not spell."""
+        if frame.f_code in self.own and name not in self.lines:
+            self.names.add(name)
+            self.lines[name] = frame.f_code.co_filename, frame.f_lineno
+
     def assigns(self, name: str) -> bool:
         """Whether any of the code sets an attribute or a global of this name."""
         instructions = (each for code in self.seen if name in code.co_names for each in dis.get_instructions(code))
