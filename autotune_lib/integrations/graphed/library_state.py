@@ -127,8 +127,8 @@ class LibraryState:
             self._parts += (parts := [each for each in _PARTS if getattr(function, each)])
             self._functions += [function] * len(parts)
             self._facts[key] += [id(getattr(function, each)) for each in parts]
-            for keyword in function.__kwdefaults__ or ():
-                self._watch(path, function.__kwdefaults__ or {}, keyword)
+            for keyword in (defaults := function.__kwdefaults__ or {}):
+                self._watch(path, defaults, keyword)
         if isinstance(value, ModuleType) and name not in self._code.lines:
             return
         if not (_is_from_library(value) or _is_seen_in_use(value) or isinstance(value, VALUES)):

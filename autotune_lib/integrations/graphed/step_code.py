@@ -3,6 +3,7 @@
 import dis
 import os
 import sys
+from functools import cache
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -14,6 +15,11 @@ _COMPUTING = ("torch", "numpy")
 _PLUMBING = tuple(
     f"torch.{n}" for n in ("_", "accelerator", "autograd", "compiler", "fx", "jit", "overrides", "profiler")
 )
+
+
+@cache
+def _assigned_by(code: CodeType) -> set[str]:
+    return {each.argval for each in dis.get_instructions(code) if each.opname in ("STORE_ATTR", "STORE_GLOBAL")}
 
 
 class Code:
@@ -78,8 +84,7 @@ class Code:
 
     def assigns(self, name: str) -> bool:
         """Whether any of the code sets an attribute or a global of this name."""
-        instructions = (each for code in self.seen if name in code.co_names for each in dis.get_instructions(code))
-        return any(each.argval == name and each.opname in ("STORE_ATTR", "STORE_GLOBAL") for each in instructions)
+        return any(name in _assigned_by(code) for code in self.seen if name in code.co_names)
 
     def roots(self) -> dict[str, Any]:
         """What the code reads that is not among its globals."""

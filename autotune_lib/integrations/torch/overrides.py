@@ -7,14 +7,21 @@ and which would take effect twice if it were called again. Some also leave an ar
 import sys
 from collections.abc import Callable
 from functools import cache
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, MethodWrapperType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
 from typing import Any, TypeVar
 
 import torch
 from torch._C._dynamo import eval_frame
 from torch.overrides import handle_torch_function
 
-_COMPILED = {BuiltinFunctionType, MethodDescriptorType, MethodWrapperType}
+_COMPILED = {BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType}
 _HANDLING = handle_torch_function.__code__
 _SKIP = eval_frame._FrameAction.SKIP
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -36,13 +43,13 @@ def as_called(function: Any, args: Any, kwargs: dict[str, Any] | None) -> tuple[
         return function, kwargs
     caller: Any = sys._getframe(2)
     if caller.f_code is not _HANDLING:
-        return function if type(function) in _COMPILED or _is_torchs(function) else _method_under(function), kwargs
+        return function if _is_torchs(function) else _method_under(function), kwargs
     called, code = caller.f_back, caller.f_back.f_code
     if code.co_freevars or not _is_in_torch(called.f_globals):
         return function, kwargs
     if getattr(function, "__code__", None) is not code:
         has_its_name = any(space.get(code.co_name) is function for space in (called.f_globals, vars(torch.Tensor)))
-        if has_its_name or not (type(function) in _COMPILED or _is_torchs(function)):
+        if has_its_name or not _is_torchs(function):
             function = _function_of(code, called.f_globals["__name__"])
     keywords = code.co_varnames[min(len(args), code.co_argcount) : code.co_argcount + code.co_kwonlyargcount]
     return function, kwargs | {name: called.f_locals[name] for name in keywords if name not in kwargs}
@@ -55,7 +62,7 @@ def _is_in_torch(namespace: dict[str, Any]) -> bool:
 def _is_torchs(function: Any) -> bool:
     """A wrapper can take over a function's names, but not its globals."""
     if type(function) is not FunctionType:
-        return type(function).__module__.startswith("torch._")
+        return type(function) in _COMPILED or type(function).__module__.startswith("torch._")
     inner = getattr(function, "__wrapped__", None)
     return _is_in_torch(function.__globals__) and (type(inner) is not FunctionType or _is_torchs(inner))
 
