@@ -1,5 +1,7 @@
 """Our modes of torch's functions run the call that was made, though torch may report another."""
 
+from functools import partialmethod
+
 import pytest
 
 import autotune_lib as at
@@ -38,6 +40,17 @@ def test_so_it_does_in_a_replay_with_a_mask(on_device, real_replays):
 def test_a_patch_takes_effect_once_in_a_step(on_device, monkeypatch, patch, name, batches, loss):
     monkeypatch.setattr(F, name, patch(getattr(F, name)))
     train_alike(on_device, batches(on_device), stepping(loss), lambda: nn.GIN(WIDTH, 4, 2, CLASSES, norm="batch_norm"))
+
+
+def with_a_factor(method):
+    return partialmethod(lambda tensor, factor: factor * method(tensor), factor=2)
+
+
+@pytest.mark.parametrize("patch", [bare, with_a_factor])
+@pytest.mark.parametrize(("batches", "loss"), [(whole, on_mask), (sampled, on_seeds)])
+def test_so_does_a_patch_to_a_tensor_method(on_device, monkeypatch, patch, batches, loss):
+    monkeypatch.setattr(torch.Tensor, "tanh", patch(torch.Tensor.tanh))
+    train_alike(on_device, batches(on_device), stepping(lambda model, batch: loss(model, batch).tanh()))
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])

@@ -6,7 +6,7 @@ and which would take effect twice if it were called again. Some also leave an ar
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partialmethod
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -68,7 +68,9 @@ def _is_torchs(function: Any) -> bool:
 
 
 def _method_under(patch: Any) -> Any:
-    name = next((name for name, each in vars(torch.Tensor).items() if each is patch), "")
+    """A `partialmethod` gives a new function at each lookup, which holds it as an attribute."""
+    held = [patch, *(each for each in getattr(patch, "__dict__", {}).values() if isinstance(each, partialmethod))]
+    name = next((name for name, each in vars(torch.Tensor).items() for one in held if each is one), "")
     return getattr(torch._C.TensorBase, name, patch)
 
 
