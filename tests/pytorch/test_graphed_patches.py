@@ -102,6 +102,13 @@ def test_a_change_inside_a_value(on_device, monkeypatch, part):
     assert not (after := step()).allclose(before) and after.allclose(step.__wrapped__())
 
 
+def test_a_closure_that_has_gone_keeps_no_later_call_plain(on_device):
+    x, step = torch.ones(2, device=on_device), at.graphed(lambda x, gain: F.elu(x) * gain)
+    with doubling(F, "elu"):
+        assert [step(x, 1) for _ in range(6)][-1].tolist() == [2, 2]
+    assert [step(x, 3) for _ in range(6)][-1].tolist() == [3, 3] and not step.why_not
+
+
 def test_a_mock_counts_every_call(on_device):
     x = torch.ones(2, device=on_device)
     step = at.graphed(lambda: F.elu(x))

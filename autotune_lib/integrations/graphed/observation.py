@@ -95,6 +95,7 @@ class Observation(TorchFunctionMode):
 
     def run(self, step: Callable[..., Any], reads: Reads, restore_profiler: Callable[[], None]) -> Any:
         (args, kwargs), draws = self._arguments.given, _draws()
+        self._code.latest.clear()
         # Compiled code would hide what it reads, and another thread's backward pass what that runs.
         with (
             torch.compiler.set_stance("force_eager"),

@@ -70,7 +70,7 @@ class PythonState:
             left += self._visit(path + "'" * (path in self.facts) * len(self.facts), value)
             self.hidden = self.hidden or path * (len(self.facts) + len(left) > _MOST_VALUES)
         inner = {each for own in code.own for each in own.co_consts if isinstance(each, CodeType)}
-        for unreached in code.own - self._functions - inner:
+        for unreached in (code.own & code.latest) - self._functions - inner:
             self.hidden = self.hidden or next((name for name in unreached.co_freevars if name != "__class__"), "")
         self._sized += self._libraries.sized
         self._dense = list(filter(_has_address, self.tensors))

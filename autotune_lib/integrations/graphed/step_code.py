@@ -29,6 +29,7 @@ class Code:
         self.names: set[str] = set()
         self.seen: set[CodeType] = set()
         self.own: set[CodeType] = set()  # the user's
+        self.latest: set[CodeType] = set()  # what the latest watched call has run
         self.lines: dict[str, tuple[str, int | None]] = {}  # where the user's code writes a name, or else reads it
         self.globals: Globals = {}  # those that the user's code reads
         self.library_globals: Globals = {}
@@ -41,7 +42,8 @@ class Code:
         return len(self.names) + len(self.own)
 
     def add(self, frame: FrameType) -> None:
-        if (code := frame.f_code) in self.seen:
+        self.latest.add(code := frame.f_code)
+        if code in self.seen:
             return
         self.names.update(code.co_names, (each for each in code.co_consts if isinstance(each, str) and len(each) < 40))
         if is_library(frame.f_globals):
