@@ -6,7 +6,7 @@ import math
 import random
 import sys
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -20,7 +20,7 @@ from tests.pytorch.test_patches import PATCHES, doubled
 
 pytestmark = [pytest.mark.usefixtures("real_replays"), pytest.mark.filterwarnings("ignore:The usage of")]
 
-Parameter = torch.nn.Parameter
+Parameter, SEQUENTIAL, GAIN = torch.nn.Parameter, nn.Sequential("x", [(F.relu, "x -> x")]), 1
 
 
 def assert_followed(step, plain, patch, may_wait=False):
@@ -61,6 +61,16 @@ USES = {
     "tensor's method": (lambda x: x.cos(), lambda: doubling(torch.Tensor, "cos")),
     "parameter's method": (lambda x: Parameter(x, False).cos(), lambda: doubling(Parameter, "cos")),
     "name from a setting": (lambda x: getattr(F, "GELU".lower())(x), lambda: doubling(F, "gelu")),
+    "layer from a setting": (
+        lambda x: getattr(torch.nn, "tanh".title())()(x),
+        lambda: mock.patch.object(torch.nn, "Tanh", torch.nn.Sigmoid),
+    ),
+    "pooling from a setting": (
+        lambda x: getattr(nn, "GLOBAL_MEAN_POOL".lower())(x[:, None], None),
+        lambda: mock.patch.object(nn, "global_mean_pool", nn.global_add_pool),
+    ),
+    "function in a Sequential": (SEQUENTIAL, lambda: mock.patch.object(SEQUENTIAL, "module_0", F.gelu)),
+    "global in a formula": (lambda x: x * eval("GAIN"), lambda: mock.patch(f"{__name__}.GAIN", 3)),
     "operator": (lambda x: x + x, lambda: doubling(torch.Tensor, "__add__")),
     "numpy": (lambda x: x * float(np.sqrt(2)), lambda: mock.patch.object(np, "sqrt", np.square)),
     "constant": (lambda x: x * math.pi, lambda: mock.patch.object(math, "pi", 3)),
@@ -74,6 +84,34 @@ USES = {
 def test_whatever_the_step_calls_or_reads(on_device, use):
     (function, patch), x = USES[use], torch.tensor([-1.0, 2.0], device=on_device)
     assert_followed(partial(function, x), partial(function, x), patch())
+
+
+@pytest.mark.parametrize("kind", ["object", "class", "object's class", "slots", "module"])
+def test_a_setting_whose_name_is_computed(on_device, kind):
+    settings, x = type("Settings", (), {}), torch.ones(2, device=on_device)
+    owner = {"object": settings(), "slots": type("Slots", (), {"__slots__": ["gain"]})(), "module": ModuleType("own")}
+    (owner := owner.get(kind, settings)).gain = 1
+    reader = settings() if kind == "object's class" else owner
+
+    def step():
+        return x * getattr(reader, "GAIN".lower())
+
+    assert_followed(step, step, mock.patch.object(owner, "gain", 3))
+
+
+def test_a_step_that_looks_into_its_globals_runs_plainly(on_device):
+    x = torch.ones(2, device=on_device)
+    step = at.graphed(lambda: x * globals()["GAIN"])
+    assert [step() for _ in range(6)] and "calls `globals`" in step.why_not
+
+
+@pytest.mark.parametrize("view", [lambda data: data[:1], torch.t], ids=["part", "transpose"])
+def test_a_tensor_that_becomes_a_view_of_itself(on_device, view):
+    x = torch.arange(4.0, device=on_device).view(2, 2)
+    step = at.graphed(lambda: x + 1)
+    assert [step() for _ in range(6)] and not step.why_not
+    x.data = view(x.data)
+    assert step().equal(x + 1)
 
 
 @pytest.mark.parametrize("part", ["defaults", "code", "object", "bound object", "library's constant"])

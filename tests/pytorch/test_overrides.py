@@ -115,6 +115,25 @@ def test_a_compiled_step_with_and_without_graph_breaks(on_device, batches, loss,
     assert not train_alike(on_device, batches(on_device), stepping(loss), lambda: Gated(rounds), prepare=prepare)[-1]
 
 
-def test_a_loss_in_the_compiled_program(on_device):
-    step = stepping(torch.compile(on_seeds, backend=BACKEND))
-    assert not train_alike(on_device, sampled(on_device), step)[-1]
+SPELLINGS = {
+    "on seeds": lambda out, batch: F.cross_entropy(out[: batch.batch_size], batch.y[: batch.batch_size]),
+    "options by place": lambda out, batch: F.binary_cross_entropy_with_logits(
+        out, batch.x[:, :CLASSES].sigmoid(), None
+    ),
+    "all by name": lambda out, batch: F.cross_entropy(input=out, target=batch.y),
+    "NumPy's names": lambda out, batch: out.square().sum(axis=1, keepdims=True).mean(axis=0).sum(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_loss_in_the_compiled_program(on_device, spelling):
+    loss = SPELLINGS[spelling]
+    program = torch.compile(lambda model, b: loss(model(b.x, b.edge_index), b), backend=BACKEND, fullgraph=True)
+    assert not train_alike(on_device, sampled(on_device), stepping(program))[-1]
+
+
+def test_a_call_with_only_keywords_beside_a_mask(on_device):
+    def loss_of(model, data):
+        return on_mask(model, data) * F.one_hot(input=data.y, num_classes=CLASSES).sum()
+
+    assert not train_alike(on_device, whole(on_device), stepping(loss_of))[-1]

@@ -92,7 +92,8 @@ class LibraryState:
         if isinstance(owner, type):
             names = [name for name, each in space.items() if name in self._code.names or _is_code(each)]
         else:
-            names = [name for name in space if name in self._code.lines]
+            computes = self._code.computes_names
+            names = [name for name, each in space.items() if name in self._code.lines or (computes and self._ran(each))]
         self._paths[key], self._facts[key] = f"{owner.__name__}.__dict__", names
         self.sized.append(space)
         for name in names:
@@ -108,6 +109,11 @@ class LibraryState:
         for owner, name, _ in getattr(type(layer), "skipped_code", lambda _: ())(layer):
             if holder := next((each for each in getattr(owner, "__mro__", [owner]) if name in vars(each)), None):
                 self._watch(holder.__name__, space_of(holder), name, is_skipped=True)
+
+    def _ran(self, value: Any) -> bool:
+        """Whether it is a function that has run, or a class with such a method."""
+        methods = vars(value).values() if isinstance(value, type) else [value]
+        return any(isinstance(each, FunctionType) and each.__code__ in self._code.seen for each in methods)
 
     def _counts(self, name: str, value: Any) -> bool:
         if function := _library_function(value):

@@ -6,6 +6,7 @@ An axis is known to be padded by its length, which no other axis in the step has
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from inspect import signature
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,8 @@ from autotune_lib.integrations.torch.overrides import as_called, never_compiled_
 _CLASSIFYING = (functional.cross_entropy, functional.nll_loss)
 _DISTANCES = (functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss)
 LOSSES = (*_CLASSIFYING, *_DISTANCES, functional.binary_cross_entropy_with_logits)
+# torch.compile passes a call of these on as it was written, with any argument by its place or by its name.
+_PARAMETERS = {each: [*signature(each).parameters] for each in (*LOSSES, functional.batch_norm, functional.embedding)}
 _GATHERING = (torch.index_select, Tensor.index_select, torch.gather, Tensor.gather)
 _EXPONENTIALS = (torch.exp, Tensor.exp)
 _MEANS, _SUMS = (torch.mean, Tensor.mean), (torch.sum, Tensor.sum)
@@ -112,11 +115,16 @@ class Masking(TorchFunctionMode):
 
     def masked(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
         """Returns None if the call needs no other form, or has none."""
+        if function in _PARAMETERS:
+            kwargs = dict(zip(_PARAMETERS[function], args, strict=False)) | kwargs
+            args = (kwargs.pop("input"),)
+        if not args:
+            return None
         if function is Tensor.__getitem__:
             return self._indexed(*args)
         if (function is functional.embedding or function is functional.one_hot) and (axis := self.axis_of(args[0])):
             return function(axis.zeroed(args[0]), *args[1:], **kwargs)
-        if function in _EXPONENTIALS and args and not kwargs and (axis := self.axis_of(args[0])):
+        if function in _EXPONENTIALS and not kwargs and (axis := self.axis_of(args[0])):
             return function(axis.zeroed(args[0]))  # the padding's could overflow, and its gradient then be NaN
         if function in _GATHERING and len(args) == 3 and isinstance(args[1], int):
             ids = self._ids(args[0].shape[args[1]], args[2], may_be_negative=False)
@@ -126,7 +134,7 @@ class Masking(TorchFunctionMode):
             return _batch_norm(axis, *args, **kwargs) if axis and args[0].dim() == 2 else None
         if function in LOSSES and (axis := self.axis_of(args[0])):
             return _loss(axis, function, *args, **kwargs)
-        if (function in _MEANS or function in _SUMS) and args and (axis := self.axis_of(args[0])):
+        if (function in _MEANS or function in _SUMS) and (axis := self.axis_of(args[0])):
             return _reduced(axis, function in _MEANS, *args, **kwargs)
         return None
 
@@ -153,7 +161,8 @@ class Masking(TorchFunctionMode):
         return torch.where((index < 0) | (index >= axis.count), length, index)
 
 
-def _reduced(axis: Axis, is_mean: bool, x: Tensor, dim: Any = None, keepdim: bool = False, **others: Any) -> Any:
+def _reduced(axis: Axis, is_mean: bool, x: Tensor, /, dim: Any = None, keepdim: bool = False, **others: Any) -> Any:
+    dim, keepdim = others.pop("axis", dim), others.pop("keepdims", keepdim)
     dims = list(range(x.dim())) if dim is None else [dim] if isinstance(dim, int) else list(dim)
     if others or not (0 in dims or -x.dim() in dims):
         return None
@@ -187,7 +196,6 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    """It has the parameters of torch's function, since torch.compile passes a call on as it was written."""
     if not training:
         return None
     wide = axis.zeroed(x).to(torch.promote_types(x.dtype, torch.float32))

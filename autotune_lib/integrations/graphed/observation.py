@@ -166,6 +166,8 @@ class Observation(TorchFunctionMode):
             is_in_any_code = name == "urandom" or (name == "write" and module_of(frame) == "logging")
             if is_in_any_code or (is_outside and not is_library(frame.f_globals)):
                 self._refuse(f"calls `{called.__name__}`, which a replay would leave out")
+            elif called is globals and not is_library(frame.f_globals):
+                self._refuse("calls `globals`, which hides what it reads")
 
     def _note_in_optimizer(self, frame: FrameType) -> None:
         """One of torch's optimizers may become a part of the graph, and with it any patch of its code."""

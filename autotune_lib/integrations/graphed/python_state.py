@@ -1,7 +1,7 @@
 """The Python values that a step can read. A replay runs no Python, so it is right only while they stay the same.
 
 They are found by a walk from the step's closure, its arguments and the globals of the code that it runs. An object's
-attribute counts if any of that code has its name.
+attribute counts if any of that code has its name, or if the user's code can compute a name.
 """
 
 import gc
@@ -41,18 +41,18 @@ _HIDDEN = (
 )
 # Objects from these modules count only by their identity, unless they are torch modules.
 _CLOSED = ("torch._", "torch.fx", "torch_geometric.inspector", "logging", "typing", "autotune_lib")
-_ANY_NAME = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
 _NOTES = ("last_obstacle", "last_work", "last_trace")  # which a layer's calls set only for `at.layers`
 _MOST_VALUES = 200_000
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-_SETTINGS = tuple(map(attrgetter, ("requires_grad", *_HOOKS)))
+_SETTINGS = tuple(map(attrgetter, ("requires_grad", "dtype", *_HOOKS)))
+_PLACEMENT = (Tensor.data_ptr, attrgetter("shape"), Tensor.stride)
 
 
 class PythonState:
     """`facts` describe each value by its path. `hidden` is the path of one whose state cannot be watched, if any."""
 
     def __init__(self, roots: dict[str, Any], code: Code, is_in_graph: Callable[[Optimizer], bool]) -> None:
-        self._code, self._is_in_graph, self._takes_all = code, is_in_graph, not _ANY_NAME.isdisjoint(code.lines)
+        self._code, self._is_in_graph = code, is_in_graph
         self.facts, self.tensors, self.hidden = dict[str, Any](), list[Tensor](), ""
         self.modules: list[torch.nn.Module] = []
         self._paths: dict[int, str] = {}
@@ -83,7 +83,7 @@ class PythonState:
         return [*gc.get_referents(*self._containers), *others]
 
     def _numbers_now(self) -> list[Any]:
-        return [*map(len, self._sized), *map(Tensor.data_ptr, self._dense)]
+        return [*map(len, self._sized), *chain(*(map(each, self._dense) for each in _PLACEMENT))]
 
     def holds(self) -> bool:
         """Whether nothing has changed. It takes microseconds, and may miss that a new container equals the old one."""
@@ -107,14 +107,20 @@ class PythonState:
             return []
         if (space := space_of(owner)) is vars(owner):
             self._owners.append(owner)
-        takes_all = self._takes_all and not isinstance(owner, ModuleType | type | Tensor)
-        used = self._code.lines if isinstance(owner, Tensor) else self._code.names
-        names = [
-            n for n, each in space.items() if (takes_all or n in used or _is_special(n, each)) and n not in skipped
-        ]
+        names = [name for name, each in space.items() if name not in skipped and self._may_read(owner, name, each)]
         self.facts[f"{path}.__dict__"] = names
         self._sized.append(space)
         return self._named(path, space, names)
+
+    def _may_read(self, owner: Any, name: Any, value: Any) -> bool:
+        if name in (self._code.lines if isinstance(owner, Tensor) else self._code.names):
+            return True
+        if str(name).startswith("__"):  # a method such as `__call__` runs though no code has its name
+            return isinstance(value, FUNCTIONS)
+        if isinstance(owner, torch.nn.Module) and callable(value):  # as a function in PyG's `Sequential`
+            return True
+        is_import = isinstance(owner, ModuleType) and isinstance(value, ModuleType)
+        return self._code.computes_names and not (is_import or isinstance(owner, Tensor))
 
     def _visit(self, path: str, value: Any) -> list[tuple[str, Any]]:
         """Notes a value, and returns those that it leads to."""
@@ -140,7 +146,8 @@ class PythonState:
                 return []
             self.tensors.append(value)
             hooks = [(f"{path}.{name}", getattr(value, name)) for name in _HOOKS if getattr(value, name) is not None]
-            self.facts[path] = id(value), _has_address(value) and value.data_ptr(), value.requires_grad, len(hooks)
+            placement = [each(value) for each in _PLACEMENT if _has_address(value)]
+            self.facts[path] = id(value), placement, value.dtype, value.requires_grad, len(hooks)
             kind = [] if type(value) in (Tensor, torch.nn.Parameter) else self._class_of(path, value)
             return hooks + kind + (self._attributes(path, value) if vars(value) else [])
         if isinstance(value, weakref.ref):
@@ -195,7 +202,9 @@ class PythonState:
             self._containers.append(value)
             members = (pair for each in kind.__mro__ for pair in vars(each).items())
             slots = (name for name, each in members if isinstance(each, MemberDescriptorType))
-            found += [(f"{path}.{name}", getattr(value, name, None)) for name in slots if name in self._code.names]
+            found += [
+                (f"{path}.{name}", getattr(value, name, None)) for name in slots if self._may_read(value, name, None)
+            ]
         if isinstance(value, torch.nn.Module):
             self.modules.append(value)
             self._libraries.add_skipped_by(value)
@@ -217,13 +226,8 @@ class PythonState:
         return found + [(f"{path}[{place}]", group["params"]) for place, group in enumerate(optimizer.param_groups)]
 
 
-def _is_special(name: Any, value: Any) -> bool:
-    """Whether it is a method such as `__call__`, which runs though no code has its name."""
-    return isinstance(value, FUNCTIONS) and str(name).startswith("__")
-
-
 def _has_address(tensor: Tensor) -> bool:
-    return torch._C._has_storage(tensor) and tensor.layout is torch.strided
+    return torch._C._has_storage(tensor) and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def _contents(cell: CellType) -> Any:

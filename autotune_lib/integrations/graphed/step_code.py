@@ -15,6 +15,7 @@ _COMPUTING = ("torch", "numpy")
 _PLUMBING = tuple(
     f"torch.{n}" for n in ("_", "accelerator", "autograd", "compiler", "fx", "jit", "overrides", "profiler")
 )
+_ANY_NAME = {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter"}
 
 
 @cache
@@ -41,6 +42,11 @@ class Code:
         """It grows whenever a walk could find more than before."""
         return len(self.names) + len(self.own)
 
+    @property
+    def computes_names(self) -> bool:
+        """Whether the user's code may read an attribute whose name it does not spell."""
+        return not self.lines.keys().isdisjoint(_ANY_NAME)
+
     def add(self, frame: FrameType) -> None:
         self.latest.add(code := frame.f_code)
         if code in self.seen:
@@ -56,7 +62,7 @@ class Code:
             if each.opname == "IMPORT_NAME":
                 relative = f"{frame.f_globals.get('__package__')}.{each.argval}".rstrip(".")
                 self.imported |= {each.argval, each.argval.partition(".")[0], relative}
-            if each.opname.endswith("_GLOBAL"):
+            if each.opname.endswith("_GLOBAL") or each.opname == "LOAD_NAME":  # the second is in what `eval` runs
                 self.globals[id(frame.f_globals), each.argval] = frame.f_globals
                 if each.argval in frame.f_builtins:
                     self.library_globals[id(frame.f_builtins), each.argval] = frame.f_builtins
