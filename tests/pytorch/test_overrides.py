@@ -121,6 +121,7 @@ SPELLINGS = {
         out, batch.x[:, :CLASSES].sigmoid(), None
     ),
     "all by name": lambda out, batch: F.cross_entropy(input=out, target=batch.y),
+    "a method that calls `super`": lambda out, batch: out.unflatten(1, (1, -1)).square().mean(),
     "NumPy's names": lambda out, batch: out.square().sum(axis=1, keepdims=True).mean(axis=0).sum(),
 }
 

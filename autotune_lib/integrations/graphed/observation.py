@@ -87,6 +87,7 @@ class Observation(TorchFunctionMode):
         self.leaves: dict[int, Tensor] = {}  # the parameters, which may get a gradient
         self.steppers: dict[int, Any] = {}  # the optimizers and schedulers that take a step
         self.masks: list[tuple[Tensor, str]] = []  # each boolean index, and its line
+        self.why_unpadded = ""
         self.has_backward = self.counts_graphs = False
         self._moved: set[int] = set()
         self._stream: int | None = None
@@ -168,6 +169,8 @@ class Observation(TorchFunctionMode):
                 self._refuse(f"calls `{called.__name__}`, which a replay would leave out")
             elif called is globals and not is_library(frame.f_globals):
                 self._refuse("calls `globals`, which hides what it reads")
+            elif called.__module__ and not is_library({"__name__": called.__module__}):
+                self.why_unpadded = f"{present_line()} calls the C extension `{module}`, which could count the padding"
 
     def _note_in_optimizer(self, frame: FrameType) -> None:
         """One of torch's optimizers may become a part of the graph, and with it any patch of its code."""

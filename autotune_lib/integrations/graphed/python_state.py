@@ -4,16 +4,18 @@ They are found by a walk from the step's closure, its arguments and the globals 
 attribute counts if any of that code has its name, or if the user's code can compute a name.
 """
 
+import ctypes
 import gc
 import random
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MappingView, Sized
 from contextvars import ContextVar
 from itertools import chain
+from multiprocessing.managers import BaseProxy
 from operator import attrgetter, is_
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,9 @@ _CONTAINERS = (list, tuple, set, frozenset, deque)
 _HIDDEN = (
     Iterator,
     np.ndarray,
-    bytearray,
+    attrgetter,
+    BaseProxy,
+    *(ctypes._SimpleCData, ctypes.Array, ctypes.Structure),
     ContextVar,
     random.Random,
     np.random.Generator,
@@ -119,6 +123,8 @@ class PythonState:
             return isinstance(value, FUNCTIONS)
         if isinstance(owner, torch.nn.Module) and callable(value):  # as a function in PyG's `Sequential`
             return True
+        if isinstance(owner, torch.nn.ParameterDict | torch.nn.ParameterList):  # whose items are attributes
+            return True
         is_import = isinstance(owner, ModuleType) and isinstance(value, ModuleType)
         return self._code.computes_names and not (is_import or isinstance(owner, Tensor))
 
@@ -132,11 +138,11 @@ class PythonState:
             return []
         self._kept.append(value)
         if isinstance(value, (dict, *_CONTAINERS)):
-            self.facts[path] = type(value), len(value)
             self._containers.append(value)
             self._keyed += [value] if isinstance(value, dict) and value else []
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
             items = [(f"{path}[{key if isinstance(key, VALUES) else id(key)!r}]", each) for key, each in pairs]
+            self.facts[path] = type(value), [each for each, _ in items]
             is_plain = type(value).__module__ in ("builtins", "collections")
             return items if is_plain else items + self._class_of(path, value) + self._attributes(path, value)
         self.facts[path] = id(value)
@@ -152,6 +158,8 @@ class PythonState:
             return hooks + kind + (self._attributes(path, value) if vars(value) else [])
         if isinstance(value, weakref.ref):
             return [(f"{path}()", value())]
+        if isinstance(value, MappingProxyType | MappingView) and not hasattr(value, "__dict__"):
+            return [(f"{path}.mapping", each) for each in gc.get_referents(value)]
         if hasattr(type(value), "cache_info"):  # a function whose results are cached
             return [(f"{path}.cached", each) for each in gc.get_referents(value) if each is not vars(value)]
         if isinstance(value, FUNCTIONS):
@@ -191,7 +199,8 @@ class PythonState:
             return self._attributes(path, value) + bases + self._class_of(path, value)
         is_parallel = isinstance(value, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel)
         has_slots, has_dict = hasattr(kind, "__slots__"), hasattr(value, "__dict__")
-        if isinstance(value, _HIDDEN) or is_parallel or (is_own and not (has_dict or has_slots)):
+        keeps_state_in_c = (is_own or isinstance(value, Sized)) and not (has_dict or has_slots)
+        if isinstance(value, _HIDDEN) or is_parallel or keeps_state_in_c or _is_torchscript(kind):
             self.hidden = path
         if kind.__module__.startswith(_CLOSED) and not isinstance(value, torch.nn.Module):
             return []
@@ -222,8 +231,17 @@ class PythonState:
         found = self._attributes(path, optimizer, skipped=("state", "param_groups", "defaults"))
         if self._is_in_graph(optimizer) or not self._code.lines.keys().isdisjoint(("state", "param_groups")):
             return found + self._named(path, vars(optimizer), ("param_groups", "state"))
-        self._sized.append(optimizer.param_groups)
-        return found + [(f"{path}[{place}]", group["params"]) for place, group in enumerate(optimizer.param_groups)]
+        self._named(path, vars(optimizer), ["param_groups"])  # loading a checkpoint replaces that list
+        self._sized.append(groups := optimizer.param_groups)
+        self.facts[f"{path}.param_groups"] = len(groups)
+        for place, group in enumerate(groups):
+            found += self._named(f"{path}[{place}]", group, ["params"])
+        return found
+
+
+def _is_torchscript(kind: type) -> bool:
+    """Neither the operations nor the attributes of such a function or module pass through Python."""
+    return any(each.__name__.startswith("Script") and each.__module__.startswith("torch") for each in kind.__mro__)
 
 
 def _has_address(tensor: Tensor) -> bool:

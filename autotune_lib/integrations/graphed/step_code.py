@@ -36,6 +36,7 @@ class Code:
         self.library_globals: Globals = {}
         self.library_classes: dict[int, type] = {}  # whose methods have run, by their ids
         self.imported: set[str] = set()  # the modules that its functions import
+        self._matches_classes = False
 
     @property
     def extent(self) -> int:
@@ -45,7 +46,7 @@ class Code:
     @property
     def computes_names(self) -> bool:
         """Whether the user's code may read an attribute whose name it does not spell."""
-        return not self.lines.keys().isdisjoint(_ANY_NAME)
+        return self._matches_classes or not self.lines.keys().isdisjoint(_ANY_NAME)
 
     def add(self, frame: FrameType) -> None:
         self.latest.add(code := frame.f_code)
@@ -56,6 +57,7 @@ class Code:
             return self.add_library(frame)
         self.seen.add(code)
         self.own.add(code)
+        self._matches_classes |= dis.opmap["MATCH_CLASS"] in code.co_code[::2]
         for each in (each for each in dis.get_instructions(code) if isinstance(each.argval, str) and each.positions):
             if each.opname.startswith("STORE") or each.argval not in self.lines:
                 self.lines[each.argval] = code.co_filename, each.positions and each.positions.lineno

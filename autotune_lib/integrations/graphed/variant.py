@@ -81,7 +81,7 @@ class Variant:
     def _note_masks(self, seen: Observation, arguments: Arguments) -> None:
         """A boolean index has a known size as long as its tensor does not change."""
         lasting, given = (set(map(storage_of, each)) for each in (self.state.tensors, arguments.tensors))
-        self._masks, self._selections, self._why_unpadded = [], dict[Any, Selection](), ""
+        self._masks, self._selections, self._why_unpadded = [], dict[Any, Selection](), seen.why_unpadded
         self._mask_places: list[int] = []  # among the arguments' tensors
         for mask, line in seen.masks:
             if mask.is_inference() or storage_of(mask) not in lasting | given:

@@ -39,8 +39,8 @@ def never_compiled_alone(function: _Function) -> _Function:
 def as_called(function: Any, args: Any, kwargs: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
     """Returns the function that was really called, and all its keywords. Call it straight from `__torch_function__`."""
     kwargs = kwargs or {}
-    if torch.compiler.is_dynamo_compiling():
-        return function, kwargs
+    if torch.compiler.is_dynamo_compiling():  # which cannot follow the `super()` in that method
+        return torch.unflatten if function is torch.Tensor.unflatten else function, kwargs
     caller: Any = sys._getframe(2)
     if caller.f_code is not _HANDLING:
         return function if _is_torchs(function) else _method_under(function), kwargs
