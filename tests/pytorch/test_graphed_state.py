@@ -2,6 +2,7 @@
 
 import array
 import copy
+import ctypes
 import dataclasses
 import math
 import multiprocessing
@@ -50,6 +51,14 @@ KEPT = {
     ),
     "an order": (lambda: {1: 0, 3: 0}, lambda held: next(iter(held)), lambda held: held.update({1: held.pop(1)}), True),
     "an array": (lambda: array.array("d", [1.0]), sum, set_first, False),
+    "an array's subclass": (lambda: type("Gains", (array.array,), {})("d", [1.0]), sum, set_first, False),
+    "a bytearray's subclass": (
+        lambda: type("Gains", (bytearray,), {})([1]),
+        sum,
+        lambda held: setitem(held, 0, 3),
+        False,
+    ),
+    "an array of C's": (lambda: (ctypes.c_double * 1)(1.0), sum, set_first, False),
     "a memoryview": (lambda: memoryview(array.array("d", [1.0])), sum, set_first, False),
     "a shared value": (
         lambda: multiprocessing.Value("d", 1.0),

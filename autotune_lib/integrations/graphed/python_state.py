@@ -4,8 +4,10 @@ They are found by a walk from the step's closure, its arguments and the globals 
 attribute counts if any of that code has its name, or if the user's code can compute a name.
 """
 
+import array
 import ctypes
 import gc
+import mmap
 import random
 import sys
 import weakref
@@ -36,6 +38,7 @@ _HIDDEN = (
     np.ndarray,
     attrgetter,
     BaseProxy,
+    *(bytearray, array.array, mmap.mmap),  # whose subclasses have a `__dict__`, though their items are not in it
     *(ctypes._SimpleCData, ctypes.Array, ctypes.Structure),
     ContextVar,
     random.Random,
