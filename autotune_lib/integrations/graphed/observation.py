@@ -169,7 +169,7 @@ class Observation(TorchFunctionMode):
                 self._refuse(f"calls `{called.__name__}`, which a replay would leave out")
             elif called is globals and not is_library(frame.f_globals):
                 self._refuse("calls `globals`, which hides what it reads")
-            elif called.__module__ and not is_library({"__name__": called.__module__}):
+            elif not self.why_unpadded and called.__module__ and not is_library({"__name__": module}):
                 self.why_unpadded = f"{present_line()} calls the C extension `{module}`, which could count the padding"
 
     def _note_in_optimizer(self, frame: FrameType) -> None:

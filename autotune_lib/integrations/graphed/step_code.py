@@ -57,8 +57,9 @@ class Code:
             return self.add_library(frame)
         self.seen.add(code)
         self.own.add(code)
-        self._matches_classes |= dis.opmap["MATCH_CLASS"] in code.co_code[::2]
-        for each in (each for each in dis.get_instructions(code) if isinstance(each.argval, str) and each.positions):
+        instructions = list(dis.get_instructions(code))
+        self._matches_classes |= any(each.opname == "MATCH_CLASS" for each in instructions)
+        for each in (each for each in instructions if isinstance(each.argval, str) and each.positions):
             if each.opname.startswith("STORE") or each.argval not in self.lines:
                 self.lines[each.argval] = code.co_filename, each.positions and each.positions.lineno
             if each.opname == "IMPORT_NAME":

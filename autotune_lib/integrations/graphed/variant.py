@@ -71,6 +71,7 @@ class Variant:
         self._objects = arguments.objects  # so that the ids in the signature stay theirs
         self._absent = [id(each) in before.without_gradient for each in effects.leaves]
         self.slots: list[Slot] = []
+        self._why_unpadded = seen.why_unpadded
         self._note_masks(seen, arguments)
         self._form, self._other_forms = self._form_of(arguments), deque[Hashable](maxlen=_MOST_FORMS)
         self._last, self._paddings = _identities(arguments), 0
@@ -81,7 +82,7 @@ class Variant:
     def _note_masks(self, seen: Observation, arguments: Arguments) -> None:
         """A boolean index has a known size as long as its tensor does not change."""
         lasting, given = (set(map(storage_of, each)) for each in (self.state.tensors, arguments.tensors))
-        self._masks, self._selections, self._why_unpadded = [], dict[Any, Selection](), seen.why_unpadded
+        self._masks, self._selections = [], dict[Any, Selection]()
         self._mask_places: list[int] = []  # among the arguments' tensors
         for mask, line in seen.masks:
             if mask.is_inference() or storage_of(mask) not in lasting | given:
